@@ -7,6 +7,12 @@
   <packaging>pom</packaging>
 
   <modules>
+    <module>curator</module>
+    <module>curator2</module>
+    <module>dubbo</module>
+    <module>eureka-server</module>
+    <module>spring-eureka</module>
+    <module>spring-zookeeper</module>
     <module>zookeeper</module>
   </modules>
 
@@ -14,15 +20,19 @@
     <project.build.sourceEncoding>UTF-8</project.build.sourceEncoding>
     <maven.compiler.release>17</maven.compiler.release>
     <peer.directory>${project.basedir}/target</peer.directory>
+    <peer.sources>${project.basedir}/src</peer.sources>
 
     <curator.version>5.9.0</curator.version>
+    <jackson.version>2.18.4</jackson.version>
     <slf4j.version>2.0.17</slf4j.version>
+    <spring-boot.version>4.0.10</spring-boot.version>
+    <spring-cloud.version>2025.1.5</spring-cloud.version>
     <zookeeper.version>3.9.5</zookeeper.version>
   </properties>
 
   <build>
     <directory>${peer.directory}</directory>
-    <sourceDirectory>src</sourceDirectory>
+    <sourceDirectory>${peer.sources}</sourceDirectory>
     <resources>
       <resource>
         <directory>resources</directory>
@@ -39,9 +49,10 @@
         <configuration>
           <!-- Shared as source, so that each peer builds without fetching the others' frameworks. -->
           <compileSourceRoots>
-            <root>${project.basedir}/src</root>
+            <root>${peer.sources}</root>
             <root>${project.basedir}/../common</root>
           </compileSourceRoots>
+          <parameters>true</parameters>
           <proc>none</proc>
           <compilerArgs>
             <!-- The two exceptions are about the frameworks' jars. -->

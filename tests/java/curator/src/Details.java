@@ -1,0 +1,7 @@
+package com.example;
+
+/** An application's own payload class. */
+public final class Details {
+  public String description;
+  public int capacity;
+}

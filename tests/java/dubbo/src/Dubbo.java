@@ -1,0 +1,48 @@
+package zoocar;
+
+import java.net.InetAddress;
+import java.net.ServerSocket;
+import java.nio.file.Files;
+import org.apache.commons.io.FileUtils;
+import org.apache.dubbo.config.ApplicationConfig;
+import org.apache.dubbo.config.RegistryConfig;
+import org.apache.dubbo.config.bootstrap.DubboBootstrap;
+
+/** The set-up that the provider and the consumer share. */
+final class Dubbo {
+  interface Body {
+    void run(DubboBootstrap bootstrap) throws Exception;
+  }
+
+  private Dubbo() {}
+
+  static void run(String defaultName, Body body) {
+    Peer.run(
+        () -> {
+          // Dubbo caches mappings and metadata under the home directory, across runs.
+          var home = Files.createTempDirectory("dubbo");
+          System.setProperty("user.home", home.toString());
+          // At shutdown a provider would wait 10 s for its consumers to leave.
+          System.getProperties().putIfAbsent("dubbo.service.shutdown.wait", "300");
+          Loopback.pinLocalHost();
+
+          var application = new ApplicationConfig(System.getProperty("name", defaultName));
+          application.setQosEnable(false);
+          var registry = new RegistryConfig("zookeeper://" + Peer.zookeeper());
+          var bootstrap = DubboBootstrap.getInstance().application(application).registry(registry);
+          try {
+            body.run(bootstrap);
+          } finally {
+            bootstrap.destroy();
+            FileUtils.deleteQuietly(home.toFile());
+          }
+        });
+  }
+
+  /** Dubbo reads port 0 as its default port. */
+  static int freePort() throws Exception {
+    try (var socket = new ServerSocket(0, 1, InetAddress.getLoopbackAddress())) {
+      return socket.getLocalPort();
+    }
+  }
+}
