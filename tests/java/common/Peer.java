@@ -8,6 +8,8 @@ import java.io.FileOutputStream;
 import java.io.IOException;
 import java.io.InputStreamReader;
 import java.io.PrintStream;
+import java.net.InetAddress;
+import java.net.ServerSocket;
 import java.nio.charset.StandardCharsets;
 import java.util.Map;
 
@@ -66,6 +68,17 @@ final class Peer {
 
   static String text(JsonNode request, String key) {
     return request.required(key).asText();
+  }
+
+  /** The port asked for, else a free one, for frameworks that mishandle port 0. */
+  static int port() throws IOException {
+    int port = Integer.getInteger("port", 0);
+    if (port != 0) {
+      return port;
+    }
+    try (var socket = new ServerSocket(0, 1, InetAddress.getLoopbackAddress())) {
+      return socket.getLocalPort();
+    }
   }
 
   /** Required, so that a forgotten setting never reaches whatever listens on a default port. */

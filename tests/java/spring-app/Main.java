@@ -41,7 +41,12 @@ public final class Main {
   }
 
   public static void main(String[] args) {
-    Peer.run(() -> serve(SpringApplication.run(Main.class, args)));
+    Peer.run(
+        () -> {
+          // Eureka's instance id holds the configured port, so apps on port 0 would share one id.
+          System.setProperty("port", String.valueOf(Peer.port()));
+          serve(SpringApplication.run(Main.class, args));
+        });
   }
 
   private static void serve(ApplicationContext context) throws Exception {

@@ -1,7 +1,5 @@
 package zoocar;
 
-import java.net.InetAddress;
-import java.net.ServerSocket;
 import java.nio.file.Files;
 import org.apache.commons.io.FileUtils;
 import org.apache.dubbo.config.ApplicationConfig;
@@ -37,12 +35,5 @@ final class Dubbo {
             FileUtils.deleteQuietly(home.toFile());
           }
         });
-  }
-
-  /** Dubbo reads port 0 as its default port. */
-  static int freePort() throws Exception {
-    try (var socket = new ServerSocket(0, 1, InetAddress.getLoopbackAddress())) {
-      return socket.getLocalPort();
-    }
   }
 }

@@ -16,8 +16,7 @@ public final class DubboProvider {
   }
 
   private static void serve(DubboBootstrap bootstrap) throws Exception {
-    int wanted = Integer.getInteger("port", 0);
-    int port = wanted == 0 ? Dubbo.freePort() : wanted;
+    int port = Peer.port();
     var service = new ServiceConfig<Greeter>();
     service.setInterface(Greeter.class);
     service.setRef(request -> StringValue.of("dubbo:" + port));
