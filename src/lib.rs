@@ -1,0 +1,52 @@
+//! zoocar, a service-discovery agent for ZooKeeper.
+//!
+//! ```text
+//! config -> health -> local (desired) -> reconcile -> ZooKeeper
+//! ZooKeeper -> discovery -> catalog (snapshot) -> http | dns
+//! ```
+//!
+//! The two flows meet only in ZooKeeper: a local service enters the catalog by being watched like any other.
+
+mod agent;
+mod backoff;
+mod catalog;
+pub mod cli;
+mod config;
+mod discovery;
+mod dns;
+mod health;
+mod http;
+mod layout;
+mod local;
+mod logging;
+mod metrics;
+mod model;
+mod net;
+mod process;
+mod reconcile;
+mod state_dir;
+mod store;
+mod zk;
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+/// A panic ends the process, so a poisoned lock is never met.
+fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// With no deadline it never wakes.
+async fn sleep_until(deadline: Option<tokio::time::Instant>) {
+    match deadline {
+        Some(deadline) => tokio::time::sleep_until(deadline).await,
+        None => std::future::pending().await,
+    }
+}
+
+/// Property tests try the same cases on every run, unless `PROPTEST_RNG_SEED` gives another seed.
+#[cfg(test)]
+fn seeded() -> proptest::test_runner::Config {
+    use proptest::test_runner::{Config, RngSeed};
+    let config = Config { failure_persistence: None, ..Config::default() };
+    if config.rng_seed == RngSeed::Random { Config { rng_seed: RngSeed::Fixed(1), ..config } } else { config }
+}

@@ -1,0 +1,173 @@
+//! The only wiring: it binds, starts each part, and stops them in order.
+//!
+//! Checks and ZooKeeper run on the calling thread, HTTP on a second and DNS over UDP on a third, so that no load
+//! of lookups can make a check late or cost the session.
+
+pub mod listeners;
+pub mod reload;
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Duration;
+
+use anyhow::Context;
+use tokio::signal::unix::{Signal, SignalKind, signal};
+use tokio::sync::watch;
+use tokio::time::{sleep, timeout};
+use tokio_util::sync::CancellationToken;
+use tracing::{info, warn};
+
+use self::listeners::{Addresses, Listeners};
+use crate::catalog::Catalog;
+use crate::catalog::directory::Spelling;
+use crate::config::watch::FileWatch;
+use crate::config::{Config, Live};
+use crate::http::{App, Door, Limits};
+use crate::state_dir::StateDir;
+use crate::store::Link;
+use crate::store::memory::Memory;
+use crate::{discovery, dns, http, local, logging, process, reconcile, zk};
+
+const READY_WITHIN: Duration = Duration::from_secs(5);
+/// Each step of a stop that depends on ZooKeeper or the disk gets this long.
+const STOP_STEP: Duration = Duration::from_secs(2);
+/// For the requests under way at the exit.
+const LAST_REPLIES: Duration = Duration::from_millis(50);
+
+pub struct Options {
+    pub config: Config,
+    /// `None` when the settings come from no file.
+    pub file: Option<FileWatch>,
+    pub in_memory: bool,
+}
+
+pub fn runtime() -> std::io::Result<tokio::runtime::Runtime> {
+    tokio::runtime::Builder::new_current_thread().enable_all().build()
+}
+
+/// Runs until a signal ends it. `started` hears the addresses once they are bound.
+pub async fn run(Options { config, file, in_memory }: Options, started: impl FnOnce(&Addresses)) -> anyhow::Result<()> {
+    let mut signals = Signals::new()?;
+    logging::start(config.log);
+    let limits = Limits::claim();
+    let directory = StateDir::lock(&config.state_dir)?;
+    let listeners = Listeners::bind(&config, &directory)?;
+    let addresses = listeners.addresses()?;
+    info!(version = env!("CARGO_PKG_VERSION"), http = %addresses.http, dns = %addresses.dns, state_dir = %config.state_dir.display(), "started");
+    if std::process::id() == 1 {
+        tokio::spawn(process::reap_orphans());
+    }
+
+    let (reloader, config) = reload::start(config, file)?;
+    let ((set_link, link), (set_report, reports)) = (watch::channel(Link::Connecting), watch::channel(Arc::default()));
+    let close_session = CancellationToken::new();
+    let session = if in_memory {
+        set_link.send_replace(Link::Up(Memory::connect()));
+        None
+    } else {
+        Some(tokio::spawn(zk::maintain(config.clone(), set_link.clone(), reports.clone(), close_session.clone())))
+    };
+    let (local, desired) = local::start(config.clone(), reports.clone(), directory.clone());
+    tokio::spawn(reconcile::run(desired, link.clone(), set_report, directory.clone()));
+    let discovery = discovery::start(config.clone(), link.clone(), reports, directory);
+    let ready = Arc::new(AtomicBool::new(false));
+    tokio::spawn(become_ready(config.clone(), discovery.catalog.clone(), ready.clone()));
+
+    let app = Arc::new(App {
+        config,
+        discovery,
+        local,
+        link,
+        reloader,
+        addresses,
+        limits,
+        picker: Default::default(),
+        ready,
+        closing: CancellationToken::new(),
+    });
+    serve(listeners, &app).context("cannot start serving")?;
+    started(&app.addresses);
+
+    let ending = signals.next().await;
+    let stop = async {
+        if ending == Ending::Stop {
+            info!("stopping: deregistering");
+            _ = timeout(STOP_STEP, app.local.withdraw()).await;
+            let grace = app.config.borrow().shutdown_grace;
+            sleep(grace).await;
+        } else {
+            info!("restarting: leaving the nodes for the next process");
+        }
+        app.closing.cancel();
+        _ = timeout(STOP_STEP, async {
+            tokio::join!(app.discovery.write_to_disk(), app.local.caught_up(), sleep(LAST_REPLIES))
+        })
+        .await;
+        if let (Ending::Stop, Some(session)) = (ending, session) {
+            close_session.cancel();
+            _ = timeout(STOP_STEP, session).await;
+        }
+    };
+    tokio::select! {
+        () = stop => info!("stopped"),
+        _ = signals.next() => warn!("a second signal; exiting at once"),
+    }
+    Ok(())
+}
+
+async fn become_ready(config: Live, catalog: Arc<Catalog>, ready: Arc<AtomicBool>) {
+    let (names, mut changes) = (config.borrow().watch.clone(), catalog.changes());
+    let is_loaded = |name: &String| catalog.list(name, catalog.peek(name, Spelling::AsGiven)).is_ok();
+    _ = timeout(READY_WITHIN, async { while !names.iter().all(is_loaded) && changes.changed().await.is_ok() {} }).await;
+    ready.store(true, Relaxed);
+}
+
+fn serve(listeners: Listeners, app: &Arc<App>) -> std::io::Result<()> {
+    let runtime = runtime()?;
+    let (handle, closing) = (runtime.handle().clone(), app.closing.clone());
+    let entered = runtime.enter();
+    let dns = dns::Server::new(app.config.clone(), app.discovery.catalog.clone());
+    tokio::spawn(http::serve_tcp(listeners.http.try_into()?, Door::Main, app.clone()));
+    tokio::spawn(closing.clone().run_until_cancelled_owned(dns::serve_tcp(listeners.dns_tcp.try_into()?, dns.clone())));
+    if let Some(metrics) = listeners.metrics {
+        tokio::spawn(http::serve_tcp(metrics.try_into()?, Door::Metrics, app.clone()));
+    }
+    if let Some(control) = listeners.control {
+        tokio::spawn(http::serve_control(control.try_into()?, app.clone()));
+    }
+    drop(entered);
+    let thread = |name: &str| std::thread::Builder::new().name(name.into());
+    thread("http").spawn(move || runtime.block_on(std::future::pending::<()>()))?;
+    thread("dns").spawn(move || dns::serve_udp(listeners.dns_udp, &dns, &handle, &closing))?;
+    Ok(())
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Ending {
+    Stop,
+    Restart,
+}
+
+struct Signals {
+    terminate: Signal,
+    interrupt: Signal,
+    restart: Signal,
+}
+
+impl Signals {
+    fn new() -> std::io::Result<Self> {
+        Ok(Self {
+            terminate: signal(SignalKind::terminate())?,
+            interrupt: signal(SignalKind::interrupt())?,
+            restart: signal(SignalKind::user_defined2())?,
+        })
+    }
+
+    async fn next(&mut self) -> Ending {
+        tokio::select! {
+            _ = self.terminate.recv() => Ending::Stop,
+            _ = self.interrupt.recv() => Ending::Stop,
+            _ = self.restart.recv() => Ending::Restart,
+        }
+    }
+}

@@ -1,0 +1,213 @@
+//! The instance lists that lookups read. `discovery` is their one writer; readers take no lock.
+
+pub mod directory;
+pub mod list;
+pub mod pick;
+pub mod query;
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Duration;
+
+use arc_swap::ArcSwap;
+use tokio::sync::{Notify, mpsc, watch};
+
+use self::directory::{Directory, Slot, Spelling};
+use self::list::List;
+use crate::metrics::Lookups;
+use crate::model::Timestamp;
+
+/// How long a lookup waits for a service's first load.
+pub const LOAD_WAIT: Duration = Duration::from_secs(3);
+
+pub struct Catalog {
+    directory: ArcSwap<Directory>,
+    directory_changed: Notify,
+    any_change: watch::Sender<()>,
+    /// Holds a slot at most once, so the directory's size bounds it.
+    demands: mpsc::UnboundedSender<Demand>,
+    everything_used: AtomicBool,
+}
+
+/// A reader's request for something that is not loaded.
+pub enum Demand {
+    Service(Arc<str>),
+    Everything,
+}
+
+pub enum Lookup {
+    Found(Arc<List>),
+    /// No registry has this name. [`Catalog::list`] shows that as an empty list.
+    Unknown,
+    Loading,
+    /// The agent cannot know, for this reason.
+    Unavailable(Arc<str>),
+}
+
+impl Lookup {
+    pub fn count_in(&self, counters: &Lookups) {
+        match self {
+            Self::Found(_) => counters.found.inc(),
+            Self::Unknown => counters.unknown.inc(),
+            Self::Loading | Self::Unavailable(_) => counters.unavailable.inc(),
+        }
+    }
+}
+
+/// Every service that the agent holds.
+pub struct Everything {
+    pub lists: Vec<Arc<List>>,
+    /// Whether those are all that exist.
+    pub complete: bool,
+}
+
+impl Catalog {
+    pub fn new() -> (Arc<Self>, mpsc::UnboundedReceiver<Demand>) {
+        let (demands, demanded) = mpsc::unbounded_channel();
+        let catalog = Self {
+            directory: ArcSwap::default(),
+            directory_changed: Notify::new(),
+            any_change: watch::Sender::default(),
+            demands,
+            everything_used: AtomicBool::new(false),
+        };
+        (Arc::new(catalog), demanded)
+    }
+
+    pub fn directory(&self) -> arc_swap::Guard<Arc<Directory>> {
+        self.directory.load()
+    }
+
+    /// Answers at once. A service that is not loaded starts to load.
+    pub fn peek(&self, name: &str, spelling: Spelling) -> Lookup {
+        let directory = self.directory.load();
+        let pending = || directory.outage.clone().map_or(Lookup::Loading, Lookup::Unavailable);
+        let Some(slot) = directory.find(name, spelling) else {
+            return match &directory.refusal {
+                Some(refusal) => Lookup::Unavailable(refusal.clone()),
+                None if directory.is_known => Lookup::Unknown,
+                None => pending(),
+            };
+        };
+        if slot.touch() {
+            _ = self.demands.send(Demand::Service(slot.name.clone()));
+        }
+        match slot.view.load().as_deref() {
+            None => pending(),
+            Some(view) => view.lookup(name),
+        }
+    }
+
+    /// Waits up to `patience` for a first load, so the answer is `Loading` only past that.
+    pub async fn lookup(&self, name: &str, spelling: Spelling, patience: Duration) -> Lookup {
+        match self.peek(name, spelling) {
+            Lookup::Loading => {
+                Box::pin(self.wait(name, spelling, patience, |lookup| !matches!(lookup, Lookup::Loading))).await
+            }
+            settled => settled,
+        }
+    }
+
+    /// Waits up to `patience` for the service's index to be other than `index`.
+    pub async fn changed(&self, name: &str, index: u64, patience: Duration) -> Lookup {
+        let differs = |lookup: &Lookup| match lookup {
+            Lookup::Found(list) => list.index != index,
+            Lookup::Unknown => self.directory.load().index != index,
+            Lookup::Loading => false,
+            Lookup::Unavailable(_) => true,
+        };
+        match self.wait(name, Spelling::AsGiven, patience, differs).await {
+            Lookup::Loading => self.lookup(name, Spelling::AsGiven, LOAD_WAIT).await,
+            settled => settled,
+        }
+    }
+
+    /// The list that an answer stands for, or why there is none.
+    pub fn list(&self, name: &str, lookup: Lookup) -> Result<Arc<List>, Arc<str>> {
+        match lookup {
+            Lookup::Found(list) => Ok(list),
+            Lookup::Unknown => {
+                let directory = self.directory.load();
+                Ok(Arc::new(List::new(name.into(), directory.index, directory.stale_since, Arc::default())))
+            }
+            Lookup::Loading => Err("ZooKeeper has not answered yet".into()),
+            Lookup::Unavailable(reason) => Err(reason),
+        }
+    }
+
+    /// Loads every service, and keeps them all loaded for as long as this is called within the cache's idle time.
+    pub fn everything(&self) -> Everything {
+        if !self.everything_used.load(Relaxed) && !self.everything_used.swap(true, Relaxed) {
+            _ = self.demands.send(Demand::Everything);
+        }
+        self.cached()
+    }
+
+    /// What is loaded now, in the order of the names. It counts as no use.
+    pub fn cached(&self) -> Everything {
+        let directory = self.directory.load();
+        let mut all = Everything { lists: Vec::new(), complete: directory.is_known };
+        for slot in directory.slots() {
+            match slot.view.load().as_deref() {
+                Some(view) => all.lists.extend(view.lists().cloned()),
+                None => all.complete = false,
+            }
+        }
+        all
+    }
+
+    /// Fires after any change to any list or name.
+    pub fn changes(&self) -> watch::Receiver<()> {
+        self.any_change.subscribe()
+    }
+
+    async fn wait(&self, name: &str, spelling: Spelling, patience: Duration, done: impl Fn(&Lookup) -> bool) -> Lookup {
+        let mut deadline = std::pin::pin!(tokio::time::sleep(patience));
+        loop {
+            // Subscribing comes before looking, so no change falls between the two.
+            let directory_changed = self.directory_changed.notified();
+            let slot = self.directory.load().find(name, spelling).cloned();
+            let slot_changed = slot.as_deref().map(Slot::changed);
+            let lookup = self.peek(name, spelling);
+            if done(&lookup) || deadline.is_elapsed() {
+                return lookup;
+            }
+            // An old list must not stay alive for the length of a long poll.
+            drop(lookup);
+            tokio::select! {
+                Some(()) = futures_util::future::OptionFuture::from(slot_changed) => {}
+                () = directory_changed => {}
+                () = &mut deadline => {}
+            }
+        }
+    }
+}
+
+/// The writer's side.
+impl Catalog {
+    pub fn set_directory(&self, directory: Directory) {
+        self.directory.store(Arc::new(directory));
+        self.directory_changed.notify_waiters();
+        self.announce_change();
+    }
+
+    pub fn announce_change(&self) {
+        self.any_change.send_replace(());
+    }
+
+    pub fn take_everything_used(&self) -> bool {
+        self.everything_used.swap(false, Relaxed)
+    }
+}
+
+/// Hands out indexes. They follow the clock in microseconds, so that none repeats after a restart, and stay below
+/// 2^53 until the year 2255.
+#[derive(Default)]
+pub struct Indexes(u64);
+
+impl Indexes {
+    pub fn next(&mut self, now: Timestamp) -> u64 {
+        self.0 = (self.0 + 1).max(now.0 * 1000);
+        self.0
+    }
+}

@@ -1,0 +1,149 @@
+//! One service's instances at one moment.
+
+use std::net::IpAddr;
+use std::sync::{Arc, OnceLock};
+
+use arc_swap::ArcSwap;
+
+use super::query::{Filter, Selection};
+use crate::layout::Record;
+use crate::model::{Instance, Json, Timestamp};
+
+/// Callers choose the filters, so only the latest few are remembered.
+const MAX_SELECTIONS: usize = 16;
+
+/// An instance with what lookups need of it worked out once.
+#[derive(Debug, PartialEq)]
+pub struct Listed {
+    pub instance: Instance,
+    /// The whole service name, if that is nested.
+    pub nested: Option<Box<str>>,
+    pub json: Json,
+    /// `None` when the address is a host name.
+    pub ip: Option<IpAddr>,
+}
+
+impl Listed {
+    pub fn new(Record { nested, instance }: Record) -> Arc<Self> {
+        Arc::new(Self { json: Json::of(&instance), ip: instance.address.parse().ok(), instance, nested })
+    }
+
+    /// What lists are sorted by, and unique in.
+    pub fn key(&self) -> (Option<&str>, &str) {
+        (self.nested.as_deref(), &self.instance.id)
+    }
+
+    /// What makes two nodes the same instance, whatever their ids.
+    pub fn endpoint(&self) -> (Option<&str>, &str, Option<u16>) {
+        (self.nested.as_deref(), &self.instance.address, self.instance.port)
+    }
+}
+
+/// Sorted by [`Listed::key`].
+pub type Instances = Arc<[Arc<Listed>]>;
+
+pub struct List {
+    pub name: Arc<str>,
+    pub index: u64,
+    /// When a live session last confirmed it, unless one does now.
+    pub stale_since: Option<Timestamp>,
+    /// Disabled ones too.
+    pub instances: Instances,
+    usable: OnceLock<Arc<Selection>>,
+    filtered: ArcSwap<Vec<Arc<Selection>>>,
+}
+
+impl List {
+    pub fn new(name: Arc<str>, index: u64, stale_since: Option<Timestamp>, instances: Instances) -> Self {
+        Self { name, index, stale_since, instances, usable: OnceLock::new(), filtered: ArcSwap::default() }
+    }
+
+    pub fn get(&self, id: &str) -> Option<&Arc<Listed>> {
+        find(&self.instances, id)
+    }
+
+    /// The instances that pass `filter`. The work is done on the first call after a change.
+    pub fn select(&self, filter: &Filter) -> Arc<Selection> {
+        let select = || Arc::new(Selection::new(filter.clone(), &self.instances));
+        if *filter == Filter::default() {
+            return self.usable.get_or_init(select).clone();
+        }
+        let known = self.filtered.load();
+        known.iter().find(|selection| selection.filter == *filter).cloned().unwrap_or_else(|| {
+            let selection = select();
+            self.filtered
+                .store(Arc::new([&selection].into_iter().chain(known.iter()).take(MAX_SELECTIONS).cloned().collect()));
+            selection
+        })
+    }
+}
+
+pub fn find<'a>(sorted: &'a [Arc<Listed>], id: &str) -> Option<&'a Arc<Listed>> {
+    sorted.binary_search_by(|listed| (*listed.instance.id).cmp(id)).ok().map(|position| &sorted[position])
+}
+
+#[derive(Default)]
+pub struct Difference<'a> {
+    pub upserted: Vec<&'a Arc<Listed>>,
+    pub removed: Vec<&'a Arc<Listed>>,
+}
+
+impl<'a> Difference<'a> {
+    /// Both slices are sorted. An unchanged instance is usually the same allocation, and costs one comparison.
+    pub fn between(before: &'a [Arc<Listed>], after: &'a [Arc<Listed>]) -> Self {
+        let (mut difference, mut before) = (Self::default(), before.iter().peekable());
+        for new in after {
+            while let Some(gone) = before.next_if(|old| !Arc::ptr_eq(old, new) && old.key() < new.key()) {
+                difference.removed.push(gone);
+            }
+            let old = before.next_if(|old| Arc::ptr_eq(old, new) || old.key() == new.key());
+            if !old.is_some_and(|old| is_same(old, new)) {
+                difference.upserted.push(new);
+            }
+        }
+        difference.removed.extend(before);
+        difference
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.upserted.is_empty() && self.removed.is_empty()
+    }
+}
+
+pub fn is_same(a: &Arc<Listed>, b: &Arc<Listed>) -> bool {
+    Arc::ptr_eq(a, b) || a == b
+}
+
+#[cfg(test)]
+pub(crate) mod tests {
+    use std::collections::BTreeMap;
+
+    use proptest::prelude::*;
+
+    use super::*;
+
+    pub fn listed(instance: Instance) -> Arc<Listed> {
+        Listed::new(Record { nested: None, instance })
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn applying_a_difference_gives_the_later_list(
+            mut before in proptest::collection::btree_map("[a-f]", 1..3u16, 0..6),
+            after in proptest::collection::btree_map("[a-f]", 1..3u16, 0..6),
+        ) {
+            let list = |ports: &BTreeMap<String, u16>| ports.iter().map(|(id, port)| listed(Instance::new(id, "h", Some(*port)))).collect::<Vec<_>>();
+            let (old, new) = (list(&before), list(&after));
+            let difference = Difference::between(&old, &new);
+            for listed in difference.removed {
+                prop_assert!(before.remove(&listed.instance.id).is_some());
+            }
+            for listed in difference.upserted {
+                prop_assert_ne!(before.insert(listed.instance.id.clone(), listed.instance.port.unwrap()), listed.instance.port);
+            }
+            prop_assert_eq!(before, after);
+        }
+    }
+}

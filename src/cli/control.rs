@@ -1,0 +1,116 @@
+//! The commands that change the running agent.
+
+use std::time::Duration;
+
+use anyhow::{anyhow, ensure};
+use futures_util::{StreamExt, stream};
+use reqwest::Method;
+use serde_json::{Value, json};
+use tokio::time::{Instant, sleep};
+
+use super::client::{AgentArgs, Client};
+use super::say;
+use crate::config::value::FromText;
+
+const CALLS_AT_ONCE: usize = 64;
+
+#[derive(clap::Args)]
+#[group(required = true, multiple = false)]
+struct Which {
+    /// An instance's id, or a service's name for all its instances on this host
+    id: Option<String>,
+    /// Every local service
+    #[arg(long)]
+    all: bool,
+}
+
+#[derive(clap::Args)]
+pub struct DrainArgs {
+    #[command(flatten)]
+    which: Which,
+    /// Why, for whoever reads the status
+    #[arg(long, default_value = "")]
+    reason: String,
+    /// Resume by itself after this long
+    #[arg(long = "for", value_name = "DURATION", value_parser = Duration::from_text)]
+    expires_in: Option<Duration>,
+    /// Wait this much longer, for callers' caches and calls under way
+    #[arg(long, value_name = "DURATION", value_parser = Duration::from_text)]
+    wait: Option<Duration>,
+    #[command(flatten)]
+    agent: AgentArgs,
+}
+
+#[derive(clap::Args)]
+pub struct ResumeArgs {
+    #[command(flatten)]
+    which: Which,
+    /// Wait up to this long for the checks to pass and the service to be registered, and fail if it is not
+    #[arg(long, value_name = "DURATION", value_parser = Duration::from_text)]
+    wait: Option<Duration>,
+    #[command(flatten)]
+    agent: AgentArgs,
+}
+
+impl Which {
+    async fn ids(self, client: &Client) -> anyhow::Result<Vec<String>> {
+        let local = client.call(Method::GET, &["v1", "local"], None).await?;
+        let ids_where = |field: &str| -> Vec<String> {
+            let services = local["services"].as_array().into_iter().flatten();
+            let chosen = services.filter(|service| self.id.as_ref().is_none_or(|wanted| service[field] == **wanted));
+            chosen.filter_map(|service| service["id"].as_str()).map(String::from).collect()
+        };
+        // An id that matches nothing goes to the agent, whose refusal suggests one.
+        Ok([ids_where("id"), ids_where("name")]
+            .into_iter()
+            .find(|ids| !ids.is_empty())
+            .unwrap_or(Vec::from_iter(self.id)))
+    }
+}
+
+/// One failure does not keep the other services from being changed.
+async fn for_each(ids: &[String], change: impl AsyncFn(&str) -> anyhow::Result<()>) -> anyhow::Result<()> {
+    let change = async |id: &String| change(id).await.err().map(|error| format!("{id}: {error:#}"));
+    let failures: Vec<String> =
+        stream::iter(ids).map(change).buffered(CALLS_AT_ONCE).flat_map(stream::iter).collect().await;
+    if failures.is_empty() { Ok(()) } else { Err(anyhow!(failures.join("\n"))) }
+}
+
+pub async fn drain(DrainArgs { which, reason, expires_in, wait, agent }: DrainArgs) -> anyhow::Result<()> {
+    let client = agent.connect()?;
+    let body =
+        json!({ "reason": reason, "expires_in": expires_in.map(|span| humantime::format_duration(span).to_string()) });
+    for_each(&which.ids(&client).await?, async |id| {
+        client.call(Method::PUT, &["v1", "local", id, "drain"], Some(&body)).await?;
+        say!("{id} is drained");
+        Ok(())
+    })
+    .await?;
+    sleep(wait.unwrap_or_default()).await;
+    Ok(())
+}
+
+pub async fn resume(ResumeArgs { which, wait, agent }: ResumeArgs) -> anyhow::Result<()> {
+    let (client, deadline) = (agent.connect()?, wait.map(|wait| Instant::now() + wait));
+    let is_registered = |service: &Value| service["registration"]["state"] == "registered";
+    for_each(&which.ids(&client).await?, async |id| {
+        let mut service = client.call(Method::DELETE, &["v1", "local", id, "drain"], None).await?;
+        while let Some(deadline) = deadline.filter(|_| !is_registered(&service)) {
+            ensure!(Instant::now() < deadline, "resumed, but not registered in time; `zoocar status` says why");
+            sleep(Duration::from_millis(25)).await;
+            service = client.call(Method::GET, &["v1", "local", id], None).await?;
+        }
+        say!("{id} is resumed{}", if is_registered(&service) { "" } else { "; it is registered once its checks pass" });
+        Ok(())
+    })
+    .await
+}
+
+pub async fn reload(agent: AgentArgs) -> anyhow::Result<()> {
+    let status = agent.connect()?.call(Method::POST, &["v1", "reload"], None).await?;
+    say!("reloaded {}", status["path"].as_str().unwrap_or_default());
+    for setting in status["restart_needed"].as_array().into_iter().flatten().filter_map(Value::as_str) {
+        say!("{setting} takes effect only after a restart");
+    }
+    Ok(())
+}

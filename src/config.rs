@@ -1,0 +1,186 @@
+//! `agent.yaml`: its shape, its defaults, and the checked settings that the rest of the agent reads.
+//!
+//! Each section has a `…File` type, which is the text as written, and a `resolve` that checks it.
+
+pub mod check;
+pub mod listeners;
+pub mod registry;
+pub mod service;
+pub mod tuning;
+pub mod value;
+pub mod watch;
+mod yaml;
+pub mod zookeeper;
+
+use std::io::Read;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, anyhow};
+use serde::Deserialize;
+
+use self::listeners::{Dns, DnsFile, Http, HttpFile, Metrics, MetricsFile};
+use self::registry::{Registry, RegistryFile};
+use self::service::{Placement, Service, ServiceFile, ServiceName};
+use self::tuning::{Cache, CacheFile, Log, LogFile, Pick, PickFile};
+use self::value::{List, Problem, Reader, Value};
+use self::zookeeper::{Zookeeper, ZookeeperFile};
+use crate::net::advertise::{self, Advertised, Network, Wanted};
+
+const MAX_FILE_BYTES: u64 = 4 << 20;
+const DEFAULT_PATHS: [&str; 2] = ["agent.yaml", "/etc/zoocar/agent.yaml"];
+
+/// The settings in force, which a reload replaces.
+pub type Live = tokio::sync::watch::Receiver<Arc<Config>>;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Config {
+    pub zookeeper: Zookeeper,
+    pub placement: Placement,
+    pub state_dir: PathBuf,
+    pub http: Http,
+    pub dns: Dns,
+    pub metrics: Metrics,
+    pub log: Log,
+    pub cache: Cache,
+    pub pick: Pick,
+    pub watch: Vec<String>,
+    pub services: Vec<Arc<Service>>,
+    pub shutdown_grace: Duration,
+    /// The secrets and certificates that were read along with the file.
+    pub included_files: Vec<PathBuf>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct ConfigFile {
+    zookeeper: Option<ZookeeperFile>,
+    #[serde(default)]
+    registries: List<RegistryFile>,
+    advertise: Option<Value<Wanted>>,
+    zone: Option<Value<String>>,
+    state_dir: Option<Value<PathBuf>>,
+    http: Option<HttpFile>,
+    dns: Option<DnsFile>,
+    metrics: Option<MetricsFile>,
+    log: Option<LogFile>,
+    cache: Option<CacheFile>,
+    pick: Option<PickFile>,
+    #[serde(default)]
+    watch: Vec<Value<ServiceName>>,
+    #[serde(default)]
+    services: List<ServiceFile>,
+    shutdown_grace: Option<Value<Duration>>,
+}
+
+impl Config {
+    pub fn load(path: &Path) -> anyhow::Result<Self> {
+        let text = read_text(path)?;
+        let reader = Reader::for_file(path.parent().unwrap_or(path), &|name| std::env::var(name).ok());
+        Self::parse(&text, &reader, &Network::of_this_host()).map_err(|problem| anyhow!("{}:{problem}", path.display()))
+    }
+
+    pub fn parse(text: &str, reader: &Reader, network: &Network) -> Result<Self, Problem> {
+        let file: Option<ConfigFile> = yaml::parse(text)?;
+        let file = file.ok_or_else(|| Problem::at_start("the file is empty; it needs at least `zookeeper.servers`"))?;
+        let zookeeper = ZookeeperFile::resolve(file.zookeeper.as_ref(), reader)?;
+        let placement = Placement {
+            registries: Registry::resolve_all(&file.registries, reader)?,
+            advertised: advertised(file.advertise.as_ref(), reader, network)?,
+            zone: reader.optional(&file.zone)?,
+        };
+        Ok(Self {
+            zookeeper,
+            state_dir: reader.path(&file.state_dir)?.unwrap_or_else(|| default_state_dir(reader)),
+            http: file.http.unwrap_or_default().resolve(reader)?,
+            dns: file.dns.unwrap_or_default().resolve(reader)?,
+            metrics: file.metrics.unwrap_or_default().resolve(reader)?,
+            log: file.log.unwrap_or_default().resolve(reader)?,
+            cache: file.cache.unwrap_or_default().resolve(reader)?,
+            pick: file.pick.unwrap_or_default().resolve(reader)?,
+            watch: reader.all(&file.watch)?.into_iter().map(|name| name.0).collect(),
+            services: Service::resolve_all(&file.services, &placement, reader)?,
+            shutdown_grace: reader.or(&file.shutdown_grace, Duration::ZERO)?,
+            placement,
+            included_files: reader.included_files(),
+        })
+    }
+
+    /// Puts back the settings that cannot change while the agent runs, and names those that differed.
+    pub fn keep_fixed_settings(&mut self, running: &Self) -> Vec<&'static str> {
+        fn keep<T: Clone + PartialEq>(name: &'static str, new: &mut T, running: &T) -> Option<&'static str> {
+            (std::mem::replace(new, running.clone()) != *running).then_some(name)
+        }
+        let exposed = !running.http.listen.ip().is_loopback() && self.http.token.is_none();
+        [
+            keep("http.listen", &mut self.http.listen, &running.http.listen),
+            // The token may only go together with the listener that it guards.
+            exposed.then(|| keep("http.token", &mut self.http.token, &running.http.token)).flatten(),
+            keep("dns.listen", &mut self.dns.listen, &running.dns.listen),
+            keep("metrics.listen", &mut self.metrics.listen, &running.metrics.listen),
+            keep("state_dir", &mut self.state_dir, &running.state_dir),
+        ]
+        .into_iter()
+        .flatten()
+        .collect()
+    }
+}
+
+/// The file given, else the first of the usual ones that exists.
+pub fn find(given: Option<PathBuf>) -> anyhow::Result<PathBuf> {
+    given.or_else(|| DEFAULT_PATHS.iter().map(PathBuf::from).find(|path| path.exists())).with_context(|| {
+        format!(
+            "no {} here and no {}; name a file with --config, or try `zoocar dev`",
+            DEFAULT_PATHS[0], DEFAULT_PATHS[1]
+        )
+    })
+}
+
+/// The `state_dir` that a file names, even if the rest of the file is broken.
+pub fn named_state_dir(path: &Path) -> Option<PathBuf> {
+    #[derive(Deserialize)]
+    struct OnlyStateDir {
+        state_dir: Option<Value<PathBuf>>,
+    }
+    let text = read_text(path).ok()?;
+    let reader = Reader::for_file(path.parent()?, &|name| std::env::var(name).ok());
+    let line = text.trim_start_matches('\u{feff}').lines().find(|line| line.starts_with("state_dir"));
+    let parsed = [Some(&*text), line].into_iter().flatten().find_map(|text| yaml::parse::<OnlyStateDir>(text).ok());
+    reader.path(&parsed?.state_dir).ok()?
+}
+
+pub const SYSTEM_STATE_DIR: &str = "/var/lib/zoocar";
+pub const STATE_DIR_IN_HOME: &str = ".local/state/zoocar";
+
+pub fn default_state_dir(reader: &Reader) -> PathBuf {
+    let under = |variable, tail| Some(Path::new(&reader.variable(variable)?).join(tail));
+    (reader.variable("STATE_DIRECTORY").map(PathBuf::from))
+        .or_else(|| under("XDG_STATE_HOME", "zoocar"))
+        .or_else(|| under("HOME", STATE_DIR_IN_HOME))
+        .unwrap_or_else(|| SYSTEM_STATE_DIR.into())
+}
+
+/// A host with no address to offer is an error only once something is to be registered.
+fn advertised(
+    setting: Option<&Value<Wanted>>,
+    reader: &Reader,
+    network: &Network,
+) -> Result<Result<Advertised, String>, Problem> {
+    match (setting, setting.map(|value| reader.unless_empty(value)).transpose()?.flatten()) {
+        (Some(value), Some(wanted)) => advertise::choose(&wanted, network).map(Ok).map_err(|why| value.problem(why)),
+        _ => Ok(advertise::choose_default(network)),
+    }
+}
+
+fn read_text(path: &Path) -> anyhow::Result<String> {
+    let mut text = String::new();
+    std::fs::File::open(path)
+        .and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_string(&mut text))
+        .map_err(|error| anyhow!("cannot read {}: {error}", path.display()))?;
+    anyhow::ensure!(text.len() as u64 <= MAX_FILE_BYTES, "{} is larger than the limit of 4 MiB", path.display());
+    Ok(text)
+}
+
+#[cfg(test)]
+pub(crate) mod tests;

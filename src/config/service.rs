@@ -1,0 +1,260 @@
+//! A local service, from the file's `services` list or from a run-time registration.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::Deserialize;
+use serde_saphyr::{Location, Spanned};
+
+use super::check::{Check, CheckFile, Probe};
+use super::registry::Registry;
+use super::value::{FromText, List, Problem, Reader, Value};
+use crate::layout;
+use crate::model::{DEFAULT_WEIGHT, Instance, Json, Registration, check_node_name};
+use crate::net::Endpoint;
+use crate::net::advertise::{Address, Advertised};
+
+const MAX_SERVICES: usize = 10_000;
+const MAX_CHECKS: usize = 16;
+const MAX_NAME_DEPTH: usize = 6;
+
+/// What services take from the top level of the file.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Placement {
+    pub registries: Vec<Registry>,
+    /// This host's address, or why it has none.
+    pub advertised: Result<Advertised, String>,
+    pub zone: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Service {
+    pub registration: Registration,
+    pub endpoint: Endpoint,
+    pub registries: Vec<Registry>,
+    /// Never empty. A lease is a `ttl` check.
+    pub checks: Vec<Check>,
+    /// A run-time registration is forgotten after this long without a heartbeat.
+    pub lease: Option<Duration>,
+    pub starts_drained: bool,
+    pub warm_up: Duration,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct ServiceFile {
+    name: Value<ServiceName>,
+    port: Value<u16>,
+    id: Option<Value<InstanceId>>,
+    address: Option<Value<Address>>,
+    tls_port: Option<Value<u16>>,
+    #[serde(default)]
+    tags: Vec<Value<String>>,
+    #[serde(default)]
+    metadata: BTreeMap<String, Value<String>>,
+    weight: Option<Value<u32>>,
+    zone: Option<Value<String>>,
+    payload: Option<Spanned<serde_json::Value>>,
+    #[serde(default)]
+    registries: Vec<Value<String>>,
+    #[serde(default)]
+    checks: List<CheckFile>,
+    lease: Option<Value<Duration>>,
+    drained: Option<Value<bool>>,
+    warm_up: Option<Value<Duration>>,
+}
+
+impl Service {
+    pub fn id(&self) -> &str {
+        &self.registration.instance.id
+    }
+
+    pub fn name(&self) -> &str {
+        &self.registration.name
+    }
+
+    pub fn resolve_all(
+        list: &List<ServiceFile>,
+        placement: &Placement,
+        reader: &Reader,
+    ) -> Result<Vec<Arc<Self>>, Problem> {
+        let entries = list.entries("services")?.unwrap_or_default();
+        if entries.len() > MAX_SERVICES {
+            return Err(list.problem(format!("the limit is {MAX_SERVICES} services")));
+        }
+        let mut lines = HashMap::new();
+        let resolve = |entry: &Spanned<ServiceFile>| {
+            let here = |message: String| Problem::at(entry.referenced, message);
+            if let Some(lease) = &entry.value.lease {
+                return Err(lease.problem("`lease` is for run-time registrations; here, use a `ttl` check"));
+            }
+            let service = entry.value.resolve(placement, reader)?;
+            service.check_extras_are_decided().and_then(|()| layout::check(&service)).map_err(here)?;
+            match lines.insert(service.id().to_owned(), entry.referenced.line()) {
+                Some(line) => Err(here(format!(
+                    "duplicate id {:?}: the service on line {line} has it too; change the port or the `id`",
+                    service.id()
+                ))),
+                None => Ok(Arc::new(service)),
+            }
+        };
+        entries.iter().map(resolve).collect()
+    }
+
+    /// Reads the body of a run-time registration, which can neither run a command nor probe another port.
+    pub fn from_request(id: &str, body: &serde_json::Value, placement: &Placement) -> Result<Self, String> {
+        let reader = Reader::for_request();
+        let mut file: ServiceFile = super::yaml::parse(&body.to_string()).map_err(|problem| problem.message)?;
+        if let Some(other) = reader.optional(&file.id).map_err(|problem| problem.message)?.filter(|given| given.0 != id)
+        {
+            return Err(format!("the body's id {:?} is not the path's id {id:?}", other.0));
+        }
+        file.id = Some(Value::new(id.into(), Location::UNKNOWN));
+        let service = file.resolve(placement, &reader).map_err(|problem| problem.message)?;
+        for check in &service.checks {
+            let own = |target: &Endpoint| {
+                target.host == service.endpoint.host
+                    && [Some(service.endpoint.port), service.registration.instance.tls_port]
+                        .contains(&Some(target.port))
+            };
+            if matches!(check.probe, Probe::Exec(_)) {
+                return Err("only agent.yaml can declare an `exec` check".into());
+            }
+            if !check.probe.target().is_none_or(own) {
+                return Err(format!(
+                    "a run-time registration can only check its own address and port, {}",
+                    service.endpoint
+                ));
+            }
+        }
+        layout::check(&service)?;
+        Ok(service)
+    }
+
+    /// Old Curator consumers reject the key that carries extras, so the operator has to choose.
+    pub fn check_extras_are_decided(&self) -> Result<(), String> {
+        let needed = self.registration.instance.has_extras() || !self.warm_up.is_zero();
+        match self.registries.iter().find(|registry| needed && layout::of(registry).extras_are_undecided()) {
+            None => Ok(()),
+            Some(registry) => Err(format!(
+                "Curator's format has no place for tags, metadata, weight or zone. In `registries`, write \
+                 `{{ layout: curator, root: {}, extras: true }}` to carry them in an extra key, which Curator \
+                 before 4.0 rejects, or `extras: false` to leave them out",
+                registry.root
+            )),
+        }
+    }
+}
+
+impl ServiceFile {
+    fn resolve(&self, placement: &Placement, reader: &Reader) -> Result<Service, Problem> {
+        let name = reader.get(&self.name)?.0;
+        let host = match reader.optional(&self.address)? {
+            Some(address) => address.0,
+            None => placement.advertised.as_ref().map_err(|why| self.name.problem(why))?.address.clone(),
+        };
+        let endpoint = Endpoint { host, port: reader.get(&self.port)? };
+        let default_id =
+            || Value::new(format!("{}-{}-{}", name.replace('/', "~"), endpoint.host, endpoint.port), Location::UNKNOWN);
+        let id = match reader.optional(&self.id)? {
+            Some(id) => id,
+            None => Reader::for_request().get(&default_id()).map_err(|problem| self.name.problem(problem.message))?,
+        };
+        let metadata = self.metadata.iter().map(|(key, value)| Ok((key.as_str(), reader.get(value)?)));
+        let instance = Instance {
+            tls_port: reader.optional(&self.tls_port)?,
+            weight: reader.or(&self.weight, DEFAULT_WEIGHT)?,
+            zone: reader.optional(&self.zone)?.or_else(|| placement.zone.clone()),
+            tags: reader.all(&self.tags)?,
+            metadata: metadata.collect::<Result<_, Problem>>()?,
+            payload: self.payload.as_ref().map(|payload| resolve_payload(payload, reader)).transpose()?,
+            ..Instance::new(id.0, &endpoint.host, Some(endpoint.port))
+        };
+        let lease = self
+            .lease
+            .is_some()
+            .then(|| reader.at_least(&self.lease, Duration::from_secs(1), Duration::from_secs(30)))
+            .transpose()?;
+        Ok(Service {
+            checks: self.resolve_checks(&endpoint, instance.tls_port, lease, reader)?,
+            registries: self.resolve_registries(&placement.registries, reader)?,
+            registration: Registration { name, instance },
+            endpoint,
+            lease,
+            starts_drained: reader.or(&self.drained, false)?,
+            warm_up: reader.or(&self.warm_up, Duration::ZERO)?,
+        })
+    }
+
+    fn resolve_checks(
+        &self,
+        endpoint: &Endpoint,
+        tls_port: Option<u16>,
+        lease: Option<Duration>,
+        reader: &Reader,
+    ) -> Result<Vec<Check>, Problem> {
+        let entries = self.checks.entries("checks")?.unwrap_or_default();
+        if entries.len() > MAX_CHECKS {
+            return Err(self.checks.problem(format!("the limit is {MAX_CHECKS} checks per service")));
+        }
+        let tls = tls_port == Some(endpoint.port);
+        let mut checks = entries
+            .iter()
+            .map(|entry| CheckFile::resolve(entry, endpoint, tls, reader))
+            .collect::<Result<Vec<_>, _>>()?;
+        if let Some(position) = (1..checks.len()).find(|later| checks[..*later].contains(&checks[*later])) {
+            return Err(Problem::at(entries[position].referenced, "this check is listed twice; keep one"));
+        }
+        checks.extend(lease.map(|lease| Check::with_defaults(Probe::Ttl(lease))));
+        if checks.is_empty() {
+            checks.push(Check::with_defaults(Probe::Tcp(endpoint.clone())));
+        }
+        Ok(checks)
+    }
+
+    fn resolve_registries(&self, all: &[Registry], reader: &Reader) -> Result<Vec<Registry>, Problem> {
+        let picked = reader.all(&self.registries)?;
+        let names: Vec<&str> = all.iter().map(|registry| &*registry.name).collect();
+        if let Some((value, name)) =
+            self.registries.iter().zip(&picked).find(|(_, name)| !names.contains(&name.as_str()))
+        {
+            return Err(value.problem(format!("no registry is named {name:?}; use one of: {}", names.join(", "))));
+        }
+        Ok(all.iter().filter(|registry| picked.is_empty() || picked.contains(&registry.name)).cloned().collect())
+    }
+}
+
+fn resolve_payload(payload: &Spanned<serde_json::Value>, reader: &Reader) -> Result<Json, Problem> {
+    fn expand(value: &mut serde_json::Value, reader: &Reader) -> Result<(), String> {
+        match value {
+            serde_json::Value::String(text) => reader.expand(text).map(|expanded| *text = expanded),
+            serde_json::Value::Array(items) => items.iter_mut().try_for_each(|item| expand(item, reader)),
+            serde_json::Value::Object(fields) => fields.values_mut().try_for_each(|field| expand(field, reader)),
+            _ => Ok(()),
+        }
+    }
+    let mut value = payload.value.clone();
+    expand(&mut value, reader).map_err(|why| Problem::at(payload.referenced, why))?;
+    Ok(Json::of(&value))
+}
+
+/// Slashes nest the service's node, as in Spring Cloud Zookeeper.
+pub struct ServiceName(pub String);
+
+impl FromText for ServiceName {
+    fn from_text(text: &str) -> Result<Self, String> {
+        let name = text.trim().trim_start_matches('/');
+        name.split('/').try_for_each(check_node_name)?;
+        let shallow = name.split('/').count() <= MAX_NAME_DEPTH;
+        shallow.then(|| Self(name.into())).ok_or(format!("a name has at most {MAX_NAME_DEPTH} parts"))
+    }
+}
+
+pub struct InstanceId(String);
+
+impl FromText for InstanceId {
+    fn from_text(text: &str) -> Result<Self, String> {
+        check_node_name(text.trim()).map(|()| Self(text.trim().into()))
+    }
+}

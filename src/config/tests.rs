@@ -1,0 +1,125 @@
+use std::path::Path;
+
+use proptest::prelude::*;
+use serde_json::json;
+
+use super::check::Probe;
+use super::*;
+
+const HEAD: &str = "zookeeper: { servers: zk }\nadvertise: 192.0.2.10\n";
+
+pub fn parse(text: &str) -> Result<Config, Problem> {
+    let variables = |name: &str| match name {
+        "PORT" => Some("8080".to_owned()),
+        "TRICK" => Some("x\nservices: [] # }".to_owned()),
+        _ => None,
+    };
+    Config::parse(text, &Reader::for_file(Path::new("/etc/zoocar"), &variables), &Network::default())
+}
+
+/// A config with one server, an address, and `rest`.
+pub fn with(rest: &str) -> Config {
+    parse(&format!("{HEAD}{rest}")).unwrap()
+}
+
+#[test]
+fn a_name_and_a_port_are_enough() {
+    let config = with("services: [{ name: orders, port: 8080 }]");
+    let service = &config.services[0];
+    assert_eq!(service.id(), "orders-192.0.2.10-8080");
+    assert_eq!(service.checks, [check::Check::with_defaults(Probe::Tcp(service.endpoint.clone()))]);
+    assert_eq!(service.registries[0].root, "/services");
+    assert_eq!(config.zookeeper.servers[0].to_string(), "zk:2181");
+}
+
+#[test]
+fn spellings_of_one_file_agree() {
+    let clean =
+        "zookeeper:\n  servers: [a:1, b:2/prod]\nadvertise: 192.0.2.10\nservices:\n  - name: o\n    port: 8080\n";
+    for variant in [
+        format!("\u{feff}{}", clean.replace('\n', "\r\n")),
+        clean.replace("8080", "\"8080\""),
+        clean.replace("8080", "${PORT}"),
+        clean.replace("8080", "'${UNSET:-8080}'"),
+        clean.replace("[a:1, b:2/prod]", "a:1, b:2/prod/"),
+        format!("---\n{clean}dns:\nzone: ${{UNSET:-}}\n"),
+    ] {
+        assert_eq!(parse(&variant), parse(clean), "{variant}");
+    }
+}
+
+#[test]
+fn values_stay_text() {
+    let config = with(
+        "registries: [{ extras: true }]\nservices:\n- name: o\n  port: 1\n  metadata:\n    a: 1.10\n    b: 010\n    c: no\n    d: ${TRICK}",
+    );
+    let values: Vec<_> = config.services[0].registration.instance.metadata.iter().map(|(_, value)| value).collect();
+    assert_eq!(values, ["1.10", "010", "no", "x\nservices: [] # }"]);
+}
+
+#[test]
+fn problems_give_a_place_and_a_fix() {
+    for (rest, line, expected) in [
+        ("servcies: []", 3, "did you mean `services`?"),
+        ("services:\n", 3, "write `services: []`"),
+        ("services:\n- name: a\n  port: 70000", 5, "1 to 65535"),
+        ("services:\n- name: a\n  port: ${NOPE}", 5, "NOPE is not set"),
+        ("services:\n- { name: a, port: 1 }\n- { name: a, port: 1 }", 5, "on line 4"),
+        ("services:\n- { name: a, port: 1, tags: [x] }", 4, "extras: true"),
+        ("services:\n- { name: a, port: 1, tags: x }", 4, "expected a list"),
+        ("services:\n- { name: ../a, port: 1 }", 4, "znode name"),
+        ("services:\n- { name: a, port: 1, checks: [{ http: health }] }", 4, "such as /health"),
+        ("services:\n- { name: a, port: 1, checks: [{ tcp: 1, interval: 2 }] }", 4, "with a unit"),
+        ("services:\n- { name: a, port: 1, checks: [{ tcp: 1, body: x }] }", 4, "`body` has no meaning"),
+        ("http: { listen: 0.0.0.0:1 }", 3, "http.token"),
+        ("zone: a\nzone: b", 4, "twice"),
+    ] {
+        let problem = parse(&format!("{HEAD}{rest}")).unwrap_err();
+        assert!(problem.line == line && problem.message.contains(expected), "{rest}: {problem}");
+    }
+    assert!(parse("# nothing\n").unwrap_err().message.contains("empty"));
+    assert!(parse("zone: a").unwrap_err().message.contains("zookeeper.servers"));
+}
+
+#[test]
+fn a_request_reads_no_variable_runs_no_command_and_probes_only_itself() {
+    let placement = with("").placement;
+    let request = |extra: serde_json::Value| {
+        let mut body = json!({ "name": "a", "port": 80 });
+        body.as_object_mut().unwrap().extend(extra.as_object().unwrap().clone());
+        Service::from_request("a-1", &body, &placement)
+    };
+    assert_eq!(request(json!({ "tags": ["${HOME}"] })).unwrap().registration.instance.tags, ["${HOME}"]);
+    assert!(request(json!({ "checks": [{ "http": "/health" }], "lease": "5s" })).is_ok());
+    for check in [
+        json!({ "exec": ["true"] }),
+        json!({ "tcp": 22 }),
+        json!({ "http": "http://other/" }),
+        json!({ "http": "/", "ca_file": "/etc/x" }),
+    ] {
+        assert!(request(json!({ "checks": [check] })).is_err());
+    }
+}
+
+#[test]
+fn listeners_keep_their_running_values() {
+    let running = with("http: { listen: 0.0.0.0:1, token: t }");
+    let mut next = with("dns: { domain: consul }");
+    assert_eq!(next.keep_fixed_settings(&running), ["http.listen", "http.token"]);
+    assert_eq!((&next.http, &*next.dns.domain), (&running.http, "consul"));
+}
+
+proptest! {
+    #![proptest_config(crate::seeded())]
+
+    #[test]
+    fn a_damaged_example_loads_or_names_a_line_of_it(at in 0.0..1.0, cut in 0..40usize, junk in "[ -~\n\t]{0,4}") {
+        let mut text: Vec<char> = include_str!("../../agent.yaml").chars().collect();
+        let start = (text.len() as f64 * at) as usize;
+        text.splice(start..text.len().min(start + cut), junk.chars());
+        let text: String = text.into_iter().collect();
+        if let Err(problem) = parse(&text) {
+            prop_assert!(problem.line as usize <= text.lines().count() + 1 && !problem.message.is_empty());
+        }
+    }
+}

@@ -1,0 +1,102 @@
+//! The `log`, `cache` and `pick` sections.
+
+use std::time::Duration;
+
+use serde::Deserialize;
+use tracing::Level;
+use wildmatch::WildMatch;
+
+use super::value::{FromText, Problem, Reader, Value, one_of};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Log {
+    pub format: LogFormat,
+    pub level: Level,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum LogFormat {
+    Text,
+    Json,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Cache {
+    /// How long instances that went missing during an outage stay listed after it.
+    pub hold: Duration,
+    /// How long a service stays cached after its last lookup.
+    pub idle: Duration,
+    /// Names that get the hold whenever most of their instances vanish at once.
+    pub protect: Vec<WildMatch>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Pick {
+    /// With fewer usable instances than this in the agent's zone, a zone preference takes in all zones.
+    pub zone_minimum: u32,
+    /// How many reported errors hide an instance.
+    pub errors: u32,
+    pub hide_for: Duration,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct LogFile {
+    format: Option<Value<LogFormat>>,
+    level: Option<Value<Level>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct CacheFile {
+    hold: Option<Value<Duration>>,
+    idle: Option<Value<Duration>>,
+    #[serde(default)]
+    protect: Vec<Value<WildMatch>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct PickFile {
+    zone_minimum: Option<Value<u32>>,
+    errors: Option<Value<u32>>,
+    hide_for: Option<Value<Duration>>,
+}
+
+impl LogFile {
+    pub fn resolve(&self, reader: &Reader) -> Result<Log, Problem> {
+        Ok(Log { format: reader.or(&self.format, LogFormat::Text)?, level: reader.or(&self.level, Level::INFO)? })
+    }
+}
+
+impl CacheFile {
+    pub fn resolve(&self, reader: &Reader) -> Result<Cache, Problem> {
+        Ok(Cache {
+            hold: reader.or(&self.hold, Duration::from_secs(30))?,
+            idle: reader.at_least(&self.idle, Duration::from_secs(1), Duration::from_secs(3600))?,
+            protect: reader.all(&self.protect)?,
+        })
+    }
+}
+
+impl PickFile {
+    pub fn resolve(&self, reader: &Reader) -> Result<Pick, Problem> {
+        Ok(Pick {
+            zone_minimum: reader.at_least(&self.zone_minimum, 1, 1)?,
+            errors: reader.at_least(&self.errors, 1, 2)?,
+            hide_for: reader.or(&self.hide_for, Duration::from_secs(30))?,
+        })
+    }
+}
+
+impl FromText for LogFormat {
+    fn from_text(text: &str) -> Result<Self, String> {
+        one_of(text, &[("text", Self::Text), ("json", Self::Json)])
+    }
+}
+
+impl FromText for Level {
+    fn from_text(text: &str) -> Result<Self, String> {
+        one_of(text, &[("error", Self::ERROR), ("warn", Self::WARN), ("info", Self::INFO), ("debug", Self::DEBUG)])
+    }
+}

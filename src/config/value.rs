@@ -1,0 +1,326 @@
+//! Single values of the file: where they stand, `${VAR}` expansion, and their conversion from text.
+
+use std::cell::RefCell;
+use std::fmt;
+use std::marker::PhantomData;
+use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use serde::{Deserialize, Deserializer};
+use serde_saphyr::{Location, Spanned};
+
+use crate::model::closest;
+
+const LONGEST_DURATION: Duration = Duration::from_secs(366 * 24 * 3600);
+
+/// What is wrong with a file, and where.
+#[derive(Debug, PartialEq, thiserror::Error)]
+#[error("{line}:{column}: {message}")]
+pub struct Problem {
+    pub line: u64,
+    pub column: u64,
+    pub message: String,
+}
+
+impl Problem {
+    pub fn at(location: Location, message: impl Into<String>) -> Self {
+        Self { line: location.line().max(1), column: location.column().max(1), message: message.into() }
+    }
+
+    pub fn at_start(message: impl Into<String>) -> Self {
+        Self { line: 1, column: 1, message: message.into() }
+    }
+}
+
+/// A scalar as written. It stays text until variables are expanded, so `8080`, `"8080"` and `${PORT}` read alike.
+#[derive(Deserialize)]
+#[serde(transparent, bound = "")]
+pub struct Value<T> {
+    text: Spanned<String>,
+    #[serde(skip)]
+    becomes: PhantomData<T>,
+}
+
+impl<T> Value<T> {
+    pub fn new(text: String, location: Location) -> Self {
+        Self { text: Spanned::new(text, location, location), becomes: PhantomData }
+    }
+
+    pub fn problem(&self, message: impl Into<String>) -> Problem {
+        Problem::at(self.text.referenced, message)
+    }
+}
+
+/// A list whose key may be left out but not left empty, which is what a half-written file looks like.
+pub struct List<T>(Option<Spanned<Option<Vec<Spanned<T>>>>>);
+
+impl<T> List<T> {
+    /// `None` when the key is absent.
+    pub fn entries(&self, key: &str) -> Result<Option<&[Spanned<T>]>, Problem> {
+        let Some(list) = &self.0 else { return Ok(None) };
+        let no_value = || Problem::at(list.referenced, format!("`{key}:` has no value; write `{key}: []` for none"));
+        list.value.as_deref().map(Some).ok_or_else(no_value)
+    }
+
+    pub fn problem(&self, message: impl Into<String>) -> Problem {
+        Problem::at(self.0.as_ref().map_or(Location::UNKNOWN, |list| list.referenced), message)
+    }
+}
+
+impl<T> Default for List<T> {
+    fn default() -> Self {
+        Self(None)
+    }
+}
+
+impl<'de, T: Deserialize<'de>> Deserialize<'de> for List<T> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        Spanned::deserialize(deserializer).map(|list| Self(Some(list)))
+    }
+}
+
+pub trait FromText: Sized {
+    /// The error says what is expected instead.
+    fn from_text(text: &str) -> Result<Self, String>;
+}
+
+type Variables<'a> = &'a dyn Fn(&str) -> Option<String>;
+
+/// Turns [`Value`]s into typed values.
+pub struct Reader<'a> {
+    /// The file's directory and the environment. A request has neither: it must not read this host's secrets.
+    host: Option<(&'a Path, Variables<'a>)>,
+    included_files: RefCell<Vec<PathBuf>>,
+}
+
+impl<'a> Reader<'a> {
+    pub fn for_file(directory: &'a Path, variables: Variables<'a>) -> Self {
+        Self { host: Some((directory, variables)), included_files: RefCell::default() }
+    }
+
+    pub fn for_request() -> Self {
+        Self { host: None, included_files: RefCell::default() }
+    }
+
+    pub fn variable(&self, name: &str) -> Option<String> {
+        self.host.and_then(|(_, variables)| variables(name)).filter(|value| !value.is_empty())
+    }
+
+    pub fn expand(&self, text: &str) -> Result<String, String> {
+        self.host.map_or_else(|| Ok(text.into()), |(_, variables)| expand(text, variables))
+    }
+
+    pub fn get<T: FromText>(&self, value: &Value<T>) -> Result<T, Problem> {
+        let written = &value.text.value;
+        let text = self.expand(written).map_err(|why| value.problem(why))?;
+        // The message quotes what was written, since a variable's value may be a secret.
+        T::from_text(&text).map_err(|why| value.problem(format!("{written:?} is not valid here: {why}")))
+    }
+
+    /// Empty text counts as absent, so that `${ZONE:-}` can leave a setting out.
+    pub fn unless_empty<T: FromText>(&self, value: &Value<T>) -> Result<Option<T>, Problem> {
+        let empty = self.expand(&value.text.value).is_ok_and(|text| text.is_empty());
+        if empty { Ok(None) } else { self.get(value).map(Some) }
+    }
+
+    pub fn optional<T: FromText>(&self, value: &Option<Value<T>>) -> Result<Option<T>, Problem> {
+        value.as_ref().map_or(Ok(None), |value| self.unless_empty(value))
+    }
+
+    pub fn or<T: FromText>(&self, value: &Option<Value<T>>, default: T) -> Result<T, Problem> {
+        Ok(self.optional(value)?.unwrap_or(default))
+    }
+
+    pub fn at_least<T>(&self, value: &Option<Value<T>>, least: T, default: T) -> Result<T, Problem>
+    where
+        T: FromText + PartialOrd + fmt::Debug,
+    {
+        match (value, self.or(value, default)?) {
+            (Some(value), given) if given < least => Err(value.problem(format!("too small; the least is {least:?}"))),
+            (_, given) => Ok(given),
+        }
+    }
+
+    pub fn all<T: FromText>(&self, values: &[Value<T>]) -> Result<Vec<T>, Problem> {
+        values.iter().map(|value| self.get(value)).collect()
+    }
+
+    /// A relative path starts at the file's directory.
+    pub fn path(&self, value: &Option<Value<PathBuf>>) -> Result<Option<PathBuf>, Problem> {
+        match (value, self.optional(value)?, self.host) {
+            (_, Some(path), Some((directory, _))) => Ok(Some(directory.join(path))),
+            (Some(value), Some(_), None) => Err(value.problem("only agent.yaml can name a file")),
+            _ => Ok(None),
+        }
+    }
+
+    pub fn file(&self, value: &Option<Value<PathBuf>>) -> Result<Option<Secret>, Problem> {
+        let (Some(value), Some(path)) = (value, self.path(value)?) else { return Ok(None) };
+        let text = super::read_text(&path).map_err(|error| value.problem(error.to_string()))?;
+        self.included_files.borrow_mut().push(path);
+        Ok(Some(Secret(text.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']).into())))
+    }
+
+    /// A secret given either in place, as `key`, or in the file that `key_file` names.
+    pub fn secret(
+        &self,
+        key: &str,
+        in_place: &Option<Value<Secret>>,
+        in_file: &Option<Value<PathBuf>>,
+    ) -> Result<Option<Secret>, Problem> {
+        match (self.optional(in_place)?, in_file, self.file(in_file)?) {
+            (Some(_), Some(at), Some(_)) => Err(at.problem(format!("give `{key}` or `{key}_file`, not both"))),
+            (_, Some(at), Some(secret)) if secret.0.is_empty() => Err(at.problem("this file is empty")),
+            (given, _, read) => Ok(given.or(read)),
+        }
+    }
+
+    pub fn included_files(&self) -> Vec<PathBuf> {
+        self.included_files.borrow().clone()
+    }
+}
+
+/// Replaces `${VAR}` and `${VAR:-default}`. `$${` gives a literal `${`.
+fn expand(mut rest: &str, variables: Variables) -> Result<String, String> {
+    let mut expanded = String::new();
+    while let Some((before, after)) = rest.split_once("${") {
+        if let Some(before) = before.strip_suffix('$') {
+            expanded.extend([before, "${"]);
+            rest = after;
+            continue;
+        }
+        let (inside, after) = after.split_once('}').ok_or("`${` has no closing `}`; write `$${` for a literal `${`")?;
+        let (name, default) = inside.split_once(":-").map_or((inside, None), |(name, default)| (name, Some(default)));
+        if name.is_empty() || !name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_') {
+            return Err("a variable is written ${NAME} or ${NAME:-default}; write `$${` for a literal `${`".into());
+        }
+        if default.is_some_and(|default| default.contains("${")) {
+            return Err(format!("the default of {name} cannot hold another variable"));
+        }
+        let value = variables(name).filter(|value| !value.is_empty() || default.is_none());
+        let unset = || format!("the variable {name} is not set; set it, or give a default: ${{{name}:-value}}");
+        expanded.extend([before, value.as_deref().or(default).ok_or_else(unset)?]);
+        rest = after;
+    }
+    Ok(expanded + rest)
+}
+
+/// Text that must not reach a log or a reply.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub struct Secret(pub String);
+
+impl fmt::Debug for Secret {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        formatter.write_str("<secret>")
+    }
+}
+
+/// Picks among fixed words, in any letter case.
+pub fn one_of<T: Copy>(text: &str, words: &[(&str, T)]) -> Result<T, String> {
+    let names = || words.iter().map(|(word, _)| *word);
+    let found = words.iter().find(|(word, _)| word.eq_ignore_ascii_case(text.trim()));
+    found.map(|(_, value)| *value).ok_or_else(|| match closest(text, names()) {
+        Some(meant) => format!("did you mean `{meant}`?"),
+        None => format!("use one of: {}", names().collect::<Vec<_>>().join(", ")),
+    })
+}
+
+impl FromText for String {
+    fn from_text(text: &str) -> Result<Self, String> {
+        Ok(text.into())
+    }
+}
+
+impl FromText for Secret {
+    fn from_text(text: &str) -> Result<Self, String> {
+        Ok(Self(text.into()))
+    }
+}
+
+impl FromText for PathBuf {
+    fn from_text(text: &str) -> Result<Self, String> {
+        Ok(text.into())
+    }
+}
+
+impl FromText for bool {
+    fn from_text(text: &str) -> Result<Self, String> {
+        one_of(text, &[("true", true), ("false", false), ("yes", true), ("no", false), ("on", true), ("off", false)])
+    }
+}
+
+/// Every 16-bit value in the file is a port.
+impl FromText for u16 {
+    fn from_text(text: &str) -> Result<Self, String> {
+        text.trim().parse().ok().filter(|port| *port != 0).ok_or("a port is a number from 1 to 65535".into())
+    }
+}
+
+impl FromText for u32 {
+    fn from_text(text: &str) -> Result<Self, String> {
+        text.trim().parse().map_err(|_| "use a whole number, 0 or more".into())
+    }
+}
+
+impl FromText for Duration {
+    fn from_text(text: &str) -> Result<Self, String> {
+        match humantime::parse_duration(text.trim()) {
+            // `5M` would be five months.
+            Ok(_) if text.contains('M') => Err("write minutes as `m` and milliseconds as `ms`".into()),
+            Ok(duration) if duration <= LONGEST_DURATION => Ok(duration),
+            Ok(_) => Err("the longest duration is a year".into()),
+            Err(_) => Err("a duration is a number with a unit, such as 500ms, 20s or 5m".into()),
+        }
+    }
+}
+
+impl FromText for SocketAddr {
+    fn from_text(text: &str) -> Result<Self, String> {
+        let numeric = text.trim().replace("localhost:", "127.0.0.1:");
+        numeric.parse().map_err(|_| "use an IP address and a port, such as 127.0.0.1:8761 or [::1]:8761".into())
+    }
+}
+
+impl FromText for wildmatch::WildMatch {
+    fn from_text(text: &str) -> Result<Self, String> {
+        Ok(Self::new_case_insensitive(text))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::expand;
+
+    fn variables(name: &str) -> Option<String> {
+        [("A", "1"), ("EMPTY", ""), ("NESTED", "${A}")].iter().find(|v| v.0 == name).map(|v| v.1.into())
+    }
+
+    #[test]
+    fn expands_once_with_defaults_and_escapes() {
+        for (text, expected) in [
+            ("x${A}y${A}", "x1y1"),
+            ("${B:-d:e}", "d:e"),
+            ("${EMPTY:-d}", "d"),
+            ("${EMPTY}", ""),
+            ("${NESTED}", "${A}"),
+            ("$${A} $A $$", "${A} $A $$"),
+        ] {
+            assert_eq!(expand(text, &variables).unwrap(), expected);
+        }
+        for text in ["${B}", "${A", "${}", "${A-x}", "${B:-${A}}"] {
+            assert!(expand(text, &variables).is_err(), "{text}");
+        }
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn escaped_text_comes_back_unchanged(text in "[a${}:é-]{0,12}") {
+            prop_assert_eq!(expand(&text.replace("${", "$${"), &variables).unwrap(), text);
+        }
+    }
+}

@@ -1,0 +1,207 @@
+//! The `zookeeper` section: servers, credentials, TLS and ACLs.
+
+use std::fmt;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use serde::Deserialize;
+use serde::de::{Deserializer, SeqAccess, Visitor};
+use serde_saphyr::Spanned;
+
+use super::registry::ZnodePath;
+use super::value::{FromText, Problem, Reader, Secret, Value, one_of};
+use crate::net::Endpoint;
+
+const DEFAULT_PORT: u16 = 2181;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Zookeeper {
+    pub servers: Vec<Endpoint>,
+    /// Empty, or a path that prefixes every other.
+    pub chroot: String,
+    pub session_timeout: Duration,
+    pub auth: Option<Auth>,
+    pub tls: Option<Tls>,
+    /// For our instance nodes.
+    pub acl: Vec<Grant>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Auth {
+    pub scheme: AuthScheme,
+    pub username: String,
+    pub password: Secret,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum AuthScheme {
+    Digest,
+    Sasl,
+}
+
+/// PEM text.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Tls {
+    pub ca: Secret,
+    pub identity: Option<(Secret, Secret)>,
+}
+
+/// One ACL entry, written as ZooKeeper's own shell does: `scheme:id:cdrwa`.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Grant {
+    pub scheme: String,
+    pub id: String,
+    pub permissions: String,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct ZookeeperFile {
+    servers: Option<Spanned<ServersFile>>,
+    session_timeout: Option<Value<Duration>>,
+    auth: Option<AuthFile>,
+    tls: Option<TlsFile>,
+    #[serde(default)]
+    acl: Vec<Value<Grant>>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct AuthFile {
+    scheme: Option<Value<AuthScheme>>,
+    username: Value<String>,
+    password: Option<Value<Secret>>,
+    password_file: Option<Value<PathBuf>>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct TlsFile {
+    ca_file: Option<Value<PathBuf>>,
+    cert_file: Option<Value<PathBuf>>,
+    key_file: Option<Value<PathBuf>>,
+}
+
+impl ZookeeperFile {
+    pub fn resolve(file: Option<&Self>, reader: &Reader) -> Result<Zookeeper, Problem> {
+        const NO_SERVERS: &str = "`zookeeper.servers` is missing; add `zookeeper: { servers: [zk1:2181] }`";
+        let Some(file @ Self { servers: Some(listed), .. }) = file else { return Err(Problem::at_start(NO_SERVERS)) };
+        let here = |message: &str| Problem::at(listed.referenced, message);
+        let mut parts =
+            listed.value.0.iter().map(|text| reader.get(&Value::<ConnectString>::new(text.clone(), listed.referenced)));
+        let ConnectString { mut servers, mut chroot } = parts.next().ok_or_else(|| here(NO_SERVERS))??;
+        for part in parts {
+            let part = part?;
+            if !chroot.is_empty() && part.chroot != chroot {
+                return Err(here("the servers name different chroots; give one, after the last server"));
+            }
+            servers.extend(part.servers);
+            chroot = part.chroot;
+        }
+        let auth = file.auth.as_ref().map(|auth| auth.resolve(reader)).transpose()?;
+        let tls = file.tls.as_ref().map(|tls| tls.resolve(reader, here)).transpose()?;
+        let has_credentials = auth.is_some() || tls.as_ref().is_some_and(|tls| tls.identity.is_some());
+        let mut acl = reader.all(&file.acl)?;
+        if acl.is_empty() {
+            let default =
+                if has_credentials { &["auth::cdrwa", "world:anyone:r"][..] } else { &["world:anyone:cdrwa"] };
+            acl.extend(default.iter().flat_map(|text| Grant::from_text(text)));
+        }
+        let session_timeout =
+            reader.at_least(&file.session_timeout, Duration::from_secs(1), Duration::from_secs(20))?;
+        Ok(Zookeeper { servers, chroot, session_timeout, auth, tls, acl })
+    }
+}
+
+impl AuthFile {
+    fn resolve(&self, reader: &Reader) -> Result<Auth, Problem> {
+        let password = reader.secret("password", &self.password, &self.password_file)?;
+        Ok(Auth {
+            scheme: reader.or(&self.scheme, AuthScheme::Digest)?,
+            username: reader.get(&self.username)?,
+            password: password.ok_or_else(|| self.username.problem("this user needs `password` or `password_file`"))?,
+        })
+    }
+}
+
+impl TlsFile {
+    fn resolve(&self, reader: &Reader, nearby: impl Fn(&str) -> Problem) -> Result<Tls, Problem> {
+        let first = [&self.ca_file, &self.cert_file, &self.key_file].into_iter().flatten().next();
+        let here = |message: &str| first.map_or_else(|| nearby(message), |value| value.problem(message));
+        let ca = reader.file(&self.ca_file)?.ok_or_else(|| here("`tls` needs `ca_file`, the CA of the servers"))?;
+        let identity = match (reader.file(&self.cert_file)?, reader.file(&self.key_file)?) {
+            (Some(certificate), Some(key)) => Some((certificate, key)),
+            (None, None) => None,
+            _ => return Err(here("give both `cert_file` and `key_file`, or neither")),
+        };
+        let tls = Tls { ca, identity };
+        crate::zk::check_tls(&tls).map_err(|why| here(&why))?;
+        Ok(tls)
+    }
+}
+
+/// One connect string or a list of them.
+pub struct ServersFile(Vec<String>);
+
+impl<'de> Deserialize<'de> for ServersFile {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        struct OneOrMany;
+        impl<'de> Visitor<'de> for OneOrMany {
+            type Value = Vec<String>;
+
+            fn expecting(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+                formatter.write_str("a list such as [zk1:2181, zk2:2181], or one connect string")
+            }
+
+            fn visit_str<E>(self, text: &str) -> Result<Self::Value, E> {
+                Ok(vec![text.into()])
+            }
+
+            fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<Self::Value, A::Error> {
+                std::iter::from_fn(|| items.next_element().transpose()).collect()
+            }
+        }
+        deserializer.deserialize_any(OneOrMany).map(Self)
+    }
+}
+
+struct ConnectString {
+    servers: Vec<Endpoint>,
+    chroot: String,
+}
+
+impl FromText for ConnectString {
+    fn from_text(text: &str) -> Result<Self, String> {
+        if text.contains("://") {
+            return Err("write host:port, with no scheme before it".into());
+        }
+        let (servers, chroot) = text.split_at(text.find('/').unwrap_or(text.len()));
+        Ok(Self {
+            servers: servers
+                .split(',')
+                .map(|server| Endpoint::parse(server.trim(), Some(DEFAULT_PORT)))
+                .collect::<Result<_, _>>()?,
+            chroot: ZnodePath::from_text(chroot)?.0,
+        })
+    }
+}
+
+impl FromText for AuthScheme {
+    fn from_text(text: &str) -> Result<Self, String> {
+        one_of(text, &[("digest", Self::Digest), ("sasl", Self::Sasl)])
+    }
+}
+
+impl FromText for Grant {
+    fn from_text(text: &str) -> Result<Self, String> {
+        let parts = text.split_once(':').and_then(|(scheme, rest)| Some((scheme, rest.rsplit_once(':')?)));
+        match parts {
+            Some((scheme, (id, permissions)))
+                if !permissions.is_empty() && permissions.chars().all(|c| "cdrwa".contains(c)) =>
+            {
+                Ok(Self { scheme: scheme.into(), id: id.into(), permissions: permissions.into() })
+            }
+            _ => Err("write scheme:id:permissions, such as world:anyone:r or auth::cdrwa".into()),
+        }
+    }
+}

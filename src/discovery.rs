@@ -1,0 +1,10 @@
+//! Following ZooKeeper, and keeping the catalog equal to it, or to its last known state.
+
+mod cache;
+mod mirror;
+mod persist;
+mod service;
+mod task;
+
+pub use self::cache::CacheStatus;
+pub use self::task::{Discovery, start};

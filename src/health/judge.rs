@@ -1,0 +1,85 @@
+//! From a check's results to its verdict.
+
+use crate::config::check::{Check, Probe};
+use crate::model::Health;
+
+/// Each repeated fall doubles the passes needed to come back, this many times at most.
+const MAX_DOUBLINGS: u32 = 3;
+/// This many passes in a row clear the record: five minutes at the default interval.
+const PASSES_TO_FORGIVE: u32 = 150;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Judge {
+    pub health: Health,
+    has_passed: bool,
+    passes: u32,
+    failures: u32,
+    falls: u32,
+}
+
+impl Default for Judge {
+    fn default() -> Self {
+        Self { health: Health::Unknown, has_passed: false, passes: 0, failures: 0, falls: 0 }
+    }
+}
+
+impl Judge {
+    pub fn observe(&mut self, passed: bool, check: &Check) {
+        (self.passes, self.failures) =
+            if passed { (self.passes.saturating_add(1), 0) } else { (0, self.failures.saturating_add(1)) };
+        match self.health {
+            _ if passed && !self.has_passed => (self.health, self.has_passed) = (Health::Up, true),
+            Health::Unknown => self.health = Health::Down,
+            Health::Up if self.failures >= check.fall => {
+                (self.health, self.falls) = (Health::Down, self.falls.saturating_add(1))
+            }
+            Health::Down if self.passes >= self.rise(check) => self.health = Health::Up,
+            Health::Up if self.passes >= PASSES_TO_FORGIVE => self.forgive(),
+            Health::Up | Health::Down => {}
+        }
+    }
+
+    /// The process is gone, so its successor has to pass afresh. A crash is no flap: it was caught at once.
+    pub fn crashed(&mut self) {
+        (self.health, self.passes) = (Health::Down, 0);
+    }
+
+    pub fn forgive(&mut self) {
+        self.falls = 0;
+    }
+
+    fn rise(&self, check: &Check) -> u32 {
+        // Heartbeats are too far apart to wait for more of them.
+        let doublings =
+            if matches!(check.probe, Probe::Ttl(_)) { 0 } else { self.falls.saturating_sub(1).min(MAX_DOUBLINGS) };
+        check.rise.saturating_mul(1 << doublings)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// `+` passes and `-` fails; the answer has `U` or `D` after each.
+    fn verdicts(results: &str) -> String {
+        let (mut judge, check) = (Judge::default(), Check::with_defaults(Probe::Exec(Vec::new())));
+        let verdict = |result| {
+            judge.observe(result == '+', &check);
+            if judge.health == Health::Up { 'U' } else { 'D' }
+        };
+        results.chars().map(verdict).collect()
+    }
+
+    #[test]
+    fn the_first_pass_registers_and_then_runs_of_results_decide() {
+        assert_eq!(verdicts("--+"), "DDU");
+        assert_eq!(verdicts("+-+-+--+"), "UUUUUUUU");
+        assert_eq!(verdicts("+---+-++"), "UUUDDDDU");
+    }
+
+    #[test]
+    fn flapping_delays_the_return_and_never_the_removal() {
+        assert_eq!(verdicts("+---++---++++---++++++++"), "UUUDDUUUDDDDUUUDDDDDDDDU");
+        assert!(verdicts(&format!("+---++---{}---++", "+".repeat(200))).ends_with("UUDDU"));
+    }
+}

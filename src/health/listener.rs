@@ -1,0 +1,70 @@
+//! Asking the kernel whether anything listens on an address, through an unprivileged `sock_diag` query.
+
+use std::io::{self, Read, Write};
+use std::net::{IpAddr, SocketAddr};
+
+use bytes::BufMut;
+use nix::libc;
+use socket2::{Socket, Type};
+
+const SOCK_DIAG_BY_FAMILY: u16 = 20;
+const TCP_LISTEN: u32 = 10;
+const REQUEST_BYTES: usize = 72;
+
+/// For one thread: a query is a write followed by a read.
+pub struct Listeners(Socket);
+
+impl Listeners {
+    pub fn open() -> io::Result<Self> {
+        let kind = Type::DGRAM.nonblocking();
+        Socket::new(libc::AF_NETLINK.into(), kind, Some(libc::NETLINK_SOCK_DIAG.into())).map(Self)
+    }
+
+    /// Finds the listener that a connection would reach, so wildcard and dual-stack sockets count.
+    pub fn exists(&self, address: SocketAddr) -> io::Result<bool> {
+        let mut reply = [0; 256];
+        (&self.0).write_all(&request(address))?;
+        let length = (&self.0).read(&mut reply)?;
+        Ok(reply[..length].get(4..6) == Some(&SOCK_DIAG_BY_FAMILY.to_ne_bytes()))
+    }
+}
+
+/// An `nlmsghdr` and an `inet_diag_req_v2` for one socket with no peer.
+fn request(address: SocketAddr) -> [u8; REQUEST_BYTES] {
+    let mut local = [0; 16];
+    match address.ip() {
+        IpAddr::V4(ip) => local[..4].copy_from_slice(&ip.octets()),
+        IpAddr::V6(ip) => local = ip.octets(),
+    }
+    let family = if address.is_ipv4() { libc::AF_INET } else { libc::AF_INET6 };
+    let mut request = [0; REQUEST_BYTES];
+    let mut out = &mut request[..];
+    out.put_u32_ne(REQUEST_BYTES as u32);
+    out.put_u16_ne(SOCK_DIAG_BY_FAMILY);
+    out.put_u16_ne(libc::NLM_F_REQUEST as u16);
+    out.put_bytes(0, 8); // sequence and port id
+    out.put_slice(&[family as u8, libc::IPPROTO_TCP as u8, 0, 0]);
+    out.put_u32_ne(1 << TCP_LISTEN);
+    out.put_u16(address.port());
+    out.put_u16(0); // peer port
+    out.put_slice(&local);
+    out.put_bytes(0, 16 + 4); // peer address and interface
+    out.put_bytes(0xff, 8); // no cookie
+    request
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn sees_a_listener_come_and_go() {
+        let listeners = Listeners::open().unwrap();
+        let listener = std::net::TcpListener::bind("127.0.0.77:0").unwrap();
+        let address = listener.local_addr().unwrap();
+        assert!(listeners.exists(address).unwrap());
+        assert!(!listeners.exists(([127, 0, 0, 78], address.port()).into()).unwrap());
+        drop(listener);
+        assert!(!listeners.exists(address).unwrap());
+    }
+}

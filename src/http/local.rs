@@ -1,0 +1,111 @@
+//! `/v1/local`: this host's services, and changes to them.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use http_body_util::{BodyExt, LengthLimitError, Limited};
+use hyper::StatusCode;
+use hyper::body::{Body, Incoming};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use super::App;
+use super::reply::{self, Error, Reply};
+use crate::config::service::Service;
+use crate::config::value::FromText;
+use crate::local::status::ServiceStatus;
+use crate::local::{Caller, Change, Drain};
+use crate::model::Timestamp;
+
+const MAX_BODY_BYTES: usize = 64 << 10;
+const BODY_TIMEOUT: Duration = Duration::from_secs(5);
+const MAX_REASON_BYTES: usize = 1024;
+
+#[derive(Serialize)]
+struct Services {
+    services: Vec<ServiceStatus>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct DrainRequest {
+    reason: String,
+    /// A duration, after which the service resumes by itself.
+    expires_in: Option<String>,
+}
+
+pub async fn all(app: &App) -> Reply {
+    Ok(reply::json(&Services { services: app.local.services().await }))
+}
+
+pub async fn one(app: &App, id: &str) -> Reply {
+    let service = app.local.service(id).await;
+    service.as_ref().map(reply::json).ok_or_else(|| Error::not_found(format!("no local service has the id {id:?}")))
+}
+
+/// The registration stands even if ZooKeeper is slow or down; the reply's `registration` says how far it is.
+pub async fn register(app: &App, id: &str, body: Incoming, caller: Caller) -> Reply {
+    let request = parse(&read(body).await?)?;
+    let config = app.config.borrow().clone();
+    let service = Service::from_request(id, &request, &config.placement).map_err(Error::bad_request)?;
+    caller.may_change(service.name(), &config)?;
+    service.check_extras_are_decided().map_err(Error::bad_request)?;
+    let accepted = app.local.change(id, Change::Register(request), caller).await?;
+    if app.link.borrow().connection().is_some() {
+        _ = app.local.confirmed(id, accepted).await;
+    }
+    one(app, id).await
+}
+
+pub async fn drain(app: &App, id: &str, body: Incoming, caller: Caller) -> Reply {
+    let body = read(body).await?;
+    let DrainRequest { reason, expires_in } =
+        if body.trim_ascii().is_empty() { DrainRequest::default() } else { parse(&body)? };
+    if reason.len() > MAX_REASON_BYTES {
+        return Err(Error::bad_request(format!("the limit for `reason` is {MAX_REASON_BYTES} bytes")));
+    }
+    let expires_in = expires_in
+        .as_deref()
+        .map(Duration::from_text)
+        .transpose()
+        .map_err(|why| Error::bad_request(format!("`expires_in`: {why}")))?;
+    let drain = Drain { reason, until: expires_in.map(|span| Timestamp::now().after(span)) };
+    change(app, id, Change::Drain(drain), caller).await
+}
+
+/// Answers once ZooKeeper shows the change, so that a deploy script can go on safely.
+pub async fn change(app: &App, id: &str, change: Change, caller: Caller) -> Reply {
+    let accepted = app.local.change(id, change, caller).await?;
+    app.local.confirmed(id, accepted).await.map_err(|why| {
+        Error::new(
+            StatusCode::GATEWAY_TIMEOUT,
+            format!("the change is recorded, but ZooKeeper has not confirmed it: {why}"),
+        )
+    })?;
+    Ok(app.local.service(id).await.as_ref().map_or_else(|| reply::empty(StatusCode::NO_CONTENT), reply::json))
+}
+
+pub async fn heartbeat(app: &App, id: &str, caller: Caller) -> Reply {
+    app.local.change(id, Change::Heartbeat, caller).await?;
+    one(app, id).await
+}
+
+pub async fn read(body: Incoming) -> Result<Bytes, Error> {
+    let too_large =
+        || Error::new(StatusCode::PAYLOAD_TOO_LARGE, format!("the limit for a body is {} KiB", MAX_BODY_BYTES >> 10));
+    if body.size_hint().lower() > MAX_BODY_BYTES as u64 {
+        return Err(too_large());
+    }
+    match tokio::time::timeout(BODY_TIMEOUT, Limited::new(body, MAX_BODY_BYTES).collect()).await {
+        Ok(Ok(collected)) => Ok(collected.to_bytes()),
+        Ok(Err(error)) if error.is::<LengthLimitError>() => Err(too_large()),
+        Ok(Err(error)) => Err(Error::bad_request(format!("cannot read the body: {error}"))),
+        Err(_) => Err(Error::new(StatusCode::REQUEST_TIMEOUT, format!("the body must arrive within {BODY_TIMEOUT:?}"))),
+    }
+}
+
+fn parse<T: DeserializeOwned>(body: &[u8]) -> Result<T, Error> {
+    let json = body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body);
+    serde_json::from_slice(json)
+        .map_err(|error| Error::bad_request(format!("the body is not the expected JSON: {error}")))
+}

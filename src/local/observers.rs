@@ -1,0 +1,91 @@
+//! The tasks that check each local service and watch it for crashes.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+
+use tokio::sync::{Notify, mpsc};
+use tokio_util::task::AbortOnDropHandle;
+
+use super::entry::Entry;
+use super::task::Message;
+use crate::config::check::{Check, Probe};
+use crate::config::service::Service;
+use crate::health::crash::CrashDetector;
+use crate::health::probe::Prober;
+
+pub struct Observers {
+    running: HashMap<Arc<str>, Running>,
+    prober: Prober,
+    crash_detector: Option<CrashDetector>,
+    inbox: mpsc::Sender<Message>,
+}
+
+struct Running {
+    service: Arc<Service>,
+    checks: Vec<RunningCheck>,
+    crash_watch: Option<AbortOnDropHandle<()>>,
+}
+
+struct RunningCheck {
+    check: Arc<Check>,
+    hurry: Arc<Notify>,
+    _task: AbortOnDropHandle<()>,
+}
+
+impl Observers {
+    pub fn new(inbox: mpsc::Sender<Message>) -> Self {
+        Self { running: HashMap::new(), prober: Prober::default(), crash_detector: CrashDetector::new(), inbox }
+    }
+
+    /// Starts and stops tasks to match `entries`. A check that did not change keeps its task and its schedule.
+    pub fn follow(&mut self, entries: &BTreeMap<Arc<str>, Entry>) {
+        self.running.retain(|id, _| entries.contains_key(id));
+        for (id, Entry { service, .. }) in entries {
+            if self.running.get(id).is_some_and(|running| Arc::ptr_eq(&running.service, service)) {
+                continue;
+            }
+            let (mut old_checks, old_watch) = match self.running.remove(id) {
+                Some(old) => (old.checks, old.crash_watch.filter(|_| old.service.endpoint == service.endpoint)),
+                None => (Vec::new(), None),
+            };
+            let polled = service.checks.iter().filter(|check| !matches!(check.probe, Probe::Ttl(_)));
+            let checks = polled.map(|check| match old_checks.iter().position(|old| *old.check == *check) {
+                Some(position) => old_checks.swap_remove(position),
+                None => self.start_check(id.clone(), Arc::new(check.clone())),
+            });
+            let running = Running {
+                service: service.clone(),
+                checks: checks.collect(),
+                crash_watch: old_watch.or_else(|| self.start_crash_watch(id.clone(), service)),
+            };
+            self.running.insert(id.clone(), running);
+        }
+    }
+
+    /// Runs a service's checks now.
+    pub fn hurry(&self, id: &str) {
+        self.running.get(id).iter().flat_map(|running| &running.checks).for_each(|check| check.hurry.notify_one());
+    }
+
+    fn start_check(&self, id: Arc<str>, check: Arc<Check>) -> RunningCheck {
+        let (inbox, hurry, named) = (self.inbox.clone(), Arc::new(Notify::new()), check.clone());
+        let report =
+            move |outcome| post(inbox.clone(), Message::Checked { id: id.clone(), check: named.clone(), outcome });
+        let task = tokio::spawn(crate::health::repeat(check.clone(), self.prober.clone(), hurry.clone(), report));
+        RunningCheck { check, hurry, _task: AbortOnDropHandle::new(task) }
+    }
+
+    fn start_crash_watch(&self, id: Arc<str>, service: &Service) -> Option<AbortOnDropHandle<()>> {
+        let (inbox, endpoint) = (self.inbox.clone(), service.endpoint.clone());
+        let report = move |listening| {
+            post(inbox.clone(), Message::Listening { id: id.clone(), endpoint: endpoint.clone(), listening })
+        };
+        Some(AbortOnDropHandle::new(tokio::spawn(
+            self.crash_detector.clone()?.follow(service.endpoint.clone(), report),
+        )))
+    }
+}
+
+async fn post(inbox: mpsc::Sender<Message>, message: Message) {
+    _ = inbox.send(message).await;
+}

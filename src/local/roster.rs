@@ -1,0 +1,227 @@
+//! All local services, and the rules for changing them.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use tokio::time::Instant;
+use tracing::{info, warn};
+
+use super::entry::{Entry, Kept, Now};
+use super::{Caller, Change, Refusal};
+use crate::config::Config;
+use crate::config::service::Service;
+use crate::model::closest;
+use crate::reconcile::Claim;
+
+const MAX_RUNTIME_REGISTRATIONS: usize = 1000;
+
+pub type KeptById = BTreeMap<Arc<str>, Kept>;
+
+pub struct Roster {
+    pub config: Arc<Config>,
+    pub entries: BTreeMap<Arc<str>, Entry>,
+    /// Run-time registrations that the settings in force cannot place. They wait for a reload.
+    dormant: KeptById,
+}
+
+impl Roster {
+    pub fn new(config: Arc<Config>, kept: KeptById, now: Now) -> Self {
+        let mut roster = Self { config: config.clone(), entries: BTreeMap::new(), dormant: kept };
+        roster.configure(config, now);
+        roster
+    }
+
+    /// Applies new settings as a difference: what did not change keeps its state.
+    pub fn configure(&mut self, config: Arc<Config>, now: Now) {
+        let (mut before, mut kept) = (std::mem::take(&mut self.entries), std::mem::take(&mut self.dormant));
+        kept.extend(before.iter().map(|(id, entry)| (id.clone(), entry.kept.clone())));
+        let mut services = config.services.clone();
+        for service in &services {
+            kept.entry(service.id().into()).or_default().request = None;
+        }
+        for (id, kept) in &kept {
+            match kept.request.as_ref().map(|request| Service::from_request(id, request, &config.placement)) {
+                Some(Ok(service)) => services.push(Arc::new(service)),
+                Some(Err(error)) => {
+                    warn!(id = &**id, error, "a run-time registration does not fit these settings, and is set aside");
+                    self.dormant.insert(id.clone(), kept.clone());
+                }
+                None => {}
+            }
+        }
+        for service in services {
+            let kept = kept.remove(service.id()).unwrap_or_default();
+            let old = before.remove(service.id());
+            self.entries.insert(service.id().into(), renewed(old, service, kept, now));
+        }
+        self.config = config;
+    }
+
+    pub fn apply(&mut self, id: &str, change: Change, caller: Caller, now: Now) -> Result<(), Refusal> {
+        if let Change::Register(request) = change {
+            return self.register(id, request, caller, now);
+        }
+        let Some(entry) = self.entries.get_mut(id) else {
+            let hint =
+                closest(id, self.entries.keys().map(|id| &**id)).map(|meant| format!("; did you mean {meant:?}?"));
+            return Err(Refusal::Unknown(format!("no local service has the id {id:?}{}", hint.unwrap_or_default())));
+        };
+        let from_file = entry.kept.request.is_none();
+        if !(from_file && matches!(change, Change::Heartbeat)) {
+            caller.may_change(entry.service.name(), &self.config)?;
+        }
+        match change {
+            Change::Register(_) | Change::Remove if from_file => return Err(declared_in_file(id)),
+            Change::Register(_) | Change::Remove => {
+                info!(id, "removed at run time");
+                self.entries.remove(id);
+            }
+            Change::Drain(drain) => {
+                info!(id, reason = drain.reason, until = drain.until.map(|until| until.rfc3339()), "drained");
+                entry.kept.drain = Some(drain);
+            }
+            Change::Resume => entry.resume(),
+            Change::Heartbeat if entry.ttls().is_empty() => {
+                return Err(Refusal::Conflict(format!("{id:?} has no `ttl` check and no lease to feed")));
+            }
+            Change::Heartbeat => entry.heartbeat(now),
+        }
+        Ok(())
+    }
+
+    fn register(&mut self, id: &str, request: serde_json::Value, caller: Caller, now: Now) -> Result<(), Refusal> {
+        let service = Service::from_request(id, &request, &self.config.placement).map_err(Refusal::Invalid)?;
+        caller.may_change(service.name(), &self.config)?;
+        let registered =
+            || self.entries.values().filter(|entry| entry.kept.request.is_some()).count() + self.dormant.len();
+        match self.entries.get(id) {
+            Some(old) if old.kept.request.is_none() => return Err(declared_in_file(id)),
+            Some(old) => caller.may_change(old.service.name(), &self.config)?,
+            None if registered() >= MAX_RUNTIME_REGISTRATIONS => {
+                return Err(Refusal::Full(format!("the limit is {MAX_RUNTIME_REGISTRATIONS} run-time registrations")));
+            }
+            None => info!(id, name = service.name(), "added at run time"),
+        }
+        let old = self.entries.remove(id);
+        let mut kept = old.as_ref().map(|old| old.kept.clone()).or(self.dormant.remove(id)).unwrap_or_default();
+        kept.request = Some(Arc::new(request));
+        let mut entry = renewed(old, Arc::new(service), kept, now);
+        entry.heartbeat(now);
+        self.entries.insert(id.into(), entry);
+        Ok(())
+    }
+
+    /// Lets time pass, and gives the next moment at which that matters.
+    pub fn advance(&mut self, now: Now) -> Option<Instant> {
+        for (id, _) in self.entries.extract_if(.., |_, entry| entry.lease_has_ended(now)) {
+            warn!(id = &*id, "removed: its lease ran out");
+        }
+        self.entries.values_mut().filter_map(|entry| entry.advance(now)).min()
+    }
+
+    pub fn claims(&mut self, now: Now) -> BTreeMap<Arc<str>, Claim> {
+        self.entries.iter_mut().filter_map(|(id, entry)| Some((id.clone(), entry.claim(now)?))).collect()
+    }
+
+    pub fn kept(&self) -> KeptById {
+        let active = self.entries.iter().map(|(id, entry)| (id, &entry.kept));
+        active.chain(&self.dormant).map(|(id, kept)| (id.clone(), kept.clone())).collect()
+    }
+}
+
+fn renewed(old: Option<Entry>, service: Arc<Service>, kept: Kept, now: Now) -> Entry {
+    let Some(mut entry) = old else { return Entry::new(service, kept, now) };
+    entry.kept = kept;
+    if entry.service != service {
+        entry.redefine(service);
+    }
+    entry
+}
+
+fn declared_in_file(id: &str) -> Refusal {
+    Refusal::Conflict(format!("{id:?} is declared in agent.yaml; change it there, or drain it"))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use serde_json::json;
+
+    use super::*;
+    use crate::config::tests::with;
+    use crate::local::Drain;
+    use crate::model::Timestamp;
+
+    struct Bench(Roster, Now);
+
+    impl Bench {
+        fn new(rest: &str) -> Self {
+            let now = Now { steady: Instant::now(), wall: Timestamp(1_000_000) };
+            Self(Roster::new(Arc::new(with(rest)), KeptById::new(), now), now)
+        }
+
+        fn apply(&mut self, change: Change) {
+            self.0.apply("a", change, Caller::Trusted, self.1).unwrap();
+        }
+
+        /// The firm node's data after `seconds` more.
+        fn after(&mut self, seconds: u64) -> Option<serde_json::Value> {
+            let span = Duration::from_secs(seconds);
+            self.1 = Now { steady: self.1.steady + span, wall: self.1.wall.after(span) };
+            self.0.advance(self.1);
+            let claim = self.0.claims(self.1).remove("a").filter(|claim| !claim.provisional)?;
+            serde_json::from_slice(&claim.nodes[0].data).ok()
+        }
+
+        fn restart(&mut self) {
+            self.0 = Roster::new(self.0.config.clone(), self.0.kept(), self.1);
+        }
+    }
+
+    #[test]
+    fn a_lease_ends_on_time_and_outlasts_a_restart() {
+        let mut bench = Bench::new("");
+        bench.apply(Change::Register(json!({ "name": "a", "port": 1, "lease": "10s" })));
+        let first = bench.after(9);
+        bench.apply(Change::Heartbeat);
+        bench.restart();
+        assert!(first.is_some() && bench.after(9) == first);
+        assert!(bench.after(1).is_none() && bench.0.kept().is_empty());
+    }
+
+    #[test]
+    fn a_drain_expires_and_warm_up_then_raises_the_weight() {
+        let mut bench = Bench::new(
+            "registries: [{extras: true}]\nservices: [{name: a, id: a, port: 1, warm_up: 30s, checks: [{ttl: 1h}]}]",
+        );
+        bench.apply(Change::Heartbeat);
+        bench.apply(Change::Drain(Drain {
+            reason: String::new(),
+            until: Some(bench.1.wall.after(Duration::from_secs(5))),
+        }));
+        bench.restart();
+        assert!(bench.after(4).is_none());
+        let weights = [1, 10, 10, 10].map(|seconds| bench.after(seconds).unwrap()["zoocar"]["weight"].as_u64());
+        assert_eq!(weights, [Some(25), Some(50), Some(75), None]);
+    }
+
+    #[test]
+    fn a_service_that_starts_drained_stays_resumed() {
+        let mut bench = Bench::new("services: [{name: a, id: a, port: 1, drained: true, checks: [{ttl: 1h}]}]");
+        bench.apply(Change::Heartbeat);
+        assert!(bench.after(1).is_none());
+        bench.apply(Change::Resume);
+        bench.restart();
+        assert!(bench.after(1).is_some());
+    }
+
+    #[test]
+    fn a_network_caller_cannot_take_over_the_id_of_another_name() {
+        let mut bench = Bench::new("http: { writable: [cart] }");
+        bench.apply(Change::Register(json!({ "name": "orders", "port": 1 })));
+        let refusal =
+            bench.0.apply("a", Change::Register(json!({ "name": "cart", "port": 1 })), Caller::Network, bench.1);
+        assert!(matches!(refusal, Err(Refusal::Forbidden(_))));
+    }
+}

@@ -1,0 +1,87 @@
+//! A local service as `/v1/local` shows it.
+
+use std::sync::Arc;
+
+use serde::Serialize;
+
+use super::entry::Entry;
+use crate::model::{Health, Timestamp};
+use crate::reconcile::{Registered, Report};
+
+#[derive(Serialize)]
+pub struct ServiceStatus {
+    pub id: String,
+    pub name: String,
+    pub address: String,
+    pub port: u16,
+    pub source: Source,
+    pub health: Health,
+    /// Its listening socket was seen, and is gone.
+    pub crashed: bool,
+    /// As published now, which is less than configured during warm-up.
+    pub weight: u32,
+    pub drain: Option<DrainStatus>,
+    pub checks: Vec<CheckStatus>,
+    pub registration: Registered,
+    /// The body of a run-time registration. Its check headers may be secret.
+    #[serde(skip)]
+    pub request: Option<Arc<serde_json::Value>>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Source {
+    File,
+    Runtime,
+}
+
+#[derive(Serialize)]
+pub struct DrainStatus {
+    pub reason: String,
+    /// RFC 3339.
+    pub until: Option<String>,
+}
+
+#[derive(Serialize)]
+pub struct CheckStatus {
+    pub kind: &'static str,
+    pub target: String,
+    pub health: Health,
+    pub output: String,
+    /// Whether each of the latest runs passed, oldest first.
+    pub history: Vec<bool>,
+}
+
+impl ServiceStatus {
+    pub(super) fn of(entry: &Entry, report: &Report, now: Timestamp) -> Self {
+        let service = &entry.service;
+        let checks = service.checks.iter().zip(&entry.checks).map(|(check, state)| {
+            let (kind, target) = check.probe.describe();
+            CheckStatus {
+                kind,
+                target,
+                health: state.judge.health,
+                output: state.output.clone(),
+                history: state.history.clone().into(),
+            }
+        });
+        Self {
+            id: service.id().into(),
+            name: service.name().into(),
+            address: service.endpoint.host.clone(),
+            port: service.endpoint.port,
+            source: if entry.kept.request.is_some() { Source::Runtime } else { Source::File },
+            health: entry.health(),
+            crashed: entry.crashed,
+            weight: entry.warm_up(now).0,
+            drain: entry
+                .kept
+                .drain
+                .as_ref()
+                .map(|drain| DrainStatus { reason: drain.reason.clone(), until: drain.until.map(Timestamp::rfc3339) }),
+            checks: checks.collect(),
+            registration: report.of(service.id(), entry.revision),
+            request: entry.kept.request.clone(),
+        }
+    }
+}

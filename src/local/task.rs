@@ -1,0 +1,177 @@
+//! The one owner of the roster: it takes results and commands in, and puts the desired state out.
+
+use std::sync::Arc;
+
+use tokio::sync::{mpsc, oneshot, watch};
+use tokio::time::Instant;
+
+use super::entry::Now;
+use super::observers::Observers;
+use super::roster::{KeptById, Roster};
+use super::status::ServiceStatus;
+use super::{Accepted, Caller, Change, Local, Refusal};
+use crate::config::Live;
+use crate::config::check::Check;
+use crate::health::Outcome;
+use crate::model::Timestamp;
+use crate::net::Endpoint;
+use crate::reconcile::{Desired, ReportWatch};
+use crate::state_dir::{StateDir, Survives};
+
+const FILE: &str = "local.json";
+const INBOX: usize = 1024;
+
+pub enum Message {
+    Checked { id: Arc<str>, check: Arc<Check>, outcome: Outcome },
+    Listening { id: Arc<str>, endpoint: Endpoint, listening: bool },
+    Change { id: Arc<str>, change: Change, caller: Caller, reply: oneshot::Sender<Result<Accepted, Refusal>> },
+    Describe(Option<Arc<str>>, oneshot::Sender<Vec<ServiceStatus>>),
+    CaughtUp(oneshot::Sender<Accepted>),
+    Withdraw(oneshot::Sender<Accepted>),
+}
+
+struct Owner {
+    roster: Roster,
+    observers: Observers,
+    desired: watch::Sender<Desired>,
+    to_save: watch::Sender<(u64, KeptById)>,
+    reports: ReportWatch,
+    withdrawn: bool,
+    /// Whether something happened that can change the desired state.
+    stirred: bool,
+    /// Answered after the next publication, which includes their changes.
+    replies: Vec<Box<dyn FnOnce(Accepted) + Send>>,
+}
+
+fn now() -> Now {
+    Now { steady: Instant::now(), wall: Timestamp::now() }
+}
+
+/// The desired state is whole when this returns, so that no inherited node is taken for unwanted.
+pub fn start(mut config: Live, reports: ReportWatch, directory: StateDir) -> (Local, watch::Receiver<Desired>) {
+    let kept: KeptById = directory.read(FILE).unwrap_or_default();
+    let (inbox, messages) = mpsc::channel(INBOX);
+    let (desired, desired_watch) = watch::channel(Desired::default());
+    let ((to_save, unsaved), (mark_saved, saved)) = (watch::channel((0, kept.clone())), watch::channel(0));
+    let mut owner = Owner {
+        roster: Roster::new(config.borrow_and_update().clone(), kept, now()),
+        observers: Observers::new(inbox.clone()),
+        desired,
+        to_save,
+        reports: reports.clone(),
+        withdrawn: false,
+        stirred: false,
+        replies: Vec::new(),
+    };
+    let deadline = owner.publish();
+    tokio::spawn(owner.run(config, messages, deadline));
+    tokio::spawn(save(unsaved, mark_saved, directory));
+    (Local { inbox, reports, saved }, desired_watch)
+}
+
+async fn save(mut unsaved: watch::Receiver<(u64, KeptById)>, saved: watch::Sender<u64>, directory: StateDir) {
+    while unsaved.changed().await.is_ok() {
+        let (number, kept) = unsaved.borrow_and_update().clone();
+        _ = directory.save(FILE, kept, Survives::PowerLoss).await;
+        saved.send_replace(number);
+    }
+}
+
+impl Owner {
+    async fn run(mut self, mut config: Live, mut messages: mpsc::Receiver<Message>, mut deadline: Option<Instant>) {
+        let mut batch = Vec::new();
+        loop {
+            tokio::select! {
+                biased;
+                Ok(()) = config.changed() => {
+                    self.roster.configure(config.borrow_and_update().clone(), now());
+                    self.stirred = true;
+                }
+                () = crate::sleep_until(deadline) => self.stirred = true,
+                _ = messages.recv_many(&mut batch, INBOX) => batch.drain(..).for_each(|message| self.handle(message)),
+            }
+            if std::mem::take(&mut self.stirred) {
+                deadline = self.publish();
+            }
+        }
+    }
+
+    fn handle(&mut self, message: Message) {
+        match message {
+            // A result can outlive its check, so each names what it is about.
+            Message::Checked { id, check, outcome } => {
+                let Some(entry) = self.roster.entries.get_mut(&id) else { return };
+                if let Some(position) = entry.service.checks.iter().position(|current| *current == *check) {
+                    self.stirred |= entry.observe(position, outcome);
+                }
+            }
+            Message::Listening { id, endpoint, listening } => {
+                let Some(entry) = self.roster.entries.get_mut(&id).filter(|entry| entry.service.endpoint == endpoint)
+                else {
+                    return;
+                };
+                entry.set_listening(listening);
+                self.stirred = true;
+                if listening {
+                    self.observers.hurry(&id);
+                }
+            }
+            Message::Change { reply, .. } if self.withdrawn => _ = reply.send(Err(Refusal::Stopping)),
+            Message::Change { id, change, caller, reply } => match self.roster.apply(&id, change, caller, now()) {
+                Ok(()) => self.after_publishing(move |accepted| _ = reply.send(Ok(accepted))),
+                Err(refusal) => _ = reply.send(Err(refusal)),
+            },
+            Message::Describe(only, reply) => {
+                let (report, entries) = (self.reports.borrow().clone(), &self.roster.entries);
+                let describe = |entry| ServiceStatus::of(entry, &report, Timestamp::now());
+                _ = reply.send(match only {
+                    Some(id) => entries.get(&id).map(describe).into_iter().collect(),
+                    None => entries.values().map(describe).collect(),
+                });
+            }
+            Message::CaughtUp(reply) => self.after_publishing(move |accepted| _ = reply.send(accepted)),
+            Message::Withdraw(reply) => {
+                self.withdrawn = true;
+                self.after_publishing(move |accepted| _ = reply.send(accepted));
+            }
+        }
+    }
+
+    fn after_publishing(&mut self, reply: impl FnOnce(Accepted) + Send + 'static) {
+        self.replies.push(Box::new(reply));
+        self.stirred = true;
+    }
+
+    /// Gives the next moment at which time alone changes something.
+    fn publish(&mut self) -> Option<Instant> {
+        let now = now();
+        let deadline = self.roster.advance(now);
+        self.observers.follow(&self.roster.entries);
+        let (mut claims, mut kept) = (self.roster.claims(now), self.roster.kept());
+        if self.withdrawn {
+            claims.clear();
+            kept.values_mut().for_each(|kept| kept.since = None);
+        }
+        self.desired.send_if_modified(|desired| {
+            let changed = desired.claims != claims;
+            if changed {
+                desired.revision += 1;
+                for (id, entry) in &mut self.roster.entries {
+                    if desired.claims.get(id) != claims.get(id) {
+                        entry.revision = desired.revision;
+                    }
+                }
+                desired.claims = claims;
+            }
+            changed
+        });
+        self.to_save.send_if_modified(|(number, last)| {
+            let changed = *last != kept;
+            (*number, *last) = (*number + u64::from(changed), kept);
+            changed
+        });
+        let accepted = Accepted { revision: self.desired.borrow().revision, save: self.to_save.borrow().0 };
+        self.replies.drain(..).for_each(|reply| reply(accepted));
+        deadline
+    }
+}

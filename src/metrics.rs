@@ -1,0 +1,165 @@
+//! Every Prometheus series. All labels have fixed values, so no caller can add a series.
+
+use std::sync::LazyLock;
+
+use prometheus::core::Collector;
+use prometheus::{Histogram, HistogramOpts, IntCounter, IntCounterVec, IntGauge, IntGaugeVec, Opts, Registry};
+
+pub static METRICS: LazyLock<Metrics> = LazyLock::new(Metrics::new);
+
+pub struct Metrics {
+    pub registry: Registry,
+    pub checks: IntCounterVec,
+    pub check_duration: Histogram,
+    pub local_services: IntGaugeVec,
+    pub drained: IntGauge,
+    pub registrations: IntGaugeVec,
+    pub registration_writes: IntCounterVec,
+    pub repairs: IntCounter,
+    pub connected: IntGauge,
+    pub sessions: IntCounter,
+    pub connect_attempts: IntCounter,
+    pub requests: IntCounterVec,
+    pub watches: IntGauge,
+    pub cached_services: IntGauge,
+    pub cached_instances: IntGauge,
+    pub stale_services: IntGauge,
+    pub stale_seconds: IntGauge,
+    pub refused_reads: IntGauge,
+    pub skipped_nodes: IntCounter,
+    pub http_lookups: Lookups,
+    pub dns_lookups: Lookups,
+    pub waiting: IntGauge,
+    pub rejected: IntCounterVec,
+    pub reloads: IntCounterVec,
+    pub config_valid: IntGauge,
+}
+
+/// Resolved once, since they are counted on every request.
+pub struct Lookups {
+    pub found: IntCounter,
+    pub unknown: IntCounter,
+    pub unavailable: IntCounter,
+}
+
+struct Builder(Registry);
+
+impl Builder {
+    fn add<M: Collector + Clone + 'static>(&self, metric: prometheus::Result<M>) -> M {
+        metric
+            .and_then(|metric| self.0.register(Box::new(metric.clone())).map(|()| metric))
+            .expect("names are valid and distinct")
+    }
+
+    fn counter(&self, name: &str, help: &str) -> IntCounter {
+        self.add(IntCounter::with_opts(options(name, help)))
+    }
+
+    fn gauge(&self, name: &str, help: &str) -> IntGauge {
+        self.add(IntGauge::with_opts(options(name, help)))
+    }
+
+    /// Each value has its series from the start, so that the first increase shows.
+    fn counters(&self, name: &str, help: &str, label: &str, values: &[&str]) -> IntCounterVec {
+        let counters = self.add(IntCounterVec::new(options(name, help), &[label]));
+        values.iter().for_each(|value| _ = counters.with_label_values(&[value]));
+        counters
+    }
+
+    fn gauges(&self, name: &str, help: &str, label: &str) -> IntGaugeVec {
+        self.add(IntGaugeVec::new(options(name, help), &[label]))
+    }
+}
+
+fn options(name: &str, help: &str) -> Opts {
+    Opts::new(name, help).namespace("zoocar")
+}
+
+impl Metrics {
+    fn new() -> Self {
+        let new = Builder(Registry::new());
+        _ = new.0.register(Box::new(prometheus::process_collector::ProcessCollector::for_self()));
+        new.gauges("build_info", "The running version.", "version")
+            .with_label_values(&[env!("CARGO_PKG_VERSION")])
+            .set(1);
+        let lookups =
+            new.add(IntCounterVec::new(options("lookups_total", "Service lookups."), &["interface", "result"]));
+        let lookups = |interface| {
+            let [found, unknown, unavailable] =
+                ["found", "unknown", "unavailable"].map(|result| lookups.with_label_values(&[interface, result]));
+            Lookups { found, unknown, unavailable }
+        };
+        let check_duration = HistogramOpts::from(options("check_duration_seconds", "Time that a check took."));
+        Self {
+            checks: new.counters("checks_total", "Check results.", "result", &["pass", "fail"]),
+            check_duration: new
+                .add(Histogram::with_opts(check_duration.buckets(vec![0.001, 0.01, 0.1, 0.5, 1.0, 2.0, 5.0]))),
+            local_services: new.gauges("local_services", "Local services, by health.", "health"),
+            drained: new.gauge("local_services_drained", "Local services that are drained."),
+            registrations: new.gauges("registrations", "Local services, by the state of their nodes.", "state"),
+            registration_writes: new.counters(
+                "registration_writes_total",
+                "Writes of our own nodes.",
+                "operation",
+                &["create", "update", "replace", "delete"],
+            ),
+            repairs: new
+                .counter("registration_repairs_total", "Nodes of ours that were put right after a loss or change."),
+            connected: new.gauge("zookeeper_connected", "1 while there is a live ZooKeeper session."),
+            sessions: new.counter("zookeeper_sessions_total", "Sessions started."),
+            connect_attempts: new.counter("zookeeper_connect_attempts_total", "Attempts to reach a server."),
+            requests: new.counters(
+                "zookeeper_requests_total",
+                "Requests sent; a multi-read is one.",
+                "operation",
+                &["read", "list", "watch", "write"],
+            ),
+            watches: new.gauge("zookeeper_watches", "Watches that are set."),
+            cached_services: new.gauge("cache_services", "Cached services."),
+            cached_instances: new.gauge("cache_instances", "Cached instances."),
+            stale_services: new.gauge("cache_stale_services", "Cached services that no live session confirms."),
+            stale_seconds: new.gauge("cache_stale_seconds", "Age of the stalest cached service."),
+            refused_reads: new
+                .gauge("cache_refused_paths", "Registries and services that ZooKeeper does not let us read."),
+            skipped_nodes: new.counter("cache_skipped_nodes_total", "Nodes that could not be understood."),
+            http_lookups: lookups("http"),
+            dns_lookups: lookups("dns"),
+            waiting: new.gauge("http_waiting_requests", "Long polls and event streams under way."),
+            rejected: new.counters(
+                "rejected_total",
+                "Requests and packets that were turned away.",
+                "reason",
+                &["malformed", "forbidden", "limit"],
+            ),
+            reloads: new.counters(
+                "config_reloads_total",
+                "Reloads of the config file.",
+                "result",
+                &["applied", "refused"],
+            ),
+            config_valid: new
+                .gauge("config_valid", "0 while the file on disk is refused and older settings are in force."),
+            registry: new.0,
+        }
+    }
+
+    pub fn reject(&self, reason: &str) {
+        self.rejected.with_label_values(&[reason]).inc();
+    }
+}
+
+/// Adds one to a gauge for as long as it lives.
+pub struct Held(&'static IntGauge);
+
+impl Held {
+    pub fn one(gauge: &'static IntGauge) -> Self {
+        gauge.inc();
+        Self(gauge)
+    }
+}
+
+impl Drop for Held {
+    fn drop(&mut self) {
+        self.0.dec();
+    }
+}

@@ -1,0 +1,194 @@
+//! The vocabulary that every other module shares.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use serde_json::value::RawValue;
+
+pub const DEFAULT_WEIGHT: u32 = 100;
+const MAX_NAME_BYTES: usize = 255;
+
+/// One endpoint of a service, as lookups show it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Instance {
+    pub id: String,
+    /// An IP address or a host name.
+    pub address: String,
+    pub port: Option<u16>,
+    pub tls_port: Option<u16>,
+    pub weight: u32,
+    pub zone: Option<String>,
+    pub tags: Vec<String>,
+    pub metadata: Metadata,
+    pub enabled: bool,
+    /// The instance's base URI, when its node gives one other than `http://address:port`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub uri: Option<String>,
+    /// Curator's free-form payload.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub payload: Option<Json>,
+}
+
+impl Instance {
+    pub fn new(id: impl Into<String>, address: impl Into<String>, port: Option<u16>) -> Self {
+        Self {
+            id: id.into(),
+            address: address.into(),
+            port,
+            tls_port: None,
+            weight: DEFAULT_WEIGHT,
+            zone: None,
+            tags: Vec::new(),
+            metadata: Metadata::default(),
+            enabled: true,
+            uri: None,
+            payload: None,
+        }
+    }
+
+    pub fn is_usable(&self) -> bool {
+        self.enabled && self.port.is_some()
+    }
+
+    /// Whether it has any of the fields for which Curator's format has no place.
+    pub fn has_extras(&self) -> bool {
+        !self.tags.is_empty() || !self.metadata.is_empty() || self.weight != DEFAULT_WEIGHT || self.zone.is_some()
+    }
+}
+
+/// A local instance as a layout publishes it.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Registration {
+    pub name: String,
+    pub instance: Instance,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Health {
+    /// No check has finished yet.
+    Unknown,
+    Up,
+    Down,
+}
+
+/// A string map as a sorted slice, which takes a fraction of a `BTreeMap`'s memory at these sizes.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Metadata(Box<[(Box<str>, Box<str>)]>);
+
+impl Metadata {
+    pub fn get(&self, key: &str) -> Option<&str> {
+        let position = self.0.binary_search_by(|(candidate, _)| (**candidate).cmp(key)).ok()?;
+        Some(&self.0[position].1)
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.0.iter().map(|(key, value)| (&**key, &**value))
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+}
+
+/// Of two equal keys, the later wins.
+impl<K: Into<Box<str>>, V: Into<Box<str>>> FromIterator<(K, V)> for Metadata {
+    fn from_iter<I: IntoIterator<Item = (K, V)>>(pairs: I) -> Self {
+        let sorted: BTreeMap<_, _> = pairs.into_iter().map(|(key, value)| (key.into(), value.into())).collect();
+        Self(sorted.into_iter().collect())
+    }
+}
+
+impl Serialize for Metadata {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_map(self.iter())
+    }
+}
+
+impl<'de> Deserialize<'de> for Metadata {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        Ok(BTreeMap::<String, String>::deserialize(deserializer)?.into_iter().collect())
+    }
+}
+
+/// Any JSON value, kept as one line of text.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct Json(Box<RawValue>);
+
+impl Json {
+    pub fn of(value: &impl Serialize) -> Self {
+        Self(serde_json::value::to_raw_value(value).expect("our own types have string keys only"))
+    }
+
+    pub fn text(&self) -> &str {
+        self.0.get()
+    }
+
+    pub fn into_bytes(self) -> Vec<u8> {
+        String::from(Box::<str>::from(self.0)).into_bytes()
+    }
+}
+
+impl PartialEq for Json {
+    fn eq(&self, other: &Self) -> bool {
+        self.text() == other.text()
+    }
+}
+
+/// Wall-clock time, in milliseconds since 1970.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct Timestamp(pub u64);
+
+impl Timestamp {
+    /// The end of the year 9999, past which RFC 3339 has no spelling.
+    const LAST: u64 = 253_402_300_799_000;
+
+    pub fn now() -> Self {
+        SystemTime::now().into()
+    }
+
+    pub fn after(self, span: Duration) -> Self {
+        Self(self.0.saturating_add(span.as_millis() as u64))
+    }
+
+    pub fn since(self, earlier: Self) -> Duration {
+        Duration::from_millis(self.0.saturating_sub(earlier.0))
+    }
+
+    pub fn rfc3339(self) -> String {
+        humantime::format_rfc3339_seconds(UNIX_EPOCH + Duration::from_millis(self.0.min(Self::LAST))).to_string()
+    }
+}
+
+impl From<SystemTime> for Timestamp {
+    fn from(time: SystemTime) -> Self {
+        Self(time.duration_since(UNIX_EPOCH).unwrap_or_default().as_millis() as u64)
+    }
+}
+
+/// Checks that `text` can be one znode's name for every ZooKeeper client.
+pub fn check_node_name(text: &str) -> Result<(), String> {
+    // Java's client refuses the private-use area, the specials and all that needs a surrogate pair.
+    let refused = |c: &char| c.is_control() || matches!(c, '/' | '\u{e000}'..='\u{f8ff}' | '\u{fff0}'..);
+    match text.chars().find(refused) {
+        Some(c) => Err(format!("a znode name cannot contain {c:?}")),
+        None if matches!(text, "" | "." | "..") => Err(format!("{text:?} cannot be a znode name")),
+        None if text.len() > MAX_NAME_BYTES => Err(format!("the limit is {MAX_NAME_BYTES} bytes")),
+        None => Ok(()),
+    }
+}
+
+/// `host:port`, with brackets around an IPv6 address.
+pub fn authority(host: &str, port: u16) -> String {
+    if host.contains(':') { format!("[{host}]:{port}") } else { format!("{host}:{port}") }
+}
+
+/// The candidate that `typed` most likely meant, if any is close.
+pub fn closest<'a>(typed: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+    let typed = typed.to_lowercase();
+    let scored = candidates.into_iter().map(|candidate| (strsim::jaro_winkler(&typed, candidate), candidate));
+    scored.filter(|(score, _)| *score > 0.8).max_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, candidate)| candidate)
+}

@@ -1,0 +1,111 @@
+//! The reconciler's loop.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use futures_util::StreamExt;
+use tokio::sync::watch;
+use tokio::time::Instant;
+
+use super::journal::Journal;
+use super::plan::{Owners, Wanted};
+use super::site::{Pass, Site};
+use super::{Desired, Report};
+use crate::state_dir::StateDir;
+use crate::store::{Changes, Connection, LinkWatch, Mode, without_sequence};
+
+const SITES_AT_ONCE: usize = 64;
+
+struct Reconciler {
+    desired: watch::Receiver<Desired>,
+    reports: watch::Sender<Arc<Report>>,
+    sites: BTreeMap<String, Site>,
+    journal: Journal,
+    directory: StateDir,
+}
+
+pub async fn run(
+    desired: watch::Receiver<Desired>,
+    mut link: LinkWatch,
+    reports: watch::Sender<Arc<Report>>,
+    directory: StateDir,
+) {
+    let journal = Journal::load(&directory);
+    let sites =
+        journal.sites.iter().map(|(path, sequential)| (path.clone(), Site::new(path.clone(), *sequential))).collect();
+    let mut reconciler = Reconciler { desired, reports, sites, journal, directory };
+    loop {
+        let connection = link.borrow_and_update().connection().cloned();
+        tokio::select! {
+            biased;
+            changed = link.changed() => if changed.is_err() { return },
+            Some(()) = async { reconciler.serve(connection.as_ref()?).await } => {}
+        }
+        reconciler.sites.values_mut().for_each(Site::disconnected);
+        reconciler.report(0, 0);
+    }
+}
+
+impl Reconciler {
+    async fn serve(&mut self, connection: &Connection) -> Option<()> {
+        let changes = Arc::new(Changes::default());
+        let mut revision = self.adopt_desired();
+        loop {
+            self.settle(connection, &changes).await;
+            self.report(connection.number, revision);
+            let retry = self.sites.values().filter_map(|site| site.due).min();
+            tokio::select! {
+                biased;
+                Ok(()) = self.desired.changed() => revision = self.adopt_desired(),
+                paths = changes.take() => for path in &paths {
+                    let site = if self.sites.contains_key(path) { Some(&**path) } else { without_sequence(path) };
+                    site.and_then(|site| self.sites.get_mut(site)).map(Site::touched);
+                },
+                () = crate::sleep_until(retry) => {}
+            }
+        }
+    }
+
+    fn adopt_desired(&mut self) -> u64 {
+        let desired = self.desired.borrow_and_update();
+        let mut by_path: BTreeMap<&str, Vec<Wanted>> = BTreeMap::new();
+        for (id, claim) in &desired.claims {
+            for node in claim.nodes.iter() {
+                if !self.sites.contains_key(&node.path) {
+                    self.sites.insert(node.path.clone(), Site::new(node.path.clone(), node.mode == Mode::Sequential));
+                }
+                by_path.entry(&node.path).or_default().push(Wanted {
+                    id: id.clone(),
+                    node: node.clone(),
+                    provisional: claim.provisional,
+                });
+            }
+        }
+        for (path, site) in &mut self.sites {
+            site.want(by_path.remove(&**path).unwrap_or_default());
+        }
+        desired.revision
+    }
+
+    async fn settle(&mut self, connection: &Connection, changes: &Arc<Changes>) {
+        let session = &*connection.session;
+        let paths = self.sites.iter().map(|(path, site)| (path.clone(), site.sequential)).collect();
+        self.journal.record(session.id(), paths, &self.directory).await;
+
+        let pass = Pass { session, owners: Owners { live: session.id(), earlier: &self.journal.sessions }, changes };
+        let now = Instant::now();
+        let is_due = |site: &Site| site.due.is_some_and(|due| due <= now);
+        for stage in self.sites.values().filter(|site| is_due(site)).map(Site::stage).collect::<BTreeSet<_>>() {
+            let due: Vec<&mut Site> =
+                self.sites.values_mut().filter(|site| is_due(site) && site.stage() == stage).collect();
+            futures_util::stream::iter(due).for_each_concurrent(SITES_AT_ONCE, |site| site.settle(&pass)).await;
+        }
+        self.sites.retain(|_, site| !site.is_finished());
+    }
+
+    fn report(&self, connection: u64, revision: u64) {
+        let mut instances = BTreeMap::new();
+        self.sites.values().for_each(|site| site.report(&mut instances));
+        self.reports.send_replace(Arc::new(Report { connection, revision, instances }));
+    }
+}

@@ -1,0 +1,178 @@
+//! What the agent needs of ZooKeeper, as an interface that `zk` and the in-memory store both implement.
+
+pub mod memory;
+
+use std::collections::BTreeSet;
+use std::sync::{Arc, Mutex};
+
+use async_trait::async_trait;
+use tokio::sync::Notify;
+
+/// The state of the way to the store.
+#[derive(Clone)]
+pub enum Link {
+    /// The first attempt is still under way.
+    Connecting,
+    Up(Connection),
+    Down {
+        error: String,
+    },
+}
+
+pub type LinkWatch = tokio::sync::watch::Receiver<Link>;
+
+impl Link {
+    pub fn connection(&self) -> Option<&Connection> {
+        match self {
+            Self::Up(connection) => Some(connection),
+            Self::Connecting | Self::Down { .. } => None,
+        }
+    }
+}
+
+/// One unbroken connection. Watches end with it, and what happened before it must be read again.
+#[derive(Clone)]
+pub struct Connection {
+    pub session: Arc<dyn Session>,
+    /// Counts connections, from 1.
+    pub number: u64,
+    /// Counts the outages that cost the session, and the one that the agent started in.
+    pub losses: u64,
+    pub server: String,
+    pub chroot: String,
+    /// Why newer settings have not replaced this connection yet.
+    pub move_error: Option<String>,
+}
+
+#[async_trait]
+pub trait Session: Send + Sync {
+    fn id(&self) -> i64;
+
+    async fn list(&self, path: &str) -> Result<Vec<String>, StoreError>;
+
+    /// One result per path, in order.
+    async fn read(&self, paths: &[String]) -> Result<Vec<Result<Znode, StoreError>>, StoreError>;
+
+    /// Notes in `changes` each path that changes from now on, until the returned value is dropped.
+    /// The path need not exist. One path must not be watched with both scopes.
+    async fn watch(&self, path: &str, scope: Scope, changes: Arc<Changes>) -> Result<Watch, StoreError>;
+
+    /// Creates missing parents too, and returns the node's path. With `replacing`, that node goes in the same
+    /// transaction, so no reader finds neither.
+    async fn create(&self, node: &Node, replacing: Option<&Version>) -> Result<String, StoreError>;
+
+    async fn update(&self, node: &Version, data: &[u8]) -> Result<(), StoreError>;
+
+    async fn delete(&self, node: &Version) -> Result<(), StoreError>;
+}
+
+pub type Watch = Box<dyn Send + Sync>;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Scope {
+    /// The list of the path's children.
+    Children,
+    /// The path and all below it.
+    Tree,
+}
+
+/// A node as read.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Znode {
+    pub data: Vec<u8>,
+    pub version: i32,
+    /// The session that an ephemeral node belongs to, else 0.
+    pub owner: i64,
+    pub has_children: bool,
+}
+
+/// A node as it is to be written.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Node {
+    pub path: String,
+    pub data: Vec<u8>,
+    pub mode: Mode,
+    pub parents: Parents,
+}
+
+/// In the order in which one instance's nodes are written.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Mode {
+    /// Persistent and shared with others: created if missing, and never changed or removed.
+    Document,
+    Ephemeral,
+    /// Ephemeral, with ten digits added to its path. It is replaced rather than changed.
+    Sequential,
+    /// A persistent, shared, comma-separated list, which must have our data as one of its items.
+    ListItem,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Parents {
+    /// ZooKeeper removes them once they are empty.
+    Containers,
+    Persistent,
+}
+
+/// A node at the version that was read; a write fails if it has changed since.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Version {
+    pub path: String,
+    pub number: i32,
+}
+
+/// Typed by what the caller does next.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub enum StoreError {
+    #[error("no such node")]
+    Missing,
+    /// Someone else wrote first: read again.
+    #[error("the node keeps changing")]
+    Raced,
+    /// The outcome is unknown, and the next connection starts afresh.
+    #[error("the connection was lost")]
+    Disconnected,
+    /// For the operator: it names the path and the cause.
+    #[error("{0}")]
+    Refused(String),
+}
+
+/// The paths that changed and were not read again yet. A path is held once, however often it changes.
+#[derive(Default)]
+pub struct Changes {
+    paths: Mutex<BTreeSet<String>>,
+    added: Notify,
+}
+
+impl Changes {
+    pub fn add(&self, path: String) {
+        crate::locked(&self.paths).insert(path);
+        self.added.notify_one();
+    }
+
+    pub async fn take(&self) -> BTreeSet<String> {
+        loop {
+            let paths = std::mem::take(&mut *crate::locked(&self.paths));
+            if !paths.is_empty() {
+                return paths;
+            }
+            self.added.notified().await;
+        }
+    }
+}
+
+/// The root is the empty path, so that a child's path is always `parent/name`.
+pub fn parent(path: &str) -> &str {
+    path.rsplit_once('/').map_or("", |(parent, _)| parent)
+}
+
+/// What follows `ancestor/` in `path`.
+pub fn below<'a>(path: &'a str, ancestor: &str) -> Option<&'a str> {
+    path.strip_prefix(ancestor)?.strip_prefix('/')
+}
+
+/// The path that a sequential node was created with.
+pub fn without_sequence(path: &str) -> Option<&str> {
+    let (prefix, digits) = path.split_at_checked(path.len().checked_sub(10)?)?;
+    digits.bytes().all(|digit| digit.is_ascii_digit()).then_some(prefix)
+}

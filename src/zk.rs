@@ -1,0 +1,12 @@
+//! The only module that names the ZooKeeper client crate.
+//!
+//! The crate's own reconnection loses persistent watches, fails with many watches, and backs off past the
+//! session's end. So a client here lives for one connection: when that breaks, its task is ended and a new client
+//! resumes the session, on our schedule.
+
+mod connect;
+mod link;
+mod session;
+
+pub use self::connect::check_tls;
+pub use self::link::maintain;

@@ -1,0 +1,145 @@
+//! One attempt to reach one server.
+
+use std::cell::Cell;
+use std::pin::pin;
+use std::sync::Arc;
+
+use tokio::net::TcpStream;
+use tokio_util::sync::{CancellationToken, DropGuard};
+use tokio_util::task::AbortOnDropHandle;
+use zookeeper_client as client;
+
+use super::session::ZkSession;
+use crate::config::zookeeper::{AuthScheme, Tls, Zookeeper};
+use crate::net::Endpoint;
+
+pub type Ticket = client::SessionInfo;
+
+pub enum Failure {
+    /// The session that was to be resumed is gone; a new one can be had at once.
+    Expired,
+    /// The crate does not say why; [`diagnose`] can.
+    Unreachable,
+    Refused(String),
+}
+
+/// Dropping it cuts the connection and leaves the session, with its nodes, on the server.
+pub struct Established {
+    pub session: Arc<ZkSession>,
+    pub server: Endpoint,
+    states: client::StateWatcher,
+    // The crate panics when its task vanishes under a waiting request, so requests are called off first.
+    _call_off_requests: DropGuard,
+    task: AbortOnDropHandle<()>,
+}
+
+impl Established {
+    pub async fn lost(&mut self) {
+        self.states.changed().await;
+    }
+
+    /// Ends the session, which removes its nodes.
+    pub async fn close(mut self) {
+        self.session.release();
+        _ = (&mut self.task).await;
+    }
+}
+
+/// Keeps hold of the task that the crate spawns, which is the only way to stop it from reconnecting.
+#[derive(Default)]
+struct TaskCatcher(Cell<Option<AbortOnDropHandle<()>>>);
+
+impl spawns_core::Spawn for TaskCatcher {
+    fn spawn(&self, task: spawns_core::Task) {
+        self.0.set(Some(AbortOnDropHandle::new(tokio::spawn(Box::into_pin(task.future)))));
+    }
+}
+
+/// Resumes the session in `ticket`, or starts one and leaves its ticket there.
+pub async fn connect(
+    settings: &Zookeeper,
+    server: &Endpoint,
+    ticket: &mut Option<Ticket>,
+) -> Result<Established, Failure> {
+    let address = format!("{}://{server}", if settings.tls.is_some() { "tcp+tls" } else { "tcp" });
+    let mut connecting = pin!(connector(settings, ticket.clone()).map_err(Failure::Refused)?.connect(&address));
+    let (connected, task) = std::future::poll_fn(|context| {
+        let catcher = TaskCatcher::default();
+        let _scope = spawns_core::enter(&catcher);
+        connecting.as_mut().poll(context).map(|connected| (connected, catcher.0.take()))
+    })
+    .await;
+    let client = connected.map_err(classify)?;
+    *ticket = Some(client.session().clone());
+
+    let called_off = CancellationToken::new();
+    let established = Established {
+        states: client.state_watcher(),
+        session: Arc::new(ZkSession::new(client.clone(), settings, called_off.clone())),
+        server: server.clone(),
+        _call_off_requests: called_off.drop_guard(),
+        task: task.ok_or(Failure::Unreachable)?,
+    };
+    // A new client knows no zxid, so a lagging follower could otherwise take the cache back in time.
+    client.sync("/").await.map_err(classify)?;
+    let mut only_since_3_6 = client.new_multi_reader();
+    only_since_3_6.add_get_data("/").map_err(classify)?;
+    only_since_3_6.commit().await.map_err(classify)?;
+    Ok(established)
+}
+
+fn connector(settings: &Zookeeper, ticket: Option<Ticket>) -> Result<client::Connector, String> {
+    let mut connector = client::Client::connector()
+        .with_fail_eagerly()
+        .with_session_timeout(settings.session_timeout)
+        // A silent server is given up early enough to try the others within the session's time.
+        .with_connection_timeout(settings.session_timeout / 4);
+    if let Some(ticket) = ticket {
+        connector = connector.with_session(ticket);
+    }
+    if let Some(tls) = &settings.tls {
+        connector = connector.with_tls(tls_options(tls)?);
+    }
+    Ok(match &settings.auth {
+        None => connector,
+        Some(auth) => match (auth.scheme, auth.username.clone(), auth.password.0.clone()) {
+            (AuthScheme::Digest, user, password) => {
+                connector.with_auth("digest", format!("{user}:{password}").as_bytes())
+            }
+            (AuthScheme::Sasl, user, password) => connector.with_sasl(client::SaslOptions::digest_md5(user, password)),
+        },
+    })
+}
+
+fn tls_options(tls: &Tls) -> Result<client::TlsOptions, String> {
+    let options = client::TlsOptions::new().with_pem_ca(&tls.ca.0).map_err(|error| format!("`ca_file`: {error}"))?;
+    let Some((certificate, key)) = &tls.identity else { return Ok(options) };
+    options.with_pem_identity(&certificate.0, &key.0).map_err(|error| format!("`cert_file` and `key_file`: {error}"))
+}
+
+pub fn check_tls(tls: &Tls) -> Result<(), String> {
+    tls_options(tls).map(drop)
+}
+
+fn classify(error: client::Error) -> Failure {
+    match error {
+        client::Error::SessionExpired => Failure::Expired,
+        client::Error::NoHosts | client::Error::Timeout | client::Error::ConnectionLoss => Failure::Unreachable,
+        client::Error::AuthFailed => Failure::Refused("authentication failed; check `zookeeper.auth`".into()),
+        client::Error::Unimplemented => {
+            Failure::Refused("this server is too old; zoocar needs ZooKeeper 3.6 or later".into())
+        }
+        other => Failure::Refused(other.to_string()),
+    }
+}
+
+pub async fn diagnose(settings: &Zookeeper, server: &Endpoint) -> String {
+    let tls = match settings.tls {
+        Some(_) => "the TLS handshake failed (check the CA, the name in its certificate, and our certificate)",
+        None => "the port needs TLS",
+    };
+    match TcpStream::connect((&*server.host, server.port)).await {
+        Err(error) => error.to_string(),
+        Ok(_) => format!("it accepts connections but gives no session: it has no quorum or too many clients, or {tls}"),
+    }
+}

@@ -1,0 +1,264 @@
+//! The store's operations on a real ZooKeeper.
+
+use std::sync::Arc;
+
+use arc_swap::ArcSwapOption;
+use async_trait::async_trait;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::AbortOnDropHandle;
+use zookeeper_client::{
+    Acl, Acls, AddWatchMode, AuthId, Client, CreateMode, Error, EventType, MultiReadResult, MultiWriteResult,
+    Permission,
+};
+
+use crate::config::zookeeper::{Grant, Zookeeper};
+use crate::metrics::{Held, METRICS};
+use crate::store::{Changes, Mode, Node, Parents, Scope, Session, StoreError, Version, Watch, Znode, parent};
+
+/// A request over a megabyte makes the server drop the connection, so reads are batched well below that.
+const BATCH_BYTES: usize = 256 << 10;
+const BATCH_PATHS: usize = 500;
+
+pub struct ZkSession {
+    client: ArcSwapOption<Client>,
+    id: i64,
+    /// Applied here and not by the crate, so that a missing chroot can be created like any parent.
+    chroot: String,
+    instance_acl: Vec<Acl>,
+    called_off: CancellationToken,
+}
+
+impl ZkSession {
+    pub fn new(client: Client, settings: &Zookeeper, called_off: CancellationToken) -> Self {
+        Self {
+            id: client.session_id().0,
+            client: ArcSwapOption::from_pointee(client),
+            chroot: settings.chroot.clone(),
+            instance_acl: settings.acl.iter().map(acl_entry).collect(),
+            called_off,
+        }
+    }
+
+    /// Lets go of the client, which then closes the session.
+    pub fn release(&self) {
+        self.client.store(None);
+    }
+
+    fn absolute(&self, path: &str) -> String {
+        let whole = format!("{}{path}", self.chroot);
+        if whole.is_empty() { "/".into() } else { whole }
+    }
+
+    async fn request<T, F>(
+        &self,
+        action: &str,
+        path: &str,
+        send: impl FnOnce(Arc<Client>) -> F,
+    ) -> Result<T, StoreError>
+    where
+        F: Future<Output = Result<T, Error>>,
+    {
+        let client = self.client.load_full().ok_or(StoreError::Disconnected)?;
+        let operation = if matches!(action, "create" | "update" | "delete") { "write" } else { action };
+        METRICS.requests.with_label_values(&[operation]).inc();
+        tokio::select! {
+            biased;
+            () = self.called_off.cancelled() => Err(StoreError::Disconnected),
+            reply = send(client) => reply.map_err(|error| classify(error, action, path)),
+        }
+    }
+
+    async fn read_batch(&self, paths: &[String]) -> Result<Vec<Result<Znode, StoreError>>, StoreError> {
+        let paths = &paths.iter().map(|path| self.absolute(path)).collect::<Vec<_>>();
+        let read = async |client: Arc<Client>| {
+            let mut reader = client.new_multi_reader();
+            // A path that this client cannot spell fails alone, and does not hide its siblings.
+            let added: Vec<_> = paths.iter().map(|path| reader.add_get_data(path)).collect();
+            let mut replies = reader.commit().await?.into_iter();
+            let results = added.into_iter().zip(paths).map(|(added, path)| match added.map(|()| replies.next()) {
+                Ok(Some(MultiReadResult::Data { data, stat })) => Ok(Znode {
+                    data,
+                    version: stat.version,
+                    owner: stat.ephemeral_owner,
+                    has_children: stat.num_children > 0,
+                }),
+                Ok(Some(MultiReadResult::Error { err })) | Err(err) => Err(classify(err, "read", path)),
+                Ok(_) => Err(StoreError::Refused(format!("cannot read {path}: the reply has no data"))),
+            });
+            Ok(results.collect())
+        };
+        self.request("read", paths.first().map_or("", String::as_str), read).await
+    }
+
+    async fn create_here(
+        &self,
+        path: &str,
+        node: &Node,
+        replacing: Option<&Version>,
+        acl: &[Acl],
+    ) -> Result<String, StoreError> {
+        let mode = match node.mode {
+            Mode::Ephemeral => CreateMode::Ephemeral,
+            Mode::Sequential => CreateMode::EphemeralSequential,
+            Mode::Document | Mode::ListItem => CreateMode::Persistent,
+        };
+        let create = async |client: Arc<Client>| {
+            let mut transaction = client.new_multi_writer();
+            if let Some(old) = replacing {
+                transaction.add_delete(&self.absolute(&old.path), Some(old.number))?;
+            }
+            transaction.add_create(path, &node.data, &mode.with_acls(Acls::new(acl)))?;
+            match transaction.commit().await?.pop() {
+                Some(MultiWriteResult::Create { path, .. }) => {
+                    Ok(path.strip_prefix(&self.chroot).unwrap_or(&path).into())
+                }
+                _ => Err(Error::RuntimeInconsistent),
+            }
+        };
+        self.request("create", path, create).await
+    }
+
+    /// Creates the missing ancestors of `path` with the ACL of the nearest one that exists, so that other providers
+    /// can register beside us. Returns that ACL.
+    async fn create_parents(&self, path: &str, kind: Parents) -> Result<Vec<Acl>, StoreError> {
+        let mut missing = Vec::new();
+        let mut ancestor = parent(path);
+        let acl = loop {
+            let shown = if ancestor.is_empty() { "/" } else { ancestor };
+            match self.request("read", shown, async |client| client.get_acl(shown).await).await {
+                Err(StoreError::Missing) if !ancestor.is_empty() => missing.push(ancestor),
+                found => break found?.0,
+            }
+            ancestor = parent(ancestor);
+        };
+        // Without the admin right, ZooKeeper shows digests as `x`. A copy would lock those users out for good.
+        let masked = acl.iter().find(|entry| entry.scheme() == "digest" && entry.id().ends_with(":x"));
+        if let (Some(_), Some(first)) = (masked, missing.last()) {
+            return Err(StoreError::Refused(format!(
+                "cannot create {first} with the ACL of its parent, which hides its digests from us; \
+                 create it yourself, or grant the agent `a` on the parent"
+            )));
+        }
+        for directory in missing.into_iter().rev() {
+            let is_container = kind == Parents::Containers && directory.len() > self.chroot.len();
+            let options =
+                if is_container { CreateMode::Container } else { CreateMode::Persistent }.with_acls(Acls::new(&acl));
+            match self.request("create", directory, async |client| client.create(directory, &[], &options).await).await
+            {
+                Ok(_) | Err(StoreError::Raced) => {}
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(acl)
+    }
+}
+
+#[async_trait]
+impl Session for ZkSession {
+    fn id(&self) -> i64 {
+        self.id
+    }
+
+    async fn list(&self, path: &str) -> Result<Vec<String>, StoreError> {
+        let path = &self.absolute(path);
+        match self.request("list", path, async |client| client.list_children(path).await).await {
+            Err(StoreError::Missing) => Ok(Vec::new()),
+            listed => listed,
+        }
+    }
+
+    async fn read(&self, paths: &[String]) -> Result<Vec<Result<Znode, StoreError>>, StoreError> {
+        let longest = paths.iter().map(String::len).max().unwrap_or(0) + self.chroot.len();
+        let mut nodes = Vec::with_capacity(paths.len());
+        for batch in paths.chunks((BATCH_BYTES / longest.max(1)).clamp(1, BATCH_PATHS)) {
+            nodes.extend(self.read_batch(batch).await?);
+        }
+        Ok(nodes)
+    }
+
+    async fn watch(&self, path: &str, scope: Scope, changes: Arc<Changes>) -> Result<Watch, StoreError> {
+        let mode = match scope {
+            Scope::Children => AddWatchMode::Persistent,
+            Scope::Tree => AddWatchMode::PersistentRecursive,
+        };
+        let path = &self.absolute(path);
+        let mut watcher = self.request("watch", path, async |client| client.watch(path, mode).await).await?;
+        let (called_off, chroot) = (self.called_off.clone(), self.chroot.clone());
+        let forward = async move {
+            loop {
+                let event = tokio::select! {
+                    biased;
+                    () = called_off.cancelled() => return,
+                    event = watcher.changed() => event,
+                };
+                match (event.event_type, scope) {
+                    // The connection is over, and the crate panics if asked again after some of these.
+                    (EventType::Session, _) => return,
+                    (EventType::NodeChildrenChanged, Scope::Tree) => {}
+                    _ => changes.add(event.path.strip_prefix(&chroot).unwrap_or(&event.path).into()),
+                }
+            }
+        };
+        Ok(Box::new((AbortOnDropHandle::new(tokio::spawn(forward)), Held::one(&METRICS.watches))))
+    }
+
+    async fn create(&self, node: &Node, replacing: Option<&Version>) -> Result<String, StoreError> {
+        let path = &self.absolute(&node.path);
+        if matches!(node.mode, Mode::Document | Mode::ListItem) {
+            let shared_acl = self.create_parents(path, node.parents).await?;
+            return self.create_here(path, node, replacing, &shared_acl).await;
+        }
+        match self.create_here(path, node, replacing, &self.instance_acl).await {
+            Err(StoreError::Missing) if replacing.is_none() => {
+                self.create_parents(path, node.parents).await?;
+                self.create_here(path, node, None, &self.instance_acl).await
+            }
+            created => created,
+        }
+    }
+
+    async fn update(&self, node: &Version, data: &[u8]) -> Result<(), StoreError> {
+        let path = &self.absolute(&node.path);
+        self.request("update", path, async |client| client.set_data(path, data, Some(node.number)).await.map(drop))
+            .await
+    }
+
+    async fn delete(&self, node: &Version) -> Result<(), StoreError> {
+        let path = &self.absolute(&node.path);
+        self.request("delete", path, async |client| client.delete(path, Some(node.number)).await).await
+    }
+}
+
+fn classify(error: Error, action: &str, path: &str) -> StoreError {
+    let refused = |cause: &dyn std::fmt::Display| StoreError::Refused(format!("cannot {action} {path}: {cause}"));
+    match error {
+        Error::NoNode => StoreError::Missing,
+        Error::NodeExists | Error::BadVersion => StoreError::Raced,
+        // The crate reports an idle timeout or an I/O error as `Custom`.
+        Error::ConnectionLoss
+        | Error::Custom(_)
+        | Error::SessionExpired
+        | Error::SessionMoved
+        | Error::ClientClosed => StoreError::Disconnected,
+        Error::NoAuth => refused(&"not authorized (NoAuth); check `zookeeper.auth` against the ACL there"),
+        Error::InvalidAcl => {
+            refused(&"the server refuses the ACL (InvalidACL); check `zookeeper.acl` and `zookeeper.auth`")
+        }
+        other => refused(&other),
+    }
+}
+
+fn acl_entry(grant: &Grant) -> Acl {
+    let all = [
+        ('c', Permission::CREATE),
+        ('d', Permission::DELETE),
+        ('r', Permission::READ),
+        ('w', Permission::WRITE),
+        ('a', Permission::ADMIN),
+    ];
+    let granted = all.into_iter().filter(|(letter, _)| grant.permissions.contains(*letter));
+    Acl::new(
+        granted.fold(Permission::NONE, |sum, (_, permission)| sum | permission),
+        AuthId::new(&grant.scheme, &grant.id),
+    )
+}
