@@ -1,0 +1,68 @@
+//! Ports that no other test will take, and private networks.
+
+use std::net::{Ipv4Addr, SocketAddr, TcpListener, UdpSocket};
+use std::ops::Range;
+use std::os::linux::net::SocketAddrExt;
+use std::os::unix::net::{self, UnixDatagram};
+use std::sync::Mutex;
+
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+
+use super::process::{FORK, run_unhurried, sh};
+
+/// Below the kernel's ephemeral range, so that no outgoing connection takes a port while its server is stopped.
+const PORTS: Range<u16> = 12_000..32_000;
+
+/// A port that is free for TCP and UDP, and stays reserved until this process exits.
+///
+/// The reservation is an abstract Unix socket named after the port: binding it is atomic across processes, and the
+/// kernel releases it however the process ends.
+pub fn free_port() -> u16 {
+    static CLAIMS: Mutex<Vec<UnixDatagram>> = Mutex::new(Vec::new());
+
+    // Claims and waiting connections together pass the usual soft limit of 1,024 descriptors.
+    let (_, hard) = getrlimit(Resource::RLIMIT_NOFILE).unwrap();
+    setrlimit(Resource::RLIMIT_NOFILE, hard.min(65_536), hard).unwrap();
+
+    for port in std::iter::repeat_with(|| fastrand::u16(PORTS)).take(PORTS.len()) {
+        let name = net::SocketAddr::from_abstract_name(format!("zoocar-test-port-{port}")).unwrap();
+        let Ok(claim) = UnixDatagram::bind_addr(&name) else { continue };
+        if is_unused(port) {
+            CLAIMS.lock().unwrap().push(claim);
+            return port;
+        }
+    }
+    panic!("no free port in {PORTS:?}");
+}
+
+fn is_unused(port: u16) -> bool {
+    // A child that another thread is starting would keep the probing sockets open until its exec.
+    let _no_fork = FORK.lock().unwrap();
+    let address = (Ipv4Addr::LOCALHOST, port);
+    TcpListener::bind(address).is_ok() && UdpSocket::bind(address).is_ok()
+}
+
+/// A loopback address with a [`free_port`]. Until the test listens there, it refuses connections.
+pub fn free_address() -> SocketAddr {
+    (Ipv4Addr::LOCALHOST, free_port()).into()
+}
+
+/// Runs the body as root of new user, network, mount and host-name namespaces, with only `lo` up.
+///
+/// The test binary runs the calling test again inside them, so this call must be the whole test.
+pub async fn isolated(body: impl Future<Output = ()>) {
+    const INSIDE: &str = "ZOOCAR_TEST_ISOLATED";
+    if std::env::var_os(INSIDE).is_some() {
+        sh("ip link set lo up").await;
+        return body.await;
+    }
+    let test = std::thread::current().name().expect("a test's thread has the test's name").to_owned();
+    let mut command = std::process::Command::new("unshare");
+    command.args(["--map-root-user", "--net", "--mount", "--uts"]).arg(std::env::current_exe().unwrap());
+    command.args(["--exact", "--include-ignored", &test]).env(INSIDE, "1");
+    let output = run_unhurried(&mut command).await;
+    assert!(
+        output.code == Some(0) && output.stdout.contains(" 1 passed"),
+        "failed in its own namespaces, which need unprivileged user namespaces or root:\n{output}"
+    );
+}

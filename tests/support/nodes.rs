@@ -1,0 +1,131 @@
+//! The test's own view of ZooKeeper.
+
+use std::fmt::Display;
+use std::ops::Deref;
+
+use serde_json::{Value, json};
+use zookeeper_client::{Acls, Client, CreateMode, CreateOptions, Error, Stat};
+
+use super::wait::{eventually, secs};
+
+const PERSISTENT: CreateOptions<'static> = CreateMode::Persistent.with_acls(Acls::anyone_all());
+
+/// The data that stock Curator writes for an instance.
+pub fn curator_node(service: &str, id: &str, address: &str, port: u16) -> Value {
+    json!({
+        "name": service, "id": id, "address": address, "port": port, "sslPort": null, "payload": null,
+        "registrationTimeUTC": 1_700_000_000_000_u64, "serviceType": "DYNAMIC", "uriSpec": null,
+    })
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Node {
+    pub data: Vec<u8>,
+    pub stat: Stat,
+}
+
+impl Node {
+    pub fn json(&self) -> Value {
+        serde_json::from_slice(&self.data).expect("the node holds JSON")
+    }
+
+    /// The owning session as the agent's status shows it, or `None` for a persistent node.
+    pub fn owner(&self) -> Option<String> {
+        (self.stat.ephemeral_owner != 0).then(|| format!("{:#x}", self.stat.ephemeral_owner))
+    }
+}
+
+/// A session whose helpers panic on any error. It derefs to the plain client.
+///
+/// The nodes that it writes are persistent, so they do not depend on this session. Take a new one after an outage.
+#[derive(Clone)]
+pub struct Nodes(pub Client);
+
+impl Nodes {
+    pub async fn connect(servers: impl Display) -> Self {
+        let servers = servers.to_string();
+        let connect = async || Client::connector().with_session_timeout(secs(30)).connect(&servers).await;
+        Self(eventually("a ZooKeeper session", connect).await)
+    }
+
+    /// Creates or overwrites the node, and creates its parents.
+    pub async fn put(&self, path: &str, data: impl AsRef<[u8]>) {
+        loop {
+            match self.create(path, data.as_ref(), &PERSISTENT).await {
+                Ok(_) => return,
+                Err(Error::NoNode) => self.mkdir(path.rsplit_once('/').unwrap().0, &PERSISTENT).await.unwrap(),
+                Err(Error::NodeExists) => {
+                    self.set_data(path, data.as_ref(), None).await.unwrap();
+                    return;
+                }
+                Err(error) => panic!("cannot create {path}: {error}"),
+            }
+        }
+    }
+
+    /// Writes a Curator instance under `/services`.
+    pub async fn register(&self, service: &str, id: &str, address: &str, port: u16) {
+        self.register_with(service, id, json!({"address": address, "port": port})).await;
+    }
+
+    /// Writes a Curator instance at 192.0.2.1:8080, with `fields` replacing or adding top-level keys.
+    pub async fn register_with(&self, service: &str, id: &str, fields: Value) {
+        let mut node = curator_node(service, id, "192.0.2.1", 8080);
+        node.as_object_mut().unwrap().extend(fields.as_object().unwrap().clone());
+        self.put(&format!("/services/{service}/{id}"), node.to_string()).await;
+    }
+
+    /// Writes the Curator instances `i0`, `i1` and so on, each with its own address in 198.18.0.0/16.
+    pub async fn register_many(&self, service: &str, count: u16) {
+        self.mkdir(&format!("/services/{service}"), &PERSISTENT).await.unwrap();
+        for batch in Vec::from_iter(0..count).chunks(500) {
+            let mut writer = self.new_multi_writer();
+            for n in batch {
+                let node = curator_node(service, &format!("i{n}"), &format!("198.18.{}.{}", n / 256, n % 256), 8080);
+                writer
+                    .add_create(&format!("/services/{service}/i{n}"), node.to_string().as_bytes(), &PERSISTENT)
+                    .unwrap();
+            }
+            writer.commit().await.unwrap();
+        }
+    }
+
+    /// Deletes the node and everything below it, if it exists.
+    pub async fn remove(&self, path: &str) {
+        for child in self.children(path).await {
+            Box::pin(self.remove(&format!("{path}/{child}"))).await;
+        }
+        unless_missing(path, self.delete(path, None).await);
+    }
+
+    pub async fn node(&self, path: &str) -> Option<Node> {
+        unless_missing(path, self.get_data(path).await).map(|(data, stat)| Node { data, stat })
+    }
+
+    /// Sorted; a missing node has none.
+    pub async fn children(&self, path: &str) -> Vec<String> {
+        let mut names = unless_missing(path, self.list_children(path).await).unwrap_or_default();
+        names.sort();
+        names
+    }
+
+    /// See [`Node::owner`]; a missing node has none.
+    pub async fn owner(&self, path: &str) -> Option<String> {
+        self.node(path).await?.owner()
+    }
+}
+
+impl Deref for Nodes {
+    type Target = Client;
+    fn deref(&self) -> &Client {
+        &self.0
+    }
+}
+
+fn unless_missing<T>(path: &str, result: Result<T, Error>) -> Option<T> {
+    match result {
+        Ok(value) => Some(value),
+        Err(Error::NoNode) => None,
+        Err(error) => panic!("{path}: {error}"),
+    }
+}
