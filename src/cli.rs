@@ -3,20 +3,27 @@
 mod client;
 mod control;
 mod dev;
+mod exit;
+mod manual;
 
+use std::io::{ErrorKind, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use clap::{Args, Parser, Subcommand};
+use clap::{Args, CommandFactory, Parser, Subcommand};
 
 use self::client::AgentArgs;
+use self::exit::Exit;
 use crate::agent::{self, Options};
 use crate::config::watch::FileWatch;
 use crate::config::{self, Config};
 
 /// A service-discovery agent for ZooKeeper
+///
+/// One agent runs beside the apps on each host or in each pod. It checks the local services, keeps them registered in
+/// ZooKeeper, and answers lookups from a watched cache over HTTP and DNS. `zoocar dev` shows it with no set-up.
 #[derive(Parser)]
-#[command(name = "zoocar", version)]
+#[command(name = "zoocar", version, after_long_help = exit::help())]
 struct Cli {
     #[command(subcommand)]
     command: Command,
@@ -36,6 +43,13 @@ enum Command {
     Resume(control::ResumeArgs),
     /// Make the running agent read its config file again
     Reload(AgentArgs),
+    /// Print a completion script for a shell
+    Completions {
+        /// The shell that will read it
+        shell: clap_complete::Shell,
+    },
+    /// Print the man page, in roff
+    Man,
 }
 
 #[derive(Args)]
@@ -64,7 +78,7 @@ pub fn main() -> ExitCode {
     outcome.map_or_else(
         |error| {
             eprintln!("error: {error:#}");
-            ExitCode::FAILURE
+            Exit::of(&error).into()
         },
         |()| ExitCode::SUCCESS,
     )
@@ -81,6 +95,16 @@ async fn execute(command: Command) -> anyhow::Result<()> {
         Command::Drain(arguments) => control::drain(arguments).await,
         Command::Resume(arguments) => control::resume(arguments).await,
         Command::Reload(agent) => control::reload(agent).await,
+        Command::Completions { shell } => print(&manual::completions(shell, Cli::command())),
+        Command::Man => print(&manual::page(Cli::command())?),
+    }
+}
+
+/// A full disk must not pass for a whole document.
+fn print(document: &str) -> anyhow::Result<()> {
+    match writeln!(std::io::stdout(), "{}", document.trim_end()) {
+        Err(error) if error.kind() != ErrorKind::BrokenPipe => Err(error.into()),
+        _ => Ok(()),
     }
 }
 

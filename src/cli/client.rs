@@ -10,7 +10,7 @@ use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use reqwest::Method;
 use serde_json::Value;
 
-use super::ConfigArg;
+use super::{ConfigArg, Exit};
 use crate::config::value::Reader;
 use crate::config::{self, STATE_DIR_IN_HOME, SYSTEM_STATE_DIR};
 use crate::state_dir::CONTROL_SOCKET;
@@ -68,7 +68,8 @@ fn first_alive(candidates: &[PathBuf]) -> anyhow::Result<PathBuf> {
         bail!("no permission to use {}; run this with sudo, or as the agent's user", socket.display());
     }
     let tried: Vec<_> = candidates.iter().map(|socket| socket.display().to_string()).collect();
-    bail!("no agent answers at {}; start one, or name its socket with --socket", tried.join(" or "))
+    Err(Exit::NoAgent
+        .because(format!("no agent answers at {}; start one, or name its socket with --socket", tried.join(" or "))))
 }
 
 impl Client {

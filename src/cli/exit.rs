@@ -1,0 +1,49 @@
+//! Exit statuses, which let a script tell "nothing there" from "could not ask".
+
+use std::fmt::Display;
+use std::process::ExitCode;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Exit {
+    Failed = 1,
+    NoAgent = 3,
+    Missing = 4,
+    CannotKnow = 5,
+}
+
+/// For the help and the man page. Status 2 is clap's.
+pub const MEANINGS: [(u8, &str); 6] = [
+    (0, "Success"),
+    (Exit::Failed as u8, "The file is not valid, or the agent refused or failed"),
+    (2, "The command line is not valid"),
+    (Exit::NoAgent as u8, "No agent answers, or this user may not ask it"),
+    (Exit::Missing as u8, "No such service or no usable instance; with `status --check`, something is wrong"),
+    (Exit::CannotKnow as u8, "The answer needs ZooKeeper, which is out of reach or refuses"),
+];
+
+#[derive(Debug, thiserror::Error)]
+#[error("{message}")]
+struct Failure {
+    exit: Exit,
+    message: String,
+}
+
+impl Exit {
+    pub fn because(self, message: impl Display) -> anyhow::Error {
+        Failure { exit: self, message: message.to_string() }.into()
+    }
+
+    pub fn of(error: &anyhow::Error) -> Self {
+        error.downcast_ref::<Failure>().map_or(Self::Failed, |failure| failure.exit)
+    }
+}
+
+impl From<Exit> for ExitCode {
+    fn from(exit: Exit) -> Self {
+        Self::from(exit as u8)
+    }
+}
+
+pub fn help() -> String {
+    MEANINGS.iter().fold("Exit status:".into(), |help, (code, meaning)| format!("{help}\n  {code}  {meaning}"))
+}
