@@ -118,7 +118,7 @@ impl Sources<'_> {
     fn records(&self, selection: &Selection, kind: Rtype, reply: &mut Reply) -> Result<OptRcode, Need> {
         let ips = match kind {
             Rtype::A | Rtype::AAAA | Rtype::ANY => self.addresses(selection)?,
-            Rtype::SRV => return Ok(self.services(selection, reply)),
+            Rtype::SRV => return self.services(selection, reply),
             _ => return Ok(OptRcode::NOERROR),
         };
         let (ipv4, ipv6) = ips.split_at(ips.partition_point(IpAddr::is_ipv4));
@@ -143,29 +143,39 @@ impl Sources<'_> {
         Ok(ips.into())
     }
 
-    fn services(&self, selection: &Selection, reply: &mut Reply) -> OptRcode {
-        let (mut extras, mut named, mut digits) = (Vec::with_capacity(16), Vec::new(), [0; 32]);
+    fn services(&self, selection: &Selection, reply: &mut Reply) -> Result<OptRcode, Need> {
+        let (mut extras, mut resolved, mut digits) = (Vec::with_capacity(16), Vec::new(), [0; 32]);
+        let mut worth_waiting = false;
         for listed in rotated(&selection.instances, selection.turn(Rotation::Services)) {
-            let instance = &listed.instance;
-            let target: &[&str] = match listed.ip {
+            let (instance, host) = (&listed.instance, &*listed.instance.address);
+            resolved.clear();
+            if listed.ip.is_none() {
+                worth_waiting |= self.hosts.resolve([host].into_iter(), |_, ip| resolved.push(ip));
+            }
+            // A target is absolute, and a bare host name resolves only through a search list or a hosts file.
+            let ip = listed.ip.or_else(|| resolved.iter().copied().min().filter(|_| !host.contains('.')));
+            let target: &[&str] = match ip {
                 Some(ip) => &[hex_label(ip, &mut digits), ADDRESS_LABEL, &self.config.dns.domain],
-                None if is_host_name(&instance.address) => &[&instance.address],
+                None if is_host_name(host) => &[host],
                 None => continue,
             };
             let weight = u16::try_from(instance.weight).unwrap_or(u16::MAX);
-            match (reply.service(weight, instance.port.unwrap_or(0), target), listed.ip) {
-                (None, _) => break,
+            match (reply.service(weight, instance.port.unwrap_or(0), target), ip) {
+                (None, _) => {
+                    extras.clear();
+                    break;
+                }
                 (Some(at), Some(ip)) => extras.push(((ip, None), at)),
-                (Some(at), None) => named.push((&*instance.address, at)),
+                (Some(at), None) => extras.extend(resolved.iter().map(|ip| ((*ip, Some(host)), at))),
             }
         }
-        self.hosts.resolve(named.iter().map(|(name, _)| *name), |position, ip| {
-            extras.push(((ip, Some(named[position].0)), named[position].1))
-        });
+        if worth_waiting && self.may_wait {
+            return Err(Need::HostNames);
+        }
         // If only some fit, those of the first answers do.
         let mut seen = foldhash::HashSet::with_capacity_and_hasher(extras.len(), Default::default());
         extras.into_iter().filter(|(record, _)| seen.insert(*record)).all(|((ip, _), at)| reply.extra_address(at, ip));
-        OptRcode::NOERROR
+        Ok(OptRcode::NOERROR)
     }
 }
 
