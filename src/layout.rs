@@ -1,6 +1,8 @@
 //! The conventions by which fleets store instances in ZooKeeper, each as a pure codec.
 
 mod curator;
+mod labels;
+mod spring;
 mod uri_spec;
 
 use std::sync::Arc;
@@ -54,8 +56,10 @@ pub struct Record {
 }
 
 pub fn of(registry: &Registry) -> Arc<dyn Layout> {
+    let tree = curator::Tree { root: registry.root.clone() };
     match registry.layout {
-        LayoutKind::Curator => Arc::new(curator::Curator { root: registry.root.clone(), extras: registry.extras }),
+        LayoutKind::Curator => Arc::new(curator::Curator { tree, extras: registry.extras }),
+        LayoutKind::Spring => Arc::new(spring::Spring(tree)),
     }
 }
 

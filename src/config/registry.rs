@@ -21,10 +21,11 @@ pub struct Registry {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum LayoutKind {
     Curator,
+    Spring,
 }
 
 impl LayoutKind {
-    const NAMES: &[(&str, Self)] = &[("curator", Self::Curator)];
+    const NAMES: &[(&str, Self)] = &[("curator", Self::Curator), ("spring", Self::Spring)];
 
     pub fn name(self) -> &'static str {
         Self::NAMES.iter().find(|(_, kind)| *kind == self).map_or("", |(name, _)| name)
@@ -32,7 +33,7 @@ impl LayoutKind {
 
     fn default_root(self) -> &'static str {
         match self {
-            Self::Curator => "/services",
+            Self::Curator | Self::Spring => "/services",
         }
     }
 }

@@ -5,12 +5,17 @@ use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
 use super::uri_spec::UriSpec;
-use super::{Layout, Record};
+use super::{Layout, Record, labels, spring};
 use crate::model::{DEFAULT_WEIGHT, Instance, Json, Metadata, Registration, Timestamp};
 use crate::store::{Mode, Node, Parents, Znode, below};
 
-pub struct Curator {
+/// A root with Curator's nodes below it, whichever framework wrote their payloads.
+pub struct Tree {
     pub root: String,
+}
+
+pub struct Curator {
+    pub tree: Tree,
     pub extras: Option<bool>,
 }
 
@@ -51,21 +56,37 @@ struct Extras {
     zone: Option<String>,
 }
 
-impl Layout for Curator {
-    fn index(&self) -> String {
-        self.root.clone()
+impl Tree {
+    pub fn directory(&self, service: &str) -> String {
+        format!("{}/{service}", self.root)
     }
 
-    fn trees(&self, service: &str) -> Vec<String> {
-        vec![format!("{}/{service}", self.root)]
-    }
-
-    fn decode(&self, service: &str, path: &str, node: &Znode) -> Result<Option<Record>, String> {
-        let Some((name, id)) = below(path, &self.root).and_then(|rest| rest.rsplit_once('/')) else { return Ok(None) };
+    pub fn decode(&self, service: &str, path: &str, node: &Znode) -> Result<Option<Record>, String> {
+        let inside = below(path, &self.root).and_then(|rest| rest.rsplit_once('/'));
+        let Some((name, id)) = inside else { return Ok(None) };
         if node.has_children && node.data.is_empty() {
             return Ok(None);
         }
         Ok(Some(Record { nested: (name != service).then(|| name.into()), instance: read(name, id, &node.data)? }))
+    }
+
+    pub fn node(&self, service: &str, id: &str, document: &Value) -> Node {
+        let path = format!("{}/{id}", self.directory(service));
+        Node { path, data: document.to_string().into(), mode: Mode::Ephemeral, parents: Parents::Containers }
+    }
+}
+
+impl Layout for Curator {
+    fn index(&self) -> String {
+        self.tree.root.clone()
+    }
+
+    fn trees(&self, service: &str) -> Vec<String> {
+        vec![self.tree.directory(service)]
+    }
+
+    fn decode(&self, service: &str, path: &str, node: &Znode) -> Result<Option<Record>, String> {
+        self.tree.decode(service, path, node)
     }
 
     fn check(&self, registration: &Registration) -> Result<(), String> {
@@ -78,17 +99,7 @@ impl Layout for Curator {
     }
 
     fn encode(&self, Registration { name, instance }: &Registration, since: Timestamp) -> Vec<Node> {
-        let mut stored = json!({
-            "name": name,
-            "id": instance.id,
-            "address": instance.address,
-            "port": instance.port,
-            "sslPort": instance.tls_port,
-            "payload": instance.payload,
-            "registrationTimeUTC": since,
-            "serviceType": "DYNAMIC",
-            "uriSpec": UriSpec::for_instance(instance),
-        });
+        let mut stored = document(name, instance, json!(instance.payload), since);
         // Curator before 4.0 rejects keys that it does not know, so these appear only when they carry something.
         if !instance.enabled {
             stored["enabled"] = false.into();
@@ -101,13 +112,27 @@ impl Layout for Curator {
                 zone: instance.zone.clone(),
             });
         }
-        let path = format!("{}/{name}/{}", self.root, instance.id);
-        vec![Node { path, data: stored.to_string().into(), mode: Mode::Ephemeral, parents: Parents::Containers }]
+        vec![self.tree.node(name, &instance.id, &stored)]
     }
 
     fn extras_are_undecided(&self) -> bool {
         self.extras.is_none()
     }
+}
+
+/// The keys that every version of Curator knows.
+pub fn document(name: &str, instance: &Instance, payload: Value, since: Timestamp) -> Value {
+    json!({
+        "name": name,
+        "id": instance.id,
+        "address": instance.address,
+        "port": instance.port,
+        "sslPort": instance.tls_port,
+        "payload": payload,
+        "registrationTimeUTC": since,
+        "serviceType": "DYNAMIC",
+        "uriSpec": UriSpec::for_instance(instance),
+    })
 }
 
 /// The id is the node's name, as in Curator's caches.
@@ -124,9 +149,12 @@ fn read(name: &str, id: &str, data: &[u8]) -> Result<Instance, String> {
         tags: extras.tags,
         metadata: extras.metadata,
         enabled: stored.enabled == true || stored.enabled == "true",
-        payload: (!stored.payload.is_null()).then(|| Json::of(&stored.payload)),
         ..Instance::new(id, address.trim_matches(['[', ']']), port(&stored.port)?.or(tls_port))
     };
+    match stored.payload["@class"].as_str() {
+        Some(spring::PAYLOAD_CLASS) => spring::apply(labels::from_json(&stored.payload["metadata"]), &mut instance),
+        _ => instance.payload = (!stored.payload.is_null()).then(|| Json::of(&stored.payload)),
+    }
     instance.uri = stored.uri_spec.and_then(|raw| match serde_json::from_str::<UriSpec>(raw.get()) {
         Ok(spec) => spec.unusual_uri(name, &instance),
         Err(_) => UriSpec::parse(&serde_json::from_str::<String>(raw.get()).ok()?).unusual_uri(name, &instance),
@@ -176,7 +204,7 @@ mod tests {
         ) {
             let metadata = metadata.into_iter().collect();
             let instance = Instance { tls_port, weight, zone, tags, metadata, enabled, ..Instance::new("i", address, Some(port)) };
-            let layout = Curator { root: "/s".into(), extras: Some(true) };
+            let layout = Curator { tree: Tree { root: "/s".into() }, extras: Some(true) };
             let node = layout.encode(&Registration { name: "a/b".into(), instance: instance.clone() }, Timestamp(1)).remove(0);
             let decoded = layout.decode("a", &node.path, &Znode { data: node.data, ..Znode::default() });
             prop_assert_eq!(decoded, Ok(Some(Record { nested: Some("a/b".into()), instance })));
