@@ -1,0 +1,126 @@
+//! The other servers, each on the server's core and holding the same instances.
+
+use std::fs;
+use std::net::SocketAddr;
+use std::process::Command;
+
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+use tempfile::TempDir;
+
+use crate::load::{family, on_server_core};
+use crate::seed::{address, tag};
+use crate::support::peer::peers_dir;
+use crate::support::{Http, Log, Process, eventually, free_address, free_port, json};
+
+pub struct Rival {
+    pub process: Process,
+    pub http: Http,
+    pub dns: SocketAddr,
+    _files: (TempDir, Log),
+}
+
+impl Rival {
+    /// `prepare` writes the files, and gives the command for the HTTP and DNS addresses.
+    async fn start(prepare: impl FnOnce(&TempDir, SocketAddr, SocketAddr) -> Command, is_http: bool) -> Self {
+        let (dir, log, http, dns) = (TempDir::new().unwrap(), Log::new("peer"), free_address(), free_address());
+        let process = Process::spawn(prepare(&dir, http, dns).current_dir(&dir), &log);
+        eventually("the peer listens", async || tokio::net::TcpStream::connect(if is_http { http } else { dns }).await)
+            .await;
+        Self { process, http: Http::tcp(http), dns, _files: (dir, log) }
+    }
+
+    pub fn pid(&self) -> u32 {
+        self.process.pid()
+    }
+
+    /// A normal server, since `-dev` is slower, with its DNS cache on.
+    pub async fn consul(sizes: &[u32]) -> Self {
+        let prepare = |dir: &TempDir, http: SocketAddr, dns: SocketAddr| {
+            let config = json!({
+                "server": true, "bootstrap": true, "bind_addr": "127.0.0.1", "data_dir": "data", "log_level": "err",
+                "disable_update_check": true, "performance": { "raft_multiplier": 1 },
+                "ports": { "http": http.port(), "dns": dns.port(), "server": free_port(), "serf_lan": free_port(), "serf_wan": -1 },
+                "dns_config": { "use_cache": true, "allow_stale": true },
+            });
+            fs::write(dir.path().join("consul.json"), config.to_string()).unwrap();
+            let mut command = on_server_core(peers_dir().join("bench/bin/consul"));
+            command.args(["agent", "-config-file=consul.json"]);
+            command
+        };
+        let consul = Self::start(prepare, true).await;
+        eventually("Consul has a leader", async || consul.http.json("/v1/status/leader").await != "").await;
+        for (size, n) in sizes.iter().flat_map(|size| (0..*size).map(move |n| (size, n))) {
+            let name = format!("s{size}");
+            let service = json!({ "ID": name, "Service": name, "Port": 8080, "Tags": [tag(n)], "Meta": { "version": "2.10", "team": "checkout" } });
+            let entry = json!({ "Node": format!("n{n}"), "Address": address(n), "Service": service });
+            consul.http.put("/v1/catalog/register", entry).await.expect(200);
+        }
+        consul
+    }
+
+    /// Serves each body as a static file.
+    pub async fn nginx(files: &[(String, String)]) -> Self {
+        let prepare = |dir: &TempDir, http, _| {
+            files.iter().for_each(|(name, body)| fs::write(dir.path().join(name), body).unwrap());
+            let temp = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"]
+                .map(|kind| format!("{kind}_temp_path temp;"))
+                .concat();
+            let config = format!(
+                "daemon off; master_process off; pid nginx.pid; events {{}} http {{ {temp} access_log off; open_file_cache max=100; \
+                 keepalive_requests 100000000; default_type application/json; server {{ listen {http}; root .; }} }}"
+            );
+            fs::write(dir.path().join("nginx.conf"), config).unwrap();
+            let mut command = on_server_core("nginx");
+            command.args(["-e", "stderr", "-c", "nginx.conf", "-p"]).arg(dir.path());
+            command
+        };
+        Self::start(prepare, true).await
+    }
+
+    pub async fn coredns(sizes: &[u32]) -> Self {
+        let prepare = |dir: &TempDir, _, dns: SocketAddr| {
+            write_zone(dir, sizes);
+            fs::write(
+                dir.path().join("Corefile"),
+                format!("zk.internal:{} {{\nbind 127.0.0.1\nfile zone\n}}", dns.port()),
+            )
+            .unwrap();
+            on_server_core(peers_dir().join("bench/bin/coredns"))
+        };
+        Self::start(prepare, false).await
+    }
+
+    pub async fn nsd(sizes: &[u32]) -> Self {
+        let prepare = |dir: &TempDir, _, dns: SocketAddr| {
+            write_zone(dir, sizes);
+            let config = format!(
+                "server:\n ip-address: 127.0.0.1@{}\n username: \"\"\n zonesdir: {:?}\n database: \"\"\n pidfile: \"\"\n xfrdfile: \"\"\n \
+                 xfrdir: .\n zonelistfile: list\n rrl-ratelimit: 0\n minimal-responses: yes\n round-robin: yes\n\
+                 remote-control:\n control-enable: no\nzone:\n name: zk.internal\n zonefile: zone\n",
+                dns.port(),
+                dir.path()
+            );
+            fs::write(dir.path().join("nsd.conf"), config).unwrap();
+            let mut command = on_server_core("nsd");
+            command.args(["-d", "-c", "nsd.conf"]);
+            command
+        };
+        Self::start(prepare, false).await
+    }
+}
+
+impl Drop for Rival {
+    fn drop(&mut self) {
+        family(self.pid()).into_iter().for_each(|pid| _ = kill(Pid::from_raw(pid.cast_signed()), Signal::SIGKILL));
+    }
+}
+
+fn write_zone(dir: &TempDir, sizes: &[u32]) {
+    let records: String = sizes
+        .iter()
+        .flat_map(|size| (0..*size).map(move |n| format!("s{size}.service 0 IN A {}\n", address(n))))
+        .collect();
+    let head = "$ORIGIN zk.internal.\n@ 0 IN SOA ns hostmaster 1 3600 600 86400 0\n@ 0 IN NS ns\nns 0 IN A 127.0.0.1\n";
+    fs::write(dir.path().join("zone"), format!("{head}{records}")).unwrap();
+}

@@ -1,0 +1,71 @@
+//! The instances that every server is given, and changes to them.
+
+use std::net::Ipv4Addr;
+use std::time::Duration;
+
+use zookeeper_client::{Acls, CreateMode, CreateOptions};
+
+use crate::load::pin_to_server_core;
+use crate::support::{Agent, Nodes, Value, Zookeeper, curator_node, json};
+
+pub const PERSISTENT: CreateOptions<'static> = CreateMode::Persistent.with_acls(Acls::anyone_all());
+
+/// In the range set aside for benchmarks. Nothing connects to these.
+pub fn address(n: u32) -> Ipv4Addr {
+    Ipv4Addr::from_bits(Ipv4Addr::new(198, 18, 0, 1).to_bits() + n)
+}
+
+pub fn tag(n: u32) -> &'static str {
+    ["even", "odd"][n as usize % 2]
+}
+
+/// Shaped like a fleet's: a UUID, a tag, two metadata keys and a zone.
+pub fn instance(service: &str, n: u32) -> (String, String) {
+    let id = format!("{:08x}-0b6e-4f0a-9d55-{n:012x}", n.wrapping_mul(2_654_435_761));
+    let mut node = curator_node(service, &id, &address(n).to_string(), 8080);
+    node["zoocar"] = json!({ "tags": [tag(n)], "metadata": { "version": "2.10", "team": "checkout" }, "zone": format!("eu-1{}", ["a", "b"][n as usize % 2]) });
+    (format!("/services/{service}/{id}"), node.to_string())
+}
+
+pub async fn service(nodes: &Nodes, name: &str, instances: u32) {
+    nodes.mkdir(&format!("/services/{name}"), &PERSISTENT).await.unwrap();
+    for batch in Vec::from_iter(0..instances).chunks(500) {
+        let mut writer = nodes.new_multi_writer();
+        for (path, data) in batch.iter().map(|n| instance(name, *n)) {
+            writer.add_create(&path, data.as_bytes(), &PERSISTENT).unwrap();
+        }
+        writer.commit().await.unwrap();
+    }
+}
+
+/// Services `s<size>`, one for each size.
+pub async fn sized(sizes: &[u32]) -> (Zookeeper, Nodes) {
+    let zk = Zookeeper::start().await;
+    let nodes = zk.client().await;
+    for size in sizes {
+        service(&nodes, &format!("s{size}"), *size).await;
+    }
+    (zk, nodes)
+}
+
+pub async fn pinned_agent(zk: &Zookeeper, config: Value) -> Agent {
+    let agent = Agent::start(zk, config).await;
+    pin_to_server_core(agent.process().pid()).await;
+    agent
+}
+
+/// Adds and removes instances of `service` for ever, and counts the changes.
+pub async fn churn(nodes: &Nodes, service: &str, per_second: u32, count: &std::cell::Cell<u32>) {
+    const BURST: u32 = 10;
+    let mut beat = tokio::time::interval(Duration::from_secs(1) * BURST / per_second);
+    for round in 0.. {
+        beat.tick().await;
+        let burst = (0..BURST).map(|n| instance(service, 50_000 + round / 2 * BURST % 50_000 + n));
+        futures_util::future::join_all(burst.map(async |(path, data)| match round % 2 {
+            0 => nodes.put(&path, data).await,
+            _ => nodes.delete(&path, None).await.unwrap(),
+        }))
+        .await;
+        count.set(count.get() + BURST);
+    }
+}

@@ -1,0 +1,61 @@
+//! Churn, lookups, reloads and reconnections for a long time, to show that memory and descriptors stay flat.
+
+use std::cell::Cell;
+use std::time::Instant;
+
+use crate::load::Load;
+use crate::seed;
+use crate::support::{Agent, Behaviour, Proxy, Target, eventually_eq, json, secs};
+use crate::table::{megabytes, row, table};
+
+pub async fn run() {
+    let minutes: u64 = std::env::var("SOAK_MINUTES").map_or(20, |text| text.parse().unwrap());
+    let ((zk, nodes), target) = (seed::sized(&[10, 1000]).await, Target::start().await);
+    let proxy = Proxy::start(zk.address).await;
+    let config = |round: u64| {
+        let exec = json!({ "name": format!("job{}", round % 7), "port": target.port(), "checks": [{ "exec": ["true"], "interval": "200ms" }] });
+        json!({ "services": [target.service("orders"), exec], "cache": { "idle": "5s" }, "http": { "writable": ["*"] } })
+    };
+    let agent = Agent::start(&proxy, config(0)).await;
+    let (changes, began) = (Cell::new(0), Instant::now());
+    let http = |path: &str| Load::http(agent.http.url(path));
+    let loads = [
+        http("/v1/services/s1000"),
+        Load::dns(agent.dns.address, "s1000.service.zk.internal SRV"),
+        http("/v1/services/s1000/pick?strategy=hash&key=k&tag=odd"),
+        Load::Http { url: agent.http.url("/v1/services/s1000?tag=even"), headers: vec!["Connection: close"] },
+        http("/eureka/apps/delta"),
+    ];
+    table("Soak", &["Minute", "Memory", "Descriptors", "Lookups", "Changes"]);
+    let work = async {
+        let (mut lookups, mut next_row) = (0.0, 1);
+        for round in 0.. {
+            let _reader = agent.http.events("/v1/services/s1000/events").await;
+            agent.reload(config(round)).await;
+            target.set(Behaviour::Status(if round % 2 == 0 { 200 } else { 503 }));
+            agent
+                .http
+                .put(&format!("/v1/local/lease{round}"), json!({ "name": "leased", "port": 1, "lease": "5s" }))
+                .await
+                .expect(200);
+            lookups += loads[round as usize % loads.len()].apply(3).await.answers;
+            if round % 7 == 0 {
+                proxy.cut();
+                eventually_eq(true, async || agent.lookup("s1000").await["stale"].take()).await;
+                proxy.heal();
+                eventually_eq(false, async || agent.lookup("s1000").await["stale"].take()).await;
+            }
+            if began.elapsed() >= secs(60 * next_row) {
+                row(&[&next_row, &megabytes(agent.process().rss()), &agent.process().fds(), &lookups, &changes.get()]);
+                next_row += 1;
+                if next_row > minutes {
+                    break;
+                }
+            }
+        }
+    };
+    tokio::select! {
+        () = seed::churn(&nodes, "s1000", 200, &changes) => unreachable!(),
+        () = work => {}
+    }
+}
