@@ -5,7 +5,10 @@
 //! resumes the session, on our schedule.
 
 mod connect;
+mod diagnose;
+mod dial;
 mod link;
+mod servers;
 mod session;
 
 pub use self::connect::check_tls;

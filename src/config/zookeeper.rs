@@ -99,7 +99,7 @@ impl ZookeeperFile {
             chroot = part.chroot;
         }
         let auth = file.auth.as_ref().map(|auth| auth.resolve(reader)).transpose()?;
-        let tls = file.tls.as_ref().map(|tls| tls.resolve(reader, here)).transpose()?;
+        let tls = file.tls.as_ref().map(|tls| tls.resolve(reader, &servers, here)).transpose()?;
         let has_credentials = auth.is_some() || tls.as_ref().is_some_and(|tls| tls.identity.is_some());
         let mut acl = reader.all(&file.acl)?;
         if acl.is_empty() {
@@ -125,7 +125,7 @@ impl AuthFile {
 }
 
 impl TlsFile {
-    fn resolve(&self, reader: &Reader, nearby: impl Fn(&str) -> Problem) -> Result<Tls, Problem> {
+    fn resolve(&self, reader: &Reader, servers: &[Endpoint], nearby: impl Fn(&str) -> Problem) -> Result<Tls, Problem> {
         let first = [&self.ca_file, &self.cert_file, &self.key_file].into_iter().flatten().next();
         let here = |message: &str| first.map_or_else(|| nearby(message), |value| value.problem(message));
         let ca = reader.file(&self.ca_file)?.ok_or_else(|| here("`tls` needs `ca_file`, the CA of the servers"))?;
@@ -135,7 +135,7 @@ impl TlsFile {
             _ => return Err(here("give both `cert_file` and `key_file`, or neither")),
         };
         let tls = Tls { ca, identity };
-        crate::zk::check_tls(&tls).map_err(|why| here(&why))?;
+        crate::zk::check_tls(&tls, servers).map_err(|why| here(&why))?;
         Ok(tls)
     }
 }

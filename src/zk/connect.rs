@@ -3,22 +3,27 @@
 use std::cell::Cell;
 use std::pin::pin;
 use std::sync::Arc;
+use std::time::Duration;
 
-use tokio::net::TcpStream;
+use tokio_rustls::rustls::pki_types::ServerName;
 use tokio_util::sync::{CancellationToken, DropGuard};
 use tokio_util::task::AbortOnDropHandle;
 use zookeeper_client as client;
 
 use super::session::ZkSession;
 use crate::config::zookeeper::{AuthScheme, Tls, Zookeeper};
+use crate::metrics::METRICS;
 use crate::net::Endpoint;
+
+/// Beyond this, TCP resends so seldom that a new connection finds a healed link sooner than the old one.
+const LONGEST_SILENCE: Duration = Duration::from_secs(4);
 
 pub type Ticket = client::SessionInfo;
 
 pub enum Failure {
     /// The session that was to be resumed is gone; a new one can be had at once.
     Expired,
-    /// The crate does not say why; [`diagnose`] can.
+    /// The crate does not say why; `diagnose` can.
     Unreachable,
     Refused(String),
 }
@@ -27,6 +32,8 @@ pub enum Failure {
 pub struct Established {
     pub session: Arc<ZkSession>,
     pub server: Endpoint,
+    /// The server may clamp the session timeout that we ask for.
+    pub granted_timeout: Duration,
     states: client::StateWatcher,
     // The crate panics when its task vanishes under a waiting request, so requests are called off first.
     _call_off_requests: DropGuard,
@@ -70,13 +77,14 @@ pub async fn connect(
     })
     .await;
     let client = connected.map_err(classify)?;
-    *ticket = Some(client.session().clone());
+    METRICS.sessions.inc_by(ticket.replace(client.session().clone()).is_none().into());
 
     let called_off = CancellationToken::new();
     let established = Established {
         states: client.state_watcher(),
         session: Arc::new(ZkSession::new(client.clone(), settings, called_off.clone())),
         server: server.clone(),
+        granted_timeout: client.session_timeout(),
         _call_off_requests: called_off.drop_guard(),
         task: task.ok_or(Failure::Unreachable)?,
     };
@@ -93,7 +101,7 @@ fn connector(settings: &Zookeeper, ticket: Option<Ticket>) -> Result<client::Con
         .with_fail_eagerly()
         .with_session_timeout(settings.session_timeout)
         // A silent server is given up early enough to try the others within the session's time.
-        .with_connection_timeout(settings.session_timeout / 4);
+        .with_connection_timeout((settings.session_timeout / 4).min(LONGEST_SILENCE));
     if let Some(ticket) = ticket {
         connector = connector.with_session(ticket);
     }
@@ -117,7 +125,11 @@ fn tls_options(tls: &Tls) -> Result<client::TlsOptions, String> {
     options.with_pem_identity(&certificate.0, &key.0).map_err(|error| format!("`cert_file` and `key_file`: {error}"))
 }
 
-pub fn check_tls(tls: &Tls) -> Result<(), String> {
+pub fn check_tls(tls: &Tls, servers: &[Endpoint]) -> Result<(), String> {
+    // The crate would panic on such a name.
+    if let Some(server) = servers.iter().find(|server| ServerName::try_from(&*server.host).is_err()) {
+        return Err(format!("no certificate can be valid for the server name {:?}", server.host));
+    }
     tls_options(tls).map(drop)
 }
 
@@ -130,16 +142,5 @@ fn classify(error: client::Error) -> Failure {
             Failure::Refused("this server is too old; zoocar needs ZooKeeper 3.6 or later".into())
         }
         other => Failure::Refused(other.to_string()),
-    }
-}
-
-pub async fn diagnose(settings: &Zookeeper, server: &Endpoint) -> String {
-    let tls = match settings.tls {
-        Some(_) => "the TLS handshake failed (check the CA, the name in its certificate, and our certificate)",
-        None => "the port needs TLS",
-    };
-    match TcpStream::connect((&*server.host, server.port)).await {
-        Err(error) => error.to_string(),
-        Ok(_) => format!("it accepts connections but gives no session: it has no quorum or too many clients, or {tls}"),
     }
 }

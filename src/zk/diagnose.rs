@@ -1,0 +1,55 @@
+//! Finding out why a server gave no session, which the client crate does not tell.
+
+use std::error::Error;
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::io::AsyncReadExt;
+use tokio::net::TcpStream;
+use tokio::time::timeout;
+use tokio_rustls::TlsConnector;
+use tokio_rustls::rustls::pki_types::pem::PemObject;
+use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
+use tokio_rustls::rustls::{ClientConfig, RootCertStore};
+
+use crate::config::zookeeper::{Tls, Zookeeper};
+use crate::net::Endpoint;
+
+/// In TLS 1.3 the server judges our certificate after the handshake has ended on our side.
+const VERDICT_WAIT: Duration = Duration::from_millis(300);
+const NO_SESSION: &str = "it accepts connections but gives no session: it has no quorum or too many clients";
+
+pub async fn open(server: &Endpoint) -> io::Result<TcpStream> {
+    TcpStream::connect((&*server.host, server.port)).await
+}
+
+pub async fn diagnose(settings: &Zookeeper, server: &Endpoint) -> String {
+    match (open(server).await, &settings.tls) {
+        (Err(error), _) => error.to_string(),
+        (Ok(_), None) => format!("{NO_SESSION}, or the port needs TLS"),
+        (Ok(stream), Some(tls)) => match handshake(stream, tls, &server.host).await {
+            Ok(()) => format!("{NO_SESSION}, or it does not accept our certificate"),
+            Err(error) => format!("TLS failed: {error}; check `zookeeper.tls`, and that this is the secure port"),
+        },
+    }
+}
+
+async fn handshake(stream: TcpStream, tls: &Tls, host: &str) -> Result<(), Box<dyn Error + Send + Sync>> {
+    let certificates = |pem: &str| CertificateDer::pem_slice_iter(pem.as_bytes()).flatten().collect::<Vec<_>>();
+    let mut roots = RootCertStore::empty();
+    roots.add_parsable_certificates(certificates(&tls.ca.0));
+    let builder = ClientConfig::builder().with_root_certificates(roots);
+    let config = match &tls.identity {
+        Some((chain, key)) => {
+            builder.with_client_auth_cert(certificates(&chain.0), PrivateKeyDer::from_pem_slice(key.0.as_bytes())?)?
+        }
+        None => builder.with_no_client_auth(),
+    };
+    let mut stream =
+        TlsConnector::from(Arc::new(config)).connect(ServerName::try_from(host.to_owned())?, stream).await?;
+    match timeout(VERDICT_WAIT, stream.read_u8()).await {
+        Ok(Err(alert)) if alert.kind() == io::ErrorKind::InvalidData => Err(alert.into()),
+        _ => Ok(()),
+    }
+}
