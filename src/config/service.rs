@@ -55,6 +55,7 @@ pub struct ServiceFile {
     metadata: BTreeMap<String, Value<String>>,
     weight: Option<Value<u32>>,
     zone: Option<Value<String>>,
+    enabled: Option<Value<bool>>,
     payload: Option<Spanned<serde_json::Value>>,
     #[serde(default)]
     registries: Vec<Value<String>>,
@@ -166,6 +167,7 @@ impl ServiceFile {
             tls_port: reader.optional(&self.tls_port)?,
             weight: reader.or(&self.weight, DEFAULT_WEIGHT)?,
             zone: reader.optional(&self.zone)?.or_else(|| placement.zone.clone()),
+            enabled: reader.or(&self.enabled, true)?,
             tags: reader.all(&self.tags)?,
             metadata: metadata.collect::<Result<_, Problem>>()?,
             payload: self.payload.as_ref().map(|payload| resolve_payload(payload, reader)).transpose()?,
