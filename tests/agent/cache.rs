@@ -66,8 +66,8 @@ async fn one_new_instance_costs_one_read_whatever_the_size_and_the_audience() {
     let (nodes, proxy) = (zk.client().await, Proxy::start(zk.address).await);
     nodes.register_many("orders", 1000).await;
     let agent = Agent::start(&proxy, "").await;
+    agent.counts("orders", 1000).await;
     let before = agent.lookup("orders").await;
-    assert_eq!(pluck(&before["instances"], "id").len(), 1000);
     assert!(proxy.requests(Opcode::READS) < 100, "the first load is in bulk");
 
     let descriptors = agent.process().fds();

@@ -16,10 +16,6 @@ async fn start(config: &str) -> (Zookeeper, Nodes, Agent) {
     (zk, nodes, agent)
 }
 
-async fn loaded(agent: &Agent, service: &str, count: usize) {
-    eventually_eq(count, async || agent.ids(service).await.len()).await;
-}
-
 #[tokio::test]
 async fn replies_fit_the_size_that_the_client_allows() {
     let (_zk, nodes, agent) = start("").await;
@@ -27,7 +23,7 @@ async fn replies_fit_the_size_that_the_client_allows() {
         let service = format!("of-{count}");
         nodes.register_many(&service, count).await;
         let (name, count) = (format!("{service}.service.zk.internal"), usize::from(count));
-        loaded(&agent, &service, count).await;
+        agent.counts(&service, count).await;
 
         for (kind, edns) in
             [A, SRV].into_iter().flat_map(|kind| [None, Some(1232), Some(4096)].map(|edns| (kind, edns)))
@@ -54,7 +50,7 @@ async fn replies_fit_the_size_that_the_client_allows() {
 async fn a_huge_service_gives_a_varying_subset_over_tcp() {
     let (_zk, nodes, agent) = start("").await;
     nodes.register_many("huge", 5000).await;
-    loaded(&agent, "huge", 5000).await;
+    agent.counts("huge", 5000).await;
 
     for kind in [A, SRV] {
         let mut subsets = HashSet::new();
@@ -112,7 +108,7 @@ async fn names_match_in_any_case_and_every_srv_target_resolves() {
     nodes.register("My_db", "v4", "192.0.2.1", 5432).await;
     nodes.register("My_db", "v6", "2001:db8::1", 5433).await;
     nodes.register("My_db", "named", "localhost", 5434).await;
-    loaded(&agent, "My_db", 3).await;
+    agent.counts("My_db", 3).await;
 
     for name in ["my_db.service.zk.internal", "_my_db._tcp.service.zk.internal"].repeat(10) {
         let mut query = question(name, SRV, None);
@@ -167,7 +163,7 @@ async fn a_tag_narrows_a_service_unless_the_whole_name_is_one() {
     let (_zk, nodes, agent) = start("dns: {domain: consul, ttl: 5s}").await;
     nodes.register_with("orders", "a", json!({"address": "192.0.2.1", "zoocar": {"tags": ["v1"]}})).await;
     nodes.register_with("orders", "b", json!({"address": "192.0.2.2", "zoocar": {"tags": ["v2"]}})).await;
-    loaded(&agent, "orders", 2).await;
+    agent.counts("orders", 2).await;
     let dig = async |name: &str| agent.dns.dig(&format!("+short {name}.service.consul")).await;
 
     assert_eq!(dig("v1.orders").await, "192.0.2.1\n");
@@ -184,7 +180,7 @@ async fn a_tag_narrows_a_service_unless_the_whole_name_is_one() {
 async fn answers_rotate() {
     let (_zk, nodes, agent) = start("").await;
     nodes.register_many("orders", 3).await;
-    loaded(&agent, "orders", 3).await;
+    agent.counts("orders", 3).await;
 
     let mut firsts = HashSet::new();
     for _ in 0..60 {
@@ -197,7 +193,7 @@ async fn answers_rotate() {
 async fn one_tcp_connection_carries_many_queries() {
     let (_zk, nodes, agent) = start("").await;
     nodes.register_many("orders", 1).await;
-    loaded(&agent, "orders", 1).await;
+    agent.counts("orders", 1).await;
 
     let queries = [A, SRV, A].map(|kind| question("orders.service.zk.internal", kind, None));
     let mut stream = TcpStream::connect(agent.dns.address).await.unwrap();
@@ -212,7 +208,7 @@ async fn one_tcp_connection_carries_many_queries() {
 async fn malformed_packets_get_an_error_or_silence_and_harm_nothing() {
     let (_zk, nodes, agent) = start("").await;
     nodes.register_many("orders", 1).await;
-    loaded(&agent, "orders", 1).await;
+    agent.counts("orders", 1).await;
     let mut query = question("orders.service.zk.internal", A, Some(1232));
     query.metadata.id = 0;
     let good = query.to_vec().unwrap();

@@ -32,7 +32,7 @@ async fn adding_a_service_touches_no_other() {
     let service = |n| json!({"name": "pool", "id": format!("i{n}"), "port": target.port(), "checks": [check]});
     let config = |count| json!({"services": (0..count).map(service).collect::<Vec<_>>()});
     let agent = Agent::start(&zk, config(100)).await;
-    eventually_eq(100, async || agent.ids("pool").await.len()).await;
+    agent.counts("pool", 100).await;
     let originals = async || {
         futures_util::future::join_all((0..100).map(async |n| nodes.node(&format!("/services/pool/i{n}")).await)).await
     };
@@ -43,7 +43,7 @@ async fn adding_a_service_touches_no_other() {
         for _ in 0..50 {
             agent.reload(config(101)).await;
         }
-        eventually_eq(101, async || agent.ids("pool").await.len()).await;
+        agent.counts("pool", 101).await;
         done.set(true);
     };
     let load = async {

@@ -28,7 +28,7 @@ async fn a_long_poll_waits_for_its_own_service_only() {
     let changes = async {
         for n in 0..20 {
             nodes.register("other", &format!("i{n}"), "192.0.2.9", 80).await;
-            eventually_eq(n + 1, async || agent.ids("other").await.len()).await;
+            agent.counts("other", n + 1).await;
         }
         nodes.register("orders", "b", "192.0.2.2", 80).await;
     };

@@ -288,6 +288,14 @@ impl Agent {
         })
     }
 
+    /// Waits until a lookup gives this many instances. A 503 meanwhile is not a failure.
+    #[track_caller]
+    pub fn counts(&self, service: &str, count: usize) -> impl Future<Output = ()> {
+        eventually_eq(Some(count), async move || {
+            self.http.get(&format!("/v1/services/{service}")).await.json()["instances"].as_array().map(Vec::len)
+        })
+    }
+
     /// The sum of the series of this name that have these labels. The metric must exist.
     pub async fn metric(&self, name: &str, labels: &[(&str, &str)]) -> f64 {
         let text = self.control.get("/metrics").await.expect(200).text;
