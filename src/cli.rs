@@ -4,19 +4,28 @@ mod client;
 mod control;
 mod dev;
 mod exit;
+mod locate;
+mod lookup;
 mod manual;
+mod output;
+mod replies;
+mod status;
+mod watch;
 
-use std::io::{ErrorKind, Write};
+use std::io::Write;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::{Args, CommandFactory, Parser, Subcommand};
 
-use self::client::AgentArgs;
 use self::exit::Exit;
+use self::locate::AgentArgs;
+use self::output::say;
 use crate::agent::{self, Options};
 use crate::config::watch::FileWatch;
 use crate::config::{self, Config};
+
+const CALLS_AT_ONCE: usize = 64;
 
 /// A service-discovery agent for ZooKeeper
 ///
@@ -37,6 +46,14 @@ enum Command {
     Dev(dev::Args),
     /// Check the config file
     Validate(ConfigArg),
+    /// List the services, with the number of their instances
+    Services(lookup::ServicesArgs),
+    /// Show a service's instances
+    Lookup(lookup::LookupArgs),
+    /// Show a service's instances, then each change as it happens
+    Watch(lookup::LookupArgs),
+    /// Show the agent's state, and why an instance is missing
+    Status(status::Args),
     /// Take local services out of ZooKeeper, and return once it has confirmed
     Drain(control::DrainArgs),
     /// Put drained services back
@@ -59,14 +76,6 @@ struct ConfigArg {
     config: Option<PathBuf>,
 }
 
-/// Prints a line. A closed pipe, as after `| head`, is no error.
-macro_rules! say {
-    ($($arguments:tt)*) => {
-        _ = std::io::Write::write_fmt(&mut std::io::stdout(), format_args!("{}\n", format_args!($($arguments)*)))
-    };
-}
-use say;
-
 pub fn main() -> ExitCode {
     let command = Cli::parse().command;
     let outcome = agent::runtime().map_err(anyhow::Error::from).and_then(|runtime| {
@@ -75,13 +84,13 @@ pub fn main() -> ExitCode {
         runtime.shutdown_background();
         outcome
     });
-    outcome.map_or_else(
-        |error| {
-            eprintln!("error: {error:#}");
+    match outcome {
+        Err(error) if !output::is_closed_pipe(&error) => {
+            output::remark(format!("error: {error:#}"));
             Exit::of(&error).into()
-        },
-        |()| ExitCode::SUCCESS,
-    )
+        }
+        _ => ExitCode::SUCCESS,
+    }
 }
 
 async fn execute(command: Command) -> anyhow::Result<()> {
@@ -92,26 +101,27 @@ async fn execute(command: Command) -> anyhow::Result<()> {
         }
         Command::Dev(arguments) => dev::run(arguments).await,
         Command::Validate(ConfigArg { config }) => validate(config),
+        Command::Services(arguments) => lookup::services(arguments).await,
+        Command::Lookup(arguments) => lookup::lookup(arguments).await,
+        Command::Watch(arguments) => watch::watch(arguments).await,
+        Command::Status(arguments) => status::status(arguments).await,
         Command::Drain(arguments) => control::drain(arguments).await,
         Command::Resume(arguments) => control::resume(arguments).await,
         Command::Reload(agent) => control::reload(agent).await,
-        Command::Completions { shell } => print(&manual::completions(shell, Cli::command())),
-        Command::Man => print(&manual::page(Cli::command())?),
+        Command::Completions { shell } => print_document(&manual::completions(shell, Cli::command())),
+        Command::Man => print_document(&manual::page(Cli::command())?),
     }
 }
 
-/// A full disk must not pass for a whole document.
-fn print(document: &str) -> anyhow::Result<()> {
-    match writeln!(std::io::stdout(), "{}", document.trim_end()) {
-        Err(error) if error.kind() != ErrorKind::BrokenPipe => Err(error.into()),
-        _ => Ok(()),
-    }
+/// Our own text, whose tabs must stay tabs.
+fn print_document(text: &str) -> anyhow::Result<()> {
+    Ok(writeln!(std::io::stdout(), "{}", text.trim_end())?)
 }
 
 fn validate(path: Option<PathBuf>) -> anyhow::Result<()> {
     let path = config::find(path)?;
     let config = Config::load(&path)?;
-    say!("{} is valid", path.display());
+    say!("{} is valid", path.display())?;
     for service in &config.services {
         let checks: Vec<_> = service
             .checks
@@ -119,7 +129,7 @@ fn validate(path: Option<PathBuf>) -> anyhow::Result<()> {
             .map(|check| check.probe.describe())
             .map(|(kind, target)| format!("{kind} {target}"))
             .collect();
-        say!("  {} at {}, id {}, checked by {}", service.name(), service.endpoint, service.id(), checks.join(" and "));
+        say!("  {} at {}, id {}, checked by {}", service.name(), service.endpoint, service.id(), checks.join(" and "))?;
     }
     Ok(())
 }

@@ -5,6 +5,7 @@
 pub mod check;
 pub mod listeners;
 pub mod registry;
+pub mod salvage;
 pub mod service;
 pub mod tuning;
 pub mod value;
@@ -135,19 +136,6 @@ pub fn find(given: Option<PathBuf>) -> anyhow::Result<PathBuf> {
             DEFAULT_PATHS[0], DEFAULT_PATHS[1]
         )
     })
-}
-
-/// The `state_dir` that a file names, even if the rest of the file is broken.
-pub fn named_state_dir(path: &Path) -> Option<PathBuf> {
-    #[derive(Deserialize)]
-    struct OnlyStateDir {
-        state_dir: Option<Value<PathBuf>>,
-    }
-    let text = read_text(path).ok()?;
-    let reader = Reader::for_file(path.parent()?, &|name| std::env::var(name).ok());
-    let line = text.trim_start_matches('\u{feff}').lines().find(|line| line.starts_with("state_dir"));
-    let parsed = [Some(&*text), line].into_iter().flatten().find_map(|text| yaml::parse::<OnlyStateDir>(text).ok());
-    reader.path(&parsed?.state_dir).ok()?
 }
 
 pub const SYSTEM_STATE_DIR: &str = "/var/lib/zoocar";

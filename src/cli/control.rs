@@ -2,22 +2,24 @@
 
 use std::time::Duration;
 
-use anyhow::{anyhow, ensure};
+use anyhow::ensure;
 use futures_util::{StreamExt, stream};
 use reqwest::Method;
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
-use super::client::{AgentArgs, Client};
-use super::say;
+use super::client::{Client, path_segment};
+use super::locate::{AgentArgs, Purpose};
+use super::output::say;
+use super::replies::{Local, Service};
+use super::{CALLS_AT_ONCE, Exit};
 use crate::config::value::FromText;
-
-const CALLS_AT_ONCE: usize = 64;
 
 #[derive(clap::Args)]
 #[group(required = true, multiple = false)]
 struct Which {
     /// An instance's id, or a service's name for all its instances on this host
+    #[arg(value_parser = path_segment)]
     id: Option<String>,
     /// Every local service
     #[arg(long)]
@@ -54,14 +56,14 @@ pub struct ResumeArgs {
 
 impl Which {
     async fn ids(self, client: &Client) -> anyhow::Result<Vec<String>> {
-        let local = client.call(Method::GET, &["v1", "local"], None).await?;
-        let ids_where = |field: &str| -> Vec<String> {
-            let services = local["services"].as_array().into_iter().flatten();
-            let chosen = services.filter(|service| self.id.as_ref().is_none_or(|wanted| service[field] == **wanted));
-            chosen.filter_map(|service| service["id"].as_str()).map(String::from).collect()
+        let (Local { services }, _) = client.get(&["v1", "local"], &[]).await?;
+        let ids_where = |matches: fn(&Service, &str) -> bool| {
+            let chosen =
+                services.iter().filter(|service| self.id.as_ref().is_none_or(|wanted| matches(service, wanted)));
+            Vec::from_iter(chosen.map(|service| service.id.clone()))
         };
         // An id that matches nothing goes to the agent, whose refusal suggests one.
-        Ok([ids_where("id"), ids_where("name")]
+        Ok([ids_where(|service, id| service.id == id), ids_where(Service::is_called)]
             .into_iter()
             .find(|ids| !ids.is_empty())
             .unwrap_or(Vec::from_iter(self.id)))
@@ -70,19 +72,19 @@ impl Which {
 
 /// One failure does not keep the other services from being changed.
 async fn for_each(ids: &[String], change: impl AsyncFn(&str) -> anyhow::Result<()>) -> anyhow::Result<()> {
-    let change = async |id: &String| change(id).await.err().map(|error| format!("{id}: {error:#}"));
-    let failures: Vec<String> =
-        stream::iter(ids).map(change).buffered(CALLS_AT_ONCE).flat_map(stream::iter).collect().await;
-    if failures.is_empty() { Ok(()) } else { Err(anyhow!(failures.join("\n"))) }
+    let change = async |id: &String| change(id).await.err().map(|error| (Exit::of(&error), format!("{id}: {error:#}")));
+    let (exits, messages): (Vec<_>, Vec<_>) =
+        stream::iter(ids).map(change).buffered(CALLS_AT_ONCE).flat_map(stream::iter).unzip().await;
+    exits.first().map_or(Ok(()), |exit| Err(exit.because(messages.join("\n"))))
 }
 
 pub async fn drain(DrainArgs { which, reason, expires_in, wait, agent }: DrainArgs) -> anyhow::Result<()> {
-    let client = agent.connect()?;
+    let client = agent.connect(Purpose::Change)?;
     let body =
         json!({ "reason": reason, "expires_in": expires_in.map(|span| humantime::format_duration(span).to_string()) });
     for_each(&which.ids(&client).await?, async |id| {
         client.call(Method::PUT, &["v1", "local", id, "drain"], Some(&body)).await?;
-        say!("{id} is drained");
+        _ = say!("{id} is drained");
         Ok(())
     })
     .await?;
@@ -91,7 +93,7 @@ pub async fn drain(DrainArgs { which, reason, expires_in, wait, agent }: DrainAr
 }
 
 pub async fn resume(ResumeArgs { which, wait, agent }: ResumeArgs) -> anyhow::Result<()> {
-    let (client, deadline) = (agent.connect()?, wait.map(|wait| Instant::now() + wait));
+    let (client, deadline) = (agent.connect(Purpose::Change)?, wait.map(|wait| Instant::now() + wait));
     let is_registered = |service: &Value| service["registration"]["state"] == "registered";
     for_each(&which.ids(&client).await?, async |id| {
         let mut service = client.call(Method::DELETE, &["v1", "local", id, "drain"], None).await?;
@@ -100,17 +102,20 @@ pub async fn resume(ResumeArgs { which, wait, agent }: ResumeArgs) -> anyhow::Re
             sleep(Duration::from_millis(25)).await;
             service = client.call(Method::GET, &["v1", "local", id], None).await?;
         }
-        say!("{id} is resumed{}", if is_registered(&service) { "" } else { "; it is registered once its checks pass" });
+        _ = say!(
+            "{id} is resumed{}",
+            if is_registered(&service) { "" } else { "; it is registered once its checks pass" }
+        );
         Ok(())
     })
     .await
 }
 
 pub async fn reload(agent: AgentArgs) -> anyhow::Result<()> {
-    let status = agent.connect()?.call(Method::POST, &["v1", "reload"], None).await?;
-    say!("reloaded {}", status["path"].as_str().unwrap_or_default());
+    let status = agent.connect(Purpose::Reload)?.call(Method::POST, &["v1", "reload"], None).await?;
+    say!("reloaded {}", status["path"].as_str().unwrap_or_default())?;
     for setting in status["restart_needed"].as_array().into_iter().flatten().filter_map(Value::as_str) {
-        say!("{setting} takes effect only after a restart");
+        say!("{setting} takes effect only after a restart")?;
     }
     Ok(())
 }

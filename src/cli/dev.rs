@@ -9,13 +9,13 @@ use hyper_util::rt::TokioIo;
 use serde_json::json;
 use tokio::net::TcpListener;
 
-use super::say;
+use super::output::print;
 use crate::agent::{self, Options};
 use crate::config::Config;
+use crate::config::listeners::DEFAULT_HTTP;
 use crate::config::value::Reader;
 use crate::net::accept;
 use crate::net::advertise::Network;
-use crate::state_dir::CONTROL_SOCKET;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -23,7 +23,7 @@ pub struct Args {
     #[arg(long, value_name = "ADDR")]
     zookeeper: Option<String>,
     /// Where to serve HTTP
-    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:8761")]
+    #[arg(long, value_name = "ADDR", default_value_t = DEFAULT_HTTP)]
     http: SocketAddr,
     /// Where to serve DNS
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:8753")]
@@ -48,10 +48,19 @@ pub async fn run(Args { zookeeper, http, dns }: Args) -> anyhow::Result<()> {
     let config = config.map_err(|problem| anyhow!(problem.message))?;
     agent::run(Options { config, file: None, in_memory: zookeeper.is_none() }, |at| {
         let store = zookeeper.as_ref().map_or("a store in memory".into(), |servers| format!("ZooKeeper at {servers}"));
-        say!("\nThe sample service `hello` runs at http://127.0.0.1:{port} and is registered in {store}. Try:\n");
-        say!("  curl http://{}/v1/services/hello", at.http);
-        say!("  dig @{} -p {} hello.service.zk.internal SRV", at.dns.ip(), at.dns.port());
-        say!("  zoocar drain hello --for 10s --socket {}\n", state_dir.path().join(CONTROL_SOCKET).display());
+        let (http, url) = (at.http, format!(" --url http://{}", at.http));
+        let lines = [
+            format!(
+                "\nThe sample service `hello` runs at http://127.0.0.1:{port} and is registered in {store}. Try:\n"
+            ),
+            format!("  zoocar lookup hello{}", if http == DEFAULT_HTTP { "" } else { &url }),
+            format!("  curl http://{http}/v1/services/hello"),
+            format!("  dig @{} -p {} hello.service.zk.internal SRV", at.dns.ip(), at.dns.port()),
+            // Named in any case, since another agent's control socket would be found first.
+            format!("  zoocar drain hello --for 10s{url}"),
+            format!("\nThe dashboard is at http://{http}/\n"),
+        ];
+        _ = print(lines.join("\n"));
     })
     .await
 }

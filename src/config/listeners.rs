@@ -1,6 +1,6 @@
 //! The `http`, `dns` and `metrics` sections.
 
-use std::net::{Ipv4Addr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -9,6 +9,8 @@ use wildmatch::WildMatch;
 
 use super::value::{FromText, Problem, Reader, Secret, Value};
 use crate::net::is_host_name;
+
+pub const DEFAULT_HTTP: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 8761);
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Http {
@@ -64,7 +66,7 @@ pub struct MetricsFile {
 impl HttpFile {
     pub fn resolve(&self, reader: &Reader) -> Result<Http, Problem> {
         let http = Http {
-            listen: reader.or(&self.listen, (Ipv4Addr::LOCALHOST, 8761).into())?,
+            listen: reader.or(&self.listen, DEFAULT_HTTP)?,
             writable: reader.all(&self.writable)?,
             allowed_hosts: reader.all(&self.allowed_hosts)?,
             token: reader.secret("token", &self.token, &self.token_file)?,

@@ -53,8 +53,17 @@ pub struct CacheStatus {
     pub stale_seconds: u64,
     /// Nodes that are in ZooKeeper now and cannot be understood.
     pub skipped: usize,
+    /// Some of those: up to 10 for a service, and 200 in all.
+    pub skipped_nodes: Vec<SkippedNode>,
     /// Reads that ZooKeeper refuses.
     pub errors: BTreeSet<Arc<str>>,
+}
+
+#[derive(Serialize)]
+pub struct SkippedNode {
+    service: Arc<str>,
+    path: String,
+    reason: String,
 }
 
 impl Cache {
@@ -268,13 +277,18 @@ impl Cache {
         let (now, lists) = (Timestamp::now(), self.catalog.cached().lists);
         let ages = || lists.iter().filter_map(|list| list.stale_since).map(|since| now.since(since).as_secs());
         let refused_listings = self.listings.values().filter_map(|listing| listing.as_ref().err());
+        let skipped = self.entries.iter().flat_map(|(name, entry)| {
+            let nodes = entry.service.skipped().take(10);
+            nodes.map(|(path, reason)| SkippedNode { service: name.clone(), path: path.into(), reason: reason.into() })
+        });
         CacheStatus {
             names: self.names.as_ref().map_or(0, BTreeSet::len),
             services: lists.len(),
             instances: lists.iter().map(|list| list.instances.len()).sum(),
             stale: ages().count(),
             stale_seconds: ages().max().unwrap_or(0),
-            skipped: self.entries.values().map(|entry| entry.service.skipped()).sum(),
+            skipped: self.entries.values().map(|entry| entry.service.skipped().len()).sum(),
+            skipped_nodes: skipped.take(200).collect(),
             errors: refused_listings.chain(self.entries.values().flat_map(|entry| &entry.refusal)).cloned().collect(),
         }
     }

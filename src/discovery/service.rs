@@ -1,6 +1,6 @@
 //! One cached service: its nodes as read, and what to believe of them.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -14,6 +14,8 @@ use crate::model::Timestamp;
 
 /// Sessions that are cut off together expire within a tick or two of each other.
 const AT_ONCE: Duration = Duration::from_secs(5);
+/// A parser's complaint can quote the node.
+const MAX_REASON_CHARS: usize = 200;
 
 /// A registry's position, and a path in it.
 pub type NodeKey = (usize, Box<str>);
@@ -34,7 +36,8 @@ pub struct Policy {
 #[derive(Default)]
 pub struct CachedService {
     nodes: BTreeMap<NodeKey, Arc<Listed>>,
-    skipped: BTreeSet<NodeKey>,
+    /// Each with the reason.
+    skipped: BTreeMap<NodeKey, String>,
     /// What ZooKeeper showed last, sorted by key.
     present: Vec<Arc<Listed>>,
     /// Missing from ZooKeeper but still listed, each until its deadline.
@@ -60,7 +63,7 @@ impl CachedService {
         let known_bad = std::mem::take(&mut self.skipped);
         self.nodes.clear();
         for (key, reading) in readings {
-            let is_news = !known_bad.contains(&key);
+            let is_news = !known_bad.contains_key(&key);
             self.note(key, reading, is_news);
         }
         let before = std::mem::replace(&mut self.present, merge(&self.nodes));
@@ -86,7 +89,7 @@ impl CachedService {
     }
 
     fn note(&mut self, key: NodeKey, reading: Reading, is_news: bool) {
-        let was_skipped = self.skipped.remove(&key);
+        let was_skipped = self.skipped.remove(&key).is_some();
         match reading {
             Reading::Instance(listed) => {
                 let kept = self.nodes.entry(key).or_insert_with(|| listed.clone());
@@ -105,7 +108,7 @@ impl CachedService {
                     }
                 }
                 self.nodes.remove(&key);
-                self.skipped.insert(key);
+                self.skipped.insert(key, why.chars().take(MAX_REASON_CHARS).collect());
             }
         }
     }
@@ -148,8 +151,8 @@ impl CachedService {
         !self.confirmed || !self.held.is_empty()
     }
 
-    pub fn skipped(&self) -> usize {
-        self.skipped.len()
+    pub fn skipped(&self) -> impl ExactSizeIterator<Item = (&str, &str)> {
+        self.skipped.iter().map(|((_, path), why)| (&**path, &**why))
     }
 
     /// What to serve, sorted by key.

@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use super::entry::Entry;
 use crate::model::{Health, Timestamp};
-use crate::reconcile::{Registered, Report};
+use crate::reconcile::{Registered, Report, State};
 
 #[derive(Serialize)]
 pub struct ServiceStatus {
@@ -23,6 +23,8 @@ pub struct ServiceStatus {
     pub drain: Option<DrainStatus>,
     pub checks: Vec<CheckStatus>,
     pub registration: Registered,
+    /// Why callers may not find it, for people. Empty while it is in service and ZooKeeper confirms that.
+    pub problems: Vec<String>,
     /// The body of a run-time registration. Its check headers may be secret.
     #[serde(skip)]
     pub request: Option<Arc<serde_json::Value>>,
@@ -65,7 +67,7 @@ impl ServiceStatus {
                 history: state.history.clone().into(),
             }
         });
-        Self {
+        let status = Self {
             id: service.id().into(),
             name: service.name().into(),
             address: service.endpoint.host.clone(),
@@ -81,7 +83,42 @@ impl ServiceStatus {
                 .map(|drain| DrainStatus { reason: drain.reason.clone(), until: drain.until.map(Timestamp::rfc3339) }),
             checks: checks.collect(),
             registration: report.of(service.id(), entry.revision),
+            problems: Vec::new(),
             request: entry.kept.request.clone(),
-        }
+        };
+        Self { problems: status.find_problems(), ..status }
+    }
+
+    fn find_problems(&self) -> Vec<String> {
+        let drained = self.drain.as_ref().map(|DrainStatus { reason, until }| {
+            let until = until.as_ref().map(|until| format!(" until {until}")).unwrap_or_default();
+            format!("drained{until}{}{reason}", if reason.is_empty() { "" } else { ": " })
+        });
+        let crashed = self.crashed.then(|| "its listening socket is gone".to_owned());
+        let checks = self.checks.iter().filter(|_| !self.crashed).filter_map(CheckStatus::problem);
+        let unconfirmed = (self.registration.state == State::Pending)
+            .then(|| "ZooKeeper has not confirmed the state of its node".to_owned());
+        drained
+            .into_iter()
+            .chain(crashed)
+            .chain(checks)
+            .chain(self.registration.error.clone())
+            .chain(unconfirmed)
+            .collect()
+    }
+}
+
+impl CheckStatus {
+    fn problem(&self) -> Option<String> {
+        let Self { kind, output, .. } = self;
+        Some(match (self.health, self.history.last()) {
+            (Health::Up, _) => return None,
+            (Health::Unknown, _) if *kind == "ttl" => "no heartbeat has come yet".into(),
+            (Health::Unknown, _) => format!("its {kind} check has not finished yet"),
+            (Health::Down, Some(true)) => format!("its {kind} check passes again, and needs more passes in a row"),
+            (Health::Down, _) => {
+                format!("its {kind} check fails: {}", output.trim().lines().next().unwrap_or_default())
+            }
+        })
     }
 }

@@ -1,0 +1,133 @@
+//! The parts of the agent's replies that the command line shows. Other keys are ignored, so that it can still read
+//! an agent of another version during an upgrade.
+
+use std::time::Duration;
+
+use serde::Deserialize;
+
+use crate::model::{Instance, authority};
+
+#[derive(Deserialize)]
+pub struct Names {
+    pub services: Vec<String>,
+    pub age_seconds: Option<u64>,
+}
+
+#[derive(Deserialize)]
+pub struct List {
+    pub index: u64,
+    pub age_seconds: Option<u64>,
+    pub instances: Vec<Instance>,
+}
+
+#[derive(Deserialize)]
+pub struct Status {
+    pub version: String,
+    pub pid: u32,
+    pub listeners: Listeners,
+    pub advertise: Advertise,
+    pub zone: Option<String>,
+    pub zookeeper: Zookeeper,
+    pub cache: Cache,
+    pub config: Config,
+    pub services: Vec<Service>,
+}
+
+#[derive(Deserialize)]
+pub struct Listeners {
+    pub http: String,
+    pub dns: String,
+    pub metrics: Option<String>,
+}
+
+#[derive(Deserialize)]
+pub struct Advertise {
+    pub address: Option<String>,
+    pub reason: String,
+}
+
+#[derive(Deserialize)]
+pub struct Zookeeper {
+    pub state: String,
+    pub session: Option<String>,
+    pub server: Option<String>,
+    pub error: Option<String>,
+}
+
+#[derive(Deserialize)]
+pub struct Cache {
+    pub names: usize,
+    pub services: usize,
+    pub instances: usize,
+    pub stale: usize,
+    pub stale_seconds: u64,
+    pub skipped: usize,
+    pub skipped_nodes: Vec<SkippedNode>,
+    pub errors: Vec<String>,
+}
+
+#[derive(Deserialize)]
+pub struct SkippedNode {
+    pub service: String,
+    pub path: String,
+    pub reason: String,
+}
+
+#[derive(Deserialize)]
+pub struct Config {
+    pub path: Option<String>,
+    pub error: Option<String>,
+    pub restart_needed: Vec<String>,
+}
+
+#[derive(Deserialize)]
+pub struct Local {
+    pub services: Vec<Service>,
+}
+
+#[derive(Deserialize)]
+pub struct Service {
+    pub id: String,
+    pub name: String,
+    pub address: String,
+    pub port: u16,
+    pub source: String,
+    pub weight: u32,
+    pub problems: Vec<String>,
+    pub checks: Vec<Check>,
+    pub registration: Registration,
+}
+
+#[derive(Deserialize)]
+pub struct Check {
+    pub kind: String,
+    pub target: String,
+    pub health: String,
+    pub output: String,
+    pub history: Vec<bool>,
+}
+
+#[derive(Deserialize)]
+pub struct Registration {
+    pub state: String,
+    pub paths: Vec<String>,
+}
+
+impl Service {
+    pub fn is_called(&self, name_or_id: &str) -> bool {
+        self.id == name_or_id || self.name.eq_ignore_ascii_case(name_or_id)
+    }
+}
+
+pub fn endpoint(instance: &Instance) -> String {
+    instance.port.map_or_else(|| instance.address.clone(), |port| authority(&instance.address, port))
+}
+
+/// Why lookups leave the instance out, if they do.
+pub fn defect(instance: &Instance) -> Option<&'static str> {
+    (!instance.is_usable()).then_some(if instance.enabled { "no port" } else { "disabled" })
+}
+
+pub fn staleness(age_seconds: u64) -> String {
+    format!("stale, last confirmed by ZooKeeper {} ago", humantime::format_duration(Duration::from_secs(age_seconds)))
+}
