@@ -1,0 +1,108 @@
+//! What happened during a run, in order. The checker sees nothing else.
+
+use std::cell::{Ref, RefCell};
+use std::rc::Rc;
+use std::time::{Duration, Instant};
+
+/// As much of an instance as HTTP and DNS both show. Each has its own port, and each reload gives a new weight.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Instance {
+    pub service: &'static str,
+    pub address: String,
+    pub port: u16,
+    pub weight: u16,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Protocol {
+    Http,
+    DnsOverUdp,
+    DnsOverTcp,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Answer {
+    /// Sorted.
+    pub instances: Vec<Instance>,
+    /// DNS cannot say, so it is false there.
+    pub stale: bool,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Lookup {
+    pub agent: usize,
+    pub service: &'static str,
+    pub protocol: Protocol,
+    pub answer: Result<Answer, String>,
+}
+
+/// A node that should exist.
+#[derive(Clone, Debug)]
+pub struct Desired {
+    pub path: String,
+    pub instance: Instance,
+    /// `None` for a persistent node that the test wrote.
+    pub agent: Option<usize>,
+}
+
+/// A node that exists.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Node {
+    pub path: String,
+    /// `None` if its data describes none.
+    pub instance: Option<Instance>,
+    pub owner: Option<String>,
+}
+
+/// The whole system at one moment, beside what it should be.
+#[derive(Clone, Debug)]
+pub struct Observation {
+    pub truth: Vec<Desired>,
+    pub nodes: Vec<Node>,
+    /// By agent: the session that it is connected with.
+    pub sessions: Vec<Option<String>>,
+    pub views: Vec<Lookup>,
+}
+
+#[derive(Clone, Debug)]
+pub enum Event {
+    /// From now on this instance may be listed.
+    Offered(Instance),
+    /// Something is about to happen that may rightly take the instance on this port off the lists.
+    AtRisk { port: u16 },
+    /// A new process of the agent listens.
+    Started { agent: usize, with_state: bool },
+    /// The agent was asked to exit, and did not give status 0.
+    BadExit { agent: usize, status: String },
+    /// Lookups go only to agents that run, and one at a time to each.
+    Lookup { began: Duration, lookup: Lookup },
+    /// No fault is in force, and the system has had its time to recover.
+    Healed(Observation),
+    /// Every cache has had time to reach the disk. No session of the `steady` instances can expire before `until`.
+    Rested { steady: Vec<Instance>, until: Duration },
+}
+
+/// Each event has its time since the start.
+#[derive(Clone)]
+pub struct History {
+    start: Instant,
+    events: Rc<RefCell<Vec<(Duration, Event)>>>,
+}
+
+impl History {
+    pub fn new() -> Self {
+        Self { start: Instant::now(), events: Rc::default() }
+    }
+
+    pub fn now(&self) -> Duration {
+        self.start.elapsed()
+    }
+
+    pub fn record(&self, event: Event) {
+        self.events.borrow_mut().push((self.now(), event));
+    }
+
+    pub fn events(&self) -> Ref<'_, Vec<(Duration, Event)>> {
+        self.events.borrow()
+    }
+}

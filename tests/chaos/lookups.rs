@@ -1,0 +1,114 @@
+//! Asking an agent, in a way that turns every failure into a value.
+
+use std::error::Error;
+use std::net::{Ipv4Addr, SocketAddr};
+use std::time::Duration;
+
+use serde::Deserialize;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::{TcpStream, UdpSocket};
+use tokio::time::{sleep, timeout};
+
+use crate::history::{Answer, Event, History, Instance, Lookup, Protocol};
+use crate::host::SERVICES;
+use crate::support::dns::{Message, RecordType, ResponseCode, framed, question, srv};
+use crate::support::{Agent, Http, ms, secs};
+
+const PAUSE: Duration = ms(30);
+/// Long enough that a busy machine does not pass for a failure.
+const PATIENCE: Duration = secs(10);
+
+type Fallible<T> = Result<T, Box<dyn Error>>;
+
+/// A client of one process of one agent.
+#[derive(Clone)]
+pub struct Client {
+    agent: usize,
+    http: Http,
+    dns: SocketAddr,
+}
+
+#[derive(Deserialize)]
+struct List {
+    stale: bool,
+    instances: Vec<Listed>,
+}
+
+#[derive(Deserialize)]
+struct Listed {
+    address: String,
+    port: u16,
+    weight: u16,
+}
+
+impl Client {
+    pub fn of(number: usize, agent: &Agent) -> Self {
+        Self { agent: number, http: agent.http.clone(), dns: agent.dns.address }
+    }
+
+    pub async fn keep_asking(self, history: History) {
+        for protocol in [Protocol::Http, Protocol::DnsOverUdp, Protocol::Http, Protocol::DnsOverTcp].iter().cycle() {
+            for service in SERVICES {
+                let began = history.now();
+                history.record(Event::Lookup { began, lookup: self.ask(service, *protocol).await });
+                sleep(PAUSE).await;
+            }
+        }
+    }
+
+    pub async fn ask(&self, service: &'static str, protocol: Protocol) -> Lookup {
+        let asking = async {
+            let mut answer = match protocol {
+                Protocol::Http => self.over_http(service).await?,
+                Protocol::DnsOverUdp | Protocol::DnsOverTcp => self.over_dns(service, protocol).await?,
+            };
+            answer.instances.sort();
+            Fallible::Ok(answer)
+        };
+        let answer = timeout(PATIENCE, asking).await.unwrap_or_else(|late| Err(late.into()));
+        Lookup { agent: self.agent, service, protocol, answer: answer.map_err(|error| format!("{error:?}")) }
+    }
+
+    /// The session that the agent is connected with.
+    pub async fn session(&self) -> Option<String> {
+        let status = timeout(PATIENCE, self.http.try_get("/v1/status")).await.ok()?.ok()?.json();
+        Some(status["zookeeper"]["session"].as_str()?.into())
+    }
+
+    async fn over_http(&self, service: &'static str) -> Fallible<Answer> {
+        let reply = self.http.try_get(&format!("/v1/services/{service}")).await?;
+        if reply.status != 200 {
+            return Err(format!("{}: {}", reply.status, reply.text).into());
+        }
+        let List { stale, instances } = serde_json::from_str(&reply.text)?;
+        let instance = |Listed { address, port, weight }| Instance { service, address, port, weight };
+        Ok(Answer { instances: instances.into_iter().map(instance).collect(), stale })
+    }
+
+    async fn over_dns(&self, service: &'static str, protocol: Protocol) -> Fallible<Answer> {
+        let query = question(&format!("{service}.service.zk.internal"), RecordType::SRV, Some(1232));
+        let mut packet = Vec::with_capacity(1232);
+        if protocol == Protocol::DnsOverUdp {
+            let socket = UdpSocket::bind((self.dns.ip(), 0)).await?;
+            socket.connect(self.dns).await?;
+            socket.send(&query.to_vec()?).await?;
+            socket.recv_buf(&mut packet).await?;
+        } else {
+            let mut stream = TcpStream::connect(self.dns).await?;
+            stream.write_all(&framed(&query)).await?;
+            packet.resize(stream.read_u16().await?.into(), 0);
+            stream.read_exact(&mut packet).await?;
+        }
+        let reply = Message::from_vec(&packet)?;
+        if !matches!(reply.metadata.response_code, ResponseCode::NoError | ResponseCode::NXDomain) {
+            return Err(reply.metadata.response_code.to_string().into());
+        }
+        let mut instances = Vec::new();
+        for record in srv(&reply) {
+            let digits = str::from_utf8(record.target.iter().next().unwrap_or_default())?;
+            let address = Ipv4Addr::from_bits(u32::from_str_radix(digits, 16)?).to_string();
+            instances.push(Instance { service, address, port: record.port, weight: record.weight });
+        }
+        Ok(Answer { instances, stale: false })
+    }
+}

@@ -1,0 +1,15 @@
+//! The seeded fault test. `docs/fault-test.md` describes the method.
+
+#[path = "../support/mod.rs"]
+pub mod support;
+
+mod broken;
+mod checker;
+mod history;
+mod host;
+mod lookups;
+mod registry;
+mod run;
+mod schedule;
+mod servers;
+mod world;
