@@ -5,12 +5,14 @@
 
 pub mod listeners;
 pub mod reload;
+mod systemd;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use anyhow::Context;
+use tokio::runtime::Handle;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
@@ -23,9 +25,11 @@ use crate::catalog::directory::Spelling;
 use crate::config::watch::FileWatch;
 use crate::config::{Config, Live};
 use crate::http::{App, Door, Limits};
+use crate::net::owed;
 use crate::state_dir::StateDir;
 use crate::store::Link;
 use crate::store::memory::Memory;
+use crate::template::Templates;
 use crate::{discovery, dns, http, local, logging, process, reconcile, zk};
 
 const READY_WITHIN: Duration = Duration::from_secs(5);
@@ -33,6 +37,8 @@ const READY_WITHIN: Duration = Duration::from_secs(5);
 const STOP_STEP: Duration = Duration::from_secs(2);
 /// For the requests under way at the exit.
 const LAST_REPLIES: Duration = Duration::from_millis(50);
+/// For a client that has connected and has yet to ask.
+const FIRST_REPLIES: Duration = Duration::from_secs(1);
 
 pub struct Options {
     pub config: Config,
@@ -73,7 +79,10 @@ pub async fn run(Options { config, file, in_memory }: Options, started: impl FnO
     let ready = Arc::new(AtomicBool::new(false));
     tokio::spawn(become_ready(config.clone(), discovery.catalog.clone(), ready.clone()));
 
+    tokio::spawn(systemd::show_link(link.clone()));
+
     let app = Arc::new(App {
+        templates: Templates::start(config.clone(), discovery.catalog.clone()),
         config,
         discovery,
         local,
@@ -85,22 +94,25 @@ pub async fn run(Options { config, file, in_memory }: Options, started: impl FnO
         ready,
         closing: CancellationToken::new(),
     });
-    serve(listeners, &app).context("cannot start serving")?;
+    let http_thread = serve(listeners, &app).context("cannot start serving")?;
+    systemd::ready();
+    tokio::spawn(systemd::feed_watchdog(http_thread.clone()));
     started(&app.addresses);
 
     let ending = signals.next().await;
+    let grace = app.config.borrow().shutdown_grace;
+    systemd::stopping(grace + 4 * STOP_STEP);
     let stop = async {
         if ending == Ending::Stop {
             info!("stopping: deregistering");
             _ = timeout(STOP_STEP, app.local.withdraw()).await;
-            let grace = app.config.borrow().shutdown_grace;
             sleep(grace).await;
         } else {
             info!("restarting: leaving the nodes for the next process");
         }
         app.closing.cancel();
         _ = timeout(STOP_STEP, async {
-            tokio::join!(app.discovery.write_to_disk(), app.local.caught_up(), sleep(LAST_REPLIES))
+            tokio::join!(app.discovery.write_to_disk(), app.local.caught_up(), http_thread.spawn(last_replies()))
         })
         .await;
         if let (Ending::Stop, Some(session)) = (ending, session) {
@@ -115,6 +127,11 @@ pub async fn run(Options { config, file, in_memory }: Options, started: impl FnO
     Ok(())
 }
 
+async fn last_replies() {
+    sleep(LAST_REPLIES).await;
+    _ = timeout(FIRST_REPLIES, owed::until_none()).await;
+}
+
 async fn become_ready(config: Live, catalog: Arc<Catalog>, ready: Arc<AtomicBool>) {
     let (names, mut changes) = (config.borrow().watch.clone(), catalog.changes());
     let is_loaded = |name: &String| catalog.list(name, catalog.peek(name, Spelling::AsGiven)).is_ok();
@@ -122,7 +139,8 @@ async fn become_ready(config: Live, catalog: Arc<Catalog>, ready: Arc<AtomicBool
     ready.store(true, Relaxed);
 }
 
-fn serve(listeners: Listeners, app: &Arc<App>) -> std::io::Result<()> {
+/// Gives the HTTP thread's runtime.
+fn serve(listeners: Listeners, app: &Arc<App>) -> std::io::Result<Handle> {
     let runtime = runtime()?;
     let (handle, closing) = (runtime.handle().clone(), app.closing.clone());
     let entered = runtime.enter();
@@ -138,8 +156,9 @@ fn serve(listeners: Listeners, app: &Arc<App>) -> std::io::Result<()> {
     drop(entered);
     let thread = |name: &str| std::thread::Builder::new().name(name.into());
     thread("http").spawn(move || runtime.block_on(std::future::pending::<()>()))?;
-    thread("dns").spawn(move || dns::serve_udp(listeners.dns_udp, &dns, &handle, &closing))?;
-    Ok(())
+    let for_waiting = handle.clone();
+    thread("dns").spawn(move || dns::serve_udp(listeners.dns_udp, &dns, &for_waiting, &closing))?;
+    Ok(handle)
 }
 
 #[derive(Clone, Copy, PartialEq)]

@@ -7,6 +7,7 @@ pub mod listeners;
 pub mod registry;
 pub mod salvage;
 pub mod service;
+pub mod template;
 pub mod tuning;
 pub mod value;
 pub mod watch;
@@ -24,6 +25,7 @@ use serde::Deserialize;
 use self::listeners::{Dns, DnsFile, Http, HttpFile, Metrics, MetricsFile};
 use self::registry::{Registry, RegistryFile};
 use self::service::{Placement, Service, ServiceFile, ServiceName};
+use self::template::{Template, TemplateFile};
 use self::tuning::{Cache, CacheFile, Log, LogFile, Pick, PickFile};
 use self::value::{List, Problem, Reader, Value};
 use self::zookeeper::{Zookeeper, ZookeeperFile};
@@ -48,8 +50,9 @@ pub struct Config {
     pub pick: Pick,
     pub watch: Vec<String>,
     pub services: Vec<Arc<Service>>,
+    pub templates: Vec<Arc<Template>>,
     pub shutdown_grace: Duration,
-    /// The secrets and certificates that were read along with the file.
+    /// The secrets, certificates and templates that were read along with the file.
     pub included_files: Vec<PathBuf>,
 }
 
@@ -72,6 +75,9 @@ pub struct ConfigFile {
     watch: Vec<Value<ServiceName>>,
     #[serde(default)]
     services: List<ServiceFile>,
+    /// Files to render whenever the services that they read change.
+    #[serde(default)]
+    templates: List<TemplateFile>,
     shutdown_grace: Option<Value<Duration>>,
 }
 
@@ -102,6 +108,7 @@ impl Config {
             pick: file.pick.unwrap_or_default().resolve(reader)?,
             watch: reader.all(&file.watch)?.into_iter().map(|name| name.0).collect(),
             services: Service::resolve_all(&file.services, &placement, reader)?,
+            templates: Template::resolve_all(&file.templates, reader)?,
             shutdown_grace: reader.or(&file.shutdown_grace, Duration::ZERO)?,
             placement,
             included_files: reader.included_files(),

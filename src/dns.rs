@@ -1,17 +1,21 @@
 //! The DNS front end, on UDP and TCP.
 
 mod answer;
-mod hosts;
+mod forward;
+pub mod hosts;
 mod name;
+mod peer;
 mod tcp;
 mod udp;
 mod wire;
 
+use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
 use self::answer::{Need, Outcome};
 use self::hosts::Hosts;
+pub use self::peer::learn_destinations;
 pub use self::tcp::serve as serve_tcp;
 pub use self::udp::serve as serve_udp;
 use self::wire::Transport;
@@ -21,6 +25,12 @@ use crate::config::Live;
 
 /// Under a resolver's usual timeout, so that it hears SERVFAIL rather than nothing.
 const LOAD_WAIT: Duration = Duration::from_secs(2);
+
+#[derive(Clone, Copy)]
+struct Client {
+    ip: Option<IpAddr>,
+    transport: Transport,
+}
 
 pub struct Server {
     config: Live,
@@ -34,23 +44,31 @@ impl Server {
         Arc::new(Self { config, catalog, hosts: Hosts::new() })
     }
 
-    fn try_answer(&self, packet: &[u8], transport: Transport, may_wait: bool, reply: &mut Vec<u8>) -> Outcome {
-        let sources =
-            answer::Sources { config: &self.config.borrow(), catalog: &self.catalog, hosts: &self.hosts, may_wait };
-        answer::answer(packet, transport, &sources, reply)
+    fn try_answer(&self, packet: &[u8], client: Client, may_wait: bool, reply: &mut Vec<u8>) -> Outcome {
+        let config = &self.config.borrow();
+        let may_forward = client.ip.is_some_and(|ip| config.dns.forwards_for(ip));
+        let sources = answer::Sources { config, catalog: &self.catalog, hosts: &self.hosts, may_wait, may_forward };
+        answer::answer(packet, client.transport, &sources, reply)
     }
 
-    /// Waits for what the answer needs: a service's first load, and then its host names.
-    async fn answer(&self, packet: &[u8], transport: Transport) -> Option<Vec<u8>> {
+    /// Waits for what the answer needs: a service's first load, and then its host names, or another resolver.
+    async fn answer(&self, packet: &[u8], client: Client) -> Option<Vec<u8>> {
         let mut reply = Vec::new();
-        let deadline = tokio::time::Instant::now() + LOAD_WAIT;
+        let mut deadline = tokio::time::Instant::now() + LOAD_WAIT;
         loop {
             let patience = deadline.saturating_duration_since(tokio::time::Instant::now());
-            match self.try_answer(packet, transport, !patience.is_zero(), &mut reply) {
+            match self.try_answer(packet, client, !patience.is_zero(), &mut reply) {
                 Outcome::Replied => return Some(reply),
                 Outcome::Ignored => return None,
                 Outcome::Wait(Need::Service(name)) => _ = self.catalog.lookup(&name, Spelling::Any, patience).await,
                 Outcome::Wait(Need::HostNames) => self.hosts.progress().await,
+                Outcome::Wait(Need::Resolver) => {
+                    let resolvers = self.config.borrow().dns.forward.clone();
+                    match forward::forward(packet, client.transport, &resolvers).await {
+                        Some(forwarded) => return Some(forwarded),
+                        None => deadline = tokio::time::Instant::now(),
+                    }
+                }
             }
         }
     }

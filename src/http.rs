@@ -9,6 +9,7 @@ mod reply;
 mod router;
 mod server;
 mod status;
+mod targets;
 
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex};
@@ -23,6 +24,7 @@ use crate::config::Live;
 use crate::discovery::Discovery;
 use crate::local::Local;
 use crate::store::LinkWatch;
+use crate::template::Templates;
 
 type Request = hyper::Request<hyper::body::Incoming>;
 
@@ -32,6 +34,7 @@ pub struct App {
     pub discovery: Discovery,
     pub local: Local,
     pub link: LinkWatch,
+    pub templates: Templates,
     pub reloader: Reloader,
     pub addresses: Addresses,
     pub limits: Limits,

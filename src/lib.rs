@@ -2,7 +2,7 @@
 //!
 //! ```text
 //! config -> health -> local (desired) -> reconcile -> ZooKeeper
-//! ZooKeeper -> discovery -> catalog (snapshot) -> http | dns
+//! ZooKeeper -> discovery -> catalog (snapshot) -> http | dns | template
 //! ```
 //!
 //! The two flows meet only in ZooKeeper: a local service enters the catalog by being watched like any other.
@@ -26,6 +26,7 @@ mod process;
 mod reconcile;
 mod state_dir;
 mod store;
+mod template;
 mod zk;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};

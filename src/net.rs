@@ -2,6 +2,7 @@
 
 pub mod accept;
 pub mod advertise;
+pub mod owed;
 
 use std::fmt;
 use std::net::Ipv6Addr;

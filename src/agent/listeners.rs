@@ -6,17 +6,28 @@ use std::net::{SocketAddr, TcpListener, UdpSocket};
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::UnixListener;
 use std::path::Path;
+use std::time::{Duration, Instant};
 
 use anyhow::Context;
 use serde::Serialize;
-use socket2::{Domain, SockRef, Socket, Type};
+use socket2::{Domain, SockAddr, Socket, Type};
 
+use super::systemd;
 use crate::config::Config;
+use crate::dns::learn_destinations;
 use crate::state_dir::{CONTROL_SOCKET, StateDir};
 
 const BACKLOG: i32 = 4096;
 /// Room for a burst of queries. The kernel grants at most its own limit.
 const UDP_BUFFER_BYTES: usize = 1 << 20;
+const RELEASE_WAIT: Duration = Duration::from_secs(5);
+
+// The names in systemd's descriptor store.
+const HTTP: &str = "http";
+const DNS_UDP: &str = "dns-udp";
+const DNS_TCP: &str = "dns-tcp";
+const METRICS: &str = "metrics";
+const CONTROL: &str = "control";
 
 pub struct Listeners {
     pub http: TcpListener,
@@ -35,22 +46,31 @@ pub struct Addresses {
 }
 
 impl Listeners {
+    /// Takes over the sockets that systemd kept, binds the others, and gives those to systemd. Between two processes
+    /// the sockets thus stay open, and lookups wait in them.
     pub fn bind(config: &Config, directory: &StateDir) -> anyhow::Result<Self> {
         let failed =
             |setting: &'static str, address: SocketAddr| move || format!("cannot listen on {address} (`{setting}`)");
-        let (dns_udp, dns_tcp) = dns(config.dns.listen).with_context(failed("dns.listen", config.dns.listen))?;
+        let (http, dns, metrics) = (config.http.listen, config.dns.listen, config.metrics.listen);
         let path = directory.path(CONTROL_SOCKET);
+        let mut stored = Stored::keep(|name, bound| match name {
+            HTTP => is_at(bound, http),
+            DNS_UDP | DNS_TCP => is_at(bound, dns),
+            METRICS => metrics.is_some_and(|metrics| is_at(bound, metrics)),
+            CONTROL => bound.as_pathname() == Some(&path) && path.exists(),
+            _ => false,
+        });
         let no_control = |error: &_| tracing::warn!(path = %path.display(), %error, "no control socket, so no `zoocar drain` or `reload`");
+        let dns_tcp: TcpListener =
+            stored.or_bind(DNS_TCP, || tcp_beside_free_udp(dns)).with_context(failed("dns.listen", dns))?;
         Ok(Self {
-            http: tcp(config.http.listen).with_context(failed("http.listen", config.http.listen))?,
-            dns_udp,
+            dns_udp: stored.or_bind(DNS_UDP, || udp(dns_tcp.local_addr()?)).with_context(failed("dns.listen", dns))?,
             dns_tcp,
-            metrics: config
-                .metrics
-                .listen
-                .map(|address| tcp(address).with_context(failed("metrics.listen", address)))
+            http: stored.or_bind(HTTP, || tcp(http)).with_context(failed("http.listen", http))?,
+            metrics: metrics
+                .map(|address| stored.or_bind(METRICS, || tcp(address)).with_context(failed("metrics.listen", address)))
                 .transpose()?,
-            control: control(&path).inspect_err(no_control).ok(),
+            control: stored.or_bind(CONTROL, || control(&path)).inspect_err(no_control).ok(),
         })
     }
 
@@ -63,33 +83,81 @@ impl Listeners {
     }
 }
 
-fn tcp(address: SocketAddr) -> io::Result<TcpListener> {
-    let socket = Socket::new(Domain::for_address(address), Type::STREAM.nonblocking(), None)?;
+/// What systemd kept for us.
+struct Stored {
+    sockets: Vec<(String, Socket)>,
+    /// systemd closes a dropped socket in its own time, and until then its port is taken.
+    released_by: Instant,
+}
+
+impl Stored {
+    fn keep(is_wanted: impl Fn(&str, &SockAddr) -> bool) -> Self {
+        let fits = |(name, socket): &(String, Socket)| socket.local_addr().is_ok_and(|bound| is_wanted(name, &bound));
+        let (sockets, unwanted): (Vec<_>, Vec<_>) = systemd::stored_sockets().into_iter().partition(fits);
+        for (name, _) in &unwanted {
+            tracing::info!(name, "dropping a stored socket that no longer matches the config");
+            systemd::remove_from_store(name);
+        }
+        let wait = if unwanted.is_empty() { Duration::ZERO } else { RELEASE_WAIT };
+        Self { sockets, released_by: Instant::now() + wait }
+    }
+
+    fn or_bind<S: From<Socket>>(&mut self, name: &str, bind: impl Fn() -> io::Result<Socket>) -> io::Result<S> {
+        let socket = match self.sockets.iter().position(|(stored, _)| stored == name) {
+            Some(position) => self.sockets.swap_remove(position).1,
+            None => self.once_released(bind).inspect(|socket| systemd::store(name, socket))?,
+        };
+        socket.set_nonblocking(name != DNS_UDP)?;
+        Ok(socket.into())
+    }
+
+    fn once_released(&self, bind: impl Fn() -> io::Result<Socket>) -> io::Result<Socket> {
+        loop {
+            match bind() {
+                Err(error) if error.kind() == io::ErrorKind::AddrInUse && Instant::now() < self.released_by => {
+                    std::thread::sleep(Duration::from_millis(10));
+                }
+                settled => return settled,
+            }
+        }
+    }
+}
+
+fn is_at(bound: &SockAddr, wanted: SocketAddr) -> bool {
+    bound.as_socket().is_some_and(|bound| bound.ip() == wanted.ip() && [0, bound.port()].contains(&wanted.port()))
+}
+
+fn tcp(address: SocketAddr) -> io::Result<Socket> {
+    let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
     socket.set_reuse_address(true)?;
     // Accepted sockets inherit it, which saves a call per connection.
     socket.set_tcp_nodelay(true)?;
     socket.bind(&address.into())?;
     socket.listen(BACKLOG)?;
-    Ok(socket.into())
+    Ok(socket)
 }
 
-fn dns(address: SocketAddr) -> io::Result<(UdpSocket, TcpListener)> {
-    let both = || {
-        let tcp = tcp(address)?;
-        let udp = UdpSocket::bind(tcp.local_addr()?)?;
-        SockRef::from(&udp).set_recv_buffer_size(UDP_BUFFER_BYTES)?;
-        Ok((udp, tcp))
-    };
-    // With port 0, the port that TCP got may be taken for UDP.
-    (0..if address.port() == 0 { 8 } else { 0 }).fold(both(), |bound, _| bound.or_else(|_| both()))
+fn udp(address: SocketAddr) -> io::Result<Socket> {
+    let socket = Socket::new(Domain::for_address(address), Type::DGRAM, None)?;
+    socket.set_recv_buffer_size(UDP_BUFFER_BYTES)?;
+    learn_destinations(&socket, address)?;
+    socket.bind(&address.into())?;
+    Ok(socket)
+}
+
+/// With port 0, the port that TCP gets may be taken for UDP.
+fn tcp_beside_free_udp(address: SocketAddr) -> io::Result<Socket> {
+    let is_free = |socket: &Socket| socket.local_addr().ok().and_then(|bound| udp(bound.as_socket()?).ok()).is_some();
+    let tries = if address.port() == 0 { 8 } else { 0 };
+    (0..tries).filter_map(|_| tcp(address).ok()).find(is_free).map_or_else(|| tcp(address), Ok)
 }
 
 /// We hold the directory's lock, so a socket that is already there is a dead process's.
-fn control(path: &Path) -> io::Result<UnixListener> {
+fn control(path: &Path) -> io::Result<Socket> {
     _ = fs::remove_file(path);
-    let socket = Socket::new(Domain::UNIX, Type::STREAM.nonblocking(), None)?;
-    socket.bind(&socket2::SockAddr::unix(path)?)?;
+    let socket = Socket::new(Domain::UNIX, Type::STREAM, None)?;
+    socket.bind(&SockAddr::unix(path)?)?;
     fs::set_permissions(path, Permissions::from_mode(0o600))?;
     socket.listen(BACKLOG)?;
-    Ok(socket.into())
+    Ok(socket)
 }

@@ -7,6 +7,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::{mpsc, oneshot, watch};
 use tracing::{error, info, warn};
 
+use super::systemd;
 use crate::config::watch::FileWatch;
 use crate::config::{Config, Live};
 use crate::logging;
@@ -55,7 +56,9 @@ pub fn start(config: Config, file: Option<FileWatch>) -> std::io::Result<(Reload
                 _ = hangups.recv() => None,
                 Some(reply) = requested.recv() => Some(reply),
             };
+            systemd::reloading();
             let outcome = reload(&mut file, &config).await;
+            systemd::ready();
             METRICS.reloads.with_label_values(&[if outcome.is_ok() { "applied" } else { "refused" }]).inc();
             status.send_modify(|status| match &outcome {
                 Ok(restart_needed) => (status.error, status.restart_needed) = (None, restart_needed.clone()),

@@ -4,6 +4,7 @@ use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
 use std::time::Duration;
 
+use ipnet::IpNet;
 use serde::Deserialize;
 use wildmatch::WildMatch;
 
@@ -11,6 +12,7 @@ use super::value::{FromText, Problem, Reader, Secret, Value};
 use crate::net::is_host_name;
 
 pub const DEFAULT_HTTP: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 8761);
+const MAX_RESOLVERS: usize = 4;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Http {
@@ -29,6 +31,17 @@ pub struct Dns {
     /// A label that may stand before the domain, as Consul's datacenter does.
     pub datacenter: Option<String>,
     pub ttl_seconds: u32,
+    /// The resolvers for names outside `domain`.
+    pub forward: Vec<SocketAddr>,
+    /// Who may use them, beside loopback.
+    pub forward_for: Vec<IpNet>,
+}
+
+impl Dns {
+    pub fn forwards_for(&self, client: IpAddr) -> bool {
+        let client = client.to_canonical();
+        !self.forward.is_empty() && (client.is_loopback() || self.forward_for.iter().any(|net| net.contains(&client)))
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -55,6 +68,12 @@ pub struct DnsFile {
     domain: Option<Value<Domain>>,
     datacenter: Option<Value<Domain>>,
     ttl: Option<Value<Duration>>,
+    /// Up to four resolvers, each an IP address with an optional port, for names outside `domain`.
+    #[serde(default)]
+    forward: Vec<Value<Resolver>>,
+    /// The addresses and networks, beside loopback, whose queries may be forwarded.
+    #[serde(default)]
+    forward_for: Vec<Value<IpNet>>,
 }
 
 #[derive(Default, Deserialize)]
@@ -84,8 +103,11 @@ impl HttpFile {
 impl DnsFile {
     pub fn resolve(&self, reader: &Reader) -> Result<Dns, Problem> {
         let domain = reader.or(&self.domain, Domain("zk.internal".into()))?.0;
+        let listen = reader.or(&self.listen, (Ipv4Addr::LOCALHOST, 8753).into())?;
         Ok(Dns {
-            listen: reader.or(&self.listen, (Ipv4Addr::LOCALHOST, 8753).into())?,
+            listen,
+            forward: self.resolvers(listen, reader)?,
+            forward_for: reader.all(&self.forward_for)?,
             datacenter: reader
                 .optional(&self.datacenter)?
                 .map(|label| label.0)
@@ -94,11 +116,46 @@ impl DnsFile {
             ttl_seconds: reader.or(&self.ttl, Duration::ZERO)?.as_secs() as u32,
         })
     }
+
+    fn resolvers(&self, listen: SocketAddr, reader: &Reader) -> Result<Vec<SocketAddr>, Problem> {
+        let is_ours = |ip: IpAddr| ip == listen.ip() || ip.is_loopback() && listen.ip().is_unspecified();
+        let mut resolvers = Vec::new();
+        for value in &self.forward {
+            match reader.unless_empty(value)? {
+                Some(Resolver(address)) if address.port() == listen.port() && is_ours(address.ip()) => {
+                    return Err(value.problem("this is the agent's own `dns.listen`; name another resolver"));
+                }
+                Some(_) if resolvers.len() == MAX_RESOLVERS => {
+                    return Err(value.problem(format!("the limit is {MAX_RESOLVERS} resolvers")));
+                }
+                resolver => resolvers.extend(resolver.map(|resolver| resolver.0)),
+            }
+        }
+        Ok(resolvers)
+    }
 }
 
 impl MetricsFile {
     pub fn resolve(&self, reader: &Reader) -> Result<Metrics, Problem> {
         Ok(Metrics { listen: reader.optional(&self.listen)? })
+    }
+}
+
+/// Never a host name, which the agent might have to ask itself about.
+pub struct Resolver(SocketAddr);
+
+impl FromText for Resolver {
+    fn from_text(text: &str) -> Result<Self, String> {
+        let address = text.trim().parse().map(|ip: IpAddr| (ip, 53).into()).or_else(|_| SocketAddr::from_text(text));
+        let address = address.ok().filter(|address| address.port() != 0 && !address.ip().is_unspecified());
+        address.map(Self).ok_or("use a resolver's IP address, such as 192.0.2.53 or 192.0.2.53:5353".into())
+    }
+}
+
+impl FromText for IpNet {
+    fn from_text(text: &str) -> Result<Self, String> {
+        let network = text.trim().parse().or_else(|_| text.trim().parse::<IpAddr>().map(Self::from));
+        network.map_err(|_| "use an IP address or a network, such as 10.0.0.0/8".into())
     }
 }
 

@@ -22,6 +22,8 @@ pub struct Sources<'a> {
     pub hosts: &'a Arc<Hosts>,
     /// Without this, what is not there yet gives SERVFAIL.
     pub may_wait: bool,
+    /// Whether this client may ask about other zones.
+    pub may_forward: bool,
 }
 
 pub enum Outcome {
@@ -33,6 +35,7 @@ pub enum Outcome {
 pub enum Need {
     Service(String),
     HostNames,
+    Resolver,
 }
 
 pub fn answer(packet: &[u8], transport: Transport, sources: &Sources, out: &mut Vec<u8>) -> Outcome {
@@ -50,14 +53,16 @@ pub fn answer(packet: &[u8], transport: Transport, sources: &Sources, out: &mut 
     if matches!(code, OptRcode::NOERROR | OptRcode::NXDOMAIN) && !reply.has_answers() {
         reply.start_of_authority(Section::Authority, &settings.domain);
     }
-    reply.finish(code);
+    reply.finish(code, sources.may_forward);
     Outcome::Replied
 }
 
 impl Sources<'_> {
     fn fill(&self, query: &Query, reply: &mut Reply) -> Result<OptRcode, Need> {
         match (classify(&query.name, &self.config.dns), query.kind) {
-            (Name::Foreign, _) => return Ok(OptRcode::REFUSED),
+            (Name::Foreign, _) if !self.may_forward => return Ok(OptRcode::REFUSED),
+            (Name::Foreign, _) if self.may_wait => return Err(Need::Resolver),
+            (Name::Foreign, _) => return Ok(OptRcode::SERVFAIL),
             (Name::Unknown, _) => return Ok(OptRcode::NXDOMAIN),
             (Name::Service { labels, near }, kind) => {
                 // The longest name wins, and what precedes it is a tag.
@@ -218,6 +223,7 @@ mod tests {
             catalog: &catalog,
             hosts: &Hosts::new(),
             may_wait: false,
+            may_forward: false,
         };
         let mut out = Vec::new();
         matches!(answer(packet, transport, &sources, &mut out), Outcome::Replied).then_some(out)

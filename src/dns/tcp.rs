@@ -9,10 +9,10 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::time::timeout;
 
-use super::Server;
 use super::wire::Transport;
+use super::{Client, Server};
 use crate::metrics::METRICS;
-use crate::net::accept;
+use crate::net::{accept, owed};
 
 const MAX_CONNECTIONS: usize = 256;
 const MAX_QUERY_BYTES: usize = 4096;
@@ -25,9 +25,13 @@ pub async fn serve(listener: TcpListener, server: Arc<Server>) {
         || listener.accept(),
         |stream, seat| {
             let Some(seat) = seat else { return METRICS.reject("limit") };
+            let client = Client { ip: stream.peer_addr().ok().map(|peer| peer.ip()), transport: Transport::Tcp };
+            let mut owed = Some(owed::first_reply());
             let (server, mut stream) = (server.clone(), BufReader::with_capacity(1024, stream));
             tokio::spawn(async move {
-                while let Ok(Ok(())) = timeout(EXCHANGE_TIMEOUT, exchange(&mut stream, &server)).await {}
+                while let Ok(Ok(())) = timeout(EXCHANGE_TIMEOUT, exchange(&mut stream, client, &server)).await {
+                    owed.take();
+                }
                 drop(seat);
             });
         },
@@ -35,7 +39,7 @@ pub async fn serve(listener: TcpListener, server: Arc<Server>) {
     .await;
 }
 
-async fn exchange(stream: &mut BufReader<TcpStream>, server: &Server) -> io::Result<()> {
+async fn exchange(stream: &mut BufReader<TcpStream>, client: Client, server: &Server) -> io::Result<()> {
     let length = usize::from(stream.read_u16().await?);
     if length > MAX_QUERY_BYTES {
         METRICS.reject("limit");
@@ -43,6 +47,6 @@ async fn exchange(stream: &mut BufReader<TcpStream>, server: &Server) -> io::Res
     }
     let mut query = vec![0; length];
     stream.read_exact(&mut query).await?;
-    let reply = server.answer(&query, Transport::Tcp).await.ok_or(io::ErrorKind::InvalidData)?;
+    let reply = server.answer(&query, client).await.ok_or(io::ErrorKind::InvalidData)?;
     stream.write_all_buf(&mut Buf::chain(&(reply.len() as u16).to_be_bytes()[..], &reply[..])).await
 }

@@ -166,7 +166,7 @@ impl<'a> Reply<'a> {
         self.commit(section, start)
     }
 
-    pub fn finish(self, code: OptRcode) {
+    pub fn finish(self, code: OptRcode, offers_recursion: bool) {
         let Self { out, query, mut counts, .. } = self;
         if query.edns.is_some() {
             out.put_u8(0);
@@ -182,6 +182,7 @@ impl<'a> Reply<'a> {
         flags.set_id(asked.id());
         flags.set_opcode(asked.opcode());
         flags.set_rd(asked.rd());
+        flags.set_ra(offers_recursion);
         flags.set_qr(true);
         flags.set_aa(matches!(code, OptRcode::NOERROR | OptRcode::NXDOMAIN));
         // Over TCP there is no larger transport to try.

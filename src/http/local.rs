@@ -20,6 +20,7 @@ use crate::model::Timestamp;
 const MAX_BODY_BYTES: usize = 64 << 10;
 const BODY_TIMEOUT: Duration = Duration::from_secs(5);
 const MAX_REASON_BYTES: usize = 1024;
+const LEAVE_WITHIN: Duration = Duration::from_secs(5);
 
 #[derive(Serialize)]
 struct Services {
@@ -83,6 +84,24 @@ pub async fn change(app: &App, id: &str, change: Change, caller: Caller) -> Repl
         )
     })?;
     Ok(app.local.service(id).await.as_ref().map_or_else(|| reply::empty(StatusCode::NO_CONTENT), reply::json))
+}
+
+/// Withdraws every service until the next process starts. A drain would outlast it, and so would leave a pod out of
+/// service after a restart of its sidecar alone.
+pub async fn leave(app: &App, caller: Caller) -> Reply {
+    if caller != Caller::Trusted {
+        let advice = "this works only on the control socket; run `zoocar drain --all --until-restart`";
+        return Err(Error::new(StatusCode::FORBIDDEN, advice));
+    }
+    tracing::info!("withdrawing every service until the next start");
+    let is_done = tokio::time::timeout(LEAVE_WITHIN, app.local.withdraw()).await.is_ok();
+    if !is_done || app.link.borrow().connection().is_none() {
+        return Err(Error::new(
+            StatusCode::GATEWAY_TIMEOUT,
+            "the services are withdrawn, but ZooKeeper has not confirmed it",
+        ));
+    }
+    all(app).await
 }
 
 pub async fn heartbeat(app: &App, id: &str, caller: Caller) -> Reply {

@@ -19,6 +19,7 @@ pub struct Params<'a> {
     pub index: Option<u64>,
     pub wait: Option<Duration>,
     pub strategy: Strategy,
+    pub services: Vec<Cow<'a, str>>,
     pub key: Option<Cow<'a, str>>,
 }
 
@@ -48,6 +49,7 @@ impl<'a> Params<'a> {
                 ("wait", true) => params.wait = Some(Duration::from_text(&value).map_err(invalid)?),
                 ("strategy", true) if value.is_empty() => {}
                 ("strategy", true) => params.strategy = Strategy::from_text(&value).map_err(invalid)?,
+                ("service", true) => params.services.push(value),
                 ("key", true) => params.key = Some(value).filter(|key| !key.is_empty()),
                 // The customary cache buster.
                 ("_", _) => {}

@@ -7,7 +7,7 @@ use hyper::header::ALLOW;
 use hyper::{Method, StatusCode};
 
 use super::reply::{Error, Reply};
-use super::{App, Door, Request, events, guard, local, lookup, status};
+use super::{App, Door, Request, events, guard, local, lookup, status, targets};
 use crate::local::{Caller, Change};
 
 const MAX_SEGMENTS: usize = 8;
@@ -64,6 +64,8 @@ async fn route_others(
         ("DELETE", ["v1", "local", id, "drain"]) => local::change(app, &decode(id)?, Change::Resume, caller).await,
         ("PUT", ["v1", "local", id, "heartbeat"]) => local::heartbeat(app, &decode(id)?, caller).await,
         ("GET", ["v1", "status"]) => status::status(app).await,
+        ("GET", ["v1", "prometheus", "targets"]) => targets::targets(app, head).await,
+        ("POST", ["v1", "leave"]) => local::leave(app, caller).await,
         ("POST", ["v1", "reload"]) => status::reload(app, caller).await,
         ("GET", ["metrics"]) => status::metrics(app).await,
         ("GET", ["healthz"]) => status::health(app).await,
@@ -80,7 +82,8 @@ async fn route_others(
 
 fn allowed_methods(path: &[&str]) -> Option<&'static str> {
     Some(match path {
-        ["v1", "services", _, "instances", _, "errors"] | ["v1", "reload"] => "POST",
+        ["v1", "services", _, "instances", _, "errors"] | ["v1", "reload" | "leave"] => "POST",
+        ["v1", "prometheus", "targets"] => "GET",
         ["v1", "local", _] => "GET, PUT, DELETE",
         ["v1", "local", _, "drain"] => "PUT, DELETE",
         ["v1", "local", _, "heartbeat"] => "PUT",

@@ -1,7 +1,7 @@
 //! Connections, and the limits on them.
 
 use std::convert::Infallible;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use hyper::header::{CONNECTION, HeaderValue};
@@ -14,6 +14,7 @@ use tokio::net::{TcpListener, UnixListener};
 use super::{App, Door, router};
 use crate::metrics::METRICS;
 use crate::net::accept::{self, Seat};
+use crate::net::owed;
 
 const MAX_CONNECTIONS: usize = 10_000;
 const MAX_SIDE_CONNECTIONS: usize = 256;
@@ -59,11 +60,12 @@ fn serve(stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static, seat: Sea
         METRICS.reject("limit");
         return accept::turn_away(stream, TOO_MANY);
     };
-    let app = app.clone();
+    let (app, owed) = (app.clone(), Mutex::new(Some(owed::first_reply())));
     tokio::spawn(async move {
-        let app = &app;
+        let (app, owed) = (&app, &owed);
         let service = hyper::service::service_fn(|request| async move {
             let mut response = router::route(request, door, app).await.unwrap_or_else(|error| error.into());
+            crate::locked(owed).take();
             if app.closing.is_cancelled() {
                 response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
             }

@@ -16,6 +16,7 @@ use crate::metrics::METRICS;
 use crate::model::Health;
 use crate::reconcile::State;
 use crate::store::Link;
+use crate::template::{TemplateState, TemplateStatus};
 
 #[derive(Serialize)]
 pub struct Status {
@@ -30,6 +31,7 @@ pub struct Status {
     cache: CacheStatus,
     config: ConfigStatus,
     services: Vec<ServiceStatus>,
+    pub templates: Vec<TemplateStatus>,
 }
 
 #[derive(Serialize)]
@@ -87,6 +89,7 @@ impl Status {
             cache,
             config: app.reloader.status(),
             services,
+            templates: app.templates.status(),
         }
     }
 
@@ -109,6 +112,14 @@ impl Status {
                 .registrations
                 .with_label_values(&[label])
                 .set(count(&|service| service.registration.state == state));
+        }
+        for (label, state) in [
+            ("waiting", TemplateState::Waiting),
+            ("current", TemplateState::Current),
+            ("failed", TemplateState::Failed),
+        ] {
+            let templates = self.templates.iter().filter(|template| template.state == state);
+            METRICS.templates.with_label_values(&[label]).set(templates.count() as i64);
         }
         METRICS.drained.set(count(&|service| service.drain.is_some()));
         METRICS.connected.set((self.zookeeper.state == LinkState::Connected).into());

@@ -1,0 +1,69 @@
+//! Who sent a datagram, and to which of our addresses.
+//!
+//! On a wildcard address the kernel picks a reply's source by route, and a client drops a reply from an address that
+//! it did not ask. Such a socket therefore learns each query's destination, and names it in the reply.
+
+use std::io::IoSlice;
+use std::net::{IpAddr, SocketAddr, UdpSocket};
+use std::os::fd::AsRawFd;
+
+use nix::libc::{in_pktinfo, in6_pktinfo};
+use nix::sys::socket::sockopt::{Ipv4PacketInfo, Ipv6RecvPacketInfo};
+use nix::sys::socket::{ControlMessage, ControlMessageOwned, MsgFlags, RecvMsg, SockaddrStorage, sendmsg, setsockopt};
+
+#[derive(Clone, Copy)]
+pub struct Peer {
+    pub address: SockaddrStorage,
+    asked: Option<Asked>,
+}
+
+#[derive(Clone, Copy)]
+enum Asked {
+    V4(in_pktinfo),
+    V6(in6_pktinfo),
+}
+
+/// Call it before binding, so that every datagram comes with its destination.
+pub fn learn_destinations(socket: &socket2::Socket, address: SocketAddr) -> nix::Result<()> {
+    match address.ip() {
+        ip if !ip.is_unspecified() => Ok(()),
+        IpAddr::V4(_) => setsockopt(socket, Ipv4PacketInfo, &true),
+        IpAddr::V6(_) => setsockopt(socket, Ipv6RecvPacketInfo, &true),
+    }
+}
+
+/// Room for a destination, if this socket gives them.
+pub fn destination_buffer(socket: &UdpSocket) -> Option<Vec<u8>> {
+    socket.local_addr().is_ok_and(|address| address.ip().is_unspecified()).then(|| nix::cmsg_space!(in6_pktinfo))
+}
+
+impl Peer {
+    pub fn of(message: &RecvMsg<SockaddrStorage>) -> Option<Self> {
+        // The way back may be through another interface, so only the address is kept.
+        let asked = message.cmsgs().into_iter().flatten().find_map(|control| match control {
+            ControlMessageOwned::Ipv4PacketInfo(info) => Some(Asked::V4(in_pktinfo { ipi_ifindex: 0, ..info })),
+            ControlMessageOwned::Ipv6PacketInfo(info) => Some(Asked::V6(in6_pktinfo { ipi6_ifindex: 0, ..info })),
+            _ => None,
+        });
+        Some(Self { address: message.address?, asked })
+    }
+
+    pub fn ip(&self) -> Option<IpAddr> {
+        let v4 = self.address.as_sockaddr_in().map(|address| address.ip().into());
+        v4.or_else(|| Some(self.address.as_sockaddr_in6()?.ip().into()))
+    }
+
+    /// A batch of replies shares one source, so only those that name none can join it.
+    pub fn fits_a_batch(&self) -> bool {
+        self.asked.is_none()
+    }
+
+    pub fn send(&self, socket: &UdpSocket, reply: &[u8]) {
+        let source = self.asked.as_ref().map(|asked| match asked {
+            Asked::V4(info) => ControlMessage::Ipv4PacketInfo(info),
+            Asked::V6(info) => ControlMessage::Ipv6PacketInfo(info),
+        });
+        let reply = [IoSlice::new(reply)];
+        _ = sendmsg(socket.as_raw_fd(), &reply, source.as_slice(), MsgFlags::MSG_DONTWAIT, Some(&self.address));
+    }
+}

@@ -1,0 +1,88 @@
+//! Files that are rendered from the catalog, for load balancers and the like.
+
+mod inputs;
+mod install;
+pub mod render;
+mod task;
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex};
+
+use serde::Serialize;
+use tokio::sync::watch;
+
+use self::task::Keeper;
+use crate::catalog::Catalog;
+use crate::config::Live;
+use crate::config::template::Template;
+use crate::dns::hosts::Hosts;
+use crate::locked;
+
+#[derive(Clone, Serialize)]
+pub struct TemplateStatus {
+    pub destination: String,
+    pub state: TemplateState,
+    /// Why the file is not current.
+    pub error: Option<String>,
+    /// When this process last changed the file, in RFC 3339.
+    pub written_at: Option<String>,
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum TemplateState {
+    /// A list that the template reads is not known, so the file is left as it is.
+    Waiting,
+    Current,
+    Failed,
+}
+
+struct Running {
+    /// Dropping it ends the task, though never between a write and its reload.
+    settings: watch::Sender<Arc<Template>>,
+    status: watch::Receiver<TemplateStatus>,
+}
+
+/// A task for each destination.
+#[derive(Clone, Default)]
+pub struct Templates(Arc<Mutex<BTreeMap<PathBuf, Running>>>);
+
+impl Templates {
+    pub fn start(mut config: Live, catalog: Arc<Catalog>) -> Self {
+        let (templates, hosts) = (Self::default(), Hosts::new());
+        let running = templates.0.clone();
+        tokio::spawn(async move {
+            loop {
+                let settings = config.borrow_and_update().clone();
+                follow(&mut locked(&running), &settings.templates, |template| {
+                    let (settings, watched) = watch::channel(template);
+                    Running { settings, status: Keeper::start(watched, catalog.clone(), hosts.clone()) }
+                });
+                if config.changed().await.is_err() {
+                    return;
+                }
+            }
+        });
+        templates
+    }
+
+    pub fn status(&self) -> Vec<TemplateStatus> {
+        locked(&self.0).values().map(|running| running.status.borrow().clone()).collect()
+    }
+}
+
+fn follow(
+    running: &mut BTreeMap<PathBuf, Running>,
+    wanted: &[Arc<Template>],
+    start: impl Fn(Arc<Template>) -> Running,
+) {
+    running.retain(|destination, _| wanted.iter().any(|template| template.destination == *destination));
+    for template in wanted {
+        let Running { settings, .. } =
+            running.entry(template.destination.clone()).or_insert_with(|| start(template.clone()));
+        if *settings.borrow() != *template {
+            settings.send_replace(template.clone());
+        }
+    }
+}
