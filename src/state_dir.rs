@@ -4,8 +4,7 @@ use std::fs::{self, DirBuilder, File, OpenOptions, TryLockError};
 use std::io::{self, BufWriter, Write};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use serde::de::DeserializeOwned;
@@ -22,7 +21,8 @@ const LOCK_WAIT: Duration = Duration::from_secs(1);
 pub struct StateDir {
     path: PathBuf,
     _lock: Arc<Option<File>>,
-    failing: Arc<AtomicBool>,
+    /// Whether the last write failed. It is held while writing: a save outlives its future, and could meet the next.
+    failing: Arc<Mutex<bool>>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -85,8 +85,9 @@ impl StateDir {
     /// Replaces the file atomically. It blocks.
     pub fn write(&self, name: &str, data: &impl Serialize, survives: Survives) -> io::Result<()> {
         let path = self.path(name);
+        let mut failing = crate::locked(&self.failing);
         let written = replace(&path, &Envelope { version: FORMAT_VERSION, data }, survives);
-        if let (false, Err(error)) = (self.failing.swap(written.is_err(), Relaxed), &written) {
+        if let (false, Err(error)) = (std::mem::replace(&mut *failing, written.is_err()), &written) {
             warn!(path = %path.display(), %error, "cannot write to the state directory");
         }
         written

@@ -150,9 +150,13 @@ impl Changes {
         self.added.notify_one();
     }
 
+    pub fn take_now(&self) -> BTreeSet<String> {
+        std::mem::take(&mut *crate::locked(&self.paths))
+    }
+
     pub async fn take(&self) -> BTreeSet<String> {
         loop {
-            let paths = std::mem::take(&mut *crate::locked(&self.paths));
+            let paths = self.take_now();
             if !paths.is_empty() {
                 return paths;
             }

@@ -19,6 +19,8 @@ const MAX_NODES: usize = 500_000;
 const MAX_DEPTH: usize = 8;
 /// Nodes are decoded in steps of this many, so that their raw data is never all in memory.
 const NODES_PER_STEP: usize = 500;
+/// Constant churn must not keep a list from being published.
+const MAX_REPLACEMENT_ROUNDS: usize = 8;
 /// A changed ACL sends no event, so a refused read is tried again.
 const LONGEST_RETRY: Duration = Duration::from_secs(5);
 /// Each change to an index costs a listing of it, so a burst is folded into few.
@@ -38,6 +40,22 @@ pub struct Mirror {
     /// Bounds the loads under way, and with them the client's request queue.
     pub loads: Arc<Semaphore>,
     pub updates: mpsc::Sender<Update>,
+}
+
+/// ZooKeeper sends no event about a node that we may not read, so these are polled.
+#[derive(Default)]
+struct Unreadable {
+    paths: BTreeSet<String>,
+    due: Option<Instant>,
+}
+
+impl Unreadable {
+    fn note(&mut self, readings: &[(NodeKey, Reading)]) {
+        for ((_, path), _) in readings.iter().filter(|(_, reading)| matches!(reading, Reading::Unreadable(_))) {
+            self.paths.insert(path.to_string());
+            self.due.get_or_insert_with(|| Instant::now() + LONGEST_RETRY);
+        }
+    }
 }
 
 impl Mirror {
@@ -88,20 +106,60 @@ impl Mirror {
         // Watching comes before reading, so no change falls between the two.
         let _watches =
             try_join_all(trees.iter().map(|(_, root)| self.session.watch(root, Scope::Tree, changes.clone()))).await?;
-        let loaded = Box::pin(self.load(name, &trees)).await?;
+        let mut loaded = Box::pin(self.load(name, &trees)).await?;
+        self.read_replacements(name, &trees, &changes, &mut loaded).await?;
+        let mut unreadable = Unreadable::default();
+        unreadable.note(&loaded);
         _ = self.updates.send(Update::Loaded(name.clone(), Ok(loaded))).await;
         drop(permit);
         loop {
             // Even a deletion only means "read again": a takeover deletes and creates in one transaction.
-            let (paths, mut changed) = (changes.take().await, Vec::new());
-            for (registry, root) in &trees {
-                let inside = paths.iter().filter(|path| *path == root || below(path, root).is_some());
-                self.read(name, *registry, inside.cloned().collect(), &mut changed).await?;
-            }
+            let paths = tokio::select! {
+                paths = changes.take() => paths,
+                () = crate::sleep_until(unreadable.due) => std::mem::take(&mut unreadable).paths,
+            };
+            let mut changed = Vec::new();
+            self.read_again(name, &trees, &paths, &mut changed).await?;
+            self.read_replacements(name, &trees, &changes, &mut changed).await?;
+            unreadable.note(&changed);
             if !changed.is_empty() {
                 _ = self.updates.send(Update::Changed(name.clone(), changed)).await;
             }
         }
+    }
+
+    async fn read_again(
+        &self,
+        name: &str,
+        trees: &[(usize, String)],
+        paths: &BTreeSet<String>,
+        readings: &mut Vec<(NodeKey, Reading)>,
+    ) -> Result<(), StoreError> {
+        for (registry, root) in trees {
+            let inside = paths.iter().filter(|path| *path == root || below(path, root).is_some());
+            self.read(name, *registry, inside.cloned().collect(), readings).await?;
+        }
+        Ok(())
+    }
+
+    /// A node that is gone may have been replaced under another name. The event for that name comes before the
+    /// reply that misses the old one, so reading on keeps the instance from dropping out in between.
+    async fn read_replacements(
+        &self,
+        name: &str,
+        trees: &[(usize, String)],
+        changes: &Changes,
+        readings: &mut Vec<(NodeKey, Reading)>,
+    ) -> Result<(), StoreError> {
+        let mut checked = 0;
+        for _ in 0..MAX_REPLACEMENT_ROUNDS {
+            if !readings[checked..].iter().any(|(_, reading)| matches!(reading, Reading::Nothing)) {
+                break;
+            }
+            checked = readings.len();
+            self.read_again(name, trees, &changes.take_now(), readings).await?;
+        }
+        Ok(())
     }
 
     /// Never another registry's index: before ZooKeeper 3.9, two kinds of watch on one path end each other.
@@ -154,7 +212,7 @@ impl Mirror {
                     Err(StoreError::Missing) => Reading::Nothing,
                     // Showing an unreadable service as empty would be a wrong answer.
                     Err(error) if layout.trees(name).contains(path) => return Err(error),
-                    Err(error) => Reading::Skipped(error.to_string()),
+                    Err(error) => Reading::Unreadable(error.to_string()),
                 };
                 readings.push(((registry, path.as_str().into()), reading));
             }

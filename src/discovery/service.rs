@@ -23,6 +23,8 @@ pub type NodeKey = (usize, Box<str>);
 pub enum Reading {
     Instance(Arc<Listed>),
     Skipped(String),
+    /// Skipped because ZooKeeper refuses to show it.
+    Unreadable(String),
     Nothing,
 }
 
@@ -98,7 +100,7 @@ impl CachedService {
                 }
             }
             Reading::Nothing => _ = self.nodes.remove(&key),
-            Reading::Skipped(why) => {
+            Reading::Skipped(why) | Reading::Unreadable(why) => {
                 if is_news && !was_skipped {
                     METRICS.skipped_nodes.inc();
                     // One line per service: a fleet of bad nodes must not flood the log.

@@ -110,6 +110,9 @@ impl Site {
         // Each node takes one write; the rest is room for races.
         for _ in 0..self.wanted.len() + self.leaving.len() + 8 {
             let found = self.observe(pass).await?;
+            // Taking a node over from an earlier session repairs nothing.
+            was_in_place &=
+                found.iter().all(|found| found.node.owner == pass.owners.live || !pass.owners.include(found));
             let written = match plan::next(&self.wanted, &found, pass.owners) {
                 Step::Settled(standings) => return Ok(standings),
                 Step::Create { node, replacing } => {

@@ -1,9 +1,8 @@
 //! A TCP proxy that breaks the link to ZooKeeper, and counts what crosses it.
 
-use std::collections::HashMap;
 use std::net::SocketAddr;
 use std::sync::{Arc, Mutex};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 use std::{fmt, io};
 
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
@@ -57,7 +56,8 @@ struct Link {
 #[derive(Default)]
 struct Traffic {
     connections: Vec<Instant>,
-    requests: HashMap<i32, usize>,
+    /// Their opcodes, in order.
+    requests: Vec<i32>,
     reply_bytes: usize,
     drop_next_create_reply: bool,
     dropped_replies: usize,
@@ -66,6 +66,7 @@ struct Traffic {
 struct Shared {
     upstream: Mutex<SocketAddr>,
     parse: bool,
+    delay: Mutex<Duration>,
     link: watch::Sender<Link>,
     traffic: Mutex<Traffic>,
 }
@@ -91,7 +92,13 @@ impl Proxy {
     pub async fn at(address: SocketAddr, upstream: SocketAddr, parse: bool) -> Self {
         let listener = TcpListener::bind(address).await.unwrap();
         let link = watch::Sender::new(Link { open: true, flowing: true, cuts: 0 });
-        let shared = Arc::new(Shared { upstream: upstream.into(), parse, link, traffic: Mutex::default() });
+        let shared = Arc::new(Shared {
+            upstream: upstream.into(),
+            parse,
+            delay: Mutex::default(),
+            link,
+            traffic: Mutex::default(),
+        });
         let (mut server, accepting) = (JoinSet::new(), shared.clone());
         server.spawn(async move {
             let mut connections = JoinSet::new();
@@ -115,6 +122,11 @@ impl Proxy {
 
     pub fn heal(&self) {
         self.shared.link.send_modify(|link| (link.open, link.flowing) = (true, true));
+    }
+
+    /// Holds each frame back for this long, both ways, as distance would.
+    pub fn delay(&self, delay: Duration) {
+        *self.shared.delay.lock().unwrap() = delay;
     }
 
     /// Sends new connections to another server.
@@ -142,8 +154,13 @@ impl Proxy {
 
     /// The number of requests of these types.
     pub fn requests(&self, opcodes: &[Opcode]) -> usize {
-        let traffic = self.shared.traffic();
-        opcodes.iter().filter_map(|&opcode| traffic.requests.get(&(opcode as i32))).sum()
+        self.positions(opcodes).len()
+    }
+
+    /// Where the requests of these types came among all requests.
+    pub fn positions(&self, opcodes: &[Opcode]) -> Vec<usize> {
+        let requests = &self.shared.traffic().requests;
+        (0..requests.len()).filter(|&at| opcodes.iter().any(|&opcode| opcode as i32 == requests[at])).collect()
     }
 
     /// Bytes from the server, which show a bulk read that counts as one request.
@@ -202,7 +219,7 @@ impl Shared {
                 if self.parse && number > 0 {
                     let opcode = int(&frame, 8);
                     let mut traffic = self.traffic();
-                    *traffic.requests.entry(opcode).or_default() += 1;
+                    traffic.requests.push(opcode);
                     if traffic.drop_next_create_reply && Opcode::CREATES.iter().any(|&create| create as i32 == opcode) {
                         creates.lock().unwrap().push(int(&frame, 4));
                     }
@@ -247,6 +264,10 @@ impl Shared {
             if reader.read_buf(&mut bytes).await? == 0 { Err(io::ErrorKind::UnexpectedEof.into()) } else { Ok(bytes) }
         };
         let result = read.await;
+        let delay = *self.delay.lock().unwrap();
+        if !delay.is_zero() {
+            tokio::time::sleep(delay).await;
+        }
         self.flowing().await;
         result
     }
