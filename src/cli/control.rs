@@ -36,6 +36,9 @@ pub struct DrainArgs {
     /// Resume by itself after this long
     #[arg(long = "for", value_name = "DURATION", value_parser = Duration::from_text)]
     expires_in: Option<Duration>,
+    /// Withdraw everything until the agent next starts, and keep answering lookups; for a preStop hook
+    #[arg(long, conflicts_with_all = ["id", "reason", "expires_in"])]
+    until_restart: bool,
     /// Wait this much longer, for callers' caches and calls under way
     #[arg(long, value_name = "DURATION", value_parser = Duration::from_text)]
     wait: Option<Duration>,
@@ -78,16 +81,21 @@ async fn for_each(ids: &[String], change: impl AsyncFn(&str) -> anyhow::Result<(
     exits.first().map_or(Ok(()), |exit| Err(exit.because(messages.join("\n"))))
 }
 
-pub async fn drain(DrainArgs { which, reason, expires_in, wait, agent }: DrainArgs) -> anyhow::Result<()> {
-    let client = agent.connect(Purpose::Change)?;
-    let body =
-        json!({ "reason": reason, "expires_in": expires_in.map(|span| humantime::format_duration(span).to_string()) });
-    for_each(&which.ids(&client).await?, async |id| {
-        client.call(Method::PUT, &["v1", "local", id, "drain"], Some(&body)).await?;
-        _ = say!("{id} is drained");
-        Ok(())
-    })
-    .await?;
+pub async fn drain(DrainArgs { which, reason, expires_in, until_restart, wait, agent }: DrainArgs) -> anyhow::Result<()> {
+    if until_restart {
+        agent.connect(Purpose::Control)?.call(Method::POST, &["v1", "leave"], None).await?;
+        _ = say!("every service is withdrawn until the agent next starts");
+    } else {
+        let client = agent.connect(Purpose::Change)?;
+        let expires_in = expires_in.map(|span| humantime::format_duration(span).to_string());
+        let body = json!({ "reason": reason, "expires_in": expires_in });
+        for_each(&which.ids(&client).await?, async |id| {
+            client.call(Method::PUT, &["v1", "local", id, "drain"], Some(&body)).await?;
+            _ = say!("{id} is drained");
+            Ok(())
+        })
+        .await?;
+    }
     sleep(wait.unwrap_or_default()).await;
     Ok(())
 }
@@ -112,7 +120,7 @@ pub async fn resume(ResumeArgs { which, wait, agent }: ResumeArgs) -> anyhow::Re
 }
 
 pub async fn reload(agent: AgentArgs) -> anyhow::Result<()> {
-    let status = agent.connect(Purpose::Reload)?.call(Method::POST, &["v1", "reload"], None).await?;
+    let status = agent.connect(Purpose::Control)?.call(Method::POST, &["v1", "reload"], None).await?;
     say!("reloaded {}", status["path"].as_str().unwrap_or_default())?;
     for setting in status["restart_needed"].as_array().into_iter().flatten().filter_map(Value::as_str) {
         say!("{setting} takes effect only after a restart")?;

@@ -38,7 +38,7 @@ pub enum Purpose {
     Read,
     Change,
     /// Only the control socket takes it.
-    Reload,
+    Control,
 }
 
 #[derive(Debug, PartialEq)]
@@ -178,6 +178,6 @@ mod tests {
         assert_eq!(places(Some("/own"), true, Purpose::Read), [own, listener]);
         assert_eq!(places(Some("/own"), false, Purpose::Change), [own]);
         assert_eq!(places(None, false, Purpose::Change), [usual, listener]);
-        assert_eq!(places(None, false, Purpose::Reload), [usual]);
+        assert_eq!(places(None, false, Purpose::Control), [usual]);
     }
 }

@@ -30,6 +30,8 @@ pub struct Status {
     pub zookeeper: Zookeeper,
     pub cache: Cache,
     pub config: Config,
+    #[serde(default)]
+    pub templates: Vec<Template>,
     pub services: Vec<Service>,
 }
 
@@ -78,6 +80,13 @@ pub struct Config {
     pub path: Option<String>,
     pub error: Option<String>,
     pub restart_needed: Vec<String>,
+}
+
+#[derive(Deserialize)]
+pub struct Template {
+    pub destination: String,
+    pub state: String,
+    pub error: Option<String>,
 }
 
 #[derive(Deserialize)]

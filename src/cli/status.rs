@@ -105,6 +105,10 @@ fn overview(status: &Status, place: &str, with_skipped_nodes: bool) -> Rows {
     ];
     let skipped = cache.skipped_nodes.iter().filter(|_| with_skipped_nodes).map(skipped_node);
     let address = format!("{} ({})", advertise.address.as_deref().unwrap_or("none"), advertise.reason);
+    let templates = status.templates.iter().flat_map(|template| {
+        let error = template.error.iter().flat_map(|error| error.lines()).map(String::from);
+        [format!("{}: {}", template.destination, template.state)].into_iter().chain(error)
+    });
     labelled("Agent", [format!("zoocar {version}, pid {pid}, asked at {place}")])
         .chain(labelled("ZooKeeper", [link].into_iter().chain(zookeeper.error.clone())))
         .chain(labelled("Config", file.into_iter().flatten()))
@@ -112,6 +116,7 @@ fn overview(status: &Status, place: &str, with_skipped_nodes: bool) -> Rows {
         .chain(labelled("Zone", status.zone.clone()))
         .chain(labelled("Listeners", [format!("HTTP {}, DNS {}{metrics}", listeners.http, listeners.dns)]))
         .chain(labelled("Cache", held.into_iter().flatten().chain(skipped).chain(cache.errors.clone())))
+        .chain(labelled("Templates", templates))
         .collect()
 }
 
