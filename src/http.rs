@@ -1,5 +1,6 @@
 //! The HTTP front end, on the main listener, the metrics listener and the control socket.
 
+mod dashboard;
 mod events;
 mod guard;
 mod local;

@@ -81,7 +81,9 @@ async fn for_each(ids: &[String], change: impl AsyncFn(&str) -> anyhow::Result<(
     exits.first().map_or(Ok(()), |exit| Err(exit.because(messages.join("\n"))))
 }
 
-pub async fn drain(DrainArgs { which, reason, expires_in, until_restart, wait, agent }: DrainArgs) -> anyhow::Result<()> {
+pub async fn drain(
+    DrainArgs { which, reason, expires_in, until_restart, wait, agent }: DrainArgs,
+) -> anyhow::Result<()> {
     if until_restart {
         agent.connect(Purpose::Control)?.call(Method::POST, &["v1", "leave"], None).await?;
         _ = say!("every service is withdrawn until the agent next starts");

@@ -7,7 +7,7 @@ use hyper::header::ALLOW;
 use hyper::{Method, StatusCode};
 
 use super::reply::{Error, Reply};
-use super::{App, Door, Request, events, guard, local, lookup, status, targets};
+use super::{App, Door, Request, dashboard, events, guard, local, lookup, status, targets};
 use crate::local::{Caller, Change};
 
 const MAX_SEGMENTS: usize = 8;
@@ -70,6 +70,9 @@ async fn route_others(
         ("GET", ["metrics"]) => status::metrics(app).await,
         ("GET", ["healthz"]) => status::health(app).await,
         ("GET", ["readyz"]) => status::readiness(app),
+        ("GET", []) => dashboard::page(),
+        ("GET", ["dashboard", "events"]) => dashboard::feed::stream(app),
+        ("GET", ["dashboard", file]) => dashboard::asset(file),
         _ => Err(match allowed_methods(path) {
             Some(allowed) => Error::new(StatusCode::METHOD_NOT_ALLOWED, format!("this path takes {allowed}"))
                 .with_header(ALLOW, allowed),
@@ -83,7 +86,7 @@ async fn route_others(
 fn allowed_methods(path: &[&str]) -> Option<&'static str> {
     Some(match path {
         ["v1", "services", _, "instances", _, "errors"] | ["v1", "reload" | "leave"] => "POST",
-        ["v1", "prometheus", "targets"] => "GET",
+        ["v1", "prometheus", "targets"] | [] | ["dashboard", _] => "GET",
         ["v1", "local", _] => "GET, PUT, DELETE",
         ["v1", "local", _, "drain"] => "PUT, DELETE",
         ["v1", "local", _, "heartbeat"] => "PUT",

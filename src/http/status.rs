@@ -30,7 +30,7 @@ pub struct Status {
     zookeeper: ZookeeperStatus,
     cache: CacheStatus,
     config: ConfigStatus,
-    services: Vec<ServiceStatus>,
+    pub services: Vec<ServiceStatus>,
     pub templates: Vec<TemplateStatus>,
 }
 

@@ -1,0 +1,163 @@
+// From the model's objects to elements.
+
+import { element, remembered } from "./dom.js";
+import { defect, endpoint } from "./model.js";
+
+/** @import { Child } from "./dom.js" */
+/** @import { Check, Local, Match, Row, Status } from "./model.js" */
+/** @typedef {"good" | "warn" | "bad" | ""} Tone */
+
+const LABELS_SHOWN = 5;
+const HISTORY = 30;
+
+/**
+ * @param {number} number
+ * @param {string} noun
+ */
+export const count = (number, noun) => `${number.toLocaleString("en")} ${noun}${number === 1 ? "" : "s"}`;
+
+/**
+ * @param {Tone} tone
+ * @param {string} text
+ */
+const badge = (tone, text) => element("span", `badge ${tone}`, text);
+
+/** @param {number} seconds */
+function age(seconds) {
+  if (seconds < 120) return count(seconds, "second");
+  return seconds < 7200 ? count(Math.floor(seconds / 60), "minute") : count(Math.floor(seconds / 3600), "hour");
+}
+
+/** @param {Status} status */
+export function notices({ zookeeper, config, cache }) {
+  /** @type {(tone: Tone, title: string, ...details: Child[]) => Element} */
+  const notice = (tone, title, ...details) => element("div", `notice ${tone}`, element("strong", "", title), " ", ...details);
+  const skipped = cache.skipped_nodes.slice(0, 3).map(({ path, reason }) => element("code", "", `${path}: ${reason}`));
+  return [
+    zookeeper.error &&
+      notice("bad", zookeeper.session ? "Cannot move to the new ZooKeeper settings." : "ZooKeeper is out of reach.", zookeeper.error),
+    config.error && notice("bad", "The config file is not in force.", config.error),
+    ...cache.errors.slice(0, 3).map((error) => notice("bad", "ZooKeeper refuses a read.", error)),
+    cache.stale > 0 &&
+      notice("warn", `Serving ${count(cache.stale, "stale list")}.`, `The oldest was confirmed ${age(cache.stale_seconds)} ago.`),
+    config.restart_needed.length > 0 && notice("warn", "A restart is needed to apply", config.restart_needed.join(", ")),
+    cache.skipped > 0 && notice("warn", `Skipped ${count(cache.skipped, "node")} that cannot be understood.`, ...skipped),
+  ].filter((shown) => shown instanceof Element);
+}
+
+/** @param {Status} status */
+export function facts({ zookeeper, advertise, zone, listeners }) {
+  /** @type {(name: string, value: Child, detail: string) => Element} */
+  const fact = (name, value, detail) =>
+    element("div", "panel", element("dt", "", name), element("dd", "value", value), element("dd", "quiet", detail));
+  const { state, server, session } = zookeeper;
+  const tone = state === "connected" ? "good" : state === "connecting" ? "warn" : "bad";
+  return [
+    fact("ZooKeeper", element("span", `state ${tone}`, state), session ? `${server}, session ${session}` : "no session"),
+    fact("Advertised address", advertise.address ?? "none", advertise.reason),
+    fact("Zone", zone ?? "none", zone ? "of this host" : "set by `zone` in the config"),
+    fact("Lookups", `HTTP ${listeners.http}`, `DNS ${listeners.dns}`),
+  ];
+}
+
+/** @param {Local} local */
+function verdict({ drain, health, registration: { state } }) {
+  if (state === "conflict" || state === "refused") return badge("bad", state);
+  if (drain) return badge("warn", "drained");
+  if (health === "down") return badge("bad", "down");
+  if (health === "unknown") return badge("", "starting");
+  return state === "registered" ? badge("good", state) : badge("warn", "not confirmed");
+}
+
+/** @param {Check} check */
+function checkLine({ kind, target, output, history }) {
+  const unused = Array.from({ length: Math.max(0, HISTORY - history.length) }, () => element("i", ""));
+  const runs = element("span", "history", ...unused, ...history.map((passed) => element("i", passed ? "pass" : "fail")));
+  runs.role = "img";
+  runs.title = `${history.filter(Boolean).length} of the last ${count(history.length, "run")} passed`;
+  const result = element("code", "output quiet", output);
+  result.title = output;
+  return element("div", "check", runs, element("div", "", element("code", "", element("b", "", kind), ` ${target}`), result));
+}
+
+export const localService = remembered((/** @type {Local} */ local) =>
+  element(
+    "li",
+    "",
+    element("div", "verdict", verdict(local)),
+    element(
+      "div",
+      "",
+      element("strong", "", local.name),
+      " ",
+      element("code", "", endpoint(local)),
+      ...(local.registration.paths.length > 0 ? local.registration.paths : [local.id]).map((path) =>
+        element("code", "line quiet", path),
+      ),
+      ...local.problems.map((problem) => element("p", `problem ${local.drain ? "warn" : "bad"}`, problem)),
+    ),
+    element("div", "checks", ...local.checks.map(checkLine)),
+  ),
+);
+
+/**
+ * @param {string} label
+ * @param {string} href
+ * @param {boolean} isCurrent
+ * @param {Child[]} marks
+ */
+export function link(label, href, isCurrent, ...marks) {
+  const made = element("a", "", element("span", "name", label), ...marks);
+  made.href = href;
+  if (isCurrent) made.ariaCurrent = "true";
+  return made;
+}
+
+/**
+ * @param {Match[]} matches
+ * @returns {Element} The usable instances, and all of them if that differs.
+ */
+export function tally(matches) {
+  const rows = matches.flatMap((match) => match.rows);
+  const usable = rows.filter(({ instance }) => !defect(instance)).length;
+  const figures = usable === rows.length ? [usable] : [usable, rows.length];
+  const made = element("span", usable > 0 ? "tally" : "tally bad", figures.map((n) => n.toLocaleString("en")).join(" / "));
+  made.title = `${usable} usable of ${count(rows.length, "instance")}`;
+  return made;
+}
+
+/** @param {Match} match */
+export function serviceMarks(match) {
+  return match.service.loaded ? [match.service.stale && badge("warn", "stale"), tally([match])] : [badge("", "not loaded")];
+}
+
+/** @param {Row["instance"]} instance */
+function labels({ tags, metadata }) {
+  const all = [
+    ...tags.map((tag) => element("span", "label tag", tag)),
+    ...Object.entries(metadata).map(([key, value]) => element("span", "label", element("span", "quiet", `${key}=`), value)),
+  ];
+  const rest = all.splice(LABELS_SHOWN);
+  const folded = rest.length > 0 && element("details", "", element("summary", "", `${rest.length} more`), ...rest);
+  return element("td", "labels", ...all, folded);
+}
+
+export const instanceRow = remembered((/** @type {Row} */ { service, instance }) => {
+  const unusable = defect(instance);
+  return element(
+    "tr",
+    unusable ? "unusable" : "",
+    element("td", "id", element("strong", "", service), element("code", "line quiet", instance.id)),
+    element(
+      "td",
+      "address",
+      element("code", "", endpoint(instance)),
+      " ",
+      instance.tls_port !== null && element("span", "label", `TLS ${instance.tls_port}`),
+      unusable && badge("warn", unusable),
+    ),
+    element("td", "zone", instance.zone),
+    element("td", "number", String(instance.weight)),
+    labels(instance),
+  );
+});
