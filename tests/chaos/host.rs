@@ -19,7 +19,7 @@ pub const AGENTS: usize = 5;
 pub const PATIENT_AGENTS: usize = 2;
 pub const PATIENT_SESSION: Duration = secs(120);
 /// The others lose their sessions to many of the faults.
-const SHORT_SESSION: Duration = secs(4);
+const SHORT_SESSION: Duration = secs(2);
 /// The last two have few instances, so they often have none, and ZooKeeper then removes their names.
 pub const SERVICES: [&str; 4] = ["orders", "payments", "search", "reports"];
 
