@@ -88,12 +88,23 @@ pub async fn connect(
         _call_off_requests: called_off.drop_guard(),
         task: task.ok_or(Failure::Unreachable)?,
     };
-    // A new client knows no zxid, so a lagging follower could otherwise take the cache back in time.
-    client.sync("/").await.map_err(classify)?;
+    catch_up(&client).await.map_err(classify)?;
     let mut only_since_3_6 = client.new_multi_reader();
     only_since_3_6.add_get_data("/").map_err(classify)?;
     only_since_3_6.commit().await.map_err(classify)?;
     Ok(established)
+}
+
+/// Waits until the server has every earlier write, our last connection's included. A new client knows no zxid, so
+/// it could otherwise read the past. `sync` is not enough: a leader answers it alone, even when it has no quorum.
+async fn catch_up(client: &client::Client) -> Result<(), client::Error> {
+    let mut changes_nothing = client.new_multi_writer();
+    changes_nothing.add_check_version("/", -1)?;
+    match changes_nothing.commit().await {
+        // A refusal has been through the quorum too.
+        Ok(_) | Err(client::MultiWriteError::OperationFailed { .. }) => Ok(()),
+        Err(client::MultiWriteError::RequestFailed { source }) => Err(source),
+    }
 }
 
 fn connector(settings: &Zookeeper, ticket: Option<Ticket>) -> Result<client::Connector, String> {

@@ -7,6 +7,7 @@ mod broken;
 mod checker;
 mod history;
 mod host;
+mod late_commit;
 mod lookups;
 mod registry;
 mod run;

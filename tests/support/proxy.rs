@@ -25,6 +25,8 @@ pub enum Opcode {
     Sync = 9,
     Ping = 11,
     GetChildren2 = 12,
+    /// A multi that starts with a version check. The agent sends one on each connection, and it writes nothing.
+    Check = 13,
     Multi = 14,
     Create2 = 15,
     RemoveWatches = 18,
@@ -217,7 +219,8 @@ impl Shared {
             for number in 0_u64.. {
                 let frame = self.next(&mut from_client).await?;
                 if self.parse && number > 0 {
-                    let opcode = int(&frame, 8);
+                    let is_check = int(&frame, 8) == Opcode::Multi as i32 && int(&frame, 12) == Opcode::Check as i32;
+                    let opcode = int(&frame, if is_check { 12 } else { 8 });
                     let mut traffic = self.traffic();
                     traffic.requests.push(opcode);
                     if traffic.drop_next_create_reply && Opcode::CREATES.iter().any(|&create| create as i32 == opcode) {
