@@ -60,9 +60,7 @@ pub async fn run(Options { config, file, in_memory }: Options, started: impl FnO
     let listeners = Listeners::bind(&config, &directory)?;
     let addresses = listeners.addresses()?;
     info!(version = env!("CARGO_PKG_VERSION"), http = %addresses.http, dns = %addresses.dns, state_dir = %config.state_dir.display(), "started");
-    if std::process::id() == 1 {
-        tokio::spawn(process::reap_orphans());
-    }
+    tokio::spawn(process::reap_orphans());
 
     let (reloader, config) = reload::start(config, file)?;
     let ((set_link, link), (set_report, reports)) = (watch::channel(Link::Connecting), watch::channel(Arc::default()));

@@ -42,17 +42,22 @@ pub async fn run(command: &[String]) -> Result<String, String> {
 
 async fn capture(program: &str, arguments: &[String]) -> io::Result<(ExitStatus, Vec<u8>)> {
     let (reader, writer) = io::pipe()?;
-    let mut child = tokio::process::Command::new(program)
-        .args(arguments)
-        .stdin(Stdio::null())
-        .stdout(writer.try_clone()?)
-        .stderr(writer)
-        .env_remove("NOTIFY_SOCKET")
-        .process_group(0)
-        .kill_on_drop(true)
-        .spawn()?;
-    let group = Group(Pid::from_raw(child.id().ok_or(io::ErrorKind::NotFound)? as i32));
-    locked(&AWAITED).insert(group.0);
+    let (mut child, group) = {
+        // Held across the start, so that a child which ends at once is not taken for an orphan.
+        let mut awaited = locked(&AWAITED);
+        let child = tokio::process::Command::new(program)
+            .args(arguments)
+            .stdin(Stdio::null())
+            .stdout(writer.try_clone()?)
+            .stderr(writer)
+            .env_remove("NOTIFY_SOCKET")
+            .process_group(0)
+            .kill_on_drop(true)
+            .spawn()?;
+        let pid = Pid::from_raw(child.id().ok_or(io::ErrorKind::NotFound)? as i32);
+        awaited.insert(pid);
+        (child, Group(pid))
+    };
 
     let (mut reader, mut output) = (pipe::Receiver::from_owned_fd(reader.into())?, Vec::new());
     let status = {
@@ -79,8 +84,9 @@ pub fn excerpt(output: &[u8]) -> String {
     text.trim().into()
 }
 
-/// As a container's first process we inherit every orphan, and must collect them. Run it on the thread of [`run`].
+/// Adopts and collects the orphans of our commands. A container's first process, ours or another, often would not.
 pub async fn reap_orphans() -> io::Result<()> {
+    _ = nix::sys::prctl::set_child_subreaper(true);
     let mut exits = signal(SignalKind::child())?;
     while exits.recv().await.is_some() {
         let peek = || waitid(Id::All, WaitPidFlag::WEXITED | WaitPidFlag::WNOHANG | WaitPidFlag::WNOWAIT).ok()?.pid();
