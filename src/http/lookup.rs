@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use hyper::StatusCode;
-use hyper::header::{ETAG, HeaderValue, IF_NONE_MATCH};
+use hyper::header::{ETAG, HeaderValue, IF_NONE_MATCH, RETRY_AFTER};
 use hyper::http::request::Parts;
 use serde::Serialize;
 
@@ -110,7 +110,8 @@ pub fn start_waiting(app: &App) -> Result<Held, Error> {
         return Err(Error::new(
             StatusCode::TOO_MANY_REQUESTS,
             format!("the limit is {limit} long polls and event streams"),
-        ));
+        )
+        .with_header(RETRY_AFTER, "1"));
     }
     Ok(Held::one(&METRICS.waiting))
 }

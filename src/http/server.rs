@@ -1,6 +1,7 @@
 //! Connections, and the limits on them.
 
 use std::convert::Infallible;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -21,7 +22,11 @@ const MAX_SIDE_CONNECTIONS: usize = 256;
 const MAX_HEAD_BYTES: usize = 16 << 10;
 /// It also ends idle connections. Not a round number, which a client's polling period would race with.
 const HEAD_TIMEOUT: Duration = Duration::from_secs(12);
+/// A client that takes none of a reply for this long loses its connection.
+const STALL_TIMEOUT: Duration = Duration::from_secs(60);
 
+const TOO_SLOW: &[u8] = b"HTTP/1.1 408 Request Timeout\r\ncontent-type: application/json\r\ncontent-length: 46\r\n\
+    connection: close\r\n\r\n{\"error\":\"the headers must arrive within 12s\"}";
 const TOO_MANY: &[u8] = b"HTTP/1.1 503 Service Unavailable\r\ncontent-type: application/json\r\ncontent-length: 60\r\n\
     retry-after: 1\r\nconnection: close\r\n\r\n{\"error\":\"too many connections; the limit is in /v1/status\"}";
 
@@ -41,18 +46,24 @@ impl Limits {
         let connections = MAX_CONNECTIONS.min(descriptors as usize / 2);
         Self { connections, waiting: connections * 4 / 5 }
     }
+
+    fn connections_at(self, door: Door) -> usize {
+        if door == Door::Main { self.connections } else { MAX_SIDE_CONNECTIONS.min(self.connections / 4) }
+    }
 }
 
 pub async fn serve_tcp(listener: TcpListener, door: Door, app: Arc<App>) {
-    let limit = if door == Door::Main { app.limits.connections } else { MAX_SIDE_CONNECTIONS };
+    // Accepted sockets inherit it.
+    _ = socket2::SockRef::from(&listener).set_tcp_user_timeout(Some(STALL_TIMEOUT));
+    let limit = app.limits.connections_at(door);
     app.closing
         .run_until_cancelled(accept::each(limit, || listener.accept(), |stream, seat| serve(stream, seat, door, &app)))
         .await;
 }
 
 pub async fn serve_control(listener: UnixListener, app: Arc<App>) {
-    accept::each(MAX_SIDE_CONNECTIONS, || listener.accept(), |stream, seat| serve(stream, seat, Door::Control, &app))
-        .await;
+    let limit = app.limits.connections_at(Door::Control);
+    accept::each(limit, || listener.accept(), |stream, seat| serve(stream, seat, Door::Control, &app)).await;
 }
 
 fn serve(stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static, seat: Seat, door: Door, app: &Arc<App>) {
@@ -62,10 +73,11 @@ fn serve(stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static, seat: Sea
     };
     let (app, owed) = (app.clone(), Mutex::new(Some(owed::first_reply())));
     tokio::spawn(async move {
-        let (app, owed) = (&app, &owed);
+        let (app, owed, refused) = (&app, &owed, &AtomicBool::new(false));
         let service = hyper::service::service_fn(|request| async move {
             let mut response = router::route(request, door, app).await.unwrap_or_else(|error| error.into());
             crate::locked(owed).take();
+            refused.store(response.status().is_client_error(), Relaxed);
             if app.closing.is_cancelled() {
                 response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
             }
@@ -73,8 +85,21 @@ fn serve(stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static, seat: Sea
         });
         let mut builder = http1::Builder::new();
         builder.timer(TokioTimer::new()).header_read_timeout(HEAD_TIMEOUT).max_buf_size(MAX_HEAD_BYTES);
-        if builder.serve_connection(TokioIo::new(stream), service).await.is_err_and(|error| error.is_parse()) {
-            METRICS.reject("malformed");
+        let mut connection = builder.serve_connection(TokioIo::new(stream), service);
+        let (ending, http1::Parts { io, read_buf, .. }) = ((&mut connection).await, connection.into_parts());
+        match ending {
+            // An idle connection is closed in silence, or its client could take the 408 for its next reply.
+            Err(error) if error.is_timeout() && !read_buf.is_empty() => {
+                METRICS.reject("limit");
+                accept::turn_away(io.into_inner(), TOO_SLOW);
+            }
+            // In these two the refusal is sent, but the client may still be writing.
+            Err(error) if error.is_parse() => {
+                METRICS.reject(if error.is_parse_too_large() { "limit" } else { "malformed" });
+                accept::turn_away(io.into_inner(), b"");
+            }
+            _ if refused.load(Relaxed) => accept::turn_away(io.into_inner(), b""),
+            _ => {}
         }
         drop(seat);
     });
@@ -83,8 +108,10 @@ fn serve(stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static, seat: Sea
 #[cfg(test)]
 mod tests {
     #[test]
-    fn the_canned_refusal_gives_its_true_length() {
-        let (head, body) = str::from_utf8(super::TOO_MANY).unwrap().split_once("\r\n\r\n").unwrap();
-        assert!(head.contains(&format!("content-length: {}\r\n", body.len())), "{}", body.len());
+    fn the_canned_refusals_give_their_true_lengths() {
+        for refusal in [super::TOO_MANY, super::TOO_SLOW] {
+            let (head, body) = str::from_utf8(refusal).unwrap().split_once("\r\n\r\n").unwrap();
+            assert!(head.contains(&format!("content-length: {}\r\n", body.len())), "{}", body.len());
+        }
     }
 }

@@ -31,11 +31,13 @@ where
 /// a few connections at a time linger briefly.
 pub fn turn_away(mut stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static, last_word: &'static [u8]) {
     static LINGERING: Semaphore = Semaphore::const_new(128);
-    let Ok(permit) = LINGERING.try_acquire() else { return };
+    let permit = LINGERING.try_acquire();
     tokio::spawn(tokio::time::timeout(Duration::from_millis(250), async move {
-        let _permit = permit;
         stream.write_all(last_word).await?;
-        stream.shutdown().await?;
-        tokio::io::copy(&mut stream, &mut tokio::io::sink()).await
+        _ = stream.shutdown().await;
+        if permit.is_ok() {
+            tokio::io::copy(&mut stream, &mut tokio::io::sink()).await?;
+        }
+        io::Result::Ok(())
     }));
 }
