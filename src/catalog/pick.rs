@@ -54,8 +54,8 @@ pub struct Picker {
 struct Troubled {
     /// By instance id: how many errors, and when they are forgotten.
     errors: BTreeMap<String, (u32, Instant)>,
-    /// The service's list without the hidden instances, and until when that holds.
-    visible: Option<(List, Instant)>,
+    /// The service's list without the hidden instances, until when that holds, and under which settings.
+    visible: Option<(List, Instant, Pick)>,
 }
 
 impl Picker {
@@ -98,12 +98,15 @@ impl Picker {
         if *count == settings.errors {
             (*until, troubled.visible) = (now + settings.hide_for, None);
         }
-        *count >= settings.errors
+        let visible = self.without_hidden(list, settings, now).map(|visible| visible.select(&Filter::default()));
+        visible.is_some_and(|visible| !visible.instances.is_empty() && find(&visible.instances, id).is_none())
     }
 
     fn without_hidden(&mut self, list: &List, settings: &Pick, now: Instant) -> Option<&List> {
         let troubled = self.troubled.get_mut(&list.name)?;
-        if troubled.visible.as_ref().is_none_or(|(visible, until)| visible.index != list.index || now >= *until) {
+        let holds =
+            |(visible, until, under): &(List, _, _)| visible.index == list.index && now < *until && under == settings;
+        if !troubled.visible.as_ref().is_some_and(holds) {
             if !troubled.forget_old(now) {
                 self.troubled.remove(&list.name);
                 return None;
@@ -113,9 +116,9 @@ impl Picker {
             };
             let visible = list.instances.iter().filter(|listed| !is_hidden(listed)).cloned().collect();
             let until = troubled.errors.values().map(|(_, until)| *until).min()?;
-            troubled.visible = Some((List::new(list.name.clone(), list.index, None, visible), until));
+            troubled.visible = Some((List::new(list.name.clone(), list.index, None, visible), until, *settings));
         }
-        self.troubled.get(&list.name)?.visible.as_ref().map(|(visible, _)| visible)
+        self.troubled.get(&list.name)?.visible.as_ref().map(|(visible, ..)| visible)
     }
 
     fn stick(&mut self, choice: u64, instances: &Instances) -> Arc<Listed> {
