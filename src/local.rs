@@ -1,5 +1,6 @@
 //! This host's services: their health, drains and leases, and from those the nodes that should exist.
 
+mod admission;
 mod entry;
 mod observers;
 mod roster;
@@ -112,6 +113,19 @@ impl Local {
             State::Absent | State::Registered => Ok(()),
             _ => Err(registered.error.unwrap_or_else(|| "ZooKeeper is out of reach".into())),
         }
+    }
+
+    /// Waits, for a bounded time, until checks that have just started give a verdict and ZooKeeper shows it.
+    pub async fn judged(&self, id: &str) {
+        let mut reports = self.reports.clone();
+        let wait = async {
+            reports.mark_unchanged();
+            // A verdict changes the claim, and so brings a report.
+            while self.service(id).await.is_some_and(|service| service.is_unsettled())
+                && reports.changed().await.is_ok()
+            {}
+        };
+        _ = tokio::time::timeout(CONFIRM_WITHIN, wait).await;
     }
 
     pub async fn services(&self) -> Vec<ServiceStatus> {

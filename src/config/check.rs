@@ -49,6 +49,8 @@ pub struct HttpProbe {
     pub statuses: Vec<RangeInclusive<u16>>,
     /// Text that the body must contain.
     pub body: Option<String>,
+    /// Whether a failure's output may hold the start of the body.
+    pub quotes_body: bool,
 }
 
 /// Which certificates a check accepts.
@@ -64,6 +66,11 @@ impl Check {
     pub fn with_defaults(probe: Probe) -> Self {
         let (rise, fall) = if matches!(probe, Probe::Ttl(_)) { (1, 1) } else { (2, 3) };
         Self { probe, interval: Duration::from_secs(2), timeout: Duration::from_secs(2), rise, fall }
+    }
+
+    /// Whether the agent runs it, as opposed to waiting for heartbeats.
+    pub fn is_polled(&self) -> bool {
+        !matches!(self.probe, Probe::Ttl(_))
     }
 }
 
@@ -192,18 +199,23 @@ impl CheckFile {
             headers.insert(name, value);
         }
         let listed = reader.all(self.status.as_deref().unwrap_or_default())?;
+        let (method, body) = (reader.or(&self.method, Method::GET)?, reader.optional(&self.body)?);
+        if method == Method::HEAD && body.is_some() {
+            return Err(written.problem("a reply to HEAD has no body to match; remove `method` or `body`"));
+        }
         Ok(HttpProbe {
             tls: (url.scheme() == "https").then(|| self.trust(reader)).transpose()?,
             url,
             target,
-            method: reader.or(&self.method, Method::GET)?,
+            method,
             headers,
             statuses: if listed.is_empty() {
                 vec![200..=299]
             } else {
                 listed.into_iter().map(|range| range.0).collect()
             },
-            body: reader.optional(&self.body)?,
+            body,
+            quotes_body: reader.is_for_file(),
         })
     }
 

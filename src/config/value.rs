@@ -103,6 +103,10 @@ impl<'a> Reader<'a> {
         Self { host: None, included_files: RefCell::default() }
     }
 
+    pub fn is_for_file(&self) -> bool {
+        self.host.is_some()
+    }
+
     pub fn variable(&self, name: &str) -> Option<String> {
         self.host.and_then(|(_, variables)| variables(name)).filter(|value| !value.is_empty())
     }

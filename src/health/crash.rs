@@ -10,12 +10,15 @@ use tokio::time::{Instant, sleep, sleep_until, timeout};
 use super::listener::Listeners;
 use super::probe::connect;
 use crate::net::Endpoint;
+use crate::net::advertise::is_own;
 
 const PERIOD: Duration = Duration::from_millis(100);
 /// Time for a server that closes its socket and binds again to do so.
 const REBIND: Duration = Duration::from_millis(20);
 /// A service may come back where the kernel does not show it to us, so a closed port is also tried this often.
 const RETRY: Duration = Duration::from_secs(2);
+/// While no listener is seen, its name and this host's addresses are read again this often.
+const RESOLVE_AGAIN: Duration = Duration::from_secs(30);
 
 #[derive(Clone)]
 pub struct CrashDetector {
@@ -30,22 +33,36 @@ impl CrashDetector {
         Some(Self { listeners: Arc::new(Listeners::open().inspect_err(unavailable).ok()?), origin: Instant::now() })
     }
 
-    /// Reports `false` when a listener that was seen is gone, and `true` when one is back. Of a listener that is
+    /// Reports `true` when a listener appears, and `false` when one that was seen is gone. Of a listener that is
     /// never seen, as behind NAT or in another namespace, it reports nothing.
     pub async fn follow<F: Future>(self, target: Endpoint, report: impl Fn(bool) -> F) {
-        let Ok(addresses) = tokio::net::lookup_host((&*target.host, target.port)).await.map(Vec::from_iter) else {
-            return;
-        };
         loop {
-            self.until(&addresses, true).await;
-            self.until(&addresses, false).await;
+            let addresses = own_addresses(&target).await;
+            if timeout(RESOLVE_AGAIN, self.until(&addresses, true)).await.is_ok() {
+                self.follow_while_visible(&addresses, &report).await;
+            }
+        }
+    }
+
+    /// Returns once the port is open although the kernel shows no listener.
+    async fn follow_while_visible<F: Future>(&self, addresses: &[SocketAddr], report: &impl Fn(bool) -> F) {
+        loop {
+            report(true).await;
+            self.until(addresses, false).await;
             sleep(REBIND).await;
-            if self.sees(&addresses) == Some(true) || !is_refused(&target).await {
+            if self.sees(addresses) == Some(true) {
                 continue;
             }
+            if !is_refused(addresses).await {
+                return;
+            }
             report(false).await;
-            while timeout(RETRY, self.until(&addresses, true)).await.is_err() && is_refused(&target).await {}
-            report(true).await;
+            while timeout(RETRY, self.until(addresses, true)).await.is_err() {
+                if !is_refused(addresses).await {
+                    report(true).await;
+                    return;
+                }
+            }
         }
     }
 
@@ -61,6 +78,19 @@ impl CrashDetector {
     }
 }
 
-async fn is_refused(target: &Endpoint) -> bool {
-    matches!(timeout(PERIOD, connect(target)).await, Ok(Err(error)) if error.kind() == ErrorKind::ConnectionRefused)
+/// The kernel matches a wildcard listener to any address, so another host's service would pass for a local one.
+async fn own_addresses(target: &Endpoint) -> Vec<SocketAddr> {
+    let resolved = tokio::net::lookup_host((&*target.host, target.port)).await;
+    resolved.into_iter().flatten().filter(|address| is_own(address.ip())).collect()
+}
+
+async fn is_refused(addresses: &[SocketAddr]) -> bool {
+    let mut refused = false;
+    for address in addresses {
+        match timeout(PERIOD, connect(address)).await {
+            Ok(Err(error)) => refused |= error.kind() == ErrorKind::ConnectionRefused,
+            Ok(Ok(())) | Err(_) => return false,
+        }
+    }
+    refused
 }

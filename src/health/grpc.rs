@@ -33,7 +33,7 @@ pub async fn probe(client: &reqwest::Client, target: &Endpoint, service: &str, t
         (Some(Ok(other)), _) => Err(format!("health status {other}, which is not SERVING")),
         (_, Some(b"5")) => Err(format!("the server knows no service {service:?} (NOT_FOUND)")),
         (_, Some(b"12")) => Err("the server has no health service (UNIMPLEMENTED)".into()),
-        (_, Some(code)) => Err(format!("gRPC status {}", code.escape_ascii())),
+        (_, Some(code @ ([_] | [_, _]))) => Err(format!("gRPC status {}", code.escape_ascii())),
         _ => Err("the reply is no gRPC health reply".into()),
     }
 }

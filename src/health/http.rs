@@ -20,11 +20,13 @@ pub async fn probe(client: &Client, probe: &HttpProbe, deadline: Instant) -> Out
     let status = response.status();
     let accepted = probe.statuses.iter().any(|range| range.contains(&status.as_u16()));
     let mut body = Vec::new();
+    let quoted = |body: &[u8]| if probe.quotes_body { excerpt(body) } else { String::new() };
     match &probe.body {
         Some(wanted) if accepted => {
             read_body(&mut response, &mut body).await?;
             if !String::from_utf8_lossy(&body).contains(wanted) {
-                return Err(format!("HTTP {status}, but the body lacks the expected text: {}", excerpt(&body)));
+                let failure = format!("HTTP {status}, but the body lacks the expected text. {}", quoted(&body));
+                return Err(failure.trim_end().into());
             }
         }
         _ => _ = timeout(COURTESY.min((deadline - Instant::now()) / 2), read_body(&mut response, &mut body)).await,
@@ -32,7 +34,7 @@ pub async fn probe(client: &Client, probe: &HttpProbe, deadline: Instant) -> Out
     if accepted {
         Ok(format!("HTTP {status}"))
     } else {
-        Err(format!("HTTP {status} {}", excerpt(&body)).trim_end().into())
+        Err(format!("HTTP {status} {}", quoted(&body)).trim_end().into())
     }
 }
 

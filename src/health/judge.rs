@@ -1,6 +1,6 @@
 //! From a check's results to its verdict.
 
-use crate::config::check::{Check, Probe};
+use crate::config::check::Check;
 use crate::model::Health;
 
 /// Each repeated fall doubles the passes needed to come back, this many times at most.
@@ -29,7 +29,7 @@ impl Judge {
             if passed { (self.passes.saturating_add(1), 0) } else { (0, self.failures.saturating_add(1)) };
         match self.health {
             _ if passed && !self.has_passed => (self.health, self.has_passed) = (Health::Up, true),
-            Health::Unknown => self.health = Health::Down,
+            Health::Unknown => self.health = if passed { Health::Up } else { Health::Down },
             Health::Up if self.failures >= check.fall => {
                 (self.health, self.falls) = (Health::Down, self.falls.saturating_add(1))
             }
@@ -44,14 +44,20 @@ impl Judge {
         (self.health, self.passes) = (Health::Down, 0);
     }
 
+    /// The passes so far may be an earlier process's, so the next result decides.
+    pub fn doubt(&mut self) {
+        if self.health == Health::Up {
+            self.health = Health::Unknown;
+        }
+    }
+
     pub fn forgive(&mut self) {
         self.falls = 0;
     }
 
     fn rise(&self, check: &Check) -> u32 {
         // Heartbeats are too far apart to wait for more of them.
-        let doublings =
-            if matches!(check.probe, Probe::Ttl(_)) { 0 } else { self.falls.saturating_sub(1).min(MAX_DOUBLINGS) };
+        let doublings = if check.is_polled() { self.falls.saturating_sub(1).min(MAX_DOUBLINGS) } else { 0 };
         check.rise.saturating_mul(1 << doublings)
     }
 }
@@ -59,6 +65,7 @@ impl Judge {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::config::check::Probe;
 
     /// `+` passes and `-` fails; the answer has `U` or `D` after each.
     fn verdicts(results: &str) -> String {

@@ -4,12 +4,11 @@ use std::collections::HashMap;
 use std::io;
 use std::sync::{Arc, Mutex};
 
-use tokio::net::TcpStream;
+use tokio::net::{TcpStream, ToSocketAddrs};
 use tokio::time::{Instant, timeout};
 
 use super::{Outcome, grpc, http};
 use crate::config::check::{Check, Probe, Trust};
-use crate::net::Endpoint;
 use crate::{locked, process};
 
 /// Rotated CA files would otherwise pile up.
@@ -34,9 +33,10 @@ impl Prober {
                 Probe::Grpc { target, service, tls } => {
                     grpc::probe(&self.client(tls, true)?, target, service, tls.is_some()).await
                 }
-                Probe::Tcp(target) => {
-                    connect(target).await.map(|()| "connected".into()).map_err(|error| error.to_string())
-                }
+                Probe::Tcp(target) => connect((&*target.host, target.port))
+                    .await
+                    .map(|()| "connected".into())
+                    .map_err(|error| error.to_string()),
                 Probe::Exec(command) => process::run(command).await,
                 Probe::Ttl(_) => Err("a ttl check is fed by heartbeats".into()),
             }
@@ -77,8 +77,8 @@ fn build_client(kind: &ClientKind) -> reqwest::Result<reqwest::Client> {
     .build()
 }
 
-pub async fn connect(target: &Endpoint) -> io::Result<()> {
-    let stream = TcpStream::connect((&*target.host, target.port)).await?;
+pub async fn connect(target: impl ToSocketAddrs) -> io::Result<()> {
+    let stream = TcpStream::connect(target).await?;
     // With nothing listening on a port in the ephemeral range, a socket can connect to itself.
     if stream.local_addr().ok() == stream.peer_addr().ok() {
         return Err(io::ErrorKind::ConnectionRefused.into());

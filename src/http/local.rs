@@ -51,9 +51,9 @@ pub async fn register(app: &App, id: &str, body: Incoming, caller: Caller) -> Re
     let service = Service::from_request(id, &request, &config.placement).map_err(Error::bad_request)?;
     caller.may_change(service.name(), &config)?;
     service.check_extras_are_decided().map_err(Error::bad_request)?;
-    let accepted = app.local.change(id, Change::Register(request), caller).await?;
+    app.local.change(id, Change::Register(request), caller).await?;
     if app.link.borrow().connection().is_some() {
-        _ = app.local.confirmed(id, accepted).await;
+        app.local.judged(id).await;
     }
     one(app, id).await
 }
@@ -70,12 +70,16 @@ pub async fn drain(app: &App, id: &str, body: Incoming, caller: Caller) -> Reply
         .map(Duration::from_text)
         .transpose()
         .map_err(|why| Error::bad_request(format!("`expires_in`: {why}")))?;
+    if expires_in.is_some_and(|span| span.is_zero()) {
+        return Err(Error::bad_request("a drain that expires at once drains nothing; leave the expiry out for none"));
+    }
     let drain = Drain { reason, until: expires_in.map(|span| Timestamp::now().after(span)) };
     change(app, id, Change::Drain(drain), caller).await
 }
 
 /// Answers once ZooKeeper shows the change, so that a deploy script can go on safely.
 pub async fn change(app: &App, id: &str, change: Change, caller: Caller) -> Reply {
+    let resumes = matches!(change, Change::Resume);
     let accepted = app.local.change(id, change, caller).await?;
     app.local.confirmed(id, accepted).await.map_err(|why| {
         Error::new(
@@ -83,6 +87,9 @@ pub async fn change(app: &App, id: &str, change: Change, caller: Caller) -> Repl
             format!("the change is recorded, but ZooKeeper has not confirmed it: {why}"),
         )
     })?;
+    if resumes {
+        app.local.judged(id).await;
+    }
     Ok(app.local.service(id).await.as_ref().map_or_else(|| reply::empty(StatusCode::NO_CONTENT), reply::json))
 }
 

@@ -48,6 +48,8 @@ pub struct Entry {
     pub checks: Vec<CheckState>,
     /// Its listening socket was seen, and is gone.
     pub crashed: bool,
+    /// A new process may have started, so the checks that do not pass should run now.
+    pub wants_checks: bool,
     /// The last heartbeat, or the entry's start.
     fed: Instant,
     announced: Health,
@@ -73,12 +75,13 @@ impl Entry {
             kept,
             checks,
             crashed: false,
+            wants_checks: false,
             fed: now.steady,
             announced: Health::Unknown,
             encoded: None,
             revision: 0,
         };
-        entry.redefine(service);
+        entry.redefine(service, now);
         // The app could not reach us during a restart, so a heartbeat that still holds gets a whole new period.
         for (position, ttl) in entry.ttls() {
             if entry.kept.heartbeat.is_some_and(|last| now.wall.since(last) < ttl) {
@@ -89,7 +92,10 @@ impl Entry {
     }
 
     /// A check of the same thing keeps its state, even if its timing changed.
-    pub fn redefine(&mut self, service: Arc<Service>) {
+    pub fn redefine(&mut self, service: Arc<Service>, now: Now) {
+        if self.ttls().is_empty() {
+            self.fed = now.steady;
+        }
         let state_of = |check: &Check| {
             self.service.checks.iter().position(|old| old.probe == check.probe).map(|old| self.checks[old].clone())
         };
@@ -127,18 +133,22 @@ impl Entry {
     }
 
     pub fn set_listening(&mut self, listening: bool) {
-        self.crashed = !listening;
-        for (state, check) in self.checks.iter_mut().zip(&self.service.checks) {
-            if self.crashed && !matches!(check.probe, Probe::Ttl(_)) {
-                state.judge.crashed();
-            }
+        // On the return too: what passed while the port was closed says nothing of the new process.
+        if std::mem::replace(&mut self.crashed, !listening) || !listening {
+            self.polled_judges().for_each(Judge::crashed);
         }
+        self.wants_checks |= listening && self.health() == Health::Down;
     }
 
-    /// The position and period of each `ttl` check, a lease included.
+    fn polled_judges(&mut self) -> impl Iterator<Item = &mut Judge> {
+        let checks = self.checks.iter_mut().zip(&self.service.checks);
+        checks.filter(|(_, check)| check.is_polled()).map(|(state, _)| &mut state.judge)
+    }
+
+    /// The position of each `ttl` check, a lease included, and the silence that fails it.
     pub fn ttls(&self) -> Vec<(usize, Duration)> {
         let ttl = |(position, check): (usize, &Check)| {
-            if let Probe::Ttl(ttl) = check.probe { Some((position, ttl)) } else { None }
+            if let Probe::Ttl(ttl) = check.probe { Some((position, ttl * check.fall)) } else { None }
         };
         self.service.checks.iter().enumerate().filter_map(ttl).collect()
     }
@@ -156,6 +166,8 @@ impl Entry {
         if self.kept.drain.take().is_some() {
             // A deploy's restart is no flap.
             self.checks.iter_mut().for_each(|check| check.judge.forgive());
+            self.polled_judges().for_each(Judge::doubt);
+            self.wants_checks = true;
             info!(id = self.service.id(), "resumed");
         }
     }

@@ -7,17 +7,25 @@ use tokio::sync::{Notify, mpsc};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::entry::Entry;
-use super::task::Message;
-use crate::config::check::{Check, Probe};
+use crate::config::check::Check;
 use crate::config::service::Service;
+use crate::health::Outcome;
 use crate::health::crash::CrashDetector;
 use crate::health::probe::Prober;
+use crate::model::Health;
+use crate::net::Endpoint;
+
+/// It can outlive the check or service that it is about, so it names them.
+pub enum Observation {
+    Checked { id: Arc<str>, check: Arc<Check>, outcome: Outcome },
+    Listening { id: Arc<str>, endpoint: Endpoint, listening: bool },
+}
 
 pub struct Observers {
     running: HashMap<Arc<str>, Running>,
     prober: Prober,
     crash_detector: Option<CrashDetector>,
-    inbox: mpsc::Sender<Message>,
+    inbox: mpsc::Sender<Observation>,
 }
 
 struct Running {
@@ -33,7 +41,7 @@ struct RunningCheck {
 }
 
 impl Observers {
-    pub fn new(inbox: mpsc::Sender<Message>) -> Self {
+    pub fn new(inbox: mpsc::Sender<Observation>) -> Self {
         Self { running: HashMap::new(), prober: Prober::default(), crash_detector: CrashDetector::new(), inbox }
     }
 
@@ -48,7 +56,7 @@ impl Observers {
                 Some(old) => (old.checks, old.crash_watch.filter(|_| old.service.endpoint == service.endpoint)),
                 None => (Vec::new(), None),
             };
-            let polled = service.checks.iter().filter(|check| !matches!(check.probe, Probe::Ttl(_)));
+            let polled = service.checks.iter().filter(|check| check.is_polled());
             let checks = polled.map(|check| match old_checks.iter().position(|old| *old.check == *check) {
                 Some(position) => old_checks.swap_remove(position),
                 None => self.start_check(id.clone(), Arc::new(check.clone())),
@@ -62,15 +70,19 @@ impl Observers {
         }
     }
 
-    /// Runs a service's checks now.
-    pub fn hurry(&self, id: &str) {
-        self.running.get(id).iter().flat_map(|running| &running.checks).for_each(|check| check.hurry.notify_one());
+    /// Runs at once those of a service's checks that do not pass.
+    pub fn hurry(&self, Entry { service, checks, .. }: &Entry) {
+        let passes = |check: &Check| {
+            service.checks.iter().zip(checks).any(|(known, state)| known == check && state.judge.health == Health::Up)
+        };
+        let running = self.running.get(service.id()).into_iter().flat_map(|running| &running.checks);
+        running.filter(|running| !passes(&running.check)).for_each(|running| running.hurry.notify_one());
     }
 
     fn start_check(&self, id: Arc<str>, check: Arc<Check>) -> RunningCheck {
         let (inbox, hurry, named) = (self.inbox.clone(), Arc::new(Notify::new()), check.clone());
         let report =
-            move |outcome| post(inbox.clone(), Message::Checked { id: id.clone(), check: named.clone(), outcome });
+            move |outcome| post(inbox.clone(), Observation::Checked { id: id.clone(), check: named.clone(), outcome });
         let task = tokio::spawn(crate::health::repeat(check.clone(), self.prober.clone(), hurry.clone(), report));
         RunningCheck { check, hurry, _task: AbortOnDropHandle::new(task) }
     }
@@ -78,7 +90,7 @@ impl Observers {
     fn start_crash_watch(&self, id: Arc<str>, service: &Service) -> Option<AbortOnDropHandle<()>> {
         let (inbox, endpoint) = (self.inbox.clone(), service.endpoint.clone());
         let report = move |listening| {
-            post(inbox.clone(), Message::Listening { id: id.clone(), endpoint: endpoint.clone(), listening })
+            post(inbox.clone(), Observation::Listening { id: id.clone(), endpoint: endpoint.clone(), listening })
         };
         Some(AbortOnDropHandle::new(tokio::spawn(
             self.crash_detector.clone()?.follow(service.endpoint.clone(), report),
@@ -86,6 +98,6 @@ impl Observers {
     }
 }
 
-async fn post(inbox: mpsc::Sender<Message>, message: Message) {
-    _ = inbox.send(message).await;
+async fn post(inbox: mpsc::Sender<Observation>, observation: Observation) {
+    _ = inbox.send(observation).await;
 }

@@ -7,13 +7,11 @@ use tokio::time::Instant;
 use tracing::{info, warn};
 
 use super::entry::{Entry, Kept, Now};
-use super::{Caller, Change, Refusal};
+use super::{Caller, Change, Refusal, admission};
 use crate::config::Config;
 use crate::config::service::Service;
 use crate::model::closest;
 use crate::reconcile::Claim;
-
-const MAX_RUNTIME_REGISTRATIONS: usize = 1000;
 
 pub type KeptById = BTreeMap<Arc<str>, Kept>;
 
@@ -40,8 +38,12 @@ impl Roster {
             kept.entry(service.id().into()).or_default().request = None;
         }
         for (id, kept) in &kept {
-            match kept.request.as_ref().map(|request| Service::from_request(id, request, &config.placement)) {
-                Some(Ok(service)) => services.push(Arc::new(service)),
+            let read = |request: &Arc<_>| match before.get(id) {
+                Some(old) if config.placement == self.config.placement => Ok(old.service.clone()),
+                _ => Service::from_request(id, request, &config.placement).map(Arc::new),
+            };
+            match kept.request.as_ref().map(read) {
+                Some(Ok(service)) => services.push(service),
                 Some(Err(error)) => {
                     warn!(id = &**id, error, "a run-time registration does not fit these settings, and is set aside");
                     self.dormant.insert(id.clone(), kept.clone());
@@ -61,9 +63,15 @@ impl Roster {
         if let Change::Register(request) = change {
             return self.register(id, request, caller, now);
         }
+        if matches!(change, Change::Remove) && self.dormant.contains_key(id) {
+            self.check_may_replace(id, caller)?;
+            self.dormant.remove(id);
+            return Ok(());
+        }
         let Some(entry) = self.entries.get_mut(id) else {
-            let hint =
-                closest(id, self.entries.keys().map(|id| &**id)).map(|meant| format!("; did you mean {meant:?}?"));
+            // The search is slow enough for a stranger's long ids to make the checks late.
+            let known = self.entries.keys().map(|id| &**id).take_while(|_| caller == Caller::Trusted);
+            let hint = closest(id, known).map(|meant| format!("; did you mean {meant:?}?"));
             return Err(Refusal::Unknown(format!("no local service has the id {id:?}{}", hint.unwrap_or_default())));
         };
         let from_file = entry.kept.request.is_none();
@@ -92,15 +100,13 @@ impl Roster {
     fn register(&mut self, id: &str, request: serde_json::Value, caller: Caller, now: Now) -> Result<(), Refusal> {
         let service = Service::from_request(id, &request, &self.config.placement).map_err(Refusal::Invalid)?;
         caller.may_change(service.name(), &self.config)?;
-        let registered =
-            || self.entries.values().filter(|entry| entry.kept.request.is_some()).count() + self.dormant.len();
-        match self.entries.get(id) {
-            Some(old) if old.kept.request.is_none() => return Err(declared_in_file(id)),
-            Some(old) => caller.may_change(old.service.name(), &self.config)?,
-            None if registered() >= MAX_RUNTIME_REGISTRATIONS => {
-                return Err(Refusal::Full(format!("the limit is {MAX_RUNTIME_REGISTRATIONS} run-time registrations")));
-            }
-            None => info!(id, name = service.name(), "added at run time"),
+        self.check_may_replace(id, caller)?;
+        admission::check_reach(&service, caller, &self.config.placement)?;
+        let others = self.entries.values().filter(|entry| entry.kept.request.is_some() && entry.service.id() != id);
+        let set_aside = self.dormant.len() - usize::from(self.dormant.contains_key(id));
+        admission::check_room(others.map(|entry| &*entry.service).chain([&service]), set_aside)?;
+        if !self.entries.contains_key(id) {
+            info!(id, name = service.name(), "added at run time");
         }
         let old = self.entries.remove(id);
         let mut kept = old.as_ref().map(|old| old.kept.clone()).or(self.dormant.remove(id)).unwrap_or_default();
@@ -109,6 +115,15 @@ impl Roster {
         entry.heartbeat(now);
         self.entries.insert(id.into(), entry);
         Ok(())
+    }
+
+    fn check_may_replace(&self, id: &str, caller: Caller) -> Result<(), Refusal> {
+        match (self.entries.get(id), self.dormant.get(id).and_then(|kept| kept.request.as_ref())) {
+            (Some(old), _) if old.kept.request.is_none() => Err(declared_in_file(id)),
+            (Some(old), _) => caller.may_change(old.service.name(), &self.config),
+            (None, Some(request)) => caller.may_change(request["name"].as_str().unwrap_or_default(), &self.config),
+            (None, None) => Ok(()),
+        }
     }
 
     /// Lets time pass, and gives the next moment at which that matters.
@@ -133,7 +148,7 @@ fn renewed(old: Option<Entry>, service: Arc<Service>, kept: Kept, now: Now) -> E
     let Some(mut entry) = old else { return Entry::new(service, kept, now) };
     entry.kept = kept;
     if entry.service != service {
-        entry.redefine(service);
+        entry.redefine(service, now);
     }
     entry
 }

@@ -55,6 +55,13 @@ pub struct CheckStatus {
 }
 
 impl ServiceStatus {
+    /// Whether a probe or a write that is under way is about to decide if it is registered.
+    pub(super) fn is_unsettled(&self) -> bool {
+        let awaits_heartbeat = self.checks.iter().any(|check| check.kind == "ttl" && check.health == Health::Unknown);
+        self.registration.state == State::Pending
+            || self.health == Health::Unknown && self.drain.is_none() && !awaits_heartbeat
+    }
+
     pub(super) fn of(entry: &Entry, report: &Report, now: Timestamp) -> Self {
         let service = &entry.service;
         let checks = service.checks.iter().zip(&entry.checks).map(|(check, state)| {

@@ -6,24 +6,21 @@ use tokio::sync::{mpsc, oneshot, watch};
 use tokio::time::Instant;
 
 use super::entry::Now;
-use super::observers::Observers;
+use super::observers::{Observation, Observers};
 use super::roster::{KeptById, Roster};
 use super::status::ServiceStatus;
 use super::{Accepted, Caller, Change, Local, Refusal};
 use crate::config::Live;
-use crate::config::check::Check;
-use crate::health::Outcome;
 use crate::model::Timestamp;
-use crate::net::Endpoint;
 use crate::reconcile::{Desired, ReportWatch};
 use crate::state_dir::{StateDir, Survives};
 
 const FILE: &str = "local.json";
 const INBOX: usize = 1024;
+/// The checks and the ZooKeeper session share this thread, and get their turn after this many requests.
+const REQUESTS_PER_TURN: usize = 8;
 
 pub enum Message {
-    Checked { id: Arc<str>, check: Arc<Check>, outcome: Outcome },
-    Listening { id: Arc<str>, endpoint: Endpoint, listening: bool },
     Change { id: Arc<str>, change: Change, caller: Caller, reply: oneshot::Sender<Result<Accepted, Refusal>> },
     Describe(Option<Arc<str>>, oneshot::Sender<Vec<ServiceStatus>>),
     CaughtUp(oneshot::Sender<Accepted>),
@@ -50,12 +47,13 @@ fn now() -> Now {
 /// The desired state is whole when this returns, so that no inherited node is taken for unwanted.
 pub fn start(mut config: Live, reports: ReportWatch, directory: StateDir) -> (Local, watch::Receiver<Desired>) {
     let kept: KeptById = directory.read(FILE).unwrap_or_default();
-    let (inbox, messages) = mpsc::channel(INBOX);
+    // Two queues, so that no flood of requests can hold up a verdict.
+    let ((inbox, messages), (observed, observations)) = (mpsc::channel(INBOX), mpsc::channel(INBOX));
     let (desired, desired_watch) = watch::channel(Desired::default());
     let ((to_save, unsaved), (mark_saved, saved)) = (watch::channel((0, kept.clone())), watch::channel(0));
     let mut owner = Owner {
         roster: Roster::new(config.borrow_and_update().clone(), kept, now()),
-        observers: Observers::new(inbox.clone()),
+        observers: Observers::new(observed),
         desired,
         to_save,
         reports: reports.clone(),
@@ -64,7 +62,7 @@ pub fn start(mut config: Live, reports: ReportWatch, directory: StateDir) -> (Lo
         replies: Vec::new(),
     };
     let deadline = owner.publish();
-    tokio::spawn(owner.run(config, messages, deadline));
+    tokio::spawn(owner.run(config, messages, observations, deadline));
     tokio::spawn(save(unsaved, mark_saved, directory));
     (Local { inbox, reports, saved }, desired_watch)
 }
@@ -78,7 +76,13 @@ async fn save(mut unsaved: watch::Receiver<(u64, KeptById)>, saved: watch::Sende
 }
 
 impl Owner {
-    async fn run(mut self, mut config: Live, mut messages: mpsc::Receiver<Message>, mut deadline: Option<Instant>) {
+    async fn run(
+        mut self,
+        mut config: Live,
+        mut messages: mpsc::Receiver<Message>,
+        mut observations: mpsc::Receiver<Observation>,
+        mut deadline: Option<Instant>,
+    ) {
         let mut batch = Vec::new();
         loop {
             tokio::select! {
@@ -88,34 +92,43 @@ impl Owner {
                     self.stirred = true;
                 }
                 () = crate::sleep_until(deadline) => self.stirred = true,
-                _ = messages.recv_many(&mut batch, INBOX) => batch.drain(..).for_each(|message| self.handle(message)),
+                _ = messages.recv_many(&mut batch, REQUESTS_PER_TURN) => {}
+                Some(observation) = observations.recv() => self.note(observation),
             }
+            while let Ok(observation) = observations.try_recv() {
+                self.note(observation);
+            }
+            batch.drain(..).for_each(|message| self.handle(message));
             if std::mem::take(&mut self.stirred) {
                 deadline = self.publish();
+            }
+            if !messages.is_empty() {
+                tokio::task::yield_now().await;
             }
         }
     }
 
-    fn handle(&mut self, message: Message) {
-        match message {
-            // A result can outlive its check, so each names what it is about.
-            Message::Checked { id, check, outcome } => {
+    fn note(&mut self, observation: Observation) {
+        match observation {
+            Observation::Checked { id, check, outcome } => {
                 let Some(entry) = self.roster.entries.get_mut(&id) else { return };
                 if let Some(position) = entry.service.checks.iter().position(|current| *current == *check) {
                     self.stirred |= entry.observe(position, outcome);
                 }
             }
-            Message::Listening { id, endpoint, listening } => {
+            Observation::Listening { id, endpoint, listening } => {
                 let Some(entry) = self.roster.entries.get_mut(&id).filter(|entry| entry.service.endpoint == endpoint)
                 else {
                     return;
                 };
                 entry.set_listening(listening);
                 self.stirred = true;
-                if listening {
-                    self.observers.hurry(&id);
-                }
             }
+        }
+    }
+
+    fn handle(&mut self, message: Message) {
+        match message {
             Message::Change { reply, .. } if self.withdrawn => _ = reply.send(Err(Refusal::Stopping)),
             Message::Change { id, change, caller, reply } => match self.roster.apply(&id, change, caller, now()) {
                 Ok(()) => self.after_publishing(move |accepted| _ = reply.send(Ok(accepted))),
@@ -147,6 +160,11 @@ impl Owner {
         let now = now();
         let deadline = self.roster.advance(now);
         self.observers.follow(&self.roster.entries);
+        for entry in self.roster.entries.values_mut() {
+            if std::mem::take(&mut entry.wants_checks) {
+                self.observers.hurry(entry);
+            }
+        }
         let (mut claims, mut kept) = (self.roster.claims(now), self.roster.kept());
         if self.withdrawn {
             claims.clear();

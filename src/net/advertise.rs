@@ -51,6 +51,12 @@ impl Network {
     }
 }
 
+/// Whether an interface of this host has the address now.
+pub fn is_own(ip: IpAddr) -> bool {
+    let ip = ip.to_canonical();
+    ip.is_loopback() || if_addrs::get_if_addrs().unwrap_or_default().iter().any(|found| found.ip() == ip)
+}
+
 /// The interface of the cheapest default route in the kernel's tables, IPv4 first.
 fn default_route(ipv4: &str, ipv6: &str) -> Option<String> {
     let is_zero = |field: &str| field.bytes().all(|digit| digit == b'0');
