@@ -24,7 +24,7 @@ use crate::catalog::Catalog;
 use crate::catalog::directory::Spelling;
 use crate::config::watch::FileWatch;
 use crate::config::{Config, Live};
-use crate::http::{App, Door, Limits};
+use crate::http::{App, Door, Eureka, Limits};
 use crate::net::owed;
 use crate::state_dir::StateDir;
 use crate::store::Link;
@@ -73,7 +73,7 @@ pub async fn run(Options { config, file, in_memory }: Options, started: impl FnO
     };
     let (local, desired) = local::start(config.clone(), reports.clone(), directory.clone());
     tokio::spawn(reconcile::run(desired, link.clone(), set_report, directory.clone()));
-    let discovery = discovery::start(config.clone(), link.clone(), reports, directory);
+    let discovery = discovery::start(config.clone(), link.clone(), reports, directory.clone());
     let ready = Arc::new(AtomicBool::new(false));
     tokio::spawn(become_ready(config.clone(), discovery.catalog.clone(), ready.clone()));
 
@@ -83,6 +83,7 @@ pub async fn run(Options { config, file, in_memory }: Options, started: impl FnO
         templates: Templates::start(config.clone(), discovery.catalog.clone()),
         config,
         discovery,
+        eureka: Eureka::new(directory),
         local,
         link,
         reloader,

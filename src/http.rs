@@ -1,6 +1,7 @@
 //! The HTTP front end, on the main listener, the metrics listener and the control socket.
 
 mod dashboard;
+mod eureka;
 mod events;
 mod guard;
 mod local;
@@ -17,6 +18,7 @@ use std::sync::{Arc, Mutex};
 
 use tokio_util::sync::CancellationToken;
 
+pub use self::eureka::Eureka;
 pub use self::server::{Limits, serve_control, serve_tcp};
 use crate::agent::listeners::Addresses;
 use crate::agent::reload::Reloader;
@@ -33,6 +35,7 @@ type Request = hyper::Request<hyper::body::Incoming>;
 pub struct App {
     pub config: Live,
     pub discovery: Discovery,
+    pub eureka: Eureka,
     pub local: Local,
     pub link: LinkWatch,
     pub templates: Templates,

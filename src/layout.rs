@@ -1,7 +1,7 @@
 //! The conventions by which fleets store instances in ZooKeeper, each as a pure codec.
 
 mod curator;
-mod labels;
+pub mod labels;
 mod spring;
 mod uri_spec;
 

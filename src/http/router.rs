@@ -7,7 +7,7 @@ use hyper::header::ALLOW;
 use hyper::{Method, StatusCode};
 
 use super::reply::{Error, Reply};
-use super::{App, Door, Request, dashboard, events, guard, local, lookup, status, targets};
+use super::{App, Door, Request, dashboard, eureka, events, guard, local, lookup, status, targets};
 use crate::local::{Caller, Change};
 
 const MAX_SEGMENTS: usize = 8;
@@ -67,6 +67,7 @@ async fn route_others(
         ("GET", ["v1", "prometheus", "targets"]) => targets::targets(app, head).await,
         ("POST", ["v1", "leave"]) => local::leave(app, caller).await,
         ("POST", ["v1", "reload"]) => status::reload(app, caller).await,
+        (_, ["eureka", rest @ ..]) => eureka::route(app, method, rest, head, body, caller).await,
         ("GET", ["metrics"]) => status::metrics(app).await,
         ("GET", ["healthz"]) => status::health(app).await,
         ("GET", ["readyz"]) => status::readiness(app),

@@ -1,0 +1,98 @@
+//! An application's instances, each with the little that is needed without decoding it again.
+
+use std::sync::Arc;
+
+use foldhash::HashMap;
+use serde::{Deserialize, Serialize};
+use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
+
+use super::info::Info;
+use super::status::Status;
+use crate::catalog::list::{List, Listed};
+use crate::model::Instance;
+
+pub struct Member {
+    service: Arc<str>,
+    listed: Arc<Listed>,
+    pub summary: Summary,
+    pub secure_vip: Option<Arc<str>>,
+    pub updated: i64,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Summary {
+    pub identity: Identity,
+    pub status: Status,
+    /// Changes with anything that a reply shows of the instance.
+    pub fingerprint: u64,
+}
+
+/// All that some client files an instance under: Java and Python use the id, and Node the host, port and VIP.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Identity {
+    pub app: Arc<str>,
+    pub id: Box<str>,
+    host: Box<str>,
+    port: u16,
+    pub vip: Option<Arc<str>>,
+}
+
+impl Member {
+    fn new(app: &Arc<str>, service: &Arc<str>, listed: &Arc<Listed>) -> Self {
+        let info = Info::of(service, &listed.instance);
+        let shared = |vip: Option<String>| vip.map(|vip| if *vip == **service { service.clone() } else { vip.into() });
+        let identity = Identity {
+            app: app.clone(),
+            id: info.id.into(),
+            host: info.host_name.into(),
+            port: info.port.number,
+            vip: shared(info.vip),
+        };
+        let fingerprint = xxh3_64_with_seed(listed.json.text().as_bytes(), xxh3_64(service.as_bytes()));
+        Self {
+            service: service.clone(),
+            listed: listed.clone(),
+            summary: Summary { identity, status: info.status, fingerprint },
+            secure_vip: shared(info.secure_vip),
+            updated: info.updated,
+        }
+    }
+
+    pub fn id(&self) -> &str {
+        &self.summary.identity.id
+    }
+
+    pub fn info(&self) -> Info {
+        Info::of(&self.service, &self.listed.instance)
+    }
+}
+
+impl Identity {
+    /// Enough of a record for every client to find the one to delete.
+    pub fn info(&self) -> Info {
+        let instance = Instance { enabled: false, ..Instance::new(&*self.id, &*self.host, Some(self.port)) };
+        let vip = self.vip.as_deref().map(String::from);
+        Info { status: Status::Down, secure_vip: None, vip, ..Info::of(&self.app, &instance) }
+    }
+}
+
+/// Sorted by id, and unique in it. There are several lists where services differ in letter case alone.
+pub fn members(app: &Arc<str>, lists: &[Arc<List>], known: &[Arc<Member>]) -> Vec<Arc<Member>> {
+    let known: HashMap<_, _> = known.iter().map(|member| (Arc::as_ptr(&member.listed), member)).collect();
+    let member = |list: &List, listed| match known.get(&Arc::as_ptr(listed)) {
+        Some(&member) => member.clone(),
+        None => Arc::new(Member::new(app, &list.name, listed)),
+    };
+    let mut members = Vec::with_capacity(lists.iter().map(|list| list.instances.len()).sum());
+    for list in lists {
+        members.extend(list.instances.iter().map(|listed| member(list, listed)));
+    }
+    let rank = |member: &Member| (member.summary.status != Status::Up, member.summary.fingerprint);
+    members.sort_by(|a, b| (a.id(), rank(a)).cmp(&(b.id(), rank(b))));
+    members.dedup_by(|a, b| a.id() == b.id());
+    members
+}
+
+pub fn find<'a>(members: &'a [Arc<Member>], id: &str) -> Option<&'a Arc<Member>> {
+    members.binary_search_by(|member| member.id().cmp(id)).ok().map(|position| &members[position])
+}
