@@ -123,9 +123,10 @@ fn first_alive(candidates: Vec<Place>, purpose: Purpose) -> anyhow::Result<Place
             Err(_) => tried.push(place.to_string()),
         }
     }
+    let options = if purpose == Purpose::Control { "--socket" } else { "--socket or --url" };
     Err(Exit::NoAgent.because(match forbidden {
         Some(socket) => format!("no permission to use {socket}; run this with sudo, or as the agent's user"),
-        None => format!("no agent answers at {}; start one, or name it with --socket or --url", tried.join(" or ")),
+        None => format!("no agent answers at {}; start one, or name it with {options}", tried.join(" or ")),
     }))
 }
 

@@ -149,7 +149,8 @@ fn explain(service: &Service) -> String {
     for check in &service.checks {
         let latest = &check.history[check.history.len().saturating_sub(RESULTS_SHOWN)..];
         let results = String::from_iter(latest.iter().map(|passed| if *passed { '+' } else { '-' }));
-        let verdict = format!("{} {}: {} {results}", check.kind, check.target, check.health);
+        let results = if results.is_empty() { results } else { format!(", last runs {results}") };
+        let verdict = format!("{} {}: {}{results}", check.kind, check.target, check.health);
         rows.extend(labelled("  check", [verdict].into_iter().chain(check.output.trim().lines().map(String::from))));
     }
     rows.extend(labelled("  znode", service.registration.paths.clone()));

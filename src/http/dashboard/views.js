@@ -22,6 +22,12 @@ export const count = (number, noun) => `${number.toLocaleString("en")} ${noun}${
  */
 const badge = (tone, text) => element("span", `badge ${tone}`, text);
 
+/**
+ * The agent's messages put the names of settings in backticks.
+ * @param {string} message
+ */
+const prose = (message) => message.split(/`([^`]+)`/).map((part, at) => (at % 2 ? element("code", "", part) : part));
+
 /** @param {number} seconds */
 function age(seconds) {
   if (seconds < 120) return count(seconds, "second");
@@ -36,7 +42,7 @@ export function notices({ zookeeper, config, cache }) {
   return [
     zookeeper.error &&
       notice("bad", zookeeper.session ? "Cannot move to the new ZooKeeper settings." : "ZooKeeper is out of reach.", zookeeper.error),
-    config.error && notice("bad", "The config file is not in force.", config.error),
+    config.error && notice("bad", "The config file is not in force.", ...prose(config.error)),
     ...cache.errors.slice(0, 3).map((error) => notice("bad", "ZooKeeper refuses a read.", error)),
     cache.stale > 0 &&
       notice("warn", `Serving ${count(cache.stale, "stale list")}.`, `The oldest was confirmed ${age(cache.stale_seconds)} ago.`),
@@ -47,16 +53,18 @@ export function notices({ zookeeper, config, cache }) {
 
 /** @param {Status} status */
 export function facts({ zookeeper, advertise, zone, listeners }) {
-  /** @type {(name: string, value: Child, detail: string) => Element} */
-  const fact = (name, value, detail) =>
-    element("div", "panel", element("dt", "", name), element("dd", "value", value), element("dd", "quiet", detail));
+  /** @type {(name: string, value: Child, ...details: (string | null)[]) => Element} */
+  const fact = (name, value, ...details) => {
+    const lines = details.map((detail) => detail !== null && element("dd", "quiet", ...prose(detail)));
+    return element("div", "panel", element("dt", "", name), element("dd", "value", value), ...lines);
+  };
   const { state, server, session } = zookeeper;
   const tone = state === "connected" ? "good" : state === "connecting" ? "warn" : "bad";
   return [
-    fact("ZooKeeper", element("span", `state ${tone}`, state), session ? `${server}, session ${session}` : "no session"),
+    fact("ZooKeeper", element("span", `state ${tone}`, state), server, session ? `session ${session}` : "no session"),
     fact("Advertised address", advertise.address ?? "none", advertise.reason),
-    fact("Zone", zone ?? "none", zone ? "of this host" : "set by `zone` in the config"),
-    fact("Lookups", `HTTP ${listeners.http}`, `DNS ${listeners.dns}`),
+    fact("Zone", zone ?? "none", zone ? "set by `zone`" : "`zone` is not set"),
+    fact("HTTP", listeners.http, `DNS on ${listeners.dns}`),
   ];
 }
 
@@ -94,9 +102,9 @@ export const localService = remembered((/** @type {Local} */ local) =>
       ...(local.registration.paths.length > 0 ? local.registration.paths : [local.id]).map((path) =>
         element("code", "line quiet", path),
       ),
-      ...local.problems.map((problem) => element("p", `problem ${local.drain ? "warn" : "bad"}`, problem)),
     ),
     element("div", "checks", ...local.checks.map(checkLine)),
+    ...local.problems.map((problem) => element("p", `problem ${local.drain ? "warn" : "bad"}`, problem)),
   ),
 );
 
@@ -121,7 +129,7 @@ export function tally(matches) {
   const rows = matches.flatMap((match) => match.rows);
   const usable = rows.filter(({ instance }) => !defect(instance)).length;
   const figures = usable === rows.length ? [usable] : [usable, rows.length];
-  const made = element("span", usable > 0 ? "tally" : "tally bad", figures.map((n) => n.toLocaleString("en")).join(" / "));
+  const made = element("span", usable > 0 ? "tally" : "tally bad", figures.map((n) => n.toLocaleString("en")).join(" of "));
   made.title = `${usable} usable of ${count(rows.length, "instance")}`;
   return made;
 }
