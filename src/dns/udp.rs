@@ -42,6 +42,7 @@ pub fn serve(socket: UdpSocket, server: &Arc<Server>, runtime: &Handle, closing:
         ) else {
             continue;
         };
+        let _owed = owed::first_reply();
         received.extend(batch.map(|message| (message.bytes, Peer::of(&message))));
 
         peers.clear();

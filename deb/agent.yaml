@@ -1,0 +1,17 @@
+# zoocar's settings; /usr/share/doc/zoocar/examples/agent.yaml shows more.
+# Check this file with `zoocar validate`. A running agent applies it whenever it is saved.
+
+zookeeper:
+  servers: ["127.0.0.1:2181"]
+
+registries:
+  - layout: curator
+    root: /services
+    extras: true                 # carry tags, metadata, weight and zone; Curator before 4.0 needs `false`
+
+services: []
+# services:
+#   - name: orders
+#     port: 8080
+#     checks:
+#       - http: /health

@@ -1,0 +1,99 @@
+groups:
+  - name: zoocar
+    rules:
+      - alert: ZoocarAgentDown
+        expr: up{job="zoocar"} == 0
+        for: 2m
+        labels:
+          severity: critical
+        annotations:
+          summary: The agent does not answer
+          description: Its services leave ZooKeeper when its session expires, and lookups on its host fail.
+
+      - alert: ZoocarDisconnected
+        expr: zoocar_zookeeper_connected == 0
+        for: 2m
+        labels:
+          severity: critical
+        annotations:
+          summary: The agent has no ZooKeeper session
+          description: It serves its last lists, and its own services are not registered. `zoocar status` gives the error.
+
+      - alert: ZoocarSessionsFlapping
+        expr: increase(zoocar_zookeeper_sessions_total[15m]) > 3
+        labels:
+          severity: warning
+        annotations:
+          summary: The agent keeps losing its session
+          description: Its services drop out each time. Look at the network, at ZooKeeper, and at `session_timeout`.
+
+      - alert: ZoocarCacheStale
+        expr: zoocar_cache_stale_seconds > 600
+        labels:
+          severity: warning
+        annotations:
+          summary: Lookups are answered from old lists
+          description: ZooKeeper has not confirmed some cached service for ten minutes.
+
+      - alert: ZoocarRegistrationStuck
+        expr: zoocar_registrations{state=~"pending|conflict|refused"} > 0 and on (job, instance) zoocar_zookeeper_connected == 1
+        for: 5m
+        labels:
+          severity: critical
+        annotations:
+          summary: A service cannot be registered
+          description: ZooKeeper refuses its node, or another agent holds its id. `zoocar status` says which.
+
+      - alert: ZoocarServiceDown
+        expr: zoocar_local_services{health="down"} > 0
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: A local service fails its checks
+          description: "`zoocar status` shows the last output of each check."
+
+      - alert: ZoocarConfigRefused
+        expr: zoocar_config_valid == 0
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: agent.yaml is refused
+          description: Older settings are in force, and the agent would not start again. `zoocar validate` gives the line.
+
+      - alert: ZoocarReadsRefused
+        expr: zoocar_cache_refused_paths > 0
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: ZooKeeper refuses to let the agent read
+          description: Lookups of those services fail. Compare the ACLs with `zookeeper.auth`.
+
+      - alert: ZoocarLookupsFailing
+        expr: rate(zoocar_lookups_total{result="unavailable"}[5m]) > 0
+        for: 10m
+        labels:
+          severity: critical
+        annotations:
+          summary: Lookups fail
+          description: Apps ask for services that are neither cached nor readable. Add them to `watch`.
+
+      - alert: ZoocarAtALimit
+        expr: rate(zoocar_rejected_total{reason="limit"}[5m]) > 0
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: The agent turns requests away
+          description: A limit on connections, waiting requests or sizes is being reached.
+
+      - alert: ZoocarTemplateBehind
+        expr: sum without (state) (zoocar_templates{state!="current"}) > 0
+        for: 5m
+        labels:
+          severity: critical
+        annotations:
+          summary: A rendered file is out of date
+          description: A load balancer may be using old instances. `templates` in /v1/status gives the error.
