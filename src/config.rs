@@ -3,6 +3,7 @@
 //! Each section has a `…File` type, which is the text as written, and a `resolve` that checks it.
 
 pub mod check;
+pub mod dubbo;
 pub mod listeners;
 pub mod registry;
 pub mod salvage;

@@ -5,6 +5,7 @@ mod mirror;
 mod persist;
 mod service;
 mod task;
+mod walk;
 
 pub use self::cache::CacheStatus;
 pub use self::task::{Discovery, start};

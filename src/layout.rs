@@ -1,45 +1,56 @@
 //! The conventions by which fleets store instances in ZooKeeper, each as a pure codec.
 
 mod curator;
+mod dubbo;
+mod harm;
 pub mod labels;
+mod nerve;
+mod plain;
+mod serverset;
 mod spring;
+mod tree;
 mod uri_spec;
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
+pub use self::harm::{Directories, check};
+use self::tree::Tree;
 use crate::config::registry::{LayoutKind, Registry};
-use crate::config::service::Service;
 use crate::model::{Instance, Registration, Timestamp};
 use crate::store::{Node, Znode};
 
-/// Larger nodes are neither written nor decoded.
-pub const MAX_NODE_BYTES: usize = 64 << 10;
+/// Larger instance nodes are neither written nor decoded.
+const MAX_NODE_BYTES: usize = 64 << 10;
 
 pub trait Layout: Send + Sync {
-    /// The directory whose children name the services.
-    fn index(&self) -> String;
+    /// The directories whose children name the services.
+    fn indexes(&self) -> Vec<String>;
 
-    /// The service that a child of the index stands for, if any.
-    fn service_name(&self, child: &str) -> Option<String> {
-        Some(child.into())
+    /// The service that a child of one of them stands for, if any.
+    fn service_name(&self, _index: &str, child: String) -> Option<String> {
+        Some(child)
     }
 
-    /// The subtrees that describe a service. Each gets one recursive watch.
-    fn trees(&self, service: &str) -> Vec<String>;
-
-    /// Whether a node in those subtrees, or one below it, can matter. Others are never read.
-    fn follows(&self, _service: &str, _path: &str) -> bool {
-        true
-    }
-
-    /// `Ok(None)` for a node that only gives structure. The error says why a node is skipped.
-    fn decode(&self, service: &str, path: &str, node: &Znode) -> Result<Option<Record>, String>;
+    fn reader(&self, service: &str) -> Box<dyn Reader>;
 
     /// Says why an instance cannot be written here without harm to the layout's own consumers.
-    fn check(&self, registration: &Registration) -> Result<(), String>;
+    fn check(&self, _registration: &Registration) -> Result<(), String> {
+        Ok(())
+    }
 
-    /// `since` is when the instance came into service.
-    fn encode(&self, registration: &Registration, since: Timestamp) -> Vec<Node>;
+    /// `since` is when the instance came into service. A disabled instance has no node where consumers would call it.
+    fn encode(&self, registration: &Registration, since: Timestamp, rules: &RuleNodes) -> Vec<Node>;
+
+    /// The subtrees in which operators put rules that a provider must apply to its own nodes.
+    fn rule_trees(&self, _registration: &Registration) -> Vec<String> {
+        Vec::new()
+    }
+
+    /// The node by which a consumer shows that it uses a service. `agent` tells apart two agents at one address.
+    fn consumer(&self, _service: &str, _address: &str, _agent: &str) -> Option<Node> {
+        None
+    }
 
     /// Whether the operator has yet to say if this registry carries tags, metadata, weight and zone.
     fn extras_are_undecided(&self) -> bool {
@@ -47,7 +58,31 @@ pub trait Layout: Send + Sync {
     }
 }
 
-/// What one node says about a service.
+/// Turns one service's nodes in one registry into records.
+pub trait Reader: Send {
+    /// The subtrees to watch and read from now on. Each is given once, and a node that was read can bring up more.
+    fn new_trees(&mut self) -> Vec<String>;
+
+    /// Whether the list would be wrong without this node, so that failing to read it fails the lookup.
+    fn needs(&self, path: &str) -> bool;
+
+    /// Takes a node as it is now, or `None` if it is gone.
+    fn read(&mut self, path: Arc<str>, node: Option<&Znode>, emit: Emit);
+
+    /// Emits what had to wait for other nodes. Call it once there are no new trees.
+    fn finish(&mut self, _emit: Emit) {}
+}
+
+/// Takes a key, which is usually a path, and what replaces all that was emitted under it before.
+pub type Emit<'a> = &'a mut dyn FnMut(Arc<str>, Decoded);
+
+/// `Ok(None)` for a node that is gone or is no instance. The error says why a node is skipped.
+pub type Decoded = Result<Option<Record>, String>;
+
+/// The data of the nodes in some [`Layout::rule_trees`], by path.
+pub type RuleNodes = BTreeMap<String, Vec<u8>>;
+
+/// One instance of a service.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Record {
     /// The whole name, such as `com/example/orders`, of an instance that is nested below the service.
@@ -55,22 +90,41 @@ pub struct Record {
     pub instance: Instance,
 }
 
-pub fn of(registry: &Registry) -> Arc<dyn Layout> {
-    let tree = curator::Tree { root: registry.root.clone() };
-    match registry.layout {
-        LayoutKind::Curator => Arc::new(curator::Curator { tree, extras: registry.extras }),
-        LayoutKind::Spring => Arc::new(spring::Spring(tree)),
+/// A local instance in all of its registries.
+#[derive(Debug, PartialEq)]
+pub struct Publication {
+    pub registration: Registration,
+    pub registries: Vec<Registry>,
+    pub since: Timestamp,
+}
+
+impl Publication {
+    pub fn nodes(&self, rules: &RuleNodes) -> Arc<[Node]> {
+        let layouts = self.registries.iter().map(of);
+        layouts.flat_map(|layout| layout.encode(&self.registration, self.since, rules)).collect()
+    }
+
+    pub fn rule_trees(&self) -> Vec<String> {
+        self.registries.iter().flat_map(|registry| of(registry).rule_trees(&self.registration)).collect()
     }
 }
 
-/// Checks that a service can be written to each of its registries.
-pub fn check(service: &Service) -> Result<(), String> {
-    for layout in service.registries.iter().map(of) {
-        layout.check(&service.registration)?;
-        let nodes = layout.encode(&service.registration, Timestamp(0));
-        if nodes.iter().any(|node| node.path.len() + node.data.len() > MAX_NODE_BYTES) {
-            return Err(format!("this instance's node would be over the limit of {} KiB", MAX_NODE_BYTES >> 10));
-        }
+pub fn of(registry: &Registry) -> Arc<dyn Layout> {
+    let tree = Tree { root: registry.root.clone(), tail: registry.tail.clone().unwrap_or_default() };
+    match registry.layout {
+        LayoutKind::Curator => Arc::new(curator::Curator { tree, extras: registry.extras }),
+        LayoutKind::Spring => Arc::new(spring::Spring(tree)),
+        LayoutKind::Dubbo => Arc::new(dubbo::Dubbo::new(registry)),
+        LayoutKind::Plain => Arc::new(plain::Plain(tree)),
+        LayoutKind::Nerve => Arc::new(nerve::Nerve::new(registry)),
+        LayoutKind::ServerSet => Arc::new(serverset::ServerSet(tree)),
     }
-    Ok(())
 }
+
+fn within_limit(node: &Znode) -> Result<&[u8], String> {
+    let too_large = || format!("its data is over the limit of {} KiB", MAX_NODE_BYTES >> 10);
+    (node.data.len() <= MAX_NODE_BYTES).then_some(&*node.data).ok_or_else(too_large)
+}
+
+#[cfg(test)]
+mod tests;

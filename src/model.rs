@@ -62,6 +62,19 @@ impl Instance {
 pub struct Registration {
     pub name: String,
     pub instance: Instance,
+    pub dubbo: DubboExport,
+}
+
+/// What a service is to Dubbo. With no interface or no application, its name stands in.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct DubboExport {
+    pub interfaces: Vec<String>,
+    pub application: Option<String>,
+    pub protocol: Option<String>,
+    /// Empty for none, like `version`.
+    pub group: String,
+    pub version: String,
+    pub parameters: Metadata,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -73,30 +86,54 @@ pub enum Health {
     Down,
 }
 
-/// A string map as a sorted slice, which takes a fraction of a `BTreeMap`'s memory at these sizes.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Metadata(Box<[(Box<str>, Box<str>)]>);
+/// A sorted string map in two allocations, which takes a fraction of a `BTreeMap`'s memory at these sizes.
+#[derive(Clone, Default, PartialEq)]
+pub struct Metadata {
+    /// Each key and then its value, with nothing between.
+    text: Box<str>,
+    /// Where each key starts, where its value starts, and where that ends.
+    bounds: Box<[[u32; 3]]>,
+}
 
 impl Metadata {
     pub fn get(&self, key: &str) -> Option<&str> {
-        let position = self.0.binary_search_by(|(candidate, _)| (**candidate).cmp(key)).ok()?;
-        Some(&self.0[position].1)
+        let position = self.bounds.binary_search_by(|bounds| self.entry(bounds).0.cmp(key)).ok()?;
+        Some(self.entry(&self.bounds[position]).1)
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (&str, &str)> {
-        self.0.iter().map(|(key, value)| (&**key, &**value))
+        self.bounds.iter().map(|bounds| self.entry(bounds))
     }
 
     pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
+        self.bounds.is_empty()
+    }
+
+    fn entry(&self, bounds: &[u32; 3]) -> (&str, &str) {
+        let [key, value, end] = bounds.map(|at| at as usize);
+        (&self.text[key..value], &self.text[value..end])
     }
 }
 
 /// Of two equal keys, the later wins.
-impl<K: Into<Box<str>>, V: Into<Box<str>>> FromIterator<(K, V)> for Metadata {
+impl<K: AsRef<str>, V: AsRef<str>> FromIterator<(K, V)> for Metadata {
     fn from_iter<I: IntoIterator<Item = (K, V)>>(pairs: I) -> Self {
-        let sorted: BTreeMap<_, _> = pairs.into_iter().map(|(key, value)| (key.into(), value.into())).collect();
-        Self(sorted.into_iter().collect())
+        let pairs = Vec::from_iter(pairs);
+        let sorted: BTreeMap<&str, &str> = pairs.iter().map(|(key, value)| (key.as_ref(), value.as_ref())).collect();
+        let mut text = String::with_capacity(sorted.iter().map(|(key, value)| key.len() + value.len()).sum());
+        let append = |(key, value): (&str, &str)| {
+            let start = text.len();
+            text.extend([key, value]);
+            [start, start + key.len(), text.len()].map(|at| at as u32)
+        };
+        let bounds = sorted.into_iter().map(append).collect();
+        Self { text: text.into(), bounds }
+    }
+}
+
+impl std::fmt::Debug for Metadata {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
+        formatter.debug_map().entries(self.iter()).finish()
     }
 }
 

@@ -4,6 +4,7 @@
 
 mod journal;
 mod plan;
+mod rules;
 mod site;
 mod task;
 
@@ -14,6 +15,7 @@ use serde::Serialize;
 use tokio::sync::watch;
 
 pub use self::task::run;
+use crate::layout::{Publication, RuleNodes};
 use crate::store::Node;
 
 /// The nodes that should exist, by instance id. All our other nodes are removed.
@@ -28,6 +30,15 @@ pub struct Claim {
     pub nodes: Arc<[Node]>,
     /// The service has no verdict yet: a node from the previous process is kept, and none is created.
     pub provisional: bool,
+    /// What the nodes are made from, if operators' rules in ZooKeeper can change them.
+    pub ruled: Option<Arc<Publication>>,
+}
+
+impl Claim {
+    pub fn of(publication: Publication, provisional: bool) -> Self {
+        let nodes = publication.nodes(&RuleNodes::new());
+        Self { nodes, provisional, ruled: (!publication.rule_trees().is_empty()).then(|| Arc::new(publication)) }
+    }
 }
 
 /// How far ZooKeeper has come.

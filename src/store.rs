@@ -93,6 +93,26 @@ pub struct Node {
     pub data: Vec<u8>,
     pub mode: Mode,
     pub parents: Parents,
+    pub neighbours: Option<Neighbours>,
+}
+
+/// What the nodes in a directory must be like for a write not to break their consumers.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Neighbours {
+    pub directory: String,
+    /// Text in the data of every instance. Other nodes are nobody's, and do not count.
+    pub common: &'static str,
+    /// Text that their data must have, or must not have.
+    pub marker: &'static str,
+    pub have_marker: bool,
+    /// Completes a sentence that starts with the path of one that is different.
+    pub otherwise: &'static str,
+}
+
+impl Node {
+    pub fn new(path: String, data: impl Into<Vec<u8>>, mode: Mode, parents: Parents) -> Self {
+        Self { path, data: data.into(), mode, parents, neighbours: None }
+    }
 }
 
 /// In the order in which one instance's nodes are written.

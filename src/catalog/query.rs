@@ -18,9 +18,10 @@ pub struct Filter {
     /// Disabled instances too, and those with no port.
     pub all: bool,
     pub tags: Vec<String>,
-    /// For DNS, where a query's letter case means nothing.
+    /// For DNS, where a query's letter case means nothing, and a tag is the only way to name a group or version.
     pub tags_in_any_case: bool,
     pub zone: Option<String>,
+    /// An empty value matches a missing key too.
     pub metadata: Vec<(String, String)>,
     pub prefer: Option<ZonePreference>,
 }
@@ -41,11 +42,14 @@ impl ZonePreference {
 
 impl Filter {
     fn admits(&self, instance: &Instance) -> bool {
-        let same_tag = |a: &String, b: &String| a == b || self.tags_in_any_case && a.eq_ignore_ascii_case(b);
+        let has_tag = |wanted: &String| match self.tags_in_any_case {
+            true => instance.tags.iter().any(|tag| tag.eq_ignore_ascii_case(wanted)) || names_variant(wanted, instance),
+            false => instance.tags.contains(wanted),
+        };
         (self.all || instance.is_usable())
-            && self.tags.iter().all(|wanted| instance.tags.iter().any(|tag| same_tag(tag, wanted)))
+            && self.tags.iter().all(has_tag)
             && (self.zone.is_none() || self.zone == instance.zone)
-            && self.metadata.iter().all(|(key, value)| instance.metadata.get(key) == Some(value))
+            && self.metadata.iter().all(|(key, value)| instance.metadata.get(key).unwrap_or_default() == value)
     }
 
     fn apply<'a>(&self, instances: &'a [Arc<Listed>]) -> Cow<'a, [Arc<Listed>]> {
@@ -61,6 +65,17 @@ impl Filter {
         }
         admitted.into()
     }
+}
+
+/// Whether `labels` are a Dubbo provider's group, its version, or both in either order.
+fn names_variant(labels: &str, instance: &Instance) -> bool {
+    let [interface, group, version] = ["interface", "group", "version"].map(|key| instance.metadata.get(key));
+    let is = |text: &str, value: Option<&str>| value.is_some_and(|value| value.eq_ignore_ascii_case(text));
+    let mut halves = labels.match_indices('.').map(|(dot, _)| (&labels[..dot], &labels[dot + 1..]));
+    interface.is_some()
+        && (is(labels, group)
+            || is(labels, version)
+            || halves.any(|(a, b)| is(a, group) && is(b, version) || is(a, version) && is(b, group)))
 }
 
 /// The instances that passed a filter, with what each kind of answer needs, worked out on first use.

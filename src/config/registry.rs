@@ -2,10 +2,12 @@
 
 use serde::Deserialize;
 
+use super::dubbo::{DubboMode, DubboRegistry};
 use super::value::{FromText, List, Problem, Reader, Value, one_of};
 use crate::model::check_node_name;
 
 const MAX_REGISTRIES: usize = 16;
+const PLACEHOLDER: &str = "{name}";
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Registry {
@@ -14,18 +16,34 @@ pub struct Registry {
     pub layout: LayoutKind,
     /// Empty for ZooKeeper's own root.
     pub root: String,
+    /// What follows a service's name in the `path` template, if there is one.
+    pub tail: Option<String>,
     /// Whether `curator` nodes carry tags, metadata, weight and zone. `None` when the file does not say.
     pub extras: Option<bool>,
+    /// Whether `nerve` nodes have their JSON in their names too.
+    pub encode_names: bool,
+    pub dubbo: DubboRegistry,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum LayoutKind {
     Curator,
     Spring,
+    Dubbo,
+    Plain,
+    Nerve,
+    ServerSet,
 }
 
 impl LayoutKind {
-    const NAMES: &[(&str, Self)] = &[("curator", Self::Curator), ("spring", Self::Spring)];
+    const NAMES: &[(&str, Self)] = &[
+        ("curator", Self::Curator),
+        ("spring", Self::Spring),
+        ("dubbo", Self::Dubbo),
+        ("plain", Self::Plain),
+        ("nerve", Self::Nerve),
+        ("serverset", Self::ServerSet),
+    ];
 
     pub fn name(self) -> &'static str {
         Self::NAMES.iter().find(|(_, kind)| *kind == self).map_or("", |(name, _)| name)
@@ -34,7 +52,24 @@ impl LayoutKind {
     fn default_root(self) -> &'static str {
         match self {
             Self::Curator | Self::Spring => "/services",
+            Self::Dubbo => "/dubbo",
+            Self::Plain => "/service",
+            Self::Nerve => "/nerve/services",
+            Self::ServerSet => "/serversets",
         }
+    }
+
+    /// Refuses a key that is given but belongs to other layouts.
+    fn takes<T>(self, key: &str, value: &Option<Value<T>>, layouts: &[Self]) -> Result<(), Problem> {
+        value.as_ref().filter(|_| !layouts.contains(&self)).map_or(Ok(()), |value| {
+            let names: Vec<_> = layouts.iter().map(|layout| layout.name()).collect();
+            Err(value.problem(format!("`{key}` is not for the {} layout, only for: {}", self.name(), names.join(", "))))
+        })
+    }
+
+    /// Whether its consumers fail on a child that is no instance.
+    pub fn reads_every_child(self) -> bool {
+        matches!(self, Self::Curator | Self::Spring | Self::Dubbo)
     }
 }
 
@@ -44,22 +79,60 @@ pub struct RegistryFile {
     name: Option<Value<String>>,
     layout: Option<Value<LayoutKind>>,
     root: Option<Value<ZnodePath>>,
+    path: Option<Value<Template>>,
     extras: Option<Value<bool>>,
+    encode_names: Option<Value<bool>>,
+    mode: Option<Value<DubboMode>>,
+    application_root: Option<Value<ZnodePath>>,
 }
 
 impl RegistryFile {
     fn resolve(&self, reader: &Reader) -> Result<Registry, Problem> {
-        let layout = reader.or(&self.layout, LayoutKind::Curator)?;
+        use LayoutKind::{Curator, Dubbo, Nerve, Plain, ServerSet};
+        let layout = reader.or(&self.layout, Curator)?;
+        layout.takes("path", &self.path, &[Plain, Nerve, ServerSet])?;
+        layout.takes("encode_names", &self.encode_names, &[Nerve])?;
+        layout.takes("mode", &self.mode, &[Dubbo])?;
+        layout.takes("application_root", &self.application_root, &[Dubbo])?;
+        let (root, tail) = match (reader.optional(&self.path)?, &self.root) {
+            (Some(_), Some(root)) => return Err(root.problem("give `root` or `path`, not both")),
+            (Some(Template { root, tail }), None) => (root, Some(tail)),
+            (None, root) => (reader.or(root, ZnodePath(layout.default_root().into()))?.0, None),
+        };
+        if let Some(value) = self.root.as_ref().filter(|_| root.contains(PLACEHOLDER)) {
+            return Err(value.problem(format!("a root has no {PLACEHOLDER}; a template goes under `path`")));
+        }
+        let dubbo = DubboRegistry {
+            mode: reader.or(&self.mode, DubboMode::All)?,
+            application_root: reader.or(&self.application_root, ZnodePath(Curator.default_root().into()))?.0,
+        };
+        if layout == Dubbo && dubbo.mode.by_application() && root == dubbo.application_root {
+            let why = "interfaces and applications need roots of their own; change `root` or `application_root`";
+            let given = self.root.as_ref().or(self.application_root.as_ref());
+            return Err(given.map_or_else(|| Problem::at_start(why), |value| value.problem(why)));
+        }
         Ok(Registry {
             name: reader.or(&self.name, layout.name().into())?,
             layout,
-            root: reader.or(&self.root, ZnodePath(layout.default_root().into()))?.0,
+            root,
+            tail,
             extras: reader.optional(&self.extras)?,
+            encode_names: reader.or(&self.encode_names, false)?,
+            dubbo,
         })
     }
 }
 
 impl Registry {
+    /// Tells apart two registries of one layout that hold different nodes.
+    pub fn place(&self) -> String {
+        match (&self.tail, self.layout) {
+            (Some(tail), _) => format!("{}/{PLACEHOLDER}{tail}", self.root),
+            (None, LayoutKind::Dubbo) => format!("{} {} {:?}", self.root, self.dubbo.application_root, self.dubbo.mode),
+            (None, _) => self.root.clone(),
+        }
+    }
+
     pub fn resolve_all(list: &List<RegistryFile>, reader: &Reader) -> Result<Vec<Self>, Problem> {
         let Some(entries) = list.entries("registries")? else {
             return Ok(vec![RegistryFile::default().resolve(reader)?]);
@@ -70,7 +143,8 @@ impl Registry {
         let mut registries: Vec<Self> = Vec::new();
         for entry in entries {
             let registry = entry.value.resolve(reader)?;
-            if registries.iter().any(|earlier| (earlier.layout, &earlier.root) == (registry.layout, &registry.root)) {
+            if registries.iter().any(|earlier| (earlier.layout, earlier.place()) == (registry.layout, registry.place()))
+            {
                 return Err(Problem::at(entry.referenced, "this registry is listed twice; keep one"));
             }
             registries.push(registry);
@@ -92,5 +166,24 @@ impl FromText for ZnodePath {
     fn from_text(text: &str) -> Result<Self, String> {
         let names = text.trim().split('/').filter(|name| !name.is_empty());
         names.map(|name| check_node_name(name).map(|()| format!("/{name}"))).collect::<Result<_, _>>().map(Self)
+    }
+}
+
+/// A service's directory, as the parts before and after its name.
+pub struct Template {
+    root: String,
+    tail: String,
+}
+
+impl FromText for Template {
+    fn from_text(text: &str) -> Result<Self, String> {
+        let path = ZnodePath::from_text(text)?.0;
+        let parts = path.split_once(&format!("/{PLACEHOLDER}"));
+        parts
+            .filter(|(root, tail)| (tail.is_empty() || tail.starts_with('/')) && !format!("{root}{tail}").contains('{'))
+            .map(|(root, tail)| Self { root: root.into(), tail: tail.into() })
+            .ok_or(format!(
+                "one whole part of the path must be {PLACEHOLDER}, as in /nerve/services/{PLACEHOLDER}/services"
+            ))
     }
 }

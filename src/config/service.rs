@@ -8,6 +8,7 @@ use serde::Deserialize;
 use serde_saphyr::{Location, Spanned};
 
 use super::check::{Check, CheckFile, Probe};
+use super::dubbo::DubboFile;
 use super::registry::Registry;
 use super::value::{FromText, List, Problem, Reader, Value};
 use crate::layout;
@@ -57,6 +58,7 @@ pub struct ServiceFile {
     zone: Option<Value<String>>,
     enabled: Option<Value<bool>>,
     payload: Option<Spanned<serde_json::Value>>,
+    dubbo: Option<DubboFile>,
     #[serde(default)]
     registries: Vec<Value<String>>,
     #[serde(default)]
@@ -84,14 +86,14 @@ impl Service {
         if entries.len() > MAX_SERVICES {
             return Err(list.problem(format!("the limit is {MAX_SERVICES} services")));
         }
-        let mut lines = HashMap::new();
+        let (mut lines, mut directories) = (HashMap::new(), layout::Directories::default());
         let resolve = |entry: &Spanned<ServiceFile>| {
             let here = |message: String| Problem::at(entry.referenced, message);
             if let Some(lease) = &entry.value.lease {
                 return Err(lease.problem("`lease` is for run-time registrations; here, use a `ttl` check"));
             }
             let service = entry.value.resolve(placement, reader)?;
-            service.check_extras_are_decided().and_then(|()| layout::check(&service)).map_err(here)?;
+            service.check_extras_are_decided().and_then(|()| directories.add(&service)).map_err(here)?;
             match lines.insert(service.id().to_owned(), entry.referenced.line()) {
                 Some(line) => Err(here(format!(
                     "duplicate id {:?}: the service on line {line} has it too; change the port or the `id`",
@@ -173,6 +175,7 @@ impl ServiceFile {
             payload: self.payload.as_ref().map(|payload| resolve_payload(payload, reader)).transpose()?,
             ..Instance::new(id.0, &endpoint.host, Some(endpoint.port))
         };
+        let dubbo = self.dubbo.as_ref().map(|dubbo| dubbo.resolve(reader)).transpose()?;
         let lease = self
             .lease
             .is_some()
@@ -181,7 +184,7 @@ impl ServiceFile {
         Ok(Service {
             checks: self.resolve_checks(&endpoint, instance.tls_port, lease, reader)?,
             registries: self.resolve_registries(&placement.registries, reader)?,
-            registration: Registration { name, instance },
+            registration: Registration { name, instance, dubbo: dubbo.unwrap_or_default() },
             endpoint,
             lease,
             starts_drained: reader.or(&self.drained, false)?,

@@ -24,7 +24,7 @@ pub const TOUCH_EVERY: Duration = Duration::from_secs(10);
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct Scope {
     chroot: String,
-    /// Layout and root.
+    /// Layout and place.
     registries: Vec<(String, String)>,
 }
 
@@ -32,10 +32,7 @@ impl Scope {
     pub fn new(chroot: &str, registries: &[Registry]) -> Self {
         Self {
             chroot: chroot.into(),
-            registries: registries
-                .iter()
-                .map(|registry| (registry.layout.name().into(), registry.root.clone()))
-                .collect(),
+            registries: registries.iter().map(|registry| (registry.layout.name().into(), registry.place())).collect(),
         }
     }
 

@@ -18,7 +18,7 @@ const AT_ONCE: Duration = Duration::from_secs(5);
 const MAX_REASON_CHARS: usize = 200;
 
 /// A registry's position, and a path in it.
-pub type NodeKey = (usize, Box<str>);
+pub type NodeKey = (usize, Arc<str>);
 
 pub enum Reading {
     Instance(Arc<Listed>),

@@ -11,7 +11,7 @@ use crate::config::value::FromText;
 use crate::model::closest;
 
 const MAX_PARAMS: usize = 32;
-const FILTERS: [&str; 4] = ["tag", "zone", "meta.KEY", "prefer_zone"];
+const FILTERS: [&str; 6] = ["tag", "zone", "group", "version", "meta.KEY", "prefer_zone"];
 
 #[derive(Default)]
 pub struct Params<'a> {
@@ -36,6 +36,7 @@ impl<'a> Params<'a> {
                 }
                 ("tag", _) => params.filter.tags.push(value.into()),
                 ("zone", _) => params.filter.zone = Some(value.into()),
+                ("group" | "version", _) => params.filter.metadata.push((name.into(), value.into())),
                 ("prefer_zone", _) => {
                     params.filter.prefer = bool::from_text(&value)
                         .map_err(invalid)?

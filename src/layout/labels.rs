@@ -13,25 +13,30 @@ pub const WEIGHT: &str = "weight";
 const ZONE: &str = "zone";
 const TAGS: &str = "tags";
 
-/// The instance's metadata, and those of its other fields that say something. A field wins over an entry of its name.
+/// The instance's metadata and fields. A field that is set wins over an entry of its name.
 pub fn of(instance: &Instance) -> Labels {
-    let fields = [
-        (WEIGHT, (instance.weight != DEFAULT_WEIGHT).then(|| instance.weight.to_string())),
-        (ZONE, instance.zone.clone()),
-        (TAGS, (!instance.tags.is_empty()).then(|| join(&instance.tags))),
-    ];
-    let metadata = instance.metadata.iter().map(|(key, value)| (key.into(), value.into()));
-    metadata.chain(fields.into_iter().filter_map(|(key, value)| Some((key.into(), value?)))).collect()
+    let mut labels: Labels = instance.metadata.iter().map(|(key, value)| (key.into(), value.into())).collect();
+    // Even the default is written, since Spring and HAProxy take a missing weight for 1.
+    if instance.weight != DEFAULT_WEIGHT || labels.get(WEIGHT).is_none_or(|text| weight(text).is_none()) {
+        labels.insert(WEIGHT.into(), instance.weight.to_string());
+    }
+    labels.extend(instance.zone.clone().map(|zone| (ZONE.into(), zone)));
+    labels.extend((!instance.tags.is_empty()).then(|| (TAGS.into(), join(&instance.tags))));
+    labels
 }
 
-/// The entries stay in the metadata too, which thus shows what the fleet's own consumers see.
+/// The entries stay in the metadata, which thus shows what the fleet's own consumers see. A default weight does not.
 pub fn apply(metadata: Metadata, instance: &mut Instance) {
-    instance.weight = metadata.get(WEIGHT).and_then(weight).unwrap_or(instance.weight);
+    let given = metadata.get(WEIGHT).and_then(weight);
+    instance.weight = given.unwrap_or(instance.weight);
     instance.zone = metadata.get(ZONE).map(String::from).or(instance.zone.take());
     if let Some(tags) = metadata.get(TAGS) {
         instance.tags = split(tags);
     }
-    instance.metadata = metadata;
+    instance.metadata = match given {
+        Some(DEFAULT_WEIGHT) => metadata.iter().filter(|(key, _)| *key != WEIGHT).collect(),
+        _ => metadata,
+    };
 }
 
 /// A negative weight counts as 0, as in Dubbo.
@@ -39,14 +44,18 @@ pub fn weight(text: &str) -> Option<u32> {
     text.trim().parse::<i64>().ok().map(|weight| weight.clamp(0, u32::MAX.into()) as u32)
 }
 
-/// Numbers and booleans count as text, as they do for Jackson. Other entries are left out.
-pub fn from_json(object: &Value) -> Metadata {
-    let text = |value: &Value| match value {
+/// The entries of a JSON object that have a [`text`].
+pub fn entries(object: &Value) -> impl Iterator<Item = (&str, String)> {
+    object.as_object().into_iter().flatten().filter_map(|(key, value)| Some((key.as_str(), text(value)?)))
+}
+
+/// Numbers and booleans count as text, as they do for Jackson.
+pub fn text(value: &Value) -> Option<String> {
+    match value {
         Value::String(text) => Some(text.clone()),
         Value::Number(_) | Value::Bool(_) => Some(value.to_string()),
         _ => None,
-    };
-    object.as_object().into_iter().flatten().filter_map(|(key, value)| Some((key.as_str(), text(value)?))).collect()
+    }
 }
 
 /// Commas, unless they would not give the same tags back.

@@ -2,10 +2,10 @@
 
 use serde_json::json;
 
-use super::curator::{self, Tree};
-use super::{Layout, Record, labels};
+use super::tree::Tree;
+use super::{Layout, Reader, RuleNodes, curator, dubbo, labels};
 use crate::model::{Instance, Metadata, Registration, Timestamp};
-use crate::store::{Node, Znode};
+use crate::store::{Neighbours, Node};
 
 pub const PAYLOAD_CLASS: &str = "org.springframework.cloud.zookeeper.discovery.ZookeeperInstance";
 const STATUS: &str = "instance_status";
@@ -13,23 +13,15 @@ const STATUS: &str = "instance_status";
 pub struct Spring(pub Tree);
 
 impl Layout for Spring {
-    fn index(&self) -> String {
-        self.0.root.clone()
+    fn indexes(&self) -> Vec<String> {
+        vec![self.0.root.clone()]
     }
 
-    fn trees(&self, service: &str) -> Vec<String> {
-        vec![self.0.directory(service)]
+    fn reader(&self, service: &str) -> Box<dyn Reader> {
+        self.0.reader(service, curator::decode)
     }
 
-    fn decode(&self, service: &str, path: &str, node: &Znode) -> Result<Option<Record>, String> {
-        self.0.decode(service, path, node)
-    }
-
-    fn check(&self, _: &Registration) -> Result<(), String> {
-        Ok(())
-    }
-
-    fn encode(&self, Registration { name, instance, .. }: &Registration, since: Timestamp) -> Vec<Node> {
+    fn encode(&self, Registration { name, instance, .. }: &Registration, since: Timestamp, _: &RuleNodes) -> Vec<Node> {
         let mut metadata = labels::of(instance);
         let status = metadata.entry(STATUS.into()).or_insert_with(|| "UP".into());
         // Spring ignores Curator's `enabled`.
@@ -37,7 +29,16 @@ impl Layout for Spring {
             *status = "OUT_OF_SERVICE".into();
         }
         let payload = json!({ "@class": PAYLOAD_CLASS, "id": name, "name": name, "metadata": metadata });
-        vec![self.0.node(name, &instance.id, &curator::document(name, instance, payload, since))]
+        let directory = self.0.directory(name);
+        let node = curator::node(&directory, &instance.id, &curator::document(name, instance, payload, since));
+        let neighbours = Neighbours {
+            directory,
+            common: curator::ADDRESS_KEY,
+            marker: dubbo::PAYLOAD_CLASS,
+            have_marker: false,
+            otherwise: "is Dubbo's, and a Spring node beside it would break Dubbo's consumers; use another name or root",
+        };
+        vec![Node { neighbours: Some(neighbours), ..node }]
     }
 }
 

@@ -13,7 +13,7 @@ use crate::config::check::{Check, Probe};
 use crate::config::service::Service;
 use crate::health::Outcome;
 use crate::health::judge::Judge;
-use crate::layout;
+use crate::layout::Publication;
 use crate::metrics::METRICS;
 use crate::model::{Health, Timestamp};
 use crate::reconcile::Claim;
@@ -240,9 +240,8 @@ impl Entry {
         if self.encoded.as_ref().is_none_or(|(old_weight, old_since, _)| (*old_weight, *old_since) != (weight, since)) {
             let mut registration = self.service.registration.clone();
             registration.instance.weight = weight;
-            let nodes =
-                self.service.registries.iter().flat_map(|registry| layout::of(registry).encode(&registration, since));
-            self.encoded = Some((weight, since, Claim { nodes: nodes.collect(), provisional }));
+            let publication = Publication { registration, registries: self.service.registries.clone(), since };
+            self.encoded = Some((weight, since, Claim::of(publication, provisional)));
         }
         self.encoded.as_ref().map(|(.., claim)| Claim { provisional, ..claim.clone() })
     }

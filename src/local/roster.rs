@@ -5,13 +5,17 @@ use std::sync::Arc;
 
 use tokio::time::Instant;
 use tracing::{info, warn};
+use xxhash_rust::xxh3::xxh3_64;
 
 use super::entry::{Entry, Kept, Now};
 use super::{Caller, Change, Refusal, admission};
 use crate::config::Config;
 use crate::config::service::Service;
+use crate::layout::{self, Layout};
 use crate::model::closest;
 use crate::reconcile::Claim;
+/// The key of a claim that is no service's: an id has no slash.
+const CONSUMER: &str = "/consumer";
 
 pub type KeptById = BTreeMap<Arc<str>, Kept>;
 
@@ -135,13 +139,29 @@ impl Roster {
     }
 
     pub fn claims(&mut self, now: Now) -> BTreeMap<Arc<str>, Claim> {
-        self.entries.iter_mut().filter_map(|(id, entry)| Some((id.clone(), entry.claim(now)?))).collect()
+        let consumer = consumer_claim(&self.config).map(|claim| (CONSUMER.into(), claim));
+        self.entries
+            .iter_mut()
+            .filter_map(|(id, entry)| Some((id.clone(), entry.claim(now)?)))
+            .chain(consumer)
+            .collect()
     }
 
     pub fn kept(&self) -> KeptById {
         let active = self.entries.iter().map(|(id, entry)| (id, &entry.kept));
         active.chain(&self.dormant).map(|(id, kept)| (id.clone(), kept.clone())).collect()
     }
+}
+
+/// The entries by which a fleet's operators see that this host uses the names in `watch`.
+fn consumer_claim(config: &Config) -> Option<Claim> {
+    let address = &config.placement.advertised.as_ref().ok()?.address;
+    let agent = format!("{:08x}", xxh3_64(config.state_dir.as_os_str().as_encoded_bytes()) as u32);
+    let of_layout = |layout: Arc<dyn Layout>| {
+        Vec::from_iter(config.watch.iter().filter_map(|name| layout.consumer(name, address, &agent)))
+    };
+    let nodes: Arc<[_]> = config.placement.registries.iter().map(layout::of).flat_map(of_layout).collect();
+    (!nodes.is_empty()).then_some(Claim { nodes, provisional: false, ruled: None })
 }
 
 fn renewed(old: Option<Entry>, service: Arc<Service>, kept: Kept, now: Now) -> Entry {

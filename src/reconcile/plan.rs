@@ -113,6 +113,10 @@ fn set<'a>(wanted: &'a [Wanted], found: &[Found], owners: Owners) -> Step<'a> {
             _ => return Step::Create { node, replacing: matched.or(spare.first().copied()).map(Found::version) },
         });
     }
+    // A predecessor's node may be that of a service whose settings changed, and which awaits its first verdict.
+    let inherited = spare.iter().filter(|found| found.node.owner != owners.live).count();
+    let undecided = standings.iter().filter(|standing| **standing == Standing::Absent).count();
+    spare.truncate(spare.len() - inherited.min(undecided));
     spare.first().map_or(Step::Settled(standings), |found| Step::Delete(found.version()))
 }
 
@@ -127,11 +131,7 @@ mod tests {
     const TWIN: i64 = 3;
 
     fn wanted(mode: Mode, data: &str, provisional: bool) -> Wanted {
-        Wanted {
-            id: data.into(),
-            node: Node { path: "/p".into(), data: data.into(), mode, parents: Parents::Containers },
-            provisional,
-        }
+        Wanted { id: data.into(), node: Node::new("/p".into(), data, mode, Parents::Containers), provisional }
     }
 
     fn found(path: &str, data: &str, owner: i64) -> Found {
@@ -171,6 +171,14 @@ mod tests {
             let (after, standings) = converge(&[wanted(Mode::Ephemeral, "new", provisional)], before);
             assert_eq!(after.iter().any(|found| found.node.owner == 1 && found.node.data == b"new"), expected == at());
             assert_eq!(standings, [expected]);
+        }
+    }
+
+    #[test]
+    fn an_inherited_sequential_node_waits_for_the_verdict_even_if_its_data_changed() {
+        for (provisional, expected) in [(true, "old"), (false, "new")] {
+            let (after, _) = converge(&[wanted(Mode::Sequential, "new", provisional)], vec![found("/p9", "old", 2)]);
+            assert_eq!(Vec::from_iter(after.iter().map(|found| &*found.node.data)), [expected.as_bytes()]);
         }
     }
 

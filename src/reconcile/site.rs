@@ -11,11 +11,12 @@ use super::plan::{self, Found, Owners, Standing, Step, Wanted};
 use super::{Registered, State};
 use crate::backoff::Backoff;
 use crate::metrics::METRICS;
-use crate::store::{Changes, Mode, Scope, Session, StoreError, Watch, parent, without_sequence};
+use crate::store::{Changes, Mode, Neighbours, Scope, Session, StoreError, Watch, parent, without_sequence};
 
 const LONGEST_RETRY: Duration = Duration::from_secs(4);
 /// Whoever keeps overwriting our node must not make us spin.
 const REPAIR_SPACING: Duration = Duration::from_millis(100);
+const NEIGHBOURS_SAMPLED: usize = 4;
 
 pub struct Site {
     path: String,
@@ -113,7 +114,13 @@ impl Site {
             // Taking a node over from an earlier session repairs nothing.
             was_in_place &=
                 found.iter().all(|found| found.node.owner == pass.owners.live || !pass.owners.include(found));
-            let written = match plan::next(&self.wanted, &found, pass.owners) {
+            let step = plan::next(&self.wanted, &found, pass.owners);
+            if matches!(step, Step::Create { .. } | Step::Update(..))
+                && !found.iter().any(|found| pass.owners.include(found))
+            {
+                self.check_neighbours(pass).await?;
+            }
+            let written = match step {
                 Step::Settled(standings) => return Ok(standings),
                 Step::Create { node, replacing } => {
                     let operation = if replacing.is_some() { "replace" } else { "create" };
@@ -137,6 +144,23 @@ impl Site {
             self.watch(path, pass).await?;
         }
         Err(StoreError::Raced)
+    }
+
+    /// A directory's nodes are all of one kind unless it is broken already, so a few of them tell.
+    async fn check_neighbours(&self, pass: &Pass<'_>) -> Result<(), StoreError> {
+        let mut conditions = Vec::from_iter(self.wanted.iter().filter_map(|wanted| wanted.node.neighbours.as_ref()));
+        conditions.dedup();
+        for Neighbours { directory, common, marker, have_marker, otherwise } in conditions {
+            let names = pass.session.list(directory).await?;
+            let sample = names.iter().take(NEIGHBOURS_SAMPLED).map(|name| format!("{directory}/{name}")).collect();
+            for neighbour in readable(sample, pass.session).await? {
+                let data = String::from_utf8_lossy(&neighbour.node.data);
+                if data.contains(common) && data.contains(marker) != *have_marker {
+                    return Err(StoreError::Refused(format!("{} {otherwise}", neighbour.path)));
+                }
+            }
+        }
+        Ok(())
     }
 
     /// A failure part-way would leave nodes unwatched, so the caller's retry looks for them afresh.
@@ -170,9 +194,12 @@ impl Site {
         let directory = parent(&self.path);
         let siblings = pass.session.list(directory).await?.into_iter().map(|name| format!("{directory}/{name}"));
         let alike: Vec<String> = siblings.filter(|path| without_sequence(path) == Some(&self.path)).collect();
-        let nodes = pass.session.read(&alike).await?;
-        let readable = alike.into_iter().zip(nodes).filter_map(|(path, node)| Some(Found { path, node: node.ok()? }));
-        Ok(readable.filter(|found| pass.owners.include(found)).map(|found| found.path).collect())
+        Ok(readable(alike, pass.session)
+            .await?
+            .into_iter()
+            .filter(|found| pass.owners.include(found))
+            .map(|found| found.path)
+            .collect())
     }
 
     fn conflict(&self, owner: i64) -> String {
@@ -201,6 +228,11 @@ impl Site {
             report.error = report.error.take().or(error);
         }
     }
+}
+
+async fn readable(paths: Vec<String>, session: &dyn Session) -> Result<Vec<Found>, StoreError> {
+    let nodes = session.read(&paths).await?;
+    Ok(paths.into_iter().zip(nodes).filter_map(|(path, node)| Some(Found { path, node: node.ok()? })).collect())
 }
 
 async fn read(paths: Vec<String>, session: &dyn Session) -> Result<Vec<Found>, StoreError> {

@@ -9,10 +9,11 @@ use tokio::time::Instant;
 
 use super::journal::Journal;
 use super::plan::{Owners, Wanted};
+use super::rules::Rules;
 use super::site::{Pass, Site};
 use super::{Desired, Report};
 use crate::state_dir::StateDir;
-use crate::store::{Changes, Connection, LinkWatch, Mode, without_sequence};
+use crate::store::{Changes, Connection, LinkWatch, Mode, Session, without_sequence};
 
 const SITES_AT_ONCE: usize = 64;
 
@@ -49,14 +50,19 @@ pub async fn run(
 impl Reconciler {
     async fn serve(&mut self, connection: &Connection) -> Option<()> {
         let changes = Arc::new(Changes::default());
-        let mut revision = self.adopt_desired();
+        let (session, mut rules) = (&*connection.session, Rules::default());
+        let mut revision = self.adopt_desired(&mut rules, session).await;
         loop {
             self.settle(connection, &changes).await;
             self.report(connection.number, revision);
             let retry = self.sites.values().filter_map(|site| site.due).min();
             tokio::select! {
                 biased;
-                Ok(()) = self.desired.changed() => revision = self.adopt_desired(),
+                Ok(()) = self.desired.changed() => revision = self.adopt_desired(&mut rules, session).await,
+                paths = rules.changes.take() => {
+                    rules.refresh(paths, session).await;
+                    revision = self.adopt_desired(&mut rules, session).await;
+                }
                 paths = changes.take() => for path in &paths {
                     let site = if self.sites.contains_key(path) { Some(&**path) } else { without_sequence(path) };
                     site.and_then(|site| self.sites.get_mut(site)).map(Site::touched);
@@ -66,15 +72,20 @@ impl Reconciler {
         }
     }
 
-    fn adopt_desired(&mut self) -> u64 {
-        let desired = self.desired.borrow_and_update();
-        let mut by_path: BTreeMap<&str, Vec<Wanted>> = BTreeMap::new();
+    /// Rules are read first, so that a provider which an operator has disabled never shows as enabled.
+    async fn adopt_desired(&mut self, rules: &mut Rules, session: &dyn Session) -> u64 {
+        let desired = self.desired.borrow_and_update().clone();
+        let ruled = desired.claims.values().flat_map(|claim| &claim.ruled);
+        rules.follow(ruled.flat_map(|publication| publication.rule_trees()).collect(), session).await;
+        let mut by_path: BTreeMap<String, Vec<Wanted>> = BTreeMap::new();
         for (id, claim) in &desired.claims {
-            for node in claim.nodes.iter() {
+            let ruled = claim.ruled.as_ref().filter(|_| !rules.nodes.is_empty());
+            for node in ruled.map_or_else(|| claim.nodes.clone(), |publication| publication.nodes(&rules.nodes)).iter()
+            {
                 if !self.sites.contains_key(&node.path) {
                     self.sites.insert(node.path.clone(), Site::new(node.path.clone(), node.mode == Mode::Sequential));
                 }
-                by_path.entry(&node.path).or_default().push(Wanted {
+                by_path.entry(node.path.clone()).or_default().push(Wanted {
                     id: id.clone(),
                     node: node.clone(),
                     provisional: claim.provisional,

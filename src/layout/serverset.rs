@@ -1,0 +1,87 @@
+//! Twitter's ServerSets, as Finagle and Prometheus read them: JSON in sequential nodes named `member_<number>`.
+
+use std::collections::BTreeMap;
+
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::tree::{self, Leaf, Tree};
+use super::{Layout, Reader, RuleNodes, labels};
+use crate::model::{Instance, Registration, Timestamp, authority};
+use crate::store::{Mode, Node, Parents};
+
+const MEMBER: &str = "member_";
+const WEIGHT_VECTOR: &str = "vector_";
+const ALIVE: &str = "ALIVE";
+const TLS_ENDPOINT: &str = "https";
+const SHARD: &str = "shard";
+
+pub struct ServerSet(pub Tree);
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Stored {
+    service_endpoint: Endpoint,
+    additional_endpoints: Option<BTreeMap<String, Endpoint>>,
+    status: Option<String>,
+    shard: Option<i64>,
+    #[serde(default)]
+    metadata: Value,
+}
+
+#[derive(Deserialize)]
+struct Endpoint {
+    host: String,
+    port: u16,
+}
+
+impl Layout for ServerSet {
+    fn indexes(&self) -> Vec<String> {
+        vec![self.0.root.clone()]
+    }
+
+    fn reader(&self, service: &str) -> Box<dyn Reader> {
+        self.0.reader(service, decode)
+    }
+
+    fn encode(&self, Registration { name, instance, .. }: &Registration, _: Timestamp, _: &RuleNodes) -> Vec<Node> {
+        // Only one of Finagle's resolvers looks at the status, and neither Prometheus nor Synapse does.
+        if !instance.enabled {
+            return Vec::new();
+        }
+        let endpoint = |port| json!({ "host": instance.address, "port": port });
+        let mut stored = json!({
+            "serviceEndpoint": endpoint(instance.port),
+            "additionalEndpoints": {},
+            "status": ALIVE,
+            "metadata": labels::of(instance),
+        });
+        if instance.tls_port.is_some() {
+            stored["additionalEndpoints"][TLS_ENDPOINT] = endpoint(instance.tls_port);
+        }
+        if let Some(shard) = instance.metadata.get(SHARD).and_then(|shard| shard.parse::<i32>().ok()) {
+            stored[SHARD] = shard.into();
+        }
+        let prefix = format!("{}/{MEMBER}", self.0.directory(name));
+        vec![Node::new(prefix, stored.to_string(), Mode::Sequential, Parents::Persistent)]
+    }
+}
+
+fn decode(leaf: &Leaf) -> Result<Option<Instance>, String> {
+    if !leaf.name.starts_with(MEMBER) {
+        let belongs = leaf.is_empty_directory() || leaf.name.starts_with(WEIGHT_VECTOR);
+        return if belongs { Ok(None) } else { Err(format!("its name does not start with {MEMBER}")) };
+    }
+    let stored: Stored = tree::json(leaf.data, "a ServerSet's")?;
+    let (main, mut others) = (stored.service_endpoint, stored.additional_endpoints.unwrap_or_default());
+    let mut instance = tree::instance_at(&main.host, Some(main.port))?;
+    instance.enabled = stored.status.as_deref() == Some(ALIVE);
+    if others.get(TLS_ENDPOINT).is_some_and(|tls| tls.host == main.host && tls.port != 0) {
+        instance.tls_port = others.remove(TLS_ENDPOINT).map(|tls| tls.port);
+    }
+    let others = others.iter().map(|(name, other)| (format!("endpoint.{name}"), authority(&other.host, other.port)));
+    let shard = stored.shard.map(|shard| (SHARD.into(), shard.to_string()));
+    let metadata = labels::entries(&stored.metadata).map(|(key, value)| (key.into(), value));
+    labels::apply(others.chain(shard).chain(metadata).collect(), &mut instance);
+    Ok(Some(instance))
+}

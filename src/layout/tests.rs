@@ -1,0 +1,333 @@
+//! What holds across layouts, and the trees that the real frameworks wrote.
+
+use proptest::prelude::*;
+use serde_json::Value;
+
+use super::*;
+use crate::config::tests::{parse, with};
+use crate::model::{DEFAULT_WEIGHT, DubboExport, Metadata};
+use crate::store::{Mode, below};
+
+const GREETER: &str = "com.example.Greeter";
+
+/// A reader, the nodes that it can see, and what it has made of them.
+struct Bench {
+    nodes: BTreeMap<String, Znode>,
+    reader: Box<dyn Reader>,
+    trees: Vec<String>,
+    decoded: BTreeMap<Arc<str>, Decoded>,
+}
+
+fn layout(registry: &str) -> Arc<dyn Layout> {
+    of(&with(&format!("registries: [{{ layout: {registry} }}]")).placement.registries[0])
+}
+
+fn fixture(name: &str) -> Vec<(String, Znode)> {
+    let text = std::fs::read(format!("{}/tests/fixtures/layouts/{name}.json", env!("CARGO_MANIFEST_DIR"))).unwrap();
+    let nodes: Vec<Value> = serde_json::from_slice(&text).unwrap();
+    let path = |node: &Value| node["path"].as_str().unwrap().to_owned();
+    let znode = |node: &Value| Znode {
+        data: node["data"].as_str().unwrap_or_default().into(),
+        owner: (node["ephemeral"] == true).into(),
+        has_children: nodes.iter().any(|other| below(&path(other), &path(node)).is_some()),
+        version: 0,
+    };
+    nodes.iter().map(|node| (path(node), znode(node))).collect()
+}
+
+fn stored(nodes: Vec<Node>) -> Vec<(String, Znode)> {
+    let store = |Node { path, data, mode, .. }| {
+        let number = if mode == Mode::Sequential { "0000000007" } else { "" };
+        (path + number, Znode { data, owner: 1, ..Znode::default() })
+    };
+    nodes.into_iter().map(store).collect()
+}
+
+impl Bench {
+    fn new(registry: &str, service: &str, nodes: Vec<(String, Znode)>) -> Self {
+        let reader = layout(registry).reader(service);
+        let mut bench =
+            Self { nodes: nodes.into_iter().collect(), reader, trees: Vec::new(), decoded: BTreeMap::new() };
+        bench.settle(Vec::new());
+        bench
+    }
+
+    fn set(&mut self, path: &str, data: Option<&str>) {
+        self.nodes.remove(path);
+        self.nodes.extend(data.map(|data| (path.into(), Znode { data: data.into(), ..Znode::default() })));
+        let is_watched = self.trees.iter().any(|tree| path == tree || below(path, tree).is_some());
+        self.settle(is_watched.then(|| path.into()).into_iter().collect());
+    }
+
+    fn settle(&mut self, mut paths: Vec<String>) {
+        let emit = &mut |key, decoded| _ = self.decoded.insert(key, decoded);
+        loop {
+            paths.drain(..).for_each(|path| self.reader.read(path.as_str().into(), self.nodes.get(&path), emit));
+            let trees = self.reader.new_trees();
+            if trees.is_empty() {
+                return self.reader.finish(emit);
+            }
+            let inside = |path: &&String| trees.iter().any(|tree| *path == tree || below(path, tree).is_some());
+            paths.extend(self.nodes.keys().filter(inside).cloned());
+            self.trees.extend(trees);
+        }
+    }
+
+    fn records(&self) -> Vec<Record> {
+        self.decoded.values().flatten().flatten().cloned().collect()
+    }
+
+    #[track_caller]
+    fn only(&self) -> Instance {
+        assert_eq!((self.records().len(), self.skipped()), (1, 0), "{:#?}", self.decoded);
+        self.records().remove(0).instance
+    }
+
+    fn skipped(&self) -> usize {
+        self.decoded.values().filter(|decoded| decoded.is_err()).count()
+    }
+}
+
+fn name_of(url: &str) -> String {
+    form_urlencoded::byte_serialize(url.as_bytes()).collect()
+}
+
+fn instances() -> impl Strategy<Value = Instance> {
+    const TEXT: &str = "[a-zA-Z0-9 ,=?%+/\"é.\\[]{0,6}[a-z]";
+    let metadata = proptest::collection::vec(("k[a-z.]{0,4}", TEXT), 0..4);
+    let extras = (0..1000u32, proptest::option::of(TEXT), proptest::collection::vec(TEXT, 0..3), metadata);
+    ("[a-z]{1,9}|fd00::1|192\\.0\\.2\\.1", 1..=u16::MAX, proptest::option::of(1..=u16::MAX), any::<bool>(), extras)
+        .prop_map(|(address, port, tls_port, enabled, (weight, zone, tags, metadata))| {
+            let metadata = metadata.into_iter().collect();
+            Instance { tls_port, weight, zone, tags, metadata, enabled, ..Instance::new("i", address, Some(port)) }
+        })
+}
+
+fn round_trip(registry: &str, name: &str, instance: &Instance) -> Vec<Record> {
+    let registration = Registration { name: name.into(), instance: instance.clone(), dubbo: DubboExport::default() };
+    let nodes = layout(registry).encode(&registration, Timestamp(1), &RuleNodes::new());
+    Bench::new(registry, name.split('/').next().unwrap(), stored(nodes)).records()
+}
+
+proptest! {
+    #![proptest_config(crate::seeded())]
+
+    #[test]
+    fn curator_carries_a_whole_instance(instance in instances()) {
+        let expected = Record { nested: Some("a/b".into()), instance: instance.clone() };
+        prop_assert_eq!(round_trip("curator, extras: true", "a/b", &instance), [expected]);
+    }
+
+    #[test]
+    fn every_layout_carries_what_it_has_room_for(instance in instances()) {
+        for (registry, name, has_tls, has_state) in [
+            ("spring", "a/b", true, true),
+            ("dubbo, mode: interface", "a.B$C", false, true),
+            ("dubbo, mode: application", "a.B", false, true),
+            ("nerve", "a/b", false, false),
+            ("nerve, encode_names: true, path: '/n/{name}/x/y'", "a", false, false),
+            ("serverset", "a/b", true, false),
+        ] {
+            let records = round_trip(registry, name, &instance);
+            prop_assert_eq!(records.len(), usize::from(instance.enabled || has_state), "{}", registry);
+            for Record { nested, instance: read } in records {
+                prop_assert_eq!(nested.as_deref(), name.contains('/').then_some(name));
+                let metadata: Metadata = read.metadata.iter().filter(|(key, _)| key.starts_with('k')).collect();
+                let expected = Instance { tls_port: instance.tls_port.filter(|_| has_tls), ..instance.clone() };
+                prop_assert_eq!(Instance { id: "i".into(), metadata, ..read }, expected, "{}", registry);
+            }
+        }
+    }
+
+    #[test]
+    fn plain_carries_the_address_of_an_enabled_instance(instance in instances()) {
+        let read = round_trip("plain", "a", &instance).into_iter().map(|record| (record.instance.address, record.instance.port));
+        prop_assert!(read.eq(instance.enabled.then_some((instance.address, instance.port))));
+    }
+
+    #[test]
+    fn no_node_makes_a_reader_panic(name in "(member_|base64_[0-9]{1,2}_|tri%3A%2F%2F|override%3A%2F%2F)?[ -.0-~é]{1,20}", data: String) {
+        for (registry, directory) in [
+            ("spring", "/services/a"), ("plain", "/service/a"), ("nerve", "/nerve/services/a/services"),
+            ("serverset", "/serversets/a"), ("dubbo", "/dubbo/a/providers"), ("dubbo", "/dubbo/a/configurators"),
+        ] {
+            let mut bench = Bench::new(registry, "a", Vec::new());
+            bench.set(&format!("{directory}/{name}"), Some(&data));
+            bench.set(&format!("{directory}/{name}"), None);
+            prop_assert_eq!((bench.records().len(), bench.skipped()), (0, 0));
+        }
+    }
+
+    #[test]
+    fn dubbo_reads_the_same_whatever_the_order_of_changes(
+        changes in proptest::collection::vec((any::<prop::sample::Index>(), any::<bool>()), 0..40),
+    ) {
+        let files = ["dubbo-application-remote", "dubbo-overridden", "dubbo"];
+        let mut all: Vec<_> = files.into_iter().flat_map(fixture).filter(|(_, node)| !node.has_children).collect();
+        let rule = format!("/dubbo/{GREETER}/configurators/{}", name_of("override://0.0.0.0/x?group=*&version=*&weight=7"));
+        all.push((rule, Znode::default()));
+        let mut bench = Bench::new("dubbo", GREETER, Vec::new());
+        for (index, present) in changes {
+            let (path, node) = index.get(&all);
+            bench.set(path, present.then(|| str::from_utf8(&node.data).unwrap()));
+        }
+        prop_assert_eq!(bench.records(), Bench::new("dubbo", GREETER, bench.nodes.clone().into_iter().collect()).records());
+    }
+}
+
+#[test]
+fn reads_what_curator_wrote() {
+    let orders = Bench::new("curator", "orders", fixture("curator"));
+    let ids = Vec::from_iter(
+        orders
+            .records()
+            .into_iter()
+            .map(|record| record.instance)
+            .filter(Instance::is_usable)
+            .map(|instance| instance.id),
+    );
+    assert_eq!(ids, ["default", "dynamic_sequential0000000006", "permanent", "static", "tls", "uri"]);
+    assert_eq!(Bench::new("curator", "no-port", fixture("curator")).only().port, None);
+    for (service, payload) in [("list", r#"["java.util.ArrayList",["a"]]"#), ("number", "5"), ("string", r#""text""#)] {
+        let instance = Bench::new("curator", &format!("{service}-payload"), fixture("curator")).only();
+        assert_eq!(instance.payload.unwrap().text(), payload);
+    }
+    let plain = Bench::new("plain", "orders", fixture("plain")).records();
+    assert_eq!(Vec::from_iter(plain.iter().map(|record| &record.instance.address)), ["127.0.0.1", "::1", "localhost"]);
+}
+
+#[test]
+fn both_layouts_read_what_spring_wrote() {
+    for registry in ["curator", "spring"] {
+        let up = Bench::new(registry, "orders", fixture("spring")).only();
+        assert_eq!((up.enabled, up.zone.as_deref(), &*up.address), (true, Some("eu-1a"), "localhost"));
+        assert!(!Bench::new(registry, "orders", fixture("spring-out-of-service")).only().enabled);
+        let nested = Bench::new(registry, "com", fixture("spring")).records().remove(0).nested;
+        assert_eq!(nested.as_deref(), Some("com/example/billing"));
+    }
+    assert!(Bench::new("dubbo", "orders", fixture("spring")).decoded.values().all(|decoded| *decoded == Ok(None)));
+}
+
+#[test]
+fn reads_what_dubbo_wrote() {
+    for (file, id, weight) in [
+        ("dubbo", "127.0.0.1:33645", DEFAULT_WEIGHT),
+        ("dubbo-interface", "127.0.0.1:39189:1.0:g", 300),
+        ("dubbo-application-remote", "127.0.0.1:35721:1.0:g", 300),
+        ("dubbo-overridden", "127.0.0.1:36397", 50),
+    ] {
+        let provider = Bench::new("dubbo", GREETER, fixture(file)).only();
+        assert_eq!((&*provider.id, provider.weight, provider.metadata.get("protocol")), (id, weight, Some("tri")));
+    }
+    assert_eq!(Bench::new("dubbo", "greeter", fixture("dubbo")).only().id, "127.0.0.1:33645");
+    assert_eq!(
+        Bench::new("dubbo, mode: application", "greeter", fixture("dubbo-overridden")).only().weight,
+        DEFAULT_WEIGHT
+    );
+    assert_eq!(Bench::new("dubbo, mode: application", GREETER, fixture("dubbo-overridden")).only().weight, 50);
+}
+
+#[test]
+fn a_mapping_alone_is_not_believed_where_java_registers_by_interface() {
+    let mut bench = Bench::new("dubbo", GREETER, fixture("dubbo"));
+    let url = bench.nodes.keys().find(|path| path.contains("/providers/")).unwrap().clone();
+    bench.set(&url, None);
+    assert_eq!(bench.only().id, "127.0.0.1:33645");
+    bench.set(&url.replace("33645", "1"), Some(""));
+    assert_eq!(bench.only().id, "127.0.0.1:1");
+}
+
+#[test]
+fn dubbo_rules_select_as_operators_mean_them() {
+    let mut bench = Bench::new("dubbo", GREETER, fixture("dubbo-interface"));
+    let mut effect = |path: &str, data: &str| {
+        bench.set(path, Some(data));
+        let provider = bench.only();
+        bench.set(path, None);
+        assert_eq!((bench.only().weight, bench.only().enabled), (300, true));
+        provider.enabled.then_some(provider.weight)
+    };
+    for (address, query, expected) in [
+        ("127.0.0.1:39189", "group=g&version=1.0&weight=5", Some(5)),
+        ("0.0.0.0:39189", "group=g&version=1.0&disabled=true", None),
+        ("0.0.0.0", "group=*&version=*&weight=-1", Some(0)),
+        ("127.0.0.1:3918", "group=g&version=1.0&weight=5", Some(300)),
+        ("127.0.0.1", "group=g&version=1.0&weight=5", Some(300)),
+        ("127.0.0.1:39189", "weight=5", Some(300)),
+        ("127.0.0.1:39189", "group=g&version=1.0&weight=5&enabled=false", Some(300)),
+        ("0.0.0.0", "group=g&version=1.0&weight=5&application=other", Some(300)),
+    ] {
+        let name = name_of(&format!("override://{address}/{GREETER}?category=configurators&{query}"));
+        assert_eq!(effect(&format!("/dubbo/{GREETER}/configurators/{name}"), ""), expected, "{address} {query}");
+    }
+    let (service, application) = (&*format!("{GREETER}:1.0:g"), "greeter");
+    for (subject, item, applies) in [
+        (service, "addresses: ['127.0.0.1:39189']", true),
+        (service, "addresses: ['127.0.0.2:39189']", false),
+        (service, "enabled: false", false),
+        (service, "side: consumer, addresses: [0.0.0.0], providerAddresses: ['127.0.0.1:39189']", true),
+        (service, "side: consumer, addresses: [127.0.0.1]", false),
+        (service, "side: consumer, applications: [one]", false),
+        (service, "side: consumer, match: { providerAddress: { wildcard: '127.0.0.1:*' } }", true),
+        (service, "side: provider, match: { address: { cird: 10.0.0.0/8 } }", false),
+        (service, "match: { param: [{ key: env }] }", false),
+        (application, "services: ['g/com.example.Greeter:1.0']", true),
+        (application, "services: [com.example.Other]", false),
+        (application, "side: consumer", false),
+    ] {
+        let scope = if subject == service { "service" } else { "application" };
+        let yaml = format!("scope: {scope}\nconfigs: [{{ {item}, parameters: {{ weight: 5 }} }}]");
+        let weight = effect(&format!("/dubbo/config/dubbo/{subject}.configurators"), &yaml);
+        assert_eq!(weight, Some(if applies { 5 } else { 300 }), "{yaml}");
+    }
+}
+
+#[test]
+fn metadata_never_decides_which_dubbo_consumers_match() {
+    let config =
+        with("registries: [{layout: dubbo}]\nservices: [{name: a, port: 1, metadata: {version: '2', weight: x}}]");
+    let nodes = layout("dubbo").encode(&config.services[0].registration, Timestamp(1), &RuleNodes::new());
+    for Record { instance, .. } in Bench::new("dubbo", "a", stored(nodes)).records() {
+        let shown = ["version", "meta.version", "weight"].map(|key| instance.metadata.get(key));
+        assert_eq!(shown, [None, Some("2"), None]);
+    }
+}
+
+#[test]
+fn nerve_reads_an_encoded_name_without_its_data() {
+    let name = "base64_64_eyJob3N0IjoiMTkyLjAuMi4xMCIsInBvcnQiOjgwODAsIm5hbWUiOiJ3ZWIxIn0=_0000000008";
+    for directory in ["/nerve/services/a/services", "/nerve/services/a"] {
+        let instance = Bench::new("nerve", "a", vec![(format!("{directory}/{name}"), Znode::default())]).only();
+        assert_eq!((&*instance.id, instance.metadata.get("name")), ("192.0.2.10:8080", Some("web1")));
+    }
+}
+
+#[test]
+fn settings_that_would_harm_a_fleet_are_refused() {
+    let (dubbo, one) = ("{layout: dubbo}", "{name: a, port: 1}");
+    for (registries, services, reason) in [
+        ("{layout: spring}, {layout: dubbo}", one, "spring and dubbo nodes would share /services/a"),
+        ("{layout: curator}, {layout: plain, root: /services}", one, "would share"),
+        ("{layout: spring}", "{name: a/b, port: 1}, {name: a, port: 2}", "would lie inside /services/a"),
+        ("{layout: spring}", "{name: a, port: 1}, {name: a/b, port: 2}", "would lie inside /services/a"),
+        (dubbo, "{name: a, port: 1, metadata: {k: 'x;y'}}", "cannot contain `;`"),
+        (dubbo, "{name: a, port: 1, tags: ['x&y']}", "cannot contain `&`"),
+        (dubbo, "{name: a, port: 1, dubbo: {group: 'x;y'}}", "cannot contain `;`"),
+        (dubbo, "{name: a, port: 1, metadata: {appid: 7}}", "`pid=`"),
+        (dubbo, "{name: a, port: 1, dubbo: {parameters: {weight: 7}}}", "writes Dubbo's `weight` itself"),
+        (dubbo, "{name: a, port: 1, dubbo: {parameters: {warmup: 10m}}}", "whole number"),
+        (dubbo, "{name: a, port: 1, weight: 4000000000}", "largest weight"),
+        (dubbo, "{name: mapping, port: 1}", "cannot be a Dubbo interface"),
+        (dubbo, "{name: a, port: 1, dubbo: {application: 'x,y'}}", "application's name"),
+        (dubbo, "{name: a, port: 1}, {name: b, port: 1, dubbo: {application: a}}", "`dubbo.interfaces`"),
+        ("{layout: dubbo, root: /services}", one, "roots of their own"),
+        ("{layout: spring, mode: all}", one, "not for the spring layout"),
+        ("{layout: nerve, path: '/n/x{name}'}", one, "one whole part"),
+    ] {
+        let text = format!(
+            "zookeeper: {{servers: zk}}\nadvertise: 192.0.2.1\nregistries: [{registries}]\nservices: [{services}]"
+        );
+        let message = parse(&text).expect_err(&text).message;
+        assert!(message.contains(reason), "{message}");
+    }
+}
