@@ -1,0 +1,150 @@
+//! Dubbo's layout, with nodes that the test writes.
+
+use crate::dubbo::{GREETER, override_path, provider_rule};
+use crate::*;
+
+const DUBBO: &str = "registries: [{layout: dubbo}]";
+
+fn provider_path(address: &str, query: &str) -> String {
+    let url = format!("tri://{address}/{GREETER}?application=greeter&interface={GREETER}&side=provider&{query}");
+    format!("/dubbo/{GREETER}/providers/{}", escaped(&url))
+}
+
+fn member(class: &str, address: &str) -> String {
+    let metadata = json!({"dubbo.metadata.revision": "r1", "dubbo.metadata.storage-type": "local"});
+    let payload = json!({"@class": format!("org.{class}.ZookeeperInstance"), "metadata": metadata});
+    with(curator_node("greeter", "i", address, 80), json!({"payload": payload})).to_string()
+}
+
+#[tokio::test]
+async fn lookups_select_by_group_and_version() {
+    let zk = Zookeeper::start().await;
+    let (nodes, agent) = (zk.client().await, Agent::start(&zk, DUBBO).await);
+    for (n, query) in (1..).zip(["", "group=Blue", "version=1.0", "group=Blue&version=1.0", "enabled=false"]) {
+        nodes.put(&provider_path(&format!("192.0.2.{n}:80"), query), "").await;
+    }
+    nodes.put(&provider_path("192.0.2.4:80", "group=Blue&version=2.0"), "").await;
+    let ids =
+        ["192.0.2.1:80", "192.0.2.2:80::Blue", "192.0.2.3:80:1.0", "192.0.2.4:80:1.0:Blue", "192.0.2.4:80:2.0:Blue"];
+    agent.lists(GREETER, &ids).await;
+    for (query, expected) in [("group=&version=", 0..1), ("version=1.0", 2..4), ("group=Blue&version=1.0", 3..4)] {
+        assert_eq!(agent.ids(&format!("{GREETER}?{query}")).await, ids[expected], "{query}");
+    }
+    assert_eq!(agent.lookup(&format!("{GREETER}/pick?version=2.0")).await["id"], ids[4]);
+    for (labels, hosts) in
+        [("blue", &[2, 4][..]), ("1.0", &[3, 4]), ("1.0.blue", &[4]), ("blue.1.0", &[4]), ("red", &[])]
+    {
+        let expected = Vec::from_iter(hosts.iter().map(|n| format!("192.0.2.{n}")));
+        assert_eq!(agent.dns.addresses(&format!("{labels}.{GREETER}")).await, expected, "{labels}");
+    }
+}
+
+#[tokio::test]
+async fn a_provider_or_a_rule_costs_one_read() {
+    let zk = Zookeeper::start().await;
+    let (nodes, proxy) = (zk.client().await, Proxy::start(zk.address).await);
+    let yaml = format!("/dubbo/config/dubbo/{GREETER}::.configurators");
+    for n in 1..=50 {
+        nodes.put(&provider_path(&format!("192.0.2.{n}:80"), ""), "").await;
+    }
+    nodes.put(&format!("/dubbo/{GREETER}/configurators"), "").await;
+    nodes.put("/dubbo/config/dubbo", "").await;
+    let agent = Agent::start(&proxy, DUBBO).await;
+    assert_eq!(agent.ids(GREETER).await.len(), 50);
+
+    let lookup = &format!("{GREETER}?all=true&meta.new=1");
+    for (path, data, fields) in [
+        (provider_path("192.0.2.99:80", "new=1&weight=7"), String::new(), json!({"weight": 7})),
+        (override_path("0.0.0.0", "weight=8"), String::new(), json!({"weight": 8})),
+        (yaml.clone(), provider_rule("192.0.2.99:80", "disabled: true"), json!({"weight": 8, "enabled": false})),
+        (yaml.clone(), "configs: 5".into(), json!({"weight": 8, "enabled": true})),
+    ] {
+        proxy.reset_counts();
+        nodes.put(&path, data).await;
+        lists_one(&agent, lookup, fields).await;
+        assert_eq!((proxy.requests(Opcode::READS), proxy.requests(Opcode::LISTINGS)), (1, 0), "{path}");
+    }
+    assert_eq!(agent.status().await["cache"]["skipped"], 1);
+}
+
+#[tokio::test]
+async fn an_interface_is_found_through_its_mapping() {
+    let zk = Zookeeper::start().await;
+    let (nodes, agent) = (zk.client().await, Agent::start(&zk, DUBBO).await);
+    let mapping = format!("/dubbo/mapping/{GREETER}");
+    for (application, address) in [("one", "192.0.2.1"), ("two", "192.0.2.2")] {
+        nodes
+            .put(&format!("/services/{application}/{address}:80"), member("apache.dubbo.registry.zookeeper", address))
+            .await;
+    }
+    for (applications, ids) in
+        [("one", &["192.0.2.1:80"][..]), ("one,two", &["192.0.2.1:80", "192.0.2.2:80"]), ("two", &["192.0.2.2:80"])]
+    {
+        nodes.put(&mapping, applications).await;
+        agent.lists(GREETER, ids).await;
+    }
+    assert_eq!(agent.http.json("/v1/services").await["services"], json!([GREETER, "one", "two"]));
+}
+
+#[tokio::test]
+async fn shared_nodes_keep_what_others_wrote_and_are_repaired() {
+    let (zk, target) = (Zookeeper::start().await, Target::start().await);
+    let (nodes, mapping) = (zk.client().await, "/dubbo/mapping/a.One");
+    nodes.put(mapping, "java").await;
+    let start = async |application: &str| {
+        let service = with(target.service(application), json!({"dubbo": {"interfaces": ["a.One", "a.Two"]}}));
+        Agent::start(&zk, json!({"registries": [{"layout": "dubbo"}], "services": [service]})).await
+    };
+    let (mut go, _node) = tokio::join!(start("go"), start("node"));
+    let mapped = async |path| {
+        let data = nodes.node(path).await.map(|node| String::from_utf8(node.data).unwrap()).unwrap_or_default();
+        std::collections::BTreeSet::from_iter(data.split(',').map(String::from)).into_iter().collect::<Vec<_>>()
+    };
+    eventually_eq(["go", "java", "node"], async || mapped(mapping).await).await;
+    eventually_eq(["go", "node"], async || mapped("/dubbo/mapping/a.Two").await).await;
+
+    let document = format!("/dubbo/metadata/go/{}", nodes.children("/dubbo/metadata/go").await.concat());
+    nodes.remove(&document).await;
+    nodes.put(mapping, "other").await;
+    eventually("the document is back", async || nodes.node(&document).await).await;
+    eventually_eq(["go", "node", "other"], async || mapped(mapping).await).await;
+
+    go.stop(Signal::SIGTERM).await;
+    assert_eq!(nodes.children("/services/go").await, [""; 0]);
+    assert!(nodes.node(&document).await.is_some() && mapped(mapping).await.len() == 3, "other hosts may need them");
+}
+
+#[tokio::test]
+async fn each_watched_name_gets_a_consumer_entry() {
+    let zk = Zookeeper::start().await;
+    let (nodes, config) = (zk.client().await, format!("{DUBBO}\nwatch: [{GREETER}]"));
+    let (one, _two) = tokio::join!(Agent::start(&zk, &config), Agent::start(&zk, &config));
+    let entries = async || nodes.children(&format!("/dubbo/{GREETER}/consumers")).await;
+    eventually_eq(2, async || entries().await.len()).await;
+    assert_contains(
+        &entries().await[0],
+        &escaped(&format!("consumer://127.0.0.1/{GREETER}?application=zoocar&category=consumers")),
+    );
+    one.reload(DUBBO).await;
+    eventually_eq(1, async || entries().await.len()).await;
+}
+
+#[tokio::test]
+async fn no_node_is_written_beside_those_of_the_other_framework() {
+    let (zk, target) = (Zookeeper::start().await, Target::start().await);
+    let nodes = zk.client().await;
+    for (layout, class) in
+        [("dubbo", "springframework.cloud.zookeeper.discovery"), ("spring", "apache.dubbo.registry.zookeeper")]
+    {
+        let (directory, id) = (format!("/services/{layout}"), format!("{layout}-1"));
+        nodes.put(&format!("{directory}/java"), member(class, "192.0.2.1")).await;
+        let agent =
+            Agent::start(&zk, json!({"registries": [{"layout": layout}], "services": [target.service(layout)]})).await;
+        eventually_eq("refused", async || agent.local(&id).await["registration"]["state"].take()).await;
+        assert_contains(&agent.local(&id).await["registration"]["error"], &format!("{directory}/java is"));
+        assert_eq!(nodes.children(&directory).await, ["java"]);
+        assert_eq!(nodes.node(&format!("/dubbo/mapping/{layout}")).await, None);
+        nodes.remove(&format!("{directory}/java")).await;
+        eventually_eq("registered", async || agent.local(&id).await["registration"]["state"].take()).await;
+    }
+}
