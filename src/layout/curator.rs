@@ -133,8 +133,7 @@ pub fn read(name: &str, id: &str, data: &[u8]) -> Result<(Instance, bool), Strin
         enabled: stored.enabled == true || stored.enabled == "true",
         ..Instance::new(id, address.trim_matches(['[', ']']), port(&stored.port)?.or(tls_port))
     };
-    let (class, metadata) =
-        (stored.payload["@class"].as_str(), || labels::entries(&stored.payload["metadata"]).collect::<Metadata>());
+    let (class, metadata) = (stored.payload["@class"].as_str(), || labels::from_json(&stored.payload["metadata"]));
     match class {
         Some(spring::PAYLOAD_CLASS) => spring::apply(metadata(), &mut instance),
         Some(dubbo::PAYLOAD_CLASS) => dubbo::apply(metadata().iter(), &mut instance),

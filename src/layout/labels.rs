@@ -16,12 +16,16 @@ const TAGS: &str = "tags";
 /// The instance's metadata and fields. A field that is set wins over an entry of its name.
 pub fn of(instance: &Instance) -> Labels {
     let mut labels: Labels = instance.metadata.iter().map(|(key, value)| (key.into(), value.into())).collect();
-    // Even the default is written, since Spring and HAProxy take a missing weight for 1.
-    if instance.weight != DEFAULT_WEIGHT || labels.get(WEIGHT).is_none_or(|text| weight(text).is_none()) {
-        labels.insert(WEIGHT.into(), instance.weight.to_string());
-    }
+    labels.extend((instance.weight != DEFAULT_WEIGHT).then(|| (WEIGHT.into(), instance.weight.to_string())));
     labels.extend(instance.zone.clone().map(|zone| (ZONE.into(), zone)));
     labels.extend((!instance.tags.is_empty()).then(|| (TAGS.into(), join(&instance.tags))));
+    labels
+}
+
+/// With even a default weight, for Spring's weighted balancer, which takes a missing one for 1.
+pub fn with_weight(instance: &Instance) -> Labels {
+    let mut labels = of(instance);
+    labels.entry(WEIGHT.into()).or_insert_with(|| instance.weight.to_string());
     labels
 }
 
@@ -42,6 +46,10 @@ pub fn apply(metadata: Metadata, instance: &mut Instance) {
 /// A negative weight counts as 0, as in Dubbo.
 pub fn weight(text: &str) -> Option<u32> {
     text.trim().parse::<i64>().ok().map(|weight| weight.clamp(0, u32::MAX.into()) as u32)
+}
+
+pub fn from_json(object: &Value) -> Metadata {
+    entries(object).collect()
 }
 
 /// The entries of a JSON object that have a [`text`].

@@ -22,7 +22,7 @@ impl Layout for Spring {
     }
 
     fn encode(&self, Registration { name, instance, .. }: &Registration, since: Timestamp, _: &RuleNodes) -> Vec<Node> {
-        let mut metadata = labels::of(instance);
+        let mut metadata = labels::with_weight(instance);
         let status = metadata.entry(STATUS.into()).or_insert_with(|| "UP".into());
         // Spring ignores Curator's `enabled`.
         if !instance.enabled && is_up(status) {
