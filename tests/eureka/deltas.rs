@@ -1,0 +1,74 @@
+//! Deltas when the agent has a gap in what it saw, and what the whole registry costs.
+
+use crate::api::{self, Copy, get, records};
+use crate::support::*;
+
+/// One UP instance in the place of another, which the hash cannot show.
+async fn replace(nodes: &Nodes, old: &str, new: &str) {
+    nodes.remove(&format!("/services/orders/{old}")).await;
+    nodes.register("orders", new, "192.0.2.1", 80).await;
+}
+
+#[tokio::test]
+async fn deltas_stay_true_across_restarts() {
+    let zk = Zookeeper::start().await;
+    let (mut agent, nodes) = (api::agent(&zk).await, zk.client().await);
+    nodes.register("orders", "a", "192.0.2.1", 80).await;
+    nodes.register("steady", "s", "192.0.2.2", 80).await;
+    agent.lists("steady", &["s"]).await;
+    let (mut early, mut late) = (Copy::fetch(&agent).await, Copy::fetch(&agent).await);
+    replace(&nodes, "a", "b").await;
+    late.follow(&agent, &["ORDERS/b", "STEADY/s"]).await;
+
+    agent.kill();
+    replace(&nodes, "b", "c").await;
+    agent.launch().await;
+    // Another client's full fetch must not make the agent forget what the first two have.
+    Copy::fetch(&agent).await;
+    for copy in [&mut early, &mut late] {
+        copy.follow(&agent, &["ORDERS/c", "STEADY/s"]).await;
+    }
+    assert!(records(&get(&agent, "apps/delta").await.json()).iter().all(|record| record["app"] == "ORDERS"));
+}
+
+#[tokio::test]
+async fn the_registry_is_watched_only_while_it_is_asked_for() {
+    let zk = Zookeeper::start().await;
+    let (agent, nodes) = (Agent::start(&zk, "cache: {idle: 2s}").await, zk.client().await);
+    let cached = async || agent.metric("zoocar_cached_services", &[]).await;
+    nodes.register("orders", "a", "192.0.2.1", 80).await;
+    nodes.register("cart", "c", "192.0.2.2", 80).await;
+    api::shows(&agent, "CART/c", "UP").await;
+    assert!(cached().await <= 1.0);
+    let mut copy = Copy::fetch(&agent).await;
+    assert_eq!(copy.0.len(), 2);
+    eventually_eq(0.0, cached).await;
+    replace(&nodes, "a", "b").await;
+    copy.follow(&agent, &["CART/c", "ORDERS/b"]).await;
+}
+
+#[tokio::test]
+async fn a_full_fetch_is_whole_or_refused_and_a_delta_has_only_the_changes() {
+    let zk = Zookeeper::start().await;
+    let (proxy, nodes) = (Proxy::start(zk.address).await, zk.client().await);
+    for service in 0..40 {
+        nodes.register_many(&format!("s{service}"), 25).await;
+    }
+    let agent = api::agent(proxy.address).await;
+    assert_eq!(agent.ids("s0").await.len(), 25);
+    proxy.cut();
+    assert_contains(get(&agent, "apps").await.error(503), "only a part of the registry");
+    get(&agent, "apps/delta").await.error(503);
+    get(&agent, "apps/S1").await.error(503);
+    get(&agent, "apps/S0").await.expect(200);
+    proxy.heal();
+    assert_eq!(Copy::fetch(&agent).await.0.len(), 1000);
+
+    nodes.register("s7", "i3", "192.0.2.9", 81).await;
+    let delta = eventually("a delta", async || {
+        Some(records(&get(&agent, "apps/delta").await.json())).filter(|delta| !delta.is_empty())
+    });
+    // Node's client files an instance under its address, so the old one is deleted first.
+    let entry = |record: &Value| json!([record["actionType"], record["instanceId"], record["port"]["$"]]);
+    assert_eq!(json!(Vec::from_iter(delta.await.iter().map(entry))), json!([["DELETED", "i3", 8080], ["ADDED", "i3", 81]]));
+}
