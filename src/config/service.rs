@@ -108,7 +108,7 @@ impl Service {
     /// Reads the body of a run-time registration, which can neither run a command nor probe another port.
     pub fn from_request(id: &str, body: &serde_json::Value, placement: &Placement) -> Result<Self, String> {
         let reader = Reader::for_request();
-        let mut file: ServiceFile = super::yaml::parse(&body.to_string()).map_err(|problem| problem.message)?;
+        let mut file: ServiceFile = super::yaml::parse(&as_yaml(body)).map_err(|problem| problem.message)?;
         if let Some(other) = reader.optional(&file.id).map_err(|problem| problem.message)?.filter(|given| given.0 != id)
         {
             return Err(format!("the body's id {:?} is not the path's id {id:?}", other.0));
@@ -228,6 +228,20 @@ impl ServiceFile {
         }
         Ok(all.iter().filter(|registry| picked.is_empty() || picked.contains(&registry.name)).cloned().collect())
     }
+}
+
+/// JSON is YAML, but for a few characters that YAML refuses or takes for line breaks unless they are escaped.
+fn as_yaml(body: &serde_json::Value) -> String {
+    let mut text = String::new();
+    for c in body.to_string().chars() {
+        match c {
+            '\u{7f}'..='\u{9f}' | '\u{2028}' | '\u{2029}' | '\u{feff}' | '\u{fffe}' | '\u{ffff}' => {
+                text.push_str(&format!("\\u{:04x}", u32::from(c)))
+            }
+            _ => text.push(c),
+        }
+    }
+    text
 }
 
 fn resolve_payload(payload: &Spanned<serde_json::Value>, reader: &Reader) -> Result<Json, Problem> {
