@@ -34,6 +34,7 @@ pub struct Metrics {
     pub template_updates: IntCounterVec,
     pub waiting: IntGauge,
     pub rejected: IntCounterVec,
+    pub eureka_fetches: IntCounterVec,
     pub reloads: IntCounterVec,
     pub config_valid: IntGauge,
 }
@@ -146,6 +147,12 @@ impl Metrics {
                 "Requests and packets that were turned away.",
                 "reason",
                 &["malformed", "forbidden", "limit"],
+            ),
+            eureka_fetches: new.counters(
+                "eureka_fetches_total",
+                "Replies to Eureka clients with the whole registry or its changes.",
+                "kind",
+                &["full", "delta"],
             ),
             reloads: new.counters(
                 "config_reloads_total",

@@ -12,7 +12,11 @@ fn eureka_url(agent: &Agent) -> String {
 
 async fn script(peer: &str, program: &str, file: &str, agent: &Agent, options: &[&str]) -> Peer {
     let mut command = Command::new(program);
-    command.current_dir(peers_dir().join(peer)).args([file, "--interval=1", &format!("--eureka={}", eureka_url(agent))]);
+    command.current_dir(peers_dir().join(peer)).args([
+        file,
+        "--interval=1",
+        &format!("--eureka={}", eureka_url(agent)),
+    ]);
     Peer::start(peer, command.args(options)).await
 }
 
@@ -36,7 +40,8 @@ async fn reaches(peer: &mut Peer, name: &str, apps: &[String]) {
     expected.sort();
     eventually_eq(expected, async || {
         let reply = peer.try_call(&json!({"op": "call", "name": name, "times": 12})).await;
-        let mut reached = Vec::from_iter(reply["answers"].as_object().into_iter().flatten().map(|(app, _)| app.clone()));
+        let mut reached =
+            Vec::from_iter(reply["answers"].as_object().into_iter().flatten().map(|(app, _)| app.clone()));
         reached.sort();
         reached
     })
@@ -168,7 +173,8 @@ async fn spring_cloud_zookeeper_and_curator_call_an_instance_only_while_it_is_up
             // Only a consumer that has Spring's payload class can read the `spring` layout.
             if registries.is_null() {
                 let query = json!({"op": "provider", "name": name});
-                eventually_eq(usable, async || pluck(&curator.call(query.clone()).await["instances"], "id").len()).await;
+                eventually_eq(usable, async || pluck(&curator.call(query.clone()).await["instances"], "id").len())
+                    .await;
             }
         }
     }

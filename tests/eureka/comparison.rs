@@ -105,8 +105,10 @@ impl Both {
 
 #[tokio::test]
 async fn the_agent_answers_a_series_as_the_real_server_does() {
-    let (server, zk) =
-        tokio::join!(Peer::java("eureka-server", &["eureka.server.use-read-only-response-cache=false"]), Zookeeper::start());
+    let (server, zk) = tokio::join!(
+        Peer::java("eureka-server", &["eureka.server.use-read-only-response-cache=false"]),
+        Zookeeper::start()
+    );
     let agent = api::agent(&zk).await;
     let real = Http::tcp(([127, 0, 0, 1], server.details["port"].as_u64().unwrap() as u16).into());
     let both = Both([real, agent.http.clone()]);
@@ -182,7 +184,9 @@ async fn the_agent_answers_a_series_as_the_real_server_does() {
     step(Method::PUT, "i1", 404).await;
     again(json!({})).await;
     step(Method::DELETE, "i1", 200).await;
-    for (method, path) in [(Method::DELETE, "i1"), (Method::PUT, "i1/status?value=UP"), (Method::PUT, "i1/metadata?a=b")] {
+    for (method, path) in
+        [(Method::DELETE, "i1"), (Method::PUT, "i1/status?value=UP"), (Method::PUT, "i1/metadata?a=b")]
+    {
         step(method, path, 404).await;
     }
     both.agree("apps").await;

@@ -70,5 +70,8 @@ async fn a_full_fetch_is_whole_or_refused_and_a_delta_has_only_the_changes() {
     });
     // Node's client files an instance under its address, so the old one is deleted first.
     let entry = |record: &Value| json!([record["actionType"], record["instanceId"], record["port"]["$"]]);
-    assert_eq!(json!(Vec::from_iter(delta.await.iter().map(entry))), json!([["DELETED", "i3", 8080], ["ADDED", "i3", 81]]));
+    assert_eq!(
+        json!(Vec::from_iter(delta.await.iter().map(entry))),
+        json!([["DELETED", "i3", 8080], ["ADDED", "i3", 81]])
+    );
 }

@@ -51,14 +51,20 @@ async fn zookeepers_instances_show_under_one_name_whatever_its_case() {
 
     let mut copy = Copy::fetch(&agent).await;
     let orders = ["ORDERBOOK/eureka", "ORDERBOOK/plain", "ORDERBOOK/tls"];
-    copy.follow(&agent, &[["CART/lower", "CART/upper", "COM/EXAMPLE/NESTED/deep"].as_slice(), &["NEWONE/new"], &orders].concat())
-        .await;
+    copy.follow(
+        &agent,
+        &[["CART/lower", "CART/upper", "COM/EXAMPLE/NESTED/deep"].as_slice(), &["NEWONE/new"], &orders].concat(),
+    )
+    .await;
     assert_eq!(nodes.children("/services").await, ["CART", "NewOne", "OrderBook", "cart", "com"]);
     let (plain, tls) = (&copy.0["ORDERBOOK/plain"], &copy.0["ORDERBOOK/tls"]);
     assert_eq!(plain["metadata"], json!({"k": "v", "zone": "eu-1b", "weight": "7", "tags": "a,b"}));
     assert_eq!([&plain["vipAddress"], &plain["status"], &tls["status"]], ["OrderBook", "UP", "OUT_OF_SERVICE"]);
     assert_eq!(tls["securePort"], json!({"$": 8443, "@enabled": "true"}));
-    assert_eq!(pluck(&get(&agent, "apps/Cart").await.json()["application"]["instance"], "instanceId"), ["lower", "upper"]);
+    assert_eq!(
+        pluck(&get(&agent, "apps/Cart").await.json()["application"]["instance"], "instanceId"),
+        ["lower", "upper"]
+    );
     shows(&agent, "COM%2FEXAMPLE%2FNESTED/deep", "UP").await;
 
     let native = agent.lookup("newone").await["instances"][0].take();
@@ -73,7 +79,8 @@ async fn a_host_name_or_address_that_only_this_host_knows_is_replaced() {
         let zk = Zookeeper::start().await;
         let agent = Agent::start(&zk, "{advertise: 192.0.2.10, http: {writable: ['*']}}").await;
         for (host_name, ip) in [("pod-7", "192.0.2.10"), ("localhost", "127.0.0.1")] {
-            let fields = json!({"hostName": host_name, "ipAddr": ip, "statusPageUrl": format!("http://{host_name}:9/i")});
+            let fields =
+                json!({"hostName": host_name, "ipAddr": ip, "statusPageUrl": format!("http://{host_name}:9/i")});
             register(&agent, "orders", host_name, fields).await;
             let record = shows(&agent, &format!("ORDERS/{host_name}"), "UP").await;
             assert_eq!([&record["hostName"], &record["ipAddr"]], ["192.0.2.10"; 2]);

@@ -82,7 +82,11 @@ async fn a_refusal_gives_its_reason_in_the_reply_and_once_in_the_log() {
     assert_eq!(agent.http.delete("/eureka/apps").await.expect(405).header("allow"), "GET");
 
     // What the control socket registered under another name stays out of TCP's reach.
-    agent.control.post("/eureka/apps/orders", json!({"instance": instance("orders", "i", json!({}))})).await.expect(204);
+    agent
+        .control
+        .post("/eureka/apps/orders", json!({"instance": instance("orders", "i", json!({}))}))
+        .await
+        .expect(204);
     for path in ["ORDERS/i", "ORDERS/i/status?value=DOWN", "ORDERS/i/metadata?a=b"] {
         assert_eq!(put(&agent, path).await, 403, "{path}");
     }

@@ -2,7 +2,7 @@
 
 use std::fmt::Display;
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::process::{Command, ExitStatus, Stdio};
 
 use serde_json::Value;
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader, Lines};
@@ -83,6 +83,12 @@ impl Peer {
     /// The next line, for a peer that also speaks unasked.
     pub async fn receive(&mut self) -> Value {
         self.line("").await
+    }
+
+    /// Ends its input, and waits for it to deregister and exit.
+    pub async fn finish(self) -> ExitStatus {
+        drop(self.input);
+        self.process.exit().await
     }
 
     async fn line(&mut self, prefix: &str) -> Value {

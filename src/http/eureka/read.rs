@@ -22,6 +22,7 @@ use crate::catalog::list::List;
 use crate::config::Live;
 use crate::http::App;
 use crate::http::reply::{self, Error, JSON, Reply, Response};
+use crate::metrics::METRICS;
 use crate::model::Timestamp;
 
 /// A client that is turned away has no registry until its next try. Java waits 8 s for an answer.
@@ -43,6 +44,7 @@ pub async fn registry(app: &App, scope: Scope, head: &Parts) -> Reply {
         Some(body) => body,
         None => off_thread(move || registry.render(scope, encoding)).await?,
     };
+    METRICS.eureka_fetches.with_label_values(&[if scope == Scope::Full { "full" } else { "delta" }]).inc();
     Ok(respond(encoding, body))
 }
 
