@@ -58,9 +58,9 @@ impl Inputs {
         }
     }
 
-    /// Asking counts as a use, which keeps the lists cached and the addresses fresh.
+    /// Asking counts as a use of every list, which keeps them all cached.
     pub fn have_changed(&self) -> bool {
-        self.lists.iter().any(|(name, seen)| self.look_up(name).map(|list| list.index) != *seen)
+        self.lists.iter().filter(|(name, seen)| self.look_up(name).map(|list| list.index) != **seen).count() > 0
             || self.names.as_ref().is_some_and(|seen| self.catalog.directory().names() != *seen)
             || self.addresses.iter().any(|(host, seen)| self.resolve(host) != *seen)
     }

@@ -22,6 +22,8 @@ use crate::model::Timestamp;
 const LOOK_EVERY: Duration = Duration::from_millis(500);
 /// Other services' churn costs at most one look per this long.
 const LOOK_SPACING: Duration = Duration::from_millis(20);
+/// A file that is behind already should not wait for a long debounce as well.
+const DEBOUNCE_WHILE_WAITING: Duration = Duration::from_millis(100);
 const FIRST_RETRY: Duration = Duration::from_secs(1);
 const LONGEST_RETRY: Duration = Duration::from_secs(30);
 
@@ -60,14 +62,14 @@ impl Keeper {
                     None
                 }
             };
-            let gathered = async {
-                self.until_changed(&inputs).await;
-                sleep(template.debounce).await;
+            let debounce = match state {
+                TemplateState::Waiting => template.debounce.min(DEBOUNCE_WHILE_WAITING),
+                _ => template.debounce,
             };
             tokio::select! {
                 biased;
                 changed = settings.changed() => if changed.is_err() { return },
-                () = gathered => {}
+                () = self.until_due(&inputs, debounce) => {}
                 () = crate::sleep_until(retry) => {}
             }
         }
@@ -104,11 +106,19 @@ impl Keeper {
         Ok(())
     }
 
-    async fn until_changed(&self, inputs: &Inputs) {
-        let mut changes = self.catalog.changes();
-        while !inputs.have_changed() {
-            sleep(LOOK_SPACING).await;
-            _ = timeout(LOOK_EVERY, changes.changed()).await;
+    /// Returns `debounce` after the first change. It goes on looking meanwhile, or the lists could go idle.
+    async fn until_due(&self, inputs: &Inputs, debounce: Duration) {
+        let (mut changes, mut due) = (self.catalog.changes(), None);
+        loop {
+            due = due.or(inputs.have_changed().then(|| Instant::now() + debounce));
+            let look_again = async {
+                sleep(LOOK_SPACING).await;
+                timeout(LOOK_EVERY, changes.changed()).await
+            };
+            tokio::select! {
+                () = crate::sleep_until(due) => return,
+                _ = look_again => {}
+            }
         }
     }
 }
