@@ -34,6 +34,11 @@ pub trait Layout: Send + Sync {
 
     fn reader(&self, service: &str) -> Box<dyn Reader>;
 
+    /// A further subtree for the reader. Few services have one, so it is watched only once an index lists it.
+    fn annex(&self, _service: &str) -> Option<String> {
+        None
+    }
+
     /// Says why an instance cannot be written here without harm to the layout's own consumers.
     fn check(&self, _registration: &Registration) -> Result<(), String> {
         Ok(())

@@ -6,11 +6,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::try_join_all;
-use tokio::sync::{Semaphore, mpsc};
+use tokio::sync::{Semaphore, mpsc, watch};
 use tokio::time::{Instant, sleep, sleep_until};
 
 use super::service::{NodeKey, Reading};
-use super::walk::Walk;
+use super::walk::{Annexes, Walk};
 use crate::backoff::Backoff;
 use crate::layout::Layout;
 use crate::store::{Changes, Scope, Session, StoreError};
@@ -35,6 +35,7 @@ pub struct Mirror {
     pub layouts: Arc<[Arc<dyn Layout>]>,
     /// Bounds the loads under way, and with them the client's request queue.
     pub loads: Arc<Semaphore>,
+    pub annexes: watch::Sender<Annexes>,
     pub updates: mpsc::Sender<Update>,
 }
 
@@ -75,7 +76,7 @@ impl Mirror {
             let is_known = changed.iter().all(|path| indexes.contains(path));
             for index in &indexes {
                 if changed.contains(index) || !is_known || !listings.contains_key(index) {
-                    listings.insert(index, self.list_names(&**layout, index).await?);
+                    listings.insert(index, self.list_names(registry, index).await?);
                 }
             }
             let names = listings.values().flatten().cloned().collect();
@@ -85,18 +86,32 @@ impl Mirror {
         }
     }
 
-    async fn list_names(&self, layout: &dyn Layout, index: &str) -> Result<Vec<Arc<str>>, StoreError> {
+    async fn list_names(&self, registry: usize, index: &str) -> Result<Vec<Arc<str>>, StoreError> {
         let children = self.session.list(index).await?;
         if children.len() > MAX_NAMES {
             return Err(StoreError::Refused(format!("{index} has more than the limit of {MAX_NAMES} services")));
         }
+        let layout = &self.layouts[registry];
+        let annex = |child: &String| {
+            let name = layout.service_name(index, child.clone()).filter(|name| name != child)?;
+            Some((registry, layout.annex(&name)?))
+        };
+        let found: Annexes = children.iter().filter_map(annex).collect();
+        self.annexes.send_if_modified(|annexes| {
+            let has_news = !found.is_subset(annexes);
+            annexes.retain(|(owner, _)| *owner != registry);
+            annexes.extend(found);
+            has_news
+        });
         Ok(children.into_iter().filter_map(|child| layout.service_name(index, child)).map(Arc::from).collect())
     }
 
     async fn follow_service(&self, name: &Arc<str>) -> Result<Infallible, StoreError> {
+        let mut annexes = self.annexes.subscribe();
         loop {
             let mut walk = Walk::new(name, &*self.session, &self.layouts);
             let permit = self.loads.acquire().await;
+            walk.adopt(&annexes.borrow_and_update());
             let loaded = Box::pin(walk.catch_up(BTreeSet::new())).await?;
             _ = self.updates.send(Update::Loaded(name.clone(), Ok(loaded))).await;
             drop(permit);
@@ -106,6 +121,10 @@ impl Mirror {
                 retry = retry.or((!walk.unreadable.is_empty()).then(|| Instant::now() + LONGEST_RETRY));
                 let paths = tokio::select! {
                     paths = walk.changes.take() => paths,
+                    Ok(()) = annexes.changed() => {
+                        walk.adopt(&annexes.borrow_and_update());
+                        BTreeSet::new()
+                    }
                     () = crate::sleep_until(retry) => {
                         retry = None;
                         std::mem::take(&mut walk.unreadable)

@@ -158,8 +158,13 @@ impl Owner {
         self.cache.unconfirm(None, std::mem::replace(&mut self.losses, connection.losses) != connection.losses);
         let (sender, updates) = mpsc::channel(LOADS_AT_ONCE);
         let layouts = self.cache.config.placement.registries.iter().map(layout::of).collect();
-        let mirror =
-            Mirror { session: connection.session, layouts, loads: Arc::new(Semaphore::new(0)), updates: sender };
+        let mirror = Mirror {
+            session: connection.session,
+            layouts,
+            loads: Arc::new(Semaphore::new(0)),
+            annexes: watch::Sender::default(),
+            updates: sender,
+        };
         let (mut reports, loads) = (self.reports.clone(), mirror.loads.clone());
         let open_the_gate = tokio::spawn(async move {
             _ = timeout(OWN_NODES_FIRST, reports.wait_for(|report| report.connection == connection.number)).await;

@@ -18,12 +18,16 @@ const NODES_PER_STEP: usize = 500;
 /// Constant churn must not keep a list from being published.
 const MAX_REPLACEMENT_ROUNDS: usize = 8;
 
+/// The [`Layout::annex`] subtrees that exist, each with its registry's position.
+pub type Annexes = BTreeSet<(usize, String)>;
+
 pub struct Walk<'a> {
     name: &'a str,
     session: &'a dyn Session,
     layouts: &'a [Arc<dyn Layout>],
     /// One for each registry, with the roots of the trees that it follows.
     readers: Vec<(Box<dyn Reader>, Vec<String>)>,
+    new_annexes: Annexes,
     watches: Vec<Watch>,
     pub changes: Arc<Changes>,
     /// ZooKeeper sends no event about a node that we may not read, so these have to be polled.
@@ -39,6 +43,7 @@ impl<'a> Walk<'a> {
             session,
             layouts,
             readers: layouts.iter().map(|layout| (layout.reader(name), Vec::new())).collect(),
+            new_annexes: Annexes::new(),
             watches: Vec::new(),
             changes: Arc::default(),
             unreadable: BTreeSet::new(),
@@ -49,6 +54,14 @@ impl<'a> Walk<'a> {
 
     pub fn trees(&self) -> usize {
         self.watches.len()
+    }
+
+    /// Notes this service's annexes, for the next [`Self::catch_up`] to read.
+    pub fn adopt(&mut self, annexes: &Annexes) {
+        let own =
+            self.layouts.iter().enumerate().filter_map(|(registry, layout)| Some((registry, layout.annex(self.name)?)));
+        self.new_annexes =
+            own.filter(|annex| annexes.contains(annex) && !self.readers[annex.0].1.contains(&annex.1)).collect();
     }
 
     /// Reads these paths again, and any tree that has yet to be read.
@@ -78,6 +91,7 @@ impl<'a> Walk<'a> {
     async fn load_new_trees(&mut self, registry: usize) -> Result<(), StoreError> {
         loop {
             let mut roots = self.readers[registry].0.new_trees();
+            roots.extend(self.new_annexes.extract_if(.., |(owner, _)| *owner == registry).map(|(_, root)| root));
             // Never an index: before ZooKeeper 3.9, two kinds of watch on one path end each other.
             roots.retain(|root| self.layouts.iter().all(|layout| !layout.indexes().contains(root)));
             if roots.is_empty() {

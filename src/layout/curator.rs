@@ -4,13 +4,16 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
-use super::tree::{self, Leaf, Tree, port};
+use super::tree::{self, Tree, port};
 use super::uri_spec::UriSpec;
 use super::{Layout, Reader, RuleNodes, dubbo, labels, spring};
 use crate::model::{DEFAULT_WEIGHT, Instance, Json, Metadata, Registration, Timestamp};
 use crate::store::{Mode, Node, Parents};
 
 pub const ADDRESS_KEY: &str = r#""address""#;
+
+/// Spring and most of Curator ignore `enabled`, so a disabled instance is kept under its service's name plus this.
+const DISABLED: &str = "~disabled";
 
 pub struct Curator {
     pub tree: Tree,
@@ -59,11 +62,20 @@ impl Layout for Curator {
         vec![self.tree.root.clone()]
     }
 
+    fn service_name(&self, _: &str, child: String) -> Option<String> {
+        Some(service_name(child))
+    }
+
+    fn annex(&self, service: &str) -> Option<String> {
+        Some(annex(&self.tree, service))
+    }
+
     fn reader(&self, service: &str) -> Box<dyn Reader> {
-        self.tree.reader(service, decode)
+        reader(&self.tree, service)
     }
 
     fn check(&self, registration: &Registration) -> Result<(), String> {
+        check_name(&registration.name)?;
         match &registration.instance.payload {
             Some(payload) if payload.text().starts_with('[') => {
                 Err("Curator's consumers cannot read a list as `payload`; put it inside an object".into())
@@ -75,8 +87,11 @@ impl Layout for Curator {
     fn encode(&self, Registration { name, instance, .. }: &Registration, since: Timestamp, _: &RuleNodes) -> Vec<Node> {
         let mut stored = document(name, instance, json!(instance.payload), since);
         // Curator before 4.0 rejects keys that it does not know, so these appear only when they carry something.
+        let mut directory = self.tree.directory(name);
         if !instance.enabled {
             stored["enabled"] = false.into();
+            let (top, nested) = name.split_at(name.find('/').unwrap_or(name.len()));
+            directory = annex(&self.tree, top) + nested;
         }
         if instance.has_extras() && self.extras != Some(false) {
             stored["zoocar"] = json!(Extras {
@@ -86,12 +101,35 @@ impl Layout for Curator {
                 zone: instance.zone.clone(),
             });
         }
-        vec![node(&self.tree.directory(name), &instance.id, &stored)]
+        vec![node(&directory, &instance.id, &stored)]
     }
 
     fn extras_are_undecided(&self) -> bool {
         self.extras.is_none()
     }
+}
+
+pub fn service_name(child: String) -> String {
+    child.strip_suffix(DISABLED).filter(|name| !name.is_empty()).map(String::from).unwrap_or(child)
+}
+
+pub fn check_name(name: &str) -> Result<(), String> {
+    let is_free = !name.split('/').next().is_some_and(|top| top.ends_with(DISABLED));
+    is_free
+        .then_some(())
+        .ok_or(format!("a name cannot end in {DISABLED}, which marks where disabled instances are kept"))
+}
+
+pub fn annex(tree: &Tree, service: &str) -> String {
+    tree.directory(service) + DISABLED
+}
+
+/// The id is the node's name, as in Curator's caches.
+pub fn reader(tree: &Tree, service: &str) -> Box<dyn Reader> {
+    let mut reader =
+        tree.reader(service, |leaf| read(leaf.service, leaf.name, leaf.data).map(|(instance, _)| Some(instance)));
+    reader.annex_suffix = Some(DISABLED);
+    reader
 }
 
 pub fn node(directory: &str, id: &str, document: &Value) -> Node {
@@ -111,11 +149,6 @@ pub fn document(name: &str, instance: &Instance, payload: Value, since: Timestam
         "serviceType": "DYNAMIC",
         "uriSpec": UriSpec::for_instance(instance),
     })
-}
-
-/// The id is the node's name, as in Curator's caches.
-pub fn decode(leaf: &Leaf) -> Result<Option<Instance>, String> {
-    read(leaf.service, leaf.name, leaf.data).map(|(instance, _)| Some(instance))
 }
 
 /// Also says whether the payload is Dubbo's.

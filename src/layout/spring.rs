@@ -17,8 +17,20 @@ impl Layout for Spring {
         vec![self.0.root.clone()]
     }
 
+    fn service_name(&self, _: &str, child: String) -> Option<String> {
+        Some(curator::service_name(child))
+    }
+
+    fn annex(&self, service: &str) -> Option<String> {
+        Some(curator::annex(&self.0, service))
+    }
+
     fn reader(&self, service: &str) -> Box<dyn Reader> {
-        self.0.reader(service, curator::decode)
+        curator::reader(&self.0, service)
+    }
+
+    fn check(&self, registration: &Registration) -> Result<(), String> {
+        curator::check_name(&registration.name)
     }
 
     fn encode(&self, Registration { name, instance, .. }: &Registration, since: Timestamp, _: &RuleNodes) -> Vec<Node> {

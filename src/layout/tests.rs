@@ -45,10 +45,15 @@ fn stored(nodes: Vec<Node>) -> Vec<(String, Znode)> {
 
 impl Bench {
     fn new(registry: &str, service: &str, nodes: Vec<(String, Znode)>) -> Self {
-        let reader = layout(registry).reader(service);
-        let mut bench =
-            Self { nodes: nodes.into_iter().collect(), reader, trees: Vec::new(), decoded: BTreeMap::new() };
-        bench.settle(Vec::new());
+        let (reader, annex) = (layout(registry).reader(service), layout(registry).annex(service));
+        let mut bench = Self {
+            nodes: nodes.into_iter().collect(),
+            reader,
+            trees: Vec::from_iter(annex.clone()),
+            decoded: BTreeMap::new(),
+        };
+        let in_annex = |path: &&String| annex.as_ref().is_some_and(|annex| below(path, annex).is_some());
+        bench.settle(bench.nodes.keys().filter(in_annex).cloned().collect());
         bench
     }
 
@@ -310,6 +315,7 @@ fn settings_that_would_harm_a_fleet_are_refused() {
         ("{layout: curator}, {layout: plain, root: /services}", one, "would share"),
         ("{layout: spring}", "{name: a/b, port: 1}, {name: a, port: 2}", "would lie inside /services/a"),
         ("{layout: spring}", "{name: a, port: 1}, {name: a/b, port: 2}", "would lie inside /services/a"),
+        ("{layout: spring}", "{name: a~disabled, port: 1}", "cannot end in"),
         (dubbo, "{name: a, port: 1, metadata: {k: 'x;y'}}", "cannot contain `;`"),
         (dubbo, "{name: a, port: 1, tags: ['x&y']}", "cannot contain `&`"),
         (dubbo, "{name: a, port: 1, dubbo: {group: 'x;y'}}", "cannot contain `;`"),

@@ -33,6 +33,8 @@ pub struct TreeReader {
     started: bool,
     /// Whether nodes right below the service's name count too.
     pub tail_is_optional: bool,
+    /// Nodes under the service's name plus this are the service's too, and are disabled.
+    pub annex_suffix: Option<&'static str>,
 }
 
 impl Tree {
@@ -42,7 +44,7 @@ impl Tree {
 
     pub fn reader(&self, service: &str, decode: Decode) -> Box<TreeReader> {
         let (tree, service) = (self.clone(), service.into());
-        Box::new(TreeReader { tree, service, decode, started: false, tail_is_optional: false })
+        Box::new(TreeReader { tree, service, decode, started: false, tail_is_optional: false, annex_suffix: None })
     }
 }
 
@@ -57,8 +59,14 @@ impl TreeReader {
         let is_ephemeral = node.owner != 0;
         let without_tail = (self.tail_is_optional && !path.ends_with(&self.tree.tail)).then_some(directory);
         let Some(service) = directory.strip_suffix(&self.tree.tail).or(without_tail) else { return Ok(None) };
+        let in_annex = self.annex_suffix.and_then(|suffix| service.strip_prefix(&self.service)?.strip_prefix(suffix));
+        let whole_name = in_annex.map(|nested| [&self.service, nested].concat());
+        let service = whole_name.as_deref().unwrap_or(service);
         let instance = (self.decode)(&Leaf { service, name, data: within_limit(node)?, is_ephemeral })?;
-        Ok(instance.map(|instance| Record { nested: (service != self.service).then(|| service.into()), instance }))
+        Ok(instance.map(|instance| Record {
+            nested: (service != self.service).then(|| service.into()),
+            instance: Instance { enabled: instance.enabled && in_annex.is_none(), ..instance },
+        }))
     }
 }
 

@@ -22,10 +22,11 @@ async fn curator_and_the_agent_find_each_other() {
         for (name, uri) in [("bare", target.url("")), ("rich", "https://127.0.0.1:8443".into())] {
             assert_eq!(pluck(&curator.call(json!({"op": op, "name": name})).await["instances"], "uri"), [uri]);
         }
+        assert_eq!(curator.call(json!({"op": op, "name": "off"})).await["instances"], json!([]));
         let typed = curator.call(json!({"op": op, "name": "typed", "class": "typed"})).await;
         assert_eq!(typed["instances"][0]["payload"], json!({"description": "large", "capacity": 3}));
     }
-    assert_eq!(curator.call(json!({"op": "pick", "name": "off"})).await["instance"], Value::Null);
+    assert_eq!(agent.http.json("/v1/services").await["services"], json!(["bare", "off", "rich", "typed"]));
     agent.cli(&["drain", "bare-1"]).await.success();
     eventually_eq(json!({"instances": []}), async || curator.call(json!({"op": "cache", "name": "bare"})).await).await;
 

@@ -10,7 +10,7 @@ async fn spring_and_the_agent_find_each_other() {
         let services = json!([
             with(target.service("orders"), orders),
             with(target.service("com/example/billing"), json!({"id": "billing-1", "tls_port": 8443})),
-            with(target.service("bare"), json!({"registries": ["curator"]})),
+            with(target.service("bare"), json!({"registries": ["curator"], "enabled": enabled})),
         ]);
         let mut services = services.as_array().unwrap().clone();
         services[..2].iter_mut().for_each(|service| service["registries"] = json!(["spring"]));
@@ -36,8 +36,10 @@ async fn spring_and_the_agent_find_each_other() {
     agent.lists("com%2Fexample%2Fbilling", &["billing-1"]).await;
 
     agent.reload(config(false)).await;
-    lists_one(&agent, "orders?all=true", json!({"enabled": false})).await;
-    assert_contains(answers(&mut spring, "orders", 1).await.concat(), "No instances available");
+    for name in ["orders", "bare"] {
+        lists_one(&agent, &format!("{name}?all=true"), json!({"enabled": false})).await;
+        assert_contains(answers(&mut spring, name, 1).await.concat(), "No instances available");
+    }
 
     lists_one(&agent, "shop", json!({"address": "localhost", "port": spring.details["port"], "zone": "eu-1b"})).await;
     assert_eq!(agent.dns.addresses("shop").await, ["127.0.0.1"]);
