@@ -39,7 +39,7 @@ async fn break_agents_in_turn() {
     caught(&world, |violation| matches!(violation, Violation::Vanished { instance, .. } if *instance == steady)).await;
 
     // It forgets its predecessor's session, and so takes no node over.
-    let inherited = world.hosts[1].services[0].path();
+    let inherited = world.hosts[1].services[1].path();
     restart_after(&world.hosts[1], "rm state/sessions.json").await;
     world.hosts[1].agent.lock().await.connected().await;
     world.converge(&[], secs(2)).await;

@@ -110,8 +110,9 @@ impl Obligations {
 pub fn differences(Observation { truth, nodes, sessions, views }: &Observation) -> Vec<Violation> {
     let unconnected = (0..sessions.len()).filter(|agent| sessions[*agent].is_none());
     let mut found: Vec<_> = unconnected.map(|agent| Violation::NoSession { agent }).collect();
+    let mut strays = nodes.clone();
     for desired in truth {
-        let Some(node) = nodes.iter().find(|node| node.path == desired.path) else {
+        let Some(node) = strays.iter().position(|node| desired.is(node)).map(|found| strays.remove(found)) else {
             found.push(Violation::MissingNode { path: desired.path.clone() });
             continue;
         };
@@ -123,8 +124,7 @@ pub fn differences(Observation { truth, nodes, sessions, views }: &Observation) 
             found.push(Violation::WrongOwner { expected: owner, seen: node.clone() });
         }
     }
-    let strays = nodes.iter().filter(|node| truth.iter().all(|desired| desired.path != node.path));
-    found.extend(strays.cloned().map(Violation::StrayNode));
+    found.extend(strays.into_iter().map(Violation::StrayNode));
     for view in views {
         let all = truth.iter().map(|desired| desired.instance.clone());
         let mut expected: Vec<_> = all.filter(|instance| instance.service == view.service).collect();
@@ -240,12 +240,14 @@ mod tests {
         assert_eq!(after_healing(|seen| seen.sessions[1] = None), [Violation::NoSession { agent: 1 }]);
         let moved = after_healing(|seen| seen.nodes[0].path = "/2".into());
         assert!(matches!(moved[..], [Violation::MissingNode { .. }, Violation::StrayNode(_)]), "{moved:?}");
-        for instance in [None, Some(Instance { weight: 7, ..instance(1) })] {
-            assert!(matches!(
-                after_healing(|seen| seen.nodes[0].instance = instance)[..],
-                [Violation::WrongData { .. }]
-            ));
-        }
+        let numbered = |node: &Node| Node { path: "/10000000007".into(), ..node.clone() };
+        assert_eq!(after_healing(|seen| seen.nodes[0] = numbered(&seen.nodes[0])), []);
+        let doubled = after_healing(|seen| seen.nodes.push(numbered(&seen.nodes[0])));
+        assert!(matches!(doubled[..], [Violation::StrayNode(_)]), "{doubled:?}");
+        let unreadable = after_healing(|seen| seen.nodes[0].instance = None);
+        assert!(matches!(unreadable[..], [Violation::MissingNode { .. }, Violation::StrayNode(_)]), "{unreadable:?}");
+        let outdated = after_healing(|seen| seen.nodes[0].instance = Some(Instance { weight: 7, ..instance(1) }));
+        assert!(matches!(outdated[..], [Violation::WrongData { .. }]), "{outdated:?}");
         for owner in [None, Some("0xb".into()), Some("0xdead".into())] {
             assert!(matches!(after_healing(|seen| seen.nodes[0].owner = owner)[..], [Violation::WrongOwner { .. }]));
         }

@@ -39,10 +39,20 @@ pub struct Lookup {
 /// A node that should exist.
 #[derive(Clone, Debug)]
 pub struct Desired {
+    /// A sequential node has a number after this.
     pub path: String,
     pub instance: Instance,
     /// `None` for a persistent node that the test wrote.
     pub agent: Option<usize>,
+}
+
+impl Desired {
+    /// Whether the node is this instance's, whatever else may be wrong with it.
+    pub fn is(&self, node: &Node) -> bool {
+        let sequence = node.path.strip_prefix(&self.path);
+        sequence.is_some_and(|digits| digits.bytes().all(|digit| digit.is_ascii_digit()))
+            && node.instance.as_ref().is_some_and(|instance| instance.port == self.instance.port)
+    }
 }
 
 /// A node that exists.

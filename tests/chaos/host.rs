@@ -10,8 +10,8 @@ use tokio::time::sleep;
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::history::{Desired, Event, History, Instance};
+use crate::layouts::{self, SERVICES};
 use crate::lookups::Client;
-use crate::registry::ROOT;
 use crate::support::{Agent, Behaviour, Proxy, Signal, Target, Value, json, ms, secs};
 
 pub const AGENTS: usize = 5;
@@ -20,8 +20,6 @@ pub const PATIENT_AGENTS: usize = 2;
 pub const PATIENT_SESSION: Duration = secs(120);
 /// The others lose their sessions to many of the faults.
 const SHORT_SESSION: Duration = secs(2);
-/// The last two have few instances, so they often have none, and ZooKeeper then removes their names.
-pub const SERVICES: [&str; 4] = ["orders", "payments", "search", "reports"];
 
 pub struct Host {
     number: usize,
@@ -62,7 +60,7 @@ impl Service {
     }
 
     pub fn path(&self) -> String {
-        format!("{ROOT}/{}/{}", self.name, self.id)
+        layouts::path(self.name, &self.id)
     }
 }
 
@@ -97,7 +95,8 @@ impl Host {
     fn config(&self) -> Value {
         let entry = |name: &str, id: &str, port: u16, weight: u16, interval: &str| {
             let check = json!({"http": "/health", "interval": interval, "timeout": "20s", "rise": 1, "fall": 2});
-            json!({"name": name, "id": id, "port": port, "weight": weight, "checks": [check]})
+            let registries = [layouts::registry_of(name)];
+            json!({"name": name, "id": id, "port": port, "weight": weight, "registries": registries, "checks": [check]})
         };
         let in_file = self.services.iter().filter(|service| service.in_file.get());
         let mut services: Vec<_> = in_file
@@ -107,6 +106,7 @@ impl Host {
         let session = if self.number < PATIENT_AGENTS { PATIENT_SESSION } else { SHORT_SESSION };
         json!({
             "zookeeper": {"session_timeout": format!("{}ms", (session - ms(1) * (self.moves.get() % 100)).as_millis())},
+            "registries": layouts::registries(),
             "cache": {"hold": "2s"},
             "watch": [SERVICES[0]],
             "services": services,

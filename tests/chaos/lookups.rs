@@ -10,7 +10,7 @@ use tokio::net::{TcpStream, UdpSocket};
 use tokio::time::{sleep, timeout};
 
 use crate::history::{Answer, Event, History, Instance, Lookup, Protocol};
-use crate::host::SERVICES;
+use crate::layouts::SERVICES;
 use crate::support::dns::{Message, RecordType, ResponseCode, framed, question, srv};
 use crate::support::{Agent, Http, ms, secs};
 

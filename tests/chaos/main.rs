@@ -8,6 +8,7 @@ mod checker;
 mod history;
 mod host;
 mod late_commit;
+mod layouts;
 mod lookups;
 mod registry;
 mod run;

@@ -5,10 +5,8 @@ use std::net::SocketAddr;
 use zookeeper_client::{Acls, Client, CreateMode, Error};
 
 use crate::history::{Desired, Instance, Node};
-use crate::host::SERVICES;
-use crate::support::{self, Value, curator_node, json, secs, within};
-
-pub const ROOT: &str = "/services";
+use crate::layouts::{ROOTS, decode, encode};
+use crate::support::{self, secs, within};
 
 pub struct Registry {
     servers: String,
@@ -29,31 +27,27 @@ impl Registry {
         .await
     }
 
-    /// Every node below a service's.
     pub async fn nodes(&self) -> Vec<Node> {
-        self.with_session(async |client| {
-            let mut nodes = Vec::new();
-            for service in children(client, ROOT).await? {
-                for path in children(client, &service).await? {
-                    let Some((data, stat)) = unless_raced(client.get_data(&path).await)? else { continue };
-                    let (instance, owner) = (decode(&data), support::Node { data, stat }.owner());
-                    nodes.push(Node { path, instance, owner });
-                }
-            }
-            Ok(nodes)
-        })
-        .await
+        self.with_session(nodes).await
     }
 
-    /// Deletes the nodes and all below them, but for what the agents put back meanwhile. Says whether there was any.
-    pub async fn delete(&self, paths: &[String]) -> bool {
-        self.with_session(async |client| delete(client, paths).await).await
+    /// Deletes the trees, but for what the agents put back meanwhile. Says whether there was any.
+    pub async fn delete_trees(&self, roots: &[String]) -> bool {
+        self.with_session(async |client| delete(client, roots).await).await
+    }
+
+    /// Says whether any was there.
+    pub async fn delete(&self, victims: &[Desired]) -> bool {
+        self.with_session(async |client| delete(client, &paths_of(client, victims).await?).await).await
     }
 
     /// Says whether the node was there.
-    pub async fn overwrite(&self, path: &str, instance: &Instance) -> bool {
-        let data = encode(path, instance);
-        self.with_session(async |client| unless_raced(client.set_data(path, &data, None).await)).await.is_some()
+    pub async fn overwrite(&self, victim: &Desired, forged: &Instance) -> bool {
+        self.with_session(async |client| {
+            let Some(path) = paths_of(client, std::slice::from_ref(victim)).await?.pop() else { return Ok(false) };
+            Ok(unless_raced(client.set_data(&path, &encode(&path, forged), None).await)?.is_some())
+        })
+        .await
     }
 
     /// As persistent nodes.
@@ -72,6 +66,26 @@ impl Registry {
         })
         .await;
     }
+}
+
+/// Every node below a service's.
+async fn nodes(client: &Client) -> Result<Vec<Node>, Error> {
+    let mut nodes = Vec::new();
+    for root in ROOTS {
+        for service in children(client, root).await? {
+            for path in children(client, &service).await? {
+                let Some((data, stat)) = unless_raced(client.get_data(&path).await)? else { continue };
+                let (instance, owner) = (decode(&path, &data), support::Node { data, stat }.owner());
+                nodes.push(Node { path, instance, owner });
+            }
+        }
+    }
+    Ok(nodes)
+}
+
+async fn paths_of(client: &Client, wanted: &[Desired]) -> Result<Vec<String>, Error> {
+    let found = nodes(client).await?.into_iter().filter(|node| wanted.iter().any(|desired| desired.is(node)));
+    Ok(found.map(|node| node.path).collect())
 }
 
 async fn delete(client: &Client, paths: &[String]) -> Result<bool, Error> {
@@ -93,21 +107,4 @@ fn unless_raced<T>(result: Result<T, Error>) -> Result<Option<T>, Error> {
         Err(Error::NoNode | Error::NotEmpty) => Ok(None),
         result => result.map(Some),
     }
-}
-
-fn encode(path: &str, Instance { service, address, port, weight }: &Instance) -> Vec<u8> {
-    let mut node = curator_node(service, path.rsplit_once('/').unwrap().1, address, *port);
-    node["zoocar"] = json!({"weight": weight});
-    node.to_string().into()
-}
-
-fn decode(data: &[u8]) -> Option<Instance> {
-    let node: Value = serde_json::from_slice(data).ok()?;
-    Some(Instance {
-        service: SERVICES.into_iter().find(|service| node["name"] == *service)?,
-        address: node["address"].as_str()?.into(),
-        port: node["port"].as_u64()?.try_into().ok()?,
-        // The default is not written.
-        weight: node["zoocar"]["weight"].as_u64().unwrap_or(100).try_into().ok()?,
-    })
 }

@@ -6,8 +6,9 @@ use tokio::time::sleep;
 
 use crate::checker::differences;
 use crate::history::{Desired, Event, History, Instance, Observation, Protocol};
-use crate::host::{AGENTS, Host, PATIENT_AGENTS, PATIENT_SESSION, SERVICES};
-use crate::registry::{ROOT, Registry};
+use crate::host::{AGENTS, Host, PATIENT_AGENTS, PATIENT_SESSION};
+use crate::layouts::{self, ROOTS, SERVICES};
+use crate::registry::Registry;
 use crate::schedule::{Fault, Kind};
 use crate::servers::{self, Servers};
 use crate::support::{Proxy, Signal, Zookeeper, ms, secs};
@@ -57,21 +58,24 @@ impl World {
             },
             Kind::KillEnsemble => self.servers.outage(Zookeeper::stop, lasts).await,
             Kind::WipeEnsemble => {
-                self.put_at_risk(ROOT);
+                self.put_at_risk("/");
                 self.servers.outage(Zookeeper::wipe, lasts).await;
             }
             Kind::DeleteNode | Kind::OverwriteNode => {
                 let desired = Vec::from_iter(host.desired());
-                let Desired { path, instance, .. } = &desired[choice % desired.len()];
+                let victim = &desired[choice % desired.len()];
                 if kind == Kind::DeleteNode {
-                    return self.delete(path.clone()).await;
+                    self.history.record(Event::AtRisk { port: victim.instance.port });
+                    return self.registry.delete(std::slice::from_ref(victim)).await;
                 }
-                let forged = Instance { weight: 1, ..instance.clone() };
+                let forged = Instance { weight: 1, ..victim.instance.clone() };
                 self.history.record(Event::Offered(forged.clone()));
-                return self.registry.overwrite(path, &forged).await;
+                return self.registry.overwrite(victim, &forged).await;
             }
-            Kind::DeleteService => return self.delete(format!("{ROOT}/{}", SERVICES[choice % SERVICES.len()])).await,
-            Kind::DeleteRoot => return self.delete(ROOT.into()).await,
+            Kind::DeleteService => {
+                return self.delete_tree(layouts::directory(SERVICES[choice % SERVICES.len()])).await;
+            }
+            Kind::DeleteRoot => return self.delete_tree(ROOTS[choice % ROOTS.len()].into()).await,
             Kind::ReloadWeight => host.reload_weight(choice).await,
             Kind::ReloadServices => host.add_or_remove_service(choice).await,
             Kind::ReloadZookeeper => host.move_session(choice).await,
@@ -81,9 +85,9 @@ impl World {
         true
     }
 
-    async fn delete(&self, path: String) -> bool {
+    async fn delete_tree(&self, path: String) -> bool {
         self.put_at_risk(&path);
-        self.registry.delete(&[path]).await
+        self.registry.delete_trees(&[path]).await
     }
 
     fn put_at_risk(&self, path: &str) {
@@ -111,17 +115,17 @@ impl World {
     /// A lost watch shows only at the next change, so this changes every service and deletes every agent's nodes.
     async fn watches_work(&self, patience: Duration) -> bool {
         let marker = |service| Desired {
-            path: format!("{ROOT}/{service}/marker"),
+            path: layouts::path(service, "marker"),
             instance: Instance { service, address: "127.0.0.1".into(), port: 1, weight: 1 },
             agent: None,
         };
         let markers = SERVICES.map(marker);
         markers.iter().for_each(|marker| self.history.record(Event::Offered(marker.instance.clone())));
-        self.put_at_risk(ROOT);
-        self.registry.delete(&Vec::from_iter(self.truth().map(|desired| desired.path))).await;
+        self.put_at_risk("/");
+        self.registry.delete(&Vec::from_iter(self.truth())).await;
         self.registry.create(&markers).await;
         let noticed = self.converge(&markers, patience).await;
-        self.registry.delete(&markers.map(|marker| marker.path)).await;
+        self.registry.delete(&markers).await;
         noticed
     }
 
