@@ -60,8 +60,8 @@ async fn deafen_an_agent() {
     assert!(world.converge(&[], RECOVERY).await);
     // A patient agent, because a reconnection would make it read everything again.
     let deaf = &world.hosts[0];
-    for (link, server) in deaf.links.iter().zip(world.servers.addresses) {
-        link.point_to(without_watch_events(server).await);
+    for (link, server) in deaf.links.iter().zip(&world.servers.addresses) {
+        link.point_to(without_watch_events(*server).await);
     }
     deaf.restart(Signal::SIGUSR2, secs(0), true).await;
     assert!(world.converge(&[], RECOVERY).await);

@@ -7,6 +7,8 @@ use crate::support::{Value, curator_node, json};
 pub const SERVICES: [&str; 4] = ["orders", "payments", "search", "reports"];
 const SEQUENTIAL: &str = "payments";
 pub const ROOTS: [&str; 2] = ["/services", "/serversets"];
+/// It is not written.
+const DEFAULT_WEIGHT: u64 = 100;
 
 /// The agent's `registries`.
 pub fn registries() -> Value {
@@ -43,10 +45,13 @@ pub fn decode(path: &str, data: &[u8]) -> Option<Instance> {
     let node: Value = serde_json::from_slice(data).ok()?;
     let (address, port, weight) = if service == SEQUENTIAL {
         let endpoint = &node["serviceEndpoint"];
-        (&endpoint["host"], &endpoint["port"], node["metadata"]["weight"].as_str()?.parse().ok()?)
+        (
+            &endpoint["host"],
+            &endpoint["port"],
+            node["metadata"]["weight"].as_str().map_or(Some(DEFAULT_WEIGHT), |text| text.parse().ok())?,
+        )
     } else {
-        // The default is not written.
-        (&node["address"], &node["port"], node["zoocar"]["weight"].as_u64().unwrap_or(100))
+        (&node["address"], &node["port"], node["zoocar"]["weight"].as_u64().unwrap_or(DEFAULT_WEIGHT))
     };
     let port = port.as_u64()?.try_into().ok()?;
     Some(Instance { service, address: address.as_str()?.into(), port, weight: weight.try_into().ok()? })

@@ -24,8 +24,10 @@ pub enum Kind {
     LoseReply,
     KillServer,
     PauseServer,
+    IsolateServer,
     KillLeader,
     PauseLeader,
+    IsolateLeader,
     KillEnsemble,
     WipeEnsemble,
     DeleteNode,
@@ -41,7 +43,7 @@ pub enum Kind {
 
 /// Each kind, its cards in the deck, and how many milliseconds it lasts. Starting a JVM is costly, so the kinds that
 /// do are rare.
-pub const DECK: [(Kind, usize, Range<u64>); 23] = [
+pub const DECK: [(Kind, usize, Range<u64>); 25] = [
     (Kind::KillAgent, 10, 0..5000),
     (Kind::RestartAgent, 10, 0..500),
     (Kind::StopAgent, 3, 0..2000),
@@ -51,9 +53,11 @@ pub const DECK: [(Kind, usize, Range<u64>); 23] = [
     (Kind::BlackHoleLinks, 11, 200..6000),
     (Kind::LoseReply, 3, 0..1),
     (Kind::KillServer, 2, 0..3000),
-    (Kind::PauseServer, 3, 200..4000),
+    (Kind::PauseServer, 2, 200..4000),
+    (Kind::IsolateServer, 2, 200..4000),
     (Kind::KillLeader, 2, 0..2000),
     (Kind::PauseLeader, 2, 2000..5000),
+    (Kind::IsolateLeader, 1, 2000..5000),
     (Kind::KillEnsemble, 1, 0..5000),
     (Kind::WipeEnsemble, 1, 0..2000),
     (Kind::DeleteNode, 5, 0..1),
@@ -63,7 +67,7 @@ pub const DECK: [(Kind, usize, Range<u64>); 23] = [
     (Kind::ReloadWeight, 9, 0..1),
     (Kind::ReloadServices, 7, 0..1),
     (Kind::ReloadZookeeper, 7, 0..1),
-    (Kind::FlipHealth, 12, 0..1),
+    (Kind::FlipHealth, 10, 0..1),
     (Kind::FlipPort, 6, 0..1),
 ];
 

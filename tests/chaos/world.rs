@@ -10,7 +10,7 @@ use crate::host::{AGENTS, Host, PATIENT_AGENTS, PATIENT_SESSION};
 use crate::layouts::{self, ROOTS, SERVICES};
 use crate::registry::Registry;
 use crate::schedule::{Fault, Kind};
-use crate::servers::{self, Servers};
+use crate::servers::Servers;
 use crate::support::{Proxy, Signal, Zookeeper, ms, secs};
 
 /// Well below a patient agent's session, so that an expiry cannot stand in for a takeover.
@@ -49,12 +49,14 @@ impl World {
             Kind::CutLinks => host.break_links(Proxy::cut, choice, lasts).await,
             Kind::BlackHoleLinks => host.break_links(Proxy::blackhole, choice, lasts).await,
             Kind::LoseReply => host.links.iter().for_each(Proxy::drop_next_create_reply),
-            Kind::KillServer => servers::kill(self.servers.member(choice).await, lasts).await,
-            Kind::PauseServer => servers::pause(self.servers.member(choice).await, lasts).await,
-            Kind::KillLeader | Kind::PauseLeader => match self.servers.leader().await {
-                Some(leader) if kind == Kind::KillLeader => servers::kill(leader, lasts).await,
-                Some(leader) => servers::pause(leader, lasts).await,
-                None => return false,
+            Kind::KillServer => self.servers.member(choice).await.kill(lasts).await,
+            Kind::PauseServer => self.servers.member(choice).await.pause(lasts).await,
+            Kind::IsolateServer => self.servers.isolate(self.servers.member(choice).await, lasts).await,
+            Kind::KillLeader | Kind::PauseLeader | Kind::IsolateLeader => match (self.servers.leader().await, kind) {
+                (None, _) => return false,
+                (Some(leader), Kind::KillLeader) => leader.kill(lasts).await,
+                (Some(leader), Kind::PauseLeader) => leader.pause(lasts).await,
+                (Some(leader), _) => self.servers.isolate(leader, lasts).await,
             },
             Kind::KillEnsemble => self.servers.outage(Zookeeper::stop, lasts).await,
             Kind::WipeEnsemble => {
