@@ -17,7 +17,7 @@ pub struct Args {
     /// Only this service or local instance, and also what lookups of it give
     #[arg(value_parser = path_segment)]
     name: Option<String>,
-    /// Exit with status 4 unless ZooKeeper is connected, the file is in force and each local service shown is registered
+    /// Exit with status 4 unless ZooKeeper is connected, the file is in force and no local service shown has a problem
     #[arg(long)]
     check: bool,
     /// Print JSON, as the HTTP API gives it

@@ -93,7 +93,15 @@ impl ServiceStatus {
             problems: Vec::new(),
             request: entry.kept.request.clone(),
         };
-        Self { problems: status.find_problems(), ..status }
+        let mut problems = status.find_problems();
+        // Nothing else keeps a healthy service out of ZooKeeper.
+        if problems.is_empty() && status.registration.state == State::Absent {
+            problems.push("withdrawn until the agent next starts".into());
+        }
+        if !service.registration.instance.enabled {
+            problems.push("it is disabled, so lookups leave it out".into());
+        }
+        Self { problems, ..status }
     }
 
     fn find_problems(&self) -> Vec<String> {

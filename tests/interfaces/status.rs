@@ -45,6 +45,17 @@ async fn a_local_service_is_explained_in_each_state() {
     link.cut();
     explains(&agent, &[], &["ZooKeeper disconnected", "orders-1: NOT CONFIRMED", "stale, last confirmed"]).await;
     assert_contains(exits(4, agent.cli(&["status", "--check"]).await), "ZooKeeper is not connected");
+    link.heal();
+    explains(&agent, &[], &["orders-1: registered"]).await;
+
+    let mut disabled = config.clone();
+    disabled["services"][0]["enabled"] = false.into();
+    disabled["templates"] = json!([{"source": "source", "destination": "out", "check": ["false"]}]);
+    std::fs::write(agent.path("etc/source"), "text").unwrap();
+    agent.reload(disabled).await;
+    explains(&agent, &[], &["why it is disabled", "etc/out: failed"]).await;
+    agent.cli(&["drain", "--all", "--until-restart"]).await.success();
+    explains(&agent, &[], &["NOT REGISTERED", "why withdrawn until the agent next starts"]).await;
 }
 
 #[tokio::test]

@@ -69,12 +69,13 @@ export function facts({ zookeeper, advertise, zone, listeners }) {
 }
 
 /** @param {Local} local */
-function verdict({ drain, health, registration: { state } }) {
+function verdict({ drain, health, problems, registration: { state } }) {
   if (state === "conflict" || state === "refused") return badge("bad", state);
   if (drain) return badge("warn", "drained");
   if (health === "down") return badge("bad", "down");
   if (health === "unknown") return badge("", "starting");
-  return state === "registered" ? badge("good", state) : badge("warn", "not confirmed");
+  if (state === "registered") return problems.length > 0 ? badge("warn", "disabled") : badge("good", state);
+  return badge("warn", state === "absent" ? "withdrawn" : "not confirmed");
 }
 
 /** @param {Check} check */
