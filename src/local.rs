@@ -12,6 +12,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use tokio::sync::{mpsc, oneshot, watch};
+use wildmatch::WildMatch;
 
 use self::status::ServiceStatus;
 use self::task::Message;
@@ -33,7 +34,12 @@ pub enum Caller {
 
 impl Caller {
     pub fn may_change(self, name: &str, config: &Config) -> Result<(), Refusal> {
-        if self == Self::Trusted || config.http.writable.iter().any(|pattern| pattern.matches(name)) {
+        // Or `*-worker` would admit `orders/a-worker`, which lies in the directory of `orders`.
+        let outermost = name.split('/').next().unwrap_or(name);
+        let admits = |pattern: &WildMatch| {
+            pattern.matches(name) && (pattern.matches(outermost) || pattern.pattern_chars().contains(&'/'))
+        };
+        if self == Self::Trusted || config.http.writable.iter().any(admits) {
             return Ok(());
         }
         Err(Refusal::Forbidden(format!(

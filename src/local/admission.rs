@@ -3,14 +3,26 @@
 use hyper::Method;
 
 use super::{Caller, Refusal};
+use crate::config::Config;
 use crate::config::check::{Check, Probe};
 use crate::config::service::{Placement, Service};
+use crate::model::Registration;
 use crate::net::advertise::is_own;
 
 const MAX_REGISTRATIONS: usize = 1000;
 const MAX_PROBES_PER_SECOND: f64 = 1000.0;
 /// What a slow check counts as: it may hold a connection all the while.
 const LEAST_PROBES_PER_SECOND: f64 = 0.5;
+
+/// In Dubbo's layout a service is also found under its interfaces and its application.
+pub fn check_names(service: &Service, caller: Caller, config: &Config) -> Result<(), Refusal> {
+    let Registration { name, dubbo, .. } = &service.registration;
+    [name]
+        .into_iter()
+        .chain(&dubbo.interfaces)
+        .chain(&dubbo.application)
+        .try_for_each(|name| caller.may_change(name, config))
+}
 
 /// A TCP caller must not borrow the agent's place in the network: its checks stay on this host, change nothing
 /// there, and learn no more than a status.

@@ -153,13 +153,16 @@ impl Entry {
         self.service.checks.iter().enumerate().filter_map(ttl).collect()
     }
 
-    pub fn heartbeat(&mut self, now: Now) {
+    /// Says whether a verdict or what is kept changed.
+    pub fn heartbeat(&mut self, now: Now) -> bool {
         self.fed = now.steady;
+        let (kept, mut changed) = (self.kept.heartbeat, false);
         for (position, ttl) in self.ttls() {
-            self.observe(position, Ok("heartbeat".into()));
+            changed |= self.observe(position, Ok("heartbeat".into()));
             // Rough is enough here, and spares the disk a write per heartbeat.
             self.kept.heartbeat = self.kept.heartbeat.filter(|last| now.wall.since(*last) < ttl / 4).or(Some(now.wall));
         }
+        changed || kept != self.kept.heartbeat
     }
 
     pub fn resume(&mut self) {

@@ -14,6 +14,7 @@ use crate::config::service::Service;
 use crate::layout::{self, Layout};
 use crate::model::closest;
 use crate::reconcile::Claim;
+
 /// The key of a claim that is no service's: an id has no slash.
 const CONSUMER: &str = "/consumer";
 
@@ -63,14 +64,15 @@ impl Roster {
         self.config = config;
     }
 
-    pub fn apply(&mut self, id: &str, change: Change, caller: Caller, now: Now) -> Result<(), Refusal> {
+    /// Says whether there is anything new to publish, which after most heartbeats there is not.
+    pub fn apply(&mut self, id: &str, change: Change, caller: Caller, now: Now) -> Result<bool, Refusal> {
         if let Change::Register(request) = change {
-            return self.register(id, request, caller, now);
+            return self.register(id, request, caller, now).map(|()| true);
         }
         if matches!(change, Change::Remove) && self.dormant.contains_key(id) {
             self.check_may_replace(id, caller)?;
             self.dormant.remove(id);
-            return Ok(());
+            return Ok(true);
         }
         let Some(entry) = self.entries.get_mut(id) else {
             // The search is slow enough for a stranger's long ids to make the checks late.
@@ -96,14 +98,14 @@ impl Roster {
             Change::Heartbeat if entry.ttls().is_empty() => {
                 return Err(Refusal::Conflict(format!("{id:?} has no `ttl` check and no lease to feed")));
             }
-            Change::Heartbeat => entry.heartbeat(now),
+            Change::Heartbeat => return Ok(entry.heartbeat(now)),
         }
-        Ok(())
+        Ok(true)
     }
 
     fn register(&mut self, id: &str, request: serde_json::Value, caller: Caller, now: Now) -> Result<(), Refusal> {
         let service = Service::from_request(id, &request, &self.config.placement).map_err(Refusal::Invalid)?;
-        caller.may_change(service.name(), &self.config)?;
+        admission::check_names(&service, caller, &self.config)?;
         self.check_may_replace(id, caller)?;
         admission::check_reach(&service, caller, &self.config.placement)?;
         let others = self.entries.values().filter(|entry| entry.kept.request.is_some() && entry.service.id() != id);

@@ -19,6 +19,8 @@ const FILE: &str = "local.json";
 const INBOX: usize = 1024;
 /// The checks and the ZooKeeper session share this thread, and get their turn after this many requests.
 const REQUESTS_PER_TURN: usize = 8;
+/// Publishing takes time for every service, so while requests are queued it waits for this many turns.
+const TURNS_PER_PUBLICATION: u32 = 8;
 
 pub enum Message {
     Change { id: Arc<str>, change: Change, caller: Caller, reply: oneshot::Sender<Result<Accepted, Refusal>> },
@@ -83,7 +85,7 @@ impl Owner {
         mut observations: mpsc::Receiver<Observation>,
         mut deadline: Option<Instant>,
     ) {
-        let mut batch = Vec::new();
+        let (mut batch, mut turns) = (Vec::new(), 0);
         loop {
             tokio::select! {
                 biased;
@@ -99,8 +101,9 @@ impl Owner {
                 self.note(observation);
             }
             batch.drain(..).for_each(|message| self.handle(message));
-            if std::mem::take(&mut self.stirred) {
-                deadline = self.publish();
+            turns += u32::from(self.stirred);
+            if self.stirred && (messages.is_empty() || turns >= TURNS_PER_PUBLICATION) {
+                (deadline, turns, self.stirred) = (self.publish(), 0, false);
             }
             if !messages.is_empty() {
                 tokio::task::yield_now().await;
@@ -131,7 +134,8 @@ impl Owner {
         match message {
             Message::Change { reply, .. } if self.withdrawn => _ = reply.send(Err(Refusal::Stopping)),
             Message::Change { id, change, caller, reply } => match self.roster.apply(&id, change, caller, now()) {
-                Ok(()) => self.after_publishing(move |accepted| _ = reply.send(Ok(accepted))),
+                Ok(false) if !self.stirred => _ = reply.send(Ok(self.accepted())),
+                Ok(_) => self.after_publishing(move |accepted| _ = reply.send(Ok(accepted))),
                 Err(refusal) => _ = reply.send(Err(refusal)),
             },
             Message::Describe(only, reply) => {
@@ -153,6 +157,10 @@ impl Owner {
     fn after_publishing(&mut self, reply: impl FnOnce(Accepted) + Send + 'static) {
         self.replies.push(Box::new(reply));
         self.stirred = true;
+    }
+
+    fn accepted(&self) -> Accepted {
+        Accepted { revision: self.desired.borrow().revision, save: self.to_save.borrow().0 }
     }
 
     /// Gives the next moment at which time alone changes something.
@@ -188,7 +196,7 @@ impl Owner {
             (*number, *last) = (*number + u64::from(changed), kept);
             changed
         });
-        let accepted = Accepted { revision: self.desired.borrow().revision, save: self.to_save.borrow().0 };
+        let accepted = self.accepted();
         self.replies.drain(..).for_each(|reply| reply(accepted));
         deadline
     }

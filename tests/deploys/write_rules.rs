@@ -38,6 +38,24 @@ async fn tcp_changes_only_writable_names() {
 }
 
 #[tokio::test]
+async fn a_writable_name_is_no_way_into_another_services_nodes() {
+    let writable = ["cart", "*-worker", "com/example/*", "com.example.Cart"];
+    let agent = offline(json!({"http": {"writable": writable}, "registries": [{"layout": "dubbo"}]})).await;
+    let exporting = async |dubbo: Value| {
+        let mut body = leased("cart");
+        body["dubbo"] = dubbo;
+        agent.http.put("/v1/local/a", body).await
+    };
+    assert_contains(exporting(json!({"interface": "com.example.Payments"})).await.error(403), "[com.example.Payments]");
+    assert_contains(exporting(json!({"application": "payments"})).await.error(403), "[payments]");
+    exporting(json!({"interface": "com.example.Cart"})).await.expect(200);
+
+    agent.reload(json!({"http": {"writable": writable}})).await;
+    agent.http.put("/v1/local/b", leased("orders/a-worker")).await.error(403);
+    agent.http.put("/v1/local/b", leased("com/example/orders")).await.expect(200);
+}
+
+#[tokio::test]
 async fn a_registration_cannot_aim_the_agent_elsewhere_or_read_through_it() {
     isolated(async {
         // The route makes these addresses reachable, although no interface has them.
