@@ -2,6 +2,8 @@
 
 mod answer;
 mod forward;
+#[cfg(any(test, feature = "fuzz"))]
+pub mod fuzz;
 pub mod hosts;
 mod name;
 mod peer;

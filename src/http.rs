@@ -3,6 +3,8 @@
 mod dashboard;
 mod eureka;
 mod events;
+#[cfg(any(test, feature = "fuzz"))]
+pub mod fuzz;
 mod guard;
 mod local;
 mod lookup;

@@ -14,6 +14,8 @@ pub mod cli;
 mod config;
 mod discovery;
 mod dns;
+#[cfg(any(test, feature = "fuzz"))]
+pub mod fuzz;
 mod health;
 mod http;
 mod layout;

@@ -2,6 +2,8 @@
 
 mod address;
 mod document;
+#[cfg(any(test, feature = "fuzz"))]
+pub mod fuzz;
 mod history;
 mod info;
 mod member;
