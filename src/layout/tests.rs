@@ -128,7 +128,7 @@ proptest! {
         for (registry, name, has_tls, has_state) in [
             ("spring", "a/b", true, true),
             ("dubbo, mode: interface", "a.B$C", false, true),
-            ("dubbo, mode: application", "a.B", false, true),
+            ("dubbo, mode: application", "a.B", false, false),
             ("nerve", "a/b", false, false),
             ("nerve, encode_names: true, path: '/n/{name}/x/y'", "a", false, false),
             ("serverset", "a/b", true, false),
@@ -295,6 +295,24 @@ fn metadata_never_decides_which_dubbo_consumers_match() {
     for Record { instance, .. } in Bench::new("dubbo", "a", stored(nodes)).records() {
         let shown = ["version", "meta.version", "weight"].map(|key| instance.metadata.get(key));
         assert_eq!(shown, [None, Some("2"), None]);
+    }
+}
+
+#[test]
+fn a_rule_changes_only_its_own_interface_of_a_local_provider() {
+    let config = with("registries: [{layout: dubbo}]\nservices: [{name: a, port: 1, dubbo: {interfaces: [b, c, d]}}]");
+    let rule = |interface: &str, parameters: &str| {
+        let yaml = format!("configs: [{{parameters: {{{parameters}}}}}]");
+        (format!("/dubbo/config/dubbo/{interface}::.configurators"), yaml.into_bytes())
+    };
+    let rules = RuleNodes::from([rule("b", "disabled: true"), rule("c", "weight: 5")]);
+    let nodes = stored(layout("dubbo").encode(&config.services[0].registration, Timestamp(1), &rules));
+    for registry in ["dubbo, mode: interface", "dubbo, mode: application"] {
+        let weight = |interface| {
+            let providers = Bench::new(registry, interface, nodes.clone()).records();
+            providers.iter().find(|record| record.instance.enabled).map(|record| record.instance.weight)
+        };
+        assert_eq!(["b", "c", "d"].map(weight), [None, Some(5), Some(DEFAULT_WEIGHT)], "{registry}");
     }
 }
 

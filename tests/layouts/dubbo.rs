@@ -42,8 +42,11 @@ pub fn provider_rule(address: &str, parameters: &str) -> String {
 async fn a_default_consumer_reaches_java_and_grpc_and_operators_steer_both() {
     let zk = Zookeeper::start().await;
     let (grpc, java) = tokio::join!(peer("GrpcServer", &zk, &[]), peer("DubboProvider", &zk, &["warmup=1"]));
-    let ours = with(service(&grpc), json!({"metadata": {"version": "2.10"}, "tags": ["a", "b"]}));
-    let mut agent = Agent::start(&zk, json!({"registries": [{"layout": "dubbo"}], "services": [ours]})).await;
+    let config = |more: Value| {
+        let ours = with(service(&grpc), json!({"metadata": {"version": "2.10"}, "tags": ["a", "b"]}));
+        json!({"registries": [{"layout": "dubbo"}], "services": [with(ours, more)], "watch": [GREETER]})
+    };
+    let mut agent = Agent::start(&zk, config(json!({}))).await;
     let (our_address, java_address) = (loopback(&grpc.details["port"]), loopback(&java.details["port"]));
     agent.lists(GREETER, &[&our_address, &java_address]).await;
     agent.lists("greeter", &[&java_address]).await;
@@ -56,6 +59,13 @@ async fn a_default_consumer_reaches_java_and_grpc_and_operators_steer_both() {
     agent.cli(&["resume", "grpc-1"]).await.success();
     agent.restart(Signal::SIGUSR2).await;
     reaches(consumer, &[from_java, from_grpc]).await;
+
+    for more in [json!({"weight": 0}), json!({"enabled": false})] {
+        agent.reload(config(more)).await;
+        reaches(consumer, &[from_java]).await;
+        agent.reload(config(json!({}))).await;
+        reaches(consumer, &[from_java, from_grpc]).await;
+    }
 
     // This consumer applies neither kind of rule itself, so what it does is the agent's doing.
     let (nodes, yaml) = (zk.client().await, format!("/dubbo/config/dubbo/{GREETER}::.configurators"));

@@ -97,10 +97,10 @@ async fn a_service_in_all_layouts_is_listed_once_and_each_carries_its_fields() {
     for observer in observers.iter().chain([&agent]) {
         observer.lists("orders", &[]).await;
     }
-    for observer in &observers[..4] {
+    for observer in &observers[..3] {
         lists_one(observer, "orders?all=true", json!({"enabled": false})).await;
     }
-    for (_, directory) in LAYOUTS[4..].iter().chain(&LAYOUTS[..1]) {
+    for (_, directory) in LAYOUTS[3..].iter().chain(&LAYOUTS[..1]) {
         eventually_eq([""; 0], async || nodes.children(directory).await).await;
     }
 }

@@ -110,14 +110,16 @@ pub fn encode(dubbo: &Dubbo, registration: &Registration, since: Timestamp, rule
         rules.apply(dubbo, &mut provider);
         provider
     };
-    let providers: Vec<Instance> = interfaces(registration).map(ruled).collect();
+    let mut providers: Vec<Instance> = interfaces(registration).map(ruled).collect();
     let mut shared = shared_parameters(registration);
     shared.insert("timestamp".into(), since.0.to_string());
     let mut nodes = Vec::new();
     if dubbo.mode.by_interface() {
         nodes.extend(providers.iter().map(|provider| url_node(dubbo, registration, provider, &shared)));
     }
-    if dubbo.mode.by_application() {
+    // Told by application that a provider is disabled, a consumer closes its connection and then keeps it for good.
+    providers.retain(|provider| provider.enabled);
+    if dubbo.mode.by_application() && !providers.is_empty() {
         nodes.extend(application_nodes(dubbo, registration, &providers, shared, since));
     }
     nodes
@@ -159,20 +161,23 @@ fn shared_parameters(Registration { instance, dubbo: export, .. }: &Registration
     // Dubbo's own default would hold the service back for ten minutes, whatever its `warm_up` says.
     parameters.insert("warmup".into(), "0".into());
     parameters.extend(export.parameters.iter().map(|(key, value)| (key.into(), value.into())));
-    parameters.extend(state(instance));
+    parameters.extend([weight(instance)]);
     parameters
 }
 
-/// The weight is always there: a consumer ignores all weights if the first provider in its list has none.
-fn state(instance: &Instance) -> Labels {
-    let disabled = (!instance.enabled).then(|| ("enabled".into(), "false".into()));
-    [(WEIGHT.into(), instance.weight.min(MAX_WEIGHT).to_string())].into_iter().chain(disabled).collect()
+/// It is always written: a consumer ignores all weights if the first provider in its list has none.
+fn weight(instance: &Instance) -> (String, String) {
+    (WEIGHT.into(), instance.weight.min(MAX_WEIGHT).to_string())
 }
 
 fn url_node(dubbo: &Dubbo, registration: &Registration, provider: &Instance, shared: &Labels) -> Node {
     let mut parameters = shared.clone();
-    let own = provider.metadata.iter().chain([("side", "provider"), ("dynamic", "true")]);
-    parameters.extend(own.map(|(key, value)| (key.into(), value.into())).chain(state(provider)));
+    let own = provider
+        .metadata
+        .iter()
+        .chain([("side", "provider"), ("dynamic", "true")])
+        .chain((!provider.enabled).then_some(("enabled", "false")));
+    parameters.extend(own.map(|(key, value)| (key.into(), value.into())).chain([weight(provider)]));
     let (interface, address) =
         (ServiceKey::of(provider).interface, authority(&provider.address, provider.port.unwrap_or(0)));
     let name = url::node_name(protocol(registration), &address, interface, &parameters);
@@ -213,15 +218,17 @@ fn application_nodes(
         otherwise: "is not Dubbo's, and Dubbo's nodes beside it would break both kinds of consumer; \
                     give the service another `dubbo.application`",
     };
-    let mapping = |interface| Node::new(dubbo.mapping(interface), name, Mode::ListItem, Parents::Persistent);
-    let guarded = [instance].into_iter().chain(interfaces(registration).map(mapping));
+    let mapping = |provider| {
+        Node::new(dubbo.mapping(ServiceKey::of(provider).interface), name, Mode::ListItem, Parents::Persistent)
+    };
+    let guarded = [instance].into_iter().chain(providers.iter().map(mapping));
     document.into_iter().chain(guarded.map(|node| Node { neighbours: Some(neighbours.clone()), ..node })).collect()
 }
 
 /// It has no port, and a weight only if a rule changed it, so that all of an application's instances share a revision.
 fn document_entry(provider: &Instance, own: &Instance, protocol: &str) -> (String, Value) {
     let key = ServiceKey::of(provider);
-    let mut parameters = if state(provider) == state(own) { Labels::new() } else { state(provider) };
+    let mut parameters = Labels::from_iter((provider.weight != own.weight).then(|| weight(provider)));
     parameters.insert("side".into(), "provider".into());
     let mut entry = json!({ "name": key.interface, "path": key.interface, PROTOCOL: protocol });
     for (field, value) in
