@@ -1,0 +1,15 @@
+//! Outages, restarts and secured ensembles.
+
+#[path = "../support/mod.rs"]
+pub mod support;
+
+mod connection;
+mod disk;
+mod healing;
+mod moving;
+mod outage;
+mod restarts;
+mod scene;
+mod secured;
+mod tls;
+mod traps;
