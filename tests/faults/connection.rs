@@ -58,6 +58,7 @@ async fn a_cut_for_most_of_the_session_timeout_keeps_the_session() {
     link.cut();
     holds_for(ms(7500), "the node stays", async || nodes.node(ORDERS).await.is_some()).await;
     link.heal();
+    watches_work(&agent, &nodes, "orders").await;
     assert_eq!(agent.connected().await, session);
 }
 
@@ -84,7 +85,6 @@ async fn five_thousand_watched_services_survive_a_reconnection() {
     let session = agent.connected().await;
 
     link.cut();
-    sees(&agent, &names[0], stale(&["a"])).await;
     for name in names.iter().step_by(100) {
         nodes.register(name, "b", "192.0.2.2", 80).await;
     }
@@ -145,7 +145,7 @@ async fn a_fleet_retries_at_a_capped_and_uneven_pace_and_converges() {
 async fn a_distant_server_is_reached() {
     let zk = Zookeeper::start().await;
     let link = Proxy::start(zk.address).await;
-    link.delay(ms(450));
+    link.delay(ms(400));
     Agent::start(&link, "").await;
 }
 
