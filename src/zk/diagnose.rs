@@ -9,6 +9,7 @@ use tokio::io::AsyncReadExt;
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 use tokio_rustls::TlsConnector;
+use tokio_rustls::rustls::crypto::aws_lc_rs::default_provider;
 use tokio_rustls::rustls::pki_types::pem::PemObject;
 use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
 use tokio_rustls::rustls::{ClientConfig, RootCertStore};
@@ -39,7 +40,9 @@ async fn handshake(stream: TcpStream, tls: &Tls, host: &str) -> Result<(), Box<d
     let certificates = |pem: &str| CertificateDer::pem_slice_iter(pem.as_bytes()).flatten().collect::<Vec<_>>();
     let mut roots = RootCertStore::empty();
     roots.add_parsable_certificates(certificates(&tls.ca.0));
-    let builder = ClientConfig::builder().with_root_certificates(roots);
+    let builder = ClientConfig::builder_with_provider(Arc::new(default_provider()))
+        .with_safe_default_protocol_versions()?
+        .with_root_certificates(roots);
     let config = match &tls.identity {
         Some((chain, key)) => {
             builder.with_client_auth_cert(certificates(&chain.0), PrivateKeyDer::from_pem_slice(key.0.as_bytes())?)?

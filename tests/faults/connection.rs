@@ -55,6 +55,7 @@ async fn a_rolling_restart_keeps_the_session_the_node_and_the_watches() {
 async fn a_cut_for_most_of_the_session_timeout_keeps_the_session() {
     let Scene { agent, link, nodes, target: _target, zk: _zk } = Scene::start(secs(12)).await;
     let session = agent.connected().await;
+    agent.lists("orders", &["orders-1"]).await;
     link.cut();
     holds_for(ms(7500), "the node stays", async || nodes.node(ORDERS).await.is_some()).await;
     link.heal();
@@ -62,7 +63,7 @@ async fn a_cut_for_most_of_the_session_timeout_keeps_the_session() {
     assert_eq!(agent.connected().await, session);
 }
 
-/// The client crate cannot reconnect with more than 128 KiB of watched paths.
+/// The client crate cannot resend more than 128 KiB of watched paths, so the agent must set these afresh.
 #[tokio::test]
 async fn five_thousand_watched_services_survive_a_reconnection() {
     let zk = Zookeeper::start().await;

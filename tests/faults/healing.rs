@@ -42,7 +42,7 @@ async fn after_the_whole_ensemble_was_down_only_live_sessions_hold_nodes() {
     let nodes = ensemble.client().await;
     holds_node(&steady, &nodes, "orders").await;
     holds_node(&crashing, &nodes, "cart").await;
-    assert!(!crashing.log().contains("conflict"));
+    assert!(!crashing.log().contains("conflict") && !crashing.log().contains("repaired"));
     holds_for(2 * timeout, "both nodes stay", async || {
         has_node(&steady, &nodes, "orders").await.and(has_node(&crashing, &nodes, "cart").await)
     })

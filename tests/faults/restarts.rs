@@ -133,7 +133,7 @@ async fn two_agents_cannot_share_a_state_directory() {
 async fn on_a_stop_the_nodes_go_first_and_lookups_last_through_the_grace_period() {
     for is_cut in [false, true] {
         let Scene { mut agent, link, nodes, target: _target, zk: _zk } =
-            Scene::with(secs(120), json!({"shutdown_grace": "8s"})).await;
+            Scene::with(secs(120), json!({"shutdown_grace": "6s"})).await;
         nodes.register("cart", "cart-1", "192.0.2.1", 80).await;
         agent.lists("cart", &["cart-1"]).await;
         if is_cut {
