@@ -65,7 +65,7 @@ async fn below_a_protected_root_parents_inherit_its_acl() {
     // ZooKeeper gives a session to a wrong password, and refuses only what that session asks for.
     let wrong = json!({"auth": {"username": "agent", "password": "wrong-horse"}});
     let intruder = Agent::start(&zk, json!({"zookeeper": wrong, "services": [target.service("cart")]})).await;
-    assert_contains(registration(&intruder, "cart-1", "refused").await, "/: not authorized");
+    assert_contains(registration(&intruder, "cart-1", "refused").await, "/services: not authorized");
     assert_contains(intruder.http.get("/v1/services/orders").await.error(503), "/services: not authorized");
     intruder.logs(&["/services", "NoAuth"]).await;
     keeps_secret(&intruder, "-horse").await;
