@@ -183,18 +183,18 @@ impl Host {
         let service = &self.services[choice % self.services.len()];
         service.weight.update(|weight| weight + 1);
         self.history.record(Event::Offered(service.instance()));
-        self.reload(choice % 2 == 0).await;
+        self.reload(choice.is_multiple_of(2)).await;
     }
 
     pub async fn add_or_remove_service(&self, choice: usize) {
         self.flip(choice, |service| &service.in_file);
-        self.reload(choice % 3 == 0).await;
+        self.reload(choice.is_multiple_of(3)).await;
     }
 
     /// Any change to the `zookeeper` section makes the agent move to a new session.
     pub async fn move_session(&self, choice: usize) {
         self.moves.update(|moves| moves + 1);
-        self.reload(choice % 2 == 0).await;
+        self.reload(choice.is_multiple_of(2)).await;
     }
 
     /// Without the signal, the agent has to notice the new file by itself.

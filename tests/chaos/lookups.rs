@@ -20,8 +20,8 @@ const PATIENCE: Duration = secs(10);
 
 type Fallible<T> = Result<T, Box<dyn Error>>;
 
-/// A client of one process of one agent.
-#[derive(Clone)]
+/// A client of one process of one agent. It has its own connection, because a shared pool would leave one idle, and a
+/// request on that can cross the agent's closing of it.
 pub struct Client {
     agent: usize,
     http: Http,
@@ -43,7 +43,7 @@ struct Listed {
 
 impl Client {
     pub fn of(number: usize, agent: &Agent) -> Self {
-        Self { agent: number, http: agent.http.clone(), dns: agent.dns.address }
+        Self { agent: number, http: Http::tcp(agent.http_address), dns: agent.dns.address }
     }
 
     pub async fn keep_asking(self, history: History) {
