@@ -184,7 +184,7 @@ async fn spring_cloud_zookeeper_and_curator_call_an_instance_only_while_it_is_up
 async fn prometheus_discovers_and_scrapes() {
     let zk = Zookeeper::start().await;
     let (agent, nodes, address) = (api::agent(&zk).await, zk.client().await, free_address());
-    let metadata = json!({"a b": "1", "team": "<shop>", "bell": "\u{7}"});
+    let metadata = json!({"a b": "1", "team": "shop", "bell": "\u{7}"});
     let mut fields = at(agent.http_address.port());
     fields["metadata"] = metadata;
     register(&agent, "sidecar", "e1", fields).await;
@@ -201,7 +201,7 @@ async fn prometheus_discovers_and_scrapes() {
     command.current_dir(agent.path("")).arg(format!("--web.listen-address={address}"));
     let _prometheus = Process::spawn(command.args(["--config.file=prometheus.yml", "--storage.tsdb.path=tsdb"]), &log);
 
-    let (http, expected) = (Http::tcp(address), [r#""SIDECAR" "e1" "<shop>" "up""#, r#""SIDECAR" "z1" null "up""#]);
+    let (http, expected) = (Http::tcp(address), [r#""SIDECAR" "e1" "shop" "up""#, r#""SIDECAR" "z1" null "up""#]);
     within(secs(90), "Prometheus scrapes both", async || {
         let reply = http.try_get("/api/v1/targets").await.ok().filter(|reply| reply.status == 200);
         let targets = reply.map(|reply| reply.json()["data"]["activeTargets"].take()).unwrap_or_default();

@@ -35,7 +35,7 @@ async fn deltas_stay_true_across_restarts() {
 async fn the_registry_is_watched_only_while_it_is_asked_for() {
     let zk = Zookeeper::start().await;
     let (agent, nodes) = (Agent::start(&zk, "cache: {idle: 2s}").await, zk.client().await);
-    let cached = async || agent.metric("zoocar_cached_services", &[]).await;
+    let cached = async || agent.metric("zoocar_cache_services", &[]).await;
     nodes.register("orders", "a", "192.0.2.1", 80).await;
     nodes.register("cart", "c", "192.0.2.2", 80).await;
     api::shows(&agent, "CART/c", "UP").await;

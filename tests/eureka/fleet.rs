@@ -72,19 +72,28 @@ async fn zookeepers_instances_show_under_one_name_whatever_its_case() {
 }
 
 #[tokio::test]
-async fn a_host_name_or_address_that_only_this_host_knows_is_replaced() {
+async fn a_spring_app_with_no_eureka_setting_is_published_where_other_hosts_can_reach_it() {
     isolated(async {
-        sh("hostname pod-7").await;
-        sh("ip address add 192.0.2.10/32 dev lo").await;
+        // A pod: its name resolves only inside it.
+        let hosts = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&hosts, "127.0.0.1 localhost\n192.0.2.10 pod-7\n").unwrap();
+        sh(&format!("mount --bind {} /etc/hosts", hosts.path().display())).await;
+        sh("hostname pod-7 && ip address add 192.0.2.10/32 dev lo").await;
         let zk = Zookeeper::start().await;
-        let agent = Agent::start(&zk, "{advertise: 192.0.2.10, http: {writable: ['*']}}").await;
-        for (host_name, ip) in [("pod-7", "192.0.2.10"), ("localhost", "127.0.0.1")] {
-            let fields =
-                json!({"hostName": host_name, "ipAddr": ip, "statusPageUrl": format!("http://{host_name}:9/i")});
-            register(&agent, "orders", host_name, fields).await;
-            let record = shows(&agent, &format!("ORDERS/{host_name}"), "UP").await;
+        let config = "{advertise: 192.0.2.10, registries: null, http: {listen: null, writable: [orders]}}";
+        let agent = Agent::start(&zk, config).await;
+        let properties = ["spring.config.name=none", "spring.main.banner-mode=off", "spring.application.name=orders"];
+        let _spring = Peer::java("spring-eureka", &properties).await;
+        let id = eventually("Spring registers", async || agent.ids("orders").await.pop()).await;
+        assert!(id.starts_with("pod-7:"), "{id}");
+        let record = shows(&agent, &format!("ORDERS/{id}"), "UP").await;
+        assert_eq!(record["homePageUrl"], "http://192.0.2.10:8080/");
+        assert_eq!(curl("http://192.0.2.10:8080/").await, "orders:8080");
+
+        // The values in the Node client's own example.
+        register(&agent, "orders", "node", json!({"hostName": "localhost", "ipAddr": "127.0.0.1"})).await;
+        for record in [record, shows(&agent, "ORDERS/node", "UP").await] {
             assert_eq!([&record["hostName"], &record["ipAddr"]], ["192.0.2.10"; 2]);
-            assert_eq!(record["statusPageUrl"], "http://192.0.2.10:9/i");
         }
         assert_eq!(pluck(&agent.lookup("orders").await["instances"], "address"), ["192.0.2.10"; 2]);
     })
