@@ -32,8 +32,8 @@ fn varies(key: &str) -> bool {
 
 /// Each text and attribute of an XML document, with its path.
 fn leaves(xml: &str) -> Vec<String> {
-    // In XML alone, the real server shows an instance that is out of service as down.
-    let xml = &xml.replace("<status>OUT_OF_SERVICE<", "<status>DOWN<");
+    // In XML alone, the real server shows these two statuses as down.
+    let xml = &xml.replace("<status>OUT_OF_SERVICE<", "<status>DOWN<").replace("<status>UNKNOWN<", "<status>DOWN<");
     let (mut reader, mut path, mut leaves) = (quick_xml::Reader::from_str(xml), Vec::<String>::new(), Vec::new());
     reader.config_mut().expand_empty_elements = true;
     loop {

@@ -82,7 +82,7 @@ async fn a_spring_app_with_no_eureka_setting_is_published_where_other_hosts_can_
         let zk = Zookeeper::start().await;
         let config = "{advertise: 192.0.2.10, registries: null, http: {listen: null, writable: [orders]}}";
         let agent = Agent::start(&zk, config).await;
-        let properties = ["spring.config.name=none", "spring.main.banner-mode=off", "spring.application.name=orders"];
+        let properties = ["spring.config.name=none", "port=8080", "spring.application.name=orders"];
         let _spring = Peer::java("spring-eureka", &properties).await;
         let id = eventually("Spring registers", async || agent.ids("orders").await.pop()).await;
         assert!(id.starts_with("pod-7:"), "{id}");

@@ -59,7 +59,8 @@ pub async fn application(app: &App, name: &str, head: &Parts) -> Reply {
 pub async fn instance(app: &App, name: &str, id: &str, head: &Parts) -> Reply {
     let (lists, native_ids) = (lists_of(app, name).await?, request::native_ids(name, id));
     let mut candidates = lists.iter().flat_map(|list| {
-        native_ids.iter().filter_map(|id| list.get(id)).map(|listed| Info::of(&list.name, &listed.instance))
+        let ids = native_ids.iter().map(String::as_str).chain([id]);
+        ids.filter_map(|id| list.get(id)).map(|listed| Info::of(&list.name, &listed.instance))
     });
     one_instance(candidates.find(|info| info.id == id), id, head)
 }
