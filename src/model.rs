@@ -87,7 +87,7 @@ pub enum Health {
 }
 
 /// A sorted string map in two allocations, which takes a fraction of a `BTreeMap`'s memory at these sizes.
-#[derive(Clone, Default, PartialEq)]
+#[derive(Clone, Default, PartialEq, Eq, Hash)]
 pub struct Metadata {
     /// Each key and then its value, with nothing between.
     text: Box<str>,

@@ -34,6 +34,8 @@ pub struct Walk<'a> {
     pub unreadable: BTreeSet<String>,
     readings: Vec<(NodeKey, Reading)>,
     missed_a_node: bool,
+    /// No path has been read twice yet, so there is nothing for an empty reading to undo.
+    is_first_pass: bool,
 }
 
 impl<'a> Walk<'a> {
@@ -49,6 +51,7 @@ impl<'a> Walk<'a> {
             unreadable: BTreeSet::new(),
             readings: Vec::new(),
             missed_a_node: false,
+            is_first_pass: true,
         }
     }
 
@@ -75,6 +78,7 @@ impl<'a> Walk<'a> {
                 self.read(registry, paths.iter().filter(is_followed).cloned().collect()).await?;
                 self.load_new_trees(registry).await?;
             }
+            self.is_first_pass = false;
             // A node that is gone may have been replaced under another name. The event for that name comes before
             // the reply that misses the old one, so reading on keeps the instance from dropping out in between.
             if !std::mem::take(&mut self.missed_a_node) || round == MAX_REPLACEMENT_ROUNDS {
@@ -124,7 +128,11 @@ impl<'a> Walk<'a> {
         for step in paths.chunks_mut(NODES_PER_STEP) {
             for (node, path) in self.session.read(step).await?.into_iter().zip(step) {
                 let path: Arc<str> = std::mem::take(path).into();
-                let emit = &mut |key, decoded| self.readings.push(((registry, key), reading(decoded)));
+                let emit = &mut |key, decoded: Decoded| {
+                    if !(self.is_first_pass && matches!(decoded, Ok(None))) {
+                        self.readings.push(((registry, key), reading(decoded)));
+                    }
+                };
                 reader.read(path.clone(), node.as_ref().ok(), emit);
                 match node {
                     Ok(node) => directories.extend(node.has_children.then(|| path.to_string())),

@@ -3,6 +3,7 @@
 mod application;
 mod reader;
 mod rules;
+mod source;
 mod url;
 mod writer;
 
@@ -22,6 +23,7 @@ const APPLICATION: &str = "application";
 const INTERFACE: &str = "interface";
 const GROUP: &str = "group";
 const VERSION: &str = "version";
+const TIMESTAMP: &str = "timestamp";
 const PROTOCOL: &str = "protocol";
 
 #[derive(Clone)]
@@ -137,17 +139,18 @@ impl Layout for Dubbo {
     }
 }
 
-/// Takes what a provider's parameters say about it. Those that are the same for all, or only for Dubbo's own
-/// plumbing, would be most of a large list.
+/// Takes what a provider's parameters say about it.
 pub fn apply<'a>(parameters: impl Iterator<Item = (&'a str, &'a str)>, instance: &mut Instance) {
-    let is_plumbing = |key: &str| {
-        matches!(key, "anyhost" | "background" | "category" | "deprecated" | "dubbo" | "dynamic" | "generic" | "pid")
-            || matches!(key, "side" | "service-name-mapping" | "prefer.serialization" | "meta-v" | "REGISTRY_CLUSTER")
-            || matches!(key, application::ENDPOINTS | "dubbo.metadata-service.url-params")
-    };
     let metadata: Metadata = parameters.filter(|(key, value)| !is_plumbing(key) && !value.is_empty()).collect();
     instance.enabled = metadata.get("enabled").is_none_or(is_true) && !metadata.get("disabled").is_some_and(is_true);
     labels::apply(metadata, instance);
+}
+
+/// Parameters that say nothing to a caller, and would be most of a large list.
+fn is_plumbing(key: &str) -> bool {
+    matches!(key, "anyhost" | "background" | "category" | "deprecated" | "dubbo" | "dynamic" | "generic" | "pid")
+        || matches!(key, "side" | "service-name-mapping" | "prefer.serialization" | "meta-v" | "REGISTRY_CLUSTER")
+        || matches!(key, application::ENDPOINTS | "dubbo.metadata-service.url-params")
 }
 
 /// Java's `parseBoolean`.

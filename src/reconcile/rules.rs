@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use tracing::warn;
+use tracing::{info, warn};
 
 use crate::layout::RuleNodes;
 use crate::store::{Changes, Scope, Session, StoreError, Watch, parent};
@@ -34,6 +34,7 @@ impl Rules {
 
     pub async fn refresh(&mut self, mut paths: BTreeSet<String>, session: &dyn Session) {
         paths.retain(|path| self.watches.contains_key(path) || self.watches.contains_key(parent(path)));
+        paths.iter().for_each(|path| info!(path, "an override rule changed; applying it to this host's providers"));
         self.read(paths.into_iter().collect(), session).await.unwrap_or_else(complain);
     }
 

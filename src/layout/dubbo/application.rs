@@ -24,6 +24,13 @@ pub struct Export {
     pub parameters: Metadata,
 }
 
+impl Export {
+    /// For want of a document: the interface's name and nothing else.
+    pub fn bare(interface: &str) -> Self {
+        Self { port: None, parameters: [(INTERFACE, interface)].into_iter().collect() }
+    }
+}
+
 #[derive(Deserialize)]
 struct Document {
     services: BTreeMap<String, Entry>,

@@ -5,7 +5,7 @@ use xxhash_rust::xxh3::xxh3_128;
 
 use super::application::{ENDPOINTS, PAYLOAD_CLASS, REMOTE, REVISION, STORAGE};
 use super::rules::{self, Rules};
-use super::{APPLICATION, Dubbo, GROUP, INTERFACE, PROTOCOL, RESERVED, ServiceKey, VERSION, url};
+use super::{APPLICATION, Dubbo, GROUP, INTERFACE, PROTOCOL, RESERVED, ServiceKey, TIMESTAMP, VERSION, url};
 use crate::layout::labels::{self, Labels, WEIGHT};
 use crate::layout::{RuleNodes, curator};
 use crate::model::{Instance, Registration, Timestamp, authority, check_node_name};
@@ -112,7 +112,7 @@ pub fn encode(dubbo: &Dubbo, registration: &Registration, since: Timestamp, rule
     };
     let mut providers: Vec<Instance> = interfaces(registration).map(ruled).collect();
     let mut shared = shared_parameters(registration);
-    shared.insert("timestamp".into(), since.0.to_string());
+    shared.insert(TIMESTAMP.into(), since.0.to_string());
     let mut nodes = Vec::new();
     if dubbo.mode.by_interface() {
         nodes.extend(providers.iter().map(|provider| url_node(dubbo, registration, provider, &shared)));
