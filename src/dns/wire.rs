@@ -7,9 +7,11 @@ use std::net::IpAddr;
 use bytes::BufMut;
 use domain::base::Message;
 use domain::base::iana::{Class, Opcode, OptRcode, Rtype};
+use domain::base::name::ToLabelIter;
 use domain::base::opt::Opt;
 
 const HEADER_BYTES: usize = 12;
+const TYPE_AND_CLASS_BYTES: usize = 4;
 const OPT_BYTES: usize = 11;
 const PLAIN_UDP_BYTES: usize = 512;
 const MAX_UDP_BYTES: u16 = 4096;
@@ -49,7 +51,9 @@ impl<'a> Query<'a> {
         let mut questions = message.question();
         let question = questions.next().and_then(Result::ok).filter(|_| message.header_counts().qdcount() == 1);
         // Nothing precedes a question that it could point to.
-        let question = question.filter(|question| !question.qname().is_compressed());
+        // `is_compressed` misses a name that is only a pointer, so the lengths are compared.
+        let written = questions.pos().saturating_sub(HEADER_BYTES + TYPE_AND_CLASS_BYTES);
+        let question = question.filter(|question| usize::from(question.qname().compose_len()) == written);
         let is_query = message.header().opcode() == Opcode::QUERY;
         let question = question.ok_or(if is_query { OptRcode::FORMERR } else { OptRcode::NOTIMP })?;
         self.echo = &message.as_slice()[..questions.pos()];

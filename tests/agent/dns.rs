@@ -239,6 +239,7 @@ async fn malformed_packets_get_an_error_or_silence_and_harm_nothing() {
         ("half a question", good[..20].to_vec(), Some(FormErr)),
         ("no question", patched(4, &[0, 0]), Some(FormErr)),
         ("a pointer to itself", patched(12, &[0xc0, 12]), Some(FormErr)),
+        ("a pointer into the header", patched(12, &[0xc0, 4]), Some(FormErr)),
         ("an overlong label", patched(12, &[63]), Some(FormErr)),
         ("an update", patched(2, &[5 << 3]), Some(NotImp)),
         ("EDNS version 1", patched(good.len() - 5, &[1]), Some(BADVERS)),
