@@ -1,10 +1,11 @@
 //! Noticing within a fraction of a second that a service's listening socket is gone.
 
 use std::io::ErrorKind;
-use std::net::SocketAddr;
+use std::net::{SocketAddr, ToSocketAddrs};
 use std::sync::Arc;
 use std::time::Duration;
 
+use tokio::sync::Semaphore;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::listener::Listeners;
@@ -80,8 +81,20 @@ impl CrashDetector {
 
 /// The kernel matches a wildcard listener to any address, so another host's service would pass for a local one.
 async fn own_addresses(target: &Endpoint) -> Vec<SocketAddr> {
-    let resolved = tokio::net::lookup_host((&*target.host, target.port)).await;
-    resolved.into_iter().flatten().filter(|address| is_own(address.ip())).collect()
+    // Callers choose these names, and slow ones must not take the threads that write the state files.
+    static RESOLVING: Semaphore = Semaphore::const_new(8);
+    let resolved = match target.host.parse() {
+        Ok(ip) => vec![SocketAddr::new(ip, target.port)],
+        Err(_) => {
+            let (turn, target) = (RESOLVING.acquire().await, target.clone());
+            let resolve = move || {
+                let _turn = turn;
+                (target.host, target.port).to_socket_addrs().map(Vec::from_iter).unwrap_or_default()
+            };
+            tokio::task::spawn_blocking(resolve).await.unwrap_or_default()
+        }
+    };
+    resolved.into_iter().filter(|address| is_own(address.ip())).collect()
 }
 
 async fn is_refused(addresses: &[SocketAddr]) -> bool {

@@ -1,6 +1,7 @@
 //! The one owner of the roster: it takes results and commands in, and puts the desired state out.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio::time::Instant;
@@ -16,6 +17,7 @@ use crate::reconcile::{Desired, ReportWatch};
 use crate::state_dir::{StateDir, Survives};
 
 const FILE: &str = "local.json";
+const SAVE_AGAIN: Duration = Duration::from_secs(2);
 const INBOX: usize = 1024;
 /// The checks and the ZooKeeper session share this thread, and get their turn after this many requests.
 const REQUESTS_PER_TURN: usize = 8;
@@ -72,8 +74,13 @@ pub fn start(mut config: Live, reports: ReportWatch, directory: StateDir) -> (Lo
 async fn save(mut unsaved: watch::Receiver<(u64, KeptById)>, saved: watch::Sender<u64>, directory: StateDir) {
     while unsaved.changed().await.is_ok() {
         let (number, kept) = unsaved.borrow_and_update().clone();
-        _ = directory.save(FILE, kept, Survives::PowerLoss).await;
+        let outcome = directory.save(FILE, kept, Survives::PowerLoss).await;
         saved.send_replace(number);
+        if outcome.is_err() {
+            // A drain made while the disk was full must still reach it.
+            _ = tokio::time::timeout(SAVE_AGAIN, unsaved.changed()).await;
+            unsaved.mark_changed();
+        }
     }
 }
 

@@ -11,11 +11,34 @@ fn quick(name: &str, port: u16, mut check: Value) -> Value {
     service(name, port, json!([check]))
 }
 
+/// nginx, which takes gRPC over TLS on the port that is returned, and passes it on.
+async fn behind_tls(upstream: u16, authority: &Certificates, log: &Log) -> (Process, u16) {
+    let (identity, port) = (authority.issue("greeter", "IP:127.0.0.1").await, free_port());
+    let (cert, key, file) =
+        (identity.cert_file.display(), identity.key_file.display(), identity.cert_file.with_extension("conf"));
+    let paths =
+        ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"].map(|kind| format!("{kind}_temp_path {kind};")).concat();
+    let config = format!(
+        "daemon off; master_process off; pid pid; events {{}}
+         http {{ access_log off; {paths} server {{
+           listen 127.0.0.1:{port} ssl http2; ssl_certificate {cert}; ssl_certificate_key {key};
+           location / {{ grpc_pass 127.0.0.1:{upstream}; }}
+         }} }}"
+    );
+    std::fs::write(&file, config).unwrap();
+    let mut command = Command::new("sh");
+    command.args(["-c", r#"PATH=$PATH:/usr/sbin; exec nginx -e stderr -p "${0%/*}" -c "$0""#]).arg(file);
+    (Process::spawn(&mut command, log), port)
+}
+
 #[tokio::test]
 async fn a_grpc_check_follows_grpc_javas_health_service() {
     let mut server = Peer::start("grpc-java", java("dubbo").arg("zoocar.GrpcServer")).await;
     let (port, plain) = (server.details["port"].as_u64().unwrap() as u16, Target::start().await);
+    let (authority, log) = (Certificates::create().await, Log::new("nginx"));
+    let (nginx, tls_port) = behind_tls(port, &authority, &log).await;
     let agent = offline(json!({"services": [
+        quick("tls", tls_port, json!({"grpc": "", "ca_file": authority.ca_file})),
         quick("greeter", port, json!({"grpc": "com.example.Greeter"})),
         quick("whole", port, json!({"grpc": ""})),
         quick("admin-port", plain.port(), json!({"grpc": "", "port": port})),
@@ -23,7 +46,7 @@ async fn a_grpc_check_follows_grpc_javas_health_service() {
         quick("not-grpc", plain.port(), json!({"grpc": ""})),
     ]}))
     .await;
-    for id in ["greeter", "whole", "admin-port"] {
+    for id in ["greeter", "whole", "admin-port", "tls"] {
         agent.judges(id, "up").await;
     }
     fails_with(&agent, "unknown", "NOT_FOUND").await;
@@ -35,6 +58,7 @@ async fn a_grpc_check_follows_grpc_javas_health_service() {
     server.call(json!({"op": "health", "status": "SERVING"})).await;
     agent.judges("greeter", "up").await;
 
+    drop(nginx);
     agent.reload(json!({"services": []})).await;
     eventually_eq("", async || sh(&format!("ss -Htn state established dport = :{port}")).await).await;
 }
