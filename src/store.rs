@@ -93,7 +93,7 @@ pub struct Node {
     pub data: Vec<u8>,
     pub mode: Mode,
     pub parents: Parents,
-    pub neighbours: Option<Neighbours>,
+    pub neighbours: Vec<Neighbours>,
 }
 
 /// What the nodes in a directory must be like for a write not to break their consumers.
@@ -111,7 +111,7 @@ pub struct Neighbours {
 
 impl Node {
     pub fn new(path: String, data: impl Into<Vec<u8>>, mode: Mode, parents: Parents) -> Self {
-        Self { path, data: data.into(), mode, parents, neighbours: None }
+        Self { path, data: data.into(), mode, parents, neighbours: Vec::new() }
     }
 }
 

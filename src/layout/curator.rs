@@ -8,7 +8,7 @@ use super::tree::{self, Tree, port};
 use super::uri_spec::UriSpec;
 use super::{Layout, Reader, RuleNodes, dubbo, labels, spring};
 use crate::model::{DEFAULT_WEIGHT, Instance, Json, Metadata, Registration, Timestamp};
-use crate::store::{Mode, Node, Parents};
+use crate::store::{Mode, Neighbours, Node, Parents};
 
 pub const ADDRESS_KEY: &str = r#""address""#;
 
@@ -101,7 +101,8 @@ impl Layout for Curator {
                 zone: instance.zone.clone(),
             });
         }
-        vec![node(&directory, &instance.id, &stored)]
+        let neighbours = outer_directories(&self.tree, name).collect();
+        vec![Node { neighbours, ..node(&directory, &instance.id, &stored) }]
     }
 
     fn extras_are_undecided(&self) -> bool {
@@ -130,6 +131,17 @@ pub fn reader(tree: &Tree, service: &str) -> Box<dyn Reader> {
         tree.reader(service, |leaf| read(leaf.service, leaf.name, leaf.data).map(|(instance, _)| Some(instance)));
     reader.annex_suffix = Some(DISABLED);
     reader
+}
+
+/// The directories above a nested name's must hold no instance.
+pub fn outer_directories(tree: &Tree, name: &str) -> impl Iterator<Item = Neighbours> {
+    name.match_indices('/').map(|(end, _)| Neighbours {
+        directory: tree.directory(&name[..end]),
+        common: ADDRESS_KEY,
+        marker: ADDRESS_KEY,
+        have_marker: false,
+        otherwise: "is an instance, and a nested service beside it would break its consumers; use another name",
+    })
 }
 
 pub fn node(directory: &str, id: &str, document: &Value) -> Node {

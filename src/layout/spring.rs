@@ -50,7 +50,7 @@ impl Layout for Spring {
             have_marker: false,
             otherwise: "is Dubbo's, and a Spring node beside it would break Dubbo's consumers; use another name or root",
         };
-        vec![Node { neighbours: Some(neighbours), ..node }]
+        vec![Node { neighbours: curator::outer_directories(&self.0, name).chain([neighbours]).collect(), ..node }]
     }
 }
 

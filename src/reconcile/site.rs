@@ -148,7 +148,7 @@ impl Site {
 
     /// A directory's nodes are all of one kind unless it is broken already, so a few of them tell.
     async fn check_neighbours(&self, pass: &Pass<'_>) -> Result<(), StoreError> {
-        let mut conditions = Vec::from_iter(self.wanted.iter().filter_map(|wanted| wanted.node.neighbours.as_ref()));
+        let mut conditions = Vec::from_iter(self.wanted.iter().flat_map(|wanted| &wanted.node.neighbours));
         conditions.dedup();
         for Neighbours { directory, common, marker, have_marker, otherwise } in conditions {
             let names = pass.session.list(directory).await?;

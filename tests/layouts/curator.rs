@@ -81,3 +81,16 @@ async fn plain_nodes_go_both_ways_whatever_their_data() {
     agent.lists("a", &["192.0.2.1:80", "[2001:db8::1]:80", "[2001:db8::2]:80"]).await;
     assert_eq!(agent.dns.addresses("a").await, ["192.0.2.1"]);
 }
+
+#[tokio::test]
+async fn a_name_is_not_nested_inside_a_running_service() {
+    let (zk, target) = (Zookeeper::start().await, Target::start().await);
+    let nodes = zk.client().await;
+    nodes.register("shop", "java", "192.0.2.1", 80).await;
+    let agent =
+        Agent::start(&zk, json!({"services": [with(target.service("shop/cart"), json!({"id": "cart"}))]})).await;
+    agent.logs(&["/services/shop/java is an instance"]).await;
+    assert_eq!(nodes.children("/services/shop").await, ["java"]);
+    nodes.remove("/services/shop/java").await;
+    agent.lists("shop%2Fcart", &["cart"]).await;
+}

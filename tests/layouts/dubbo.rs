@@ -88,20 +88,25 @@ async fn each_level_works_alone_with_a_group_and_a_version() {
     let variant = ["group=g", "version=1.0", "weight=300", "warmup=1"];
     let by_application = ["dubbo.application.register-mode=instance", "dubbo.application.metadata-type=remote"];
     let grpc = peer("GrpcServer", &zk, &[]).await;
-    let config = |mode: &str| {
+    let config = |mode: &str, more: Value| {
         let ours = with(
             service(&grpc),
             json!({"weight": 200, "dubbo": {"group": "g", "version": "1.0", "application": "go"}}),
         );
-        json!({"registries": [{"layout": "dubbo", "mode": mode}], "services": [ours]})
+        json!({"registries": [{"layout": "dubbo", "mode": mode}], "services": [with(ours, more)]})
     };
-    let agent = Agent::start(&zk, config("interface")).await;
+    let agent = Agent::start(&zk, config("interface", json!({}))).await;
     lists_one(&agent, &format!("{GREETER}?group=g&version=1.0"), json!({"weight": 200})).await;
     assert_eq!(zk.client().await.children("/services").await, [""; 0]);
     let (consumer, from_grpc) = (&mut peer("DubboConsumer", &zk, &variant).await, &answer("grpc", &grpc));
     reaches(consumer, &[from_grpc]).await;
 
-    agent.reload(config("application")).await;
+    agent.reload(config("interface", json!({"enabled": false}))).await;
+    eventually("calls fail", async || answers(consumer, "", 1).await.concat().contains("No provider")).await;
+    agent.reload(config("interface", json!({"weight": 7}))).await;
+    reaches(consumer, &[from_grpc]).await;
+
+    agent.reload(config("application", json!({}))).await;
     let java = peer("DubboProvider", &zk, &[&variant[..], &by_application].concat()).await;
     reaches(consumer, &[&answer("dubbo", &java), from_grpc]).await;
     let fields = json!({"id": format!("{}:1.0:g", loopback(&java.details["port"])), "weight": 300});

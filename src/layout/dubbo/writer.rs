@@ -222,7 +222,7 @@ fn application_nodes(
         Node::new(dubbo.mapping(ServiceKey::of(provider).interface), name, Mode::ListItem, Parents::Persistent)
     };
     let guarded = [instance].into_iter().chain(providers.iter().map(mapping));
-    document.into_iter().chain(guarded.map(|node| Node { neighbours: Some(neighbours.clone()), ..node })).collect()
+    document.into_iter().chain(guarded.map(|node| Node { neighbours: vec![neighbours.clone()], ..node })).collect()
 }
 
 /// It has no port, and a weight only if a rule changed it, so that all of an application's instances share a revision.
