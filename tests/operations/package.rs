@@ -8,7 +8,11 @@ async fn the_debian_package_runs_outside_the_checkout() {
     let directory = tempfile::tempdir().unwrap();
     let mut build = Command::new(shipped::path("scripts/deb"));
     build.arg("--binary").arg(agent::binary()).args(["--output", "."]).current_dir(&directory);
-    let package = run(&mut build).await.success();
+    // This is work, not waiting, and a debug binary is large.
+    let log = Log::new("scripts/deb");
+    let mut building = Process::spawn(build.env("DPKG_DEB_COMPRESSOR_LEVEL", "1"), &log);
+    assert!(within(secs(300), "the package is built", async || building.ended()).await.success());
+    let package = log.text().lines().last().unwrap().to_owned();
     let here = async |line: &str| run(command(line).current_dir(&directory)).await.success();
     assert_contains(here(&format!("dpkg-deb --field {package} Depends")).await, "libc6");
     here(&format!("dpkg-deb --extract {package} .")).await;
