@@ -67,6 +67,8 @@ enum Command {
     },
     /// Print the man page, in roff
     Man,
+    /// Print the JSON Schema of the config file, for editors
+    Schema,
 }
 
 #[derive(Args)]
@@ -110,6 +112,7 @@ async fn execute(command: Command) -> anyhow::Result<()> {
         Command::Reload(agent) => control::reload(agent).await,
         Command::Completions { shell } => print_document(&manual::completions(shell, Cli::command())),
         Command::Man => print_document(&manual::page(Cli::command())?),
+        Command::Schema => print_document(&format!("{:#}", config::schema::of_file())),
     }
 }
 

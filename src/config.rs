@@ -7,6 +7,7 @@ pub mod dubbo;
 pub mod listeners;
 pub mod registry;
 pub mod salvage;
+pub mod schema;
 pub mod service;
 pub mod template;
 pub mod tuning;
@@ -21,6 +22,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, anyhow};
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use self::listeners::{Dns, DnsFile, Http, HttpFile, Metrics, MetricsFile};
@@ -57,28 +59,45 @@ pub struct Config {
     pub included_files: Vec<PathBuf>,
 }
 
-#[derive(Deserialize)]
+/// zoocar's settings. Any value may hold `${VAR}` or `${VAR:-default}`, and a relative path starts at this file.
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
+#[schemars(title = "agent.yaml")]
 pub struct ConfigFile {
+    /// The ensemble, and how to connect to it.
+    #[schemars(with = "ZookeeperFile")]
     zookeeper: Option<ZookeeperFile>,
+    /// Where in ZooKeeper instances live, and in which layout. All are read. Default: `curator` at /services.
     #[serde(default)]
     registries: List<RegistryFile>,
+    /// The address to publish: an IP address, a host name, an interface or a CIDR. Default: the default route's.
     advertise: Option<Value<Wanted>>,
+    /// This host's zone, for its services and for `prefer_zone`.
     zone: Option<Value<String>>,
+    /// Where the cache, the drains and the control socket are. Default: systemd's or the user's state directory.
     state_dir: Option<Value<PathBuf>>,
+    /// The HTTP API, the Eureka protocol and the dashboard.
     http: Option<HttpFile>,
+    /// The DNS server.
     dns: Option<DnsFile>,
+    /// A second listener, with only /metrics, /healthz and /readyz.
     metrics: Option<MetricsFile>,
+    /// The log, on standard error.
     log: Option<LogFile>,
+    /// How long lists and their instances are kept.
     cache: Option<CacheFile>,
+    /// Choosing one instance.
     pick: Option<PickFile>,
+    /// Services to load at the start. Any other is loaded at its first lookup.
     #[serde(default)]
     watch: Vec<Value<ServiceName>>,
+    /// This host's services, to check and register.
     #[serde(default)]
     services: List<ServiceFile>,
     /// Files to render whenever the services that they read change.
     #[serde(default)]
     templates: List<TemplateFile>,
+    /// How long to keep answering lookups after deregistering at a stop. Default: 0s.
     shutdown_grace: Option<Value<Duration>>,
 }
 

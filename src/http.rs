@@ -8,6 +8,7 @@ pub mod fuzz;
 mod guard;
 mod local;
 mod lookup;
+mod openapi;
 mod params;
 mod reply;
 mod router;

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::value::RawValue;
 
@@ -10,16 +11,18 @@ pub const DEFAULT_WEIGHT: u32 = 100;
 const MAX_NAME_BYTES: usize = 255;
 
 /// One endpoint of a service, as lookups show it.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Instance {
     pub id: String,
     /// An IP address or a host name.
     pub address: String,
+    /// Null only with `all=true`, since such an instance is not usable.
     pub port: Option<u16>,
     pub tls_port: Option<u16>,
     pub weight: u32,
     pub zone: Option<String>,
     pub tags: Vec<String>,
+    #[schemars(with = "BTreeMap<String, String>")]
     pub metadata: Metadata,
     pub enabled: bool,
     /// The instance's base URI, when its node gives one other than `http://address:port`.
@@ -27,6 +30,7 @@ pub struct Instance {
     pub uri: Option<String>,
     /// Curator's free-form payload.
     #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<serde_json::Value>")]
     pub payload: Option<Json>,
 }
 
@@ -77,7 +81,7 @@ pub struct DubboExport {
     pub parameters: Metadata,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Health {
     /// No check has finished yet.

@@ -11,6 +11,7 @@ mod task;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use schemars::JsonSchema;
 use serde::Serialize;
 use tokio::sync::watch;
 
@@ -54,7 +55,8 @@ pub struct Report {
 
 pub type ReportWatch = watch::Receiver<Arc<Report>>;
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, JsonSchema)]
+#[schemars(rename = "Registration")]
 pub struct Registered {
     pub state: State,
     pub paths: Vec<String>,
@@ -62,8 +64,9 @@ pub struct Registered {
 }
 
 /// An instance with several nodes is in the last of these that any node is in.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
+#[schemars(rename = "RegistrationState")]
 pub enum State {
     #[default]
     Absent,

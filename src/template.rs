@@ -9,6 +9,7 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 
+use schemars::JsonSchema;
 use serde::Serialize;
 use tokio::sync::watch;
 
@@ -19,7 +20,7 @@ use crate::config::template::Template;
 use crate::dns::hosts::Hosts;
 use crate::locked;
 
-#[derive(Clone, Serialize)]
+#[derive(Clone, Serialize, JsonSchema)]
 pub struct TemplateStatus {
     pub destination: String,
     pub state: TemplateState,
@@ -29,7 +30,7 @@ pub struct TemplateStatus {
     pub written_at: Option<String>,
 }
 
-#[derive(Clone, Copy, PartialEq, Serialize)]
+#[derive(Clone, Copy, PartialEq, Serialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum TemplateState {
     /// A list that the template reads is not known, so the file is left as it is.

@@ -9,6 +9,7 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use anyhow::Context;
+use schemars::JsonSchema;
 use serde::Serialize;
 use socket2::{Domain, SockAddr, Socket, Type};
 
@@ -38,7 +39,7 @@ pub struct Listeners {
     pub control: Option<UnixListener>,
 }
 
-#[derive(Clone, Serialize)]
+#[derive(Clone, Serialize, JsonSchema)]
 pub struct Addresses {
     pub http: SocketAddr,
     pub dns: SocketAddr,

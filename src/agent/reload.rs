@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use schemars::JsonSchema;
 use serde::Serialize;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::{mpsc, oneshot, watch};
@@ -13,7 +14,7 @@ use crate::config::{Config, Live};
 use crate::logging;
 use crate::metrics::METRICS;
 
-#[derive(Clone, Default, Serialize)]
+#[derive(Clone, Default, Serialize, JsonSchema)]
 pub struct ConfigStatus {
     pub path: Option<String>,
     /// Why the file on disk is not in force.

@@ -11,7 +11,7 @@ use xxhash_rust::xxh3::xxh3_64;
 use super::list::{Instances, List, Listed, find};
 use super::query::{Filter, Rotation, Selection};
 use crate::config::tuning::Pick;
-use crate::config::value::{FromText, one_of};
+use crate::config::value::Keyword;
 
 /// The most sticky choices, and the most instances with reported errors, that are remembered.
 const MAX_REMEMBERED: usize = 10_000;
@@ -26,20 +26,14 @@ pub enum Strategy {
     Hash,
 }
 
-impl FromText for Strategy {
-    fn from_text(text: &str) -> Result<Self, String> {
-        use Strategy::*;
-        one_of(
-            text,
-            &[
-                ("round_robin", RoundRobin),
-                ("random", Random),
-                ("sticky", Sticky),
-                ("weighted", Weighted),
-                ("hash", Hash),
-            ],
-        )
-    }
+impl Keyword for Strategy {
+    const WORDS: &[(&str, Self)] = &[
+        ("round_robin", Self::RoundRobin),
+        ("random", Self::Random),
+        ("sticky", Self::Sticky),
+        ("weighted", Self::Weighted),
+        ("hash", Self::Hash),
+    ];
 }
 
 /// This host's memory of its picks.

@@ -8,6 +8,7 @@ use std::time::Duration;
 use hyper::Method;
 use hyper::header::{HeaderMap, HeaderName, HeaderValue};
 use reqwest::Url;
+use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_saphyr::Spanned;
 
@@ -96,25 +97,43 @@ impl Probe {
     }
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
+#[schemars(extend("oneOf" = (["http", "tcp", "grpc", "exec", "ttl"].map(|kind| serde_json::json!({ "required": [kind] })))))]
 pub struct CheckFile {
+    /// A path on the service's address and port, or a whole URL.
     http: Option<Value<String>>,
+    /// A port, or host:port, that must accept a connection.
     tcp: Option<Value<String>>,
+    /// A service to ask about by the gRPC health protocol; "" asks about the whole server.
     grpc: Option<Value<String>>,
+    /// A program and its arguments, which must exit with 0. No shell reads them.
     exec: Option<Vec<Value<String>>>,
+    /// It passes while heartbeats arrive at most this far apart.
     ttl: Option<Value<Duration>>,
+    /// The time between runs. Default: 2s.
     interval: Option<Value<Duration>>,
+    /// A run that takes longer fails. Default: 2s.
     timeout: Option<Value<Duration>>,
+    /// Passes in a row to come back, 1 for `ttl`. The very first pass registers at once. Default: 2.
     rise: Option<Value<u32>>,
+    /// Failures in a row to leave, 1 for `ttl`. Default: 3.
     fall: Option<Value<u32>>,
+    /// For `http` and `grpc`: a port other than the service's.
     port: Option<Value<u16>>,
+    /// For `http` and `grpc`: whether to use TLS. Default: if its `port` is its `tls_port`, or with `ca_file` or `verify`.
     tls: Option<Value<bool>>,
+    /// The PEM certificates to trust, instead of the system's.
     ca_file: Option<Value<PathBuf>>,
+    /// With false, any certificate is accepted. Default: true.
     verify: Option<Value<bool>>,
+    /// For `http`: the request's method. Default: GET.
     method: Option<Value<Method>>,
+    /// For `http`: the request's headers.
     headers: Option<BTreeMap<String, Value<String>>>,
+    /// For `http`: the statuses that pass, such as 204, 2xx or 200-399. Default: any 2xx.
     status: Option<Vec<Value<Statuses>>>,
+    /// For `http`: text that the body must contain.
     body: Option<Value<String>>,
 }
 

@@ -2,9 +2,10 @@
 
 use std::collections::BTreeMap;
 
+use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::value::{FromText, Problem, Reader, Value, one_of};
+use super::value::{Keyword, Problem, Reader, Value};
 use crate::model::DubboExport;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -31,29 +32,33 @@ impl DubboMode {
     }
 }
 
-impl FromText for DubboMode {
-    fn from_text(text: &str) -> Result<Self, String> {
-        // `instance` is the word of Dubbo's own `register-mode`.
-        let words = [
-            ("all", Self::All),
-            ("interface", Self::Interface),
-            ("application", Self::Application),
-            ("instance", Self::Application),
-        ];
-        one_of(text, &words)
-    }
+impl Keyword for DubboMode {
+    /// `instance` is the word of Dubbo's own `register-mode`.
+    const WORDS: &[(&str, Self)] = &[
+        ("all", Self::All),
+        ("interface", Self::Interface),
+        ("application", Self::Application),
+        ("instance", Self::Application),
+    ];
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct DubboFile {
+    /// Short for `interfaces` with one entry.
     interface: Option<Value<String>>,
+    /// The interfaces that it provides. Default: the service's name.
     #[serde(default)]
     interfaces: Vec<Value<String>>,
+    /// The Dubbo application. Default: the service's name.
     application: Option<Value<String>>,
+    /// Such as tri, grpc, rest or dubbo. Default: Triple, which is `tri`.
     protocol: Option<Value<String>>,
+    /// The interfaces' group.
     group: Option<Value<String>>,
+    /// The interfaces' version.
     version: Option<Value<String>>,
+    /// Further parameters of the provider's URL.
     #[serde(default)]
     parameters: BTreeMap<String, Value<String>>,
 }

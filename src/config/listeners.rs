@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use ipnet::IpNet;
+use schemars::JsonSchema;
 use serde::Deserialize;
 use wildmatch::WildMatch;
 
@@ -49,24 +50,33 @@ pub struct Metrics {
     pub listen: Option<SocketAddr>,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct HttpFile {
+    /// Any address but loopback needs a token. A change needs a restart. Default: 127.0.0.1:8761.
     listen: Option<Value<SocketAddr>>,
+    /// The names that may be registered or drained over TCP, with `*` for any text.
     #[serde(default)]
     writable: Vec<Value<WildMatch>>,
+    /// The names to accept as `Host` beside localhost and IP addresses, with `*` for any text.
     #[serde(default)]
     allowed_hosts: Vec<Value<WildMatch>>,
+    /// What each request over TCP must carry, as a bearer token or a Basic password.
     token: Option<Value<Secret>>,
+    /// A file with the token, instead.
     token_file: Option<Value<PathBuf>>,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct DnsFile {
+    /// For UDP and TCP. A change needs a restart. Default: 127.0.0.1:8753.
     listen: Option<Value<SocketAddr>>,
+    /// As in `orders.service.zk.internal`. Default: zk.internal.
     domain: Option<Value<Domain>>,
+    /// A label that may stand before the domain, as in Consul. Default: dc1 with the domain `consul`, else none.
     datacenter: Option<Value<Domain>>,
+    /// For negative answers too. Default: 0s.
     ttl: Option<Value<Duration>>,
     /// Up to four resolvers, each an IP address with an optional port, for names outside `domain`.
     #[serde(default)]
@@ -76,9 +86,10 @@ pub struct DnsFile {
     forward_for: Vec<Value<IpNet>>,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct MetricsFile {
+    /// An address such as 0.0.0.0:9761. A change needs a restart.
     listen: Option<Value<SocketAddr>>,
 }
 

@@ -1,9 +1,10 @@
 //! The `registries` section: where in ZooKeeper instances live, and in which layout.
 
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::dubbo::{DubboMode, DubboRegistry};
-use super::value::{FromText, List, Problem, Reader, Value, one_of};
+use super::value::{FromText, Keyword, List, Problem, Reader, Value};
 use crate::model::check_node_name;
 
 const MAX_REGISTRIES: usize = 16;
@@ -36,17 +37,8 @@ pub enum LayoutKind {
 }
 
 impl LayoutKind {
-    const NAMES: &[(&str, Self)] = &[
-        ("curator", Self::Curator),
-        ("spring", Self::Spring),
-        ("dubbo", Self::Dubbo),
-        ("plain", Self::Plain),
-        ("nerve", Self::Nerve),
-        ("serverset", Self::ServerSet),
-    ];
-
     pub fn name(self) -> &'static str {
-        Self::NAMES.iter().find(|(_, kind)| *kind == self).map_or("", |(name, _)| name)
+        Self::WORDS.iter().find(|(_, kind)| *kind == self).map_or("", |(name, _)| name)
     }
 
     fn default_root(self) -> &'static str {
@@ -73,16 +65,24 @@ impl LayoutKind {
     }
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct RegistryFile {
+    /// What a service's `registries` list calls it. Default: its layout.
     name: Option<Value<String>>,
+    /// Whose format the nodes are in. Default: curator.
     layout: Option<Value<LayoutKind>>,
+    /// The znode that holds the services. Default: the layout's usual one, such as /services.
     root: Option<Value<ZnodePath>>,
+    /// For `plain`, `nerve` and `serverset`, instead of `root`: a path with `{name}` as one of its parts.
     path: Option<Value<Template>>,
+    /// For `curator`: whether to carry tags, metadata, weight and zone in a key that Curator before 4.0 rejects.
     extras: Option<Value<bool>>,
+    /// For `nerve`: whether nodes have their JSON in their names too. Default: false.
     encode_names: Option<Value<bool>>,
+    /// For `dubbo`: the levels of discovery to read and write. Default: all.
     mode: Option<Value<DubboMode>>,
+    /// For `dubbo`: the znode that holds the applications. Default: /services.
     application_root: Option<Value<ZnodePath>>,
 }
 
@@ -153,10 +153,15 @@ impl Registry {
     }
 }
 
-impl FromText for LayoutKind {
-    fn from_text(text: &str) -> Result<Self, String> {
-        one_of(text, Self::NAMES)
-    }
+impl Keyword for LayoutKind {
+    const WORDS: &[(&str, Self)] = &[
+        ("curator", Self::Curator),
+        ("spring", Self::Spring),
+        ("dubbo", Self::Dubbo),
+        ("plain", Self::Plain),
+        ("nerve", Self::Nerve),
+        ("serverset", Self::ServerSet),
+    ];
 }
 
 /// A path with a leading slash and no trailing one, whichever way it was written.

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
+use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_saphyr::{Location, Spanned};
 
@@ -42,29 +43,47 @@ pub struct Service {
     pub warm_up: Duration,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct ServiceFile {
+    /// What callers look up.
     name: Value<ServiceName>,
+    /// The port that callers connect to.
     port: Value<u16>,
+    /// Unique on this host. Default: made of the name, the address and the port.
     id: Option<Value<InstanceId>>,
+    /// The address to publish. Default: that of `advertise`.
     address: Option<Value<Address>>,
+    /// The port on which it speaks TLS.
     tls_port: Option<Value<u16>>,
+    /// Words that lookups can filter by.
     #[serde(default)]
     tags: Vec<Value<String>>,
+    /// Keys and values that lookups can filter by.
     #[serde(default)]
     metadata: BTreeMap<String, Value<String>>,
+    /// Its share of weighted picks and SRV answers. Default: 100.
     weight: Option<Value<u32>>,
+    /// Its zone. Default: the agent's `zone`.
     zone: Option<Value<String>>,
+    /// With false it is registered, but lookups leave it out. Default: true.
     enabled: Option<Value<bool>>,
+    /// Curator's free-form payload.
+    #[schemars(with = "Option<serde_json::Value>")]
     payload: Option<Spanned<serde_json::Value>>,
+    /// How a `dubbo` registry describes it.
     dubbo: Option<DubboFile>,
+    /// The names of the registries to write it to. Default: all of them.
     #[serde(default)]
     registries: Vec<Value<String>>,
+    /// All must pass for it to be registered. Default: a TCP check of its port.
     #[serde(default)]
     checks: List<CheckFile>,
+    /// A run-time registration is forgotten after this long without a heartbeat.
     lease: Option<Value<Duration>>,
+    /// Whether it starts drained, until `zoocar resume`. Default: false.
     drained: Option<Value<bool>>,
+    /// Its weight rises in steps over this long after it comes into service. Default: 0s.
     warm_up: Option<Value<Duration>>,
 }
 

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_saphyr::Spanned;
 
@@ -24,12 +25,14 @@ pub struct Template {
     pub timeout: Duration,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct TemplateFile {
     /// The file with the template, in Jinja syntax.
+    #[schemars(with = "Value<PathBuf>")]
     source: Option<Value<PathBuf>>,
     /// The file to write.
+    #[schemars(with = "Value<PathBuf>")]
     destination: Option<Value<PathBuf>>,
     /// The destination's permissions, in octal. Default: 0644.
     mode: Option<Value<Mode>>,

@@ -2,11 +2,12 @@
 
 use std::time::Duration;
 
+use schemars::JsonSchema;
 use serde::Deserialize;
 use tracing::Level;
 use wildmatch::WildMatch;
 
-use super::value::{FromText, Problem, Reader, Value, one_of};
+use super::value::{Keyword, Problem, Reader, Value};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Log {
@@ -39,27 +40,35 @@ pub struct Pick {
     pub hide_for: Duration,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct LogFile {
+    /// Lines for people, or one JSON object a line. Default: text.
     format: Option<Value<LogFormat>>,
+    /// The least severe level to show. Default: info.
     level: Option<Value<Level>>,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct CacheFile {
+    /// How long instances that went missing during an outage stay listed after it. Default: 30s.
     hold: Option<Value<Duration>>,
+    /// How long a service stays cached after its last lookup. Default: 1h.
     idle: Option<Value<Duration>>,
+    /// Names that get the hold whenever most of their instances vanish at once, with `*` for any text.
     #[serde(default)]
     protect: Vec<Value<WildMatch>>,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct PickFile {
+    /// With fewer usable instances than this in the agent's zone, `prefer_zone` takes in all zones. Default: 1.
     zone_minimum: Option<Value<u32>>,
+    /// How many reported errors hide an instance from picks. Default: 2.
     errors: Option<Value<u32>>,
+    /// For how long. Default: 30s.
     hide_for: Option<Value<Duration>>,
 }
 
@@ -89,14 +98,11 @@ impl PickFile {
     }
 }
 
-impl FromText for LogFormat {
-    fn from_text(text: &str) -> Result<Self, String> {
-        one_of(text, &[("text", Self::Text), ("json", Self::Json)])
-    }
+impl Keyword for LogFormat {
+    const WORDS: &[(&str, Self)] = &[("text", Self::Text), ("json", Self::Json)];
 }
 
-impl FromText for Level {
-    fn from_text(text: &str) -> Result<Self, String> {
-        one_of(text, &[("error", Self::ERROR), ("warn", Self::WARN), ("info", Self::INFO), ("debug", Self::DEBUG)])
-    }
+impl Keyword for Level {
+    const WORDS: &[(&str, Self)] =
+        &[("error", Self::ERROR), ("warn", Self::WARN), ("info", Self::INFO), ("debug", Self::DEBUG)];
 }

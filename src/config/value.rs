@@ -10,6 +10,7 @@ use std::time::Duration;
 use serde::{Deserialize, Deserializer};
 use serde_saphyr::{Location, Spanned};
 
+use super::schema::Shape;
 use crate::model::closest;
 
 const LONGEST_DURATION: Duration = Duration::from_secs(366 * 24 * 3600);
@@ -83,6 +84,29 @@ impl<'de, T: Deserialize<'de>> Deserialize<'de> for List<T> {
 pub trait FromText: Sized {
     /// The error says what is expected instead.
     fn from_text(text: &str) -> Result<Self, String>;
+
+    fn shape() -> Shape {
+        Shape::Text
+    }
+}
+
+/// A value that is one of a few words.
+pub trait Keyword: Copy + 'static {
+    const WORDS: &[(&str, Self)];
+
+    fn words() -> Vec<&'static str> {
+        Self::WORDS.iter().map(|(word, _)| *word).collect()
+    }
+}
+
+impl<T: Keyword> FromText for T {
+    fn from_text(text: &str) -> Result<Self, String> {
+        one_of(text, Self::WORDS)
+    }
+
+    fn shape() -> Shape {
+        Shape::Words(Self::words())
+    }
 }
 
 type Variables<'a> = &'a dyn Fn(&str) -> Option<String>;
@@ -252,6 +276,10 @@ impl FromText for bool {
     fn from_text(text: &str) -> Result<Self, String> {
         one_of(text, &[("true", true), ("false", false), ("yes", true), ("no", false), ("on", true), ("off", false)])
     }
+
+    fn shape() -> Shape {
+        Shape::Boolean
+    }
 }
 
 /// Every 16-bit value in the file is a port.
@@ -259,11 +287,19 @@ impl FromText for u16 {
     fn from_text(text: &str) -> Result<Self, String> {
         text.trim().parse().ok().filter(|port| *port != 0).ok_or("a port is a number from 1 to 65535".into())
     }
+
+    fn shape() -> Shape {
+        Shape::Number { least: 1, most: Self::MAX.into() }
+    }
 }
 
 impl FromText for u32 {
     fn from_text(text: &str) -> Result<Self, String> {
         text.trim().parse().map_err(|_| "use a whole number, 0 or more".into())
+    }
+
+    fn shape() -> Shape {
+        Shape::Number { least: 0, most: Self::MAX }
     }
 }
 
@@ -276,6 +312,10 @@ impl FromText for Duration {
             Ok(_) => Err("the longest duration is a year".into()),
             Err(_) => Err("a duration is a number with a unit, such as 500ms, 20s or 5m".into()),
         }
+    }
+
+    fn shape() -> Shape {
+        Shape::Duration
     }
 }
 

@@ -4,12 +4,13 @@ use std::fmt;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use schemars::JsonSchema;
 use serde::Deserialize;
 use serde::de::{Deserializer, SeqAccess, Visitor};
 use serde_saphyr::Spanned;
 
 use super::registry::ZnodePath;
-use super::value::{FromText, Problem, Reader, Secret, Value, one_of};
+use super::value::{FromText, Keyword, Problem, Reader, Secret, Value};
 use crate::net::Endpoint;
 
 const DEFAULT_PORT: u16 = 2181;
@@ -54,31 +55,45 @@ pub struct Grant {
     pub permissions: String,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct ZookeeperFile {
+    /// A list such as [zk1:2181, zk2:2181], or one connect string, chroot included: "zk1:2181,zk2:2181/prod".
+    #[schemars(with = "Vec<String>", extend("type" = ["array", "string"], "minItems" = 1))]
     servers: Option<Spanned<ServersFile>>,
+    /// How long a dead host stays listed. Checks catch a dead service much sooner. Default: 20s.
     session_timeout: Option<Value<Duration>>,
+    /// Credentials for ZooKeeper.
     auth: Option<AuthFile>,
+    /// TLS to ZooKeeper.
     tls: Option<TlsFile>,
+    /// For this host's nodes, as `scheme:id:cdrwa`. Default: all may read, and with credentials only we may write.
     #[serde(default)]
     acl: Vec<Value<Grant>>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct AuthFile {
+    /// `sasl` is DIGEST-MD5. Default: digest.
     scheme: Option<Value<AuthScheme>>,
+    /// The user to connect as.
     username: Value<String>,
+    /// The password, in place.
     password: Option<Value<Secret>>,
+    /// A file with the password, instead.
     password_file: Option<Value<PathBuf>>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct TlsFile {
+    /// The PEM certificates of the servers' CA.
+    #[schemars(with = "Value<PathBuf>")]
     ca_file: Option<Value<PathBuf>>,
+    /// A PEM client certificate.
     cert_file: Option<Value<PathBuf>>,
+    /// The PEM key of `cert_file`.
     key_file: Option<Value<PathBuf>>,
 }
 
@@ -186,10 +201,8 @@ impl FromText for ConnectString {
     }
 }
 
-impl FromText for AuthScheme {
-    fn from_text(text: &str) -> Result<Self, String> {
-        one_of(text, &[("digest", Self::Digest), ("sasl", Self::Sasl)])
-    }
+impl Keyword for AuthScheme {
+    const WORDS: &[(&str, Self)] = &[("digest", Self::Digest), ("sasl", Self::Sasl)];
 }
 
 impl FromText for Grant {

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use schemars::JsonSchema;
 use serde::Serialize;
 use tokio::time::Instant;
 use tracing::{debug, warn};
@@ -41,7 +42,7 @@ pub struct Entry {
     refusal: Option<Arc<str>>,
 }
 
-#[derive(Default, Serialize)]
+#[derive(Default, Serialize, JsonSchema)]
 pub struct CacheStatus {
     /// Names in the registries.
     pub names: usize,
@@ -59,7 +60,7 @@ pub struct CacheStatus {
     pub errors: BTreeSet<Arc<str>>,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 pub struct SkippedNode {
     service: Arc<str>,
     path: String,

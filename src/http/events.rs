@@ -12,6 +12,7 @@ use http_body_util::{BodyExt, Either, StreamBody};
 use hyper::body::Frame;
 use hyper::header::{CACHE_CONTROL, HeaderValue};
 use hyper::http::request::Parts;
+use schemars::JsonSchema;
 use serde::Serialize;
 use tokio::time::{Instant, sleep_until};
 
@@ -27,12 +28,13 @@ use crate::model::Json;
 /// Keeps proxies from closing a quiet stream, and shows us a reader that has gone.
 const KEEP_ALIVE: Duration = Duration::from_secs(15);
 
-#[derive(Serialize)]
-struct Change<'a> {
+#[derive(Serialize, JsonSchema)]
+pub struct Change<'a> {
     index: u64,
     #[serde(flatten)]
     freshness: Freshness,
     /// New or changed instances.
+    #[schemars(with = "Vec<crate::model::Instance>")]
     upserted: Vec<&'a Json>,
     /// Ids.
     removed: Vec<&'a str>,

@@ -6,6 +6,7 @@ use bytes::Bytes;
 use http_body_util::{BodyExt, LengthLimitError, Limited};
 use hyper::StatusCode;
 use hyper::body::{Body, Incoming};
+use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -22,14 +23,16 @@ const BODY_TIMEOUT: Duration = Duration::from_secs(5);
 const MAX_REASON_BYTES: usize = 1024;
 const LEAVE_WITHIN: Duration = Duration::from_secs(5);
 
-#[derive(Serialize)]
-struct Services {
+#[derive(Serialize, JsonSchema)]
+#[schemars(rename = "LocalServices")]
+pub struct Services {
     services: Vec<ServiceStatus>,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
-struct DrainRequest {
+pub struct DrainRequest {
+    /// Why, for whoever reads the status.
     reason: String,
     /// A duration, after which the service resumes by itself.
     expires_in: Option<String>,

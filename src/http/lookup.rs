@@ -7,6 +7,7 @@ use bytes::Bytes;
 use hyper::StatusCode;
 use hyper::header::{ETAG, HeaderValue, IF_NONE_MATCH, RETRY_AFTER};
 use hyper::http::request::Parts;
+use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::App;
@@ -24,8 +25,9 @@ use crate::model::{Json, Timestamp};
 const DEFAULT_WAIT: Duration = Duration::from_secs(30);
 const LONGEST_WAIT: Duration = Duration::from_secs(600);
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 pub struct Freshness {
+    /// True unless a live ZooKeeper session confirms this now.
     stale: bool,
     /// Since a live ZooKeeper session last confirmed this.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -41,24 +43,26 @@ impl Freshness {
     }
 }
 
-#[derive(Serialize)]
-struct Names {
+#[derive(Serialize, JsonSchema)]
+pub struct Names {
     services: Vec<Arc<str>>,
     #[serde(flatten)]
     freshness: Freshness,
 }
 
-#[derive(Serialize)]
-struct Instances<'a> {
+#[derive(Serialize, JsonSchema)]
+pub struct Instances<'a> {
     name: &'a str,
+    /// Differs after each change to the service. Below 2^53.
     index: u64,
     #[serde(flatten)]
     freshness: Freshness,
+    #[schemars(with = "Vec<crate::model::Instance>")]
     instances: Vec<&'a Json>,
 }
 
-#[derive(Serialize)]
-struct ErrorReported {
+#[derive(Serialize, JsonSchema)]
+pub struct ErrorReported {
     /// Whether this host's picks now avoid the instance.
     hidden: bool,
 }

@@ -7,7 +7,7 @@ use hyper::header::ALLOW;
 use hyper::{Method, StatusCode};
 
 use super::reply::{Error, Reply};
-use super::{App, Door, Request, dashboard, eureka, events, guard, local, lookup, status, targets};
+use super::{App, Door, Request, dashboard, eureka, events, guard, local, lookup, openapi, status, targets};
 use crate::local::{Caller, Change};
 
 const MAX_SEGMENTS: usize = 8;
@@ -71,6 +71,7 @@ async fn route_others(
         ("GET", ["metrics"]) => status::metrics(app).await,
         ("GET", ["healthz"]) => status::health(app).await,
         ("GET", ["readyz"]) => status::readiness(app),
+        ("GET", ["openapi.json"]) => openapi::serve(),
         ("GET", []) => dashboard::page(),
         ("GET", ["dashboard", "events"]) => dashboard::feed::stream(app),
         ("GET", ["dashboard", file]) => dashboard::asset(file),
@@ -91,7 +92,7 @@ fn allowed_methods(path: &[&str]) -> Option<&'static str> {
         ["v1", "local", _] => "GET, PUT, DELETE",
         ["v1", "local", _, "drain"] => "PUT, DELETE",
         ["v1", "local", _, "heartbeat"] => "PUT",
-        ["v1", "services" | "local" | "status"] | ["metrics" | "healthz" | "readyz"] => "GET",
+        ["v1", "services" | "local" | "status"] | ["metrics" | "healthz" | "readyz" | "openapi.json"] => "GET",
         ["v1", "services", _] | ["v1", "services", _, "events" | "pick"] | ["v1", "services", _, "instances", _] => {
             "GET"
         }

@@ -3,6 +3,7 @@
 use std::sync::atomic::Ordering::Relaxed;
 
 use hyper::StatusCode;
+use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::reply::{self, Error, Reply};
@@ -18,7 +19,7 @@ use crate::reconcile::State;
 use crate::store::Link;
 use crate::template::{TemplateState, TemplateStatus};
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 pub struct Status {
     version: &'static str,
     pid: u32,
@@ -34,14 +35,14 @@ pub struct Status {
     pub templates: Vec<TemplateStatus>,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 struct AdvertiseStatus {
     address: Option<String>,
     /// Why that address, or why none.
     reason: String,
 }
 
-#[derive(Default, Serialize)]
+#[derive(Default, Serialize, JsonSchema)]
 struct ZookeeperStatus {
     state: LinkState,
     /// In hexadecimal, as ZooKeeper's own tools show it.
@@ -50,7 +51,7 @@ struct ZookeeperStatus {
     error: Option<String>,
 }
 
-#[derive(Default, PartialEq, Serialize)]
+#[derive(Default, PartialEq, Serialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 enum LinkState {
     #[default]

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use futures_util::future::try_join_all;
 use hyper::http::request::Parts;
+use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::params::Params;
@@ -17,7 +18,7 @@ use crate::net::is_host_name;
 
 const LABEL_PREFIX: &str = "__meta_zoocar_";
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 pub struct TargetGroup {
     /// One `host:port`.
     targets: [String; 1],

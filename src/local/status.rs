@@ -2,13 +2,14 @@
 
 use std::sync::Arc;
 
+use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::entry::Entry;
 use crate::model::{Health, Timestamp};
 use crate::reconcile::{Registered, Report, State};
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 pub struct ServiceStatus {
     pub id: String,
     pub name: String,
@@ -30,21 +31,21 @@ pub struct ServiceStatus {
     pub request: Option<Arc<serde_json::Value>>,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Source {
     File,
     Runtime,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 pub struct DrainStatus {
     pub reason: String,
     /// RFC 3339.
     pub until: Option<String>,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 pub struct CheckStatus {
     pub kind: &'static str,
     pub target: String,

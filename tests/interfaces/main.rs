@@ -8,7 +8,10 @@ mod dashboard;
 mod finding;
 mod lookups;
 mod manual;
+mod openapi;
+mod schema;
 mod status;
+mod validator;
 
 use support::{Output, Value, json};
 

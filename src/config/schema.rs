@@ -1,0 +1,151 @@
+//! The JSON Schema of `agent.yaml`, made from the types that read it.
+//!
+//! A field's doc comment is its description. One that ends as in "Default: 2s." also gives the schema its default.
+
+use std::borrow::Cow;
+
+use schemars::generate::SchemaSettings;
+use schemars::transform::RecursiveTransform;
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
+
+use super::ConfigFile;
+use super::value::{FromText, List, Value};
+
+/// What a value looks like when it is written out, with no variable in it.
+pub enum Shape {
+    Text,
+    Boolean,
+    Number { least: u32, most: u32 },
+    Duration,
+    Words(Vec<&'static str>),
+}
+
+pub fn of_file() -> serde_json::Value {
+    // Serializing, unlike `to_value`, puts the keywords in their usual order.
+    let schema = generator(SchemaSettings::draft07()).into_root_schema_for::<ConfigFile>();
+    let mut schema = serde_json::json!(schema);
+    // Only a run-time registration takes it.
+    schema["properties"]["services"]["items"]["properties"].as_object_mut().map(|keys| keys.shift_remove("lease"));
+    schema
+}
+
+/// For types that are read as the file is.
+pub fn generator(settings: SchemaSettings) -> SchemaGenerator {
+    let settings = settings.with(|settings| settings.inline_subschemas = true);
+    settings.with_transform(RecursiveTransform(read_description)).into_generator()
+}
+
+fn read_description(schema: &mut Schema) {
+    let Some(text) = schema.get("description").and_then(|text| text.as_str()) else { return };
+    let text = text.replace('\n', " ");
+    let default = text.rsplit_once("Default: ").and_then(|(_, rest)| rest.strip_suffix('.'));
+    if let Some(word) = default.filter(|default| !default.contains(' ')) {
+        schema.insert("default".into(), word.parse().unwrap_or_else(|_| word.into()));
+    }
+    schema.insert("description".into(), text.into());
+}
+
+impl<T: FromText> JsonSchema for Value<T> {
+    fn schema_name() -> Cow<'static, str> {
+        std::any::type_name::<Self>().into()
+    }
+
+    fn json_schema(_: &mut SchemaGenerator) -> Schema {
+        // Any value may be quoted, hold a variable, or be empty for "not set".
+        let pattern = |written: &str| format!(r"^\s*({written})\s*$|^$|\$\{{");
+        let any_case = |words: &[&str]| {
+            let both = |c: char| if c.is_alphabetic() { format!("[{c}{}]", c.to_ascii_uppercase()) } else { c.into() };
+            pattern(&String::from_iter(words.join("|").chars().map(both)))
+        };
+        match T::shape() {
+            Shape::Text => json_schema!({ "type": ["string", "number", "boolean"] }),
+            Shape::Boolean => json_schema!({
+                "type": ["boolean", "string"], "pattern": any_case(&["true", "false", "yes", "no", "on", "off"]),
+            }),
+            Shape::Number { least, most } => json_schema!({
+                "type": ["integer", "string"], "minimum": least, "maximum": most, "pattern": pattern("[0-9]+"),
+            }),
+            Shape::Duration => json_schema!({
+                "type": ["string", "integer"], "minimum": 0, "maximum": 0, "pattern": pattern(r"0|([0-9.]+ *[a-zµ]+ *)+"),
+            }),
+            // Editors offer the first choice's words.
+            Shape::Words(words) => {
+                json_schema!({ "anyOf": [{ "enum": words }, { "type": "string", "pattern": any_case(&words) }] })
+            }
+        }
+    }
+}
+
+impl<T: JsonSchema> JsonSchema for List<T> {
+    fn schema_name() -> Cow<'static, str> {
+        Vec::<T>::schema_name()
+    }
+
+    fn json_schema(generator: &mut SchemaGenerator) -> Schema {
+        Vec::<T>::json_schema(generator)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeMap;
+    use std::path::Path;
+
+    use serde_json::{Value, json};
+
+    use crate::config::Config;
+    use crate::config::value::Reader;
+    use crate::net::advertise::Network;
+
+    /// Each key of the schema, as a pointer into a file that has one entry in each list.
+    fn keys<'a>(schema: &'a Value, at: &str) -> BTreeMap<String, &'a Value> {
+        let (section, at) = schema.get("items").map_or((schema, at.into()), |entry| (entry, format!("{at}/0")));
+        let own =
+            section["properties"].as_object().into_iter().flatten().map(|(key, rule)| (format!("{at}/{key}"), rule));
+        own.flat_map(|(pointer, rule)| keys(rule, &pointer).into_iter().chain([(pointer, rule)])).collect()
+    }
+
+    #[test]
+    fn every_key_is_described() {
+        for (pointer, rule) in keys(&super::of_file(), "") {
+            assert!(rule["description"].is_string(), "{pointer} needs a doc comment");
+        }
+    }
+
+    #[test]
+    fn writing_out_a_default_changes_nothing() {
+        let directory = tempfile::tempdir().unwrap();
+        std::fs::write(directory.path().join("source"), "text").unwrap();
+        let read = |file: &Value| {
+            let reader = Reader::for_file(Path::new(directory.path()), &|_| None);
+            Config::parse(&file.to_string(), &reader, &Network::default())
+        };
+        let file = |registry: Value, dubbo: Value| {
+            json!({
+                "zookeeper": { "servers": "zk", "auth": { "username": "u", "password": "p" } },
+                "registries": [registry], "advertise": "127.0.0.1",
+                "http": {}, "dns": {}, "metrics": {}, "log": {}, "cache": {}, "pick": {},
+                "services": [{ "name": "a", "port": 1, "dubbo": dubbo, "checks": [{ "http": "https://localhost/" }] }],
+                "templates": [{ "source": "source", "destination": "out" }],
+            })
+        };
+        let files = [
+            file(json!({}), Value::Null),
+            file(json!({ "layout": "nerve" }), Value::Null),
+            file(json!({ "layout": "dubbo" }), json!({})),
+        ];
+        for (pointer, rule) in keys(&super::of_file(), "") {
+            let (Some(default), Some((section, key))) = (rule.get("default"), pointer.rsplit_once('/')) else {
+                continue;
+            };
+            // Some keys belong to one layout.
+            let tried = files.iter().find_map(|file| {
+                let mut explicit = file.clone();
+                explicit.pointer_mut(section)?.as_object_mut()?.insert(key.into(), default.clone());
+                Some((read(&explicit).ok()?, read(file).unwrap()))
+            });
+            let (explicit, implicit) = tried.unwrap_or_else(|| panic!("no file takes the default of {pointer}"));
+            assert_eq!(explicit, implicit, "{pointer}");
+        }
+    }
+}
