@@ -112,7 +112,7 @@ fn connector(settings: &Zookeeper, ticket: Option<Ticket>) -> Result<client::Con
         .with_fail_eagerly()
         .with_session_timeout(settings.session_timeout)
         // A silent server is given up early enough to try the others within the session's time.
-        .with_connection_timeout((settings.session_timeout / 4).min(LONGEST_SILENCE));
+        .with_connection_timeout((settings.session_timeout * 2 / 5).min(LONGEST_SILENCE));
     if let Some(ticket) = ticket {
         connector = connector.with_session(ticket);
     }

@@ -50,14 +50,14 @@ async fn a_rolling_restart_keeps_the_session_the_node_and_the_watches() {
     agent.logs(&["lost the connection"]).await;
 }
 
-/// The client crate's pauses double without a cap: it would try after about 7 s, and then after 13 s.
+/// The client crate's pauses double without a cap: it would try after about 13 s, and then after 26 s.
 #[tokio::test]
 async fn a_cut_for_most_of_the_session_timeout_keeps_the_session() {
-    let Scene { agent, link, nodes, target: _target, zk: _zk } = Scene::start(secs(12)).await;
+    let Scene { agent, link, nodes, target: _target, zk: _zk } = Scene::start(secs(24)).await;
     let session = agent.connected().await;
     agent.lists("orders", &["orders-1"]).await;
     link.cut();
-    holds_for(ms(7500), "the node stays", async || nodes.node(ORDERS).await.is_some()).await;
+    holds_for(secs(15), "the node stays", async || nodes.node(ORDERS).await.is_some()).await;
     link.heal();
     watches_work(&agent, &nodes, "orders").await;
     assert_eq!(agent.connected().await, session);
@@ -99,14 +99,14 @@ async fn five_thousand_watched_services_survive_a_reconnection() {
 
 #[tokio::test]
 async fn a_fleet_retries_at_a_capped_and_uneven_pace_and_converges() {
-    let (size, outage) = scaled((12, secs(10)), (100, secs(60)));
+    let (size, timeout, outage) = scaled((12, secs(4), secs(12)), (100, secs(20), secs(60)));
     let (zk, target) = (Zookeeper::start().await, Target::start().await);
     let (mut fleet, ids) = (Vec::new(), Vec::from_iter((0..size).map(|n| format!("orders-{n:03}"))));
     for id in &ids {
         let link = Proxy::start(zk.address).await;
         let services = json!([{"name": "orders", "id": id, "port": target.port()}]);
         let config =
-            json!({"zookeeper": {"session_timeout": span(SHORT_SESSION)}, "watch": ["orders"], "services": services});
+            json!({"zookeeper": {"session_timeout": span(timeout)}, "watch": ["orders"], "services": services});
         fleet.push((Agent::start(&link, config).await, link));
     }
     let ids = Vec::from_iter(ids.iter().map(String::as_str));
