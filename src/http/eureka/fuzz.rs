@@ -16,7 +16,7 @@ pub fn body(input: &[u8]) {
         return;
     };
     let (service, native_id) = (info.app.to_lowercase(), native_ids(&info.app, &info.id).remove(0));
-    let request = Lease { service, native_id: native_id.clone(), address, info, cancelled: false }.to_request();
+    let request = Lease { service, native_id: native_id.clone(), address, info, cancelled: false }.to_request(&CONFIG);
     _ = Service::from_request(&native_id, &request, &CONFIG.placement);
     let info = Lease::from_request(&native_id, &request).expect("its own request").info;
     serde_json::from_str::<Value>(&document::instance(Format::Json, &info)).expect("well-formed JSON");

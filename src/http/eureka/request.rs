@@ -6,6 +6,8 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::info::{self, DETAILS_KEY, Info};
 use crate::catalog::directory::{Directory, Spelling};
+use crate::config::Config;
+use crate::config::registry::{LayoutKind, Registry};
 use crate::model::{Instance, Metadata, check_node_name};
 
 /// How long a drain waits for an app that has cancelled, as each does when it restarts.
@@ -34,6 +36,8 @@ struct Body {
     tags: Vec<String>,
     metadata: Metadata,
     lease: String,
+    #[serde(default)]
+    registries: Vec<String>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     checks: Vec<Value>,
 }
@@ -52,16 +56,23 @@ impl Lease {
         self.info.to_instance(&self.service, &self.native_id, &self.address)
     }
 
-    pub fn to_request(&self) -> Value {
+    pub fn to_request(&self, config: &Config) -> Value {
         let Instance { address, port, tls_port, enabled, weight, zone, tags, metadata, .. } = self.instance();
         let (lease, checks) = match self.cancelled {
             // Nothing feeds this check, so a resume publishes no app that is gone.
             true => (CANCELLED_LEASE.into(), vec![json!({ "ttl": "100ms" })]),
             false => (format!("{}s", self.info.lease_seconds), Vec::new()),
         };
-        let name = self.service.clone();
-        json!(Body { name, address, port, tls_port, enabled, weight, zone, tags, metadata, lease, checks })
+        let (name, registries) = (self.service.clone(), without_dubbo(&config.placement.registries));
+        json!(Body { name, address, port, tls_port, enabled, weight, zone, tags, metadata, lease, registries, checks })
     }
+}
+
+/// An HTTP app is no Dubbo provider, and cannot pick its registries itself. No names means all, also after a reload.
+fn without_dubbo(all: &[Registry]) -> Vec<String> {
+    let others = all.iter().filter(|registry| !matches!(registry.layout, LayoutKind::Dubbo));
+    let names: Vec<_> = others.map(|registry| registry.name.clone()).collect();
+    if names.len() < all.len() { names } else { Vec::new() }
 }
 
 /// The native ids that an instance can have, the better first. Eureka's need only be unique in their application,
@@ -102,8 +113,9 @@ mod tests {
             info.metadata.insert(key, "value".into());
             let native_id = native_ids("ORDERS", &info.id).remove(0);
             let lease = Lease { service: "orders".into(), native_id, address: "192.0.2.1".into(), info, cancelled };
-            let request = lease.to_request();
-            let service = Service::from_request(&lease.native_id, &request, &with("").placement).unwrap();
+            let config = with("registries: [{layout: curator}, {layout: dubbo}]");
+            let request = lease.to_request(&config);
+            let service = Service::from_request(&lease.native_id, &request, &config.placement).unwrap();
             prop_assert_eq!(service.registration.instance, lease.instance());
             prop_assert_eq!(Lease::from_request(&lease.native_id, &request), Some(lease));
         }

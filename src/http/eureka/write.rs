@@ -84,7 +84,7 @@ async fn try_to_register(app: &App, application: &str, body: Incoming, caller: C
             Lease { service, native_id, address, info: replacing(None, info), cancelled: false }
         }
     };
-    commit(app, &lease, Change::Register(lease.to_request()), caller, turn).await
+    commit(app, &lease, registering(app, &lease), caller, turn).await
 }
 
 fn replacing(old: Option<&Info>, new: Info) -> Info {
@@ -119,7 +119,7 @@ pub async fn cancel(app: &App, target: &Target) -> Reply {
     let mut lease = find_live(app, target).await?;
     (lease.cancelled, lease.info.status) = (true, Status::Down);
     let is_drained = app.local.service(&lease.native_id).await.is_some_and(|service| service.drain.is_some());
-    let change = if is_drained { Change::Register(lease.to_request()) } else { Change::Remove };
+    let change = if is_drained { registering(app, &lease) } else { Change::Remove };
     commit(app, &lease, change, target.caller, turn).await?;
     Ok(reply::empty(StatusCode::OK))
 }
@@ -157,8 +157,12 @@ async fn amend(app: &App, target: &Target, edit: impl FnOnce(&mut Info)) -> Repl
     if lease.info != before {
         lease.info.updated = now().max(before.updated.saturating_add(1));
     }
-    commit(app, &lease, Change::Register(lease.to_request()), target.caller, turn).await?;
+    commit(app, &lease, registering(app, &lease), target.caller, turn).await?;
     Ok(reply::empty(StatusCode::OK))
+}
+
+fn registering(app: &App, lease: &Lease) -> Change {
+    Change::Register(lease.to_request(&app.config.borrow()))
 }
 
 async fn commit(
