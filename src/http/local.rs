@@ -6,6 +6,7 @@ use bytes::Bytes;
 use http_body_util::{BodyExt, LengthLimitError, Limited};
 use hyper::StatusCode;
 use hyper::body::{Body, Incoming};
+use hyper::header::CONNECTION;
 use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -119,7 +120,12 @@ pub async fn heartbeat(app: &App, id: &str, caller: Caller) -> Reply {
     one(app, id).await
 }
 
+/// A body that is left unread ends the connection. The reply says so, or the client would send its next request there.
 pub async fn read(body: Incoming) -> Result<Bytes, Error> {
+    read_within_limits(body).await.map_err(|error| error.with_header(CONNECTION, "close"))
+}
+
+async fn read_within_limits(body: Incoming) -> Result<Bytes, Error> {
     let too_large =
         || Error::new(StatusCode::PAYLOAD_TOO_LARGE, format!("the limit for a body is {} KiB", MAX_BODY_BYTES >> 10));
     if body.size_hint().lower() > MAX_BODY_BYTES as u64 {
