@@ -67,8 +67,10 @@ async fn timeouts_leave_nothing(agent: &Agent, pid: u32) {
         let links =
             fs::read_dir(format!("/proc/{pid}/fd")).unwrap().filter_map(|entry| fs::read_link(entry.ok()?.path()).ok());
         // Sockets come and go with the test's requests and the search for ZooKeeper.
-        links.filter(|link| !link.to_string_lossy().starts_with("socket:")).count()
+        links.filter(|link| !link.to_string_lossy().starts_with("socket:")).collect::<Vec<_>>()
     };
+    // The ZooKeeper client opens descriptors of its own at its first attempt.
+    agent.logs(&["cannot reach ZooKeeper"]).await;
     let (before, duration, forks) = (descriptors(), marked_duration(), agent.path("forks"));
     let script = format!(r#"trap '' TERM; sleep {duration} & echo >> "$0"; wait"#);
     let mut services: Vec<_> =
@@ -84,7 +86,11 @@ async fn timeouts_leave_nothing(agent: &Agent, pid: u32) {
     agent.reload(json!({"services": []})).await;
     eventually_eq([0_u32; 0], async || sleepers(&duration)).await;
     eventually_eq([0_u32; 0], async || children(pid)).await;
-    eventually("the descriptors are closed", async || descriptors() <= before).await;
+    eventually("the descriptors are closed", async || {
+        let after = descriptors();
+        if after.len() <= before.len() { Ok(()) } else { Err((before.clone(), after)) }
+    })
+    .await;
 }
 
 #[tokio::test]
