@@ -2,6 +2,7 @@
 
 mod cache;
 mod mirror;
+mod nodes;
 mod persist;
 mod service;
 mod task;

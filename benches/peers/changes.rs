@@ -41,6 +41,7 @@ impl Wire {
 
     /// Reads a whole reply, and gives its index.
     pub fn reply(&mut self) -> String {
+        assert_eq!(self.line_starting("HTTP/1.1 "), "200 OK");
         let index = self.line_starting("etag: ").trim_matches('"').to_owned();
         let length = self.line_starting("content-length: ").parse().unwrap();
         while !self.line_starting("").is_empty() {}

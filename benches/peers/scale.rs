@@ -78,7 +78,7 @@ pub async fn cache() {
         let (source, output) = (files.path().join("list.j2"), files.path().join("list"));
         std::fs::write(
             &source,
-            format!("{{% for i in service('{service}') %}}{{{{ i.address }}}}:{{{{ i.port }}}}\n{{% endfor %}}"),
+            format!("{{% for backend in backends('{service}') %}}server {{{{ backend.endpoint }}}};\n{{% endfor %}}"),
         )
         .unwrap();
         let _agent = Agent::start(&zk, json!({ "templates": [{ "source": source, "destination": output }] })).await;

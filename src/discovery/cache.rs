@@ -311,7 +311,7 @@ impl Entry {
         let (before, stale_since) = (self.slot.view.load_full(), self.service.stale_since);
         let mut old_lists: BTreeMap<&str, &Arc<List>> =
             before.iter().flat_map(|view| view.lists()).map(|list| (&*list.name, list)).collect();
-        let mut changed = false;
+        let (all, mut changed) = (self.service.instances(), false);
         let mut list_of = |name: &str, instances: &[Arc<Listed>]| {
             let is_equal = |old: &&Arc<List>| {
                 old.instances.len() == instances.len()
@@ -324,11 +324,11 @@ impl Entry {
                 .cloned()
                 .unwrap_or_else(|| {
                     changed = true;
-                    Arc::new(List::new(name.into(), indexes.next(now), stale_since, instances.into()))
+                    let shared = if instances.len() == all.len() { all.clone() } else { instances.into() };
+                    Arc::new(List::new(name.into(), indexes.next(now), stale_since, shared))
                 })
         };
-        let instances = self.service.instances();
-        let (own, nested) = instances.split_at(instances.partition_point(|listed| listed.nested.is_none()));
+        let (own, nested) = all.split_at(all.partition_point(|listed| listed.nested.is_none()));
         let own = list_of(&self.slot.name, own);
         let nested = nested
             .chunk_by(|a, b| a.nested == b.nested)

@@ -9,7 +9,8 @@ use futures_util::future::try_join_all;
 use tokio::sync::{Semaphore, mpsc, watch};
 use tokio::time::{Instant, sleep, sleep_until};
 
-use super::service::{NodeKey, Reading};
+use super::nodes::NodeKey;
+use super::service::Reading;
 use super::walk::{Annexes, Walk};
 use crate::backoff::Backoff;
 use crate::layout::Layout;

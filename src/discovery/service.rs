@@ -4,11 +4,12 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use foldhash::{HashMap, HashSet};
+use foldhash::HashSet;
 use tokio::time::Instant;
 use tracing::{debug, info, warn};
 
-use crate::catalog::list::{Difference, Listed, is_same};
+use super::nodes::{NodeKey, Nodes};
+use crate::catalog::list::{Difference, Instances, Listed};
 use crate::metrics::METRICS;
 use crate::model::Timestamp;
 
@@ -17,8 +18,8 @@ const AT_ONCE: Duration = Duration::from_secs(5);
 /// A parser's complaint can quote the node.
 const MAX_REASON_CHARS: usize = 200;
 
-/// A registry's position, and a path in it.
-pub type NodeKey = (usize, Arc<str>);
+/// Each with the reason.
+type Skipped = BTreeMap<NodeKey, String>;
 
 pub enum Reading {
     Instance(Arc<Listed>),
@@ -37,11 +38,10 @@ pub struct Policy {
 
 #[derive(Default)]
 pub struct CachedService {
-    nodes: BTreeMap<NodeKey, Arc<Listed>>,
-    /// Each with the reason.
-    skipped: BTreeMap<NodeKey, String>,
+    nodes: Nodes,
+    skipped: Skipped,
     /// What ZooKeeper showed last, sorted by key.
-    present: Vec<Arc<Listed>>,
+    present: Instances,
     /// Missing from ZooKeeper but still listed, each until its deadline.
     held: Vec<(Arc<Listed>, Instant)>,
     /// What left a protected service lately, and when.
@@ -56,19 +56,14 @@ pub struct CachedService {
 }
 
 impl CachedService {
-    pub fn from_disk(mut present: Vec<Arc<Listed>>, stale_since: Timestamp) -> Self {
-        sort(&mut present);
-        Self { present, stale_since: Some(stale_since), has_list: true, ..Self::default() }
+    pub fn from_disk(present: Vec<Arc<Listed>>, stale_since: Timestamp) -> Self {
+        Self { present: sorted(present), stale_since: Some(stale_since), has_list: true, ..Self::default() }
     }
 
     pub fn load(&mut self, readings: Vec<(NodeKey, Reading)>, policy: Policy, now: Instant) {
         let known_bad = std::mem::take(&mut self.skipped);
-        self.nodes.clear();
-        for (key, reading) in readings {
-            let is_news = !known_bad.contains_key(&key);
-            self.note(key, reading, is_news);
-        }
-        let before = std::mem::replace(&mut self.present, merge(&self.nodes));
+        self.nodes = Nodes::default();
+        let before = self.take_in(readings, &known_bad);
         if std::mem::take(&mut self.suspect) {
             // Providers that lost their sessions too are probably on their way back.
             let missing = Difference::between(&before, &self.present).removed.into_iter().cloned();
@@ -82,37 +77,34 @@ impl CachedService {
     }
 
     pub fn change(&mut self, readings: Vec<(NodeKey, Reading)>, policy: Policy, now: Instant) {
-        for (key, reading) in readings {
-            self.note(key, reading, true);
-        }
-        let before = std::mem::replace(&mut self.present, merge(&self.nodes));
+        let before = self.take_in(readings, &Skipped::new());
         self.guard(&before, policy, now);
         self.release(now);
     }
 
-    fn note(&mut self, key: NodeKey, reading: Reading, is_news: bool) {
-        let was_skipped = self.skipped.remove(&key).is_some();
-        match reading {
-            Reading::Instance(listed) => {
-                let kept = self.nodes.entry(key).or_insert_with(|| listed.clone());
-                if !is_same(kept, &listed) {
-                    *kept = listed;
-                }
-            }
-            Reading::Nothing => _ = self.nodes.remove(&key),
-            Reading::Skipped(why) | Reading::Unreadable(why) => {
-                if is_news && !was_skipped {
-                    METRICS.skipped_nodes.inc();
-                    // One line per service: a fleet of bad nodes must not flood the log.
-                    match self.skipped.is_empty() {
-                        true => warn!(path = &*key.1, why, "skipped a node"),
-                        false => debug!(path = &*key.1, why, "skipped a node"),
+    /// Gives what was present before. Nodes in `known_bad` have been counted already.
+    fn take_in(&mut self, readings: Vec<(NodeKey, Reading)>, known_bad: &Skipped) -> Instances {
+        let skipped = &mut self.skipped;
+        self.nodes.apply(readings.into_iter().map(|(key, reading)| {
+            let is_news = skipped.remove(&key).is_none() && !known_bad.contains_key(&key);
+            match reading {
+                Reading::Instance(listed) => return (key, Some(listed)),
+                Reading::Nothing => {}
+                Reading::Skipped(why) | Reading::Unreadable(why) => {
+                    if is_news {
+                        METRICS.skipped_nodes.inc();
+                        // One line per service: a fleet of bad nodes must not flood the log.
+                        match skipped.is_empty() {
+                            true => warn!(path = &*key.1, why, "skipped a node"),
+                            false => debug!(path = &*key.1, why, "skipped a node"),
+                        }
                     }
+                    skipped.insert(key.clone(), why.chars().take(MAX_REASON_CHARS).collect());
                 }
-                self.nodes.remove(&key);
-                self.skipped.insert(key, why.chars().take(MAX_REASON_CHARS).collect());
             }
-        }
+            (key, None)
+        }));
+        std::mem::replace(&mut self.present, self.nodes.merged().into())
     }
 
     /// Holds what left a protected service, once that is most of it.
@@ -158,13 +150,11 @@ impl CachedService {
     }
 
     /// What to serve, sorted by key.
-    pub fn instances(&self) -> std::borrow::Cow<'_, [Arc<Listed>]> {
+    pub fn instances(&self) -> Instances {
         if self.held.is_empty() {
-            return self.present.as_slice().into();
+            return self.present.clone();
         }
-        let mut all: Vec<_> = self.present.iter().chain(self.held.iter().map(|(listed, _)| listed)).cloned().collect();
-        sort(&mut all);
-        all.into()
+        sorted(self.present.iter().chain(self.held.iter().map(|(listed, _)| listed)).cloned().collect())
     }
 }
 
@@ -177,26 +167,10 @@ fn drop_returned(absent: &mut Vec<(Arc<Listed>, Instant)>, present: &[Arc<Listed
     }
 }
 
-/// An instance that is in several registries is listed once, as the first of them has it.
-fn merge(nodes: &BTreeMap<NodeKey, Arc<Listed>>) -> Vec<Arc<Listed>> {
-    let registry_of = |node: Option<(&NodeKey, _)>| node.map(|((registry, _), _)| *registry);
-    let one_registry = registry_of(nodes.first_key_value()) == registry_of(nodes.last_key_value());
-    let mut first_seen_in = HashMap::default();
-    let mut merged = Vec::with_capacity(nodes.len());
-    for ((registry, _), listed) in nodes {
-        if one_registry || *first_seen_in.entry(listed.endpoint()).or_insert(registry) == registry {
-            merged.push(listed.clone());
-        }
-    }
-    sort(&mut merged);
-    merged
-}
-
-fn sort(instances: &mut Vec<Arc<Listed>>) {
-    if !instances.is_sorted_by(|a, b| a.key() < b.key()) {
-        instances.sort_by(|a, b| a.key().cmp(&b.key()));
-        instances.dedup_by(|a, b| a.key() == b.key());
-    }
+fn sorted(mut instances: Vec<Arc<Listed>>) -> Instances {
+    instances.sort_by(|a, b| a.key().cmp(&b.key()));
+    instances.dedup_by(|a, b| a.key() == b.key());
+    instances.into()
 }
 
 #[cfg(test)]

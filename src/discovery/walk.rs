@@ -4,8 +4,10 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use futures_util::future::try_join_all;
+use futures_util::{StreamExt, stream};
 
-use super::service::{NodeKey, Reading};
+use super::nodes::NodeKey;
+use super::service::Reading;
 use crate::catalog::list::Listed;
 use crate::layout::{Decoded, Layout, Reader};
 use crate::store::{Changes, Scope, Session, StoreError, Watch, below};
@@ -15,6 +17,8 @@ const MAX_TREES: usize = 4096;
 const MAX_DEPTH: usize = 12;
 /// Nodes are decoded in steps of this many, so that their raw data is never all in memory.
 const NODES_PER_STEP: usize = 500;
+/// ZooKeeper works on the next steps while we decode one.
+const STEPS_AT_ONCE: usize = 3;
 /// Constant churn must not keep a list from being published.
 const MAX_REPLACEMENT_ROUNDS: usize = 8;
 
@@ -123,11 +127,17 @@ impl<'a> Walk<'a> {
     }
 
     /// Hands the nodes to the registry's reader, and returns those that have children.
-    async fn read(&mut self, registry: usize, mut paths: Vec<String>) -> Result<Vec<String>, StoreError> {
+    async fn read(&mut self, registry: usize, paths: Vec<String>) -> Result<Vec<String>, StoreError> {
         let (reader, mut directories) = (&mut self.readers[registry].0, Vec::new());
-        for step in paths.chunks_mut(NODES_PER_STEP) {
-            for (node, path) in self.session.read(step).await?.into_iter().zip(step) {
-                let path: Arc<str> = std::mem::take(path).into();
+        let (session, mut paths) = (self.session, paths.into_iter());
+        let steps = std::iter::from_fn(|| {
+            Some(Vec::from_iter(paths.by_ref().take(NODES_PER_STEP))).filter(|step| !step.is_empty())
+        });
+        let mut replies =
+            stream::iter(steps).map(|step| async move { (session.read(&step).await, step) }).buffered(STEPS_AT_ONCE);
+        while let Some((nodes, step)) = replies.next().await {
+            for (node, path) in nodes?.into_iter().zip(step) {
+                let path: Arc<str> = path.into();
                 let emit = &mut |key, decoded: Decoded| {
                     if !(self.is_first_pass && matches!(decoded, Ok(None))) {
                         self.readings.push(((registry, key), reading(decoded)));
