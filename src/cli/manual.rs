@@ -39,6 +39,8 @@ pub fn page(command: Command) -> io::Result<String> {
     command.build();
     let (mut page, whole) = (Vec::new(), Man::new(command.clone()).title("ZOOCAR").manual("User Commands"));
     whole.render_title(&mut page)?;
+    // Justified lines would stretch and hyphenate the options.
+    writeln!(page, ".ad l\n.nh")?;
     whole.render_name_section(&mut page)?;
     whole.render_synopsis_section(&mut page)?;
     whole.render_description_section(&mut page)?;

@@ -37,6 +37,7 @@ async fn the_man_page_renders_cleanly_and_it_and_the_docs_have_every_command() {
     let rendered = run(Command::new("groff").args(["-man", "-Tascii", "-P-cbou", "-wmac"]).arg(page.path())).await;
     assert_eq!(rendered.stderr, "");
     let (text, docs) = (rendered.success(), include_str!("../../docs/cli.md"));
+    let text = Vec::from_iter(text.split_whitespace()).join(" ");
     for command in commands().await {
         assert_contains(&text, &format!("zoocar {command} ["));
         assert_contains(docs, &format!("`zoocar {command}"));
