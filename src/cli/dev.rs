@@ -65,10 +65,12 @@ pub async fn run(Args { zookeeper, http, dns }: Args) -> anyhow::Result<()> {
     .await
 }
 
+async fn hello(_: hyper::Request<hyper::body::Incoming>) -> Result<hyper::Response<String>, Infallible> {
+    Ok(hyper::Response::new("Hello from zoocar's sample service\n".into()))
+}
+
 async fn serve_sample(listener: TcpListener) {
-    let hello = hyper::service::service_fn(async |_| {
-        Ok::<_, Infallible>(hyper::Response::new("Hello from zoocar's sample service\n".to_owned()))
-    });
+    let hello = hyper::service::service_fn(hello);
     accept::each(
         64,
         || listener.accept(),
