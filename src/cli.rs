@@ -97,10 +97,7 @@ pub fn main() -> ExitCode {
 
 async fn execute(command: Command) -> anyhow::Result<()> {
     match command {
-        Command::Run(ConfigArg { config }) => {
-            let file = FileWatch::new(&config::find(config)?);
-            agent::run(Options { config: Config::load(file.path())?, file: Some(file), in_memory: false }, |_| ()).await
-        }
+        Command::Run(ConfigArg { config }) => run(config).await.inspect_err(|_| agent::listeners::close_stored()),
         Command::Dev(arguments) => dev::run(arguments).await,
         Command::Validate(ConfigArg { config }) => validate(config),
         Command::Services(arguments) => lookup::services(arguments).await,
@@ -114,6 +111,11 @@ async fn execute(command: Command) -> anyhow::Result<()> {
         Command::Man => print_document(&manual::page(Cli::command())?),
         Command::Schema => print_document(&format!("{:#}", config::schema::of_file())),
     }
+}
+
+async fn run(path: Option<PathBuf>) -> anyhow::Result<()> {
+    let file = FileWatch::new(&config::find(path)?);
+    agent::run(Options { config: Config::load(file.path())?, file: Some(file), in_memory: false }, |_| ()).await
 }
 
 /// Our own text, whose tabs must stay tabs.

@@ -84,6 +84,11 @@ impl Listeners {
     }
 }
 
+/// For an agent that cannot start. In sockets that systemd kept open, lookups would wait for an answer in vain.
+pub fn close_stored() {
+    [HTTP, DNS_UDP, DNS_TCP, METRICS, CONTROL].into_iter().for_each(systemd::remove_from_store);
+}
+
 /// What systemd kept for us.
 struct Stored {
     sockets: Vec<(String, Socket)>,

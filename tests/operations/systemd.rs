@@ -132,3 +132,28 @@ async fn a_stored_socket_that_no_longer_matches_is_dropped() {
     })
     .await;
 }
+
+#[tokio::test]
+async fn lookups_are_refused_while_the_agent_cannot_start() {
+    isolated(async {
+        let mut agent = Agent::new(free_address(), "");
+        let manager = Manager::of(&mut agent);
+        agent.launch().await;
+        manager.hears("READY=1").await;
+        agent.stop(Signal::SIGUSR2).await;
+
+        agent.write_config("nonsense: true");
+        manager.hand_over(&mut agent);
+        agent.spawn();
+        assert_eq!(agent.exit().await.code(), Some(1));
+        eventually("the store is empty", async || manager.stored().is_empty()).await;
+        assert!(TcpStream::connect(agent.http_address).is_err());
+
+        agent.configure("");
+        manager.hand_over(&mut agent);
+        agent.launch().await;
+        manager.hears("READY=1").await;
+        assert_eq!(manager.stored(), ["control", "dns-tcp", "dns-udp", "http"]);
+    })
+    .await;
+}
