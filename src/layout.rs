@@ -14,7 +14,7 @@ mod uri_spec;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-pub use self::harm::{Directories, check};
+pub use self::harm::{Directories, Footprint, check};
 use self::tree::Tree;
 use crate::config::registry::{LayoutKind, Registry};
 use crate::model::{Instance, Registration, Timestamp};

@@ -12,7 +12,7 @@ use super::check::{Check, CheckFile, Probe};
 use super::dubbo::DubboFile;
 use super::registry::Registry;
 use super::value::{FromText, List, Problem, Reader, Value};
-use crate::layout;
+use crate::layout::{self, Footprint};
 use crate::model::{DEFAULT_WEIGHT, Instance, Json, Registration, check_node_name};
 use crate::net::Endpoint;
 use crate::net::advertise::{Address, Advertised};
@@ -112,13 +112,13 @@ impl Service {
                 return Err(lease.problem("`lease` is for run-time registrations; here, use a `ttl` check"));
             }
             let service = entry.value.resolve(placement, reader)?;
-            service.check_extras_are_decided().and_then(|()| directories.add(&service)).map_err(here)?;
+            service.check_extras_are_decided().and_then(|()| layout::check(&service)).map_err(here)?;
             match lines.insert(service.id().to_owned(), entry.referenced.line()) {
                 Some(line) => Err(here(format!(
                     "duplicate id {:?}: the service on line {line} has it too; change the port or the `id`",
                     service.id()
                 ))),
-                None => Ok(Arc::new(service)),
+                None => directories.add(service.id(), &Footprint::of(&service)).map_err(here).map(|()| service.into()),
             }
         };
         entries.iter().map(resolve).collect()

@@ -13,7 +13,7 @@ use crate::config::check::{Check, Probe};
 use crate::config::service::Service;
 use crate::health::Outcome;
 use crate::health::judge::Judge;
-use crate::layout::Publication;
+use crate::layout::{Footprint, Publication};
 use crate::metrics::METRICS;
 use crate::model::{Health, Timestamp};
 use crate::reconcile::Claim;
@@ -44,6 +44,7 @@ pub struct Kept {
 
 pub struct Entry {
     pub service: Arc<Service>,
+    pub footprint: Footprint,
     pub kept: Kept,
     pub checks: Vec<CheckState>,
     /// Its listening socket was seen, and is gone.
@@ -72,6 +73,7 @@ impl Entry {
         let checks = vec![CheckState::default(); service.checks.len()];
         let mut entry = Self {
             service: service.clone(),
+            footprint: Footprint::default(),
             kept,
             checks,
             crashed: false,
@@ -106,7 +108,7 @@ impl Entry {
             (true, false) => _ = self.kept.drain.take_if(|drain| drain.reason == DRAINED_BY_FILE),
             _ => {}
         }
-        (self.service, self.encoded) = (service, None);
+        (self.footprint, self.service, self.encoded) = (Footprint::of(&service), service, None);
     }
 
     pub fn health(&self) -> Health {

@@ -11,7 +11,7 @@ use super::entry::{Entry, Kept, Now};
 use super::{Caller, Change, Refusal, admission};
 use crate::config::Config;
 use crate::config::service::Service;
-use crate::layout::{self, Layout};
+use crate::layout::{self, Directories, Footprint, Layout};
 use crate::model::closest;
 use crate::reconcile::Claim;
 
@@ -49,19 +49,26 @@ impl Roster {
             };
             match kept.request.as_ref().map(read) {
                 Some(Ok(service)) => services.push(service),
-                Some(Err(error)) => {
-                    warn!(id = &**id, error, "a run-time registration does not fit these settings, and is set aside");
-                    self.dormant.insert(id.clone(), kept.clone());
-                }
+                Some(Err(error)) => self.set_aside(id.clone(), kept.clone(), &error),
                 None => {}
             }
         }
+        // The file's services come first, so it is never one of them that has to yield.
+        let mut directories = Directories::default();
         for service in services {
-            let kept = kept.remove(service.id()).unwrap_or_default();
-            let old = before.remove(service.id());
-            self.entries.insert(service.id().into(), renewed(old, service, kept, now));
+            let (id, kept) = (Arc::from(service.id()), kept.remove(service.id()).unwrap_or_default());
+            let entry = renewed(before.remove(&id), service, kept, now);
+            match directories.add(&id, &entry.footprint) {
+                Ok(()) => _ = self.entries.insert(id, entry),
+                Err(error) => self.set_aside(id, entry.kept, &error),
+            }
         }
         self.config = config;
+    }
+
+    fn set_aside(&mut self, id: Arc<str>, kept: Kept, error: &str) {
+        warn!(id = &*id, error, "a run-time registration does not fit these settings, and is set aside");
+        self.dormant.insert(id, kept);
     }
 
     /// Says whether there is anything new to publish, which after most heartbeats there is not.
@@ -111,6 +118,7 @@ impl Roster {
         let others = self.entries.values().filter(|entry| entry.kept.request.is_some() && entry.service.id() != id);
         let set_aside = self.dormant.len() - usize::from(self.dormant.contains_key(id));
         admission::check_room(others.map(|entry| &*entry.service).chain([&service]), set_aside)?;
+        self.check_fits(&service).map_err(Refusal::Conflict)?;
         if !self.entries.contains_key(id) {
             info!(id, name = service.name(), "added at run time");
         }
@@ -121,6 +129,13 @@ impl Roster {
         entry.heartbeat(now);
         self.entries.insert(id.into(), entry);
         Ok(())
+    }
+
+    fn check_fits(&self, service: &Service) -> Result<(), String> {
+        let mut own = Directories::default();
+        own.add(service.id(), &Footprint::of(service))?;
+        let mut others = self.entries.iter().filter(|(id, _)| &***id != service.id());
+        others.try_for_each(|(id, other)| own.check(&other.footprint, Some(id)))
     }
 
     fn check_may_replace(&self, id: &str, caller: Caller) -> Result<(), Refusal> {
@@ -251,6 +266,29 @@ mod tests {
         bench.apply(Change::Resume);
         bench.restart();
         assert!(bench.after(1).is_some());
+    }
+
+    #[test]
+    fn a_registration_that_collides_with_another_is_refused() {
+        let export =
+            |interface| json!({"name": interface, "port": 1, "registries": ["d"], "dubbo": {"application": "x"}});
+        let registries = "registries: [{name: d, layout: dubbo}, {name: s, layout: spring}]";
+        let mut bench = Bench::new(registries);
+        bench.apply(Change::Register(export("One")));
+        bench.apply(Change::Register(export("Two")));
+        for (request, reason) in [
+            (export("Three"), "\"a\" has the node /services/x/"),
+            (json!({"name": "x", "port": 2, "registries": ["s"]}), "would share /services/x"),
+            (json!({"name": "x/y", "port": 2, "registries": ["s"]}), "would lie inside /services/x"),
+        ] {
+            let refusal = bench.0.apply("b", Change::Register(request), Caller::Trusted, bench.1);
+            assert!(matches!(&refusal, Err(Refusal::Conflict(why)) if why.contains(reason)), "{reason}");
+        }
+
+        for (services, active) in [("[{name: x, id: file, port: 2, registries: [s]}]", "file"), ("[]", "a")] {
+            bench.0.configure(Arc::new(with(&format!("{registries}\nservices: {services}"))), bench.1);
+            assert_eq!(Vec::from_iter(bench.0.entries.keys().map(|id| &**id)), [active]);
+        }
     }
 
     #[test]
