@@ -3,6 +3,7 @@
 //! Start-up, a reconnection, an expiry and a tampered node all take one path: read, plan, write, read again.
 
 mod journal;
+mod neighbours;
 mod plan;
 mod rules;
 mod site;

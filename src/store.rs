@@ -50,6 +50,9 @@ pub trait Session: Send + Sync {
 
     async fn list(&self, path: &str) -> Result<Vec<String>, StoreError>;
 
+    /// The length of that list, at a cost that does not grow with it.
+    async fn count(&self, path: &str) -> Result<usize, StoreError>;
+
     /// One result per path, in order.
     async fn read(&self, paths: &[String]) -> Result<Vec<Result<Znode, StoreError>>, StoreError>;
 
@@ -107,6 +110,8 @@ pub struct Neighbours {
     pub have_marker: bool,
     /// Completes a sentence that starts with the path of one that is different.
     pub otherwise: &'static str,
+    /// A crowded directory is costly to list, and is looked into only if one of these paths has children.
+    pub signs: Vec<String>,
 }
 
 impl Node {

@@ -11,6 +11,7 @@ use crate::model::{DEFAULT_WEIGHT, Instance, Json, Metadata, Registration, Times
 use crate::store::{Mode, Neighbours, Node, Parents};
 
 pub const ADDRESS_KEY: &str = r#""address""#;
+const CLASS_KEY: &str = r#""@class""#;
 
 /// Spring and most of Curator ignore `enabled`, so a disabled instance is kept under its service's name plus this.
 const DISABLED: &str = "~disabled";
@@ -101,7 +102,7 @@ impl Layout for Curator {
                 zone: instance.zone.clone(),
             });
         }
-        let neighbours = outer_directories(&self.tree, name).collect();
+        let neighbours = neighbours(&self.tree, name, &directory, &stored["payload"]);
         vec![Node { neighbours, ..node(&directory, &instance.id, &stored) }]
     }
 
@@ -133,15 +134,39 @@ pub fn reader(tree: &Tree, service: &str) -> Box<dyn Reader> {
     reader
 }
 
-/// The directories above a nested name's must hold no instance.
-pub fn outer_directories(tree: &Tree, name: &str) -> impl Iterator<Item = Neighbours> {
-    name.match_indices('/').map(|(end, _)| Neighbours {
-        directory: tree.directory(&name[..end]),
+/// What must hold before a node with this payload goes into `directory`. Consumers cast each payload to their own
+/// class, and all but Dubbo's take a null one.
+pub fn neighbours(tree: &Tree, name: &str, directory: &str, payload: &Value) -> Vec<Neighbours> {
+    let without = |directory: &str, marker, otherwise| Neighbours {
+        directory: directory.into(),
         common: ADDRESS_KEY,
-        marker: ADDRESS_KEY,
+        marker,
         have_marker: false,
-        otherwise: "is an instance, and a nested service beside it would break its consumers; use another name",
-    })
+        otherwise,
+        signs: Vec::new(),
+    };
+    let mut all = Vec::from_iter(name.match_indices('/').map(|(end, _)| {
+        let why = "is an instance, and a nested service beside it would break its consumers; use another name";
+        let outer = tree.directory(&name[..end]);
+        Neighbours { signs: vec![outer.clone()], ..without(&outer, ADDRESS_KEY, why) }
+    }));
+    let class = payload["@class"].as_str();
+    if class != Some(dubbo::PAYLOAD_CLASS) {
+        let why =
+            "is Dubbo's, and another kind of node beside it would break Dubbo's consumers; use another name or root";
+        // Dubbo's `group` moves its applications and its mappings to one root.
+        let signs = vec!["/dubbo/mapping".into(), format!("{}/mapping", tree.root)];
+        all.push(Neighbours { signs, ..without(directory, dubbo::PAYLOAD_CLASS, why) });
+    }
+    if class == Some(spring::PAYLOAD_CLASS) {
+        let why = "has a payload of another class, and Spring's beside it would break its consumers; \
+                   use the `curator` layout, or another name";
+        all.push(Neighbours { common: CLASS_KEY, have_marker: true, ..without(directory, spring::PAYLOAD_CLASS, why) });
+    } else if !payload.is_null() {
+        let why = "is Spring's, and another `payload` beside it would break Spring's consumers; leave it out";
+        all.push(without(directory, spring::PAYLOAD_CLASS, why));
+    }
+    all
 }
 
 pub fn node(directory: &str, id: &str, document: &Value) -> Node {

@@ -3,9 +3,9 @@
 use serde_json::json;
 
 use super::tree::Tree;
-use super::{Layout, Reader, RuleNodes, curator, dubbo, labels};
+use super::{Layout, Reader, RuleNodes, curator, labels};
 use crate::model::{Instance, Metadata, Registration, Timestamp};
-use crate::store::{Neighbours, Node};
+use crate::store::Node;
 
 pub const PAYLOAD_CLASS: &str = "org.springframework.cloud.zookeeper.discovery.ZookeeperInstance";
 const STATUS: &str = "instance_status";
@@ -42,15 +42,9 @@ impl Layout for Spring {
         }
         let payload = json!({ "@class": PAYLOAD_CLASS, "id": name, "name": name, "metadata": metadata });
         let directory = self.0.directory(name);
+        let neighbours = curator::neighbours(&self.0, name, &directory, &payload);
         let node = curator::node(&directory, &instance.id, &curator::document(name, instance, payload, since));
-        let neighbours = Neighbours {
-            directory,
-            common: curator::ADDRESS_KEY,
-            marker: dubbo::PAYLOAD_CLASS,
-            have_marker: false,
-            otherwise: "is Dubbo's, and a Spring node beside it would break Dubbo's consumers; use another name or root",
-        };
-        vec![Node { neighbours: curator::outer_directories(&self.0, name).chain([neighbours]).collect(), ..node }]
+        vec![Node { neighbours, ..node }]
     }
 }
 

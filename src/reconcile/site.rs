@@ -8,15 +8,14 @@ use tokio::time::Instant;
 use tracing::{info, warn};
 
 use super::plan::{self, Found, Owners, Standing, Step, Wanted};
-use super::{Registered, State};
+use super::{Registered, State, neighbours};
 use crate::backoff::Backoff;
 use crate::metrics::METRICS;
-use crate::store::{Changes, Mode, Neighbours, Scope, Session, StoreError, Watch, parent, without_sequence};
+use crate::store::{Changes, Mode, Scope, Session, StoreError, Watch, parent, without_sequence};
 
 const LONGEST_RETRY: Duration = Duration::from_secs(4);
 /// Whoever keeps overwriting our node must not make us spin.
 const REPAIR_SPACING: Duration = Duration::from_millis(100);
-const NEIGHBOURS_SAMPLED: usize = 4;
 
 pub struct Site {
     path: String,
@@ -118,7 +117,8 @@ impl Site {
             if matches!(step, Step::Create { .. } | Step::Update(..))
                 && !found.iter().any(|found| pass.owners.include(found))
             {
-                self.check_neighbours(pass).await?;
+                let conditions = self.wanted.iter().flat_map(|wanted| &wanted.node.neighbours);
+                neighbours::check(conditions.collect(), pass.session).await?;
             }
             let written = match step {
                 Step::Settled(standings) => return Ok(standings),
@@ -144,23 +144,6 @@ impl Site {
             self.watch(path, pass).await?;
         }
         Err(StoreError::Raced)
-    }
-
-    /// A directory's nodes are all of one kind unless it is broken already, so a few of them tell.
-    async fn check_neighbours(&self, pass: &Pass<'_>) -> Result<(), StoreError> {
-        let mut conditions = Vec::from_iter(self.wanted.iter().flat_map(|wanted| &wanted.node.neighbours));
-        conditions.dedup();
-        for Neighbours { directory, common, marker, have_marker, otherwise } in conditions {
-            let names = pass.session.list(directory).await?;
-            let sample = names.iter().take(NEIGHBOURS_SAMPLED).map(|name| format!("{directory}/{name}")).collect();
-            for neighbour in readable(sample, pass.session).await? {
-                let data = String::from_utf8_lossy(&neighbour.node.data);
-                if data.contains(common) && data.contains(marker) != *have_marker {
-                    return Err(StoreError::Refused(format!("{} {otherwise}", neighbour.path)));
-                }
-            }
-        }
-        Ok(())
     }
 
     /// A failure part-way would leave nodes unwatched, so the caller's retry looks for them afresh.
@@ -230,7 +213,7 @@ impl Site {
     }
 }
 
-async fn readable(paths: Vec<String>, session: &dyn Session) -> Result<Vec<Found>, StoreError> {
+pub async fn readable(paths: Vec<String>, session: &dyn Session) -> Result<Vec<Found>, StoreError> {
     let nodes = session.read(&paths).await?;
     Ok(paths.into_iter().zip(nodes).filter_map(|(path, node)| Some(Found { path, node: node.ok()? })).collect())
 }

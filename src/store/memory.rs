@@ -91,6 +91,10 @@ impl Session for Memory {
         Ok(locked(&self.0).children(path).map(String::from).collect())
     }
 
+    async fn count(&self, path: &str) -> Result<usize, StoreError> {
+        Ok(locked(&self.0).children(path).count())
+    }
+
     async fn read(&self, paths: &[String]) -> Result<Vec<Result<Znode, StoreError>>, StoreError> {
         let tree = locked(&self.0);
         let read = |path: &String| {

@@ -167,6 +167,12 @@ impl Session for ZkSession {
         }
     }
 
+    async fn count(&self, path: &str) -> Result<usize, StoreError> {
+        let path = &self.absolute(path);
+        let stat = self.request("read", path, async |client| client.check_stat(path).await).await?;
+        Ok(stat.map_or(0, |stat| stat.num_children as usize))
+    }
+
     async fn read(&self, paths: &[String]) -> Result<Vec<Result<Znode, StoreError>>, StoreError> {
         let longest = paths.iter().map(String::len).max().unwrap_or(0) + self.chroot.len();
         let mut nodes = Vec::with_capacity(paths.len());

@@ -133,18 +133,46 @@ async fn each_watched_name_gets_a_consumer_entry() {
 async fn no_node_is_written_beside_those_of_the_other_framework() {
     let (zk, target) = (Zookeeper::start().await, Target::start().await);
     let nodes = zk.client().await;
-    for (layout, class) in
-        [("dubbo", "springframework.cloud.zookeeper.discovery"), ("spring", "apache.dubbo.registry.zookeeper")]
-    {
-        let (directory, id) = (format!("/services/{layout}"), format!("{layout}-1"));
+    let (dubbo, spring) = ("apache.dubbo.registry.zookeeper", "springframework.cloud.zookeeper.discovery");
+    for (name, layout, class, more) in [
+        ("a", "dubbo", spring, json!({})),
+        ("b", "spring", dubbo, json!({})),
+        ("c", "curator", dubbo, json!({})),
+        ("d", "curator", spring, json!({"payload": {"k": "v"}})),
+        ("e", "spring", "example", json!({})),
+    ] {
+        let (directory, id) = (format!("/services/{name}"), format!("{name}-1"));
         nodes.put(&format!("{directory}/java"), member(class, "192.0.2.1")).await;
-        let agent =
-            Agent::start(&zk, json!({"registries": [{"layout": layout}], "services": [target.service(layout)]})).await;
+        let config = json!({"registries": [{"layout": layout}], "services": [with(target.service(name), more)]});
+        let agent = Agent::start(&zk, config).await;
         eventually_eq("refused", async || agent.local(&id).await["registration"]["state"].take()).await;
-        assert_contains(&agent.local(&id).await["registration"]["error"], &format!("{directory}/java is"));
+        assert_contains(&agent.local(&id).await["registration"]["error"], &format!("{directory}/java "));
         assert_eq!(nodes.children(&directory).await, ["java"]);
-        assert_eq!(nodes.node(&format!("/dubbo/mapping/{layout}")).await, None);
+        assert_eq!(nodes.node(&format!("/dubbo/mapping/{name}")).await, None);
         nodes.remove(&format!("{directory}/java")).await;
         eventually_eq("registered", async || agent.local(&id).await["registration"]["state"].take()).await;
     }
+}
+
+#[tokio::test]
+async fn a_crowded_directory_is_listed_only_where_dubbo_is_in_use() {
+    let zk = Zookeeper::start().await;
+    let (nodes, proxy) = (zk.client().await, Proxy::start(zk.address).await);
+    let data = member("apache.dubbo.registry.zookeeper", "192.0.2.1");
+    nodes.register_many("orders", 501).await;
+    nodes.put("/services/greeter", "").await;
+    let crowd = Vec::from_iter((0..501).map(|n| format!("/services/greeter/{n}")));
+    futures_util::future::join_all(crowd.iter().map(|path| nodes.put(path, &data))).await;
+    let agent = Agent::start(&proxy, "").await;
+    agent.counts("none", 0).await;
+    let register = async |name: &str, state: &str| {
+        agent.control.put(&format!("/v1/local/{name}"), json!({"name": name, "port": 1, "lease": "1h"})).await;
+        eventually_eq(state, async || agent.local(name).await["registration"]["state"].take()).await;
+    };
+
+    proxy.reset_counts();
+    register("orders", "registered").await;
+    assert_eq!(proxy.requests(Opcode::LISTINGS), 0);
+    nodes.put(&format!("/dubbo/mapping/{GREETER}"), "greeter").await;
+    register("greeter", "refused").await;
 }

@@ -31,22 +31,9 @@ const OWN: [&str; 12] = [
     "side",
 ];
 /// Others that Dubbo acts on, and that an app's metadata could have by chance.
-const INTERPRETED: [&str; 14] = [
-    "cache",
-    "classifier",
-    "cluster",
-    "connections",
-    "dubbo",
-    "generic",
-    "methods",
-    "mock",
-    "release",
-    "retries",
-    "serialization",
-    "timeout",
-    "token",
-    "warmup",
-];
+const INTERPRETED: &str = "actives async cache classifier client cluster codec connections dubbo exchanger filter forks \
+    generic heartbeat lazy loadbalance local merger methods mock payload proxy release retries router scope \
+    serialization sticky stub timeout token transporter validation warmup";
 
 pub fn check(dubbo: &Dubbo, registration: &Registration) -> Result<(), String> {
     let Registration { instance, dubbo: export, .. } = registration;
@@ -152,7 +139,7 @@ fn identity(registration: &Registration, interface: &str) -> Instance {
 /// The parameters that do not depend on the interface.
 fn shared_parameters(Registration { instance, dubbo: export, .. }: &Registration) -> Labels {
     // A build's `version` in the metadata must not hide the provider from consumers that ask for none.
-    let harmless = |(key, value): (String, String)| match OWN.contains(&&*key) || INTERPRETED.contains(&&*key) {
+    let harmless = |(key, value): (String, String)| match means_something(&key) {
         true => (format!("meta.{key}"), value),
         false => (key, value),
     };
@@ -163,6 +150,12 @@ fn shared_parameters(Registration { instance, dubbo: export, .. }: &Registration
     parameters.extend(export.parameters.iter().map(|(key, value)| (key.into(), value.into())));
     parameters.extend([weight(instance)]);
     parameters
+}
+
+/// Dubbo takes `default.group` for `group`.
+fn means_something(key: &str) -> bool {
+    let key = key.strip_prefix("default.").unwrap_or(key);
+    OWN.contains(&key) || INTERPRETED.split(' ').any(|word| word == key)
 }
 
 /// It is always written: a consumer ignores all weights if the first provider in its list has none.
@@ -211,6 +204,7 @@ fn application_nodes(
 
     // A mapping sends consumers to the directory, so it does the same harm as a node in it.
     let neighbours = Neighbours {
+        signs: vec![directory.clone()],
         directory,
         common: curator::ADDRESS_KEY,
         marker: PAYLOAD_CLASS,
