@@ -150,7 +150,7 @@ pub fn apply<'a>(parameters: impl Iterator<Item = (&'a str, &'a str)>, instance:
 fn is_plumbing(key: &str) -> bool {
     matches!(key, "anyhost" | "background" | "category" | "deprecated" | "dubbo" | "dynamic" | "generic" | "pid")
         || matches!(key, "side" | "service-name-mapping" | "prefer.serialization" | "meta-v" | "REGISTRY_CLUSTER")
-        || matches!(key, application::ENDPOINTS | "dubbo.metadata-service.url-params")
+        || matches!(key, "methods" | application::ENDPOINTS | "dubbo.metadata-service.url-params")
 }
 
 /// Java's `parseBoolean`.

@@ -223,6 +223,7 @@ fn reads_what_dubbo_wrote() {
     ] {
         let provider = Bench::new("dubbo", GREETER, fixture(file)).only();
         assert_eq!((&*provider.id, provider.weight, provider.metadata.get("protocol")), (id, weight, Some("tri")));
+        assert_eq!(provider.metadata.get("methods"), None, "a long list, held three times for each provider");
     }
     assert_eq!(Bench::new("dubbo", "greeter", fixture("dubbo")).only().id, "127.0.0.1:33645");
     assert_eq!(
@@ -295,6 +296,20 @@ fn metadata_never_decides_which_dubbo_consumers_match() {
     for Record { instance, .. } in Bench::new("dubbo", "a", stored(nodes)).records() {
         let shown = ["version", "meta.version", "weight"].map(|key| instance.metadata.get(key));
         assert_eq!(shown, [None, Some("2"), None]);
+    }
+}
+
+#[test]
+fn metadata_never_sets_a_dubbo_option() {
+    for key in ["loadbalance", "codec", "default.group"] {
+        let config =
+            with(&format!("registries: [{{layout: dubbo}}]\nservices: [{{name: a, port: 1, metadata: {{{key}: x}}}}]"));
+        let nodes = layout("dubbo").encode(&config.services[0].registration, Timestamp(1), &RuleNodes::new());
+        let metadata = Bench::new("dubbo", "a", stored(nodes)).records().remove(0).instance.metadata;
+        assert_eq!(
+            Vec::from_iter(metadata.iter().filter(|(_, value)| *value == "x")),
+            [(&*format!("meta.{key}"), "x")]
+        );
     }
 }
 
