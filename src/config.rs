@@ -5,6 +5,7 @@
 pub mod check;
 pub mod dubbo;
 pub mod listeners;
+mod pasted;
 pub mod registry;
 pub mod salvage;
 pub mod schema;
@@ -30,7 +31,7 @@ use self::registry::{Registry, RegistryFile};
 use self::service::{Placement, Service, ServiceFile, ServiceName};
 use self::template::{Template, TemplateFile};
 use self::tuning::{Cache, CacheFile, Log, LogFile, Pick, PickFile};
-use self::value::{List, Problem, Reader, Value};
+use self::value::{List, Problem, Reader, Value, or_empty};
 use self::zookeeper::{Zookeeper, ZookeeperFile};
 use crate::net::advertise::{self, Advertised, Network, Wanted};
 
@@ -89,7 +90,7 @@ pub struct ConfigFile {
     /// Choosing one instance.
     pick: Option<PickFile>,
     /// Services to load at the start. Any other is loaded at its first lookup.
-    #[serde(default)]
+    #[serde(default, deserialize_with = "or_empty")]
     watch: Vec<Value<ServiceName>>,
     /// This host's services, to check and register.
     #[serde(default)]
@@ -109,7 +110,7 @@ impl Config {
     }
 
     pub fn parse(text: &str, reader: &Reader, network: &Network) -> Result<Self, Problem> {
-        let file: Option<ConfigFile> = yaml::parse(text)?;
+        let file: Option<ConfigFile> = pasted::find(text).map_or_else(|| yaml::parse(text), Err)?;
         let file = file.ok_or_else(|| Problem::at_start("the file is empty; it needs at least `zookeeper.servers`"))?;
         let zookeeper = ZookeeperFile::resolve(file.zookeeper.as_ref(), reader)?;
         let placement = Placement {
@@ -126,7 +127,7 @@ impl Config {
             log: file.log.unwrap_or_default().resolve(reader)?,
             cache: file.cache.unwrap_or_default().resolve(reader)?,
             pick: file.pick.unwrap_or_default().resolve(reader)?,
-            watch: reader.all(&file.watch)?.into_iter().map(|name| name.0).collect(),
+            watch: reader.all_given(&file.watch)?.into_iter().map(|name| name.0).collect(),
             services: Service::resolve_all(&file.services, &placement, reader)?,
             templates: Template::resolve_all(&file.templates, reader)?,
             shutdown_grace: reader.or(&file.shutdown_grace, Duration::ZERO)?,
@@ -189,12 +190,16 @@ fn advertised(
 }
 
 fn read_text(path: &Path) -> anyhow::Result<String> {
-    let mut text = String::new();
+    let mut bytes = Vec::new();
     std::fs::File::open(path)
-        .and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_string(&mut text))
+        .and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes))
         .map_err(|error| anyhow!("cannot read {}: {error}", path.display()))?;
-    anyhow::ensure!(text.len() as u64 <= MAX_FILE_BYTES, "{} is larger than the limit of 4 MiB", path.display());
-    Ok(text)
+    anyhow::ensure!(bytes.len() as u64 <= MAX_FILE_BYTES, "{} is larger than the limit of 4 MiB", path.display());
+    String::from_utf8(bytes).map_err(|error| {
+        let valid = String::from_utf8_lossy(&error.as_bytes()[..error.utf8_error().valid_up_to()]);
+        let (line, column) = (valid.split('\n').count(), valid.chars().rev().take_while(|c| *c != '\n').count() + 1);
+        anyhow!("{}:{line}:{column}: this is not UTF-8; save the file in that encoding", path.display())
+    })
 }
 
 #[cfg(test)]

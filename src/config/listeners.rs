@@ -9,7 +9,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use wildmatch::WildMatch;
 
-use super::value::{FromText, Problem, Reader, Secret, Value};
+use super::value::{FromText, Problem, Reader, Secret, Value, or_empty};
 use crate::net::is_host_name;
 
 pub const DEFAULT_HTTP: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 8761);
@@ -56,10 +56,10 @@ pub struct HttpFile {
     /// Any address but loopback needs a token. A change needs a restart. Default: 127.0.0.1:8761.
     listen: Option<Value<SocketAddr>>,
     /// The names that may be registered or drained over TCP, with `*` for any text.
-    #[serde(default)]
+    #[serde(default, deserialize_with = "or_empty")]
     writable: Vec<Value<WildMatch>>,
     /// The names to accept as `Host` beside localhost and IP addresses, with `*` for any text.
-    #[serde(default)]
+    #[serde(default, deserialize_with = "or_empty")]
     allowed_hosts: Vec<Value<WildMatch>>,
     /// What each request over TCP must carry, as a bearer token or a Basic password.
     token: Option<Value<Secret>>,
@@ -79,10 +79,10 @@ pub struct DnsFile {
     /// For negative answers too. Default: 0s.
     ttl: Option<Value<Duration>>,
     /// Up to four resolvers, each an IP address with an optional port, for names outside `domain`.
-    #[serde(default)]
+    #[serde(default, deserialize_with = "or_empty")]
     forward: Vec<Value<Resolver>>,
     /// The addresses and networks, beside loopback, whose queries may be forwarded.
-    #[serde(default)]
+    #[serde(default, deserialize_with = "or_empty")]
     forward_for: Vec<Value<IpNet>>,
 }
 
@@ -97,8 +97,8 @@ impl HttpFile {
     pub fn resolve(&self, reader: &Reader) -> Result<Http, Problem> {
         let http = Http {
             listen: reader.or(&self.listen, DEFAULT_HTTP)?,
-            writable: reader.all(&self.writable)?,
-            allowed_hosts: reader.all(&self.allowed_hosts)?,
+            writable: reader.all_given(&self.writable)?,
+            allowed_hosts: reader.all_given(&self.allowed_hosts)?,
             token: reader.secret("token", &self.token, &self.token_file)?,
         };
         match &self.listen {
@@ -118,7 +118,7 @@ impl DnsFile {
         Ok(Dns {
             listen,
             forward: self.resolvers(listen, reader)?,
-            forward_for: reader.all(&self.forward_for)?,
+            forward_for: reader.all_given(&self.forward_for)?,
             datacenter: reader
                 .optional(&self.datacenter)?
                 .map(|label| label.0)

@@ -7,7 +7,7 @@ use serde::Deserialize;
 use tracing::Level;
 use wildmatch::WildMatch;
 
-use super::value::{Keyword, Problem, Reader, Value};
+use super::value::{Keyword, Problem, Reader, Value, or_empty};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Log {
@@ -57,7 +57,7 @@ pub struct CacheFile {
     /// How long a service stays cached after its last lookup. Default: 1h.
     idle: Option<Value<Duration>>,
     /// Names that get the hold whenever most of their instances vanish at once, with `*` for any text.
-    #[serde(default)]
+    #[serde(default, deserialize_with = "or_empty")]
     protect: Vec<Value<WildMatch>>,
 }
 
@@ -83,7 +83,7 @@ impl CacheFile {
         Ok(Cache {
             hold: reader.or(&self.hold, Duration::from_secs(30))?,
             idle: reader.at_least(&self.idle, Duration::from_secs(1), Duration::from_secs(3600))?,
-            protect: reader.all(&self.protect)?,
+            protect: reader.all_given(&self.protect)?,
         })
     }
 }

@@ -81,6 +81,11 @@ impl<'de, T: Deserialize<'de>> Deserialize<'de> for List<T> {
     }
 }
 
+/// For a list or map whose key may stand with no value, as it does once its last item is commented out.
+pub fn or_empty<'de, D: Deserializer<'de>, T: Deserialize<'de> + Default>(deserializer: D) -> Result<T, D::Error> {
+    Option::deserialize(deserializer).map(Option::unwrap_or_default)
+}
+
 pub trait FromText: Sized {
     /// The error says what is expected instead.
     fn from_text(text: &str) -> Result<Self, String>;
@@ -172,6 +177,11 @@ impl<'a> Reader<'a> {
 
     pub fn all<T: FromText>(&self, values: &[Value<T>]) -> Result<Vec<T>, Problem> {
         values.iter().map(|value| self.get(value)).collect()
+    }
+
+    /// Leaves out the items that expand to nothing.
+    pub fn all_given<T: FromText>(&self, values: &[Value<T>]) -> Result<Vec<T>, Problem> {
+        values.iter().filter_map(|value| self.unless_empty(value).transpose()).collect()
     }
 
     /// A relative path starts at the file's directory.
@@ -322,7 +332,7 @@ impl FromText for Duration {
 impl FromText for SocketAddr {
     fn from_text(text: &str) -> Result<Self, String> {
         let numeric = text.trim().replace("localhost:", "127.0.0.1:");
-        numeric.parse().map_err(|_| "use an IP address and a port, such as 127.0.0.1:8761 or [::1]:8761".into())
+        numeric.parse().map_err(|_| "use an IP address and a port, such as 127.0.0.1:8761 or \"[::1]:8761\"".into())
     }
 }
 

@@ -1,6 +1,7 @@
 //! YAML text to serde types, with errors that give a place and a likely fix.
 
 use serde::de::DeserializeOwned;
+use serde_saphyr::budget::BudgetBreach;
 use serde_saphyr::{Error, MessageFormatter, UserMessageFormatter};
 
 use super::value::Problem;
@@ -24,6 +25,10 @@ pub fn parse<T: DeserializeOwned>(text: &str) -> Result<T, Problem> {
 
 fn explain(error: &Error) -> String {
     match error {
+        // What follows the colon may be a password.
+        Error::SerdeUnknownField { field, .. } if field.contains(':') => {
+            format!("`{}:` needs a space after its colon", field.split(':').next().unwrap_or_default())
+        }
         Error::SerdeUnknownField { field, expected, .. } => match closest(field, expected.iter().copied()) {
             Some(meant) => format!("unknown key `{field}`; did you mean `{meant}`?"),
             None => format!("unknown key `{field}`; check its indentation, or use one of: {}", expected.join(", ")),
@@ -40,8 +45,11 @@ fn explain(error: &Error) -> String {
         Error::Unexpected { expected, .. } if expected.contains("scalar") => {
             "expected a single value; put it in quotes if it holds `: `, `[` or `{`".into()
         }
+        Error::UnknownAnchor { .. } => "no `&anchor` above has this name; quote a value that starts with `*`".into(),
+        Error::Budget { breach: BudgetBreach::Depth { .. }, .. } => "the limit is 32 levels of nesting".into(),
+        Error::Budget { .. } => "there are too many or too large values, counting each use of an alias".into(),
         Error::ExternalMessage { .. } => format!(
-            "{}; check the indentation (spaces only), and quote values that hold `: `, `*` or `${{…}}`",
+            "{}; check the indentation (spaces only) and the space after each colon, and quote values that hold `: `, `*` or `${{…}}`",
             UserMessageFormatter.format_message(error)
         ),
         other => UserMessageFormatter.format_message(other).into_owned(),

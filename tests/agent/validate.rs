@@ -36,11 +36,39 @@ async fn an_error_gives_its_place_and_a_likely_fix() {
         ("shutdown_grace: 5", "4:17", "with a unit"),
         ("zone: a\nzone: b", "5:1", "keep one"),
         ("dns:\n\tttl: 1s", "5:", "spaces only"),
+        ("http: { token:hunter2 }", "4:9", "`token:` needs a space"),
+        ("http: { writable: [*-batch] }", "4:20", "quote a value that starts with `*`"),
+        ("dns:\n  domain: consul\n  ttl:\u{a0}1s\nzone: a", "6:7", "no-break space"),
+        ("dns:\n\u{a0}\u{a0}ttl: 1s", "5:1", "no-break space"),
+        ("zone: a\u{a0}# a comment", "4:8", "no-break space"),
+        ("watch: [a, b\u{200b}]", "4:13", "invisible character"),
+        ("services:\n  - name: “a”\n    port: 1", "5:11", "smart quote"),
+        ("services:\n  – name: a", "5:3", "long dash"),
     ] {
         let message = validate(format!("{HEAD}{rest}\n"), &[]).await.failure();
         assert_contains(&message, &format!("agent.yaml:{place}"));
         assert_contains(&message, fix);
     }
+}
+
+#[tokio::test]
+async fn files_load_as_people_write_them() {
+    for rest in [
+        "watch:\n  # - payments\nhttp:\n  writable:",
+        "watch: ['${ZOOCAR_TEST_UNSET:-}']",
+        "services:\n  - &a { name: a, port: 1, checks: &c [tcp: 2] }\n  - { <<: *a, port: 2, checks: *c }",
+        "# “quoted”\u{a0}prose\nzone: the “old” one – for now\nwatch: [\"“a”\u{a0}b\"] # it’s wanted",
+    ] {
+        validate(format!("{HEAD}{rest}\n"), &[]).await.success();
+    }
+}
+
+#[tokio::test]
+async fn aliases_cannot_multiply_without_bound() {
+    let level = |n: usize| format!("      - &a{n} [{}]\n", format!("*a{}, ", n - 1).repeat(9));
+    let levels: String = (1..12).map(level).collect();
+    let text = format!("{HEAD}services:\n  - name: a\n    port: 1\n    payload:\n      - &a0 [x]\n{levels}");
+    assert_contains(validate(text, &[]).await.failure(), "each use of an alias");
 }
 
 #[tokio::test]
@@ -53,7 +81,7 @@ async fn a_variable_fills_a_value_and_cannot_add_structure() {
 
 #[tokio::test]
 async fn a_file_that_cannot_be_read_is_named() {
-    assert_contains(validate(b"\xff\xfe\x00", &[]).await.failure(), "agent.yaml");
+    assert_contains(validate(b"zone: a\n# caf\xe9", &[]).await.failure(), "agent.yaml:2:6: this is not UTF-8");
     let dir = tempfile::tempdir().unwrap();
     let missing = run(zoocar(&["validate", "--config", "missing.yaml"]).current_dir(&dir)).await;
     assert_contains(missing.failure(), "missing.yaml");
