@@ -104,9 +104,15 @@ pub struct ConfigFile {
 
 impl Config {
     pub fn load(path: &Path) -> anyhow::Result<Self> {
-        let text = read_text(path)?;
+        Self::load_with_includes(path).0
+    }
+
+    /// Gives the other files that it read or tried to, since a change to one of them can mend a refusal.
+    pub fn load_with_includes(path: &Path) -> (anyhow::Result<Self>, Vec<PathBuf>) {
         let reader = Reader::for_file(path.parent().unwrap_or(path), &|name| std::env::var(name).ok());
-        Self::parse(&text, &reader, &Network::of_this_host()).map_err(|problem| anyhow!("{}:{problem}", path.display()))
+        let placed = |problem| anyhow!("{}:{problem}", path.display());
+        let parse = |text: String| Self::parse(&text, &reader, &Network::of_this_host()).map_err(placed);
+        (read_text(path).and_then(parse), reader.included_files())
     }
 
     pub fn parse(text: &str, reader: &Reader, network: &Network) -> Result<Self, Problem> {

@@ -77,12 +77,12 @@ pub fn start(config: Config, file: Option<FileWatch>) -> std::io::Result<(Reload
 /// Gives the settings that have to wait for a restart.
 async fn reload(file: &mut FileWatch, config: &watch::Sender<Arc<Config>>) -> Result<Vec<&'static str>, String> {
     let path = file.path().to_owned();
-    let loaded = file.read_whole(move || Config::load(&path)).await;
-    let loaded = loaded.ok_or_else(|| {
+    let loaded = file.read_whole(move || Config::load_with_includes(&path)).await;
+    let (loaded, included_files) = loaded.ok_or_else(|| {
         format!("{} is still being written; it is read once its writer closes it", file.path().display())
     })?;
+    file.include(&included_files);
     let (mut next, running) = (loaded.map_err(|error| error.to_string())?, config.borrow().clone());
-    file.include(&next.included_files);
     let restart_needed = next.keep_fixed_settings(&running);
     if !restart_needed.is_empty() {
         warn!(

@@ -195,8 +195,8 @@ impl<'a> Reader<'a> {
 
     pub fn file(&self, value: &Option<Value<PathBuf>>) -> Result<Option<Secret>, Problem> {
         let (Some(value), Some(path)) = (value, self.path(value)?) else { return Ok(None) };
+        self.included_files.borrow_mut().push(path.clone());
         let text = super::read_text(&path).map_err(|error| value.problem(error.to_string()))?;
-        self.included_files.borrow_mut().push(path);
         Ok(Some(Secret(text.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']).into())))
     }
 

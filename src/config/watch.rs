@@ -1,6 +1,7 @@
 //! Noticing that the config file has changed and that its writer has finished.
 
 use std::collections::BTreeSet;
+use std::fs::Metadata;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -59,7 +60,9 @@ impl FileWatch {
     }
 
     fn is_being_written(&self) -> bool {
-        self.signals.open_for_writing.load(Relaxed)
+        // Setting a file's time gives a write's event with no close to follow. A write leaves the two times equal.
+        let was_written = |file: Metadata| (file.mtime(), file.mtime_nsec()) == (file.ctime(), file.ctime_nsec());
+        self.signals.open_for_writing.load(Relaxed) && self.path().metadata().is_ok_and(was_written)
     }
 
     /// Runs `read` off this thread. `None` if a writer has the file open, or changed it meanwhile.

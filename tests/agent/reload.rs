@@ -133,6 +133,29 @@ async fn a_file_that_is_still_being_written_is_not_applied() {
 }
 
 #[tokio::test]
+async fn a_file_refused_for_a_missing_secret_is_applied_once_the_secret_arrives() {
+    let mut agent = Agent::new(free_address(), "");
+    agent.launch().await;
+    let error = async || agent.control.json("/v1/status").await["config"]["error"].take();
+    agent.configure(json!({"http": {"token_file": agent.path("token")}}));
+    eventually("the refusal", async || error().await.is_string()).await;
+
+    fs::write(agent.path("token"), "secret").unwrap();
+    eventually_eq(Value::Null, error).await;
+    agent.http.get("/v1/local").await.error(401);
+}
+
+#[tokio::test]
+async fn setting_the_time_of_the_file_does_not_pass_for_an_unfinished_write() {
+    let mut agent = Agent::new(free_address(), "");
+    agent.launch().await;
+    File::open(agent.config_path()).unwrap().set_modified(std::time::UNIX_EPOCH).unwrap();
+    let applied = async || agent.metric("zoocar_config_reloads_total", &[("result", "applied")]).await > 0.0;
+    eventually("a reload", applied).await;
+    agent.cli(&["reload"]).await.success();
+}
+
+#[tokio::test]
 async fn a_configmap_swap_is_applied_every_time() {
     let zk = Zookeeper::start().await;
     let target = Target::start().await;
