@@ -87,16 +87,20 @@ pub struct Selection {
     addresses: OnceLock<Addresses>,
     running_weights: OnceLock<Vec<u64>>,
     id_hashes: OnceLock<Vec<u64>>,
-    turns: [AtomicUsize; Rotation::Services as usize + 1],
+    turns: [AtomicUsize; Rotation::ServicesOverTcp as usize + 1],
 }
 
-/// Each goes round by itself, or a resolver that asks for A and AAAA in pairs would always skip an instance.
+/// Each goes round by itself, or a resolver that asks for A and AAAA in pairs would always skip an instance. So
+/// would one that asks again over TCP after each truncated reply.
 #[derive(Clone, Copy)]
 pub enum Rotation {
     Picks,
     Ipv4,
     Ipv6,
     Services,
+    Ipv4OverTcp,
+    Ipv6OverTcp,
+    ServicesOverTcp,
 }
 
 /// With no repeats, since many instances can share a host.

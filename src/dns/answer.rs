@@ -127,8 +127,8 @@ impl Sources<'_> {
             _ => return Ok(OptRcode::NOERROR),
         };
         let (ipv4, ipv6) = ips.split_at(ips.partition_point(IpAddr::is_ipv4));
-        let (family, rotation) = if kind == Rtype::AAAA { (ipv6, Rotation::Ipv6) } else { (ipv4, Rotation::Ipv4) };
-        rotated(family, selection.turn(rotation)).all(|ip| reply.address(*ip));
+        let family = if kind == Rtype::AAAA { ipv6 } else { ipv4 };
+        rotated(family, selection.turn(rotation(kind, reply.transport))).all(|ip| reply.address(*ip));
         // There are instances, but none of their names resolves: that is not the same as none.
         Ok(if ips.is_empty() && !selection.instances.is_empty() { OptRcode::SERVFAIL } else { OptRcode::NOERROR })
     }
@@ -151,7 +151,7 @@ impl Sources<'_> {
     fn services(&self, selection: &Selection, reply: &mut Reply) -> Result<OptRcode, Need> {
         let (mut extras, mut resolved, mut digits) = (Vec::with_capacity(16), Vec::new(), [0; 32]);
         let mut worth_waiting = false;
-        for listed in rotated(&selection.instances, selection.turn(Rotation::Services)) {
+        for listed in rotated(&selection.instances, selection.turn(rotation(Rtype::SRV, reply.transport))) {
             let (instance, host) = (&listed.instance, &*listed.instance.address);
             resolved.clear();
             if listed.ip.is_none() {
@@ -181,6 +181,17 @@ impl Sources<'_> {
         let mut seen = foldhash::HashSet::with_capacity_and_hasher(extras.len(), Default::default());
         extras.into_iter().filter(|(record, _)| seen.insert(*record)).all(|((ip, _), at)| reply.extra_address(at, ip));
         Ok(OptRcode::NOERROR)
+    }
+}
+
+fn rotation(kind: Rtype, transport: Transport) -> Rotation {
+    match (kind, transport) {
+        (Rtype::SRV, Transport::Udp) => Rotation::Services,
+        (Rtype::SRV, Transport::Tcp) => Rotation::ServicesOverTcp,
+        (Rtype::AAAA, Transport::Udp) => Rotation::Ipv6,
+        (Rtype::AAAA, Transport::Tcp) => Rotation::Ipv6OverTcp,
+        (_, Transport::Udp) => Rotation::Ipv4,
+        (_, Transport::Tcp) => Rotation::Ipv4OverTcp,
     }
 }
 

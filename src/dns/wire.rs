@@ -92,7 +92,7 @@ pub enum Section {
 pub struct Reply<'a> {
     out: &'a mut Vec<u8>,
     query: &'a Query<'a>,
-    transport: Transport,
+    pub transport: Transport,
     limit: usize,
     ttl: u32,
     counts: [u16; 3],

@@ -47,6 +47,22 @@ async fn replies_fit_the_size_that_the_client_allows() {
 }
 
 #[tokio::test]
+async fn every_instance_comes_first_for_a_client_that_retries_over_tcp() {
+    let (_zk, nodes, agent) = start("").await;
+    nodes.register_many("pool", 40).await;
+    agent.counts("pool", 40).await;
+
+    for kind in [A, SRV] {
+        let (query, mut firsts) = (question("pool.service.zk.internal", kind, None), HashSet::new());
+        for _ in 0..40 {
+            assert!(agent.dns.udp(&query).await.0.metadata.truncation);
+            firsts.insert(agent.dns.tcp(&query).await.0.answers[0].data.to_string());
+        }
+        assert_eq!(firsts.len(), 40, "{kind}");
+    }
+}
+
+#[tokio::test]
 async fn a_huge_service_gives_a_varying_subset_over_tcp() {
     let (_zk, nodes, agent) = start("").await;
     nodes.register_many("huge", 5000).await;
