@@ -29,7 +29,7 @@ pub struct Hosts {
 
 struct Host {
     ips: Vec<IpAddr>,
-    /// Until the first resolution ends: when queries stop waiting for it.
+    /// Until the first resolution ends, or the first after a lull: when queries stop waiting for it.
     wait_until: Option<Instant>,
     /// `None` while a resolution is under way.
     refresh_at: Option<Instant>,
@@ -54,7 +54,9 @@ impl Hosts {
         let (mut known, now, mut worth_waiting) = (locked(&self.known), Instant::now(), false);
         for (position, name) in names.enumerate() {
             if let Some(host) = known.get_mut(name) {
-                if host.refresh_at.take_if(|due| *due <= now).is_some() {
+                if let Some(due) = host.refresh_at.take_if(|due| *due <= now) {
+                    // Nothing is refreshed between queries, so after a lull the addresses may be long out of date.
+                    host.wait_until = (now - due > REFRESH_AFTER).then_some(now + FIRST_WAIT);
                     self.runtime.spawn(self.clone().refresh(name.into()));
                 }
                 host.ips.iter().for_each(|ip| found(position, *ip));
@@ -96,5 +98,20 @@ impl Hosts {
             }
         }
         self.resolved.notify_waiters();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_query_waits_for_a_refresh_only_after_a_lull() {
+        for (overdue, waits) in [(Duration::ZERO, false), (REFRESH_AFTER + RETRY_AFTER, true)] {
+            let (hosts, refresh_at) = (Hosts::new(), Some(Instant::now() - overdue));
+            let host = Host { ips: vec![[192, 0, 2, 1].into()], wait_until: None, refresh_at };
+            locked(&hosts.known).insert("localhost".into(), host);
+            assert_eq!(hosts.resolve(["localhost"].into_iter(), |_, _| ()), waits);
+        }
     }
 }
