@@ -2,6 +2,7 @@
 
 pub mod accept;
 pub mod advertise;
+pub mod half_close;
 pub mod owed;
 
 use std::fmt;

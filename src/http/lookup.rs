@@ -4,9 +4,9 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
-use hyper::StatusCode;
 use hyper::header::{ETAG, HeaderValue, IF_NONE_MATCH, RETRY_AFTER};
 use hyper::http::request::Parts;
+use hyper::{StatusCode, Uri};
 use schemars::JsonSchema;
 use serde::Serialize;
 
@@ -100,6 +100,10 @@ pub async fn instances(app: &App, name: &str, head: &Parts) -> Reply {
     let tag = HeaderValue::try_from(["\"", itoa::Buffer::new().format(list.index), "\""].concat());
     response.headers_mut().extend(tag.map(|tag| (ETAG, tag)));
     Ok(response)
+}
+
+pub fn may_be_long_poll(uri: &Uri) -> bool {
+    form_urlencoded::parse(uri.query().unwrap_or_default().as_bytes()).any(|(name, _)| name == "index" || name == "wait")
 }
 
 async fn long_poll(app: &App, name: &str, index: u64, wait: Duration) -> Result<Arc<List>, Error> {

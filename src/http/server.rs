@@ -12,9 +12,10 @@ use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, UnixListener};
 
-use super::{App, Door, router};
+use super::{App, Door, Request, lookup, router};
 use crate::metrics::METRICS;
 use crate::net::accept::{self, Seat};
+use crate::net::half_close::{End, HalfClose};
 use crate::net::owed;
 
 const MAX_CONNECTIONS: usize = 10_000;
@@ -74,31 +75,39 @@ fn serve(stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static, seat: Sea
     let (app, owed) = (app.clone(), Mutex::new(Some(owed::first_reply())));
     tokio::spawn(async move {
         let (app, owed, refused) = (&app, &owed, &AtomicBool::new(false));
-        let service = hyper::service::service_fn(|request| async move {
-            let mut response = router::route(request, door, app).await.unwrap_or_else(|error| error.into());
-            crate::locked(owed).take();
-            refused.store(response.status().is_client_error(), Relaxed);
-            if app.closing.is_cancelled() {
-                response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
+        let end = &End::default();
+        let service = hyper::service::service_fn(|request: Request| {
+            // Outside the future, since hyper reads on before it polls that.
+            if !lookup::may_be_long_poll(request.uri()) {
+                end.hide();
             }
-            Ok::<_, Infallible>(response)
+            async move {
+                let mut response = router::route(request, door, app).await.unwrap_or_else(|error| error.into());
+                end.reveal().await;
+                crate::locked(owed).take();
+                refused.store(response.status().is_client_error(), Relaxed);
+                if app.closing.is_cancelled() {
+                    response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
+                }
+                Ok::<_, Infallible>(response)
+            }
         });
         let mut builder = http1::Builder::new();
         builder.timer(TokioTimer::new()).header_read_timeout(HEAD_TIMEOUT).max_buf_size(MAX_HEAD_BYTES);
-        let mut connection = builder.serve_connection(TokioIo::new(stream), service);
+        let mut connection = builder.serve_connection(TokioIo::new(HalfClose { stream, end }), service);
         let (ending, http1::Parts { io, read_buf, .. }) = ((&mut connection).await, connection.into_parts());
         match ending {
             // An idle connection is closed in silence, or its client could take the 408 for its next reply.
             Err(error) if error.is_timeout() && !read_buf.is_empty() => {
                 METRICS.reject("limit");
-                accept::turn_away(io.into_inner(), TOO_SLOW);
+                accept::turn_away(io.into_inner().stream, TOO_SLOW);
             }
             // In these two the refusal is sent, but the client may still be writing.
             Err(error) if error.is_parse() => {
                 METRICS.reject(if error.is_parse_too_large() { "limit" } else { "malformed" });
-                accept::turn_away(io.into_inner(), b"");
+                accept::turn_away(io.into_inner().stream, b"");
             }
-            _ if refused.load(Relaxed) => accept::turn_away(io.into_inner(), b""),
+            _ if refused.load(Relaxed) => accept::turn_away(io.into_inner().stream, b""),
             _ => {}
         }
         drop(seat);

@@ -86,6 +86,23 @@ async fn a_foreign_host_or_origin_is_refused() {
     Http::tcp(metrics).get("/v1/local").await.error(404);
 }
 
+#[tokio::test]
+async fn a_client_that_closes_its_sending_half_gets_the_whole_reply() {
+    let zk = Zookeeper::start().await;
+    zk.client().await.register_many("orders", 1000).await;
+    let agent = Agent::start(&zk, "").await;
+
+    // Neither reply is ready at once: one needs a first load, and the other another thread.
+    for (path, key) in [("/v1/services/orders", "instances"), ("/v1/status", "services")] {
+        let (mut stream, mut reply) = (TcpStream::connect(agent.http_address).await.unwrap(), String::new());
+        stream.write_all(format!("GET {path} HTTP/1.1\r\nhost: localhost\r\n\r\n").as_bytes()).await.unwrap();
+        stream.shutdown().await.unwrap();
+        promptly("the reply and the close", stream.read_to_string(&mut reply)).await.unwrap();
+        let body: Value = serde_json::from_str(reply.split_once("\r\n\r\n").expect(path).1).unwrap();
+        assert!(body[key].is_array(), "{reply}");
+    }
+}
+
 /// Sends the bytes, and returns the reply's status if there is a reply.
 async fn status_for(address: SocketAddr, request: &[u8]) -> Option<u16> {
     let mut stream = TcpStream::connect(address).await.unwrap();
