@@ -13,7 +13,7 @@ use crate::config::listeners::Http;
 /// A page that rebinds its own name to this host still sends that name as `Host`, and any page sends its `Origin`.
 pub fn check_site(headers: &HeaderMap, settings: &Http) -> Result<(), Error> {
     let authority = headers.get(HOST).map(|host| host.to_str().unwrap_or("?"));
-    if let Some(host) = authority.map(without_port).filter(|host| !is_allowed(host, settings)) {
+    if let Some(host) = authority.filter(|authority| !is_allowed(authority, settings)).map(without_port) {
         return Err(Error::new(
             StatusCode::FORBIDDEN,
             format!("the Host {host:?} is not allowed; add it to http.allowed_hosts"),
@@ -32,11 +32,12 @@ fn without_port(authority: &str) -> &str {
     port.map_or(authority, |(host, _)| host)
 }
 
-fn is_allowed(host: &str, settings: &Http) -> bool {
+fn is_allowed(authority: &str, settings: &Http) -> bool {
+    let host = without_port(authority);
     let host = host.strip_suffix('.').unwrap_or(host);
     host.eq_ignore_ascii_case("localhost")
         || host.trim_matches(['[', ']']).parse::<IpAddr>().is_ok()
-        || settings.allowed_hosts.iter().any(|allowed| allowed.matches(host))
+        || settings.allowed_hosts.iter().any(|allowed| allowed.matches(host) || allowed.matches(authority))
 }
 
 /// The token comes as a bearer token or, since browsers and Eureka clients know nothing else, as a Basic password.

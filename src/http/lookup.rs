@@ -80,20 +80,18 @@ pub async fn names(app: &App) -> Reply {
 
 pub async fn instances(app: &App, name: &str, head: &Parts) -> Reply {
     let params = Params::parse(head.uri.query(), &["all", "index", "wait"], &app.config)?;
-    let cached_tags = head.headers.get(IF_NONE_MATCH).and_then(|tags| tags.to_str().ok());
-    let cached = || {
-        cached_tags
-            .into_iter()
-            .flat_map(|tags| tags.split(','))
-            .filter_map(|tag| tag.trim().trim_start_matches("W/").trim_matches('"').parse().ok())
+    let is_cached = |index: u64| {
+        let lines = head.headers.get_all(IF_NONE_MATCH).iter().filter_map(|tags| tags.to_str().ok());
+        let mut tags = lines.flat_map(|tags| tags.split(',')).map(str::trim);
+        tags.any(|tag| tag == "*" || tag.trim_start_matches("W/").trim_matches('"').parse() == Ok(index))
     };
     let mut list = find(app, name).await?;
-    if params.index.or(params.wait.and(cached().next())) == Some(list.index) {
+    if params.index.map_or_else(|| params.wait.is_some() && is_cached(list.index), |index| index == list.index) {
         let index = list.index;
         drop(list);
         list = Box::pin(long_poll(app, name, index, params.wait.unwrap_or(DEFAULT_WAIT).min(LONGEST_WAIT))).await?;
     }
-    let mut response = match cached().any(|index: u64| index == list.index) {
+    let mut response = match is_cached(list.index) {
         true => reply::empty(StatusCode::NOT_MODIFIED),
         false => reply::body(JSON, render(&list, &list.select(&params.filter))),
     };
@@ -103,7 +101,8 @@ pub async fn instances(app: &App, name: &str, head: &Parts) -> Reply {
 }
 
 pub fn may_be_long_poll(uri: &Uri) -> bool {
-    form_urlencoded::parse(uri.query().unwrap_or_default().as_bytes()).any(|(name, _)| name == "index" || name == "wait")
+    form_urlencoded::parse(uri.query().unwrap_or_default().as_bytes())
+        .any(|(name, _)| name == "index" || name == "wait")
 }
 
 async fn long_poll(app: &App, name: &str, index: u64, wait: Duration) -> Result<Arc<List>, Error> {

@@ -62,7 +62,8 @@ async fn names_and_single_instances_are_served_on_both_listeners() {
 #[tokio::test]
 async fn a_foreign_host_or_origin_is_refused() {
     let metrics = free_address();
-    let config = json!({"http": {"allowed_hosts": ["agent.example"]}, "metrics": {"listen": metrics}});
+    let config =
+        json!({"http": {"allowed_hosts": ["agent.example", "proxy.example:8080"]}, "metrics": {"listen": metrics}});
     let mut agent = Agent::new(free_address(), config);
     agent.launch().await;
     let with = async |name, value| agent.http.get_with("/v1/local", &[(name, value)]).await;
@@ -70,7 +71,10 @@ async fn a_foreign_host_or_origin_is_refused() {
     for host in ["localhost", "LOCALHOST:8761", "127.0.0.1", "192.0.2.1:80", "[::1]", "[::1]:80", "agent.example:80"] {
         assert_eq!(with("host", host).await.status, 200, "{host}");
     }
-    for host in ["other.example", "localhost.other.example", "127.0.0.1.other.example:80", "xagent.example"] {
+    with("host", "proxy.example:8080").await.expect(200);
+    for host in
+        ["other.example", "proxy.example:80", "localhost.other.example", "127.0.0.1.other.example:80", "xagent.example"]
+    {
         assert_contains(with("host", host).await.error(403), "allowed_hosts");
     }
     let own = agent.http.url("");

@@ -38,6 +38,17 @@ async fn a_long_poll_waits_for_its_own_service_only() {
 }
 
 #[tokio::test]
+async fn any_of_several_entity_tags_matches() {
+    let (_zk, _nodes, agent) = with_orders().await;
+    let tags = format!("\"1\", W/\"{}\"", agent.lookup("orders").await["index"]);
+    for tags in [&*tags, "*"] {
+        let start = Instant::now();
+        agent.http.get_with("/v1/services/orders?wait=300ms", &[("if-none-match", tags)]).await.expect(304);
+        assert!(start.elapsed() >= ms(300), "{tags}");
+    }
+}
+
+#[tokio::test]
 async fn a_long_poll_sees_a_service_appear() {
     let (_zk, nodes, agent) = with_orders().await;
     let poll = format!("future?index={}&wait=60s", agent.lookup("future").await["index"]);
