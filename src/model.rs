@@ -8,6 +8,8 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::value::RawValue;
 
 pub const DEFAULT_WEIGHT: u32 = 100;
+/// The metadata key under which a node keeps [`Instance::eureka`], since no layout has another place for it.
+pub const EUREKA_KEY: &str = "eureka.instance";
 const MAX_NAME_BYTES: usize = 255;
 
 /// One endpoint of a service, as lookups show it.
@@ -32,6 +34,10 @@ pub struct Instance {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<serde_json::Value>")]
     pub payload: Option<Json>,
+    /// If a Eureka client registered it: the rest of its record, in a form that may change.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<serde_json::Value>")]
+    pub eureka: Option<Json>,
 }
 
 impl Instance {
@@ -48,11 +54,21 @@ impl Instance {
             enabled: true,
             uri: None,
             payload: None,
+            eureka: None,
         }
     }
 
     pub fn is_usable(&self) -> bool {
         self.enabled && self.port.is_some()
+    }
+
+    /// Leaves only the app's own keys in the metadata of a node that was read.
+    pub fn separate_eureka(&mut self) {
+        let record = self.metadata.get(EUREKA_KEY).map(serde_json::from_str::<serde_json::Map<_, _>>);
+        if let Some(Ok(record)) = record {
+            self.eureka = Some(Json::of(&record));
+            self.metadata = self.metadata.iter().filter(|(key, _)| *key != EUREKA_KEY).collect();
+        }
     }
 
     /// Whether it has any of the fields for which Curator's format has no place.

@@ -24,7 +24,8 @@ pub struct Listed {
 }
 
 impl Listed {
-    pub fn new(Record { nested, instance }: Record) -> Arc<Self> {
+    pub fn new(Record { nested, mut instance }: Record) -> Arc<Self> {
+        instance.separate_eureka();
         Arc::new(Self { json: Json::of(&instance), ip: instance.address.parse().ok(), instance, nested })
     }
 

@@ -68,7 +68,7 @@ async fn zookeepers_instances_show_under_one_name_whatever_its_case() {
     shows(&agent, "COM%2FEXAMPLE%2FNESTED/deep", "UP").await;
 
     let native = agent.lookup("newone").await["instances"][0].take();
-    assert_eq!(Vec::from_iter(native["metadata"].as_object().unwrap().keys()), ["eureka.instance"]);
+    assert_eq!([&native["metadata"], &native["eureka"]["hostName"]], [&json!({}), &json!("a.example.org")]);
 }
 
 #[tokio::test]

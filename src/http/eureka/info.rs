@@ -9,12 +9,11 @@ use serde_json::{Map, Value, json};
 use super::status::Status;
 use crate::config::value::FromText;
 use crate::layout::labels::{self, Labels};
-use crate::model::{Instance, authority};
+use crate::model::{EUREKA_KEY, Instance, Json, authority};
 
-pub const DETAILS_KEY: &str = "eureka.instance";
 const SPRING_STATUS_KEY: &str = "instance_status";
 /// These say something to a registry or a codec, and are no app's own metadata.
-const RESERVED_KEYS: [&str; 3] = [DETAILS_KEY, SPRING_STATUS_KEY, "@class"];
+const RESERVED_KEYS: [&str; 3] = [EUREKA_KEY, SPRING_STATUS_KEY, "@class"];
 /// At the start of a stored URL it stands for the instance's own scheme, host and port.
 const ORIGIN: &str = "~";
 
@@ -75,10 +74,15 @@ pub fn application(service: &str) -> String {
     service.to_uppercase()
 }
 
+/// The fields that a Eureka client added, in an instance that was read or one that is to be written.
+pub fn details(instance: &Instance) -> Option<&str> {
+    instance.eureka.as_ref().map(Json::text).or_else(|| instance.metadata.get(EUREKA_KEY))
+}
+
 impl Info {
     pub fn of(service: &str, instance: &Instance) -> Self {
         let implied = Self::implied(service, instance);
-        let mut info = match instance.metadata.get(DETAILS_KEY).and_then(|details| implied.amended(details)) {
+        let mut info = match details(instance).and_then(|details| implied.amended(details)) {
             // The node has the last word on whether the instance gets traffic.
             Some(info) if (info.status == Status::Up) != instance.is_usable() => {
                 Self { status: implied.status, ..info }
@@ -115,7 +119,7 @@ impl Info {
         let (mut details, implied) = (stored.fields(), Self::implied(service, &instance).fields());
         details.retain(|key, value| implied.get(key) != Some(value));
         stored.drop_reserved_metadata();
-        stored.metadata.insert(DETAILS_KEY.into(), Value::Object(details).to_string());
+        stored.metadata.insert(EUREKA_KEY.into(), Value::Object(details).to_string());
         labels::apply(stored.metadata.into_iter().collect(), &mut instance);
         // py-eureka-client's word for none.
         instance.zone.take_if(|zone| zone == "default");
@@ -237,7 +241,9 @@ pub mod tests {
 
         #[test]
         fn a_record_survives_as_a_native_instance(info in any_info(".{0,8}")) {
-            let instance = info.to_instance("orders", "i", "192.0.2.1");
+            let mut instance = info.to_instance("orders", "i", "192.0.2.1");
+            prop_assert_eq!(&Info::of("orders", &instance), &info);
+            instance.separate_eureka();
             prop_assert_eq!(instance.is_usable(), info.status == Status::Up);
             prop_assert_eq!(Info::of("orders", &instance), info);
         }
@@ -247,7 +253,7 @@ pub mod tests {
     fn details_that_are_broken_or_contradict_the_node_are_ignored() {
         let plain = Instance::new("i", "h", Some(80));
         for details in ["", "[]", r#"{"status":"DOWN"}"#, r#"{"countryId":3000000000}"#, r#"{"id":""}"#] {
-            let instance = Instance { metadata: [(DETAILS_KEY, details)].into_iter().collect(), ..plain.clone() };
+            let instance = Instance { metadata: [(EUREKA_KEY, details)].into_iter().collect(), ..plain.clone() };
             assert_eq!(Info::of("orders", &instance), Info::of("orders", &plain), "{details}");
         }
     }

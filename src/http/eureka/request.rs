@@ -4,11 +4,11 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::info::{self, DETAILS_KEY, Info};
+use super::info::{self, Info};
 use crate::catalog::directory::{Directory, Spelling};
 use crate::config::Config;
 use crate::config::registry::{LayoutKind, Registry};
-use crate::model::{Instance, Metadata, check_node_name};
+use crate::model::{EUREKA_KEY, Instance, Metadata, check_node_name};
 
 /// How long a drain waits for an app that has cancelled, as each does when it restarts.
 const CANCELLED_LEASE: &str = "1h";
@@ -45,7 +45,7 @@ struct Body {
 impl Lease {
     /// `None` for a registration that did not come through Eureka.
     pub fn from_request(native_id: &str, request: &Value) -> Option<Self> {
-        let body = Body::deserialize(request).ok().filter(|body| body.metadata.get(DETAILS_KEY).is_some())?;
+        let body = Body::deserialize(request).ok().filter(|body| body.metadata.get(EUREKA_KEY).is_some())?;
         let Body { name, address, port, tls_port, enabled, weight, metadata, checks, .. } = body;
         let instance = Instance { tls_port, enabled, weight, metadata, ..Instance::new(native_id, &address, port) };
         let info = Info::of(&name, &instance);

@@ -10,7 +10,7 @@ use tokio::sync::MutexGuard;
 use tracing::warn;
 
 use super::address::{ThisHost, make_reachable};
-use super::info::{self, DETAILS_KEY, Info};
+use super::info::{self, Info};
 use super::request::{self, Lease};
 use super::status::Status;
 use super::{parse, read};
@@ -190,9 +190,8 @@ async fn until_shown(app: &App, lease: &Lease, accepted: Accepted) -> Option<()>
         let shown = lists.iter().find_map(|list| list.get(&lease.native_id)).map(|listed| &listed.instance);
         let is_shown = match (shown, &expected) {
             (Some(shown), Some(expected)) => {
-                let details = shown.metadata.get(DETAILS_KEY);
-                shown.enabled == expected.enabled
-                    && (details.is_none() || details == expected.metadata.get(DETAILS_KEY))
+                let details = info::details(shown);
+                shown.enabled == expected.enabled && (details.is_none() || details == info::details(expected))
             }
             (shown, expected) => shown.is_none() && expected.is_none(),
         };
