@@ -72,6 +72,22 @@ async fn zookeepers_instances_show_under_one_name_whatever_its_case() {
 }
 
 #[tokio::test]
+async fn a_default_weight_shows_unless_a_eureka_client_sent_none() {
+    let zk = Zookeeper::start().await;
+    zk.client().await.register("orders", "native", "192.0.2.1", 80).await;
+    let spring = "{registries: [{layout: spring, root: /spring}], http: {writable: [orders]}}";
+    let (curator, spring) = tokio::join!(api::agent(&zk), Agent::start(&zk, spring));
+    assert_eq!(shows(&curator, "ORDERS/native", "UP").await["metadata"], json!({"weight": "100"}));
+    for agent in [curator, spring] {
+        for (id, metadata) in [("a", json!({})), ("b", json!({"weight": "100"})), ("c", json!({"weight": "5"}))] {
+            register(&agent, "orders", id, json!({"metadata": metadata})).await;
+            assert_eq!(put(&agent, &format!("ORDERS/{id}/status?value=DOWN")).await, 200);
+            assert_eq!(shows(&agent, &format!("ORDERS/{id}"), "DOWN").await["metadata"], metadata);
+        }
+    }
+}
+
+#[tokio::test]
 async fn a_spring_app_with_no_eureka_setting_is_published_where_other_hosts_can_reach_it() {
     isolated(async {
         // A pod: its name resolves only inside it.

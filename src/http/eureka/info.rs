@@ -9,7 +9,7 @@ use serde_json::{Map, Value, json};
 use super::status::Status;
 use crate::config::value::FromText;
 use crate::layout::labels::{self, Labels};
-use crate::model::{EUREKA_KEY, Instance, Json, authority};
+use crate::model::{DEFAULT_WEIGHT, EUREKA_KEY, Instance, Json, authority};
 
 const SPRING_STATUS_KEY: &str = "instance_status";
 /// These say something to a registry or a codec, and are no app's own metadata.
@@ -82,7 +82,10 @@ pub fn details(instance: &Instance) -> Option<&str> {
 impl Info {
     pub fn of(service: &str, instance: &Instance) -> Self {
         let implied = Self::implied(service, instance);
-        let mut info = match details(instance).and_then(|details| implied.amended(details)) {
+        let details = details(instance).and_then(|details| serde_json::from_str::<Map<_, _>>(details).ok());
+        // Spring's weighted balancer takes a missing weight for 1, so only a client that sent none shows none.
+        let shows_weight = details.as_ref().is_none_or(|details| details.contains_key(labels::WEIGHT));
+        let mut info = match details.and_then(|details| implied.amended(details)) {
             // The node has the last word on whether the instance gets traffic.
             Some(info) if (info.status == Status::Up) != instance.is_usable() => {
                 Self { status: implied.status, ..info }
@@ -90,7 +93,8 @@ impl Info {
             Some(info) => info,
             None => implied,
         };
-        (info.app, info.metadata) = (application(service), labels::of(instance));
+        (info.app, info.metadata) =
+            (application(service), if shows_weight { labels::with_weight(instance) } else { labels::of(instance) });
         info.drop_reserved_metadata();
         let origin = info.origin();
         for url in info.urls() {
@@ -118,6 +122,10 @@ impl Info {
         }
         let (mut details, implied) = (stored.fields(), Self::implied(service, &instance).fields());
         details.retain(|key, value| implied.get(key) != Some(value));
+        // A node's metadata does not keep a default weight.
+        if self.metadata.get(labels::WEIGHT).and_then(|text| labels::weight(text)) == Some(DEFAULT_WEIGHT) {
+            details.insert(labels::WEIGHT.into(), DEFAULT_WEIGHT.into());
+        }
         stored.drop_reserved_metadata();
         stored.metadata.insert(EUREKA_KEY.into(), Value::Object(details).to_string());
         labels::apply(stored.metadata.into_iter().collect(), &mut instance);
@@ -183,9 +191,9 @@ impl Info {
         }
     }
 
-    fn amended(&self, details: &str) -> Option<Self> {
+    fn amended(&self, details: Map<String, Value>) -> Option<Self> {
         let mut fields = self.fields();
-        fields.extend(serde_json::from_str::<Map<_, _>>(details).ok()?);
+        fields.extend(details);
         let amended = serde_json::from_value::<Self>(fields.into()).ok();
         amended.filter(|info| !info.id.trim().is_empty() && !info.host_name.trim().is_empty())
     }
@@ -254,7 +262,7 @@ pub mod tests {
         let plain = Instance::new("i", "h", Some(80));
         for details in ["", "[]", r#"{"status":"DOWN"}"#, r#"{"countryId":3000000000}"#, r#"{"id":""}"#] {
             let instance = Instance { metadata: [(EUREKA_KEY, details)].into_iter().collect(), ..plain.clone() };
-            assert_eq!(Info::of("orders", &instance), Info::of("orders", &plain), "{details}");
+            assert_eq!(Info::of("orders", &instance).fields(), Info::of("orders", &plain).fields(), "{details}");
         }
     }
 }

@@ -72,7 +72,13 @@ impl Identity {
     pub fn info(&self) -> Info {
         let instance = Instance { enabled: false, ..Instance::new(&*self.id, &*self.host, Some(self.port)) };
         let vip = self.vip.as_deref().map(String::from);
-        Info { status: Status::Down, secure_vip: None, vip, ..Info::of(&self.app, &instance) }
+        Info {
+            status: Status::Down,
+            secure_vip: None,
+            vip,
+            metadata: Default::default(),
+            ..Info::of(&self.app, &instance)
+        }
     }
 }
 
