@@ -1,6 +1,7 @@
 //! The Eureka protocol: writes become run-time registrations, and reads come from the catalog.
 
 mod address;
+mod audience;
 mod document;
 #[cfg(any(test, feature = "fuzz"))]
 pub mod fuzz;
@@ -16,6 +17,7 @@ mod status;
 mod write;
 mod xml;
 
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex};
 
 use hyper::StatusCode;
@@ -31,6 +33,7 @@ use super::App;
 use super::reply::{Error, Reply};
 use super::router::decode;
 use crate::local::Caller;
+use crate::model::Timestamp;
 use crate::state_dir::StateDir;
 
 const RENDERS_AT_ONCE: usize = 2;
@@ -44,6 +47,9 @@ pub struct Eureka {
     /// Each write depends on the registration as it stands, so they take turns.
     writing: tokio::sync::Mutex<()>,
     refusals: Mutex<RefusalLog>,
+    started: Timestamp,
+    /// See [`audience::Fetch`].
+    heard_older_app: AtomicBool,
 }
 
 impl Eureka {
@@ -54,6 +60,8 @@ impl Eureka {
             renders: Arc::new(Semaphore::new(RENDERS_AT_ONCE)),
             writing: Default::default(),
             refusals: Mutex::default(),
+            started: Timestamp::now(),
+            heard_older_app: AtomicBool::new(false),
         }
     }
 }

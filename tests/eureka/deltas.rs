@@ -32,6 +32,28 @@ async fn deltas_stay_true_across_restarts() {
 }
 
 #[tokio::test]
+async fn with_an_empty_state_directory_a_client_from_before_gets_every_instance() {
+    let zk = Zookeeper::start().await;
+    zk.client().await.register("orders", "a", "192.0.2.1", 80).await;
+    let delta = async |agent: &Agent, client| {
+        let reply = agent.http.get_with("/eureka/apps/delta", &[api::ACCEPT_JSON, ("user-agent", client)]).await;
+        pluck(&json!(records(&reply.json())), "instanceId")
+    };
+    let after_a_new_client = async || {
+        let agent = api::agent(&zk).await;
+        let fetch = async || agent.http.get_with("/eureka/apps", &[("user-agent", "Java")]).await.status;
+        eventually_eq(200, fetch).await;
+        assert!(delta(&agent, "Java").await.is_empty());
+        agent
+    };
+    assert_eq!(delta(&after_a_new_client().await, "Python").await, ["a"]);
+
+    let agent = after_a_new_client().await;
+    assert_eq!(api::put(&agent, "CART/c?status=UP&lastDirtyTimestamp=1700000000000").await, 404);
+    assert_eq!(delta(&agent, "Java").await, ["a"]);
+}
+
+#[tokio::test]
 async fn the_registry_is_watched_only_while_it_is_asked_for() {
     let zk = Zookeeper::start().await;
     let (agent, nodes) = (Agent::start(&zk, "cache: {idle: 2s}").await, zk.client().await);

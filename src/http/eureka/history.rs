@@ -65,6 +65,13 @@ impl History {
         changed || !before.is_empty()
     }
 
+    /// Counts these instances as changed now, whether they did or not.
+    pub fn repeat<'a>(&mut self, identities: impl IntoIterator<Item = &'a Identity>, now: Timestamp) {
+        for identity in identities {
+            self.record(identity, self.changes.get(identity).map_or(Action::Added, |last| last.action), now);
+        }
+    }
+
     fn record(&mut self, identity: &Identity, action: Action, now: Timestamp) {
         if self.changes.len() == MAX_CHANGES {
             self.changes.clear();

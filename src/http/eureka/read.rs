@@ -1,14 +1,17 @@
 //! Queries. Whatever grows with the registry runs off the HTTP thread, where it would hold up every lookup.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use bytes::Bytes;
-use hyper::header::{ACCEPT, ACCEPT_ENCODING, CONTENT_ENCODING, HeaderValue, VARY};
+use hyper::header::{ACCEPT, ACCEPT_ENCODING, CONTENT_ENCODING, HeaderValue, USER_AGENT, VARY};
 use hyper::http::request::Parts;
 use tokio::sync::{Mutex, OwnedMutexGuard};
 use tokio::time::{Instant, sleep, timeout_at};
+use xxhash_rust::xxh3::xxh3_64;
 
+use super::audience::Fetch;
 use super::document::{self, Format, Frame};
 use super::info::Info;
 use super::member::{self, Member};
@@ -39,7 +42,16 @@ pub enum Vip {
 }
 
 pub async fn registry(app: &App, scope: Scope, head: &Parts) -> Reply {
-    let (encoding, mut registry) = (encoding(head), current(app, scope).await?);
+    let (encoding, mut registry) = (encoding(head), current(app).await?);
+    let kind = xxh3_64(head.headers.get(USER_AGENT).map_or(&[], HeaderValue::as_bytes));
+    let fetch = Fetch { scope, kind, heard_older_app: app.eureka.heard_older_app.load(Relaxed) };
+    if registry.admit(&fetch, Timestamp::now()) {
+        registry = off_thread(move || {
+            registry.repeat_all(Timestamp::now());
+            registry
+        })
+        .await?;
+    }
     let body = match registry.cached(scope, encoding) {
         Some(body) => body,
         None => off_thread(move || registry.render(scope, encoding)).await?,
@@ -66,7 +78,7 @@ pub async fn instance(app: &App, name: &str, id: &str, head: &Parts) -> Reply {
 }
 
 pub async fn instance_anywhere(app: &App, id: &str, head: &Parts) -> Reply {
-    let registry = current(app, Scope::Full).await?;
+    let registry = current(app).await?;
     let found = registry.members().find(|member| member.id() == id).map(|member| member.info());
     one_instance(found, id, head)
 }
@@ -79,7 +91,7 @@ pub async fn vip(app: &App, kind: Vip, wanted: &str, head: &Parts) -> Reply {
         };
         vips.iter().flat_map(|vips| vips.split(',')).any(|vip| vip == wanted)
     };
-    let members: Vec<_> = current(app, Scope::Full).await?.members().filter(matches).cloned().collect();
+    let members: Vec<_> = current(app).await?.members().filter(matches).cloned().collect();
     let census = census(members.iter().map(|member| member.summary.status));
     render(app, encoding(head), Frame::Applications { version: -1, census }, move || members).await
 }
@@ -108,7 +120,7 @@ pub async fn lists_of(app: &App, application: &str) -> Result<Vec<Arc<List>>, Er
 type Locked = tokio::sync::OwnedMappedMutexGuard<Option<Registry>, Registry>;
 
 /// The registry, up to date. While a part of it is not loaded, it stays as it last was whole.
-async fn current(app: &App, scope: Scope) -> Result<Locked, Error> {
+async fn current(app: &App) -> Result<Locked, Error> {
     let (mut slot, lists) = when_loaded(app).await;
     let now = Timestamp::now();
     if let Some(lists) = lists.filter(|lists| !slot.as_ref().is_some_and(|registry| registry.is_current(lists, now))) {
@@ -119,7 +131,7 @@ async fn current(app: &App, scope: Scope) -> Result<Locked, Error> {
         slot = off_thread(move || {
             match &mut *slot {
                 Some(registry) => registry.update(lists, now),
-                None => *slot = Some(Registry::open(directory, lists, scope, now)),
+                None => *slot = Some(Registry::open(directory, lists, now)),
             }
             slot
         })

@@ -10,6 +10,7 @@ use std::time::{Duration, Instant};
 use bytes::Bytes;
 use foldhash::{HashMap, HashSet};
 
+use super::audience::{Audience, Fetch};
 use super::document::{Action, Frame};
 use super::history::{History, RETENTION};
 use super::info;
@@ -39,6 +40,8 @@ pub struct Registry {
     applications: BTreeMap<Arc<str>, Application>,
     census: String,
     history: History,
+    /// Only after a start with no history, until a delta has had every instance.
+    audience: Option<Audience>,
     /// It follows the clock, since Python skips a delta whose version it has seen, even before a restart.
     version: i64,
     bodies: HashMap<(Scope, Encoding), Body>,
@@ -58,39 +61,49 @@ struct Body {
 }
 
 impl Registry {
-    /// `first` is what the first client asks for. It blocks.
-    pub fn open(directory: StateDir, lists: Vec<Arc<List>>, first: Scope, now: Timestamp) -> Self {
+    /// It blocks.
+    pub fn open(directory: StateDir, lists: Vec<Arc<List>>, now: Timestamp) -> Self {
         let mut registry = Self {
             directory,
             lists: Vec::new(),
             applications: BTreeMap::new(),
             census: String::new(),
             history: History::default(),
+            audience: None,
             version: 0,
             bodies: HashMap::default(),
             used: Instant::now(),
         };
         registry.adopt(lists);
-        registry.history = registry.recall(first, now);
+        registry.recall(now);
         registry.publish(true, now);
         registry
     }
 
-    fn recall(&self, first: Scope, now: Timestamp) -> History {
+    fn recall(&mut self, now: Timestamp) {
         let stored = self.directory.read::<Vec<Summary>>(SUMMARIES_FILE).zip(self.directory.read(HISTORY_FILE));
         let mut history = History::default();
         if let Some((shown, saved)) = stored {
             history = History::restore(saved, |identity| self.find(identity).is_some(), now);
             history.note(&shown, self.summaries(), now);
         } else {
-            // A client that opens with a delta has a copy of which nothing is known. Once it has taken in every
-            // instance, any that it still has to drop shows in the census.
-            let is_news = |member: &&Arc<Member>| {
-                first == Scope::Delta || now.since(Timestamp(member.updated as u64)) < RETENTION
-            };
-            history.note([], self.members().filter(is_news).map(|member| &member.summary), now);
+            let is_news = |member: &&Arc<Member>| now.since(Timestamp(member.updated as u64)) < RETENTION;
+            history.repeat(self.members().filter(is_news).map(|member| &member.summary.identity), now);
+            self.audience = Some(Audience::new(now));
         }
-        history
+        self.history = history;
+    }
+
+    /// Notes a fetch, and says whether [`Self::repeat_all`] must come before its answer.
+    pub fn admit(&mut self, fetch: &Fetch, now: Timestamp) -> bool {
+        self.audience.take_if(|audience| audience.has_unknown_copy(fetch, now)).is_some()
+    }
+
+    /// Once a client has taken in every instance, any that it still has to drop shows in the census. It blocks.
+    pub fn repeat_all(&mut self, now: Timestamp) {
+        let members = self.applications.values().flat_map(|application| &application.members);
+        self.history.repeat(members.map(|member| &member.summary.identity), now);
+        self.publish(false, now);
     }
 
     pub fn is_current(&self, lists: &[Arc<List>], now: Timestamp) -> bool {
@@ -254,12 +267,12 @@ mod tests {
         ) {
             let folder = tempfile::tempdir().unwrap();
             let (directory, mut now) = (StateDir::lock(folder.path()).unwrap(), Timestamp(1 << 40));
-            let mut registry = Registry::open(directory.clone(), Vec::new(), Scope::Full, now);
+            let mut registry = Registry::open(directory.clone(), Vec::new(), now);
             let mut copies = vec![(now, Copy::new())];
             for (fleet, seconds, restarts) in steps {
                 now = now.after(Duration::from_secs(seconds));
                 match restarts {
-                    true => registry = Registry::open(directory.clone(), lists(&fleet), Scope::Full, now),
+                    true => registry = Registry::open(directory.clone(), lists(&fleet), now),
                     false => registry.update(lists(&fleet), now),
                 }
                 let mut full = Copy::new();
@@ -281,7 +294,10 @@ mod tests {
     fn with_nothing_on_disk_a_first_delta_has_everything_until_that_expires() {
         let (folder, now) = (tempfile::tempdir().unwrap(), Timestamp(1 << 40));
         let lists = lists(&Fleet::from([("a".into(), [("x".into(), (1, 1, true))].into())]));
-        let mut registry = Registry::open(StateDir::lock(folder.path()).unwrap(), lists.clone(), Scope::Delta, now);
+        let mut registry = Registry::open(StateDir::lock(folder.path()).unwrap(), lists.clone(), now);
+        let fetch = Fetch { scope: Scope::Delta, kind: 0, heard_older_app: false };
+        assert_eq!([registry.admit(&fetch, now), registry.admit(&fetch, now)], [true, false]);
+        registry.repeat_all(now);
         for (later, expected) in [(RETENTION / 2, 1), (RETENTION, 0)] {
             registry.update(lists.clone(), now.after(later));
             let mut copy = Copy::new();

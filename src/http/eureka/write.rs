@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 use std::collections::HashMap;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use hyper::StatusCode;
@@ -103,7 +104,11 @@ async fn free_native_id(app: &App, info: &Info) -> String {
 pub async fn renew(app: &App, target: &Target, query: &str) -> Reply {
     let dirty = parameter(query, "lastDirtyTimestamp").and_then(|text| text.parse::<i64>().ok());
     let is_in_force = |lease: &Lease| lease.info.status != Status::Unknown && dirty <= Some(lease.info.dirty);
-    let renewed = match find_live(app, target).await.ok().filter(is_in_force) {
+    let lease = find_live(app, target).await.ok();
+    if lease.is_none() && dirty.is_some_and(|dirty| dirty < app.eureka.started.0 as i64) {
+        app.eureka.heard_older_app.store(true, Relaxed);
+    }
+    let renewed = match lease.filter(is_in_force) {
         Some(lease) => match app.local.change(&lease.native_id, Change::Heartbeat, target.caller).await {
             Err(Refusal::Unknown(_)) => false,
             other => other.map(|_| true)?,
