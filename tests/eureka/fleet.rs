@@ -115,3 +115,20 @@ async fn a_spring_app_with_no_eureka_setting_is_published_where_other_hosts_can_
     })
     .await;
 }
+
+#[tokio::test]
+async fn a_record_survives_every_layout_that_has_metadata() {
+    let zk = Zookeeper::start().await;
+    for layout in ["curator", "spring", "nerve", "serverset", "dubbo"] {
+        let registries = json!([{"layout": layout, "root": format!("/{layout}")}]);
+        let agent = Agent::start(&zk, json!({"registries": registries, "http": {"writable": ["orders"]}})).await;
+        let (mut copy, tls) = (Copy::fetch(&agent).await, json!({"$": 8443, "@enabled": "true"}));
+        register(&agent, "orders", "i1", json!({"securePort": tls, "metadata": {"team": "shop"}})).await;
+        copy.follow(&agent, &["ORDERS/i1"]).await;
+        let record = shows(&agent, "ORDERS/i1", "UP").await;
+        let shown = json!([record["hostName"], record["securePort"], record["metadata"]["team"]]);
+        assert_eq!(shown, json!(["a.example.org", tls, "shop"]), "{layout}");
+        agent.http.delete("/eureka/apps/ORDERS/i1").await.expect(200);
+        copy.follow(&agent, &[]).await;
+    }
+}

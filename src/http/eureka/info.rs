@@ -79,6 +79,12 @@ pub fn details(instance: &Instance) -> Option<&str> {
     instance.eureka.as_ref().map(Json::text).or_else(|| instance.metadata.get(EUREKA_KEY))
 }
 
+/// A quick first test of whether an instance was registered under an id, which decodes nothing.
+pub fn may_have_id(id: &str) -> impl Fn(&Instance) -> bool {
+    let entry = format!(r#""id":{}"#, json!(id));
+    move |instance| details(instance).is_some_and(|details| details.contains(&entry))
+}
+
 impl Info {
     pub fn of(service: &str, instance: &Instance) -> Self {
         let implied = Self::implied(service, instance);
@@ -121,7 +127,9 @@ impl Info {
             }
         }
         let (mut details, implied) = (stored.fields(), Self::implied(service, &instance).fields());
-        details.retain(|key, value| implied.get(key) != Some(value));
+        // Some layouts give a node an id of their own, and have no place for a second port.
+        let may_be_lost = |key: &str| key == "id" || key == "securePort" && self.secure_port.enabled;
+        details.retain(|key, value| may_be_lost(key) || implied.get(key) != Some(value));
         // A node's metadata does not keep a default weight.
         if self.metadata.get(labels::WEIGHT).and_then(|text| labels::weight(text)) == Some(DEFAULT_WEIGHT) {
             details.insert(labels::WEIGHT.into(), DEFAULT_WEIGHT.into());

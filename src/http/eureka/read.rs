@@ -13,7 +13,7 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::audience::Fetch;
 use super::document::{self, Format, Frame};
-use super::info::Info;
+use super::info::{self, Info};
 use super::member::{self, Member};
 use super::registry::{Registry, Scope};
 use super::rendering::{Encoding, Rendering, Row};
@@ -26,7 +26,7 @@ use crate::config::Live;
 use crate::http::App;
 use crate::http::reply::{self, Error, JSON, Reply, Response};
 use crate::metrics::METRICS;
-use crate::model::Timestamp;
+use crate::model::{Instance, Timestamp};
 
 /// A client that is turned away has no registry until its next try. Java waits 8 s for an answer.
 const WAIT_FOR_ANY_ANSWER: Duration = Duration::from_secs(7);
@@ -69,12 +69,19 @@ pub async fn application(app: &App, name: &str, head: &Parts) -> Reply {
 }
 
 pub async fn instance(app: &App, name: &str, id: &str, head: &Parts) -> Reply {
-    let (lists, native_ids) = (lists_of(app, name).await?, request::native_ids(name, id));
-    let mut candidates = lists.iter().flat_map(|list| {
-        let ids = native_ids.iter().map(String::as_str).chain([id]);
-        ids.filter_map(|id| list.get(id)).map(|listed| Info::of(&list.name, &listed.instance))
-    });
-    one_instance(candidates.find(|info| info.id == id), id, head)
+    one_instance(find(&lists_of(app, name).await?, name, id).map(|(_, info)| info), id, head)
+}
+
+/// The instance that Eureka's clients know by this id, whatever the id of its node.
+pub fn find<'a>(lists: &'a [Arc<List>], application: &str, id: &str) -> Option<(&'a Instance, Info)> {
+    let (native_ids, may_have_id) = (request::native_ids(application, id), info::may_have_id(id));
+    lists.iter().find_map(|list| {
+        let named = native_ids.iter().map(String::as_str).chain([id]).filter_map(|id| list.get(id));
+        let renamed = list.instances.iter().filter(|listed| may_have_id(&listed.instance));
+        let mut candidates =
+            named.chain(renamed).map(|listed| (&listed.instance, Info::of(&list.name, &listed.instance)));
+        candidates.find(|(_, info)| info.id == id)
+    })
 }
 
 pub async fn instance_anywhere(app: &App, id: &str, head: &Parts) -> Reply {

@@ -21,7 +21,7 @@ use crate::http::App;
 use crate::http::reply::{self, Error, Reply};
 use crate::local::{Accepted, Caller, Change, Refusal};
 use crate::locked;
-use crate::model::{Health, Timestamp};
+use crate::model::{Health, Timestamp, authority};
 
 /// How long a write waits for ZooKeeper, so that a read that follows it sees it.
 const SHOW_WITHIN: Duration = Duration::from_secs(2);
@@ -190,9 +190,13 @@ async fn until_shown(app: &App, lease: &Lease, accepted: Accepted) -> Option<()>
     let service = app.local.service(&lease.native_id).await;
     let published = service.filter(|service| service.health == Health::Up && service.drain.is_none());
     let (expected, mut changes) = (published.map(|_| lease.instance()), app.discovery.catalog.changes());
+    let endpoint = authority(&lease.address, lease.info.main_port());
     loop {
         let lists = read::lists_of(app, &lease.info.app).await.ok()?;
-        let shown = lists.iter().find_map(|list| list.get(&lease.native_id)).map(|listed| &listed.instance);
+        let with_record = read::find(&lists, &lease.info.app, &lease.info.id).map(|(instance, _)| instance);
+        let named = |id: &str| lists.iter().find_map(|list| list.get(id)).map(|listed| &listed.instance);
+        // A layout with no metadata knows it by its native id, or by its address.
+        let shown = with_record.or_else(|| named(&lease.native_id)).or_else(|| named(&endpoint));
         let is_shown = match (shown, &expected) {
             (Some(shown), Some(expected)) => {
                 let details = info::details(shown);
