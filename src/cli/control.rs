@@ -10,6 +10,7 @@ use tokio::time::{Instant, sleep};
 
 use super::client::{Client, path_segment};
 use super::locate::{AgentArgs, Purpose};
+use super::lookup::did_you_mean;
 use super::output::say;
 use super::replies::{Local, Service};
 use super::{CALLS_AT_ONCE, Exit};
@@ -65,11 +66,17 @@ impl Which {
                 services.iter().filter(|service| self.id.as_ref().is_none_or(|wanted| matches(service, wanted)));
             Vec::from_iter(chosen.map(|service| service.id.clone()))
         };
-        // An id that matches nothing goes to the agent, whose refusal suggests one.
-        Ok([ids_where(|service, id| service.id == id), ids_where(Service::is_called)]
+        let found = [ids_where(|service, id| service.id == id), ids_where(Service::is_called)]
             .into_iter()
-            .find(|ids| !ids.is_empty())
-            .unwrap_or(Vec::from_iter(self.id)))
+            .find(|ids| !ids.is_empty());
+        match (found, self.id) {
+            (None, Some(wanted)) => {
+                let known = Vec::from_iter(services.into_iter().flat_map(|service| [service.name, service.id]));
+                let advice = did_you_mean(&wanted, &known).unwrap_or("`zoocar status` lists them".into());
+                Err(Exit::Missing.because(format!("no local service has the id or name {wanted:?}; {advice}")))
+            }
+            (found, _) => Ok(found.unwrap_or_default()),
+        }
     }
 }
 

@@ -66,6 +66,10 @@ impl AgentArgs {
                 first_alive(candidates(file, is_named, usual_state_dirs(), token, purpose), purpose)?
             }
         };
+        anyhow::ensure!(
+            purpose != Purpose::Control || matches!(place, Place::Socket(_)),
+            "this works only on the control socket; leave out --url and ZOOCAR_URL, or give --socket"
+        );
         Client::new(place)
     }
 }

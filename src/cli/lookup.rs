@@ -163,14 +163,16 @@ pub async fn why_none(client: &Client, name: &str) -> anyhow::Result<String> {
 }
 
 pub fn suggestion(typed: &str, names: &[String]) -> String {
+    did_you_mean(typed, names).unwrap_or("`zoocar services` lists them".into())
+}
+
+pub fn did_you_mean(typed: &str, names: &[String]) -> Option<String> {
     let by_lower_case = BTreeMap::from_iter(names.iter().map(|name| (name.to_lowercase(), name)));
     let lower_case = || by_lower_case.keys().map(String::as_str);
     // People know `com.example.Greeter` as `greeter`.
     let ending_in = |last: &str| lower_case().find(|name| name.rsplit(['.', '/']).next() == Some(last));
-    match ending_in(&typed.to_lowercase()).or_else(|| closest(typed, lower_case())) {
-        Some(meant) => format!("did you mean `{}`?", inert(by_lower_case[meant])),
-        None => "`zoocar services` lists them".into(),
-    }
+    let meant = ending_in(&typed.to_lowercase()).or_else(|| closest(typed, lower_case()))?;
+    Some(format!("did you mean `{}`?", inert(by_lower_case[meant])))
 }
 
 pub fn instance_table(instances: &[Instance]) -> String {

@@ -85,4 +85,7 @@ async fn refusals_conflicts_and_other_hosts_nodes_are_explained() {
     assert_eq!(pluck(&agent.cli(&["status", "twin", "--json"]).await.json()["services"], "id"), ["twin-1"]);
     assert_contains(exits(4, agent.cli(&["status", "bach-1"]).await), "did you mean `batch-1`?");
     assert_contains(exits(4, agent.cli(&["drain", "bach-1"]).await), "batch-1");
+    let url = agent.http.url("");
+    assert_contains(exits(4, agent.cli(&["drain", "lockd", "--url", &url]).await), "did you mean `locked`?");
+    assert_contains(exits(1, agent.cli(&["reload", "--url", &url]).await), "leave out --url");
 }
