@@ -11,7 +11,7 @@ use serde_saphyr::{Location, Spanned};
 use super::check::{Check, CheckFile, Probe};
 use super::dubbo::DubboFile;
 use super::registry::Registry;
-use super::value::{FromText, List, Problem, Reader, Value};
+use super::value::{FromText, List, Problem, Reader, Value, or_empty};
 use crate::layout::{self, Footprint};
 use crate::model::{DEFAULT_WEIGHT, Instance, Json, Registration, check_node_name};
 use crate::net::Endpoint;
@@ -57,10 +57,10 @@ pub struct ServiceFile {
     /// The port on which it speaks TLS.
     tls_port: Option<Value<u16>>,
     /// Words that lookups can filter by.
-    #[serde(default)]
+    #[serde(default, deserialize_with = "or_empty")]
     tags: Vec<Value<String>>,
     /// Keys and values that lookups can filter by.
-    #[serde(default)]
+    #[serde(default, deserialize_with = "or_empty")]
     metadata: BTreeMap<String, Value<String>>,
     /// Its share of weighted picks and SRV answers. Default: 100.
     weight: Option<Value<u32>>,
@@ -189,7 +189,7 @@ impl ServiceFile {
             weight: reader.or(&self.weight, DEFAULT_WEIGHT)?,
             zone: reader.optional(&self.zone)?.or_else(|| placement.zone.clone()),
             enabled: reader.or(&self.enabled, true)?,
-            tags: reader.all(&self.tags)?,
+            tags: reader.all_given(&self.tags)?,
             metadata: metadata.collect::<Result<_, Problem>>()?,
             payload: self.payload.as_ref().map(|payload| resolve_payload(payload, reader)).transpose()?,
             ..Instance::new(id.0, &endpoint.host, Some(endpoint.port))

@@ -56,6 +56,8 @@ async fn files_load_as_people_write_them() {
     for rest in [
         "watch:\n  # - payments\nhttp:\n  writable:",
         "watch: ['${ZOOCAR_TEST_UNSET:-}']",
+        "services:\n  - name: a\n    port: 1\n    tags:\n    metadata:",
+        "services: [{ name: a, port: 1, tags: ['${ZOOCAR_TEST_UNSET:-}'] }]",
         "services:\n  - &a { name: a, port: 1, checks: &c [tcp: 2] }\n  - { <<: *a, port: 2, checks: *c }",
         "# “quoted”\u{a0}prose\nzone: the “old” one – for now\nwatch: [\"“a”\u{a0}b\"] # it’s wanted",
     ] {
