@@ -105,6 +105,8 @@ impl FileWatch {
             for directory in [target.parent(), link.parent()].into_iter().flatten().flat_map(Path::canonicalize) {
                 watcher.watch(&directory, RecursiveMode::NonRecursive)?;
             }
+            // A file that is mounted by itself, as with `docker -v`, is written through a directory that we cannot see.
+            _ = watcher.watch(&target, RecursiveMode::NonRecursive);
             Ok(watcher)
         });
         match watcher {

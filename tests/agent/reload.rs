@@ -133,6 +133,23 @@ async fn a_file_that_is_still_being_written_is_not_applied() {
 }
 
 #[tokio::test]
+async fn a_slow_write_from_outside_a_single_file_mount_is_not_applied() {
+    let mut agent = Agent::new(free_address(), "");
+    // As with such a mount, writing through this name sends no event to the file's directory.
+    let outside = agent.path("outside.yaml");
+    fs::hard_link(agent.config_path(), &outside).unwrap();
+    agent.launch().await;
+    let zone = async || agent.status().await["zone"].take();
+
+    let mut file = File::options().append(true).open(outside).unwrap();
+    file.write_all(b"\nzone: eu").unwrap();
+    holds_for(SETTLED, "half a file is ignored", async || zone().await.is_null()).await;
+    file.write_all(b"-1a\n").unwrap();
+    drop(file);
+    eventually_eq(json!("eu-1a"), zone).await;
+}
+
+#[tokio::test]
 async fn a_file_refused_for_a_missing_secret_is_applied_once_the_secret_arrives() {
     let mut agent = Agent::new(free_address(), "");
     agent.launch().await;
