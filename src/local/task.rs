@@ -139,7 +139,10 @@ impl Owner {
 
     fn handle(&mut self, message: Message) {
         match message {
-            Message::Change { reply, .. } if self.withdrawn => _ = reply.send(Err(Refusal::Stopping)),
+            // The other changes matter to the next process: a refused heartbeat would cost a registration.
+            Message::Change { change: Change::Register(_) | Change::Resume, reply, .. } if self.withdrawn => {
+                _ = reply.send(Err(Refusal::Stopping))
+            }
             Message::Change { id, change, caller, reply } => match self.roster.apply(&id, change, caller, now()) {
                 Ok(false) if !self.stirred => _ = reply.send(Ok(self.accepted())),
                 Ok(_) => self.after_publishing(move |accepted| _ = reply.send(Ok(accepted))),

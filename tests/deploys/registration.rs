@@ -125,3 +125,29 @@ async fn one_that_no_longer_fits_the_settings_waits_and_can_be_removed() {
     agent.lists("orders", &["kept"]).await;
     assert_eq!(pluck(&agent.status().await["services"], "id"), ["kept"]);
 }
+
+#[tokio::test]
+async fn heartbeats_drains_and_removals_count_while_the_agent_stops() {
+    let zk = Zookeeper::start().await;
+    let mut agent = Agent::start(&zk, "shutdown_grace: 10m").await;
+    let leased = |lease| json!({"name": "cart", "port": free_port(), "lease": lease});
+    for (id, lease) in [("drained", "1h"), ("removed", "1h"), ("fed", "4s")] {
+        agent.control.put(&format!("/v1/local/{id}"), leased(lease)).await.expect(200);
+    }
+    agent.signal(Signal::SIGTERM);
+    agent.lists("cart", &[]).await;
+    holds_for(secs(5), "heartbeats count", async || {
+        agent.control.put("/v1/local/fed/heartbeat", Value::Null).await.status == 200
+    })
+    .await;
+    agent.control.put("/v1/local/new", leased("1h")).await.error(503);
+    agent.control.put("/v1/local/drained/drain", Value::Null).await.expect(200);
+    agent.control.delete("/v1/local/removed").await.expect(204);
+
+    agent.restart(Signal::SIGKILL).await;
+    eventually_eq(["fed"], async || {
+        agent.control.put("/v1/local/fed/heartbeat", Value::Null).await.expect(200);
+        agent.ids("cart").await
+    })
+    .await;
+}
