@@ -62,10 +62,18 @@ pub async fn register(app: &App, id: &str, body: Incoming, caller: Caller) -> Re
     one(app, id).await
 }
 
-pub async fn drain(app: &App, id: &str, body: Incoming, caller: Caller) -> Reply {
+pub async fn drain(app: &App, id: &str, query: Option<&str>, body: Incoming, caller: Caller) -> Reply {
     let body = read(body).await?;
-    let DrainRequest { reason, expires_in } =
+    let DrainRequest { mut reason, mut expires_in } =
         if body.trim_ascii().is_empty() { DrainRequest::default() } else { parse(&body)? };
+    for (name, value) in form_urlencoded::parse(query.unwrap_or_default().as_bytes()) {
+        match &*name {
+            "reason" => reason = value.into(),
+            "expires_in" => expires_in = Some(value.into()),
+            // A misspelled expiry would drain for ever.
+            _ => return Err(Error::bad_request(format!("`{name}`: a drain takes only `reason` and `expires_in`"))),
+        }
+    }
     if reason.len() > MAX_REASON_BYTES {
         return Err(Error::bad_request(format!("the limit for `reason` is {MAX_REASON_BYTES} bytes")));
     }

@@ -60,7 +60,7 @@ async fn route_others(
         ("GET", ["v1", "local", id]) => local::one(app, &decode(id)?).await,
         ("PUT", ["v1", "local", id]) => local::register(app, &decode(id)?, body, caller).await,
         ("DELETE", ["v1", "local", id]) => local::change(app, &decode(id)?, Change::Remove, caller).await,
-        ("PUT", ["v1", "local", id, "drain"]) => local::drain(app, &decode(id)?, body, caller).await,
+        ("PUT", ["v1", "local", id, "drain"]) => local::drain(app, &decode(id)?, head.uri.query(), body, caller).await,
         ("DELETE", ["v1", "local", id, "drain"]) => local::change(app, &decode(id)?, Change::Resume, caller).await,
         ("PUT", ["v1", "local", id, "heartbeat"]) => local::heartbeat(app, &decode(id)?, caller).await,
         ("GET", ["v1", "status"]) => status::status(app).await,

@@ -113,3 +113,14 @@ async fn a_drain_expires_and_the_weight_then_rises_in_steps() {
     }
     assert_eq!(agent.local("orders-1").await["drain"], Value::Null);
 }
+
+#[tokio::test]
+async fn a_query_gives_the_reason_and_the_expiry_or_is_refused() {
+    let (zk, target) = (Zookeeper::start().await, Target::start().await);
+    let agent = Agent::start(&zk, json!({"services": [target.service("orders")]})).await;
+    let drain = async |query| agent.control.put(&format!("{DRAIN}?{query}"), Value::Null).await;
+    assert_contains(drain("for=1h").await.error(400), "expires_in");
+    assert_eq!(agent.local("orders-1").await["drain"], Value::Null);
+    let reply = drain("reason=new+disk&expires_in=1h").await.expect(200).json();
+    assert!(reply["drain"]["reason"] == "new disk" && reply["drain"]["until"].is_string(), "{reply}");
+}
