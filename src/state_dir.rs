@@ -13,8 +13,8 @@ use tracing::warn;
 
 pub const CONTROL_SOCKET: &str = "control.sock";
 const FORMAT_VERSION: u32 = 1;
-/// A predecessor that was just told to exit gets this long to let go.
-const LOCK_WAIT: Duration = Duration::from_secs(1);
+/// A predecessor that was just told to exit gets this long to let go. It may spend 2 s on its last replies and writes.
+const LOCK_WAIT: Duration = Duration::from_secs(3);
 
 /// A directory that cannot be written costs persistence, never the agent's service.
 #[derive(Clone)]

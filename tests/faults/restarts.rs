@@ -130,6 +130,17 @@ async fn two_agents_cannot_share_a_state_directory() {
 }
 
 #[tokio::test]
+async fn a_successor_waits_for_a_predecessor_that_is_slow_to_exit() {
+    let mut first = Agent::new(free_address(), "");
+    first.launch().await;
+    let mut second = Agent::new(free_address(), json!({"state_dir": first.state_dir()}));
+    second.spawn();
+    holds_for(ms(1400), "it waits", async || !second.log().contains("another agent")).await;
+    first.kill();
+    second.logs(&["started"]).await;
+}
+
+#[tokio::test]
 async fn on_a_stop_the_nodes_go_first_and_lookups_last_through_the_grace_period() {
     for is_cut in [false, true] {
         let Scene { mut agent, link, nodes, target: _target, zk: _zk } =
