@@ -30,7 +30,7 @@ pub struct Desired {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Claim {
     pub nodes: Arc<[Node]>,
-    /// The service has no verdict yet: a node from the previous process is kept, and none is created.
+    /// The service has no verdict yet: a node that is there is kept as it is, and none is created.
     pub provisional: bool,
     /// What the nodes are made from, if operators' rules in ZooKeeper can change them.
     pub ruled: Option<Arc<Publication>>,

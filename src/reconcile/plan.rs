@@ -1,5 +1,6 @@
 //! The next write, if any, that brings one path closer to what is wanted there.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use crate::store::{Mode, Node, Version, Znode};
@@ -27,7 +28,7 @@ pub struct Owners<'a> {
 #[derive(Debug, PartialEq)]
 pub enum Step<'a> {
     Create {
-        node: &'a Node,
+        node: Cow<'a, Node>,
         replacing: Option<Version>,
     },
     Update(Version, Vec<u8>),
@@ -67,6 +68,11 @@ pub fn next<'a>(wanted: &'a [Wanted], found: &[Found], owners: Owners) -> Step<'
 fn single<'a>(wanted: &'a [Wanted], found: Option<&Found>, owners: Owners) -> Step<'a> {
     let Wanted { node, provisional, .. } = wanted.iter().find(|wanted| !wanted.provisional).unwrap_or(&wanted[0]);
     let all = |standing| Step::Settled(vec![standing; wanted.len()]);
+    let node = match found {
+        // New data may name an address that no check has passed yet.
+        Some(found) if *provisional => Cow::Owned(Node { data: found.node.data.clone(), ..node.clone() }),
+        _ => Cow::Borrowed(node),
+    };
     match found {
         Some(found) if found.node.owner == owners.live && found.node.data == node.data => {
             all(Standing::At(found.path.clone()))
@@ -86,7 +92,7 @@ fn shared<'a>(wanted: &'a [Wanted], found: Option<&Found>) -> Step<'a> {
     let standing =
         |wanted: &Wanted| if wanted.provisional { Standing::Absent } else { Standing::At(wanted.node.path.clone()) };
     let step = match found {
-        None => firm.next().map(|node| Step::Create { node, replacing: None }),
+        None => firm.next().map(|node| Step::Create { node: Cow::Borrowed(node), replacing: None }),
         Some(found) => {
             let items = || found.node.data.split(|byte| *byte == b',').filter(|item| !item.is_empty());
             let missing = firm.find(|node| node.mode == Mode::ListItem && !items().any(|item| item == node.data));
@@ -110,7 +116,12 @@ fn set<'a>(wanted: &'a [Wanted], found: &[Found], owners: Owners) -> Step<'a> {
         standings.push(match matched {
             Some(found) if found.node.owner == owners.live => Standing::At(found.path.clone()),
             None if *provisional => Standing::Absent,
-            _ => return Step::Create { node, replacing: matched.or(spare.first().copied()).map(Found::version) },
+            _ => {
+                return Step::Create {
+                    node: Cow::Borrowed(node),
+                    replacing: matched.or(spare.first().copied()).map(Found::version),
+                };
+            }
         });
     }
     // A predecessor's node may be that of a service whose settings changed, and which awaits its first verdict.
@@ -169,7 +180,8 @@ mod tests {
         ] {
             let before = Vec::from_iter(owner.map(|owner| found("/p", "old", owner)));
             let (after, standings) = converge(&[wanted(Mode::Ephemeral, "new", provisional)], before);
-            assert_eq!(after.iter().any(|found| found.node.owner == 1 && found.node.data == b"new"), expected == at());
+            let data = if provisional { b"old" } else { b"new" };
+            assert_eq!(after.iter().any(|found| found.node.owner == 1 && found.node.data == data), expected == at());
             assert_eq!(standings, [expected]);
         }
     }

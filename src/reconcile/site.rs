@@ -124,7 +124,7 @@ impl Site {
                 Step::Settled(standings) => return Ok(standings),
                 Step::Create { node, replacing } => {
                     let operation = if replacing.is_some() { "replace" } else { "create" };
-                    pass.session.create(node, replacing.as_ref()).await.map(|path| (operation, path))
+                    pass.session.create(&node, replacing.as_ref()).await.map(|path| (operation, path))
                 }
                 Step::Update(old, data) => pass.session.update(&old, &data).await.map(|()| ("update", old.path)),
                 Step::Delete(old) => pass.session.delete(&old).await.map(|()| ("delete", old.path)),

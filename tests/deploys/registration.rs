@@ -151,3 +151,29 @@ async fn heartbeats_drains_and_removals_count_while_the_agent_stops() {
     })
     .await;
 }
+
+#[tokio::test]
+async fn a_new_port_under_the_same_id_is_published_only_once_it_passes() {
+    let (zk, old, new) = (Zookeeper::start().await, Target::start().await, Target::with(Behaviour::Hang).await);
+    let nodes = zk.client().await;
+    let config = |target: &Target| {
+        let check = json!([{"http": "/health", "timeout": "10m"}]);
+        json!({"services": [crate::service("cart", target.port(), check)]})
+    };
+    let mut agent = Agent::start(&zk, config(&old)).await;
+    let publishes = async |agent: &Agent, target: &Target| {
+        let node = nodes.node("/services/cart/cart").await;
+        let seen = node.map(|node| (node.owner(), node.json()["port"].take()));
+        seen == Some((Some(agent.connected().await), target.port().into()))
+    };
+    agent.lists("cart", &["cart"]).await;
+
+    agent.reload(config(&new)).await;
+    eventually_eq(1, async || new.requests()).await;
+    holds_for(ms(500), "the old port stays", async || publishes(&agent, &old).await).await;
+    agent.restart(Signal::SIGUSR2).await;
+    eventually("the node is taken over as it is", async || publishes(&agent, &old).await).await;
+    new.set(Behaviour::Status(200));
+    agent.restart(Signal::SIGUSR2).await;
+    eventually("the new port is published", async || publishes(&agent, &new).await).await;
+}
