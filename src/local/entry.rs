@@ -104,7 +104,10 @@ impl Entry {
         self.checks = service.checks.iter().map(|check| state_of(check).unwrap_or_default()).collect();
         self.crashed &= service.endpoint == self.service.endpoint;
         match (std::mem::replace(&mut self.kept.starts_drained, service.starts_drained), service.starts_drained) {
-            (false, true) => self.kept.drain = Some(Drain { reason: DRAINED_BY_FILE.into(), until: None }),
+            // An operator's own drain must still be there when the setting goes.
+            (false, true) if self.kept.drain.as_ref().is_none_or(|drain| drain.until.is_some()) => {
+                self.kept.drain = Some(Drain { reason: DRAINED_BY_FILE.into(), until: None })
+            }
             (true, false) => _ = self.kept.drain.take_if(|drain| drain.reason == DRAINED_BY_FILE),
             _ => {}
         }

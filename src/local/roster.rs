@@ -259,6 +259,17 @@ mod tests {
     }
 
     #[test]
+    fn a_drain_outlasts_the_coming_and_going_of_the_setting() {
+        let file = |drained| format!("services: [{{name: a, id: a, port: 1, drained: {drained}}}]");
+        let (mut bench, drain) = (Bench::new(&file(false)), Drain { reason: "bad disk".into(), until: None });
+        bench.apply(Change::Drain(drain.clone()));
+        for drained in [true, false] {
+            bench.0.configure(Arc::new(with(&file(drained))), bench.1);
+            assert_eq!(bench.0.kept()["a"].drain.as_ref(), Some(&drain));
+        }
+    }
+
+    #[test]
     fn a_service_that_starts_drained_stays_resumed() {
         let mut bench = Bench::new("services: [{name: a, id: a, port: 1, drained: true, checks: [{ttl: 1h}]}]");
         bench.apply(Change::Heartbeat);
