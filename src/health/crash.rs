@@ -36,10 +36,10 @@ impl CrashDetector {
 
     /// Reports `true` when a listener appears, and `false` when one that was seen is gone. Of a listener that is
     /// never seen, as behind NAT or in another namespace, it reports nothing.
-    pub async fn follow<F: Future>(self, target: Endpoint, report: impl Fn(bool) -> F) {
+    pub async fn follow<F: Future>(self, target: Endpoint, mut was_seen: bool, report: impl Fn(bool) -> F) {
         loop {
             let addresses = own_addresses(&target).await;
-            if timeout(RESOLVE_AGAIN, self.until(&addresses, true)).await.is_ok() {
+            if std::mem::take(&mut was_seen) || timeout(RESOLVE_AGAIN, self.until(&addresses, true)).await.is_ok() {
                 self.follow_while_visible(&addresses, &report).await;
             }
         }

@@ -40,6 +40,8 @@ pub struct Kept {
     /// When it came into service. Keeping it leaves the node's data and any warm-up untouched by a restart.
     pub since: Option<Timestamp>,
     heartbeat: Option<Timestamp>,
+    /// Where its listening socket was seen and not yet missed, so that the next process notices if it is gone.
+    listener: Option<String>,
 }
 
 pub struct Entry {
@@ -137,7 +139,14 @@ impl Entry {
         state.judge.health != before
     }
 
+    pub fn was_listening(&self) -> bool {
+        self.kept.listener == Some(self.service.endpoint.to_string())
+    }
+
     pub fn set_listening(&mut self, listening: bool) {
+        self.kept.listener = listening.then(|| self.service.endpoint.to_string());
+        // Or a restart would register a dead lease holder again.
+        self.kept.heartbeat = self.kept.heartbeat.filter(|_| listening);
         // On the return too: what passed while the port was closed says nothing of the new process.
         if std::mem::replace(&mut self.crashed, !listening) || !listening {
             self.polled_judges().for_each(Judge::crashed);

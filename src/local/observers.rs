@@ -48,7 +48,7 @@ impl Observers {
     /// Starts and stops tasks to match `entries`. A check that did not change keeps its task and its schedule.
     pub fn follow(&mut self, entries: &BTreeMap<Arc<str>, Entry>) {
         self.running.retain(|id, _| entries.contains_key(id));
-        for (id, Entry { service, .. }) in entries {
+        for (id, entry @ Entry { service, .. }) in entries {
             if self.running.get(id).is_some_and(|running| Arc::ptr_eq(&running.service, service)) {
                 continue;
             }
@@ -64,7 +64,7 @@ impl Observers {
             let running = Running {
                 service: service.clone(),
                 checks: checks.collect(),
-                crash_watch: old_watch.or_else(|| self.start_crash_watch(id.clone(), service)),
+                crash_watch: old_watch.or_else(|| self.start_crash_watch(id.clone(), entry)),
             };
             self.running.insert(id.clone(), running);
         }
@@ -87,14 +87,16 @@ impl Observers {
         RunningCheck { check, hurry, _task: AbortOnDropHandle::new(task) }
     }
 
-    fn start_crash_watch(&self, id: Arc<str>, service: &Service) -> Option<AbortOnDropHandle<()>> {
-        let (inbox, endpoint) = (self.inbox.clone(), service.endpoint.clone());
+    fn start_crash_watch(&self, id: Arc<str>, entry: &Entry) -> Option<AbortOnDropHandle<()>> {
+        let (inbox, endpoint) = (self.inbox.clone(), entry.service.endpoint.clone());
         let report = move |listening| {
             post(inbox.clone(), Observation::Listening { id: id.clone(), endpoint: endpoint.clone(), listening })
         };
-        Some(AbortOnDropHandle::new(tokio::spawn(
-            self.crash_detector.clone()?.follow(service.endpoint.clone(), report),
-        )))
+        Some(AbortOnDropHandle::new(tokio::spawn(self.crash_detector.clone()?.follow(
+            entry.service.endpoint.clone(),
+            entry.was_listening(),
+            report,
+        ))))
     }
 }
 

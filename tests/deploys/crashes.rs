@@ -106,6 +106,29 @@ async fn a_crash_ends_a_lease_holders_listing_too() {
 }
 
 #[tokio::test]
+async fn a_restart_of_the_agent_brings_no_dead_lease_holder_back() {
+    let mut agent = offline(json!({})).await;
+    let [before, during, alive] = ["before", "during", "alive"].map(|id| {
+        let port = free_port();
+        (id, port, owner(listener("127.0.0.1", port)))
+    });
+    for (id, port, _) in [&before, &during, &alive] {
+        let leased = json!({"name": "cart", "port": port, "lease": "1h"});
+        agent.control.put(&format!("/v1/local/{id}"), leased).await.expect(200);
+    }
+    stays_up(&agent, "alive").await;
+    drop(before);
+    is_found_crashed(&agent, "before").await;
+    agent.stop(Signal::SIGUSR2).await;
+    drop(during);
+    agent.launch().await;
+
+    assert_eq!(agent.local("before").await["health"], "unknown");
+    is_found_crashed(&agent, "during").await;
+    stays_up(&agent, "alive").await;
+}
+
+#[tokio::test]
 async fn ipv6_wildcard_and_named_listeners_are_seen() {
     isolated(async {
         let cases = [
