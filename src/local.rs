@@ -149,10 +149,10 @@ impl Local {
         }
     }
 
-    /// Withdraws every node for good, and waits for that to show, unless ZooKeeper is out of reach.
+    /// Withdraws every node for good, and waits for ZooKeeper to show that, through any reconnection.
     pub async fn withdraw(&self) {
         if let Ok(Accepted { revision, .. }) = self.ask(Message::Withdraw).await {
-            _ = self.reports.clone().wait_for(|report| report.connection == 0 || report.revision >= revision).await;
+            _ = self.reports.clone().wait_for(|report| report.revision >= revision).await;
         }
     }
 

@@ -169,7 +169,20 @@ async fn on_a_stop_the_nodes_go_first_and_lookups_last_through_the_grace_period(
 }
 
 #[tokio::test]
-async fn a_stop_does_not_wait_for_a_zookeeper_that_is_down_or_silent() {
+async fn a_stop_during_a_reconnection_still_removes_the_nodes() {
+    let Scene { mut agent, link, nodes, target: _target, zk: _zk } = Scene::start(secs(120)).await;
+    link.cut();
+    agent.logs(&["lost the connection"]).await;
+    agent.signal(Signal::SIGTERM);
+    agent.logs(&["stopping"]).await;
+    link.delay(ms(20));
+    link.heal();
+    assert!(agent.exit().await.success());
+    gone(&nodes, ORDERS).await;
+}
+
+#[tokio::test]
+async fn a_stop_gives_up_on_a_zookeeper_that_is_down_or_silent() {
     let Scene { mut agent, link, nodes, target: _target, zk: _zk } = Scene::start(secs(120)).await;
     for break_link in [Proxy::cut, Proxy::blackhole] {
         break_link(&link);
