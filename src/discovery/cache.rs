@@ -27,8 +27,8 @@ pub struct Cache {
     names_stale_since: Option<Timestamp>,
     outage: Option<Arc<str>>,
     pub entries: BTreeMap<Arc<str>, Entry>,
-    /// Services with a hold under way, so that finding the next release does not visit all.
-    holding: BTreeSet<Arc<str>>,
+    /// Each held service's next release, so that finding the earliest does not visit all.
+    releases: BTreeSet<(Instant, Arc<str>)>,
     everything_used: Option<Instant>,
     indexes: Indexes,
     /// Entries that have yet to get a mirror.
@@ -79,7 +79,7 @@ impl Cache {
             names_stale_since,
             outage: None,
             entries: BTreeMap::new(),
-            holding: BTreeSet::new(),
+            releases: BTreeSet::new(),
             everything_used: None,
             indexes,
             added: Vec::new(),
@@ -224,15 +224,14 @@ impl Cache {
     }
 
     pub fn next_release(&self) -> Option<Instant> {
-        self.holding.iter().filter_map(|name| self.entries.get(name)?.service.next_release()).min()
+        self.releases.first().map(|(due, _)| *due)
     }
 
     pub fn release_holds(&mut self) {
         let now = Instant::now();
-        let is_due = |name: &&Arc<str>| {
-            self.entries.get(*name).and_then(|entry| entry.service.next_release()).is_some_and(|due| due <= now)
-        };
-        for name in Vec::from_iter(self.holding.iter().filter(is_due).cloned()) {
+        while self.next_release().is_some_and(|due| due <= now)
+            && let Some((_, name)) = self.releases.pop_first()
+        {
             self.edit(&name, |entry, _| entry.service.release(now));
         }
     }
@@ -240,15 +239,15 @@ impl Cache {
     /// Changes one service and shows the result.
     fn edit(&mut self, name: &Arc<str>, change: impl FnOnce(&mut Entry, Policy)) {
         let Some(entry) = self.entries.get_mut(name) else { return };
+        if let Some(due) = entry.service.next_release() {
+            self.releases.remove(&(due, name.clone()));
+        }
         let settings = &self.config.cache;
         change(
             entry,
             Policy { hold: settings.hold, protected: settings.protect.iter().any(|pattern| pattern.matches(name)) },
         );
-        match entry.service.next_release() {
-            Some(_) => self.holding.insert(name.clone()),
-            None => self.holding.remove(name),
-        };
+        self.releases.extend(entry.service.next_release().map(|due| (due, name.clone())));
         if entry.publish(&mut self.indexes) {
             self.catalog.announce_change();
         }

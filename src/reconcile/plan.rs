@@ -111,6 +111,9 @@ fn set<'a>(wanted: &'a [Wanted], found: &[Found], owners: Owners) -> Step<'a> {
     let mut claim =
         |wanted: &Wanted| Some(spare.remove(spare.iter().position(|found| found.node.data == wanted.node.data)?));
     let matches: Vec<Option<&Found>> = wanted.iter().map(&mut claim).collect();
+    // With more than one to choose from, the spare node may be another instance's, which would then be missing.
+    let is_one_for_one = spare.len() == 1 && matches.iter().filter(|matched| matched.is_none()).count() == 1;
+    let predecessor = spare.first().copied().filter(|_| is_one_for_one);
     let mut standings = Vec::new();
     for (Wanted { node, provisional, .. }, matched) in wanted.iter().zip(matches) {
         standings.push(match matched {
@@ -119,7 +122,7 @@ fn set<'a>(wanted: &'a [Wanted], found: &[Found], owners: Owners) -> Step<'a> {
             _ => {
                 return Step::Create {
                     node: Cow::Borrowed(node),
-                    replacing: matched.or(spare.first().copied()).map(Found::version),
+                    replacing: matched.or(predecessor).map(Found::version),
                 };
             }
         });
@@ -192,6 +195,14 @@ mod tests {
             let (after, _) = converge(&[wanted(Mode::Sequential, "new", provisional)], vec![found("/p9", "old", 2)]);
             assert_eq!(Vec::from_iter(after.iter().map(|found| &*found.node.data)), [expected.as_bytes()]);
         }
+    }
+
+    #[test]
+    fn two_sequential_nodes_that_change_together_never_replace_each_other() {
+        let wanted = [wanted(Mode::Sequential, "a2", false), wanted(Mode::Sequential, "b2", false)];
+        let old = [found("/p0", "b1", OWNERS.live), found("/p1", "a1", OWNERS.live)];
+        assert!(matches!(next(&wanted, &old, OWNERS), Step::Create { replacing: None, .. }));
+        assert!(matches!(next(&wanted[..1], &old[1..], OWNERS), Step::Create { replacing: Some(_), .. }));
     }
 
     #[test]

@@ -107,8 +107,8 @@ impl Site {
     async fn converge(&mut self, pass: &Pass<'_>) -> Result<Vec<Standing>, StoreError> {
         let mut was_in_place =
             matches!(&self.outcome, Some(Ok(standings)) if matches!(standings.first(), Some(Standing::At(_))));
-        // Each node takes one write; the rest is room for races.
-        for _ in 0..self.wanted.len() + self.leaving.len() + 8 {
+        // A node takes two writes at most; the rest is room for races.
+        for _ in 0..2 * self.wanted.len() + self.leaving.len() + 8 {
             let found = self.observe(pass).await?;
             // Taking a node over from an earlier session repairs nothing.
             was_in_place &=
