@@ -117,7 +117,7 @@ impl Load {
     }
 }
 
-fn word_after<'a>(text: &'a str, label: &str) -> &'a str {
+pub fn word_after<'a>(text: &'a str, label: &str) -> &'a str {
     text.split_once(label)
         .and_then(|(_, rest)| rest.split_whitespace().next())
         .unwrap_or_else(|| panic!("no {label} in {text}"))

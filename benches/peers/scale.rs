@@ -5,9 +5,9 @@ use std::time::Instant;
 use tokio::time::sleep;
 
 use crate::changes::Wire;
-use crate::load::{Load, cpu_seconds};
+use crate::load::{Load, cpu_seconds, word_after};
 use crate::seed;
-use crate::support::{Agent, Peer, Signal, Target, Value, Zookeeper, json, ms, secs};
+use crate::support::{Agent, Peer, Process, Signal, Target, Value, Zookeeper, json, ms, secs};
 use crate::table::{megabytes, millis, percentile, row, table, times};
 
 /// Seconds from `began` until `done`, looked at every millisecond.
@@ -23,6 +23,13 @@ fn fetch(agent: &Agent, service: &str) {
     let mut wire = Wire::connect(agent.http_address);
     wire.ask(&format!("/v1/services/{service}"));
     wire.reply();
+}
+
+/// The rest is code, which the kernel shares between processes and can evict.
+fn memory(process: &Process) -> String {
+    let status = std::fs::read_to_string(format!("/proc/{}/status", process.pid())).unwrap();
+    let kibibytes: u64 = word_after(&status, "RssAnon:").parse().unwrap();
+    format!("{} ({} private)", megabytes(process.rss()), megabytes(kibibytes * 1024))
 }
 
 pub async fn cache() {
@@ -58,7 +65,7 @@ pub async fn cache() {
         let mut agent = agent.unwrap();
         Load::http(agent.http.url(&format!("/v1/services/{service}"))).apply(2).await;
         Load::dns(agent.dns.address, format!("{service}.service.zk.internal A")).apply(2).await;
-        let (ours, memory) = (percentile(&ours, 50), megabytes(agent.process().rss()));
+        let (ours, held) = (percentile(&ours, 50), memory(agent.process()));
         let [theirs, ratio, jvm] = curator.map_or(["fails"; 3].map(String::from), |curator| {
             let theirs = percentile(&theirs, 50);
             [millis(theirs), times(theirs / ours), megabytes(curator.process.rss())]
@@ -88,7 +95,7 @@ pub async fn cache() {
         let (before, began, (path, data)) = (length(), Instant::now(), seed::instance(&service, size));
         nodes.put(&path, data).await;
         let rendered = until(began, async || length() > before).await;
-        row(&[&size, &millis(ours), &theirs, &ratio, &memory, &jvm, &millis(from_disk), &millis(rendered)]);
+        row(&[&size, &millis(ours), &theirs, &ratio, &held, &jvm, &millis(from_disk), &millis(rendered)]);
     }
 }
 

@@ -71,7 +71,7 @@ async fn the_commands_return_once_zookeeper_confirms_even_with_a_broken_file() {
     assert_eq!((nodes.node(NODE).await, nodes.node("/services/cart/cart-1").await), (None, None));
     cli(&["resume", "--all"]).await.success();
     assert!(nodes.node(NODE).await.is_some() && nodes.node("/services/cart/cart-1").await.is_some());
-    assert_contains(cli(&["drain", "ordres-1"]).await.failure(), "did you mean \"orders-1\"");
+    assert_contains(cli(&["drain", "ordres-1"]).await.failure(), "did you mean `orders-1`");
     assert_contains(cli(&["drain", "orders-1", "--for", "0s"]).await.failure(), "drains nothing");
 
     link.cut();
