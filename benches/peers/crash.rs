@@ -34,7 +34,7 @@ pub async fn removal() {
         wire.long_poll(&name);
         let answered = wire.answered();
         // A kill falls anywhere between two looks at the socket.
-        tokio::time::sleep(ms(fastrand::u64(100..200))).await;
+        tokio::time::sleep(ms(fastrand::u64(150..300))).await;
         let began = wall_seconds();
         drop(victim.take());
         delays.push(answered.await.unwrap().0 - began);

@@ -13,7 +13,8 @@ use super::probe::connect;
 use crate::net::Endpoint;
 use crate::net::advertise::is_own;
 
-const PERIOD: Duration = Duration::from_millis(100);
+/// Waking is most of what an idle agent costs, so this is as long as removal within 250 ms comfortably allows.
+const PERIOD: Duration = Duration::from_millis(150);
 /// Time for a server that closes its socket and binds again to do so.
 const REBIND: Duration = Duration::from_millis(20);
 /// A service may come back where the kernel does not show it to us, so a closed port is also tried this often.
