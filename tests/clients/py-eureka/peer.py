@@ -7,7 +7,7 @@ import os
 import sys
 from collections import Counter
 from http.server import BaseHTTPRequestHandler, HTTPServer
-from threading import Thread
+from threading import Lock, Thread
 from typing import Any
 
 from py_eureka_client.eureka_client import EurekaClient  # type: ignore[import-untyped]
@@ -62,6 +62,18 @@ async def run(client: EurekaClient, request: Json) -> Json:
             raise ValueError(f"unknown op {op}")
 
 
+def take_turns_with_heartbeats(client: EurekaClient) -> Lock:
+    """The client shares an asyncio lock with its heartbeat thread, and can hang when they meet."""
+    turn, heartbeat = Lock(), client._EurekaClient__heartbeat
+
+    async def heartbeat_in_turn() -> None:
+        with turn:
+            await heartbeat()
+
+    client._EurekaClient__heartbeat = heartbeat_in_turn
+    return turn
+
+
 async def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--eureka", required=True)
@@ -83,14 +95,19 @@ async def main() -> None:
         renewal_interval_in_secs=args.interval,
         metadata=args.metadata,
     )
-    await client.start()
+    turn = take_turns_with_heartbeats(client)
+    with turn:
+        await client.start()
     print("READY", json.dumps({"port": port}), file=replies, flush=True)
     while line := await asyncio.to_thread(sys.stdin.readline):
         try:
-            reply = await run(client, json.loads(line))
+            with turn:
+                reply = await run(client, json.loads(line))
         except Exception as error:  # noqa: BLE001 - the test judges the failure
             reply = {"error": repr(error)}
         print(json.dumps(reply), file=replies, flush=True)
+    # Never released: the heartbeat thread outlives stop(), and would register again.
+    turn.acquire()
     await client.stop()
 
 
