@@ -33,7 +33,8 @@ const USUAL: &[Section] = &[
     ("local", || scale::local().boxed_local()),
     ("fleet", || fleet::run().boxed_local()),
 ];
-const ON_REQUEST: &[Section] = &[("soak", || soak::run().boxed_local())];
+const ON_REQUEST: &[Section] =
+    &[("soak", || soak::run(false).boxed_local()), ("soak-eureka", || soak::run(true).boxed_local())];
 
 #[tokio::main]
 async fn main() {

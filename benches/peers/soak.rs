@@ -8,7 +8,8 @@ use crate::seed;
 use crate::support::{Agent, Behaviour, Proxy, Target, eventually_eq, json, secs};
 use crate::table::{megabytes, row, table};
 
-pub async fn run() {
+/// Eureka deltas hold minutes of changes, and their size would hide a slow leak elsewhere.
+pub async fn run(with_eureka: bool) {
     let minutes: u64 = std::env::var("SOAK_MINUTES").map_or(20, |text| text.parse().unwrap());
     let ((zk, nodes), target) = (seed::sized(&[10, 1000]).await, Target::start().await);
     let proxy = Proxy::start(zk.address).await;
@@ -24,7 +25,7 @@ pub async fn run() {
         Load::dns(agent.dns.address, "s1000.service.zk.internal SRV"),
         http("/v1/services/s1000/pick?strategy=hash&key=k&tag=odd"),
         Load::Http { url: agent.http.url("/v1/services/s1000?tag=even"), headers: vec!["Connection: close"] },
-        http("/eureka/apps/delta"),
+        http(if with_eureka { "/eureka/apps/delta" } else { "/v1/services/s10" }),
     ];
     table("Soak", &["Minute", "Memory", "Descriptors", "Lookups", "Changes"]);
     let work = async {
