@@ -30,7 +30,7 @@ use crate::state_dir::StateDir;
 use crate::store::Link;
 use crate::store::memory::Memory;
 use crate::template::Templates;
-use crate::{discovery, dns, http, local, logging, process, reconcile, zk};
+use crate::{blocking, discovery, dns, http, local, logging, process, reconcile, zk};
 
 const READY_WITHIN: Duration = Duration::from_secs(5);
 /// Each step of a stop that depends on ZooKeeper or the disk gets this long.
@@ -55,6 +55,7 @@ pub fn runtime() -> std::io::Result<tokio::runtime::Runtime> {
 pub async fn run(Options { config, file, in_memory }: Options, started: impl FnOnce(&Addresses)) -> anyhow::Result<()> {
     let mut signals = Signals::new()?;
     logging::start(config.log);
+    blocking::start().context("cannot start a thread")?;
     let limits = Limits::claim();
     let directory = StateDir::lock(&config.state_dir)?;
     let listeners = Listeners::bind(&config, &directory)?;

@@ -9,11 +9,13 @@
 
 mod agent;
 mod backoff;
+mod blocking;
 mod catalog;
 pub mod cli;
 mod config;
 mod discovery;
 mod dns;
+mod faults;
 #[cfg(any(test, feature = "fuzz"))]
 pub mod fuzz;
 mod health;

@@ -37,6 +37,7 @@ pub struct Metrics {
     pub eureka_fetches: IntCounterVec,
     pub reloads: IntCounterVec,
     pub config_valid: IntGauge,
+    pub faults: IntGaugeVec,
 }
 
 /// Resolved once, since they are counted on every request.
@@ -162,6 +163,7 @@ impl Metrics {
             ),
             config_valid: new
                 .gauge("config_valid", "0 while the file on disk is refused and older settings are in force."),
+            faults: new.gauges("faults", "Things that are degraded now; /v1/status names them.", "kind"),
             registry: new.0,
         }
     }

@@ -63,7 +63,7 @@ groups:
           description: Older settings are in force, and the agent would not start again. `zoocar validate` gives the line.
 
       - alert: ZoocarReadsRefused
-        expr: zoocar_cache_refused_paths > 0
+        expr: zoocar_cache_refused_paths > 0 or sum without (kind) (zoocar_faults{kind="read"}) > 0
         for: 5m
         labels:
           severity: warning
@@ -90,10 +90,20 @@ groups:
           description: A limit on connections, waiting requests or sizes is being reached.
 
       - alert: ZoocarTemplateBehind
-        expr: sum without (state) (zoocar_templates{state!="current"}) > 0
+        expr: sum without (state) (zoocar_templates{state!="current"}) > 0 or sum without (kind) (zoocar_faults{kind="template"}) > 0
         for: 5m
         labels:
           severity: critical
         annotations:
           summary: A rendered file is out of date
           description: A load balancer may be using old instances. `templates` in /v1/status gives the error.
+
+      # Templates and refused reads have alerts of their own.
+      - alert: ZoocarDegraded
+        expr: zoocar_faults{kind!~"template|read"} > 0
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: A part of the agent does not work
+          description: The label `kind` names the part. `zoocar status` gives the cause.

@@ -31,6 +31,8 @@ pub struct Status {
     pub cache: Cache,
     pub config: Config,
     #[serde(default)]
+    pub faults: Vec<Fault>,
+    #[serde(default)]
     pub templates: Vec<Template>,
     pub services: Vec<Service>,
 }
@@ -80,6 +82,27 @@ pub struct Config {
     pub path: Option<String>,
     pub error: Option<String>,
     pub restart_needed: Vec<String>,
+}
+
+#[derive(Deserialize)]
+pub struct Fault {
+    pub subject: String,
+    pub error: String,
+    /// `None` if it affects every service.
+    services: Option<Vec<String>>,
+}
+
+impl Fault {
+    /// A fault of a name also affects the names that are nested below it.
+    pub fn affects(&self, name: &str) -> bool {
+        let Some(services) = &self.services else { return true };
+        let name = name.to_ascii_lowercase() + "/";
+        services.iter().any(|affected| name.starts_with(&(affected.to_ascii_lowercase() + "/")))
+    }
+
+    pub fn describe(&self) -> String {
+        format!("{}: {}", self.subject, self.error)
+    }
 }
 
 #[derive(Deserialize)]

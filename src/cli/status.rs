@@ -7,7 +7,7 @@ use super::client::path_segment;
 use super::locate::{AgentArgs, Purpose};
 use super::lookup::{suggestion, whole_list};
 use super::output::{columns, count, inert, print, say};
-use super::replies::{List, Local, Names, Service, SkippedNode, Status, defect, endpoint, staleness};
+use super::replies::{Fault, List, Local, Names, Service, SkippedNode, Status, defect, endpoint, staleness};
 use crate::model::authority;
 
 const RESULTS_SHOWN: usize = 10;
@@ -17,7 +17,7 @@ pub struct Args {
     /// Only this service or local instance, and also what lookups of it give
     #[arg(value_parser = path_segment)]
     name: Option<String>,
-    /// Exit with status 4 unless ZooKeeper is connected, the file is in force and no local service shown has a problem
+    /// Exit with status 4 unless ZooKeeper is connected, the file is in force, and no fault or problem is shown
     #[arg(long)]
     check: bool,
     /// Print JSON, as the HTTP API gives it
@@ -52,6 +52,9 @@ pub async fn status(Args { name, check, json, agent }: Args) -> anyhow::Result<(
     }
     let (mut status, mut reply) = client.get::<Status>(&["v1", "status"], &[]).await?;
     status.services.retain(|service| name.as_ref().is_none_or(|wanted| service.is_called(wanted)));
+    if let Some((service, _)) = &lookup {
+        status.faults.retain(|fault| fault.affects(service));
+    }
     if json {
         let ids = BTreeSet::from_iter(status.services.iter().map(|service| &*service.id));
         if let Some(services) = reply["services"].as_array_mut() {
@@ -73,10 +76,16 @@ pub async fn status(Args { name, check, json, agent }: Args) -> anyhow::Result<(
 }
 
 fn complaint(status: &Status) -> Option<String> {
-    let troubled = status.services.iter().find(|service| !service.problems.is_empty());
-    ((status.zookeeper.state != "connected").then(|| "ZooKeeper is not connected".into()))
-        .or(status.config.error.as_ref().map(|_| "the config file is not in force".into()))
-        .or(troubled.map(|service| inert(&format!("{}: {}", service.id, service.problems.join("; ")))))
+    if status.zookeeper.state != "connected" {
+        return Some("ZooKeeper is not connected".into());
+    }
+    if status.config.error.is_some() {
+        return Some("the config file is not in force".into());
+    }
+    if let Some(service) = status.services.iter().find(|service| !service.problems.is_empty()) {
+        return Some(inert(&format!("{}: {}", service.id, service.problems.join("; "))));
+    }
+    status.faults.first().map(|fault| inert(&fault.describe()))
 }
 
 /// The label stands on the first line only.
@@ -117,6 +126,7 @@ fn overview(status: &Status, place: &str, with_skipped_nodes: bool) -> Rows {
         .chain(labelled("Listeners", [format!("HTTP {}, DNS {}{metrics}", listeners.http, listeners.dns)]))
         .chain(labelled("Cache", held.into_iter().flatten().chain(skipped).chain(cache.errors.clone())))
         .chain(labelled("Templates", templates))
+        .chain(labelled("Faults", status.faults.iter().map(Fault::describe)))
         .collect()
 }
 

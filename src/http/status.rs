@@ -11,6 +11,7 @@ use super::{App, Limits};
 use crate::agent::listeners::Addresses;
 use crate::agent::reload::ConfigStatus;
 use crate::discovery::CacheStatus;
+use crate::faults::{self, Fault};
 use crate::local::Caller;
 use crate::local::status::ServiceStatus;
 use crate::metrics::METRICS;
@@ -31,6 +32,8 @@ pub struct Status {
     zookeeper: ZookeeperStatus,
     cache: CacheStatus,
     config: ConfigStatus,
+    /// What is degraded now.
+    faults: Vec<Fault>,
     pub services: Vec<ServiceStatus>,
     pub templates: Vec<TemplateStatus>,
 }
@@ -89,6 +92,7 @@ impl Status {
             },
             cache,
             config: app.reloader.status(),
+            faults: faults::current(),
             services,
             templates: app.templates.status(),
         }
@@ -121,6 +125,10 @@ impl Status {
         ] {
             let templates = self.templates.iter().filter(|template| template.state == state);
             METRICS.templates.with_label_values(&[label]).set(templates.count() as i64);
+        }
+        for kind in faults::Kind::ALL {
+            let count = self.faults.iter().filter(|fault| fault.kind == kind).count();
+            METRICS.faults.with_label_values(&[kind.label()]).set(count as i64);
         }
         METRICS.drained.set(count(&|service| service.drain.is_some()));
         METRICS.connected.set((self.zookeeper.state == LinkState::Connected).into());

@@ -6,7 +6,7 @@ use std::time::Duration;
 use tokio::io::AsyncWriteExt;
 use tokio::net::{TcpListener, UdpSocket};
 
-use crate::scene::*;
+use crate::support::scene::*;
 use crate::support::*;
 
 /// The client crate forgets persistent watches when it reconnects, and ZooKeeper never replays what they missed.

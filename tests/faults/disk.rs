@@ -6,7 +6,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 use std::time::Instant;
 
-use crate::scene::*;
+use crate::support::scene::*;
 use crate::support::*;
 
 /// The cache file that has this text, once there is one.

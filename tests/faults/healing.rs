@@ -2,7 +2,7 @@
 
 use zookeeper_client::{Acls, CreateMode, Permission};
 
-use crate::scene::*;
+use crate::support::scene::*;
 use crate::support::*;
 
 #[tokio::test]

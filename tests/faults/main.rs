@@ -9,7 +9,6 @@ mod healing;
 mod moving;
 mod outage;
 mod restarts;
-mod scene;
 mod secured;
 mod tls;
 mod traps;

@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use crate::scene::*;
+use crate::support::scene::*;
 use crate::support::*;
 
 #[tokio::test]

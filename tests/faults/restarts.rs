@@ -1,6 +1,6 @@
 //! Takeover, twins, and stopping.
 
-use crate::scene::*;
+use crate::support::scene::*;
 use crate::support::*;
 
 /// The client crate cannot save a session, so each process has its own. Watchers see a takeover as a deletion.

@@ -2,7 +2,7 @@
 
 use zookeeper_client::{Acl, AuthId, Error, Permission};
 
-use crate::scene::*;
+use crate::support::scene::*;
 use crate::support::*;
 
 const PASSWORD: &str = "correct-horse";

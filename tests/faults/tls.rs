@@ -4,7 +4,7 @@ use std::fs;
 
 use zookeeper_client::{Acl, AuthId, Permission};
 
-use crate::scene::*;
+use crate::support::scene::*;
 use crate::support::*;
 
 /// A server, and its secure port. Its certificate is valid for `localhost` alone.

@@ -2,7 +2,7 @@
 
 use zookeeper_client::Permission;
 
-use crate::scene::*;
+use crate::support::scene::*;
 use crate::support::*;
 
 async fn configured(line: &str) -> Zookeeper {

@@ -93,3 +93,27 @@ tests:
       - expr: count by (alertname, instance) (ALERTS{alertstate="firing"})
         eval_time: 20m
         exp_samples: [{ labels: '{alertname="ZoocarTemplateBehind", instance="sick"}', value: 1 }]
+  - interval: 1m
+    input_series:
+      - { series: 'zoocar_faults{job="zoocar", instance="well", kind="state_directory"}', values: 0x30 }
+      - { series: 'zoocar_faults{job="zoocar", instance="sick", kind="state_directory"}', values: 1x30 }
+    promql_expr_test:
+      - expr: count by (alertname, instance) (ALERTS{alertstate="firing"})
+        eval_time: 20m
+        exp_samples: [{ labels: '{alertname="ZoocarDegraded", instance="sick"}', value: 1 }]
+  - interval: 1m
+    input_series:
+      - { series: 'zoocar_faults{job="zoocar", instance="well", kind="template"}', values: 0x30 }
+      - { series: 'zoocar_faults{job="zoocar", instance="sick", kind="template"}', values: 1x30 }
+    promql_expr_test:
+      - expr: count by (alertname, instance) (ALERTS{alertstate="firing"})
+        eval_time: 20m
+        exp_samples: [{ labels: '{alertname="ZoocarTemplateBehind", instance="sick"}', value: 1 }]
+  - interval: 1m
+    input_series:
+      - { series: 'zoocar_faults{job="zoocar", instance="well", kind="read"}', values: 0x30 }
+      - { series: 'zoocar_faults{job="zoocar", instance="sick", kind="read"}', values: 1x30 }
+    promql_expr_test:
+      - expr: count by (alertname, instance) (ALERTS{alertstate="firing"})
+        eval_time: 20m
+        exp_samples: [{ labels: '{alertname="ZoocarReadsRefused", instance="sick"}', value: 1 }]

@@ -254,6 +254,24 @@ impl Agent {
         self.control.json("/v1/status").await
     }
 
+    /// Waits until the status, the metric and `status --check` all show a fault of this kind, and returns its entry.
+    pub async fn shows_fault(&self, kind: &str) -> Value {
+        let fault = eventually(format!("a fault of the kind {kind}"), async || self.faults(kind).await.pop()).await;
+        assert!(self.metric("zoocar_faults", &[("kind", kind)]).await >= 1.0);
+        assert_eq!(self.cli(&["status", "--check"]).await.code, Some(4));
+        fault
+    }
+
+    /// Waits until the status shows no fault of this kind.
+    pub async fn recovers_from(&self, kind: &str) {
+        eventually_eq(Vec::<Value>::new(), async || self.faults(kind).await).await;
+    }
+
+    pub async fn faults(&self, kind: &str) -> Vec<Value> {
+        let status = self.status().await;
+        status["faults"].as_array().unwrap().iter().filter(|fault| fault["kind"] == kind).cloned().collect()
+    }
+
     /// The entry of `/v1/local` with this id, or `null`.
     pub async fn local(&self, id: &str) -> Value {
         let body = self.control.json("/v1/local").await;

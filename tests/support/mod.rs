@@ -21,6 +21,7 @@ pub mod nodes;
 pub mod peer;
 pub mod process;
 pub mod proxy;
+pub mod scene;
 pub mod target;
 pub mod wait;
 pub mod zookeeper;

@@ -1,11 +1,11 @@
-//! The set-up and the questions that these tests share.
+//! The set-up and the questions that the tests of faults share.
 
 use std::fmt::Display;
 use std::time::Duration;
 
 use zookeeper_client::{Acl, Acls, AuthId, Client, CreateMode, Permission};
 
-use crate::support::*;
+use super::*;
 
 /// A session timeout that a test can wait out.
 pub const SHORT_SESSION: Duration = secs(3);

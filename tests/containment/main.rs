@@ -1,0 +1,4 @@
+//! A fault stays with its owner: the agent harms nobody, and keeps working when its host misbehaves.
+
+#[path = "../support/mod.rs"]
+pub mod support;
