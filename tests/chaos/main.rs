@@ -9,6 +9,7 @@ mod history;
 mod host;
 mod late_commit;
 mod layouts;
+mod links;
 mod lookups;
 mod registry;
 mod run;
