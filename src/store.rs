@@ -67,6 +67,11 @@ pub trait Session: Send + Sync {
     async fn update(&self, node: &Version, data: &[u8]) -> Result<(), StoreError>;
 
     async fn delete(&self, node: &Version) -> Result<(), StoreError>;
+
+    /// Makes a container persistent if it is empty and was given an ACL of its own, which would go with it.
+    async fn keep_if_protected(&self, _directory: &str) -> Result<(), StoreError> {
+        Ok(())
+    }
 }
 
 pub type Watch = Box<dyn Send + Sync>;
@@ -132,10 +137,12 @@ pub enum Mode {
     ListItem,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// How a node's missing ancestors are created.
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Parents {
-    /// ZooKeeper removes them once they are empty.
-    Containers,
+    /// ZooKeeper removes those below this root once they are empty. The root and all above it are persistent, since
+    /// their ACLs would go with them.
+    ContainersBelow(String),
     Persistent,
 }
 

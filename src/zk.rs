@@ -4,6 +4,7 @@
 //! session's end. So a client here lives for one connection: when that breaks, its task is ended and a new client
 //! resumes the session, on our schedule.
 
+mod acl;
 mod connect;
 mod diagnose;
 mod dial;

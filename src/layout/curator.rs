@@ -103,7 +103,7 @@ impl Layout for Curator {
             });
         }
         let neighbours = neighbours(&self.tree, name, &directory, &stored["payload"]);
-        vec![Node { neighbours, ..node(&directory, &instance.id, &stored) }]
+        vec![Node { neighbours, ..node(&self.tree, &directory, &instance.id, &stored) }]
     }
 
     fn extras_are_undecided(&self) -> bool {
@@ -169,8 +169,9 @@ pub fn neighbours(tree: &Tree, name: &str, directory: &str, payload: &Value) -> 
     all
 }
 
-pub fn node(directory: &str, id: &str, document: &Value) -> Node {
-    Node::new(format!("{directory}/{id}"), document.to_string(), Mode::Ephemeral, Parents::Containers)
+pub fn node(tree: &Tree, directory: &str, id: &str, document: &Value) -> Node {
+    let parents = Parents::ContainersBelow(tree.root.clone());
+    Node::new(format!("{directory}/{id}"), document.to_string(), Mode::Ephemeral, parents)
 }
 
 /// The keys that every version of Curator knows.

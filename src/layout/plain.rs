@@ -18,7 +18,7 @@ impl Layout for Plain {
 
     fn encode(&self, Registration { name, instance, .. }: &Registration, _: Timestamp, _: &RuleNodes) -> Vec<Node> {
         let path = |port| format!("{}/{}", self.0.directory(name), authority(&instance.address, port));
-        let node = |port| Node::new(path(port), "", Mode::Ephemeral, Parents::Containers);
+        let node = |port| Node::new(path(port), "", Mode::Ephemeral, Parents::ContainersBelow(self.0.root.clone()));
         instance.port.filter(|_| instance.enabled).map(node).into_iter().collect()
     }
 }

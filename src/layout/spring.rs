@@ -43,7 +43,7 @@ impl Layout for Spring {
         let payload = json!({ "@class": PAYLOAD_CLASS, "id": name, "name": name, "metadata": metadata });
         let directory = self.0.directory(name);
         let neighbours = curator::neighbours(&self.0, name, &directory, &payload);
-        let node = curator::node(&directory, &instance.id, &curator::document(name, instance, payload, since));
+        let node = curator::node(&self.0, &directory, &instance.id, &curator::document(name, instance, payload, since));
         vec![Node { neighbours, ..node }]
     }
 }

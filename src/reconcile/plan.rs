@@ -145,7 +145,7 @@ mod tests {
     const TWIN: i64 = 3;
 
     fn wanted(mode: Mode, data: &str, provisional: bool) -> Wanted {
-        Wanted { id: data.into(), node: Node::new("/p".into(), data, mode, Parents::Containers), provisional }
+        Wanted { id: data.into(), node: Node::new("/p".into(), data, mode, Parents::Persistent), provisional }
     }
 
     fn found(path: &str, data: &str, owner: i64) -> Found {

@@ -11,7 +11,7 @@ use super::plan::{self, Found, Owners, Standing, Step, Wanted};
 use super::{Registered, State, neighbours};
 use crate::backoff::Backoff;
 use crate::metrics::METRICS;
-use crate::store::{Changes, Mode, Scope, Session, StoreError, Watch, parent, without_sequence};
+use crate::store::{Changes, Mode, Parents, Scope, Session, StoreError, Watch, parent, without_sequence};
 
 const LONGEST_RETRY: Duration = Duration::from_secs(4);
 /// Whoever keeps overwriting our node must not make us spin.
@@ -21,6 +21,8 @@ pub struct Site {
     path: String,
     pub sequential: bool,
     wanted: Vec<Wanted>,
+    /// Whether ZooKeeper may remove the directory once our node has left it.
+    is_in_container: bool,
     /// Instances that no longer want a node here, until its removal is confirmed.
     leaving: Vec<Arc<str>>,
     /// `None` until the wanted nodes have been tried.
@@ -46,6 +48,7 @@ impl Site {
             path,
             sequential,
             wanted: Vec::new(),
+            is_in_container: false,
             leaving: Vec::new(),
             outcome: None,
             watched: None,
@@ -57,6 +60,7 @@ impl Site {
 
     pub fn want(&mut self, wanted: Vec<Wanted>) {
         if wanted != self.wanted {
+            self.is_in_container |= wanted.iter().any(|wanted| wanted.node.parents != Parents::Persistent);
             self.leaving.extend(self.wanted.iter().map(|old| old.id.clone()));
             self.leaving.retain(|id| wanted.iter().all(|new| new.id != *id));
             (self.wanted, self.outcome, self.due) = (wanted, None, Some(Instant::now()));
@@ -133,6 +137,12 @@ impl Site {
                 Err(StoreError::Missing | StoreError::Raced) => continue,
                 written => written?,
             };
+            if operation == "delete" && self.is_in_container {
+                // The removal is done whether or not the directory can be kept.
+                if let Err(StoreError::Refused(error)) = pass.session.keep_if_protected(parent(&path)).await {
+                    warn!(error, "a protected directory may be removed with its ACL; create it as a persistent node");
+                }
+            }
             METRICS.registration_writes.with_label_values(&[operation]).inc();
             if std::mem::take(&mut was_in_place) {
                 METRICS.repairs.inc();

@@ -8,9 +8,10 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 use zookeeper_client::{
     Acl, Acls, AddWatchMode, AuthId, Client, CreateMode, Error, EventType, MultiReadResult, MultiWriteResult,
-    Permission,
+    Permission, Stat,
 };
 
+use super::acl;
 use crate::config::zookeeper::{Grant, Zookeeper};
 use crate::metrics::{Held, METRICS};
 use crate::store::{Changes, Mode, Node, Parents, Scope, Session, StoreError, Version, Watch, Znode, parent};
@@ -120,7 +121,7 @@ impl ZkSession {
 
     /// Creates the missing ancestors of `path` with the ACL of the nearest one that exists, so that other providers
     /// can register beside us. Returns that ACL.
-    async fn create_parents(&self, path: &str, kind: Parents) -> Result<Vec<Acl>, StoreError> {
+    async fn create_parents(&self, path: &str, kind: &Parents) -> Result<Vec<Acl>, StoreError> {
         let mut missing = Vec::new();
         let mut ancestor = parent(path);
         let acl = loop {
@@ -132,7 +133,7 @@ impl ZkSession {
             ancestor = parent(ancestor);
         };
         // Without the admin right, ZooKeeper shows digests as `x`. A copy would lock those users out for good.
-        let masked = acl.iter().find(|entry| entry.scheme() == "digest" && entry.id().ends_with(":x"));
+        let masked = acl.iter().find(|entry| acl::is_masked(entry));
         if let (Some(_), Some(first)) = (masked, missing.last()) {
             return Err(StoreError::Refused(format!(
                 "cannot create {first} with the ACL of its parent, which hides its digests from us; \
@@ -140,7 +141,10 @@ impl ZkSession {
             )));
         }
         for directory in missing.into_iter().rev() {
-            let is_container = kind == Parents::Containers && directory.len() > self.chroot.len();
+            let is_container = match kind {
+                Parents::ContainersBelow(root) => directory.len() > self.chroot.len() + root.len(),
+                Parents::Persistent => false,
+            };
             let options =
                 if is_container { CreateMode::Container } else { CreateMode::Persistent }.with_acls(Acls::new(&acl));
             match self.request("create", directory, async |client| client.create(directory, &[], &options).await).await
@@ -150,6 +154,28 @@ impl ZkSession {
             }
         }
         Ok(acl)
+    }
+
+    async fn acl_of(&self, path: &str) -> Result<(Vec<Acl>, Stat), StoreError> {
+        let path = &self.absolute(path);
+        self.request("read", path, async |client| client.get_acl(path).await).await
+    }
+
+    /// Replaces an instance's node. If someone has narrowed the old node's ACL, the new node keeps that ACL.
+    async fn replace(&self, path: &str, node: &Node, old: &Version) -> Result<String, StoreError> {
+        let (old_acl, stat) = self.acl_of(&old.path).await?;
+        let was_set_by_others = stat.aversion > 0 || stat.ephemeral_owner == 0;
+        let narrowed = acl::narrowed(&old_acl, &self.instance_acl).filter(|_| was_set_by_others);
+        let Some(narrowed) = &narrowed else {
+            return self.create_here(path, node, Some(old), &self.instance_acl).await;
+        };
+        let created = self.create_here(path, node, Some(old), narrowed).await?;
+        // Setting the ACL again raises its version, by which the next replacement knows to keep it too.
+        let path = &self.absolute(&created);
+        match self.request("update", path, async |client| client.set_acl(path, narrowed, Some(0)).await).await {
+            Err(StoreError::Disconnected) => Err(StoreError::Disconnected),
+            _ => Ok(created),
+        }
     }
 }
 
@@ -211,12 +237,15 @@ impl Session for ZkSession {
     async fn create(&self, node: &Node, replacing: Option<&Version>) -> Result<String, StoreError> {
         let path = &self.absolute(&node.path);
         if matches!(node.mode, Mode::Document | Mode::ListItem) {
-            let shared_acl = self.create_parents(path, node.parents).await?;
+            let shared_acl = self.create_parents(path, &node.parents).await?;
             return self.create_here(path, node, replacing, &shared_acl).await;
         }
-        match self.create_here(path, node, replacing, &self.instance_acl).await {
-            Err(StoreError::Missing) if replacing.is_none() => {
-                self.create_parents(path, node.parents).await?;
+        if let Some(old) = replacing {
+            return self.replace(path, node, old).await;
+        }
+        match self.create_here(path, node, None, &self.instance_acl).await {
+            Err(StoreError::Missing) => {
+                self.create_parents(path, &node.parents).await?;
                 self.create_here(path, node, None, &self.instance_acl).await
             }
             created => created,
@@ -232,6 +261,32 @@ impl Session for ZkSession {
     async fn delete(&self, node: &Version) -> Result<(), StoreError> {
         let path = &self.absolute(&node.path);
         self.request("delete", path, async |client| client.delete(path, Some(node.number)).await).await
+    }
+
+    async fn keep_if_protected(&self, directory: &str) -> Result<(), StoreError> {
+        let (acl, stat) = self.acl_of(directory).await?;
+        // A client cannot tell a container from a persistent node. The replacement's ACL is at version 0 again, so
+        // a directory is replaced once at most.
+        if stat.num_children > 0 || stat.aversion == 0 || acl.iter().any(acl::is_masked) {
+            return Ok(());
+        }
+        let (inherited, _) = self.acl_of(parent(directory)).await?;
+        if acl == inherited {
+            return Ok(());
+        }
+        let path = &self.absolute(directory);
+        let replace = async |client: Arc<Client>| {
+            let (data, stat) = client.get_data(path).await?;
+            let mut transaction = client.new_multi_writer();
+            transaction.add_delete(path, Some(stat.version))?;
+            transaction.add_create(path, &data, &CreateMode::Persistent.with_acls(Acls::new(&acl)))?;
+            match transaction.commit().await.map_err(Error::from) {
+                // Another instance has come meanwhile, and keeps the directory.
+                Ok(_) | Err(Error::NotEmpty) => Ok(()),
+                Err(error) => Err(error),
+            }
+        };
+        self.request("create", path, replace).await
     }
 }
 

@@ -200,7 +200,7 @@ fn application_nodes(
     let mut stored = curator::document(name, &Instance::new(&id, url::host(&own.address), own.port), payload, since);
     stored["uriSpec"] = Value::Null;
     let directory = dubbo.applications.directory(name);
-    let instance = curator::node(&directory, &id, &stored);
+    let instance = curator::node(&dubbo.applications, &directory, &id, &stored);
 
     // A mapping sends consumers to the directory, so it does the same harm as a node in it.
     let neighbours = Neighbours {
