@@ -57,7 +57,7 @@ pub async fn run(Options { config, file, in_memory }: Options, started: impl FnO
     logging::start(config.log);
     blocking::start().context("cannot start a thread")?;
     let limits = Limits::claim();
-    let directory = StateDir::lock(&config.state_dir)?;
+    let directory = StateDir::lock(&config.state_dir).await?;
     let listeners = Listeners::bind(&config, &directory)?;
     let addresses = listeners.addresses()?;
     info!(version = env!("CARGO_PKG_VERSION"), http = %addresses.http, dns = %addresses.dns, state_dir = %config.state_dir.display(), "started");
@@ -72,9 +72,10 @@ pub async fn run(Options { config, file, in_memory }: Options, started: impl FnO
     } else {
         Some(tokio::spawn(zk::maintain(config.clone(), set_link.clone(), reports.clone(), close_session.clone())))
     };
-    let (local, desired) = local::start(config.clone(), reports.clone(), directory.clone());
-    tokio::spawn(reconcile::run(desired, link.clone(), set_report, directory.clone()));
-    let discovery = discovery::start(config.clone(), link.clone(), reports, directory.clone());
+    let journal = reconcile::Journal::open(directory.clone());
+    let (local, desired) = local::start(config.clone(), reports.clone(), directory.clone()).await;
+    tokio::spawn(reconcile::run(desired, link.clone(), set_report, journal));
+    let discovery = discovery::start(config.clone(), link.clone(), reports, directory.clone()).await;
     let ready = Arc::new(AtomicBool::new(false));
     tokio::spawn(become_ready(config.clone(), discovery.catalog.clone(), ready.clone()));
 
@@ -84,7 +85,7 @@ pub async fn run(Options { config, file, in_memory }: Options, started: impl FnO
         templates: Templates::start(config.clone(), discovery.catalog.clone()),
         config,
         discovery,
-        eureka: Eureka::new(directory),
+        eureka: Eureka::new(directory.clone()),
         local,
         link,
         reloader,
@@ -112,7 +113,8 @@ pub async fn run(Options { config, file, in_memory }: Options, started: impl FnO
         }
         app.closing.cancel();
         _ = timeout(STOP_STEP, async {
-            tokio::join!(app.discovery.write_to_disk(), app.local.caught_up(), http_thread.spawn(last_replies()))
+            _ = tokio::join!(app.discovery.write_to_disk(), app.local.caught_up(), http_thread.spawn(last_replies()));
+            directory.flush().await;
         })
         .await;
         if let (Ending::Stop, Some(session)) = (ending, session) {

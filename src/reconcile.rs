@@ -16,6 +16,7 @@ use schemars::JsonSchema;
 use serde::Serialize;
 use tokio::sync::watch;
 
+pub use self::journal::Journal;
 pub use self::task::run;
 use crate::layout::{Publication, RuleNodes};
 use crate::store::Node;

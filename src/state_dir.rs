@@ -1,30 +1,49 @@
 //! The state directory: one agent's lock on it, and the versioned JSON files inside.
 
-use std::fs::{self, DirBuilder, File, OpenOptions, TryLockError};
-use std::io::{self, BufWriter, Write};
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
-use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex};
-use std::time::{Duration, Instant};
+mod calls;
+mod files;
+mod writes;
 
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::{StreamExt, stream};
+use serde::Serialize;
 use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
-use tracing::warn;
+use tokio::time::{Instant, sleep, timeout};
+
+use self::calls::{Access, Calls};
+use self::files::Files;
+pub use self::writes::Write;
+use self::writes::{Operation, Writes};
+use crate::model::Timestamp;
 
 pub const CONTROL_SOCKET: &str = "control.sock";
-const FORMAT_VERSION: u32 = 1;
+/// The folder that may hold any number of files. They share a bounded number of threads.
+pub const CACHE_FOLDER: &str = "cache";
+/// A call that takes longer counts as stalled.
+pub const STALLED_AFTER: Duration = Duration::from_secs(2);
 /// A predecessor that was just told to exit gets this long to let go. It may spend 2 s on its last replies and writes.
 const LOCK_WAIT: Duration = Duration::from_secs(3);
+const LOCK_SPACING: Duration = Duration::from_millis(10);
+const READ_AGAIN: Duration = Duration::from_secs(1);
+const READS_AT_ONCE: usize = 16;
+/// The name under which calls on the directory itself are made.
+const ITSELF: &str = "";
 
-/// A directory that cannot be written costs persistence, never the agent's service.
+/// A handle to the directory. A directory that fails or stalls costs persistence, never the agent's service.
+///
+/// Files are named by their path below it. No method blocks its thread, and each needs a Tokio runtime. The
+/// directory raises and clears the `state_directory` fault itself, so callers need not log its errors.
 #[derive(Clone)]
 pub struct StateDir {
-    path: PathBuf,
-    _lock: Arc<Option<File>>,
-    /// Whether the last write failed. It is held while writing: a save outlives its future, and could meet the next.
-    failing: Arc<Mutex<bool>>,
+    calls: Arc<Calls>,
+    writes: Arc<Writes>,
 }
 
+/// What a write must outlast once it is reported as done.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Survives {
     /// For what can be fetched again or is worthless after a reboot.
@@ -32,95 +51,153 @@ pub enum Survives {
     PowerLoss,
 }
 
-#[derive(Serialize, Deserialize)]
-struct Envelope<T> {
-    version: u32,
-    data: T,
+/// A file's content.
+pub struct Stored<T> {
+    pub data: T,
+    /// When [`StateDir::save`] was called for it, however late the write came, or when it was last touched.
+    pub modified: Timestamp,
 }
 
+/// Why a read or a write is not done. Each of these may pass.
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum Error {
+    #[error("{}: {cause}", path.display())]
+    Failed { path: PathBuf, cause: Arc<io::Error> },
+    #[error("{}: the disk does not answer", path.display())]
+    Stalled { path: PathBuf },
+    #[error("{}: too many other files are waiting for the disk", path.display())]
+    Crowded { path: PathBuf },
+}
+
+impl Error {
+    fn has_kind(&self, kind: io::ErrorKind) -> bool {
+        matches!(self, Self::Failed { cause, .. } if cause.kind() == kind)
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("another agent is using the state directory {}; give each its own `state_dir`", .0.display())]
+pub struct InUse(PathBuf);
+
 impl StateDir {
-    pub fn lock(path: &Path) -> anyhow::Result<Self> {
-        let directory = create_private(path).and_then(|()| File::open(path));
-        let directory = directory
-            .inspect_err(|error| warn!(path = %path.display(), %error, "cannot open the state directory"))
-            .ok();
+    /// Takes the lock, and removes a dead process's drafts.
+    ///
+    /// A directory that fails or stalls is no error. It is locked once it can be, and nothing is written before that.
+    pub async fn lock(path: &Path) -> Result<Self, InUse> {
+        let calls = Arc::new(Calls::new(Files::new(path)));
+        let directory = Self { writes: Arc::new(Writes::new(calls.clone())), calls };
         let deadline = Instant::now() + LOCK_WAIT;
-        while let Some(Err(TryLockError::WouldBlock)) = directory.as_ref().map(File::try_lock) {
-            anyhow::ensure!(
-                Instant::now() < deadline,
-                "another agent is using the state directory {}; give each its own `state_dir`",
-                path.display()
-            );
-            std::thread::sleep(Duration::from_millis(10));
+        loop {
+            match directory.call(ITSELF, Access::Lock, Files::claim).await {
+                Ok(true) => return Ok(directory),
+                Ok(false) if Instant::now() < deadline => sleep(LOCK_SPACING).await,
+                Ok(false) => return Err(InUse(path.into())),
+                Err(_) => {
+                    tokio::spawn(directory.clone().lock_late());
+                    return Ok(directory);
+                }
+            }
         }
-        Ok(Self { path: path.into(), _lock: Arc::new(directory), failing: Arc::default() })
+    }
+
+    async fn lock_late(self) {
+        while self.calls.run(ITSELF, Access::Lock, Files::ensure_locked).await.is_err() {
+            sleep(READ_AGAIN).await;
+        }
+    }
+
+    /// Whether this process is known to be the directory's only user.
+    pub fn is_locked(&self) -> bool {
+        self.calls.files().is_locked()
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
-        self.path.join(name)
+        self.calls.files().path(name)
     }
 
-    /// A file that cannot be understood is set aside, so that the next write does not destroy it.
-    pub fn read<T: DeserializeOwned>(&self, name: &str) -> Option<T> {
-        let path = self.path(name);
-        let parse = |bytes: Vec<u8>| match serde_json::from_slice(&bytes)? {
-            Envelope::<&serde_json::value::RawValue> { version: FORMAT_VERSION, data } => {
-                Ok(serde_json::from_str(data.get())?)
-            }
-            Envelope { version, .. } => {
-                Err(io::Error::other(format!("its format, version {version}, is from a later release")))
-            }
-        };
-        match fs::read(&path).and_then(parse) {
-            Ok(data) => Some(data),
-            Err(error) if error.kind() == io::ErrorKind::NotFound => None,
-            Err(error) => {
-                warn!(path = %path.display(), %error, "cannot use this state file; going on without it");
-                _ = fs::rename(&path, path.with_extension("unreadable"));
-                None
+    /// Gives `None` if there is no such file, or if it cannot be understood. Such a file is set aside, so that the next
+    /// write does not destroy it.
+    ///
+    /// After an error the file may still be whole. Do not replace it with less: see [`Self::read_eventually`].
+    pub async fn read<T: DeserializeOwned + Send + 'static>(&self, name: &str) -> Result<Option<Stored<T>>, Error> {
+        let file = name.to_owned();
+        self.call(name, Access::Read, move |files| files.read(&file)).await
+    }
+
+    /// As [`Self::read`], but it has no deadline and tries until it succeeds.
+    pub async fn read_eventually<T: DeserializeOwned + Send + 'static>(&self, name: &str) -> Option<Stored<T>> {
+        loop {
+            let file = name.to_owned();
+            match self.calls.run(name, Access::Read, move |files| files.read(&file)).await {
+                Ok(stored) => return stored,
+                Err(_) => sleep(READ_AGAIN).await,
             }
         }
     }
 
-    /// Replaces the file atomically. It blocks.
-    pub fn write(&self, name: &str, data: &impl Serialize, survives: Survives) -> io::Result<()> {
-        let path = self.path(name);
-        let mut failing = crate::locked(&self.failing);
-        let written = replace(&path, &Envelope { version: FORMAT_VERSION, data }, survives);
-        if let (false, Err(error)) = (std::mem::replace(&mut *failing, written.is_err()), &written) {
-            warn!(path = %path.display(), %error, "cannot write to the state directory");
+    /// Gives those of the files that can be read, in any order. It gives up on the rest once many have stalled.
+    pub async fn read_all<T: DeserializeOwned + Send + 'static>(&self, names: Vec<String>) -> Vec<(String, Stored<T>)> {
+        let read = |name: String| async move { (self.read(&name).await, name) };
+        let mut reads = stream::iter(names).map(read).buffer_unordered(READS_AT_ONCE);
+        let mut found = Vec::new();
+        let mut stalled = 0;
+        while let Some((outcome, name)) = reads.next().await {
+            match outcome {
+                Ok(Some(stored)) => found.push((name, stored)),
+                Err(Error::Stalled { .. }) => stalled += 1,
+                Ok(None) | Err(_) => {}
+            }
+            if stalled == READS_AT_ONCE {
+                break;
+            }
         }
-        written
+        found
     }
 
-    pub async fn save(
+    /// The names of the JSON files in a folder, each beginning with `folder/`. A missing folder has none.
+    pub async fn list(&self, folder: &str) -> Result<Vec<String>, Error> {
+        let name = folder.to_owned();
+        self.call(folder, Access::Read, move |files| files.list(&name)).await
+    }
+
+    /// Replaces the file atomically, serializing `data` on another thread.
+    ///
+    /// The write goes ahead whether or not its handle is kept. It is tried again until it succeeds, or until a later
+    /// write of the same file takes its place. A file has one write under way at a time, and holds up no other file.
+    pub fn save(&self, name: &str, data: impl Serialize + Send + Sync + 'static, survives: Survives) -> Write {
+        self.writes.request(name, Operation::replace(data, survives, Timestamp::now()))
+    }
+
+    /// Removes the file, on the same terms as [`Self::save`]. It need not exist.
+    pub fn remove(&self, name: &str) -> Write {
+        self.writes.request(name, Operation::Remove)
+    }
+
+    /// Sets the modification time of what was last saved. If the file is missing, that fails and is not tried again.
+    pub fn touch(&self, name: &str, modified: Timestamp) -> Write {
+        self.writes.request(name, Operation::Touch { modified })
+    }
+
+    /// Waits until each write that was asked for so far has been tried. The caller sets the deadline.
+    pub async fn flush(&self) {
+        for write in self.writes.unfinished() {
+            _ = write.tried().await;
+        }
+    }
+
+    /// The call outlives the deadline in a task, so that its fault lasts until the disk answers.
+    async fn call<T: Send + 'static>(
         &self,
-        name: &'static str,
-        data: impl Serialize + Send + 'static,
-        survives: Survives,
-    ) -> io::Result<()> {
-        let directory = self.clone();
-        tokio::task::spawn_blocking(move || directory.write(name, &data, survives)).await?
+        name: &str,
+        access: Access,
+        work: impl FnOnce(&Files) -> io::Result<T> + Send + 'static,
+    ) -> Result<T, Error> {
+        let calls = self.calls.clone();
+        let file = name.to_owned();
+        let task = tokio::spawn(async move { calls.run(&file, access, work).await });
+        match timeout(STALLED_AFTER, task).await {
+            Ok(Ok(outcome)) => outcome,
+            Ok(Err(_)) | Err(_) => Err(Error::Stalled { path: self.path(name) }),
+        }
     }
-}
-
-fn create_private(directory: &Path) -> io::Result<()> {
-    DirBuilder::new().recursive(true).mode(0o700).create(directory)
-}
-
-fn replace(path: &Path, content: &impl Serialize, survives: Survives) -> io::Result<()> {
-    let (directory, draft) = (path.parent().unwrap_or(path), path.with_extension("draft"));
-    create_private(directory)?;
-    let mut file = BufWriter::with_capacity(
-        32 << 10,
-        OpenOptions::new().write(true).create(true).truncate(true).mode(0o600).open(&draft)?,
-    );
-    serde_json::to_writer(&mut file, content)?;
-    file.flush()?;
-    if survives == Survives::Crash {
-        return fs::rename(draft, path);
-    }
-    file.get_ref().sync_all()?;
-    fs::rename(draft, path)?;
-    File::open(directory)?.sync_all()
 }

@@ -1,9 +1,8 @@
 //! The cache on disk: the names, and a file per service, so that a change rewrites only what it touched.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
-use std::fs;
 use std::sync::{Arc, Weak};
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_128;
@@ -13,9 +12,8 @@ use crate::catalog::list::Listed;
 use crate::config::registry::Registry;
 use crate::layout::Record;
 use crate::model::{Instance, Json, Timestamp};
-use crate::state_dir::{StateDir, Survives};
+use crate::state_dir::{CACHE_FOLDER as FOLDER, StateDir, Survives};
 
-const FOLDER: &str = "cache";
 const NAMES: &str = "cache/names.json";
 /// While all is well the names file is touched this often, which dates the lists for the next process.
 pub const TOUCH_EVERY: Duration = Duration::from_secs(10);
@@ -62,31 +60,34 @@ struct Service<I> {
     lists: BTreeMap<Arc<str>, Vec<I>>,
 }
 
-fn service_files(directory: &StateDir) -> Vec<String> {
-    let entries = fs::read_dir(directory.path(FOLDER)).into_iter().flatten().flatten();
-    entries.map(|entry| format!("{FOLDER}/{}", entry.file_name().display())).filter(|file| file != NAMES).collect()
+async fn service_files(directory: &StateDir) -> Vec<String> {
+    directory.list(FOLDER).await.unwrap_or_default().into_iter().filter(|file| file != NAMES).collect()
 }
 
-pub fn load(directory: &StateDir, scope: &Scope) -> Stored {
-    let written =
-        |file: &str| fs::metadata(directory.path(file)).and_then(|file| file.modified()).ok().map(Timestamp::from);
-    let last_alive = written(NAMES);
-    let age = |stale_since: Option<Timestamp>, file: &str| {
-        stale_since.or(last_alive.max(written(file))).unwrap_or(Timestamp(0))
+pub async fn load(directory: &StateDir, scope: &Scope) -> Stored {
+    let (names, files) = tokio::join!(directory.read::<File<_>>(NAMES), service_files(directory));
+    let names = names.ok().flatten();
+    let last_alive = names.as_ref().map_or(Timestamp(0), |names| names.modified);
+    let names = names.map(|names| names.data).filter(|file| file.scope == *scope);
+    let mut stored = Stored {
+        names: names.map(|file| (file.content, file.stale_since.unwrap_or(last_alive))),
+        services: Vec::new(),
     };
-    let names = directory.read::<File<_>>(NAMES).filter(|file| file.scope == *scope);
-    let mut stored =
-        Stored { names: names.map(|file| (file.content, age(file.stale_since, NAMES))), services: Vec::new() };
-    for path in service_files(directory).iter().filter(|file| file.ends_with(".json")) {
-        let Some(file) = directory.read::<File<Service<Instance>>>(path).filter(|file| file.scope == *scope) else {
+    for (_, read) in directory.read_all::<File<Service<Instance>>>(files).await {
+        let file = read.data;
+        if file.scope != *scope {
             continue;
-        };
+        }
         let Service { name, lists } = file.content;
         let records = lists.into_iter().flat_map(|(list, instances)| {
             let nested = (list != name).then(|| Box::from(&*list));
             instances.into_iter().map(move |instance| Listed::new(Record { nested: nested.clone(), instance }))
         });
-        stored.services.push((name.clone(), records.collect(), age(file.stale_since, path)));
+        stored.services.push((
+            name.clone(),
+            records.collect(),
+            file.stale_since.unwrap_or(last_alive.max(read.modified)),
+        ));
     }
     stored
 }
@@ -100,12 +101,11 @@ pub struct Writer {
 }
 
 impl Writer {
-    pub fn new(directory: StateDir) -> Self {
-        let services = service_files(&directory).into_iter().map(|file| (file, Weak::new())).collect();
+    pub async fn new(directory: StateDir) -> Self {
+        let services = service_files(&directory).await.into_iter().map(|file| (file, Weak::new())).collect();
         Self { directory, names: Weak::new(), services }
     }
 
-    /// It blocks. What fails is tried again on the next call.
     pub fn write(&mut self, catalog: &Arc<Directory>, scope: &Scope) {
         let mut written = HashMap::new();
         for slot in catalog.slots() {
@@ -117,15 +117,10 @@ impl Writer {
             if on_disk.as_ptr() != Arc::as_ptr(&view) {
                 let lists = view
                     .lists()
-                    .map(|list| (list.name.clone(), list.instances.iter().map(|listed| &listed.json).collect()));
-                let content = Service::<&Json> { name: slot.name.clone(), lists: lists.collect() };
-                if self
-                    .directory
-                    .write(&path, &File { scope: scope.clone(), stale_since, content }, Survives::Crash)
-                    .is_ok()
-                {
-                    on_disk = Arc::downgrade(&view);
-                }
+                    .map(|list| (list.name.clone(), list.instances.iter().map(|listed| listed.json.clone()).collect()));
+                let content = Service::<Json> { name: slot.name.clone(), lists: lists.collect() };
+                self.directory.save(&path, File { scope: scope.clone(), stale_since, content }, Survives::Crash);
+                on_disk = Arc::downgrade(&view);
             }
             written.insert(path, on_disk);
         }
@@ -134,20 +129,22 @@ impl Writer {
             return self.services.extend(written);
         }
         for unused in std::mem::replace(&mut self.services, written).keys() {
-            _ = fs::remove_file(self.directory.path(unused));
+            self.directory.remove(unused);
         }
         self.write_names(catalog, scope);
     }
 
     fn write_names(&mut self, catalog: &Arc<Directory>, scope: &Scope) {
-        let touch = || fs::File::open(self.directory.path(NAMES))?.set_modified(SystemTime::now());
-        if self.names.as_ptr() == Arc::as_ptr(catalog) && touch().is_ok() {
+        if self.names.as_ptr() == Arc::as_ptr(catalog) {
+            self.directory.touch(NAMES, Timestamp::now());
             return;
         }
-        let file =
-            File { scope: scope.clone(), stale_since: catalog.stale_since, content: Vec::from_iter(catalog.listed()) };
-        if self.directory.write(NAMES, &file, Survives::Crash).is_ok() {
-            self.names = Arc::downgrade(catalog);
-        }
+        let content = Vec::from_iter(catalog.listed().cloned());
+        self.directory.save(
+            NAMES,
+            File { scope: scope.clone(), stale_since: catalog.stale_since, content },
+            Survives::Crash,
+        );
+        self.names = Arc::downgrade(catalog);
     }
 }

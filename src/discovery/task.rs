@@ -42,7 +42,7 @@ impl Discovery {
     pub async fn write_to_disk(&self) {
         let (directory, scope, writer) =
             (self.catalog.directory().clone(), self.scope.borrow().clone(), self.writer.clone());
-        _ = tokio::task::spawn_blocking(move || locked(&writer).write(&directory, &scope)).await;
+        locked(&writer).write(&directory, &scope);
     }
 
     async fn keep_on_disk(self) {
@@ -57,16 +57,16 @@ impl Discovery {
 }
 
 /// The catalog holds the disk cache when this returns.
-pub fn start(mut config: Live, link: LinkWatch, reports: ReportWatch, directory: StateDir) -> Discovery {
+pub async fn start(mut config: Live, link: LinkWatch, reports: ReportWatch, directory: StateDir) -> Discovery {
     let ((catalog, demands), settings) = (Catalog::new(), config.borrow_and_update().clone());
     let scope = Scope::new(&settings.zookeeper.chroot, &settings.placement.registries);
-    let cache = Cache::new(catalog.clone(), settings, persist::load(&directory, &scope), Indexes::default());
+    let cache = Cache::new(catalog.clone(), settings, persist::load(&directory, &scope).await, Indexes::default());
     let ((scope, scope_watch), (status_requests, asked)) = (watch::channel(scope), mpsc::channel(16));
     let discovery = Discovery {
         catalog,
         status_requests,
         scope: scope_watch,
-        writer: Arc::new(Mutex::new(Writer::new(directory))),
+        writer: Arc::new(Mutex::new(Writer::new(directory).await)),
     };
     let owner = Owner { cache, scope, link, reports, losses: 0, mirrors: None };
     tokio::spawn(owner.run(config, demands, asked));

@@ -8,6 +8,7 @@ pub mod fuzz;
 mod history;
 mod info;
 mod member;
+mod memory;
 mod parse;
 mod read;
 mod registry;
@@ -26,6 +27,7 @@ use hyper::header::ALLOW;
 use hyper::http::request::Parts;
 use tokio::sync::Semaphore;
 
+use self::memory::Memory;
 use self::read::Vip;
 use self::registry::{Registry, Scope};
 use self::write::{RefusalLog, Target};
@@ -39,7 +41,7 @@ use crate::state_dir::StateDir;
 const RENDERS_AT_ONCE: usize = 2;
 
 pub struct Eureka {
-    directory: StateDir,
+    memory: Memory,
     /// `None` while no client asks for the whole registry.
     registry: Arc<tokio::sync::Mutex<Option<Registry>>>,
     /// Bounds the threads that render replies for which there is no cache.
@@ -55,7 +57,7 @@ pub struct Eureka {
 impl Eureka {
     pub fn new(directory: StateDir) -> Self {
         Self {
-            directory,
+            memory: Memory::new(directory),
             registry: Arc::default(),
             renders: Arc::new(Semaphore::new(RENDERS_AT_ONCE)),
             writing: Default::default(),

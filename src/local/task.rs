@@ -49,8 +49,8 @@ fn now() -> Now {
 }
 
 /// The desired state is whole when this returns, so that no inherited node is taken for unwanted.
-pub fn start(mut config: Live, reports: ReportWatch, directory: StateDir) -> (Local, watch::Receiver<Desired>) {
-    let kept: KeptById = directory.read(FILE).unwrap_or_default();
+pub async fn start(mut config: Live, reports: ReportWatch, directory: StateDir) -> (Local, watch::Receiver<Desired>) {
+    let kept: KeptById = directory.read(FILE).await.ok().flatten().map(|stored| stored.data).unwrap_or_default();
     // Two queues, so that no flood of requests can hold up a verdict.
     let ((inbox, messages), (observed, observations)) = (mpsc::channel(INBOX), mpsc::channel(INBOX));
     let (desired, desired_watch) = watch::channel(Desired::default());
@@ -74,13 +74,8 @@ pub fn start(mut config: Live, reports: ReportWatch, directory: StateDir) -> (Lo
 async fn save(mut unsaved: watch::Receiver<(u64, KeptById)>, saved: watch::Sender<u64>, directory: StateDir) {
     while unsaved.changed().await.is_ok() {
         let (number, kept) = unsaved.borrow_and_update().clone();
-        let outcome = directory.save(FILE, kept, Survives::PowerLoss).await;
+        _ = directory.save(FILE, kept, Survives::PowerLoss).within(SAVE_AGAIN).await;
         saved.send_replace(number);
-        if outcome.is_err() {
-            // A drain made while the disk was full must still reach it.
-            _ = tokio::time::timeout(SAVE_AGAIN, unsaved.changed()).await;
-            unsaved.mark_changed();
-        }
     }
 }
 

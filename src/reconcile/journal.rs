@@ -1,39 +1,98 @@
 //! What the next process needs in order to take this one's nodes over.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
+use tokio::task::JoinHandle;
+use tokio::time::timeout;
 
-use crate::state_dir::{StateDir, Survives};
+use crate::state_dir::{STALLED_AFTER, StateDir, Survives, Write};
 
 const FILE: &str = "sessions.json";
 /// Older sessions are long expired, unless the agent restarts in a tight loop.
 const MAX_SESSIONS: usize = 64;
+/// How long writes to ZooKeeper wait for the record that covers them.
+const WRITE_WAIT: Duration = Duration::from_millis(250);
 
-#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
-pub struct Journal {
+/// The paths at which nodes may be, and whether each is sequential.
+pub type Sites = BTreeMap<String, bool>;
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+struct Record {
     /// Ours and our predecessors', latest last. Only their nodes are ever replaced.
-    pub sessions: Vec<i64>,
-    /// The paths at which those sessions may hold nodes, and whether each is sequential.
-    pub sites: BTreeMap<String, bool>,
+    sessions: Vec<i64>,
+    /// Where those sessions may hold nodes.
+    sites: Sites,
+}
+
+/// The sessions of this agent and the paths that they wrote, kept on disk.
+///
+/// If the disk lacks some of it, a successor waits for our session to expire instead of taking its nodes over.
+pub struct Journal {
+    directory: StateDir,
+    record: Record,
+    /// The read of the predecessor's file, until it is inherited. The file is not replaced before that.
+    reading: Option<JoinHandle<Record>>,
+    last_write: Option<Write>,
 }
 
 impl Journal {
-    pub fn load(directory: &StateDir) -> Self {
-        directory.read(FILE).unwrap_or_default()
+    /// Starts to read the predecessor's file.
+    pub fn open(directory: StateDir) -> Self {
+        let source = directory.clone();
+        let read = async move { source.read_eventually(FILE).await.map(|stored| stored.data).unwrap_or_default() };
+        Self { directory, record: Record::default(), reading: Some(tokio::spawn(read)), last_write: None }
     }
 
-    /// Call this before the writes that it covers. If it fails, a successor waits for our session to expire instead.
-    pub async fn record(&mut self, session: i64, sites: BTreeMap<String, bool>, directory: &StateDir) {
-        let is_new = self.sessions.last() != Some(&session);
-        if is_new {
-            self.sessions.drain(..self.sessions.len().saturating_sub(MAX_SESSIONS - 1));
-            self.sessions.push(session);
+    pub fn sessions(&self) -> &[i64] {
+        &self.record.sessions
+    }
+
+    /// Waits a short time for [`Self::inherit`], and gives no sites if the file is late.
+    pub async fn inherit_at_start(&mut self) -> Sites {
+        timeout(STALLED_AFTER, self.inherit()).await.unwrap_or_default()
+    }
+
+    /// Takes in the predecessor's file once it is read, and gives its sites. Later calls never return.
+    pub async fn inherit(&mut self) -> Sites {
+        let Some(reading) = &mut self.reading else { return std::future::pending().await };
+        let inherited = reading.await.unwrap_or_default();
+        self.reading = None;
+        let own = std::mem::replace(&mut self.record, inherited.clone());
+        if !own.sessions.is_empty() {
+            self.record.sessions.extend(own.sessions);
+            self.record.sites.extend(own.sites);
+            self.save();
         }
+        inherited.sites
+    }
+
+    /// Call this before the writes that it covers. It waits only briefly, and not at all while the disk is behind.
+    pub async fn record(&mut self, session: i64, sites: Sites) {
+        let is_new_session = self.record.sessions.last() != Some(&session);
+        let has_new_site = sites.keys().any(|path| !self.record.sites.contains_key(path));
         // A site that was given up can wait for the next write: reading it once more does no harm.
-        if is_new || sites.keys().any(|path| !self.sites.contains_key(path)) {
-            self.sites = sites;
-            _ = directory.save(FILE, self.clone(), Survives::Crash).await;
+        if !is_new_session && !has_new_site {
+            return;
         }
+        if is_new_session {
+            let surplus = self.record.sessions.len().saturating_sub(MAX_SESSIONS - 1);
+            self.record.sessions.drain(..surplus);
+            self.record.sessions.push(session);
+        }
+        self.record.sites = sites;
+        if self.reading.is_some() {
+            return;
+        }
+        let is_disk_behind = self.last_write.as_ref().is_some_and(|write| write.outcome().is_none());
+        let write = self.save();
+        if !is_disk_behind {
+            _ = write.within(WRITE_WAIT).await;
+        }
+    }
+
+    fn save(&mut self) -> &Write {
+        self.last_write.insert(self.directory.save(FILE, self.record.clone(), Survives::Crash))
     }
 }

@@ -7,12 +7,11 @@ use futures_util::StreamExt;
 use tokio::sync::watch;
 use tokio::time::Instant;
 
-use super::journal::Journal;
+use super::journal::{Journal, Sites};
 use super::plan::{Owners, Wanted};
 use super::rules::Rules;
 use super::site::{Pass, Site};
 use super::{Desired, Report};
-use crate::state_dir::StateDir;
 use crate::store::{Changes, Connection, LinkWatch, Mode, Session, without_sequence};
 
 const SITES_AT_ONCE: usize = 64;
@@ -22,19 +21,17 @@ struct Reconciler {
     reports: watch::Sender<Arc<Report>>,
     sites: BTreeMap<String, Site>,
     journal: Journal,
-    directory: StateDir,
 }
 
 pub async fn run(
     desired: watch::Receiver<Desired>,
     mut link: LinkWatch,
     reports: watch::Sender<Arc<Report>>,
-    directory: StateDir,
+    mut journal: Journal,
 ) {
-    let journal = Journal::load(&directory);
-    let sites =
-        journal.sites.iter().map(|(path, sequential)| (path.clone(), Site::new(path.clone(), *sequential))).collect();
-    let mut reconciler = Reconciler { desired, reports, sites, journal, directory };
+    let inherited = journal.inherit_at_start().await;
+    let mut reconciler = Reconciler { desired, reports, sites: BTreeMap::new(), journal };
+    reconciler.inherit(inherited);
     loop {
         let connection = link.borrow_and_update().connection().cloned();
         tokio::select! {
@@ -67,8 +64,16 @@ impl Reconciler {
                     let site = if self.sites.contains_key(path) { Some(&**path) } else { without_sequence(path) };
                     site.and_then(|site| self.sites.get_mut(site)).map(Site::touched);
                 },
+                sites = self.journal.inherit() => self.inherit(sites),
                 () = crate::sleep_until(retry) => {}
             }
+        }
+    }
+
+    /// Looks at each place where a predecessor may have left a node.
+    fn inherit(&mut self, sites: Sites) {
+        for (path, sequential) in sites {
+            self.sites.entry(path.clone()).or_insert_with(|| Site::new(path, sequential)).touched();
         }
     }
 
@@ -101,9 +106,9 @@ impl Reconciler {
     async fn settle(&mut self, connection: &Connection, changes: &Arc<Changes>) {
         let session = &*connection.session;
         let paths = self.sites.iter().map(|(path, site)| (path.clone(), site.sequential)).collect();
-        self.journal.record(session.id(), paths, &self.directory).await;
+        self.journal.record(session.id(), paths).await;
 
-        let pass = Pass { session, owners: Owners { live: session.id(), earlier: &self.journal.sessions }, changes };
+        let pass = Pass { session, owners: Owners { live: session.id(), earlier: self.journal.sessions() }, changes };
         let now = Instant::now();
         let is_due = |site: &Site| site.due.is_some_and(|due| due <= now);
         for stage in self.sites.values().filter(|site| is_due(site)).map(Site::stage).collect::<BTreeSet<_>>() {

@@ -34,7 +34,7 @@ pub struct History {
     overflowed: Option<Timestamp>,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Saved {
     at: Timestamp,
     changes: Vec<(Identity, Change)>,

@@ -19,6 +19,7 @@ use super::registry::{Registry, Scope};
 use super::rendering::{Encoding, Rendering, Row};
 use super::request;
 use super::status::census;
+use crate::blocking::COMPUTE;
 use crate::catalog::LOAD_WAIT;
 use crate::catalog::directory::Spelling;
 use crate::catalog::list::List;
@@ -46,15 +47,17 @@ pub async fn registry(app: &App, scope: Scope, head: &Parts) -> Reply {
     let kind = xxh3_64(head.headers.get(USER_AGENT).map_or(&[], HeaderValue::as_bytes));
     let fetch = Fetch { scope, kind, heard_older_app: app.eureka.heard_older_app.load(Relaxed) };
     if registry.admit(&fetch, Timestamp::now()) {
-        registry = off_thread(move || {
-            registry.repeat_all(Timestamp::now());
-            registry
-        })
-        .await?;
+        registry = COMPUTE
+            .run(move || {
+                registry.repeat_all(Timestamp::now());
+                registry
+            })
+            .await;
+        app.eureka.memory.keep(registry.take_unsaved()).await;
     }
     let body = match registry.cached(scope, encoding) {
         Some(body) => body,
-        None => off_thread(move || registry.render(scope, encoding)).await?,
+        None => COMPUTE.run(move || registry.render(scope, encoding)).await,
     };
     METRICS.eureka_fetches.with_label_values(&[if scope == Scope::Full { "full" } else { "delta" }]).inc();
     Ok(respond(encoding, body))
@@ -131,24 +134,27 @@ async fn current(app: &App) -> Result<Locked, Error> {
     let (mut slot, lists) = when_loaded(app).await;
     let now = Timestamp::now();
     if let Some(lists) = lists.filter(|lists| !slot.as_ref().is_some_and(|registry| registry.is_current(lists, now))) {
-        let directory = app.eureka.directory.clone();
+        let mut recalled = None;
         if slot.is_none() {
+            recalled = app.eureka.memory.recall().await;
             tokio::spawn(drop_when_idle(app.eureka.registry.clone(), app.config.clone()));
         }
-        slot = off_thread(move || {
-            match &mut *slot {
-                Some(registry) => registry.update(lists, now),
-                None => *slot = Some(Registry::open(directory, lists, now)),
-            }
-            slot
-        })
-        .await?;
+        slot = COMPUTE
+            .run(move || {
+                match &mut *slot {
+                    Some(registry) => registry.update(lists, now),
+                    None => *slot = Some(Registry::open(recalled, lists, now)),
+                }
+                slot
+            })
+            .await;
     }
     let mut registry = OwnedMutexGuard::try_map(slot, Option::as_mut).map_err(|_| {
         let directory = app.discovery.catalog.directory();
         let why = directory.outage.as_deref().or(directory.refusal.as_deref()).unwrap_or("it is still loading");
         Error::unavailable(format!("only a part of the registry is known: {why}"))
     })?;
+    app.eureka.memory.keep(registry.take_unsaved()).await;
     registry.used = std::time::Instant::now();
     Ok(registry)
 }
@@ -197,15 +203,11 @@ async fn render(
     members: impl FnOnce() -> Vec<Arc<Member>> + Send + 'static,
 ) -> Reply {
     let turn = app.eureka.renders.clone().acquire_owned().await;
-    let body = off_thread(move || {
+    let body = COMPUTE.run(move || {
         let (_turn, members) = (turn, members());
         Rendering::new(encoding, &frame, &Vec::from_iter(members.iter().map(Row::of)), Rendering::default()).body
     });
-    Ok(respond(encoding, body.await?))
-}
-
-async fn off_thread<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Result<T, Error> {
-    tokio::task::spawn_blocking(work).await.map_err(|_| Error::unavailable("the agent is stopping"))
+    Ok(respond(encoding, body.await))
 }
 
 /// As in Eureka, a client gets XML unless it names JSON.

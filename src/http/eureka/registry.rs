@@ -15,14 +15,12 @@ use super::document::{Action, Frame};
 use super::history::{History, RETENTION};
 use super::info;
 use super::member::{self, Identity, Member, Summary};
+use super::memory::{Recalled, Unsaved};
 use super::rendering::{Encoding, Rendering, Row};
 use super::status::census;
 use crate::catalog::list::List;
 use crate::model::Timestamp;
-use crate::state_dir::{StateDir, Survives};
 
-const SUMMARIES_FILE: &str = "eureka/instances.json";
-const HISTORY_FILE: &str = "eureka/changes.json";
 /// No client arrives at this census, so each fetches everything.
 const NO_MATCH: &str = "INCOMPLETE_1_";
 const KEEP_UNUSED_BODY: Duration = Duration::from_secs(600);
@@ -34,7 +32,8 @@ pub enum Scope {
 }
 
 pub struct Registry {
-    directory: StateDir,
+    /// What has changed since [`Self::take_unsaved`].
+    unsaved: Option<Unsaved>,
     /// What it was made from.
     lists: Vec<Arc<List>>,
     applications: BTreeMap<Arc<str>, Application>,
@@ -62,9 +61,9 @@ struct Body {
 
 impl Registry {
     /// It blocks.
-    pub fn open(directory: StateDir, lists: Vec<Arc<List>>, now: Timestamp) -> Self {
+    pub fn open(recalled: Option<Recalled>, lists: Vec<Arc<List>>, now: Timestamp) -> Self {
         let mut registry = Self {
-            directory,
+            unsaved: None,
             lists: Vec::new(),
             applications: BTreeMap::new(),
             census: String::new(),
@@ -75,15 +74,14 @@ impl Registry {
             used: Instant::now(),
         };
         registry.adopt(lists);
-        registry.recall(now);
+        registry.recall(recalled, now);
         registry.publish(true, now);
         registry
     }
 
-    fn recall(&mut self, now: Timestamp) {
-        let stored = self.directory.read::<Vec<Summary>>(SUMMARIES_FILE).zip(self.directory.read(HISTORY_FILE));
+    fn recall(&mut self, recalled: Option<Recalled>, now: Timestamp) {
         let mut history = History::default();
-        if let Some((shown, saved)) = stored {
+        if let Some(Recalled { summaries: shown, history: saved }) = recalled {
             history = History::restore(saved, |identity| self.find(identity).is_some(), now);
             history.note(&shown, self.summaries(), now);
         } else {
@@ -151,10 +149,16 @@ impl Registry {
     fn publish(&mut self, with_summaries: bool, now: Timestamp) {
         self.census = census(self.summaries().map(|summary| summary.status));
         self.version = (self.version + 1).max(now.0 as i64);
+        let mut members = self.unsaved.take().and_then(|unsaved| unsaved.members);
         if with_summaries {
-            _ = self.directory.write(SUMMARIES_FILE, &Vec::from_iter(self.summaries()), Survives::Crash);
+            members = Some(self.members().cloned().collect());
         }
-        _ = self.directory.write(HISTORY_FILE, &self.history.save(now), Survives::Crash);
+        self.unsaved = Some(Unsaved { members, history: self.history.save(now) });
+    }
+
+    /// Gives what the disk should have before a reply shows the registry as it is now.
+    pub fn take_unsaved(&mut self) -> Option<Unsaved> {
+        self.unsaved.take()
     }
 
     pub fn members(&self) -> impl Iterator<Item = &Arc<Member>> {
@@ -265,15 +269,24 @@ mod tests {
         fn a_delta_alone_brings_any_recent_copy_up_to_date(
             steps in vec((any_fleet(), 0..100u64, prop::bool::weighted(0.3)), 1..8),
         ) {
-            let folder = tempfile::tempdir().unwrap();
-            let (directory, mut now) = (StateDir::lock(folder.path()).unwrap(), Timestamp(1 << 40));
-            let mut registry = Registry::open(directory.clone(), Vec::new(), now);
+            let mut now = Timestamp(1 << 40);
+            let mut registry = Registry::open(None, Vec::new(), now);
+            let mut summaries = Vec::new();
+            let mut history = None;
             let mut copies = vec![(now, Copy::new())];
             for (fleet, seconds, restarts) in steps {
                 now = now.after(Duration::from_secs(seconds));
-                match restarts {
-                    true => registry = Registry::open(directory.clone(), lists(&fleet), now),
-                    false => registry.update(lists(&fleet), now),
+                if let Some(unsaved) = registry.take_unsaved() {
+                    if let Some(members) = unsaved.members {
+                        summaries = members.iter().map(|member| member.summary.clone()).collect();
+                    }
+                    history = Some(unsaved.history);
+                }
+                if restarts {
+                    let recalled = history.clone().map(|history| Recalled { summaries: summaries.clone(), history });
+                    registry = Registry::open(recalled, lists(&fleet), now);
+                } else {
+                    registry.update(lists(&fleet), now);
                 }
                 let mut full = Copy::new();
                 apply(&mut full, &mut registry, Scope::Full);
@@ -292,9 +305,9 @@ mod tests {
 
     #[test]
     fn with_nothing_on_disk_a_first_delta_has_everything_until_that_expires() {
-        let (folder, now) = (tempfile::tempdir().unwrap(), Timestamp(1 << 40));
+        let now = Timestamp(1 << 40);
         let lists = lists(&Fleet::from([("a".into(), [("x".into(), (1, 1, true))].into())]));
-        let mut registry = Registry::open(StateDir::lock(folder.path()).unwrap(), lists.clone(), now);
+        let mut registry = Registry::open(None, lists.clone(), now);
         let fetch = Fetch { scope: Scope::Delta, kind: 0, heard_older_app: false };
         assert_eq!([registry.admit(&fetch, now), registry.admit(&fetch, now)], [true, false]);
         registry.repeat_all(now);

@@ -1,0 +1,80 @@
+//! What the disk keeps of the registry, so that the next process can go on with true deltas.
+
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use serde::{Serialize, Serializer};
+use tokio::time::timeout;
+
+use super::history::Saved;
+use super::member::{Member, Summary};
+use crate::locked;
+use crate::state_dir::{StateDir, Survives, Write};
+
+const SUMMARIES_FILE: &str = "eureka/instances.json";
+const HISTORY_FILE: &str = "eureka/changes.json";
+/// How long a reply waits for the disk to have what it shows.
+const WRITE_WAIT: Duration = Duration::from_millis(250);
+/// Without the files, clients are sent every instance again, which is better than a late reply.
+const READ_WAIT: Duration = Duration::from_secs(1);
+
+/// The two files. Nothing here waits long for the disk, or fails with it.
+pub struct Memory {
+    directory: StateDir,
+    last_writes: Mutex<Vec<Write>>,
+}
+
+/// What an earlier registry left.
+pub struct Recalled {
+    pub summaries: Vec<Summary>,
+    pub history: Saved,
+}
+
+/// What the files lack.
+pub struct Unsaved {
+    /// `None` while the history has every change since the summaries were written.
+    pub members: Option<Vec<Arc<Member>>>,
+    pub history: Saved,
+}
+
+struct Summaries(Vec<Arc<Member>>);
+
+impl Serialize for Summaries {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_seq(self.0.iter().map(|member| &member.summary))
+    }
+}
+
+impl Memory {
+    pub fn new(directory: StateDir) -> Self {
+        Self { directory, last_writes: Mutex::default() }
+    }
+
+    /// Gives `None` unless both files can be read, and have all that this process wrote to them.
+    pub async fn recall(&self) -> Option<Recalled> {
+        if !locked(&self.last_writes).iter().all(|write| matches!(write.outcome(), Some(Ok(())))) {
+            return None;
+        }
+        let read = async { tokio::join!(self.directory.read(SUMMARIES_FILE), self.directory.read(HISTORY_FILE)) };
+        let (summaries, history) = timeout(READ_WAIT, read).await.ok()?;
+        Some(Recalled { summaries: summaries.ok()??.data, history: history.ok()??.data })
+    }
+
+    /// Waits briefly for the writes, and not at all while the disk is behind with earlier ones.
+    pub async fn keep(&self, unsaved: Option<Unsaved>) {
+        let Some(unsaved) = unsaved else { return };
+        let is_disk_behind = locked(&self.last_writes).iter().any(|write| write.outcome().is_none());
+        let patience = if is_disk_behind { Duration::ZERO } else { WRITE_WAIT };
+        let mut writes = Vec::new();
+        if let Some(members) = unsaved.members {
+            // The summaries go first, since the history may have dropped changes that only they now have.
+            let write = self.directory.save(SUMMARIES_FILE, Summaries(members), Survives::Crash);
+            _ = write.within(patience).await;
+            writes.push(write);
+        }
+        let write = self.directory.save(HISTORY_FILE, unsaved.history, Survives::Crash);
+        writes.push(write.clone());
+        *locked(&self.last_writes) = writes;
+        _ = write.within(patience).await;
+    }
+}
