@@ -20,6 +20,7 @@ mod faults;
 pub mod fuzz;
 mod health;
 mod http;
+mod json;
 mod layout;
 mod local;
 mod logging;

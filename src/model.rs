@@ -64,8 +64,7 @@ impl Instance {
 
     /// Leaves only the app's own keys in the metadata of a node that was read.
     pub fn separate_eureka(&mut self) {
-        let record = self.metadata.get(EUREKA_KEY).map(serde_json::from_str::<serde_json::Map<_, _>>);
-        if let Some(Ok(record)) = record {
+        if let Some(record) = self.metadata.get(EUREKA_KEY).and_then(crate::json::parse_object) {
             self.eureka = Some(Json::of(&record));
             self.metadata = self.metadata.iter().filter(|(key, _)| *key != EUREKA_KEY).collect();
         }

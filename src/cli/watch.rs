@@ -81,7 +81,7 @@ fn changes(before: &List, after: &List) -> Vec<String> {
 }
 
 fn changed_fields(old: &Instance, new: &Instance) -> String {
-    let [old, new] = [old, new].map(|instance| serde_json::to_value(instance).unwrap_or_default());
+    let [old, new] = [old, new].map(|instance| crate::json::value_of(instance).unwrap_or_default());
     let keys = [&old, &new].into_iter().filter_map(|fields| fields.as_object()).flat_map(|fields| fields.keys());
     let changed = BTreeMap::from_iter(keys.filter(|key| old[key] != new[key]).map(|key| (key, &new[key])));
     Vec::from_iter(changed.iter().map(|(key, value)| format!("{key}={value}"))).join(" ")

@@ -70,7 +70,7 @@ pub struct ServiceFile {
     enabled: Option<Value<bool>>,
     /// Curator's free-form payload.
     #[schemars(with = "Option<serde_json::Value>")]
-    payload: Option<Spanned<serde_json::Value>>,
+    payload: Option<Spanned<crate::json::Any>>,
     /// How a `dubbo` registry describes it.
     dubbo: Option<DubboFile>,
     /// The names of the registries to write it to. Default: all of them.
@@ -263,7 +263,7 @@ fn as_yaml(body: &serde_json::Value) -> String {
     text
 }
 
-fn resolve_payload(payload: &Spanned<serde_json::Value>, reader: &Reader) -> Result<Json, Problem> {
+fn resolve_payload(payload: &Spanned<crate::json::Any>, reader: &Reader) -> Result<Json, Problem> {
     fn expand(value: &mut serde_json::Value, reader: &Reader) -> Result<(), String> {
         match value {
             serde_json::Value::String(text) => reader.expand(text).map(|expanded| *text = expanded),
@@ -272,7 +272,7 @@ fn resolve_payload(payload: &Spanned<serde_json::Value>, reader: &Reader) -> Res
             _ => Ok(()),
         }
     }
-    let mut value = payload.value.clone();
+    let mut value = payload.value.0.clone();
     expand(&mut value, reader).map_err(|why| Problem::at(payload.referenced, why))?;
     Ok(Json::of(&value))
 }

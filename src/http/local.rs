@@ -15,6 +15,7 @@ use super::App;
 use super::reply::{self, Error, Reply};
 use crate::config::service::Service;
 use crate::config::value::FromText;
+use crate::json;
 use crate::local::status::ServiceStatus;
 use crate::local::{Caller, Change, Drain};
 use crate::model::Timestamp;
@@ -50,7 +51,7 @@ pub async fn one(app: &App, id: &str) -> Reply {
 
 /// The registration stands even if ZooKeeper is slow or down; the reply's `registration` says how far it is.
 pub async fn register(app: &App, id: &str, body: Incoming, caller: Caller) -> Reply {
-    let request = parse(&read(body).await?)?;
+    let json::Any(request) = parse(&read(body).await?)?;
     let config = app.config.borrow().clone();
     let service = Service::from_request(id, &request, &config.placement).map_err(Error::bad_request)?;
     caller.may_change(service.name(), &config)?;

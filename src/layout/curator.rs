@@ -30,7 +30,7 @@ struct Stored<'a> {
     port: Value,
     #[serde(default)]
     ssl_port: Value,
-    #[serde(default)]
+    #[serde(default, deserialize_with = "crate::json::any")]
     payload: Value,
     #[serde(borrow)]
     uri_spec: Option<&'a RawValue>,
@@ -86,7 +86,7 @@ impl Layout for Curator {
     }
 
     fn encode(&self, Registration { name, instance, .. }: &Registration, since: Timestamp, _: &RuleNodes) -> Vec<Node> {
-        let mut stored = document(name, instance, json!(instance.payload), since);
+        let mut stored = document(name, instance, crate::json::value_of(&instance.payload).unwrap_or_default(), since);
         // Curator before 4.0 rejects keys that it does not know, so these appear only when they carry something.
         let mut directory = self.tree.directory(name);
         if !instance.enabled {

@@ -29,7 +29,7 @@ struct Stored {
     name: Option<String>,
     #[serde(default)]
     weight: Value,
-    #[serde(default)]
+    #[serde(default, deserialize_with = "crate::json::any")]
     labels: Value,
 }
 

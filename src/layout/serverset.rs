@@ -25,7 +25,7 @@ struct Stored {
     additional_endpoints: Option<BTreeMap<String, Endpoint>>,
     status: Option<String>,
     shard: Option<i64>,
-    #[serde(default)]
+    #[serde(default, deserialize_with = "crate::json::any")]
     metadata: Value,
 }
 

@@ -98,7 +98,7 @@ fn add_functions(language: &mut Environment, inputs: &Arc<Mutex<Inputs>>) {
 
 /// By way of JSON, since a payload is kept as raw JSON text.
 fn value_of(item: &impl Serialize) -> Value {
-    Value::from(Serde(serde_json::to_value(item).unwrap_or_default()))
+    Value::from(Serde(crate::json::value_of(item).unwrap_or_default()))
 }
 
 fn filter(options: &Kwargs) -> Result<Filter, Error> {

@@ -21,7 +21,7 @@ pub fn registration(body: &[u8], now: i64) -> Result<Info, String> {
     let body = str::from_utf8(body).map_err(|_| "the body is not UTF-8")?.trim_start_matches('\u{feff}').trim_start();
     let document = match body.starts_with('<') {
         true => xml::read(body).map_err(|error| format!("the body is not XML: {error}"))?,
-        false => serde_json::from_str(body).map_err(|error| format!("the body is not JSON: {error}"))?,
+        false => crate::json::parse(body).map_err(|error| format!("the body is not JSON: {error}"))?,
     };
     let instance = document.get("instance").filter(|instance| instance.is_object());
     let fields = Fields(instance.ok_or("the body has no `instance` at its top")?);

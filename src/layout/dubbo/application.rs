@@ -44,7 +44,7 @@ struct Entry {
     version: Option<String>,
     protocol: Option<String>,
     port: Option<i64>,
-    #[serde(default)]
+    #[serde(default, deserialize_with = "crate::json::any")]
     params: Value,
 }
 
