@@ -12,7 +12,7 @@ zookeeper:
 registries:
   - layout: curator
     root: /services
-    extras: true                 # carry tags, metadata, weight and zone; Curator before 4.0 needs `false`
+    # extras: true               # while agents of version 0.1 must see tags, metadata, weight and zone
 
 # advertise: eth0                # an address, an interface or a CIDR; default: the default route's address
 # zone: eu-1a

@@ -7,7 +7,7 @@ zookeeper:
 registries:
   - layout: curator
     root: /services
-    extras: true                 # carry tags, metadata, weight and zone; Curator before 4.0 needs `false`
+    # extras: true               # while agents of version 0.1 must see tags, metadata, weight and zone
 
 services: []
 # services:

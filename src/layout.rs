@@ -2,6 +2,7 @@
 
 mod curator;
 mod dubbo;
+pub mod format;
 mod harm;
 pub mod labels;
 mod nerve;
@@ -22,6 +23,8 @@ use crate::store::{Node, Znode};
 
 /// Larger instance nodes are neither written nor decoded.
 const MAX_NODE_BYTES: usize = 64 << 10;
+/// A tag takes many times its length in memory, so instances with more are neither written nor decoded.
+const MAX_TAGS: usize = 1024;
 
 pub trait Layout: Send + Sync {
     /// The directories whose children name the services.
@@ -55,11 +58,6 @@ pub trait Layout: Send + Sync {
     /// The node by which a consumer shows that it uses a service. `agent` tells apart two agents at one address.
     fn consumer(&self, _service: &str, _address: &str, _agent: &str) -> Option<Node> {
         None
-    }
-
-    /// Whether the operator has yet to say if this registry carries tags, metadata, weight and zone.
-    fn extras_are_undecided(&self) -> bool {
-        false
     }
 }
 
@@ -129,6 +127,13 @@ pub fn of(registry: &Registry) -> Arc<dyn Layout> {
 fn within_limit(node: &Znode) -> Result<&[u8], String> {
     let too_large = || format!("its data is over the limit of {} KiB", MAX_NODE_BYTES >> 10);
     (node.data.len() <= MAX_NODE_BYTES).then_some(&*node.data).ok_or_else(too_large)
+}
+
+fn check_tags(instance: &Instance) -> Result<(), String> {
+    if instance.tags.len() > MAX_TAGS {
+        return Err(format!("it has more than the limit of {MAX_TAGS} tags"));
+    }
+    Ok(())
 }
 
 #[cfg(test)]

@@ -7,6 +7,7 @@ mod neighbours;
 mod plan;
 mod rules;
 mod site;
+mod survey;
 mod task;
 
 use std::collections::BTreeMap;

@@ -1,12 +1,15 @@
 //! What the agent needs of ZooKeeper, as an interface that `zk` and the in-memory store both implement.
 
 pub mod memory;
+mod neighbours;
 
 use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex};
 
 use async_trait::async_trait;
 use tokio::sync::Notify;
+
+pub use self::neighbours::{Format, Neighbours, Payload};
 
 /// The state of the way to the store.
 #[derive(Clone)]
@@ -101,27 +104,19 @@ pub struct Node {
     pub data: Vec<u8>,
     pub mode: Mode,
     pub parents: Parents,
-    pub neighbours: Vec<Neighbours>,
-}
-
-/// What the nodes in a directory must be like for a write not to break their consumers.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Neighbours {
-    pub directory: String,
-    /// Text in the data of every instance. Other nodes are nobody's, and do not count.
-    pub common: &'static str,
-    /// Text that their data must have, or must not have.
-    pub marker: &'static str,
-    pub have_marker: bool,
-    /// Completes a sentence that starts with the path of one that is different.
-    pub otherwise: &'static str,
-    /// A crowded directory is costly to list, and is looked into only if one of these paths has children.
-    pub signs: Vec<String>,
+    /// The directories to look into before this node is created.
+    pub neighbours: Arc<[Neighbours]>,
 }
 
 impl Node {
     pub fn new(path: String, data: impl Into<Vec<u8>>, mode: Mode, parents: Parents) -> Self {
-        Self { path, data: data.into(), mode, parents, neighbours: Vec::new() }
+        Self { path, data: data.into(), mode, parents, neighbours: Arc::default() }
+    }
+
+    /// Has the node's own directory looked into first, for nodes that do not go with `format`.
+    pub fn guarded(self, root: &str, format: Format) -> Self {
+        let place = Neighbours { root: root.into(), directory: parent(&self.path).into(), format };
+        Self { neighbours: [place].into(), ..self }
     }
 }
 

@@ -19,7 +19,8 @@ pub struct Registry {
     pub root: String,
     /// What follows a service's name in the `path` template, if there is one.
     pub tail: Option<String>,
-    /// Whether `curator` nodes carry tags, metadata, weight and zone. `None` when the file does not say.
+    /// Where `curator` nodes carry tags, metadata, weight and zone: in a key of their own if true, nowhere if false,
+    /// and otherwise in the `uriSpec`, which every version of Curator accepts.
     pub extras: Option<bool>,
     /// Whether `nerve` nodes have their JSON in their names too.
     pub encode_names: bool,
@@ -76,7 +77,8 @@ pub struct RegistryFile {
     root: Option<Value<ZnodePath>>,
     /// For `plain`, `nerve` and `serverset`, instead of `root`: a path with `{name}` as one of its parts.
     path: Option<Value<Template>>,
-    /// For `curator`: whether to carry tags, metadata, weight and zone in a key that Curator before 4.0 rejects.
+    /// For `curator`: true puts tags, metadata, weight and zone in a key that Curator before 4.0 rejects, and false
+    /// leaves them out. Default: they are carried in a form that every Curator accepts.
     extras: Option<Value<bool>>,
     /// For `nerve`: whether nodes have their JSON in their names too. Default: false.
     encode_names: Option<Value<bool>>,

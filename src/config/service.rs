@@ -112,7 +112,7 @@ impl Service {
                 return Err(lease.problem("`lease` is for run-time registrations; here, use a `ttl` check"));
             }
             let service = entry.value.resolve(placement, reader)?;
-            service.check_extras_are_decided().and_then(|()| layout::check(&service)).map_err(here)?;
+            layout::check(&service).map_err(here)?;
             match lines.insert(service.id().to_owned(), entry.referenced.line()) {
                 Some(line) => Err(here(format!(
                     "duplicate id {:?}: the service on line {line} has it too; change the port or the `id`",
@@ -153,20 +153,6 @@ impl Service {
         layout::check(&service)?;
         Ok(service)
     }
-
-    /// Old Curator consumers reject the key that carries extras, so the operator has to choose.
-    pub fn check_extras_are_decided(&self) -> Result<(), String> {
-        let needed = self.registration.instance.has_extras() || !self.warm_up.is_zero();
-        match self.registries.iter().find(|registry| needed && layout::of(registry).extras_are_undecided()) {
-            None => Ok(()),
-            Some(registry) => Err(format!(
-                "Curator's format has no place for tags, metadata, weight or zone. In `registries`, write \
-                 `{{ layout: curator, root: {}, extras: true }}` to carry them in an extra key, which Curator \
-                 before 4.0 rejects, or `extras: false` to leave them out",
-                registry.root
-            )),
-        }
-    }
 }
 
 impl ServiceFile {
@@ -183,11 +169,16 @@ impl ServiceFile {
             Some(id) => id,
             None => Reader::for_request().get(&default_id()).map_err(|problem| self.name.problem(problem.message))?,
         };
+        let mut zone = reader.optional(&self.zone)?;
+        if let (None, Some(inherited)) = (&zone, &placement.zone) {
+            reader.count_growth(inherited.len()).map_err(|why| self.name.problem(why))?;
+            zone = Some(inherited.clone());
+        }
         let metadata = self.metadata.iter().map(|(key, value)| Ok((key.as_str(), reader.get(value)?)));
         let instance = Instance {
             tls_port: reader.optional(&self.tls_port)?,
             weight: reader.or(&self.weight, DEFAULT_WEIGHT)?,
-            zone: reader.optional(&self.zone)?.or_else(|| placement.zone.clone()),
+            zone,
             enabled: reader.or(&self.enabled, true)?,
             tags: reader.all_given(&self.tags)?,
             metadata: metadata.collect::<Result<_, Problem>>()?,

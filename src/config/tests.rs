@@ -65,7 +65,6 @@ fn problems_give_a_place_and_a_fix() {
         ("services:\n- name: a\n  port: 70000", 5, "1 to 65535"),
         ("services:\n- name: a\n  port: ${NOPE}", 5, "NOPE is not set"),
         ("services:\n- { name: a, port: 1 }\n- { name: a, port: 1 }", 5, "on line 4"),
-        ("services:\n- { name: a, port: 1, tags: [x] }", 4, "extras: true"),
         ("services:\n- { name: a, port: 1, tags: x }", 4, "expected a list"),
         ("services:\n- { name: ../a, port: 1 }", 4, "znode name"),
         ("services:\n- { name: a, port: 1, checks: [{ http: health }] }", 4, "such as /health"),

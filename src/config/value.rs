@@ -1,6 +1,6 @@
 //! Single values of the file: where they stand, `${VAR}` expansion, and their conversion from text.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::fmt;
 use std::marker::PhantomData;
 use std::net::SocketAddr;
@@ -14,6 +14,10 @@ use super::schema::Shape;
 use crate::model::closest;
 
 const LONGEST_DURATION: Duration = Duration::from_secs(366 * 24 * 3600);
+/// What variables may add to one value.
+const MAX_VALUE_GROWTH: usize = 256 << 10;
+/// What variables, and values that every service inherits, may add to the whole file.
+const MAX_FILE_GROWTH: usize = 8 << 20;
 
 /// What is wrong with a file, and where.
 #[derive(Debug, PartialEq, thiserror::Error)]
@@ -50,6 +54,14 @@ impl<T> Value<T> {
 
     pub fn problem(&self, message: impl Into<String>) -> Problem {
         Problem::at(self.text.referenced, message)
+    }
+}
+
+impl<T: FromText> Value<T> {
+    fn convert(&self, expanded: &str) -> Result<T, Problem> {
+        // The message quotes what was written, since a variable's value may be a secret.
+        let written = &self.text.value;
+        T::from_text(expanded).map_err(|why| self.problem(format!("{written:?} is not valid here: {why}")))
     }
 }
 
@@ -121,15 +133,17 @@ pub struct Reader<'a> {
     /// The file's directory and the environment. A request has neither: it must not read this host's secrets.
     host: Option<(&'a Path, Variables<'a>)>,
     included_files: RefCell<Vec<PathBuf>>,
+    /// The bytes that have been added to what the file says.
+    growth: Cell<usize>,
 }
 
 impl<'a> Reader<'a> {
     pub fn for_file(directory: &'a Path, variables: Variables<'a>) -> Self {
-        Self { host: Some((directory, variables)), included_files: RefCell::default() }
+        Self { host: Some((directory, variables)), included_files: RefCell::default(), growth: Cell::new(0) }
     }
 
     pub fn for_request() -> Self {
-        Self { host: None, included_files: RefCell::default() }
+        Self { host: None, included_files: RefCell::default(), growth: Cell::new(0) }
     }
 
     pub fn is_for_file(&self) -> bool {
@@ -141,20 +155,34 @@ impl<'a> Reader<'a> {
     }
 
     pub fn expand(&self, text: &str) -> Result<String, String> {
-        self.host.map_or_else(|| Ok(text.into()), |(_, variables)| expand(text, variables))
+        let Some((_, variables)) = self.host else { return Ok(text.into()) };
+        let expanded = expand(text, variables)?;
+        self.count_growth(expanded.len().saturating_sub(text.len()))?;
+        Ok(expanded)
+    }
+
+    /// Fails once the file has grown by too much, so that a small one cannot fill the memory.
+    pub fn count_growth(&self, bytes: usize) -> Result<(), String> {
+        self.growth.set(self.growth.get() + bytes);
+        if self.growth.get() > MAX_FILE_GROWTH {
+            let limit = MAX_FILE_GROWTH >> 20;
+            return Err(format!("variables and inherited values add more than the limit of {limit} MiB to this file"));
+        }
+        Ok(())
     }
 
     pub fn get<T: FromText>(&self, value: &Value<T>) -> Result<T, Problem> {
-        let written = &value.text.value;
-        let text = self.expand(written).map_err(|why| value.problem(why))?;
-        // The message quotes what was written, since a variable's value may be a secret.
-        T::from_text(&text).map_err(|why| value.problem(format!("{written:?} is not valid here: {why}")))
+        value.convert(&self.text_of(value)?)
     }
 
     /// Empty text counts as absent, so that `${ZONE:-}` can leave a setting out.
     pub fn unless_empty<T: FromText>(&self, value: &Value<T>) -> Result<Option<T>, Problem> {
-        let empty = self.expand(&value.text.value).is_ok_and(|text| text.is_empty());
-        if empty { Ok(None) } else { self.get(value).map(Some) }
+        let text = self.text_of(value)?;
+        if text.is_empty() { Ok(None) } else { value.convert(&text).map(Some) }
+    }
+
+    fn text_of<T>(&self, value: &Value<T>) -> Result<String, Problem> {
+        self.expand(&value.text.value).map_err(|why| value.problem(why))
     }
 
     pub fn optional<T: FromText>(&self, value: &Option<Value<T>>) -> Result<Option<T>, Problem> {
@@ -221,6 +249,7 @@ impl<'a> Reader<'a> {
 
 /// Replaces `${VAR}` and `${VAR:-default}`. `$${` gives a literal `${`.
 fn expand(mut rest: &str, variables: Variables) -> Result<String, String> {
+    let limit = rest.len() + MAX_VALUE_GROWTH;
     let mut expanded = String::new();
     while let Some((before, after)) = rest.split_once("${") {
         if let Some(before) = before.strip_suffix('$') {
@@ -239,6 +268,9 @@ fn expand(mut rest: &str, variables: Variables) -> Result<String, String> {
         let value = variables(name).filter(|value| !value.is_empty() || default.is_none());
         let unset = || format!("the variable {name} is not set; set it, or give a default: ${{{name}:-value}}");
         expanded.extend([before, value.as_deref().or(default).ok_or_else(unset)?]);
+        if expanded.len() > limit {
+            return Err(format!("variables add more than the limit of {} KiB to this value", MAX_VALUE_GROWTH >> 10));
+        }
         rest = after;
     }
     Ok(expanded + rest)

@@ -12,7 +12,7 @@ pub fn parse<T: DeserializeOwned>(text: &str) -> Result<T, Problem> {
         strict_booleans: true,
         // An excerpt could carry a password into the log.
         with_snippet: false,
-        budget: serde_saphyr::budget! { max_events: 500_000, max_depth: 32, enforce_alias_anchor_ratio: false },
+        budget: serde_saphyr::budget! { max_events: 500_000, max_total_scalar_bytes: 16 << 20, max_depth: 32, enforce_alias_anchor_ratio: false },
     };
     serde_saphyr::from_str_with_options(text, options).map_err(|error| {
         let message = explain(error.original_error());

@@ -55,7 +55,6 @@ pub async fn register(app: &App, id: &str, body: Incoming, caller: Caller) -> Re
     let config = app.config.borrow().clone();
     let service = Service::from_request(id, &request, &config.placement).map_err(Error::bad_request)?;
     caller.may_change(service.name(), &config)?;
-    service.check_extras_are_decided().map_err(Error::bad_request)?;
     app.local.change(id, Change::Register(request), caller).await?;
     if app.link.borrow().connection().is_some() {
         app.local.judged(id).await;

@@ -6,18 +6,19 @@ use serde_json::{Value, json};
 
 use super::tree::{self, Tree, port};
 use super::uri_spec::UriSpec;
-use super::{Layout, Reader, RuleNodes, dubbo, labels, spring};
+use super::{Layout, Reader, RuleNodes, dubbo, format, labels, spring};
 use crate::model::{DEFAULT_WEIGHT, Instance, Json, Metadata, Registration, Timestamp};
-use crate::store::{Mode, Neighbours, Node, Parents};
+use crate::store::{Format, Mode, Node, Parents, Payload};
 
-pub const ADDRESS_KEY: &str = r#""address""#;
-const CLASS_KEY: &str = r#""@class""#;
+/// A `uriSpec` can repeat long values, so a URI may be at most this much longer than its node's data.
+const MAX_URI_GROWTH: usize = 1024;
 
 /// Spring and most of Curator ignore `enabled`, so a disabled instance is kept under its service's name plus this.
 const DISABLED: &str = "~disabled";
 
 pub struct Curator {
     pub tree: Tree,
+    /// See [`Registry::extras`](crate::config::registry::Registry::extras).
     pub extras: Option<bool>,
 }
 
@@ -44,7 +45,7 @@ fn enabled_when_absent() -> Value {
     true.into()
 }
 
-/// The fields for which Curator has no place, under a top-level key of our own.
+/// The fields for which Curator has no place. They go in the `uriSpec`, or under a top-level key of our own.
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
 struct Extras {
@@ -87,27 +88,32 @@ impl Layout for Curator {
 
     fn encode(&self, Registration { name, instance, .. }: &Registration, since: Timestamp, _: &RuleNodes) -> Vec<Node> {
         let mut stored = document(name, instance, crate::json::value_of(&instance.payload).unwrap_or_default(), since);
-        // Curator before 4.0 rejects keys that it does not know, so these appear only when they carry something.
+        // Curator before 4.0 rejects keys that it does not know, so only `extras: true` lets us add any.
+        let may_add_keys = self.extras == Some(true);
         let mut directory = self.tree.directory(name);
         if !instance.enabled {
-            stored["enabled"] = false.into();
             let (top, nested) = name.split_at(name.find('/').unwrap_or(name.len()));
             directory = annex(&self.tree, top) + nested;
+            if may_add_keys {
+                stored["enabled"] = false.into();
+            }
         }
         if instance.has_extras() && self.extras != Some(false) {
-            stored["zoocar"] = json!(Extras {
+            let extras = json!(Extras {
                 tags: instance.tags.clone(),
                 metadata: instance.metadata.clone(),
                 weight: Some(instance.weight),
                 zone: instance.zone.clone(),
             });
+            if may_add_keys {
+                stored["zoocar"] = extras;
+            } else {
+                let mut spec = UriSpec::for_instance(instance);
+                spec.attach(&extras.to_string());
+                stored["uriSpec"] = json!(spec);
+            }
         }
-        let neighbours = neighbours(&self.tree, name, &directory, &stored["payload"]);
-        vec![Node { neighbours, ..node(&self.tree, &directory, &instance.id, &stored) }]
-    }
-
-    fn extras_are_undecided(&self) -> bool {
-        self.extras.is_none()
+        vec![node(&self.tree, &directory, &instance.id, &stored)]
     }
 }
 
@@ -134,44 +140,11 @@ pub fn reader(tree: &Tree, service: &str) -> Box<dyn Reader> {
     reader
 }
 
-/// What must hold before a node with this payload goes into `directory`. Consumers cast each payload to their own
-/// class, and all but Dubbo's take a null one.
-pub fn neighbours(tree: &Tree, name: &str, directory: &str, payload: &Value) -> Vec<Neighbours> {
-    let without = |directory: &str, marker, otherwise| Neighbours {
-        directory: directory.into(),
-        common: ADDRESS_KEY,
-        marker,
-        have_marker: false,
-        otherwise,
-        signs: Vec::new(),
-    };
-    let mut all = Vec::from_iter(name.match_indices('/').map(|(end, _)| {
-        let why = "is an instance, and a nested service beside it would break its consumers; use another name";
-        let outer = tree.directory(&name[..end]);
-        Neighbours { signs: vec![outer.clone()], ..without(&outer, ADDRESS_KEY, why) }
-    }));
-    let class = payload["@class"].as_str();
-    if class != Some(dubbo::PAYLOAD_CLASS) {
-        let why =
-            "is Dubbo's, and another kind of node beside it would break Dubbo's consumers; use another name or root";
-        // Dubbo's `group` moves its applications and its mappings to one root.
-        let signs = vec!["/dubbo/mapping".into(), format!("{}/mapping", tree.root)];
-        all.push(Neighbours { signs, ..without(directory, dubbo::PAYLOAD_CLASS, why) });
-    }
-    if class == Some(spring::PAYLOAD_CLASS) {
-        let why = "has a payload of another class, and Spring's beside it would break its consumers; \
-                   use the `curator` layout, or another name";
-        all.push(Neighbours { common: CLASS_KEY, have_marker: true, ..without(directory, spring::PAYLOAD_CLASS, why) });
-    } else if !payload.is_null() {
-        let why = "is Spring's, and another `payload` beside it would break Spring's consumers; leave it out";
-        all.push(without(directory, spring::PAYLOAD_CLASS, why));
-    }
-    all
-}
-
 pub fn node(tree: &Tree, directory: &str, id: &str, document: &Value) -> Node {
+    let data = document.to_string();
+    let format = format::identify(id, data.as_bytes()).unwrap_or(Format::Curator(Payload::Null));
     let parents = Parents::ContainersBelow(tree.root.clone());
-    Node::new(format!("{directory}/{id}"), document.to_string(), Mode::Ephemeral, parents)
+    Node::new(format!("{directory}/{id}"), data, Mode::Ephemeral, parents).guarded(&tree.root, format)
 }
 
 /// The keys that every version of Curator knows.
@@ -194,7 +167,12 @@ pub fn read(name: &str, id: &str, data: &[u8]) -> Result<(Instance, bool), Strin
     let stored: Stored = tree::json(data, "Curator's")?;
     let address = stored.address.filter(|address| !address.is_empty()).ok_or("no address")?;
     let tls_port = port(&stored.ssl_port)?;
-    let extras: Extras = stored.zoocar.and_then(|raw| serde_json::from_str(raw.get()).ok()).unwrap_or_default();
+    // Curator also takes a bare template in place of the list of parts.
+    let spec_json = stored.uri_spec.map(RawValue::get);
+    let template: Option<String> = spec_json.filter(|json| json.starts_with('"')).and_then(parse_json);
+    let spec = template.as_deref().map(UriSpec::parse).or_else(|| parse_json(spec_json?));
+    let extras_json = stored.zoocar.map(RawValue::get).or_else(|| spec.as_ref()?.attachment());
+    let extras: Extras = extras_json.and_then(parse_json).unwrap_or_default();
     let mut instance = Instance {
         tls_port,
         weight: extras.weight.unwrap_or(DEFAULT_WEIGHT),
@@ -210,11 +188,15 @@ pub fn read(name: &str, id: &str, data: &[u8]) -> Result<(Instance, bool), Strin
         Some(dubbo::PAYLOAD_CLASS) => dubbo::apply(metadata().iter(), &mut instance),
         _ => instance.payload = (!stored.payload.is_null()).then(|| Json::of(&stored.payload)),
     }
-    instance.uri = stored.uri_spec.and_then(|raw| match serde_json::from_str::<UriSpec>(raw.get()) {
-        Ok(spec) => spec.unusual_uri(name, &instance),
-        Err(_) => UriSpec::parse(&serde_json::from_str::<String>(raw.get()).ok()?).unusual_uri(name, &instance),
-    });
+    if let Some(spec) = &spec {
+        let uri = spec.unusual_uri(name, &instance, data.len() + MAX_URI_GROWTH);
+        instance.uri = uri.map_err(|error| error.to_string())?;
+    }
     Ok((instance, class == Some(dubbo::PAYLOAD_CLASS)))
+}
+
+fn parse_json<'a, T: Deserialize<'a>>(text: &'a str) -> Option<T> {
+    serde_json::from_str(text).ok()
 }
 
 #[cfg(test)]

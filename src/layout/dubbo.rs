@@ -14,7 +14,7 @@ use super::{Layout, Reader, RuleNodes};
 use crate::config::dubbo::DubboMode;
 use crate::config::registry::Registry;
 use crate::model::{Instance, Metadata, Registration, Timestamp, check_node_name};
-use crate::store::{Mode, Node, Parents};
+use crate::store::{Format, Mode, Node, Parents};
 
 /// The children of the root that are not interfaces.
 const RESERVED: [&str; 3] = ["config", "mapping", "metadata"];
@@ -135,8 +135,18 @@ impl Layout for Dubbo {
         let parameters: Labels = parameters.into_iter().map(|(key, value)| (key.into(), value.into())).collect();
         let name = url::node_name("consumer", &url::host(address), service, &parameters);
         let path = format!("{}/{name}", self.category(service, "consumers"));
-        Some(Node::new(path, "", Mode::Ephemeral, Parents::Persistent))
+        Some(Node::new(path, "", Mode::Ephemeral, Parents::Persistent).guarded(&self.root, Format::DubboInterface))
     }
+}
+
+/// Whether a node's name is the URL of a provider, a consumer or a rule.
+pub fn is_url(name: &str) -> bool {
+    let Some((protocol, rest)) = name.split_once("%3A%2F%2F") else { return false };
+    if matches!(protocol, "consumer" | "override" | "route" | "condition") {
+        return true;
+    }
+    let authority = rest.split("%2F").next().and_then(url::decode).unwrap_or_default();
+    authority.rsplit_once(':').is_some_and(|(_, port)| port.parse::<u16>().is_ok())
 }
 
 /// Takes what a provider's parameters say about it.

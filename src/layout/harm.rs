@@ -29,6 +29,7 @@ pub struct Directories {
 
 /// Checks that a service can be written to each of its registries.
 pub fn check(service: &Service) -> Result<(), String> {
+    super::check_tags(&service.registration.instance)?;
     for layout in service.registries.iter().map(of) {
         layout.check(&service.registration)?;
         if nodes(&*layout, service).iter().any(|node| node.path.len() + node.data.len() > MAX_NODE_BYTES) {

@@ -11,7 +11,7 @@ pub type Labels = BTreeMap<String, String>;
 /// Spring's and Dubbo's balancers know `weight` and `zone` by these names.
 pub const WEIGHT: &str = "weight";
 const ZONE: &str = "zone";
-const TAGS: &str = "tags";
+pub const TAGS: &str = "tags";
 
 /// The instance's metadata and fields. A field that is set wins over an entry of its name.
 pub fn of(instance: &Instance) -> Labels {

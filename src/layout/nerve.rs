@@ -9,7 +9,7 @@ use super::tree::{self, Leaf, Tree};
 use super::{Layout, Reader, RuleNodes, labels};
 use crate::config::registry::Registry;
 use crate::model::{DEFAULT_WEIGHT, Instance, Registration, Timestamp};
-use crate::store::{Mode, Node, Parents};
+use crate::store::{Format, Mode, Node, Parents};
 
 const USUAL_TAIL: &str = "/services";
 const ENCODED: &str = "base64_";
@@ -70,7 +70,9 @@ impl Layout for Nerve {
             Some(text) => format!("{ENCODED}{}_{text}", text.len()),
             None => instance.id.clone(),
         };
-        vec![Node::new(format!("{}/{prefix}_", self.tree.directory(name)), data, Mode::Sequential, Parents::Persistent)]
+        let path = format!("{}/{prefix}_", self.tree.directory(name));
+        let node = Node::new(path, data, Mode::Sequential, Parents::Persistent);
+        vec![node.guarded(&self.tree.root, Format::Nerve)]
     }
 }
 
@@ -84,7 +86,7 @@ fn decode(leaf: &Leaf) -> Result<Option<Instance>, String> {
 }
 
 /// The text can hold underscores itself, so it is cut by its length.
-fn json_in_name(name: &str) -> Option<Vec<u8>> {
+pub fn json_in_name(name: &str) -> Option<Vec<u8>> {
     let (length, rest) = name.strip_prefix(ENCODED)?.split_once('_')?;
     URL_SAFE.decode(rest.get(..length.parse().ok()?)?).ok()
 }

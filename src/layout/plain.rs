@@ -3,7 +3,7 @@
 use super::tree::{Tree, instance_named};
 use super::{Layout, Reader, RuleNodes};
 use crate::model::{Registration, Timestamp, authority};
-use crate::store::{Mode, Node, Parents};
+use crate::store::{Format, Mode, Node, Parents};
 
 pub struct Plain(pub Tree);
 
@@ -17,8 +17,10 @@ impl Layout for Plain {
     }
 
     fn encode(&self, Registration { name, instance, .. }: &Registration, _: Timestamp, _: &RuleNodes) -> Vec<Node> {
-        let path = |port| format!("{}/{}", self.0.directory(name), authority(&instance.address, port));
-        let node = |port| Node::new(path(port), "", Mode::Ephemeral, Parents::ContainersBelow(self.0.root.clone()));
-        instance.port.filter(|_| instance.enabled).map(node).into_iter().collect()
+        let Some(port) = instance.port.filter(|_| instance.enabled) else { return Vec::new() };
+        let root = &self.0.root;
+        let path = format!("{}/{}", self.0.directory(name), authority(&instance.address, port));
+        let node = Node::new(path, "", Mode::Ephemeral, Parents::ContainersBelow(root.clone()));
+        vec![node.guarded(root, Format::Plain)]
     }
 }

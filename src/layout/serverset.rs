@@ -8,9 +8,9 @@ use serde_json::{Value, json};
 use super::tree::{self, Leaf, Tree};
 use super::{Layout, Reader, RuleNodes, labels};
 use crate::model::{Instance, Registration, Timestamp, authority};
-use crate::store::{Mode, Node, Parents};
+use crate::store::{Format, Mode, Node, Parents};
 
-const MEMBER: &str = "member_";
+pub const MEMBER: &str = "member_";
 const WEIGHT_VECTOR: &str = "vector_";
 const ALIVE: &str = "ALIVE";
 const TLS_ENDPOINT: &str = "https";
@@ -63,7 +63,8 @@ impl Layout for ServerSet {
             stored[SHARD] = shard.into();
         }
         let prefix = format!("{}/{MEMBER}", self.0.directory(name));
-        vec![Node::new(prefix, stored.to_string(), Mode::Sequential, Parents::Persistent)]
+        let node = Node::new(prefix, stored.to_string(), Mode::Sequential, Parents::Persistent);
+        vec![node.guarded(&self.0.root, Format::ServerSet)]
     }
 }
 

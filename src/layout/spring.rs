@@ -41,10 +41,8 @@ impl Layout for Spring {
             *status = "OUT_OF_SERVICE".into();
         }
         let payload = json!({ "@class": PAYLOAD_CLASS, "id": name, "name": name, "metadata": metadata });
-        let directory = self.0.directory(name);
-        let neighbours = curator::neighbours(&self.0, name, &directory, &payload);
-        let node = curator::node(&self.0, &directory, &instance.id, &curator::document(name, instance, payload, since));
-        vec![Node { neighbours, ..node }]
+        let document = curator::document(name, instance, payload, since);
+        vec![curator::node(&self.0, &self.0.directory(name), &instance.id, &document)]
     }
 }
 

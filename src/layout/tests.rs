@@ -120,7 +120,8 @@ proptest! {
     #[test]
     fn curator_carries_a_whole_instance(instance in instances()) {
         let expected = Record { nested: Some("a/b".into()), instance: instance.clone() };
-        prop_assert_eq!(round_trip("curator, extras: true", "a/b", &instance), [expected]);
+        prop_assert_eq!(round_trip("curator, extras: true", "a/b", &instance), [expected.clone()]);
+        prop_assert_eq!(round_trip("curator", "a/b", &instance), [expected]);
     }
 
     #[test]
@@ -140,6 +141,21 @@ proptest! {
                 let metadata: Metadata = read.metadata.iter().filter(|(key, _)| key.starts_with('k')).collect();
                 let expected = Instance { tls_port: instance.tls_port.filter(|_| has_tls), ..instance.clone() };
                 prop_assert_eq!(Instance { id: "i".into(), metadata, ..read }, expected, "{}", registry);
+            }
+        }
+    }
+
+    #[test]
+    fn every_layout_recognises_its_own_nodes(instance in instances()) {
+        let registration = Registration { name: "a".into(), instance, dubbo: DubboExport::default() };
+        for registry in ["curator", "spring", "dubbo", "plain", "nerve", "nerve, encode_names: true", "serverset"] {
+            let mut nodes = layout(registry).encode(&registration, Timestamp(1), &RuleNodes::new());
+            nodes.retain(|node| matches!(node.mode, Mode::Ephemeral | Mode::Sequential));
+            for (node, (path, znode)) in nodes.iter().zip(stored(nodes.clone())) {
+                let (directory, name) = path.rsplit_once('/').unwrap();
+                let place = node.neighbours.iter().find(|place| place.directory == directory).unwrap();
+                prop_assert_eq!(format::identify(name, &znode.data), Some(place.format.clone()));
+                prop_assert!(registry.starts_with(&place.format.to_string()));
             }
         }
     }
@@ -199,6 +215,33 @@ fn reads_what_curator_wrote() {
     }
     let plain = Bench::new("plain", "orders", fixture("plain")).records();
     assert_eq!(Vec::from_iter(plain.iter().map(|record| &record.instance.address)), ["127.0.0.1", "::1", "localhost"]);
+}
+
+#[test]
+fn reads_what_release_0_1_wrote() {
+    for (registry, has_fields, has_tls, keeps_disabled) in [
+        ("curator, root: /curator", true, true, true),
+        ("spring, root: /spring", true, true, true),
+        ("dubbo, mode: interface", true, false, true),
+        ("dubbo, mode: application", true, false, false),
+        ("nerve", true, false, false),
+        ("nerve, path: '/encoded/{name}'", true, false, false),
+        ("serverset", true, true, false),
+        ("plain", false, false, false),
+    ] {
+        let read = Bench::new(registry, "orders", fixture("zoocar-0.1")).only();
+        assert_eq!((&*read.address, read.port, read.enabled), ("127.0.0.1", Some(8080), true), "{registry}");
+        assert_eq!(read.tls_port, has_tls.then_some(8443), "{registry}");
+        if has_fields {
+            assert_eq!(read.tags, ["v2", "a,b"], "{registry}");
+            assert_eq!(read.weight, 300, "{registry}");
+            assert_eq!(read.zone.as_deref(), Some("eu-1a"), "{registry}");
+            assert_eq!(read.metadata.get("build"), Some("{7} \"é\""), "{registry}");
+        }
+        let disabled = Bench::new(registry, "off", fixture("zoocar-0.1")).records();
+        let states = Vec::from_iter(disabled.iter().map(|record| record.instance.enabled));
+        assert_eq!(states, Vec::from_iter(keeps_disabled.then_some(false)), "{registry}");
+    }
 }
 
 #[test]

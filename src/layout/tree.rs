@@ -5,9 +5,12 @@ use std::sync::Arc;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::{Decoded, Emit, Reader, Record, within_limit};
+use super::{Decoded, Emit, Reader, Record, check_tags, within_limit};
 use crate::model::{Instance, authority};
 use crate::store::{Znode, below};
+
+/// DNS allows no longer name.
+const MAX_HOST_BYTES: usize = 255;
 
 /// Instances live at `<root>/<service><tail>/<leaf>`. A service's name can have slashes.
 #[derive(Clone)]
@@ -63,6 +66,9 @@ impl TreeReader {
         let whole_name = in_annex.map(|nested| [&self.service, nested].concat());
         let service = whole_name.as_deref().unwrap_or(service);
         let instance = (self.decode)(&Leaf { service, name, data: within_limit(node)?, is_ephemeral })?;
+        if let Some(instance) = &instance {
+            check_tags(instance)?;
+        }
         Ok(instance.map(|instance| Record {
             nested: (service != self.service).then(|| service.into()),
             instance: Instance { enabled: instance.enabled && in_annex.is_none(), ..instance },
@@ -112,7 +118,8 @@ pub fn port(value: &Value) -> Result<Option<u16>, String> {
 /// An instance whose id is `host:port`, for layouts in which nothing else is both unique and stable.
 pub fn instance_at(host: &str, port: Option<u16>) -> Result<Instance, String> {
     let (host, port) = (host.trim_matches(['[', ']']), port.filter(|port| *port != 0).ok_or("no port")?);
-    let is_host = !host.is_empty() && host.chars().all(|c| c.is_alphanumeric() || ".-_:%".contains(c));
+    let is_host =
+        (1..=MAX_HOST_BYTES).contains(&host.len()) && host.chars().all(|c| c.is_alphanumeric() || ".-_:%".contains(c));
     is_host.then(|| Instance::new(authority(host, port), host, Some(port))).ok_or("no host name or address".into())
 }
 

@@ -6,6 +6,10 @@ use serde::{Deserialize, Serialize};
 
 use crate::model::{Instance, authority};
 
+/// Starts the name of the variable that carries an attachment.
+const ATTACHMENT: &str = "zoocar:";
+
+/// A list of literal texts and variables. Every version of Curator renders an unknown variable as nothing.
 #[derive(Serialize, Deserialize)]
 pub struct UriSpec<'a> {
     #[serde(borrow)]
@@ -19,33 +23,50 @@ struct Part<'a> {
     variable: bool,
 }
 
+#[derive(Debug, thiserror::Error)]
+#[error("its uriSpec expands to more than {0} bytes")]
+pub struct TooLong(usize);
+
 impl<'a> UriSpec<'a> {
     pub fn parse(template: &'a str) -> Self {
+        let mut parts = Vec::new();
         // Text and variables alternate between the braces.
-        let parts = template.split(['{', '}']).enumerate().filter(|(_, value)| !value.is_empty());
-        Self {
-            parts: parts.map(|(position, value)| Part { value: value.into(), variable: position % 2 == 1 }).collect(),
+        for (position, value) in template.split(['{', '}']).enumerate() {
+            if !value.is_empty() {
+                parts.push(Part { value: value.into(), variable: position % 2 == 1 });
+            }
         }
+        Self { parts }
     }
 
     /// Curator switches the scheme for an instance with a TLS port but not the port, and adds no brackets.
     pub fn for_instance(instance: &Instance) -> Self {
-        Self::parse(
-            match (instance.address.contains(':'), instance.tls_port.is_some_and(|tls| Some(tls) != instance.port)) {
-                (false, false) => "{scheme}://{address}:{port}",
-                (false, true) => "{scheme}://{address}:{ssl-port}",
-                (true, false) => "{scheme}://[{address}]:{port}",
-                (true, true) => "{scheme}://[{address}]:{ssl-port}",
-            },
-        )
+        let is_ipv6 = instance.address.contains(':');
+        let has_own_tls_port = instance.tls_port.is_some_and(|tls| Some(tls) != instance.port);
+        Self::parse(match (is_ipv6, has_own_tls_port) {
+            (false, false) => "{scheme}://{address}:{port}",
+            (false, true) => "{scheme}://{address}:{ssl-port}",
+            (true, false) => "{scheme}://[{address}]:{port}",
+            (true, true) => "{scheme}://[{address}]:{ssl-port}",
+        })
     }
 
-    /// The URI, unless it says no more than the instance's address and ports.
-    pub fn unusual_uri(&self, name: &str, instance: &Instance) -> Option<String> {
+    /// Adds text that other agents can read, and that leaves the URI as it is.
+    pub fn attach(&mut self, text: &str) {
+        self.parts.push(Part { value: format!("{ATTACHMENT}{text}").into(), variable: true });
+    }
+
+    pub fn attachment(&self) -> Option<&str> {
+        self.parts.iter().filter(|part| part.variable).find_map(|part| part.value.strip_prefix(ATTACHMENT))
+    }
+
+    /// The URI, unless it says no more than the instance's address and ports. It has at most `limit` bytes.
+    pub fn unusual_uri(&self, name: &str, instance: &Instance, limit: usize) -> Result<Option<String>, TooLong> {
         let scheme = if instance.tls_port.is_some() { "https" } else { "http" };
-        let (mut uri, mut digits) = (String::with_capacity(48), itoa::Buffer::new());
+        let mut uri = String::with_capacity(48);
+        let mut digits = itoa::Buffer::new();
         for part in &self.parts {
-            uri.push_str(match (part.variable, &*part.value) {
+            let text = match (part.variable, &*part.value) {
                 (false, text) => text,
                 (true, "scheme") => scheme,
                 (true, "name") => name,
@@ -56,12 +77,15 @@ impl<'a> UriSpec<'a> {
                 (true, "[") => "{",
                 (true, "]") => "}",
                 (true, _) => "",
-            });
+            };
+            if uri.len() + text.len() > limit {
+                return Err(TooLong(limit));
+            }
+            uri.push_str(text);
         }
-        let usual = instance
-            .tls_port
-            .or(instance.port)
-            .map(|port| format!("{scheme}://{}", authority(&instance.address, port)));
-        (!uri.is_empty() && Some(&uri) != usual.as_ref()).then_some(uri)
+        let port = instance.tls_port.or(instance.port);
+        let usual = port.map(|port| format!("{scheme}://{}", authority(&instance.address, port)));
+        let is_unusual = !uri.is_empty() && Some(&uri) != usual.as_ref();
+        Ok(is_unusual.then_some(uri))
     }
 }

@@ -1,40 +1,149 @@
-//! Looking at what a directory holds before adding a node that its consumers might choke on.
+//! Refusing a write that would break the consumers of another layout, judging by what ZooKeeper holds around it.
 
-use super::plan::Found;
-use super::site::readable;
-use crate::store::{Neighbours, Session, StoreError};
+use super::survey::Survey;
+use crate::layout::format;
+use crate::store::{Format, Neighbours, Session, StoreError, below, parent};
 
-/// A directory's nodes are all of one kind unless it is broken already, so a few of them tell.
-const SAMPLED: usize = 4;
-/// ZooKeeper gives all of a directory's names or none.
-const CROWDED: usize = 500;
+/// The subdirectories that are looked into, in a directory without instances.
+const SAMPLED_SUBDIRECTORIES: usize = 3;
+/// The levels that are followed down to a directory's instances. A name has at most six parts.
+const MAX_DEPTH: usize = 6;
 
-pub async fn check(mut conditions: Vec<&Neighbours>, session: &dyn Session) -> Result<(), StoreError> {
-    conditions.dedup();
-    for alike in conditions.chunk_by(|a, b| a.directory == b.directory) {
-        let neighbours = match sample(alike, session).await {
-            // An ACL may let us register where it does not let us read.
-            Err(StoreError::Refused(_)) => continue,
-            sampled => sampled?,
-        };
-        for Found { path, node } in neighbours {
-            let data = String::from_utf8_lossy(&node.data);
-            let fails = |one: &&&Neighbours| data.contains(one.common) && data.contains(one.marker) != one.have_marker;
-            if let Some(failed) = alike.iter().find(fails) {
-                return Err(StoreError::Refused(format!("{path} {}", failed.otherwise)));
+/// The checks that come before a node, or any parent of it, is created.
+pub struct Inspection<'a> {
+    pub survey: &'a Survey,
+    pub session: &'a dyn Session,
+}
+
+impl Inspection<'_> {
+    /// A refusal names a node that is in the way, and its layout.
+    pub async fn check(&self, places: &[Neighbours]) -> Result<(), StoreError> {
+        let mut unused = Vec::new();
+        let mut roots_in_use = Vec::new();
+        for place in places {
+            // Dubbo's lists of URLs are long, and need no look where their parent is plainly Dubbo's.
+            let is_dubbos =
+                place.format == Format::DubboInterface && self.is_dubbo_interface(parent(&place.directory)).await?;
+            // Where instances like ours are registered already, one more changes nothing for the directories above.
+            if is_dubbos || self.check_directory(place).await? {
+                roots_in_use.push(&place.root);
+            } else {
+                self.check_ancestors(place).await?;
+                unused.push(place);
+            }
+        }
+        for place in unused {
+            if !place.format.is_curator_json() && !roots_in_use.contains(&&place.root) {
+                self.check_other_services(place).await?;
+            }
+        }
+        Ok(())
+    }
+
+    async fn is_dubbo_interface(&self, directory: &str) -> Result<bool, StoreError> {
+        let contents = self.survey.look(directory, self.session).await?;
+        Ok(contents.instances.iter().any(|(path, _)| below(path, directory) == Some("configurators")))
+    }
+
+    /// Returns whether the directory has instances.
+    async fn check_directory(&self, place: &Neighbours) -> Result<bool, StoreError> {
+        let contents = self.survey.look(&place.directory, self.session).await?;
+        for (path, theirs) in &contents.instances {
+            if !format::can_share(&place.format, theirs) {
+                return Err(cannot_share(place, path, theirs));
+            }
+        }
+        if !contents.instances.is_empty() {
+            return Ok(true);
+        }
+        for subdirectory in contents.subdirectories.iter().take(SAMPLED_SUBDIRECTORIES) {
+            if let Some((path, theirs)) = self.first_instance(subdirectory, MAX_DEPTH).await?
+                && !format::can_lie_above(&place.format, &theirs)
+            {
+                return Err(cannot_share(place, &path, &theirs));
+            }
+        }
+        Ok(false)
+    }
+
+    async fn check_ancestors(&self, place: &Neighbours) -> Result<(), StoreError> {
+        let mut child = place.directory.as_str();
+        while !parent(child).is_empty() {
+            let ancestor = parent(child);
+            let contents = self.survey.look(ancestor, self.session).await?;
+            // One stray node among the services of a root must not keep all of them from registering.
+            let holds_services =
+                ancestor.len() <= place.root.len() && contents.subdirectories.iter().any(|other| other != child);
+            let obstacle = contents.instances.iter().find(|(_, theirs)| !format::can_nest_in(&place.format, theirs));
+            if let Some((path, theirs)) = obstacle
+                && !holds_services
+            {
+                return Err(StoreError::Refused(format!(
+                    "{path} is an instance or part of a service in the {theirs} layout, and the directory {child} \
+                     beside it would break its consumers; use another name, root or layout"
+                )));
+            }
+            child = ancestor;
+        }
+        Ok(())
+    }
+
+    /// An empty directory may be that of a Curator service whose instances are all down, so the root's other services
+    /// have to tell. A root without any may itself be such a directory, and is judged by those beside it.
+    async fn check_other_services(&self, place: &Neighbours) -> Result<(), StoreError> {
+        let mut level = place.root.as_str();
+        let mut depth = MAX_DEPTH;
+        loop {
+            let mut example = None;
+            for service in self.survey.look(level, self.session).await?.subdirectories {
+                let Some((path, theirs)) = self.first_instance(&service, depth).await? else { continue };
+                if !format::claims_root(&place.format, &theirs) {
+                    return Ok(());
+                }
+                example.get_or_insert((path, theirs));
+            }
+            if let Some((path, theirs)) = example {
+                return Err(StoreError::Refused(format!(
+                    "{path} is in the {theirs} layout, and all services sampled under {level}/ are in Curator's \
+                     format; {} nodes in {} would break their consumers. Use that layout, or another root",
+                    place.format, place.directory
+                )));
+            }
+            level = parent(level);
+            // Above our root, deeper instances belong to other roots, which may lie beside ours.
+            depth = 1;
+            if level.is_empty() {
+                return Ok(());
             }
         }
     }
-    Ok(())
+
+    /// Follows one line of subdirectories down to an instance.
+    async fn first_instance(&self, directory: &str, depth: usize) -> Result<Option<(String, Format)>, StoreError> {
+        let mut directory = directory.to_owned();
+        for _ in 0..depth {
+            let contents = self.survey.look(&directory, self.session).await?;
+            if let Some(instance) = contents.instances.into_iter().next() {
+                return Ok(Some(instance));
+            }
+            let Some(deeper) = contents.subdirectories.into_iter().next() else { break };
+            directory = deeper;
+        }
+        Ok(None)
+    }
 }
 
-async fn sample(conditions: &[&Neighbours], session: &dyn Session) -> Result<Vec<Found>, StoreError> {
-    let directory = &conditions[0].directory;
-    let size = session.count(directory).await?;
-    let mut is_worth_listing = (1..=CROWDED).contains(&size);
-    for sign in conditions.iter().flat_map(|condition| &condition.signs).filter(|_| size > CROWDED) {
-        is_worth_listing = is_worth_listing || session.count(sign).await? > 0;
-    }
-    let names = if is_worth_listing { session.list(directory).await? } else { Vec::new() };
-    readable(names.iter().take(SAMPLED).map(|name| format!("{directory}/{name}")).collect(), session).await
+fn cannot_share(place: &Neighbours, path: &str, theirs: &Format) -> StoreError {
+    let advice = match (&place.format, theirs) {
+        (Format::DubboApplication, _) => "give the service another `dubbo.application`",
+        (Format::Curator(_), Format::Curator(_) | Format::Spring) => {
+            "their `payload` is of another class; leave ours out"
+        }
+        (Format::Spring, Format::Curator(_)) => "their payload is of another class; use that layout, or another name",
+        _ => "use that layout, or another name or root",
+    };
+    StoreError::Refused(format!(
+        "{path} is in the {theirs} layout, and our {} node in {} would break its consumers; {advice}",
+        place.format, place.directory
+    ))
 }

@@ -7,8 +7,10 @@ use std::time::Duration;
 use tokio::time::Instant;
 use tracing::{info, warn};
 
+use super::neighbours::Inspection;
 use super::plan::{self, Found, Owners, Standing, Step, Wanted};
-use super::{Registered, State, neighbours};
+use super::survey::Survey;
+use super::{Registered, State};
 use crate::backoff::Backoff;
 use crate::metrics::METRICS;
 use crate::store::{Changes, Mode, Parents, Scope, Session, StoreError, Watch, parent, without_sequence};
@@ -39,6 +41,7 @@ pub struct Pass<'a> {
     pub session: &'a dyn Session,
     pub owners: Owners<'a>,
     pub changes: &'a Arc<Changes>,
+    pub survey: &'a Survey,
 }
 
 impl Site {
@@ -121,8 +124,10 @@ impl Site {
             if matches!(step, Step::Create { .. } | Step::Update(..))
                 && !found.iter().any(|found| pass.owners.include(found))
             {
-                let conditions = self.wanted.iter().flat_map(|wanted| &wanted.node.neighbours);
-                neighbours::check(conditions.collect(), pass.session).await?;
+                let inspection = Inspection { survey: pass.survey, session: pass.session };
+                for wanted in self.wanted.iter().filter(|wanted| !wanted.provisional) {
+                    inspection.check(&wanted.node.neighbours).await?;
+                }
             }
             let written = match step {
                 Step::Settled(standings) => return Ok(standings),

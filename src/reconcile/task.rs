@@ -11,6 +11,7 @@ use super::journal::{Journal, Sites};
 use super::plan::{Owners, Wanted};
 use super::rules::Rules;
 use super::site::{Pass, Site};
+use super::survey::Survey;
 use super::{Desired, Report};
 use crate::store::{Changes, Connection, LinkWatch, Mode, Session, without_sequence};
 
@@ -47,10 +48,12 @@ pub async fn run(
 impl Reconciler {
     async fn serve(&mut self, connection: &Connection) -> Option<()> {
         let changes = Arc::new(Changes::default());
+        let survey = Survey::default();
         let (session, mut rules) = (&*connection.session, Rules::default());
         let mut revision = self.adopt_desired(&mut rules, session).await;
         loop {
-            self.settle(connection, &changes).await;
+            self.settle(connection, &changes, &survey).await;
+            survey.end_pass();
             self.report(connection.number, revision);
             let retry = self.sites.values().filter_map(|site| site.due).min();
             tokio::select! {
@@ -103,12 +106,13 @@ impl Reconciler {
         desired.revision
     }
 
-    async fn settle(&mut self, connection: &Connection, changes: &Arc<Changes>) {
+    async fn settle(&mut self, connection: &Connection, changes: &Arc<Changes>, survey: &Survey) {
         let session = &*connection.session;
         let paths = self.sites.iter().map(|(path, site)| (path.clone(), site.sequential)).collect();
         self.journal.record(session.id(), paths).await;
 
-        let pass = Pass { session, owners: Owners { live: session.id(), earlier: self.journal.sessions() }, changes };
+        let pass =
+            Pass { session, owners: Owners { live: session.id(), earlier: self.journal.sessions() }, changes, survey };
         let now = Instant::now();
         let is_due = |site: &Site| site.due.is_some_and(|due| due <= now);
         for stage in self.sites.values().filter(|site| is_due(site)).map(Site::stage).collect::<BTreeSet<_>>() {

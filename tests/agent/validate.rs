@@ -32,7 +32,6 @@ async fn an_error_gives_its_place_and_a_likely_fix() {
         ("services:\n  - name: a\n    port: 70000", "6:11", "1 to 65535"),
         ("services:\n  - name: a\n    port: ${ZOOCAR_TEST_UNSET}", "6:11", "ZOOCAR_TEST_UNSET is not set"),
         ("services:\n  - {name: a, port: 1}\n  - {name: a, port: 1}", "6:", "line 5"),
-        ("services:\n  - {name: a, port: 1, tags: [x]}", "5:", "extras: true"),
         ("shutdown_grace: 5", "4:17", "with a unit"),
         ("zone: a\nzone: b", "5:1", "keep one"),
         ("dns:\n\tttl: 1s", "5:", "spaces only"),

@@ -153,26 +153,3 @@ async fn no_node_is_written_beside_those_of_the_other_framework() {
         eventually_eq("registered", async || agent.local(&id).await["registration"]["state"].take()).await;
     }
 }
-
-#[tokio::test]
-async fn a_crowded_directory_is_listed_only_where_dubbo_is_in_use() {
-    let zk = Zookeeper::start().await;
-    let (nodes, proxy) = (zk.client().await, Proxy::start(zk.address).await);
-    let data = member("apache.dubbo.registry.zookeeper", "192.0.2.1");
-    nodes.register_many("orders", 501).await;
-    nodes.put("/services/greeter", "").await;
-    let crowd = Vec::from_iter((0..501).map(|n| format!("/services/greeter/{n}")));
-    futures_util::future::join_all(crowd.iter().map(|path| nodes.put(path, &data))).await;
-    let agent = Agent::start(&proxy, "").await;
-    agent.counts("none", 0).await;
-    let register = async |name: &str, state: &str| {
-        agent.control.put(&format!("/v1/local/{name}"), json!({"name": name, "port": 1, "lease": "1h"})).await;
-        eventually_eq(state, async || agent.local(name).await["registration"]["state"].take()).await;
-    };
-
-    proxy.reset_counts();
-    register("orders", "registered").await;
-    assert_eq!(proxy.requests(Opcode::LISTINGS), 0);
-    nodes.put(&format!("/dubbo/mapping/{GREETER}"), "greeter").await;
-    register("greeter", "refused").await;
-}

@@ -3,11 +3,14 @@
 #[path = "../support/mod.rs"]
 pub mod support;
 
+mod bounds;
 mod curator;
 mod dubbo;
 mod dubbo_nodes;
 mod every_layout;
 mod examples;
+mod extras;
+mod neighbours;
 mod prometheus;
 mod spring;
 

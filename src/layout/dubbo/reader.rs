@@ -14,8 +14,8 @@ use super::source::{Level, Pool, Source};
 use super::url::{self, Url};
 use super::{APPLICATION, Dubbo, INTERFACE, PROTOCOL, RESERVED};
 use crate::layout::tree::instance_named;
-use crate::layout::{Emit, Reader, Record, curator, within_limit};
-use crate::model::{Instance, check_node_name};
+use crate::layout::{Emit, Reader, Record, check_tags, curator, within_limit};
+use crate::model::Instance;
 use crate::store::{Znode, below, parent};
 
 pub struct DubboReader {
@@ -105,8 +105,7 @@ impl DubboReader {
             let source = node.filter(|node| !node.has_children).map_or(Ok(None), |node| self.read_member(path, node));
             self.replace(path, source)
         } else if path == self.mapping {
-            let names = application::names(node.map_or(Ok(&[][..]), within_limit)?);
-            let names: BTreeSet<_> = names.filter(|name| check_node_name(name).is_ok()).map(String::from).collect();
+            let names = application::names(node.map_or(Ok(&[][..]), within_limit)?)?;
             self.follow(Vec::from_iter(names.iter().map(|name| self.dubbo.applications.directory(name))));
             self.edit_context().applications = names;
             Ok(())
@@ -128,8 +127,10 @@ impl DubboReader {
         self.java_urls -= usize::from(old.as_ref().is_some_and(Source::is_java_url));
         self.changed.entry(hash).or_insert(old.map(Box::new));
         if let Some(source) = read? {
+            let provider = source.provider(Some(&Export::bare(&self.service)));
+            check_tags(&provider)?;
             self.java_urls += usize::from(source.is_java_url());
-            self.follow_rules(&source.provider(Some(&Export::bare(&self.service))));
+            self.follow_rules(&provider);
             self.follow(self.document_of(&source));
             self.sources.insert(hash, source);
         }
@@ -158,6 +159,11 @@ impl DubboReader {
     /// A document covers all of an application's interfaces, so it may be larger than an instance's node.
     fn add_document(&mut self, path: &str, node: &Znode) -> Result<(), String> {
         let exports = application::exports(&node.data, &self.service)?;
+        if let Err(why) = application::check_export_count(&exports) {
+            // Without any document, the members would be listed as having no group or version.
+            self.edit_context().documents.insert(path.into(), Vec::new());
+            return Err(why);
+        }
         for export in &exports {
             self.follow_rules(&Instance { metadata: export.parameters.clone(), ..Instance::new("", "", None) });
         }
@@ -170,12 +176,13 @@ impl DubboReader {
         is_stored.then(|| self.dubbo.document(source.get(APPLICATION), source.get(REVISION)))?
     }
 
-    fn providers(&self, source: &Source, context: &Context) -> Vec<Instance> {
+    fn providers(&self, source: &Source, context: &Context) -> Result<Vec<Instance>, String> {
         let application = source.get(APPLICATION);
         let (is_own, is_mapped) = (application == self.service, context.applications.contains(application));
         let provides_something = !matches!(source.get(REVISION), "" | "0");
         let mut providers = match self.document_of(source).and_then(|path| context.documents.get(&path)) {
             Some(exports) if !exports.is_empty() && (is_own || is_mapped) => {
+                source.check_growth(exports)?;
                 exports.iter().map(|export| source.provider(Some(export))).collect()
             }
             _ if is_own || source.level == Level::Interface => vec![source.provider(None)],
@@ -185,15 +192,29 @@ impl DubboReader {
             _ => Vec::new(),
         };
         providers.iter_mut().for_each(|provider| context.rules.apply(&self.dubbo, provider));
-        providers
+        Ok(providers)
+    }
+
+    fn member_path(&self, source: &Source) -> Arc<str> {
+        let directory = self.dubbo.applications.directory(source.get(APPLICATION));
+        format!("{directory}/{}", source.authority()).into()
     }
 
     /// Emits the difference between what a node meant, in the `earlier` context, and what it means now.
     fn revise(&self, hash: u64, before: Option<&Source>, earlier: &Context, emit: Emit) {
         let now = self.sources.get(&hash);
-        let Some(level) = now.or(before).map(|source| source.level as u8) else { return };
-        let old = before.map(|source| self.providers(source, earlier)).unwrap_or_default();
-        let new = now.map(|source| self.providers(source, &self.context)).unwrap_or_default();
+        let Some(source) = now.or(before) else { return };
+        let level = source.level as u8;
+        let old = before.map_or(Ok(Vec::new()), |source| self.providers(source, earlier));
+        let new = now.map_or(Ok(Vec::new()), |source| self.providers(source, &self.context));
+        if let (Some(source), Err(_)) = (before, &old) {
+            emit(self.member_path(source), Ok(None));
+        }
+        if let (Some(source), Err(why)) = (now, &new) {
+            emit(self.member_path(source), Err(why.clone()));
+        }
+        let old = old.unwrap_or_default();
+        let new = new.unwrap_or_default();
         // Keys sort as lists do, by id, which spares each change a full sort.
         let key = |provider: &Instance| Arc::from(format!("{} {level}{hash:x}", provider.id));
         if old != new {

@@ -17,6 +17,11 @@ use crate::store::below;
 pub const EXTENSION: &str = ".configurators";
 pub const CATEGORY: &str = "configurators";
 
+/// Every provider is compared with every rule, address and name in a node.
+const MAX_COMPARISONS: usize = 2048;
+/// A wildcard match can take the pattern's length times the host's.
+const MAX_WILDCARD_BYTES: usize = 64;
+
 /// The rules in force, by the path of their node.
 #[derive(Clone, Default, PartialEq)]
 pub struct Rules(BTreeMap<String, Vec<Rule>>);
@@ -57,6 +62,7 @@ impl Rules {
             Some(data) if path.ends_with(EXTENSION) && !path.contains("%3A%2F%2F") => from_yaml(data)?,
             Some(_) => from_url(&Url::parse(&url::in_path(path)?)?)?.into_iter().collect(),
         };
+        check_cost(&rules)?;
         if !rules.is_empty() {
             self.0.insert(path.into(), rules);
         }
@@ -91,7 +97,7 @@ impl Rule {
         among(&self.applications, provider.metadata.get(APPLICATION).unwrap_or_default())
             && agrees(&self.group, key.group)
             && agrees(&self.version, key.version)
-            && among(&self.services, &key.text())
+            && (self.services.is_empty() || self.services.contains(&key.text()))
             && self.addresses.iter().all(|patterns| patterns.iter().any(|pattern| pattern.matches(provider)))
     }
 
@@ -123,6 +129,23 @@ impl Pattern {
             Self::Network(network) => host.parse::<IpAddr>().is_ok_and(|ip| network.contains(&ip)),
         }
     }
+}
+
+fn check_cost(rules: &[Rule]) -> Result<(), String> {
+    let patterns = || rules.iter().flat_map(|rule| &rule.addresses).flatten();
+    let names: usize = rules.iter().map(|rule| rule.applications.len() + rule.services.len()).sum();
+    if rules.len() + patterns().count() + names > MAX_COMPARISONS {
+        return Err(format!("it has more than the limit of {MAX_COMPARISONS} rules, addresses and names"));
+    }
+    for pattern in patterns() {
+        if let Pattern::Text(text) = pattern
+            && text.pattern_chars().len() > MAX_WILDCARD_BYTES
+            && text.pattern_chars().contains(&'*')
+        {
+            return Err(format!("it has a wildcard address of more than {MAX_WILDCARD_BYTES} characters"));
+        }
+    }
+    Ok(())
 }
 
 fn from_url(url: &Url) -> Result<Option<Rule>, String> {
@@ -198,7 +221,14 @@ struct Exact {
 }
 
 fn from_yaml(data: &[u8]) -> Result<Vec<Rule>, String> {
-    let file: Option<File> = serde_saphyr::from_slice(data).map_err(|_| "not a Dubbo rule in YAML")?;
+    // The budget counts each use of an alias, and is more than a node of the largest size needs without any.
+    let options = serde_saphyr::options! {
+        with_snippet: false,
+        budget: serde_saphyr::budget! { max_events: 50_000, max_total_scalar_bytes: 128 << 10 },
+    };
+    let parsed = serde_saphyr::from_slice_with_options(data, options);
+    let file: Option<File> =
+        parsed.map_err(|_| "not a Dubbo rule in YAML, or too large once its aliases are expanded")?;
     let Some(file) = file.filter(|file| file.enabled != Some(false)) else { return Ok(Vec::new()) };
     let of_application = file.scope.as_deref() == Some(APPLICATION);
     Ok(file.configs.into_iter().flatten().filter_map(|item| item.rule(of_application)).collect())

@@ -6,8 +6,14 @@ use foldhash::HashSet;
 
 use super::application::{Export, REVISION, STORAGE};
 use super::{GROUP, ServiceKey, TIMESTAMP, VERSION};
+use crate::layout::labels;
 use crate::layout::tree::instance_at;
 use crate::model::{Instance, Metadata, authority};
+
+/// What a document may add to the memory that one member's node takes.
+const MAX_GROWTH: usize = 32 << 10;
+/// Roughly what an instance takes beside its parameters.
+const INSTANCE_BYTES: usize = 256;
 
 /// Of a provider's two nodes the first is listed, since it says more.
 #[derive(Clone, Copy, PartialEq)]
@@ -63,6 +69,21 @@ impl Source {
         self.level == Level::Interface && !self.get("release").is_empty()
     }
 
+    /// Refuses a document that would make far more of this node than it is: each export repeats its parameters.
+    pub fn check_growth(&self, exports: &[Export]) -> Result<(), String> {
+        let own = memory_for(&self.parameters);
+        let total: usize = exports.iter().map(|export| INSTANCE_BYTES + own + memory_for(&export.parameters)).sum();
+        if total > own + MAX_GROWTH {
+            return Err(format!("its metadata document would add over {} KiB to it", MAX_GROWTH >> 10));
+        }
+        Ok(())
+    }
+
+    /// The name that Dubbo gives a member's node.
+    pub fn authority(&self) -> String {
+        authority(&self.address, self.port)
+    }
+
     /// As in Dubbo, a document's port and parameters win over the instance's own.
     pub fn provider(&self, export: Option<&Export>) -> Instance {
         let port = export.and_then(|export| export.port).unwrap_or(self.port);
@@ -78,4 +99,11 @@ impl Source {
         }
         instance
     }
+}
+
+/// An estimate of the bytes that these parameters take in an instance, where each tag is a string of its own.
+fn memory_for(parameters: &Metadata) -> usize {
+    let text: usize = parameters.iter().map(|(key, value)| key.len() + value.len() + 12).sum();
+    let tags = parameters.get(labels::TAGS).map_or(0, |tags| tags.split(',').count());
+    text + tags * 2 * size_of::<String>()
 }

@@ -1,5 +1,7 @@
 //! A local service as a Dubbo provider.
 
+use std::sync::Arc;
+
 use serde_json::{Value, json};
 use xxhash_rust::xxh3::xxh3_128;
 
@@ -9,11 +11,14 @@ use super::{APPLICATION, Dubbo, GROUP, INTERFACE, PROTOCOL, RESERVED, ServiceKey
 use crate::layout::labels::{self, Labels, WEIGHT};
 use crate::layout::{RuleNodes, curator};
 use crate::model::{Instance, Registration, Timestamp, authority, check_node_name};
-use crate::store::{Mode, Neighbours, Node, Parents, below};
+use crate::store::{Format, Mode, Neighbours, Node, Parents, below, parent};
 
 const DEFAULT_PROTOCOL: &str = "tri";
 /// Consumers add the weights up in a Java `int`.
 const MAX_WEIGHT: u32 = 1_000_000;
+const MAX_INTERFACES: usize = 500;
+/// Each interface's URL repeats the parameters, and ZooKeeper logs all of a session's paths in one record of 1 MB.
+const MAX_REPEATED_BYTES: usize = 256 << 10;
 
 /// The parameters that say who a provider is, and that the agent writes itself.
 const OWN: [&str; 12] = [
@@ -57,6 +62,13 @@ pub fn check(dubbo: &Dubbo, registration: &Registration) -> Result<(), String> {
     let names = [(APPLICATION, application), (GROUP, &export.group), (VERSION, &export.version)];
     let shared = shared_parameters(registration);
     let mut all = names.into_iter().chain(shared.iter().map(|(key, value)| (&**key, &**value)));
+    let bytes: usize = all.clone().map(|(key, value)| key.len() + value.len()).sum();
+    if export.interfaces.len() > MAX_INTERFACES || export.interfaces.len() * bytes > MAX_REPEATED_BYTES {
+        return Err(format!(
+            "the limits are {MAX_INTERFACES} Dubbo interfaces, and {} KiB for their parameters together",
+            MAX_REPEATED_BYTES >> 10
+        ));
+    }
     all.try_for_each(|(key, value)| url::check_parameter(key, value))?;
     let is_number = |key: &&str| shared.get(*key).is_none_or(|value| value.parse::<i32>().is_ok());
     match ["warmup", "timeout", "retries", "connections"].into_iter().find(|key| !is_number(key)) {
@@ -109,7 +121,24 @@ pub fn encode(dubbo: &Dubbo, registration: &Registration, since: Timestamp, rule
     if dubbo.mode.by_application() && !providers.is_empty() {
         nodes.extend(application_nodes(dubbo, registration, &providers, shared, since));
     }
+    guard_together(dubbo, &mut nodes);
     nodes
+}
+
+/// Has each node wait for the checks of those that it comes with, so that a refused provider leaves nothing behind.
+///
+/// The application's directory counts for all of them, since a mapping sends consumers there.
+fn guard_together(dubbo: &Dubbo, nodes: &mut [Node]) {
+    let mut places: Vec<Neighbours> = nodes.iter().flat_map(|node| node.neighbours.iter().cloned()).collect();
+    for node in nodes.iter().filter(|node| node.neighbours.is_empty()) {
+        let directory = parent(&node.path).into();
+        places.push(Neighbours { root: dubbo.root.clone(), directory, format: Format::DubboInterface });
+    }
+    places.dedup();
+    let places: Arc<[Neighbours]> = places.into();
+    for node in nodes {
+        node.neighbours = places.clone();
+    }
 }
 
 fn interfaces(Registration { name, dubbo, .. }: &Registration) -> impl Iterator<Item = &str> {
@@ -202,21 +231,10 @@ fn application_nodes(
     let directory = dubbo.applications.directory(name);
     let instance = curator::node(&dubbo.applications, &directory, &id, &stored);
 
-    // A mapping sends consumers to the directory, so it does the same harm as a node in it.
-    let neighbours = Neighbours {
-        signs: vec![directory.clone()],
-        directory,
-        common: curator::ADDRESS_KEY,
-        marker: PAYLOAD_CLASS,
-        have_marker: true,
-        otherwise: "is not Dubbo's, and Dubbo's nodes beside it would break both kinds of consumer; \
-                    give the service another `dubbo.application`",
-    };
     let mapping = |provider| {
         Node::new(dubbo.mapping(ServiceKey::of(provider).interface), name, Mode::ListItem, Parents::Persistent)
     };
-    let guarded = [instance].into_iter().chain(providers.iter().map(mapping));
-    document.into_iter().chain(guarded.map(|node| Node { neighbours: vec![neighbours.clone()], ..node })).collect()
+    document.into_iter().chain([instance]).chain(providers.iter().map(mapping)).collect()
 }
 
 /// It has no port, and a weight only if a rule changed it, so that all of an application's instances share a revision.

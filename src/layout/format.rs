@@ -1,0 +1,120 @@
+//! Telling which layout a node follows, and which layouts can share a place.
+
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+use serde_json::value::RawValue;
+
+use super::{dubbo, nerve, spring, tree};
+use crate::store::{Format, Payload};
+
+/// The keys that tell the formats apart.
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Keys<'a> {
+    address: Option<IgnoredAny>,
+    service_type: Option<IgnoredAny>,
+    #[serde(borrow)]
+    payload: Option<&'a RawValue>,
+    service_endpoint: Option<IgnoredAny>,
+    host: Option<IgnoredAny>,
+    port: Option<IgnoredAny>,
+}
+
+#[derive(Deserialize)]
+struct Typed {
+    #[serde(rename = "@class")]
+    class: String,
+}
+
+/// What a node's name suggests, before its data is read. Curator's names can be anything.
+pub fn suggested_by(name: &str) -> Option<Format> {
+    if dubbo::is_url(name) {
+        Some(Format::DubboInterface)
+    } else if tree::instance_named(name).is_ok() {
+        Some(Format::Plain)
+    } else if name.starts_with(super::serverset::MEMBER) {
+        Some(Format::ServerSet)
+    } else if crate::store::without_sequence(name).is_some_and(|prefix| prefix.ends_with('_')) {
+        Some(Format::Nerve)
+    } else {
+        None
+    }
+}
+
+/// The format of a node without children, or `None` if it is no instance in any layout.
+pub fn identify(name: &str, data: &[u8]) -> Option<Format> {
+    let keys: Keys = object(data).unwrap_or_default();
+    let suggested = suggested_by(name);
+    // A plain node may hold any data, so only a key that is peculiar to Curator overrules its name.
+    let has_curator_payload = keys.payload.is_some_and(|payload| object::<Typed>(payload.get().as_bytes()).is_some());
+    if keys.service_type.is_some() || (keys.address.is_some() && has_curator_payload) {
+        Some(of_payload(keys.payload))
+    } else if matches!(suggested, Some(Format::DubboInterface | Format::Plain)) {
+        suggested
+    } else if keys.service_endpoint.is_some() {
+        Some(Format::ServerSet)
+    } else if (keys.host.is_some() && keys.port.is_some()) || nerve::json_in_name(name).is_some() {
+        Some(Format::Nerve)
+    } else if keys.address.is_some() {
+        Some(of_payload(keys.payload))
+    } else {
+        None
+    }
+}
+
+/// Serde would also fill a struct from a JSON list.
+fn object<'a, T: Deserialize<'a>>(data: &'a [u8]) -> Option<T> {
+    if !data.trim_ascii_start().starts_with(b"{") {
+        return None;
+    }
+    tree::json(data, "an object's").ok()
+}
+
+fn of_payload(payload: Option<&RawValue>) -> Format {
+    let Some(payload) = payload else { return Format::Curator(Payload::Null) };
+    let Some(Typed { class }) = object(payload.get().as_bytes()) else { return Format::Curator(Payload::Untyped) };
+    match class.as_str() {
+        spring::PAYLOAD_CLASS => Format::Spring,
+        dubbo::PAYLOAD_CLASS => Format::DubboApplication,
+        // A consumer of maps takes any of Java's own.
+        _ if class.starts_with("java.util.") => Format::Curator(Payload::Untyped),
+        _ => Format::Curator(Payload::Class(class)),
+    }
+}
+
+/// Whether the consumers of each can read a directory that holds both.
+pub fn can_share(ours: &Format, theirs: &Format) -> bool {
+    match (ours, theirs) {
+        // All consumers of Curator's JSON but Dubbo's take a null payload.
+        (Format::Curator(Payload::Null), other) | (other, Format::Curator(Payload::Null)) => {
+            matches!(other, Format::Curator(_) | Format::Spring)
+        }
+        _ => ours == theirs,
+    }
+}
+
+/// Whether a directory for our nodes may lie in a directory that holds theirs.
+pub fn can_nest_in(ours: &Format, theirs: &Format) -> bool {
+    ours == theirs && !theirs.is_curator_json()
+}
+
+/// Whether our nodes may lie in a directory whose subdirectories hold theirs.
+pub fn can_lie_above(ours: &Format, theirs: &Format) -> bool {
+    ours == theirs || (ours.is_curator_json() && theirs.is_curator_json())
+}
+
+/// Whether a service of this format suggests that a name under its root, though unused now, is not ours to take.
+pub fn claims_root(ours: &Format, theirs: &Format) -> bool {
+    match ours {
+        Format::Plain | Format::Nerve | Format::ServerSet => theirs.is_curator_json(),
+        // A registry `group` puts Dubbo's interfaces and its applications under one root.
+        Format::DubboInterface => matches!(theirs, Format::Curator(_) | Format::Spring),
+        Format::Curator(_) | Format::Spring | Format::DubboApplication => false,
+    }
+}
+
+/// Whether these are the children of a Dubbo interface's node, which stay when it has no provider.
+pub fn are_dubbo_categories(names: &[String]) -> bool {
+    let is_category = |name: &String| matches!(name.as_str(), "providers" | "consumers" | "configurators" | "routers");
+    names.len() > 1 && names.iter().all(is_category) && names.iter().any(|name| name == "configurators")
+}
