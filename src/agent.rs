@@ -54,7 +54,7 @@ pub fn runtime() -> std::io::Result<tokio::runtime::Runtime> {
 /// Runs until a signal ends it. `started` hears the addresses once they are bound.
 pub async fn run(Options { config, file, in_memory }: Options, started: impl FnOnce(&Addresses)) -> anyhow::Result<()> {
     let mut signals = Signals::new()?;
-    logging::start(config.log);
+    logging::start(config.log).context("cannot start a thread")?;
     blocking::start().context("cannot start a thread")?;
     let limits = Limits::claim();
     let directory = StateDir::lock(&config.state_dir).await?;

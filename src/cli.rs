@@ -24,6 +24,7 @@ use self::output::say;
 use crate::agent::{self, Options};
 use crate::config::watch::FileWatch;
 use crate::config::{self, Config};
+use crate::logging;
 
 const CALLS_AT_ONCE: usize = 64;
 
@@ -88,10 +89,13 @@ pub fn main() -> ExitCode {
     });
     match outcome {
         Err(error) if !output::is_closed_pipe(&error) => {
-            output::remark(format!("error: {error:#}"));
+            logging::finish(Some(&output::inert_lines(format!("error: {error:#}"))));
             Exit::of(&error).into()
         }
-        _ => ExitCode::SUCCESS,
+        _ => {
+            logging::finish(None);
+            ExitCode::SUCCESS
+        }
     }
 }
 

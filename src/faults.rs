@@ -3,6 +3,8 @@
 //! Each part of the agent that can lose some of its function holds an [`Indicator`]. Raising it is all that the part
 //! has to do: the fault then shows once in the log, in `/v1/status`, in `zoocar_faults` and in `zoocar status --check`.
 
+pub mod recurring;
+
 use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::sync::Mutex;

@@ -29,9 +29,11 @@ mod model;
 mod net;
 mod process;
 mod reconcile;
+mod resources;
 mod state_dir;
 mod store;
 mod template;
+mod turns;
 mod zk;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};

@@ -38,6 +38,7 @@ pub struct Metrics {
     pub reloads: IntCounterVec,
     pub config_valid: IntGauge,
     pub faults: IntGaugeVec,
+    pub log_lines_dropped: IntCounter,
 }
 
 /// Resolved once, since they are counted on every request.
@@ -96,7 +97,7 @@ impl Metrics {
         };
         let check_duration = HistogramOpts::from(options("check_duration_seconds", "Time that a check took."));
         Self {
-            checks: new.counters("checks_total", "Check results.", "result", &["pass", "fail"]),
+            checks: new.counters("checks_total", "Check results.", "result", &["pass", "fail", "no_verdict"]),
             check_duration: new
                 .add(Histogram::with_opts(check_duration.buckets(vec![0.001, 0.01, 0.1, 0.5, 1.0, 2.0, 5.0]))),
             local_services: new.gauges("local_services", "Local services, by health.", "health"),
@@ -164,6 +165,7 @@ impl Metrics {
             config_valid: new
                 .gauge("config_valid", "0 while the file on disk is refused and older settings are in force."),
             faults: new.gauges("faults", "Things that are degraded now; /v1/status names them.", "kind"),
+            log_lines_dropped: new.counter("log_lines_dropped_total", "Log lines that standard error did not take."),
             registry: new.0,
         }
     }

@@ -26,9 +26,13 @@ pub fn inert(text: &str) -> String {
     line
 }
 
+/// Each line of the text made [`inert`], and ended.
+pub fn inert_lines(text: impl Display) -> String {
+    text.to_string().split('\n').map(|line| inert(line) + "\n").collect()
+}
+
 fn write_lines(mut stream: impl Write, text: impl Display) -> io::Result<()> {
-    let lines: String = text.to_string().split('\n').map(|line| inert(line) + "\n").collect();
-    stream.write_all(lines.as_bytes())
+    stream.write_all(inert_lines(text).as_bytes())
 }
 
 pub fn print(text: impl Display) -> io::Result<()> {
