@@ -25,7 +25,7 @@ use crate::catalog::directory::Spelling;
 use crate::config::watch::FileWatch;
 use crate::config::{Config, Live};
 use crate::http::{App, Door, Eureka, Limits};
-use crate::net::owed;
+use crate::net::{owed, resolver};
 use crate::state_dir::StateDir;
 use crate::store::Link;
 use crate::store::memory::Memory;
@@ -55,13 +55,14 @@ pub fn runtime() -> std::io::Result<tokio::runtime::Runtime> {
 pub async fn run(Options { config, file, in_memory }: Options, started: impl FnOnce(&Addresses)) -> anyhow::Result<()> {
     let mut signals = Signals::new()?;
     logging::start(config.log).context("cannot start a thread")?;
-    blocking::start().context("cannot start a thread")?;
+    start_threads().context("cannot start a thread")?;
     let limits = Limits::claim();
     let directory = StateDir::lock(&config.state_dir).await?;
     let listeners = Listeners::bind(&config, &directory)?;
     let addresses = listeners.addresses()?;
     info!(version = env!("CARGO_PKG_VERSION"), http = %addresses.http, dns = %addresses.dns, state_dir = %config.state_dir.display(), "started");
     tokio::spawn(process::reap_orphans());
+    tokio::spawn(resolver::remember(directory.clone()));
 
     let (reloader, config) = reload::start(config, file)?;
     let ((set_link, link), (set_report, reports)) = (watch::channel(Link::Connecting), watch::channel(Arc::default()));
@@ -126,6 +127,15 @@ pub async fn run(Options { config, file, in_memory }: Options, started: impl FnO
         () = stop => info!("stopped"),
         _ = signals.next() => warn!("a second signal; exiting at once"),
     }
+    Ok(())
+}
+
+/// Starts every thread that the agent cannot do without, since the host may refuse them later.
+fn start_threads() -> std::io::Result<()> {
+    blocking::start()?;
+    resolver::start_threads()?;
+    process::start_thread()?;
+    zk::threads::start_reactor();
     Ok(())
 }
 

@@ -4,7 +4,6 @@ mod answer;
 mod forward;
 #[cfg(any(test, feature = "fuzz"))]
 pub mod fuzz;
-pub mod hosts;
 mod name;
 mod peer;
 mod tcp;
@@ -16,7 +15,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use self::answer::{Need, Outcome};
-use self::hosts::Hosts;
 pub use self::peer::learn_destinations;
 pub use self::tcp::serve as serve_tcp;
 pub use self::udp::serve as serve_udp;
@@ -24,6 +22,7 @@ use self::wire::Transport;
 use crate::catalog::Catalog;
 use crate::catalog::directory::Spelling;
 use crate::config::Live;
+use crate::net::resolver::Resolver;
 
 /// Under a resolver's usual timeout, so that it hears SERVFAIL rather than nothing.
 const LOAD_WAIT: Duration = Duration::from_secs(2);
@@ -37,13 +36,13 @@ struct Client {
 pub struct Server {
     config: Live,
     catalog: Arc<Catalog>,
-    hosts: Arc<Hosts>,
+    hosts: Resolver,
 }
 
 impl Server {
     /// Host names are resolved on the current runtime.
     pub fn new(config: Live, catalog: Arc<Catalog>) -> Arc<Self> {
-        Arc::new(Self { config, catalog, hosts: Hosts::new() })
+        Arc::new(Self { config, catalog, hosts: Resolver::on_this_runtime() })
     }
 
     fn try_answer(&self, packet: &[u8], client: Client, may_wait: bool, reply: &mut Vec<u8>) -> Outcome {

@@ -9,6 +9,7 @@ mod guard;
 mod local;
 mod lookup;
 mod openapi;
+mod overflow;
 mod params;
 mod reply;
 mod router;

@@ -31,12 +31,8 @@ pub fn start(settings: Log) -> io::Result<()> {
     // Libraries stay silent: the ZooKeeper client logs each retry, and at debug level the session's password.
     let ours = tracing_subscriber::filter::filter_fn(|event| event.target().starts_with("zoocar"));
     let text = fmt::layer().with_target(false).with_writer(|| Lines).log_internal_errors(false);
-    let json = fmt::layer()
-        .json()
-        .flatten_event(true)
-        .with_target(false)
-        .with_writer(|| Lines)
-        .log_internal_errors(false);
+    let json =
+        fmt::layer().json().flatten_event(true).with_target(false).with_writer(|| Lines).log_internal_errors(false);
     tracing_subscriber::registry()
         .with(ours)
         .with(text.with_filter(dynamic_filter_fn(shown_as(LogFormat::Text))))

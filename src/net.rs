@@ -4,6 +4,7 @@ pub mod accept;
 pub mod advertise;
 pub mod half_close;
 pub mod owed;
+pub mod resolver;
 
 use std::fmt;
 use std::net::Ipv6Addr;

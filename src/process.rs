@@ -8,17 +8,57 @@ use std::time::Duration;
 
 use nix::sys::signal::{Signal, killpg};
 use nix::sys::wait::{Id, WaitPidFlag, waitid, waitpid};
-use nix::unistd::Pid;
+use nix::unistd::{Pid, getpgid};
 use tokio::io::AsyncReadExt;
 use tokio::net::unix::pipe;
+use tokio::process::{Child, Command};
+use tokio::runtime::Handle;
 use tokio::signal::unix::{SignalKind, signal};
 
-use crate::locked;
+use crate::blocking::Pool;
+use crate::turns::Turns;
+use crate::{locked, resources};
 
 const MAX_OUTPUT_BYTES: usize = 1024;
+const STARTS_AT_ONCE: usize = 16;
 
-/// The children whose exit status someone is waiting for.
-static AWAITED: Mutex<BTreeSet<Pid>> = Mutex::new(BTreeSet::new());
+/// A start blocks until the program is loaded, which on a stalled file system may be never.
+static STARTER: Pool = Pool::new("starter", STARTS_AT_ONCE);
+/// Each program has one start under way, so one that stalls holds up no other.
+static STARTS: Turns = Turns::new(STARTS_AT_ONCE, 1);
+static CHILDREN: Mutex<Children> = Mutex::new(Children { awaited: BTreeSet::new(), starting: 0 });
+
+struct Children {
+    /// Those whose exit status someone is waiting for.
+    awaited: BTreeSet<Pid>,
+    /// The number of those whose pid is not known yet.
+    starting: usize,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("the command is empty")]
+    Empty,
+    #[error("cannot run {program}: {cause}")]
+    CannotRun { program: String, cause: io::Error },
+    #[error("{status}{}{output}", if output.is_empty() { "" } else { " " })]
+    Failed { status: ExitStatus, output: String },
+}
+
+impl Error {
+    /// Whether the agent lacked the means to run the program.
+    pub fn is_shortage(&self) -> bool {
+        matches!(self, Self::CannotRun { cause, .. } if resources::is_shortage(cause))
+    }
+}
+
+/// A program that was started. Dropping it kills the program and its children.
+pub struct Running {
+    program: String,
+    group: Group,
+    child: Child,
+    output: pipe::Receiver,
+}
 
 /// Kills a whole process group when dropped.
 struct Group(Pid);
@@ -26,56 +66,75 @@ struct Group(Pid);
 impl Drop for Group {
     fn drop(&mut self) {
         _ = killpg(self.0, Signal::SIGKILL);
-        locked(&AWAITED).remove(&self.0);
+        locked(&CHILDREN).awaited.remove(&self.0);
     }
 }
 
-/// Runs a program with no shell, and gives the start of its output. Dropping the future kills it and its children.
-pub async fn run(command: &[String]) -> Result<String, String> {
-    let (program, arguments) = command.split_first().ok_or("the command is empty")?;
-    match capture(program, arguments).await {
-        Ok((status, output)) if status.success() => Ok(excerpt(&output)),
-        Ok((status, output)) => Err(format!("{status} {}", excerpt(&output)).trim_end().into()),
-        Err(error) => Err(format!("cannot run {program}: {error}")),
-    }
+/// Starts the first thread, while the host still allows that.
+pub fn start_thread() -> io::Result<()> {
+    STARTER.start()
 }
 
-async fn capture(program: &str, arguments: &[String]) -> io::Result<(ExitStatus, Vec<u8>)> {
+/// Starts a program with no shell. It has no deadline, and a program that starts after its caller has gone is killed.
+pub async fn start(command: &[String]) -> Result<Running, Error> {
+    let (program, arguments) = command.split_first().ok_or(Error::Empty)?;
+    let turn = STARTS.take(program).await;
+    let program = program.clone();
+    let arguments = arguments.to_vec();
+    let runtime = Handle::current();
+    let job = move || {
+        let _turn = turn;
+        let _entered = runtime.enter();
+        locked(&CHILDREN).starting += 1;
+        let started = spawn(&program, &arguments);
+        locked(&CHILDREN).starting -= 1;
+        started.map_err(|cause| Error::CannotRun { program, cause })
+    };
+    STARTER.run(job).await
+}
+
+/// It blocks.
+fn spawn(program: &str, arguments: &[String]) -> io::Result<Running> {
     let (reader, writer) = io::pipe()?;
-    let (mut child, group) = {
-        // Held across the start, so that a child which ends at once is not taken for an orphan.
-        let mut awaited = locked(&AWAITED);
-        let child = tokio::process::Command::new(program)
-            .args(arguments)
-            .stdin(Stdio::null())
-            .stdout(writer.try_clone()?)
-            .stderr(writer)
-            .env_remove("NOTIFY_SOCKET")
-            .process_group(0)
-            .kill_on_drop(true)
-            .spawn()?;
-        let pid = Pid::from_raw(child.id().ok_or(io::ErrorKind::NotFound)? as i32);
-        awaited.insert(pid);
-        (child, Group(pid))
-    };
+    let output = pipe::Receiver::from_owned_fd(reader.into())?;
+    let child = Command::new(program)
+        .args(arguments)
+        .stdin(Stdio::null())
+        .stdout(writer.try_clone()?)
+        .stderr(writer)
+        .env_remove("NOTIFY_SOCKET")
+        .process_group(0)
+        .kill_on_drop(true)
+        .spawn()?;
+    let pid = Pid::from_raw(child.id().ok_or(io::ErrorKind::NotFound)? as i32);
+    locked(&CHILDREN).awaited.insert(pid);
+    Ok(Running { program: program.into(), group: Group(pid), child, output })
+}
 
-    let (mut reader, mut output) = (pipe::Receiver::from_owned_fd(reader.into())?, Vec::new());
-    let status = {
-        let mut reading = std::pin::pin!(async {
-            (&mut reader).take(MAX_OUTPUT_BYTES as u64).read_to_end(&mut output).await?;
-            tokio::io::copy(&mut reader, &mut tokio::io::sink()).await
-        });
-        tokio::select! {
-            _ = &mut reading => child.wait().await?,
-            status = child.wait() => {
-                // A background child may hold the pipe open.
-                drop(group);
-                _ = tokio::time::timeout(Duration::from_millis(20), reading).await;
-                status?
+impl Running {
+    /// Waits for the program to exit, and gives the start of its output.
+    pub async fn finish(self) -> Result<String, Error> {
+        let Self { program, group, mut child, output: mut reader } = self;
+        let mut output = Vec::new();
+        let status = {
+            let mut reading = std::pin::pin!(async {
+                (&mut reader).take(MAX_OUTPUT_BYTES as u64).read_to_end(&mut output).await?;
+                tokio::io::copy(&mut reader, &mut tokio::io::sink()).await
+            });
+            tokio::select! {
+                _ = &mut reading => child.wait().await,
+                status = child.wait() => {
+                    // A background child may hold the pipe open.
+                    drop(group);
+                    _ = tokio::time::timeout(Duration::from_millis(20), reading).await;
+                    status
+                }
             }
-        }
-    };
-    Ok((status, output))
+        };
+        let status = status.map_err(|cause| Error::CannotRun { program, cause })?;
+        let output = excerpt(&output);
+        if status.success() { Ok(output) } else { Err(Error::Failed { status, output }) }
+    }
 }
 
 /// The start of some program's output, as one printable line.
@@ -89,9 +148,8 @@ pub async fn reap_orphans() -> io::Result<()> {
     _ = nix::sys::prctl::set_child_subreaper(true);
     let mut exits = signal(SignalKind::child())?;
     while exits.recv().await.is_some() {
-        let peek = || waitid(Id::All, WaitPidFlag::WEXITED | WaitPidFlag::WNOHANG | WaitPidFlag::WNOWAIT).ok()?.pid();
-        while let Some(pid) = peek() {
-            if locked(&AWAITED).contains(&pid) {
+        while let Some(pid) = next_exited() {
+            if may_be_awaited(pid) {
                 tokio::time::sleep(Duration::from_millis(1)).await;
             } else {
                 _ = waitpid(pid, Some(WaitPidFlag::WNOHANG));
@@ -99,4 +157,15 @@ pub async fn reap_orphans() -> io::Result<()> {
         }
     }
     Ok(())
+}
+
+/// A child that has exited. It is not collected.
+fn next_exited() -> Option<Pid> {
+    waitid(Id::All, WaitPidFlag::WEXITED | WaitPidFlag::WNOHANG | WaitPidFlag::WNOWAIT).ok()?.pid()
+}
+
+/// A command can end before its start has returned. It then leads a process group, which few orphans do.
+fn may_be_awaited(pid: Pid) -> bool {
+    let children = locked(&CHILDREN);
+    children.awaited.contains(&pid) || (children.starting > 0 && getpgid(Some(pid)) == Ok(pid))
 }

@@ -17,8 +17,8 @@ use self::task::Keeper;
 use crate::catalog::Catalog;
 use crate::config::Live;
 use crate::config::template::Template;
-use crate::dns::hosts::Hosts;
 use crate::locked;
+use crate::net::resolver::Resolver;
 
 #[derive(Clone, Serialize, JsonSchema)]
 pub struct TemplateStatus {
@@ -51,7 +51,7 @@ pub struct Templates(Arc<Mutex<BTreeMap<PathBuf, Running>>>);
 
 impl Templates {
     pub fn start(mut config: Live, catalog: Arc<Catalog>) -> Self {
-        let (templates, hosts) = (Self::default(), Hosts::new());
+        let (templates, hosts) = (Self::default(), Resolver::on_this_runtime());
         let running = templates.0.clone();
         tokio::spawn(async move {
             loop {

@@ -11,6 +11,7 @@ mod dial;
 mod link;
 mod servers;
 mod session;
+pub mod threads;
 
 pub use self::connect::check_tls;
 pub use self::link::maintain;

@@ -73,6 +73,7 @@ async fn serve_sample(listener: TcpListener) {
     let hello = hyper::service::service_fn(hello);
     accept::each(
         64,
+        crate::resources::Use::Client,
         || listener.accept(),
         |stream, seat| {
             let connection = hyper::server::conn::http1::Builder::new().serve_connection(TokioIo::new(stream), hello);

@@ -2,11 +2,9 @@
 
 use std::borrow::Cow;
 use std::net::IpAddr;
-use std::sync::Arc;
 
 use domain::base::iana::{OptRcode, Rtype};
 
-use super::hosts::Hosts;
 use super::name::{ADDRESS_LABEL, Name, classify};
 use super::wire::{Query, Reply, Section, Transport};
 use crate::catalog::directory::Spelling;
@@ -15,11 +13,12 @@ use crate::catalog::{Catalog, Lookup};
 use crate::config::Config;
 use crate::metrics::METRICS;
 use crate::net::is_host_name;
+use crate::net::resolver::Resolver;
 
 pub struct Sources<'a> {
     pub config: &'a Config,
     pub catalog: &'a Catalog,
-    pub hosts: &'a Arc<Hosts>,
+    pub hosts: &'a Resolver,
     /// Without this, what is not there yet gives SERVFAIL.
     pub may_wait: bool,
     /// Whether this client may ask about other zones.
@@ -112,7 +111,7 @@ impl Sources<'_> {
                 prefer,
                 ..Filter::default()
             };
-            let code = self.records(&list.select(&filter), kind, reply)?;
+            let code = self.records(&list.name, &list.select(&filter), kind, reply)?;
             METRICS.dns_lookups.found.inc();
             return Ok(code);
         }
@@ -120,10 +119,10 @@ impl Sources<'_> {
         Ok(code)
     }
 
-    fn records(&self, selection: &Selection, kind: Rtype, reply: &mut Reply) -> Result<OptRcode, Need> {
+    fn records(&self, service: &str, selection: &Selection, kind: Rtype, reply: &mut Reply) -> Result<OptRcode, Need> {
         let ips = match kind {
-            Rtype::A | Rtype::AAAA | Rtype::ANY => self.addresses(selection)?,
-            Rtype::SRV => return self.services(selection, reply),
+            Rtype::A | Rtype::AAAA | Rtype::ANY => self.addresses(service, selection)?,
+            Rtype::SRV => return self.services(service, selection, reply),
             _ => return Ok(OptRcode::NOERROR),
         };
         let (ipv4, ipv6) = ips.split_at(ips.partition_point(IpAddr::is_ipv4));
@@ -134,13 +133,15 @@ impl Sources<'_> {
     }
 
     /// Sorted, with no repeats.
-    fn addresses<'a>(&self, selection: &'a Selection) -> Result<Cow<'a, [IpAddr]>, Need> {
+    fn addresses<'a>(&self, service: &str, selection: &'a Selection) -> Result<Cow<'a, [IpAddr]>, Need> {
         let addresses = selection.addresses();
         if addresses.host_names.is_empty() {
             return Ok(addresses.ips.as_slice().into());
         }
         let mut ips = addresses.ips.clone();
-        if self.hosts.resolve(addresses.host_names.iter().map(String::as_str), |_, ip| ips.push(ip)) && self.may_wait {
+        let names = addresses.host_names.iter().map(String::as_str);
+        let is_worth_waiting = self.hosts.peek(service, names, |ip| ips.push(ip));
+        if is_worth_waiting && self.may_wait {
             return Err(Need::HostNames);
         }
         ips.sort_unstable();
@@ -148,14 +149,14 @@ impl Sources<'_> {
         Ok(ips.into())
     }
 
-    fn services(&self, selection: &Selection, reply: &mut Reply) -> Result<OptRcode, Need> {
+    fn services(&self, service: &str, selection: &Selection, reply: &mut Reply) -> Result<OptRcode, Need> {
         let (mut extras, mut resolved, mut digits) = (Vec::with_capacity(16), Vec::new(), [0; 32]);
         let mut worth_waiting = false;
         for listed in rotated(&selection.instances, selection.turn(rotation(Rtype::SRV, reply.transport))) {
             let (instance, host) = (&listed.instance, &*listed.instance.address);
             resolved.clear();
             if listed.ip.is_none() {
-                worth_waiting |= self.hosts.resolve([host].into_iter(), |_, ip| resolved.push(ip));
+                worth_waiting |= self.hosts.peek(service, [host], |ip| resolved.push(ip));
             }
             // A target is absolute, and a bare host name resolves only through a search list or a hosts file.
             let ip = listed.ip.or_else(|| resolved.iter().copied().min().filter(|_| !host.contains('.')));
@@ -210,6 +211,8 @@ fn hex_label(ip: IpAddr, digits: &mut [u8; 32]) -> &str {
 
 #[cfg(test)]
 mod tests {
+    use std::sync::Arc;
+
     use hickory_proto::op::{Edns, Message, Query};
     use hickory_proto::rr::RecordType;
     use proptest::prelude::*;
@@ -232,7 +235,7 @@ mod tests {
         let sources = Sources {
             config: &crate::config::tests::with(""),
             catalog: &catalog,
-            hosts: &Hosts::new(),
+            hosts: &Resolver::on_this_runtime(),
             may_wait: false,
             may_forward: false,
         };

@@ -16,6 +16,7 @@ use tokio::time::{sleep, timeout};
 
 use super::wire::Transport;
 use crate::metrics::METRICS;
+use crate::resources::Use;
 
 /// Under a resolver's usual timeout, so that it hears SERVFAIL rather than nothing.
 const DEADLINE: Duration = Duration::from_secs(3);
@@ -62,6 +63,7 @@ async fn ask_in_turn(query: &[u8], transport: Transport, resolvers: &[SocketAddr
 
 /// A forger has to guess both the id and the port, which the kernel draws afresh for each socket.
 async fn ask(query: &[u8], transport: Transport, resolver: SocketAddr) -> io::Result<Vec<u8>> {
+    Use::Client.check_room()?;
     let mut disguised = query.to_vec();
     getrandom::fill(&mut disguised[..2]).map_err(|error| io::Error::other(error.to_string()))?;
     let mut reply = match transport {

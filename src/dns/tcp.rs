@@ -13,6 +13,7 @@ use super::wire::Transport;
 use super::{Client, Server};
 use crate::metrics::METRICS;
 use crate::net::{accept, owed};
+use crate::resources::Use;
 
 const MAX_CONNECTIONS: usize = 256;
 const MAX_QUERY_BYTES: usize = 4096;
@@ -22,6 +23,7 @@ const EXCHANGE_TIMEOUT: Duration = Duration::from_secs(12);
 pub async fn serve(listener: TcpListener, server: Arc<Server>) {
     accept::each(
         MAX_CONNECTIONS,
+        Use::Client,
         || listener.accept(),
         |stream, seat| {
             let Some(seat) = seat else { return METRICS.reject("limit") };

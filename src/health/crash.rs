@@ -1,7 +1,7 @@
 //! Noticing within a fraction of a second that a service's listening socket is gone.
 
 use std::io::ErrorKind;
-use std::net::{SocketAddr, ToSocketAddrs};
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -9,9 +9,11 @@ use tokio::sync::Semaphore;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::listener::Listeners;
-use super::probe::connect;
+use super::tcp::connect;
 use crate::net::Endpoint;
-use crate::net::advertise::is_own;
+use crate::net::advertise::own_addresses;
+use crate::net::resolver::{self, Failure, Resolution, User};
+use crate::resources::{self, SHORTAGE};
 
 /// Waking is most of what an idle agent costs, so this is as long as removal within 250 ms comfortably allows.
 const PERIOD: Duration = Duration::from_millis(150);
@@ -22,6 +24,9 @@ const RETRY: Duration = Duration::from_secs(2);
 /// While no listener is seen, its name and this host's addresses are read again this often.
 const RESOLVE_AGAIN: Duration = Duration::from_secs(30);
 
+/// One process may have held thousands of the ports, and each confirmation takes a descriptor.
+static CONFIRMING: Semaphore = Semaphore::const_new(16);
+
 #[derive(Clone)]
 pub struct CrashDetector {
     listeners: Arc<Listeners>,
@@ -29,38 +34,59 @@ pub struct CrashDetector {
     origin: Instant,
 }
 
+/// What a connection says of a port on which the kernel shows no listener.
+enum Port {
+    Closed,
+    /// It is open or filtered, so only the checks can judge it.
+    NotClosed,
+    /// We lacked the means to connect.
+    Untried,
+}
+
 impl CrashDetector {
     pub fn new() -> Option<Self> {
         let unavailable = |error: &_| tracing::warn!(%error, "crash detection is off, so only the checks decide");
-        Some(Self { listeners: Arc::new(Listeners::open().inspect_err(unavailable).ok()?), origin: Instant::now() })
+        let listeners = Listeners::open().inspect_err(unavailable).ok()?;
+        Some(Self { listeners: Arc::new(listeners), origin: Instant::now() })
     }
 
     /// Reports `true` when a listener appears, and `false` when one that was seen is gone. Of a listener that is
     /// never seen, as behind NAT or in another namespace, it reports nothing.
-    pub async fn follow<F: Future>(self, target: Endpoint, mut was_seen: bool, report: impl Fn(bool) -> F) {
+    pub async fn follow<F: Future>(
+        self,
+        service: String,
+        target: Endpoint,
+        was_seen: bool,
+        report: impl Fn(bool) -> F,
+    ) {
+        let mut is_seen = was_seen;
         loop {
-            let addresses = own_addresses(&target).await;
-            if std::mem::take(&mut was_seen) || timeout(RESOLVE_AGAIN, self.until(&addresses, true)).await.is_ok() {
-                self.follow_while_visible(&addresses, &report).await;
+            let Some(addresses) = local_addresses(&service, &target).await else {
+                sleep(RETRY).await;
+                continue;
+            };
+            if is_seen || timeout(RESOLVE_AGAIN, self.until(&addresses, true)).await.is_ok() {
+                self.follow_while_visible(&service, &addresses, &report).await;
             }
+            is_seen = false;
         }
     }
 
     /// Returns once the port is open although the kernel shows no listener.
-    async fn follow_while_visible<F: Future>(&self, addresses: &[SocketAddr], report: &impl Fn(bool) -> F) {
+    async fn follow_while_visible<F: Future>(
+        &self,
+        service: &str,
+        addresses: &[SocketAddr],
+        report: &impl Fn(bool) -> F,
+    ) {
         loop {
             report(true).await;
-            self.until(addresses, false).await;
-            sleep(REBIND).await;
-            if self.sees(addresses) == Some(true) {
-                continue;
-            }
-            if !is_refused(addresses).await {
+            if !self.until_gone(service, addresses).await {
                 return;
             }
             report(false).await;
             while timeout(RETRY, self.until(addresses, true)).await.is_err() {
-                if !is_refused(addresses).await {
+                if let Port::NotClosed = try_port(service, addresses).await {
                     report(true).await;
                     return;
                 }
@@ -68,8 +94,30 @@ impl CrashDetector {
         }
     }
 
+    /// Waits until the kernel shows no listener, and says whether the port is closed too.
+    async fn until_gone(&self, service: &str, addresses: &[SocketAddr]) -> bool {
+        loop {
+            self.until(addresses, false).await;
+            sleep(REBIND).await;
+            if self.sees(addresses) == Some(true) {
+                continue;
+            }
+            match try_port(service, addresses).await {
+                Port::Closed => return true,
+                Port::NotClosed => return false,
+                Port::Untried => sleep(PERIOD).await,
+            }
+        }
+    }
+
+    /// Gives `None` if the kernel cannot be asked.
     fn sees(&self, addresses: &[SocketAddr]) -> Option<bool> {
-        addresses.iter().try_fold(false, |seen, address| Some(seen || self.listeners.exists(*address).ok()?))
+        for address in addresses {
+            if self.listeners.exists(*address).ok()? {
+                return Some(true);
+            }
+        }
+        Some(false)
     }
 
     async fn until(&self, addresses: &[SocketAddr], listening: bool) {
@@ -80,31 +128,36 @@ impl CrashDetector {
     }
 }
 
-/// The kernel matches a wildcard listener to any address, so another host's service would pass for a local one.
-async fn own_addresses(target: &Endpoint) -> Vec<SocketAddr> {
-    // Callers choose these names, and slow ones must not take the threads that write the state files.
-    static RESOLVING: Semaphore = Semaphore::const_new(8);
-    let resolved = match target.host.parse() {
-        Ok(ip) => vec![SocketAddr::new(ip, target.port)],
-        Err(_) => {
-            let (turn, target) = (RESOLVING.acquire().await, target.clone());
-            let resolve = move || {
-                let _turn = turn;
-                (target.host, target.port).to_socket_addrs().map(Vec::from_iter).unwrap_or_default()
-            };
-            tokio::task::spawn_blocking(resolve).await.unwrap_or_default()
-        }
-    };
-    resolved.into_iter().filter(|address| is_own(address.ip())).collect()
+/// The target's addresses on this host, or `None` if they cannot be known now. The kernel matches a wildcard listener
+/// to any address, so another host's service would pass for a local one.
+async fn local_addresses(service: &str, target: &Endpoint) -> Option<Vec<SocketAddr>> {
+    let Resolution { mut addresses, failure } = resolver::resolve(&target.host, User::Checks(service), RETRY).await;
+    if addresses.is_empty() && !matches!(failure, Some(Failure::NoSuchName(_))) {
+        return None;
+    }
+    if addresses.iter().any(|ip| !ip.to_canonical().is_loopback()) {
+        let own = match own_addresses() {
+            Err(error) if resources::is_shortage(&error) => return None,
+            listed => listed.unwrap_or_default(),
+        };
+        addresses.retain(|ip| ip.to_canonical().is_loopback() || own.contains(&ip.to_canonical()));
+    }
+    Some(addresses.into_iter().map(|ip| SocketAddr::new(ip, target.port)).collect())
 }
 
-async fn is_refused(addresses: &[SocketAddr]) -> bool {
-    let mut refused = false;
+async fn try_port(service: &str, addresses: &[SocketAddr]) -> Port {
+    let _turn = CONFIRMING.acquire().await;
+    let mut port = Port::NotClosed;
     for address in addresses {
-        match timeout(PERIOD, connect(address)).await {
-            Ok(Err(error)) => refused |= error.kind() == ErrorKind::ConnectionRefused,
-            Ok(Ok(())) | Err(_) => return false,
+        match timeout(PERIOD, connect(*address)).await {
+            Ok(Err(error)) if resources::is_shortage(&error) => {
+                SHORTAGE.note(format_args!("a crash cannot be confirmed: {error}"), [service]);
+                return Port::Untried;
+            }
+            Ok(Err(error)) if error.kind() == ErrorKind::ConnectionRefused => port = Port::Closed,
+            Ok(Err(_)) => {}
+            Ok(Ok(())) | Err(_) => return Port::NotClosed,
         }
     }
-    refused
+    port
 }

@@ -1,28 +1,37 @@
 //! The gRPC health probe: one call of `grpc.health.v1.Health/Check`.
 
+use std::net::SocketAddr;
+
 use prost::Message;
 
-use super::Outcome;
-use super::http::read_body;
-use super::probe::explain;
+use super::client::{read_body, send};
+use super::{Miss, Outcome};
 use crate::net::Endpoint;
 
 /// A message is preceded by a compression flag and its length.
 const FRAME_HEAD_BYTES: usize = 5;
 
 /// Request and reply each have a single field, number 1, which is how prost encodes a bare string or integer.
-pub async fn probe(client: &reqwest::Client, target: &Endpoint, service: &str, tls: bool) -> Outcome {
+pub async fn probe(
+    client: &reqwest::Client,
+    target: &Endpoint,
+    addresses: &[SocketAddr],
+    service: &str,
+    tls: bool,
+) -> Result<String, Miss> {
     let message = service.to_owned().encode_to_vec();
-    let mut response = client
+    let request = client
         .post(format!("{}://{target}/grpc.health.v1.Health/Check", if tls { "https" } else { "http" }))
         .header("content-type", "application/grpc")
         .header("te", "trailers")
-        .body([&[0][..], &(message.len() as u32).to_be_bytes(), &message].concat())
-        .send()
-        .await
-        .map_err(explain)?;
+        .body([&[0][..], &(message.len() as u32).to_be_bytes(), &message].concat());
+    let mut response = send(request, addresses).await?;
     let mut body = Vec::new();
     read_body(&mut response, &mut body).await?;
+    interpret(&response, &body, service).map_err(Miss::Failed)
+}
+
+fn interpret(response: &reqwest::Response, body: &[u8], service: &str) -> Outcome {
     match (
         body.get(FRAME_HEAD_BYTES..).map(i32::decode),
         response.headers().get("grpc-status").map(|code| code.as_bytes()),

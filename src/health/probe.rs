@@ -1,92 +1,107 @@
 //! One run of one check.
 
-use std::collections::HashMap;
-use std::io;
-use std::sync::{Arc, Mutex};
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
 
-use tokio::net::{TcpStream, ToSocketAddrs};
-use tokio::time::{Instant, timeout};
+use tokio::time::{Instant, timeout, timeout_at};
 
-use super::{Outcome, grpc, http};
-use crate::config::check::{Check, Probe, Trust};
-use crate::{locked, process};
+use super::client::Clients;
+use super::slots::{self, Speed};
+use super::target::{self, Target};
+use super::{Miss, grpc, http, tcp};
+use crate::config::Live;
+use crate::config::check::{Check, Probe};
+use crate::metrics::METRICS;
+use crate::process;
+use crate::resources::Use;
 
-/// Rotated CA files would otherwise pile up.
-const MAX_CLIENTS: usize = 64;
+/// A probe whose program or certificates are not loaded within this long has no verdict.
+const LOAD_WAIT: Duration = Duration::from_secs(10);
 
-/// Shares HTTP clients between checks, since one that loads the system's CAs is large.
-#[derive(Clone, Default)]
-pub struct Prober(Arc<Mutex<HashMap<ClientKind, reqwest::Client>>>);
+/// Runs the checks of one service.
+#[derive(Clone)]
+pub struct Prober {
+    service: Arc<str>,
+    clients: Clients,
+    config: Live,
+}
 
-#[derive(Clone, PartialEq, Eq, Hash)]
-struct ClientKind {
-    tls: Option<Trust>,
-    http2: bool,
+/// What a probe found, and how long the service took over it.
+struct Run {
+    finding: Result<String, Miss>,
+    took: Duration,
 }
 
 impl Prober {
-    pub async fn run(&self, check: &Check) -> Outcome {
-        let deadline = Instant::now() + check.timeout;
-        let probe = async {
-            match &check.probe {
-                Probe::Http(probe) => http::probe(&self.client(&probe.tls, false)?, probe, deadline).await,
-                Probe::Grpc { target, service, tls } => {
-                    grpc::probe(&self.client(tls, true)?, target, service, tls.is_some()).await
-                }
-                Probe::Tcp(target) => connect((&*target.host, target.port))
-                    .await
-                    .map(|()| "connected".into())
-                    .map_err(|error| error.to_string()),
-                Probe::Exec(command) => process::run(command).await,
-                Probe::Ttl(_) => Err("a ttl check is fed by heartbeats".into()),
-            }
+    pub fn new(config: Live) -> Self {
+        Self { service: Arc::default(), clients: Clients::default(), config }
+    }
+
+    /// A prober that shares this one's clients, and whose troubles are put down to `service`.
+    pub fn for_service(&self, service: &str) -> Self {
+        Self { service: service.into(), ..self.clone() }
+    }
+
+    pub fn service(&self) -> &str {
+        &self.service
+    }
+
+    /// Only the service's own time counts against the timeout, and no wait for the resolver, a slot or the disk.
+    pub(super) async fn run(&self, check: &Check, speed: &mut Speed) -> Result<String, Miss> {
+        let Target { addresses, doubt } = match check.probe.target() {
+            Some(endpoint) => target::locate(endpoint, &self.service, &self.config).await?,
+            None => Target { addresses: Vec::new(), doubt: None },
         };
-        timeout(check.timeout, probe)
-            .await
-            .unwrap_or_else(|_| Err(format!("timed out after {}", humantime::format_duration(check.timeout))))
-    }
-
-    fn client(&self, tls: &Option<Trust>, http2: bool) -> Result<reqwest::Client, String> {
-        let (mut clients, kind) = (locked(&self.0), ClientKind { tls: tls.clone(), http2 });
-        if let Some(client) = clients.get(&kind) {
-            return Ok(client.clone());
+        // Boxed, so that a check holds little memory between its runs.
+        let run = slots::run(*speed, &self.service, || Box::pin(self.probe(check, &addresses))).await?;
+        METRICS.check_duration.observe(run.took.as_secs_f64());
+        *speed = Speed::of(run.took, check.timeout);
+        match (run.finding, doubt) {
+            (Err(Miss::Failed(_)), Some(doubt)) => Err(Miss::NoVerdict(doubt)),
+            (finding, _) => finding,
         }
-        if clients.len() >= MAX_CLIENTS {
-            clients.clear();
+    }
+
+    /// An error means that the probe could not begin.
+    async fn probe(&self, check: &Check, addresses: &[SocketAddr]) -> Result<Run, Miss> {
+        if let Err(error) = Use::Check.check_room() {
+            return Err(Miss::shortage(error));
         }
-        let client = build_client(&kind).map_err(explain)?;
-        clients.insert(kind, client.clone());
-        Ok(client)
+        Ok(match &check.probe {
+            Probe::Http(probe) => {
+                let client = loaded("the certificates", self.clients.get(&probe.tls, false)).await??;
+                timed(check, |deadline| http::probe(&client, probe, addresses, deadline)).await
+            }
+            Probe::Grpc { target, service, tls } => {
+                let client = loaded("the certificates", self.clients.get(tls, true)).await??;
+                timed(check, |_| grpc::probe(&client, target, addresses, service, tls.is_some())).await
+            }
+            Probe::Tcp(_) => timed(check, |_| tcp::probe(addresses)).await,
+            Probe::Exec(command) => {
+                let running = loaded("the program", process::start(command)).await??;
+                timed(check, async |_| Ok(running.finish().await?)).await
+            }
+            Probe::Ttl(_) => return Err(Miss::Failed("a ttl check is fed by heartbeats".into())),
+        })
     }
 }
 
-fn build_client(kind: &ClientKind) -> reqwest::Result<reqwest::Client> {
-    let builder = reqwest::Client::builder()
-        .no_proxy()
-        .redirect(reqwest::redirect::Policy::none())
-        // A held connection would block a single-threaded server, and would hide a closed listener.
-        .pool_max_idle_per_host(0)
-        .user_agent(concat!("zoocar/", env!("CARGO_PKG_VERSION")));
-    let builder = if kind.http2 { builder.http2_prior_knowledge() } else { builder.http1_only() };
-    match &kind.tls {
-        None => builder.tls_certs_only([]),
-        Some(Trust::System) => builder,
-        Some(Trust::Pem(pem)) => builder.tls_certs_only(reqwest::Certificate::from_pem_bundle(pem.0.as_bytes())?),
-        Some(Trust::Any) => builder.tls_danger_accept_invalid_certs(true),
-    }
-    .build()
+async fn loaded<T>(what: &str, loading: impl Future<Output = T>) -> Result<T, Miss> {
+    let late = |_| Miss::shortage(format_args!("loading {what} takes over {LOAD_WAIT:?}"));
+    timeout(LOAD_WAIT, loading).await.map_err(late)
 }
 
-pub async fn connect(target: impl ToSocketAddrs) -> io::Result<()> {
-    let stream = TcpStream::connect(target).await?;
-    // With nothing listening on a port in the ephemeral range, a socket can connect to itself.
-    if stream.local_addr().ok() == stream.peer_addr().ok() {
-        return Err(io::ErrorKind::ConnectionRefused.into());
-    }
-    Ok(())
+async fn timed<F: Future<Output = Result<String, Miss>>>(check: &Check, probe: impl FnOnce(Instant) -> F) -> Run {
+    let began = Instant::now();
+    let deadline = began + check.timeout;
+    let timed_out = |_| Err(Miss::Failed(format!("timed out after {}", humantime::format_duration(check.timeout))));
+    let finding = timeout_at(deadline, probe(deadline)).await.unwrap_or_else(timed_out);
+    Run { finding, took: began.elapsed() }
 }
 
-/// The root cause, which is the useful part, and never the URL, which may hold a secret.
-pub fn explain(error: reqwest::Error) -> String {
-    anyhow::Error::from(error.without_url()).root_cause().to_string()
+impl From<process::Error> for Miss {
+    fn from(error: process::Error) -> Self {
+        if error.is_shortage() { Self::shortage(error) } else { Self::Failed(error.to_string()) }
+    }
 }

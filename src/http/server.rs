@@ -8,19 +8,18 @@ use std::time::Duration;
 use hyper::header::{CONNECTION, HeaderValue};
 use hyper::server::conn::http1;
 use hyper_util::rt::{TokioIo, TokioTimer};
-use nix::sys::resource::{Resource, getrlimit, setrlimit};
-use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, UnixListener};
 
-use super::{App, Door, Request, lookup, router};
+use super::{App, Door, Request, lookup, overflow, router};
 use crate::metrics::METRICS;
-use crate::net::accept::{self, Seat};
+use crate::net::accept::{self, Seat, Stream};
 use crate::net::half_close::{End, HalfClose};
 use crate::net::owed;
+use crate::resources::{self, Use};
 
 const MAX_CONNECTIONS: usize = 10_000;
 const MAX_SIDE_CONNECTIONS: usize = 256;
-const MAX_HEAD_BYTES: usize = 16 << 10;
+pub(super) const MAX_HEAD_BYTES: usize = 16 << 10;
 /// It also ends idle connections. Not a round number, which a client's polling period would race with.
 const HEAD_TIMEOUT: Duration = Duration::from_secs(12);
 /// A client that takes none of a reply for this long loses its connection.
@@ -28,7 +27,8 @@ const STALL_TIMEOUT: Duration = Duration::from_secs(60);
 
 const TOO_SLOW: &[u8] = b"HTTP/1.1 408 Request Timeout\r\ncontent-type: application/json\r\ncontent-length: 46\r\n\
     connection: close\r\n\r\n{\"error\":\"the headers must arrive within 12s\"}";
-const TOO_MANY: &[u8] = b"HTTP/1.1 503 Service Unavailable\r\ncontent-type: application/json\r\ncontent-length: 60\r\n\
+pub(super) const TOO_MANY: &[u8] =
+    b"HTTP/1.1 503 Service Unavailable\r\ncontent-type: application/json\r\ncontent-length: 60\r\n\
     retry-after: 1\r\nconnection: close\r\n\r\n{\"error\":\"too many connections; the limit is in /v1/status\"}";
 
 #[derive(Clone, Copy, serde::Serialize, schemars::JsonSchema)]
@@ -41,10 +41,8 @@ pub struct Limits {
 impl Limits {
     /// Raises the limit on descriptors, and leaves half of them to checks, ZooKeeper and the other listeners.
     pub fn claim() -> Self {
-        let (soft, hard) = getrlimit(Resource::RLIMIT_NOFILE).unwrap_or((1024, 1024));
-        let wanted = hard.min(4 * MAX_CONNECTIONS as u64).max(soft);
-        let descriptors = setrlimit(Resource::RLIMIT_NOFILE, wanted, hard).map_or(soft, |()| wanted);
-        let connections = MAX_CONNECTIONS.min(descriptors as usize / 2);
+        resources::raise_descriptor_limit(4 * MAX_CONNECTIONS as u64);
+        let connections = MAX_CONNECTIONS.min(resources::descriptor_limit() / 2);
         Self { connections, waiting: connections * 4 / 5 }
     }
 
@@ -58,19 +56,29 @@ pub async fn serve_tcp(listener: TcpListener, door: Door, app: Arc<App>) {
     _ = socket2::SockRef::from(&listener).set_tcp_user_timeout(Some(STALL_TIMEOUT));
     let limit = app.limits.connections_at(door);
     app.closing
-        .run_until_cancelled(accept::each(limit, || listener.accept(), |stream, seat| serve(stream, seat, door, &app)))
+        .run_until_cancelled(accept::each(
+            limit,
+            Use::Client,
+            || listener.accept(),
+            |stream, seat| serve(stream, seat, door, &app),
+        ))
         .await;
 }
 
 pub async fn serve_control(listener: UnixListener, app: Arc<App>) {
     let limit = app.limits.connections_at(Door::Control);
-    accept::each(limit, || listener.accept(), |stream, seat| serve(stream, seat, Door::Control, &app)).await;
+    accept::each(
+        limit,
+        Use::Supervision,
+        || listener.accept(),
+        |stream, seat| serve(stream, seat, Door::Control, &app),
+    )
+    .await;
 }
 
-fn serve(stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static, seat: Seat, door: Door, app: &Arc<App>) {
+fn serve(stream: impl Stream, seat: Seat, door: Door, app: &Arc<App>) {
     let Some(seat) = seat else {
-        METRICS.reject("limit");
-        return accept::turn_away(stream, TOO_MANY);
+        return overflow::serve(stream, door, app.clone());
     };
     let (app, owed) = (app.clone(), Mutex::new(Some(owed::first_reply())));
     tokio::spawn(async move {

@@ -7,17 +7,18 @@ use tokio::sync::{Notify, mpsc};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::entry::Entry;
+use crate::config::Live;
 use crate::config::check::Check;
 use crate::config::service::Service;
-use crate::health::Outcome;
 use crate::health::crash::CrashDetector;
 use crate::health::probe::Prober;
+use crate::health::{NoVerdict, Outcome};
 use crate::model::Health;
 use crate::net::Endpoint;
 
 /// It can outlive the check or service that it is about, so it names them.
 pub enum Observation {
-    Checked { id: Arc<str>, check: Arc<Check>, outcome: Outcome },
+    Checked { id: Arc<str>, check: Arc<Check>, finding: Result<Outcome, NoVerdict> },
     Listening { id: Arc<str>, endpoint: Endpoint, listening: bool },
 }
 
@@ -41,8 +42,8 @@ struct RunningCheck {
 }
 
 impl Observers {
-    pub fn new(inbox: mpsc::Sender<Observation>) -> Self {
-        Self { running: HashMap::new(), prober: Prober::default(), crash_detector: CrashDetector::new(), inbox }
+    pub fn new(inbox: mpsc::Sender<Observation>, config: Live) -> Self {
+        Self { running: HashMap::new(), prober: Prober::new(config), crash_detector: CrashDetector::new(), inbox }
     }
 
     /// Starts and stops tasks to match `entries`. A check that did not change keeps its task and its schedule.
@@ -59,7 +60,7 @@ impl Observers {
             let polled = service.checks.iter().filter(|check| check.is_polled());
             let checks = polled.map(|check| match old_checks.iter().position(|old| *old.check == *check) {
                 Some(position) => old_checks.swap_remove(position),
-                None => self.start_check(id.clone(), Arc::new(check.clone())),
+                None => self.start_check(id.clone(), service.name(), Arc::new(check.clone())),
             });
             let running = Running {
                 service: service.clone(),
@@ -79,11 +80,12 @@ impl Observers {
         running.filter(|running| !passes(&running.check)).for_each(|running| running.hurry.notify_one());
     }
 
-    fn start_check(&self, id: Arc<str>, check: Arc<Check>) -> RunningCheck {
+    fn start_check(&self, id: Arc<str>, service: &str, check: Arc<Check>) -> RunningCheck {
         let (inbox, hurry, named) = (self.inbox.clone(), Arc::new(Notify::new()), check.clone());
         let report =
-            move |outcome| post(inbox.clone(), Observation::Checked { id: id.clone(), check: named.clone(), outcome });
-        let task = tokio::spawn(crate::health::repeat(check.clone(), self.prober.clone(), hurry.clone(), report));
+            move |finding| post(inbox.clone(), Observation::Checked { id: id.clone(), check: named.clone(), finding });
+        let task =
+            tokio::spawn(crate::health::repeat(check.clone(), self.prober.for_service(service), hurry.clone(), report));
         RunningCheck { check, hurry, _task: AbortOnDropHandle::new(task) }
     }
 
@@ -93,6 +95,7 @@ impl Observers {
             post(inbox.clone(), Observation::Listening { id: id.clone(), endpoint: endpoint.clone(), listening })
         };
         Some(AbortOnDropHandle::new(tokio::spawn(self.crash_detector.clone()?.follow(
+            entry.service.name().into(),
             entry.service.endpoint.clone(),
             entry.was_listening(),
             report,

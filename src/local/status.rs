@@ -9,6 +9,9 @@ use super::entry::Entry;
 use crate::model::{Health, Timestamp};
 use crate::reconcile::{Registered, Report, State};
 
+/// A check's output begins with this while its runs decide nothing.
+pub const NO_VERDICT: &str = "no verdict";
+
 #[derive(Serialize, JsonSchema)]
 pub struct ServiceStatus {
     pub id: String,
@@ -129,6 +132,7 @@ impl CheckStatus {
         let Self { kind, output, .. } = self;
         Some(match (self.health, self.history.last()) {
             (Health::Up, _) => return None,
+            _ if output.starts_with(NO_VERDICT) => format!("its {kind} check has {output}"),
             (Health::Unknown, _) if *kind == "ttl" => "no heartbeat has come yet".into(),
             (Health::Unknown, _) => format!("its {kind} check has not finished yet"),
             (Health::Down, Some(true)) => format!("its {kind} check passes again, and needs more passes in a row"),

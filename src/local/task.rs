@@ -9,7 +9,7 @@ use tokio::time::Instant;
 use super::entry::Now;
 use super::observers::{Observation, Observers};
 use super::roster::{KeptById, Roster};
-use super::status::ServiceStatus;
+use super::status::{NO_VERDICT, ServiceStatus};
 use super::{Accepted, Caller, Change, Local, Refusal};
 use crate::config::Live;
 use crate::model::Timestamp;
@@ -55,9 +55,10 @@ pub async fn start(mut config: Live, reports: ReportWatch, directory: StateDir) 
     let ((inbox, messages), (observed, observations)) = (mpsc::channel(INBOX), mpsc::channel(INBOX));
     let (desired, desired_watch) = watch::channel(Desired::default());
     let ((to_save, unsaved), (mark_saved, saved)) = (watch::channel((0, kept.clone())), watch::channel(0));
+    let observers = Observers::new(observed, config.clone());
     let mut owner = Owner {
         roster: Roster::new(config.borrow_and_update().clone(), kept, now()),
-        observers: Observers::new(observed),
+        observers,
         desired,
         to_save,
         reports: reports.clone(),
@@ -115,10 +116,13 @@ impl Owner {
 
     fn note(&mut self, observation: Observation) {
         match observation {
-            Observation::Checked { id, check, outcome } => {
+            Observation::Checked { id, check, finding } => {
                 let Some(entry) = self.roster.entries.get_mut(&id) else { return };
                 if let Some(position) = entry.service.checks.iter().position(|current| *current == *check) {
-                    self.stirred |= entry.observe(position, outcome);
+                    match finding {
+                        Ok(outcome) => self.stirred |= entry.observe(position, outcome),
+                        Err(cause) => entry.checks[position].output = format!("{NO_VERDICT}: {cause}"),
+                    }
                 }
             }
             Observation::Listening { id, endpoint, listening } => {

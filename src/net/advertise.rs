@@ -54,7 +54,12 @@ impl Network {
 /// Whether an interface of this host has the address now.
 pub fn is_own(ip: IpAddr) -> bool {
     let ip = ip.to_canonical();
-    ip.is_loopback() || if_addrs::get_if_addrs().unwrap_or_default().iter().any(|found| found.ip() == ip)
+    ip.is_loopback() || own_addresses().is_ok_and(|own| own.contains(&ip))
+}
+
+/// The addresses of this host's interfaces, loopback included.
+pub fn own_addresses() -> std::io::Result<Vec<IpAddr>> {
+    Ok(if_addrs::get_if_addrs()?.iter().map(if_addrs::Interface::ip).collect())
 }
 
 /// The interface of the cheapest default route in the kernel's tables, IPv4 first.

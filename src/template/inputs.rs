@@ -7,12 +7,12 @@ use std::sync::Arc;
 use crate::catalog::Catalog;
 use crate::catalog::directory::Spelling;
 use crate::catalog::list::List;
-use crate::dns::hosts::Hosts;
+use crate::net::resolver::Resolver;
 
 #[derive(Clone)]
 pub struct Inputs {
     catalog: Arc<Catalog>,
-    hosts: Arc<Hosts>,
+    hosts: Resolver,
     /// Each list's index, or why there is no list.
     lists: BTreeMap<String, Result<u64, Arc<str>>>,
     names: Option<Vec<Arc<str>>>,
@@ -28,7 +28,7 @@ enum Resolution {
 }
 
 impl Inputs {
-    pub fn new(catalog: Arc<Catalog>, hosts: Arc<Hosts>) -> Self {
+    pub fn new(catalog: Arc<Catalog>, hosts: Resolver) -> Self {
         Self { catalog, hosts, lists: BTreeMap::new(), names: None, addresses: BTreeMap::new(), unknown: None }
     }
 
@@ -72,7 +72,7 @@ impl Inputs {
     /// The lowest address, IPv4 first, so that a resolver's shuffling changes nothing.
     fn resolve(&self, host: &str) -> Resolution {
         let mut ips = Vec::new();
-        let is_pending = self.hosts.resolve([host].into_iter(), |_, ip| ips.push(ip));
+        let is_pending = self.hosts.peek("", [host], |ip| ips.push(ip));
         if is_pending { Resolution::Pending } else { Resolution::Done(ips.into_iter().min()) }
     }
 }

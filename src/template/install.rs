@@ -6,6 +6,7 @@ use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use crate::blocking::DISK;
 use crate::config::template::Template;
 use crate::process;
 
@@ -53,9 +54,13 @@ async fn run(step: &str, command: &[String], template: &Template) -> Result<(), 
     if command.is_empty() {
         return Ok(());
     }
-    let outcome = tokio::time::timeout(template.timeout, process::run(command)).await;
-    let outcome = outcome.unwrap_or_else(|_| Err(format!("no result within {:?}", template.timeout)));
-    outcome.map(drop).map_err(|why| format!("the {step} command failed: {why}"))
+    let outcome = tokio::time::timeout(template.timeout, async { process::start(command).await?.finish().await }).await;
+    let why = match outcome {
+        Ok(Ok(_)) => return Ok(()),
+        Ok(Err(error)) => error.to_string(),
+        Err(_) => format!("no result within {:?}", template.timeout),
+    };
+    Err(format!("the {step} command failed: {why}"))
 }
 
 impl Files {
@@ -64,7 +69,7 @@ impl Files {
         work: impl FnOnce(&Self) -> io::Result<T> + Send + 'static,
     ) -> Result<T, String> {
         let files = self.clone();
-        let done = tokio::task::spawn_blocking(move || work(&files)).await.unwrap_or_else(|error| Err(error.into()));
+        let done = DISK.run(move || work(&files)).await;
         done.map_err(|error| format!("cannot write {}: {error}", self.template.destination.display()))
     }
 

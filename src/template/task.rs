@@ -14,9 +14,9 @@ use super::{TemplateState, TemplateStatus};
 use crate::backoff::Backoff;
 use crate::catalog::Catalog;
 use crate::config::template::Template;
-use crate::dns::hosts::Hosts;
 use crate::metrics::METRICS;
 use crate::model::Timestamp;
+use crate::net::resolver::Resolver;
 
 /// Host names change without an event. It is also within the shortest `cache.idle`, so the lists stay loaded.
 const LOOK_EVERY: Duration = Duration::from_millis(500);
@@ -29,7 +29,7 @@ const LONGEST_RETRY: Duration = Duration::from_secs(30);
 
 pub struct Keeper {
     catalog: Arc<Catalog>,
-    hosts: Arc<Hosts>,
+    hosts: Resolver,
     status: watch::Sender<TemplateStatus>,
 }
 
@@ -37,7 +37,7 @@ impl Keeper {
     pub fn start(
         settings: watch::Receiver<Arc<Template>>,
         catalog: Arc<Catalog>,
-        hosts: Arc<Hosts>,
+        hosts: Resolver,
     ) -> watch::Receiver<TemplateStatus> {
         let destination = settings.borrow().destination.display().to_string();
         let (status, watched) = watch::channel(TemplateStatus {
@@ -78,8 +78,7 @@ impl Keeper {
     /// `None` when the process is ending.
     async fn update(&self, template: &Arc<Template>) -> Option<(TemplateState, Inputs)> {
         let (source, inputs) = (template.clone(), Inputs::new(self.catalog.clone(), self.hosts.clone()));
-        let (text, inputs) =
-            tokio::task::spawn_blocking(move || render(&source.name, &source.text.0, inputs)).await.ok()?;
+        let (text, inputs) = crate::blocking::COMPUTE.run(move || render(&source.name, &source.text.0, inputs)).await;
         let (state, error) = match &inputs.unknown {
             Some(unknown) => (TemplateState::Waiting, Some(unknown.clone())),
             None => match self.write(template, text).await {

@@ -1,6 +1,7 @@
 //! One attempt to reach one server.
 
 use std::cell::Cell;
+use std::net::IpAddr;
 use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
@@ -11,6 +12,7 @@ use tokio_util::task::AbortOnDropHandle;
 use zookeeper_client as client;
 
 use super::session::ZkSession;
+use super::threads;
 use crate::config::zookeeper::{AuthScheme, Tls, Zookeeper};
 use crate::metrics::METRICS;
 use crate::net::Endpoint;
@@ -68,6 +70,9 @@ pub async fn connect(
     server: &Endpoint,
     ticket: &mut Option<Ticket>,
 ) -> Result<Established, Failure> {
+    if server.host.parse::<IpAddr>().is_err() {
+        threads::start_lookup_threads().map_err(|error| Failure::Refused(format!("cannot start a thread: {error}")))?;
+    }
     let address = format!("{}://{server}", if settings.tls.is_some() { "tcp+tls" } else { "tcp" });
     let mut connecting = pin!(connector(settings, ticket.clone()).map_err(Failure::Refused)?.connect(&address));
     let (connected, task) = std::future::poll_fn(|context| {

@@ -2,6 +2,7 @@
 
 use std::error::Error;
 use std::io;
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -16,13 +17,19 @@ use tokio_rustls::rustls::{ClientConfig, RootCertStore};
 
 use crate::config::zookeeper::{Tls, Zookeeper};
 use crate::net::Endpoint;
+use crate::net::resolver::{self, Resolution, User};
 
 /// In TLS 1.3 the server judges our certificate after the handshake has ended on our side.
 const VERDICT_WAIT: Duration = Duration::from_millis(300);
 const NO_SESSION: &str = "it accepts connections but gives no session: it has no quorum or too many clients";
 
 pub async fn open(server: &Endpoint) -> io::Result<TcpStream> {
-    TcpStream::connect((&*server.host, server.port)).await
+    let Resolution { addresses, failure } = resolver::resolve(&server.host, User::Zookeeper, Duration::ZERO).await;
+    if let Some(failure) = failure.filter(|_| addresses.is_empty()) {
+        return Err(io::Error::other(failure));
+    }
+    let addresses = Vec::from_iter(addresses.into_iter().map(|ip| SocketAddr::new(ip, server.port)));
+    TcpStream::connect(&addresses[..]).await
 }
 
 pub async fn diagnose(settings: &Zookeeper, server: &Endpoint) -> String {

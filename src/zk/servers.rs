@@ -1,14 +1,14 @@
 //! The ensemble's addresses, and what the last attempt taught us about each.
 
-use std::io;
+use std::net::IpAddr;
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use tokio::time::{Instant, timeout_at};
-use tokio_util::task::AbortOnDropHandle;
+use tokio::time::{Instant, timeout};
 
 use crate::config::zookeeper::Zookeeper;
 use crate::net::Endpoint;
+use crate::net::resolver::{self, Failure, Resolution, User};
 
 /// A lookup that takes longer holds up no other server: it goes on, and serves a later round.
 const FIRST_LOOKUP_WAIT: Duration = Duration::from_secs(1);
@@ -23,10 +23,8 @@ pub struct Servers {
 struct Server {
     name: Endpoint,
     /// The client crate would try a name's addresses in one order for ever. But with TLS it needs the name.
-    resolves_here: bool,
-    lookup: Option<AbortOnDropHandle<io::Result<Vec<Endpoint>>>>,
+    is_dialled_by_name: bool,
     lookup_error: Option<String>,
-    /// From the last lookup that worked, so that a failing resolver does not cost the session.
     targets: Vec<Target>,
 }
 
@@ -44,19 +42,19 @@ pub struct Target {
 
 impl Servers {
     pub fn new(settings: &Zookeeper) -> Self {
-        let server = |name: &Endpoint| {
-            let resolves_here = settings.tls.is_none() && name.host.parse::<std::net::IpAddr>().is_err();
-            let targets = Vec::from_iter((!resolves_here).then(|| Target::new(name, name.clone())));
-            Server { name: name.clone(), resolves_here, lookup: None, lookup_error: None, targets }
+        let server = |name: &Endpoint| Server {
+            name: name.clone(),
+            is_dialled_by_name: settings.tls.is_some() && name.host.parse::<IpAddr>().is_err(),
+            lookup_error: None,
+            targets: Vec::new(),
         };
         Self { servers: settings.servers.iter().map(server).collect(), lookup_wait: FIRST_LOOKUP_WAIT }
     }
 
     /// Looks the names up again, and gives every address in the order in which to try them.
     pub async fn round(&mut self) -> Vec<&mut Target> {
-        let deadline = Instant::now() + std::mem::replace(&mut self.lookup_wait, LOOKUP_WAIT);
-        join_all(self.servers.iter_mut().filter(|server| server.resolves_here).map(|server| server.resolve(deadline)))
-            .await;
+        let patience = std::mem::replace(&mut self.lookup_wait, LOOKUP_WAIT);
+        join_all(self.servers.iter_mut().map(|server| server.resolve(patience))).await;
         let mut targets: Vec<_> = self.servers.iter_mut().flat_map(|server| &mut server.targets).collect();
         fastrand::shuffle(&mut targets);
         targets.sort_by_key(|target| target.demoted);
@@ -77,16 +75,18 @@ impl Servers {
 }
 
 impl Server {
-    async fn resolve(&mut self, deadline: Instant) {
-        let start = || AbortOnDropHandle::new(tokio::spawn(addresses_of(self.name.clone())));
-        let Ok(finished) = timeout_at(deadline, self.lookup.get_or_insert_with(start)).await else {
-            self.lookup_error.get_or_insert_with(|| "the lookup of this name has no answer yet".into());
-            return;
+    async fn resolve(&mut self, patience: Duration) {
+        let Endpoint { host, port } = &self.name;
+        let resolved = timeout(patience, resolver::resolve(host, User::Zookeeper, patience / 2)).await;
+        let Resolution { addresses, failure } =
+            resolved.unwrap_or(Resolution { addresses: Vec::new(), failure: Some(Failure::NoAnswer) });
+        self.lookup_error = failure.as_ref().map(ToString::to_string);
+        let addresses: Vec<_> = if self.is_dialled_by_name {
+            // The crate looks the name up again, on one of its few threads, which a dead name must not take.
+            Vec::from_iter(failure.is_none().then(|| self.name.clone()))
+        } else {
+            addresses.iter().take(MAX_ADDRESSES).map(|ip| Endpoint { host: ip.to_string(), port: *port }).collect()
         };
-        self.lookup = None;
-        let addresses = finished.unwrap_or_else(|error| Err(error.into()));
-        self.lookup_error = addresses.as_ref().err().map(ToString::to_string);
-        let Ok(addresses) = addresses else { return };
         self.targets.retain(|target| addresses.contains(&target.address));
         for address in addresses {
             if self.targets.iter().all(|target| target.address != address) {
@@ -100,9 +100,4 @@ impl Target {
     fn new(name: &Endpoint, address: Endpoint) -> Self {
         Self { name: name.clone(), address, cause: None, is_slow: false, demoted: None }
     }
-}
-
-async fn addresses_of(Endpoint { host, port }: Endpoint) -> io::Result<Vec<Endpoint>> {
-    let found = tokio::net::lookup_host((host, port)).await?;
-    Ok(found.take(MAX_ADDRESSES).map(|address| Endpoint { host: address.ip().to_string(), port }).collect())
 }

@@ -96,15 +96,18 @@ async fn polls_and_connections_past_the_limit_are_refused_until_others_leave() {
     for _ in 0..60 {
         held.push(send(&agent, "").await);
     }
-    let reply = last_words(send(&agent, get("/healthz")).await).await;
+    let reply = last_words(send(&agent, get("/v1/services/quiet")).await).await;
     assert!(reply.starts_with("HTTP/1.1 503 ") && reply.contains("too many connections"), "{reply}");
+    for probe in ["/healthz", "/readyz"] {
+        assert_contains(last_words(send(&agent, get(probe)).await).await, "200 OK");
+    }
     work_goes_on(&agent, &target, &nodes).await;
     assert_eq!(agent.dns.addresses("quiet").await, ["192.0.2.1"]);
     agent.cli(&["drain", "orders-1"]).await.success();
 
     drop(held);
     eventually_eq(0.0, waiting).await;
-    assert_contains(last_words(send(&agent, get("/healthz")).await).await, "200 OK");
+    assert_contains(last_words(send(&agent, get("/v1/services/quiet")).await).await, "200 OK");
 }
 
 #[tokio::test]

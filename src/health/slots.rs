@@ -1,0 +1,140 @@
+//! Bounding the probes in flight by the descriptors that we have, so that targets which hang cannot starve the others.
+//!
+//! Each speed has slots of its own, given in the order of asking. A probe that outstays the quick slots moves to a slow
+//! one. If none is free it is cut short with no result, and runs again in full when its turn comes.
+
+use std::pin::pin;
+use std::sync::Mutex;
+use std::time::Duration;
+
+use tokio::sync::{Semaphore, SemaphorePermit};
+use tokio::time::{Instant, sleep_until, timeout};
+
+use crate::faults::recurring::NOTE_EVERY;
+use crate::locked;
+use crate::resources::{SHORTAGE, descriptor_limit};
+
+const QUICK: Duration = Duration::from_millis(250);
+/// The three speeds together get a quarter of the descriptors.
+const DESCRIPTORS_PER_SLOT: usize = 12;
+const MAX_SLOTS_PER_SPEED: usize = 4096;
+const FIRST_PROBE_SPACING: Duration = Duration::from_millis(1);
+const FIRST_PROBES_AT_ONCE: u32 = 32;
+
+static QUICK_SLOTS: Slots = Slots::new();
+static SLOW_SLOTS: Slots = Slots::new();
+static HANGING_SLOTS: Slots = Slots::new();
+
+/// How a check's last run went.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Speed {
+    Quick,
+    Slow,
+    /// It reached its timeout.
+    Hanging,
+}
+
+impl Speed {
+    pub fn of(took: Duration, limit: Duration) -> Self {
+        if took < QUICK {
+            Self::Quick
+        } else if took < limit {
+            Self::Slow
+        } else {
+            Self::Hanging
+        }
+    }
+
+    fn slots(self) -> &'static Slots {
+        match self {
+            Self::Quick => &QUICK_SLOTS,
+            Self::Slow => &SLOW_SLOTS,
+            Self::Hanging => &HANGING_SLOTS,
+        }
+    }
+}
+
+/// Waits for a slot and runs the probe in it. A long wait shows as a fault of `service`.
+pub async fn run<F: Future>(speed: Speed, service: &str, probe: impl Fn() -> F) -> F::Output {
+    let slot = speed.slots().take(service).await;
+    if speed != Speed::Quick {
+        return probe().await;
+    }
+    {
+        let mut running = pin!(probe());
+        if let Ok(output) = timeout(QUICK, &mut running).await {
+            return output;
+        }
+        drop(slot);
+        if let Some(_slot) = SLOW_SLOTS.try_take() {
+            return running.await;
+        }
+    }
+    let _slot = SLOW_SLOTS.take(service).await;
+    probe().await
+}
+
+/// Spaces out checks that start together, which could otherwise overflow a server's backlog.
+pub async fn pace_first_probe() {
+    static NEXT_START: tokio::sync::Mutex<Option<Instant>> = tokio::sync::Mutex::const_new(None);
+    let mut next_start = NEXT_START.lock().await;
+    let now = Instant::now();
+    let earliest = now.checked_sub(FIRST_PROBE_SPACING * FIRST_PROBES_AT_ONCE).unwrap_or(now);
+    let start = next_start.map_or(earliest, |next_start| next_start.max(earliest));
+    if start > now {
+        sleep_until(start).await;
+    }
+    *next_start = Some(start + FIRST_PROBE_SPACING);
+}
+
+/// Their number follows the limit on descriptors, which can change while the agent runs.
+struct Slots {
+    free: Semaphore,
+    count: Mutex<usize>,
+}
+
+impl Slots {
+    const fn new() -> Self {
+        Self { free: Semaphore::const_new(1), count: Mutex::new(1) }
+    }
+
+    async fn take(&self, service: &str) -> SemaphorePermit<'_> {
+        let mut turn = pin!(async {
+            loop {
+                let slot = self.free.acquire().await.expect("the semaphore is never closed");
+                if let Some(slot) = self.resize(slot) {
+                    return slot;
+                }
+            }
+        });
+        loop {
+            match timeout(NOTE_EVERY, &mut turn).await {
+                Ok(slot) => return slot,
+                Err(_) => {
+                    SHORTAGE.note("checks are late, since the limit on descriptors allows no more at once", [service])
+                }
+            }
+        }
+    }
+
+    fn try_take(&self) -> Option<SemaphorePermit<'_>> {
+        self.resize(self.free.try_acquire().ok()?)
+    }
+
+    /// Brings the number of slots to what the limit allows. That may cost the slot that was just taken.
+    fn resize<'a>(&self, slot: SemaphorePermit<'a>) -> Option<SemaphorePermit<'a>> {
+        let wanted = (descriptor_limit() / DESCRIPTORS_PER_SLOT).clamp(1, MAX_SLOTS_PER_SPEED);
+        let mut count = locked(&self.count);
+        if *count < wanted {
+            self.free.add_permits(wanted - *count);
+            *count = wanted;
+        }
+        *count -= self.free.forget_permits(*count - wanted);
+        if *count == wanted {
+            return Some(slot);
+        }
+        *count -= 1;
+        slot.forget();
+        None
+    }
+}

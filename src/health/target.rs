@@ -1,0 +1,37 @@
+//! From the host that a check names to the addresses that it tries.
+
+use std::net::{IpAddr, SocketAddr};
+use std::time::Duration;
+
+use super::{Miss, NoVerdict};
+use crate::config::Live;
+use crate::net::Endpoint;
+use crate::net::advertise::own_addresses;
+use crate::net::resolver::{self, Failure, Resolution, User};
+
+/// After this long, a lookup is left to finish by itself and the last addresses are used.
+const LOOKUP_WAIT: Duration = Duration::from_millis(250);
+
+pub struct Target {
+    pub addresses: Vec<SocketAddr>,
+    /// Set if the addresses are only a guess, at which a pass counts and a failure does not.
+    pub doubt: Option<NoVerdict>,
+}
+
+pub async fn locate(endpoint: &Endpoint, service: &str, config: &Live) -> Result<Target, Miss> {
+    let Endpoint { host, port } = endpoint;
+    let with_port = |addresses: Vec<IpAddr>| addresses.into_iter().map(|ip| SocketAddr::new(ip, *port)).collect();
+    let Resolution { addresses, failure } = resolver::resolve(host, User::Checks(service), LOOKUP_WAIT).await;
+    let failure = match failure {
+        Some(Failure::NoSuchName(cause)) => return Err(Miss::Failed(format!("{host}: {cause}"))),
+        Some(failure) if addresses.is_empty() => failure,
+        _ => return Ok(Target { addresses: with_port(addresses), doubt: None }),
+    };
+    let unresolved = NoVerdict::Unresolved { host: host.clone(), cause: failure.to_string() };
+    // The advertised name stands for this host, so a silent resolver need not keep its services from registering.
+    let is_advertised = config.borrow().placement.advertised.as_ref().is_ok_and(|own| own.address == *host);
+    match is_advertised.then(own_addresses) {
+        Some(Ok(addresses)) => Ok(Target { addresses: with_port(addresses), doubt: Some(unresolved) }),
+        Some(Err(_)) | None => Err(Miss::NoVerdict(unresolved)),
+    }
+}

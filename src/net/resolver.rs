@@ -1,0 +1,166 @@
+//! The one resolver of host names, for DNS answers, templates, checks and ZooKeeper's servers.
+//!
+//! Names are looked up in the background, once for all who ask, and keep their last addresses while lookups fail.
+
+mod lookup;
+mod scout;
+mod system;
+mod table;
+
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+use std::sync::{Arc, LazyLock, Mutex};
+use std::time::Duration;
+
+use tokio::runtime::Handle;
+use tokio::sync::Notify;
+use tokio::time::{Instant, interval_at, sleep, timeout, timeout_at};
+
+pub use self::lookup::start_threads;
+pub use self::table::User;
+use self::table::{Order, Table};
+use crate::faults::Kind;
+use crate::faults::recurring::{NOTE_EVERY, Recurring};
+use crate::locked;
+use crate::state_dir::{StateDir, Survives};
+
+const FILE: &str = "hosts.json";
+const SAVE_SPACING: Duration = Duration::from_secs(1);
+const RETRY_AFTER: Duration = Duration::from_secs(3);
+/// The end of a lookup can fall between a caller's look and its wait, so the wait is short.
+const PROGRESS_WAIT: Duration = Duration::from_millis(50);
+
+static TABLE: LazyLock<Mutex<Table>> = LazyLock::new(Mutex::default);
+static LOOKUP_ENDED: Notify = Notify::const_new();
+static WORTH_SAVING: Notify = Notify::const_new();
+static UNRESOLVED: Recurring = Recurring::new(Kind::Resolver, "host names", "a host name cannot be resolved");
+
+/// Why a lookup gave no address.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub enum Failure {
+    /// The resolver says that the name has none. The other failures say nothing about the name.
+    #[error("{0}")]
+    NoSuchName(String),
+    #[error("{0}")]
+    Unavailable(String),
+    #[error("the lookup of this name has no answer yet")]
+    NoAnswer,
+}
+
+/// What is known of a name.
+pub struct Resolution {
+    /// From the last lookup that worked. It is empty only if there is a failure.
+    pub addresses: Vec<IpAddr>,
+    /// Why the addresses may be out of date.
+    pub failure: Option<Failure>,
+}
+
+/// A handle that works on any thread. The lookups that it starts run on the runtime where it was made.
+#[derive(Clone)]
+pub struct Resolver {
+    runtime: Handle,
+}
+
+impl Resolver {
+    pub fn on_this_runtime() -> Self {
+        Self { runtime: Handle::current() }
+    }
+
+    /// Gives each known address of a service's hosts, and starts the lookups that are due.
+    /// It never waits, but says whether a first answer is about to come.
+    pub fn peek<'a>(
+        &self,
+        service: &str,
+        names: impl IntoIterator<Item = &'a str>,
+        mut found: impl FnMut(IpAddr),
+    ) -> bool {
+        let mut table = locked(&TABLE);
+        let now = Instant::now();
+        let mut is_worth_waiting = false;
+        for name in names {
+            let visited = table.visit(name, User::Instances(service), now, |host| {
+                for address in &host.addresses {
+                    found(*address);
+                }
+                is_worth_waiting |= host.is_awaited(now);
+            });
+            if let Some(order) = visited {
+                self.runtime.spawn(carry_out(order));
+            }
+        }
+        is_worth_waiting
+    }
+
+    /// Returns when it is worth peeking again.
+    pub async fn progress(&self) {
+        _ = timeout(PROGRESS_WAIT, LOOKUP_ENDED.notified()).await;
+    }
+}
+
+/// The addresses to connect to now. It waits for a lookup until that is `patience` old, or for a little longer if
+/// there are no last addresses to fall back on.
+pub async fn resolve(name: &str, user: User<'_>, patience: Duration) -> Resolution {
+    if let Ok(address) = name.parse() {
+        return Resolution { addresses: vec![address], failure: None };
+    }
+    let order = locked(&TABLE).visit(name, user, Instant::now(), |_| ());
+    if let Some(order) = order {
+        tokio::spawn(carry_out(order));
+    }
+    loop {
+        let lookup_ended = LOOKUP_ENDED.notified();
+        let (resolution, wait_until) = locked(&TABLE).resolution(name, patience, Instant::now());
+        match wait_until {
+            Some(deadline) if Instant::now() < deadline => _ = timeout_at(deadline, lookup_ended).await,
+            _ => return resolution,
+        }
+    }
+}
+
+/// Looks a name up until that works or nobody asks for it any more, and shows a fault meanwhile.
+async fn carry_out(order: Order) {
+    let look_up = async {
+        let mut has_failed = false;
+        loop {
+            let outcome = lookup::look_up(&order.name, &order.owner, has_failed).await;
+            has_failed = outcome.is_err();
+            let is_news = locked(&TABLE).record(&order.name, outcome, Instant::now());
+            if is_news {
+                WORTH_SAVING.notify_one();
+            }
+            if !has_failed {
+                return;
+            }
+            LOOKUP_ENDED.notify_waiters();
+            sleep(RETRY_AFTER).await;
+        }
+    };
+    let show_trouble = async {
+        let mut ticks = interval_at(Instant::now() + NOTE_EVERY, NOTE_EVERY);
+        loop {
+            ticks.tick().await;
+            let Some((failure, services)) = locked(&TABLE).trouble(&order.name, Instant::now()) else { return };
+            UNRESOLVED.note(format_args!("{}: {failure}", order.name), services.iter().map(String::as_str));
+        }
+    };
+    tokio::select! {
+        () = look_up => {}
+        () = show_trouble => {}
+    }
+    locked(&TABLE).finish(&order);
+    LOOKUP_ENDED.notify_waiters();
+}
+
+/// Takes the last addresses from the previous process, and keeps them for the next.
+pub async fn remember(directory: StateDir) {
+    if let Some(stored) = directory.read_eventually::<BTreeMap<Arc<str>, Vec<IpAddr>>>(FILE).await {
+        locked(&TABLE).restore(stored.data, Instant::now());
+        LOOKUP_ENDED.notify_waiters();
+    }
+    loop {
+        WORTH_SAVING.notified().await;
+        let addresses = locked(&TABLE).last_addresses();
+        directory.save(FILE, addresses, Survives::PowerLoss);
+        sleep(SAVE_SPACING).await;
+    }
+}
