@@ -5,16 +5,17 @@ use std::net::SocketAddr;
 
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
-use tokio::task::{LocalSet, spawn_local};
+use tokio::task::spawn_local;
 
 use crate::checker::{Violation, check};
+use crate::history::Event;
 use crate::host::Host;
 use crate::support::{Proxy, Signal, eventually, secs};
-use crate::world::{RECOVERY, World};
+use crate::world::{RECOVERY, World, in_namespaces};
 
 #[tokio::test]
 async fn the_checker_catches_each_broken_agent() {
-    LocalSet::new().run_until(break_agents_in_turn()).await;
+    in_namespaces(break_agents_in_turn()).await;
 }
 
 async fn break_agents_in_turn() {
@@ -52,7 +53,7 @@ async fn break_agents_in_turn() {
 
 #[tokio::test]
 async fn the_checker_catches_an_agent_whose_watches_are_dead() {
-    LocalSet::new().run_until(deafen_an_agent()).await;
+    in_namespaces(deafen_an_agent()).await;
 }
 
 async fn deafen_an_agent() {
@@ -78,6 +79,15 @@ async fn deafen_an_agent() {
         |violation| matches!(violation, Violation::MissingNode { path } if *path == deaf.services[0].path()),
     )
     .await;
+
+    // An instance fails on another agent, and the deaf one goes on listing it as fresh.
+    let began = world.history.now();
+    let failing = world.hosts[1].services[1].instance();
+    world.hosts[1].flip_health(0).await;
+    caught(&world, |violation| *violation == Violation::FreshButKeeps { agent: 0, instance: failing.clone() }).await;
+    world.history.record(Event::HostFaultsOnly(began..world.history.now()));
+    let affected = Violation::Affected { seen_by: Some(0), expected: None, seen: vec![failing] };
+    caught(&world, |violation| *violation == affected).await;
 }
 
 /// Restarts the agent with SIGUSR2, through a shell that runs the script in its directory first.

@@ -4,7 +4,8 @@ use std::collections::BTreeSet;
 use std::ops::Range;
 use std::time::Duration;
 
-use crate::history::{Answer, Event, Instance, Lookup, Node, Observation};
+use crate::history::{Answer, Event, Instance, Lookup, Node, Observation, Protocol, Reach};
+use crate::{containment, freshness};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Violation {
@@ -24,7 +25,32 @@ pub enum Violation {
         agent: usize,
         status: String,
     },
+    /// A list that says `stale: false` lacks an instance that ZooKeeper has held for longer than the bound.
+    FreshButLacks {
+        agent: usize,
+        instance: Instance,
+    },
+    /// A list that says `stale: false` has an instance that ZooKeeper has not held within the bound.
+    FreshButKeeps {
+        agent: usize,
+        instance: Instance,
+    },
+    /// The lookup of a service that no fault touches failed, was slow, or gave a stale list.
+    Degraded {
+        took: Duration,
+        lookup: Lookup,
+    },
+    /// An instance that no fault touches is not as it should be. `seen_by` is an agent, or `None` for ZooKeeper.
+    Affected {
+        seen_by: Option<usize>,
+        expected: Option<Instance>,
+        seen: Vec<Instance>,
+    },
     // The rest apply after healing.
+    FaultRemains {
+        agent: usize,
+        fault: String,
+    },
     NoSession {
         agent: usize,
     },
@@ -46,6 +72,26 @@ pub enum Violation {
     },
 }
 
+/// What one rule found, and how much it had to go on.
+#[derive(Default)]
+pub struct Verdict {
+    /// The number of lists on which the rule could decide anything.
+    pub judged: usize,
+    pub violations: Vec<(Duration, Violation)>,
+}
+
+impl Verdict {
+    /// Takes the findings on one list, in which `None` is a point that was decided in the agent's favour.
+    pub fn add(&mut self, at: Duration, findings: Vec<Option<Violation>>) {
+        self.judged += usize::from(!findings.is_empty());
+        self.violations.extend(findings.into_iter().flatten().map(|violation| (at, violation)));
+    }
+
+    pub fn without_times(self) -> Vec<Violation> {
+        self.violations.into_iter().map(|(_, violation)| violation).collect()
+    }
+}
+
 /// What the agents owe, given the events so far.
 #[derive(Default)]
 struct Obligations {
@@ -55,14 +101,28 @@ struct Obligations {
     on_disk: BTreeSet<(usize, &'static str)>,
     steady: Vec<Instance>,
     steady_during: Range<Duration>,
+    /// The times at which an agent may be unable to accept a connection.
+    shortages: Vec<(usize, Range<Duration>)>,
 }
 
+/// Gives the violations of all rules, in order of time.
 pub fn check(history: &[(Duration, Event)]) -> Vec<(Duration, Violation)> {
     let mut obligations = Obligations::default();
-    let judge = |(at, event): &(Duration, Event)| {
-        Vec::from_iter(obligations.step(*at, event).into_iter().map(|violation| (*at, violation)))
-    };
-    history.iter().flat_map(judge).collect()
+    for (_, event) in history {
+        if let Event::Touched { during, reach: Reach::Connections { agent } } = event {
+            obligations.shortages.push((*agent, during.clone()));
+        }
+    }
+    let mut violations = Vec::new();
+    for (at, event) in history {
+        violations.extend(obligations.step(*at, event).into_iter().map(|violation| (*at, violation)));
+    }
+    let (lookups, snapshots) = containment::check(history);
+    for verdict in [freshness::check(history), lookups, snapshots] {
+        violations.extend(verdict.violations);
+    }
+    violations.sort_by_key(|(at, _)| *at);
+    violations
 }
 
 impl Obligations {
@@ -82,6 +142,7 @@ impl Obligations {
             }
             Event::Lookup { began, lookup } => return self.judge(lookup, *began..at),
             Event::Healed(observation) => return differences(observation),
+            Event::Changed { .. } | Event::Witnessed { .. } | Event::HostFaultsOnly(_) | Event::Touched { .. } => {}
         }
         Vec::new()
     }
@@ -89,7 +150,8 @@ impl Obligations {
     fn judge(&mut self, lookup: &Lookup, during: Range<Duration>) -> Vec<Violation> {
         let (agent, service) = (lookup.agent, lookup.service);
         let Ok(Answer { instances, .. }) = &lookup.answer else {
-            return Vec::from_iter(self.cached.contains(&(agent, service)).then(|| Violation::Failed(lookup.clone())));
+            let is_owed = self.cached.contains(&(agent, service)) && !self.meets_shortage(lookup, &during);
+            return Vec::from_iter(is_owed.then(|| Violation::Failed(lookup.clone())));
         };
         // An empty list may only mean that the name is unknown, and then nothing is cached.
         if !instances.is_empty() {
@@ -104,12 +166,22 @@ impl Obligations {
             .chain(vanished.map(|instance| Violation::Vanished { agent, instance: instance.clone() }))
             .collect()
     }
+
+    fn meets_shortage(&self, lookup: &Lookup, during: &Range<Duration>) -> bool {
+        let is_met = |(agent, shortage): &(usize, Range<Duration>)| {
+            *agent == lookup.agent && shortage.start < during.end && during.start < shortage.end
+        };
+        lookup.protocol != Protocol::DnsOverUdp && self.shortages.iter().any(is_met)
+    }
 }
 
 /// Where ZooKeeper and the agents are not as they should be.
-pub fn differences(Observation { truth, nodes, sessions, views }: &Observation) -> Vec<Violation> {
+pub fn differences(Observation { truth, nodes, sessions, views, faults }: &Observation) -> Vec<Violation> {
     let unconnected = (0..sessions.len()).filter(|agent| sessions[*agent].is_none());
     let mut found: Vec<_> = unconnected.map(|agent| Violation::NoSession { agent }).collect();
+    for (agent, fault) in faults {
+        found.push(Violation::FaultRemains { agent: *agent, fault: fault.clone() });
+    }
     let mut strays = nodes.clone();
     for desired in truth {
         let Some(node) = strays.iter().position(|node| desired.is(node)).map(|found| strays.remove(found)) else {
@@ -138,12 +210,9 @@ pub fn differences(Observation { truth, nodes, sessions, views }: &Observation) 
 
 mod tests {
     use super::*;
-    use crate::history::{Desired, Protocol};
+    use crate::history::Desired;
+    use crate::history::examples::instance;
     use crate::support::secs;
-
-    fn instance(port: u16) -> Instance {
-        Instance { service: "orders", address: "127.0.0.1".into(), port, weight: 100 }
-    }
 
     fn lookup(agent: usize, answer: Result<Vec<Instance>, &str>) -> Lookup {
         let answer = answer.map(|instances| Answer { instances, stale: false }).map_err(String::from);
@@ -178,6 +247,17 @@ mod tests {
     fn a_lookup_may_fail_only_until_that_agent_has_listed_the_service() {
         assert_eq!(violations([fails(0), lists(0, &[]), fails(0), lists(1, &[instance(1)]), fails(0)]), []);
         assert_eq!(violations([lists(0, &[instance(1)]), fails(0)]), [Violation::Failed(lookup(0, Err("503")))]);
+    }
+
+    #[test]
+    fn a_shortage_of_descriptors_excuses_only_that_agents_lookups_over_tcp_while_it_lasts() {
+        let shortage = |agent, to| Event::Touched { during: secs(0)..secs(to), reach: Reach::Connections { agent } };
+        let listed = || lists(0, &[instance(1)]);
+        assert_eq!(violations([listed(), fails(0), shortage(0, 3)]), []);
+        assert_eq!(violations([listed(), fails(0), shortage(1, 3)]).len(), 1);
+        assert_eq!(violations([listed(), shortage(0, 2), fails(0)]).len(), 1);
+        let lookup = Lookup { protocol: Protocol::DnsOverUdp, ..lookup(0, Err("SERVFAIL")) };
+        assert_eq!(violations([listed(), Event::Lookup { began: secs(2), lookup }, shortage(0, 3)]).len(), 1);
     }
 
     #[test]
@@ -229,6 +309,7 @@ mod tests {
             nodes: vec![Node { path: "/1".into(), instance: Some(instance(1)), owner: Some("0xa".into()) }],
             sessions: vec![Some("0xa".into()), Some("0xb".into())],
             views: vec![lookup(0, Ok(vec![instance(1)])), lookup(1, Ok(vec![instance(1)]))],
+            faults: Vec::new(),
         };
         damage(&mut observation);
         violations([Event::Healed(observation)])
@@ -251,6 +332,12 @@ mod tests {
         for owner in [None, Some("0xb".into()), Some("0xdead".into())] {
             assert!(matches!(after_healing(|seen| seen.nodes[0].owner = owner)[..], [Violation::WrongOwner { .. }]));
         }
+    }
+
+    #[test]
+    fn after_healing_no_agent_shows_a_fault() {
+        let found = after_healing(|seen| seen.faults.push((1, "log".into())));
+        assert_eq!(found, [Violation::FaultRemains { agent: 1, fault: "log".into() }]);
     }
 
     #[test]

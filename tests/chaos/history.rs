@@ -1,6 +1,7 @@
 //! What happened during a run, in order. The checker sees nothing else.
 
 use std::cell::{Ref, RefCell};
+use std::ops::Range;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
@@ -72,6 +73,47 @@ pub struct Observation {
     /// By agent: the session that it is connected with.
     pub sessions: Vec<Option<String>>,
     pub views: Vec<Lookup>,
+    /// Each entry of `faults` in an agent's status, with that agent's number.
+    pub faults: Vec<(usize, String)>,
+}
+
+/// Identifies one write to ZooKeeper. The time is part of it because a wiped ensemble uses its zxids again.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Revision {
+    pub zxid: i64,
+    pub time: i64,
+}
+
+/// An instance's node in a [`Snapshot`].
+#[derive(Clone, Debug, PartialEq)]
+pub struct Stored {
+    pub instance: Instance,
+    pub created: Revision,
+    pub modified: Revision,
+}
+
+/// What ZooKeeper held of one service.
+#[derive(Clone, Debug)]
+pub struct Snapshot {
+    pub service: &'static str,
+    /// The creation of the service's directory, if it has one.
+    pub directory: Option<Revision>,
+    /// How many nodes have come to that directory or gone from it.
+    pub changes: i32,
+    pub nodes: Vec<Stored>,
+}
+
+/// Something that a host fault may rightly cost. An instance that is listed and healthy is never part of it.
+#[derive(Clone, Copy, Debug)]
+pub enum Reach {
+    /// These lists may be stale or late. `None` stands for all agents, or for all services.
+    Lists { agent: Option<usize>, service: Option<&'static str> },
+    /// Lookups over TCP may fail at this agent.
+    Connections { agent: usize },
+    /// Changes to this service's instances may be late.
+    ChangesOfService(&'static str),
+    /// Changes to this agent's instances may be late.
+    ChangesOnAgent(usize),
 }
 
 #[derive(Clone, Debug)]
@@ -90,6 +132,14 @@ pub enum Event {
     Healed(Observation),
     /// Every cache has had time to reach the disk. No session of the `steady` instances can expire before `until`.
     Rested { steady: Vec<Instance>, until: Duration },
+    /// The instance is about to become so. It has no agent if the test writes its node.
+    Changed { agent: Option<usize>, instance: Instance, serving: bool },
+    /// ZooKeeper held this at some time between `began` and now.
+    Witnessed { began: Duration, snapshot: Snapshot },
+    /// During this time, which has just ended, there were only host faults and changes to services.
+    HostFaultsOnly(Range<Duration>),
+    /// A host fault that has just ended had this reach.
+    Touched { during: Range<Duration>, reach: Reach },
 }
 
 /// Each event has its time since the start.
@@ -114,5 +164,21 @@ impl History {
 
     pub fn events(&self) -> Ref<'_, Vec<(Duration, Event)>> {
         self.events.borrow()
+    }
+}
+
+/// Parts of histories, for the tests of the rules.
+pub mod examples {
+    use super::*;
+
+    pub fn instance(port: u16) -> Instance {
+        Instance { service: "orders", address: "127.0.0.1".into(), port, weight: 100 }
+    }
+
+    /// A lookup of `orders` at agent 0, over HTTP, that takes no time.
+    pub fn answered(second: u64, answer: Result<Answer, String>) -> (Duration, Event) {
+        let at = Duration::from_secs(second);
+        let lookup = Lookup { agent: 0, service: "orders", protocol: Protocol::Http, answer };
+        (at, Event::Lookup { began: at, lookup })
     }
 }

@@ -40,8 +40,13 @@ pub fn encode(path: &str, Instance { service, address, port, weight }: &Instance
     node.to_string().into()
 }
 
+/// The one of [`SERVICES`] that has this path, in either root.
+pub fn service_of(path: &str) -> Option<&'static str> {
+    SERVICES.into_iter().find(|service| path.split('/').nth(2) == Some(service))
+}
+
 pub fn decode(path: &str, data: &[u8]) -> Option<Instance> {
-    let service = SERVICES.into_iter().find(|service| path.starts_with(&directory(service)))?;
+    let service = service_of(path).filter(|service| path.starts_with(&directory(service)))?;
     let node: Value = serde_json::from_slice(data).ok()?;
     let (address, port, weight) = if service == SEQUENTIAL {
         let endpoint = &node["serviceEndpoint"];

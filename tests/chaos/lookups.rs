@@ -1,7 +1,9 @@
 //! Asking an agent, in a way that turns every failure into a value.
 
+use std::cell::Cell;
 use std::error::Error;
 use std::net::{Ipv4Addr, SocketAddr};
+use std::rc::Rc;
 use std::time::Duration;
 
 use serde::Deserialize;
@@ -11,8 +13,9 @@ use tokio::time::{sleep, timeout};
 
 use crate::history::{Answer, Event, History, Instance, Lookup, Protocol};
 use crate::layouts::SERVICES;
+use crate::resolver::DOMAIN;
 use crate::support::dns::{Message, RecordType, ResponseCode, framed, question, srv};
-use crate::support::{Agent, Http, ms, secs};
+use crate::support::{Http, Value, ms, secs};
 
 const PAUSE: Duration = ms(30);
 /// Long enough that a busy machine does not pass for a failure.
@@ -42,18 +45,31 @@ struct Listed {
 }
 
 impl Client {
-    pub fn of(number: usize, agent: &Agent) -> Self {
-        Self { agent: number, http: Http::tcp(agent.http_address), dns: agent.dns.address }
+    pub fn new(agent: usize, http: SocketAddr, dns: SocketAddr) -> Self {
+        Self { agent, http: Http::tcp(http), dns }
     }
 
-    pub async fn keep_asking(self, history: History) {
-        for protocol in [Protocol::Http, Protocol::DnsOverUdp, Protocol::Http, Protocol::DnsOverTcp].iter().cycle() {
+    /// Opens no connection for DNS while `short_of_descriptors` is set, since waiting for that would hold up the rest.
+    pub async fn keep_asking(self, history: History, short_of_descriptors: Rc<Cell<bool>>) {
+        for mut protocol in
+            [Protocol::Http, Protocol::DnsOverUdp, Protocol::Http, Protocol::DnsOverTcp].into_iter().cycle()
+        {
             for service in SERVICES {
+                if protocol == Protocol::DnsOverTcp && short_of_descriptors.get() {
+                    protocol = Protocol::DnsOverUdp;
+                }
                 let began = history.now();
-                history.record(Event::Lookup { began, lookup: self.ask(service, *protocol).await });
+                history.record(Event::Lookup { began, lookup: self.ask(service, protocol).await });
                 sleep(PAUSE).await;
             }
         }
+    }
+
+    /// Makes the agent load a service and resolve its host names, and does not wait for the answer.
+    pub async fn want_addresses(&self, service: &str) {
+        let query = question(&format!("{service}.service.zk.internal"), RecordType::A, None);
+        let socket = UdpSocket::bind((self.dns.ip(), 0)).await.unwrap();
+        socket.send_to(&query.to_vec().unwrap(), self.dns).await.unwrap();
     }
 
     pub async fn ask(&self, service: &'static str, protocol: Protocol) -> Lookup {
@@ -69,10 +85,12 @@ impl Client {
         Lookup { agent: self.agent, service, protocol, answer: answer.map_err(|error| format!("{error:?}")) }
     }
 
-    /// The session that the agent is connected with.
-    pub async fn session(&self) -> Option<String> {
-        let status = timeout(PATIENCE, self.http.try_get("/v1/status")).await.ok()?.ok()?.json();
-        Some(status["zookeeper"]["session"].as_str()?.into())
+    /// Gives null if the agent does not answer.
+    pub async fn status(&self) -> Value {
+        match timeout(PATIENCE, self.http.try_get("/v1/status")).await {
+            Ok(Ok(reply)) => reply.json(),
+            _ => Value::Null,
+        }
     }
 
     async fn over_http(&self, service: &'static str) -> Fallible<Answer> {
@@ -105,10 +123,19 @@ impl Client {
         }
         let mut instances = Vec::new();
         for record in srv(&reply) {
-            let digits = str::from_utf8(record.target.iter().next().unwrap_or_default())?;
-            let address = Ipv4Addr::from_bits(u32::from_str_radix(digits, 16)?).to_string();
+            let address = address_in(&record.target.to_ascii())?;
             instances.push(Instance { service, address, port: record.port, weight: record.weight });
         }
         Ok(Answer { instances, stale: false })
     }
+}
+
+/// The target of an SRV record is the instance's host name, or else begins with its address in hexadecimal.
+fn address_in(target: &str) -> Fallible<String> {
+    let name = target.trim_end_matches('.');
+    if name.ends_with(DOMAIN) {
+        return Ok(name.into());
+    }
+    let digits = name.split('.').next().unwrap_or_default();
+    Ok(Ipv4Addr::from_bits(u32::from_str_radix(digits, 16)?).to_string())
 }

@@ -1,15 +1,17 @@
 //! Reading and damaging the nodes behind the agents' backs, while servers come and go.
 
 use std::net::SocketAddr;
+use std::time::Duration;
 
-use zookeeper_client::{Acls, Client, CreateMode, Error};
+use futures_util::future::join_all;
+use zookeeper_client::{Acl, Acls, AuthId, Client, CreateMode, Error, Permission};
 
 use crate::history::{Desired, Instance, Node};
-use crate::layouts::{ROOTS, decode, encode};
+use crate::layouts::{ROOTS, decode, encode, service_of};
 use crate::support::{self, secs, within};
 
 pub struct Registry {
-    servers: String,
+    pub servers: String,
 }
 
 impl Registry {
@@ -18,9 +20,9 @@ impl Registry {
     }
 
     /// Tries until it gets through. No attempt is abandoned, because its requests could then take effect later.
-    async fn with_session<T>(&self, work: impl AsyncFn(&Client) -> Result<T, Error>) -> T {
+    pub async fn with_session<T>(&self, work: impl AsyncFn(&Client) -> Result<T, Error>) -> T {
         within(secs(120), "ZooKeeper answers the test", async || {
-            let client = Client::connector().with_session_timeout(secs(6)).connect(&self.servers).await?;
+            let client = connect(&self.servers, secs(6)).await?;
             client.sync("/").await?;
             work(&client).await
         })
@@ -50,29 +52,55 @@ impl Registry {
         .await
     }
 
-    /// As persistent nodes.
+    /// Writes the instances as persistent nodes.
     pub async fn create(&self, nodes: &[Desired]) {
-        self.with_session(async |client| {
-            let [container, persistent] =
-                [CreateMode::Container, CreateMode::Persistent].map(|mode| mode.with_acls(Acls::anyone_all()));
-            for Desired { path, instance, .. } in nodes {
-                client.mkdir(path.rsplit_once('/').unwrap().0, &container).await?;
-                match client.create(path, &encode(path, instance), &persistent).await {
-                    Ok(_) | Err(Error::NodeExists) => {}
-                    Err(error) => return Err(error),
-                }
-            }
-            Ok(())
-        })
-        .await;
+        let content = |node: &Desired| (node.path.clone(), encode(&node.path, &node.instance));
+        self.put(&Vec::from_iter(nodes.iter().map(content))).await;
+    }
+
+    /// Creates persistent nodes from paths and data.
+    pub async fn put(&self, nodes: &[(String, Vec<u8>)]) {
+        self.with_session(async |client| put(client, nodes).await).await;
+    }
+
+    /// Leaves everyone but the test only these permissions on the node. Says whether it was there.
+    pub async fn permit(&self, path: &str, permitted: Permission) -> bool {
+        let mut acl = vec![Acl::new(permitted, AuthId::anyone())];
+        if permitted != Permission::ALL {
+            acl.push(Acl::new(Permission::ALL, AuthId::authed()));
+        }
+        self.with_session(async |client| Ok(unless_raced(client.set_acl(path, &acl, None).await)?.is_some())).await
     }
 }
 
-/// Every node below a service's.
+/// Opens a session with the test's own identity, which no ACL of the test keeps out.
+pub async fn connect(servers: &str, timeout: Duration) -> Result<Client, Error> {
+    Client::connector().with_session_timeout(timeout).with_auth("digest", b"test:test").connect(servers).await
+}
+
+pub async fn put(client: &Client, nodes: &[(String, Vec<u8>)]) -> Result<(), Error> {
+    let container = CreateMode::Container.with_acls(Acls::anyone_all());
+    let persistent = CreateMode::Persistent.with_acls(Acls::anyone_all());
+    for (path, data) in nodes {
+        loop {
+            match client.create(path, data, &persistent).await {
+                Ok(_) | Err(Error::NodeExists) => break,
+                Err(Error::NoNode) => client.mkdir(path.rsplit_once('/').unwrap().0, &container).await?,
+                Err(error) => return Err(error),
+            }
+        }
+    }
+    Ok(())
+}
+
+/// Every node below the directories of the services that the rules judge.
 async fn nodes(client: &Client) -> Result<Vec<Node>, Error> {
     let mut nodes = Vec::new();
     for root in ROOTS {
         for service in children(client, root).await? {
+            if service_of(&service).is_none() {
+                continue;
+            }
             for path in children(client, &service).await? {
                 let Some((data, stat)) = unless_raced(client.get_data(&path).await)? else { continue };
                 let (instance, owner) = (decode(&path, &data), support::Node { data, stat }.owner());
@@ -88,13 +116,15 @@ async fn paths_of(client: &Client, wanted: &[Desired]) -> Result<Vec<String>, Er
     Ok(found.map(|node| node.path).collect())
 }
 
-async fn delete(client: &Client, paths: &[String]) -> Result<bool, Error> {
-    let mut any = false;
-    for path in paths {
-        any |= Box::pin(delete(client, &children(client, path).await?)).await?;
-        any |= unless_raced(client.delete(path, None).await)?.is_some();
-    }
-    Ok(any)
+pub async fn delete(client: &Client, paths: &[String]) -> Result<bool, Error> {
+    let delete_tree = async |path: &String| {
+        let had_children = Box::pin(delete(client, &children(client, path).await?)).await?;
+        let was_deleted = unless_raced(client.delete(path, None).await)?.is_some();
+        Ok::<_, Error>(had_children || was_deleted)
+    };
+    // All are awaited even after an error, so that no request is abandoned.
+    let outcomes: Result<Vec<_>, _> = join_all(paths.iter().map(delete_tree)).await.into_iter().collect();
+    Ok(outcomes?.contains(&true))
 }
 
 async fn children(client: &Client, path: &str) -> Result<Vec<String>, Error> {

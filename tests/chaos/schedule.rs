@@ -6,11 +6,40 @@ use std::time::Duration;
 use fastrand::Rng;
 
 use crate::host::{AGENTS, PATIENT_AGENTS};
+use crate::layouts::SERVICES;
 use crate::support::ms;
 
 pub const FAULTS_PER_ROUND: usize = 40;
-const STARTS_WITHIN_MS: u64 = 11_000;
-const ENDS_WITHIN_MS: u64 = 13_000;
+/// The styles of the rounds, which repeat.
+pub const CYCLE: [Style; 3] = [Style::Mixed, Style::HostFaultsOnly, Style::Mixed];
+/// No fault starts in a round's last seconds, so that its effect is seen.
+const TAIL_MS: u64 = 2000;
+/// This many places are tried for a fault before it gets one at which another has its resource.
+const PLACES_TRIED: usize = 20;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Style {
+    /// Faults of every kind overlap.
+    Mixed,
+    /// ZooKeeper, the connections and the processes stay up, so nearly every service has to be unaffected.
+    HostFaultsOnly,
+}
+
+impl Style {
+    pub fn length(self) -> Duration {
+        match self {
+            Self::Mixed => ms(13_000),
+            Self::HostFaultsOnly => ms(22_000),
+        }
+    }
+
+    pub fn deck(self) -> &'static [Cards] {
+        match self {
+            Self::Mixed => MIXED_DECK,
+            Self::HostFaultsOnly => HOST_DECK,
+        }
+    }
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Kind {
@@ -35,23 +64,48 @@ pub enum Kind {
     DeleteService,
     DeleteRoot,
     ReloadWeight,
+    ReloadId,
     ReloadServices,
     ReloadZookeeper,
     FlipHealth,
     FlipPort,
+    StallDisk,
+    FillDisk,
+    BlockLog,
+    SilenceResolver,
+    LimitDescriptors,
+    StepClockForward,
+    StepClockBack,
+    SlowLinks,
+    ThrottleReads,
+    RefuseReads,
+    RefuseWrites,
+    LargeNodes,
+    ChurnNames,
 }
 
-/// Each kind, its cards in the deck, and how many milliseconds it lasts. Starting a JVM is costly, so the kinds that
-/// do are rare.
-pub const DECK: [(Kind, usize, Range<u64>); 25] = [
+/// A kind, its number of cards in a deck, and how many milliseconds it lasts.
+pub type Cards = (Kind, usize, Range<u64>);
+
+const INSTANT: Range<u64> = 0..1;
+/// A fault of this length outlasts the time for which a list may be wrong and still say that it is fresh.
+const LONG: Range<u64> = 9500..12_000;
+const MEDIUM: Range<u64> = 2000..9000;
+/// A fault of this length outlasts the time within which a change has to show.
+const LASTING: Range<u64> = 7000..13_000;
+
+/// Starting a JVM is costly, so the kinds that do are rare.
+const MIXED_DECK: &[Cards] = &[
     (Kind::KillAgent, 10, 0..5000),
     (Kind::RestartAgent, 10, 0..500),
     (Kind::StopAgent, 3, 0..2000),
-    (Kind::PauseAgent, 6, 200..6000),
+    (Kind::PauseAgent, 4, 200..6000),
+    (Kind::PauseAgent, 2, LONG),
     (Kind::LoseState, 2, 0..1000),
     (Kind::CutLinks, 11, 0..6000),
-    (Kind::BlackHoleLinks, 11, 200..6000),
-    (Kind::LoseReply, 3, 0..1),
+    (Kind::BlackHoleLinks, 9, 200..6000),
+    (Kind::BlackHoleLinks, 2, LONG),
+    (Kind::LoseReply, 3, INSTANT),
     (Kind::KillServer, 2, 0..3000),
     (Kind::PauseServer, 2, 200..4000),
     (Kind::IsolateServer, 2, 200..4000),
@@ -60,43 +114,105 @@ pub const DECK: [(Kind, usize, Range<u64>); 25] = [
     (Kind::IsolateLeader, 1, 2000..5000),
     (Kind::KillEnsemble, 1, 0..5000),
     (Kind::WipeEnsemble, 1, 0..2000),
-    (Kind::DeleteNode, 5, 0..1),
-    (Kind::OverwriteNode, 4, 0..1),
-    (Kind::DeleteService, 2, 0..1),
-    (Kind::DeleteRoot, 1, 0..1),
-    (Kind::ReloadWeight, 9, 0..1),
-    (Kind::ReloadServices, 7, 0..1),
-    (Kind::ReloadZookeeper, 7, 0..1),
-    (Kind::FlipHealth, 10, 0..1),
-    (Kind::FlipPort, 6, 0..1),
+    (Kind::DeleteNode, 5, INSTANT),
+    (Kind::OverwriteNode, 4, INSTANT),
+    (Kind::DeleteService, 2, INSTANT),
+    (Kind::DeleteRoot, 1, INSTANT),
+    (Kind::ReloadWeight, 7, INSTANT),
+    (Kind::ReloadId, 3, INSTANT),
+    (Kind::ReloadServices, 7, INSTANT),
+    (Kind::ReloadZookeeper, 7, INSTANT),
+    (Kind::FlipHealth, 10, INSTANT),
+    (Kind::FlipPort, 6, INSTANT),
+    (Kind::StallDisk, 3, MEDIUM),
+    (Kind::FillDisk, 3, MEDIUM),
+    (Kind::BlockLog, 3, MEDIUM),
+    (Kind::SilenceResolver, 2, MEDIUM),
+    (Kind::LimitDescriptors, 2, MEDIUM),
+    (Kind::StepClockForward, 2, MEDIUM),
+    (Kind::StepClockBack, 2, MEDIUM),
+    (Kind::SlowLinks, 3, MEDIUM),
+    (Kind::ThrottleReads, 3, MEDIUM),
+    (Kind::RefuseReads, 3, MEDIUM),
+    (Kind::RefuseWrites, 2, MEDIUM),
+    (Kind::LargeNodes, 1, MEDIUM),
+    (Kind::ChurnNames, 1, MEDIUM),
+];
+
+/// One round uses up this deck. Its changes to services are what the host faults must not hold up.
+const HOST_DECK: &[Cards] = &[
+    (Kind::StallDisk, 3, LASTING),
+    (Kind::FillDisk, 2, LASTING),
+    (Kind::BlockLog, 3, LASTING),
+    (Kind::SilenceResolver, 1, LASTING),
+    (Kind::LimitDescriptors, 2, 3000..6000),
+    (Kind::StepClockForward, 2, LASTING),
+    (Kind::StepClockBack, 2, LASTING),
+    (Kind::SlowLinks, 3, LASTING),
+    (Kind::ThrottleReads, 1, 1000..3000),
+    (Kind::ThrottleReads, 1, LONG),
+    (Kind::RefuseReads, 1, 2000..5000),
+    (Kind::RefuseWrites, 1, 2000..5000),
+    (Kind::LargeNodes, 1, LASTING),
+    (Kind::ChurnNames, 1, LASTING),
+    (Kind::FlipHealth, 5, INSTANT),
+    (Kind::FlipPort, 4, INSTANT),
+    (Kind::ReloadWeight, 2, INSTANT),
+    (Kind::ReloadId, 3, INSTANT),
+    (Kind::ReloadServices, 2, INSTANT),
 ];
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Fault {
     pub kind: Kind,
-    /// Since the start of the round.
+    /// The time from the start of the round.
     pub at: Duration,
     pub lasts: Duration,
     pub agent: usize,
-    /// Picks the server, links, instance or service, whichever the kind needs.
+    /// This picks the server, links, instance or service, whichever the kind needs.
     pub choice: usize,
 }
 
-/// What a fault occupies while it lasts.
-#[derive(PartialEq)]
-enum Resource {
+/// What a fault occupies while it lasts. Another fault that needs the same has to wait.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Resource {
     Process(usize),
     Links(usize),
+    Disk(usize),
+    Log(usize),
+    Descriptors(usize),
+    Clock(usize),
+    LinkSpeed(usize),
+    Throttle(usize),
+    Acl(&'static str),
+    Resolver,
+    LargeNodes,
+    ChurningNames,
 }
 
 impl Fault {
-    fn resource(&self) -> Option<Resource> {
+    pub fn service(&self) -> &'static str {
+        SERVICES[self.choice % SERVICES.len()]
+    }
+
+    pub fn resource(&self) -> Option<Resource> {
         use Kind::*;
-        match self.kind {
-            KillAgent | RestartAgent | StopAgent | PauseAgent | LoseState => Some(Resource::Process(self.agent)),
-            CutLinks | BlackHoleLinks => Some(Resource::Links(self.agent)),
-            _ => None,
-        }
+        let resource = match self.kind {
+            KillAgent | RestartAgent | StopAgent | PauseAgent | LoseState => Resource::Process(self.agent),
+            CutLinks | BlackHoleLinks => Resource::Links(self.agent),
+            StallDisk | FillDisk => Resource::Disk(self.agent),
+            BlockLog => Resource::Log(self.agent),
+            LimitDescriptors => Resource::Descriptors(self.agent),
+            StepClockForward | StepClockBack => Resource::Clock(self.agent),
+            SlowLinks => Resource::LinkSpeed(self.agent),
+            ThrottleReads => Resource::Throttle(self.agent),
+            RefuseReads | RefuseWrites => Resource::Acl(self.service()),
+            SilenceResolver => Resource::Resolver,
+            LargeNodes => Resource::LargeNodes,
+            ChurnNames => Resource::ChurningNames,
+            _ => return None,
+        };
+        Some(resource)
     }
 
     fn overlaps(&self, other: &Self) -> bool {
@@ -108,45 +224,82 @@ impl Fault {
     }
 }
 
-/// An endless series of rounds. Kinds are dealt from a shuffled deck, so that even the rare ones come regularly.
+#[derive(Debug, PartialEq)]
+pub struct Round {
+    pub style: Style,
+    /// These are in order of their starts.
+    pub faults: Vec<Fault>,
+}
+
+/// An endless series of rounds. Kinds are dealt from shuffled decks, so that even the rare ones come regularly.
 pub struct Schedule {
     rng: Rng,
-    deck: Vec<(Kind, Range<u64>)>,
+    rounds: usize,
+    /// The cards that are left in each style's deck.
+    decks: [Vec<(Kind, Range<u64>)>; 2],
 }
 
 impl Schedule {
     pub fn new(seed: u64) -> Self {
-        Self { rng: Rng::with_seed(seed), deck: Vec::new() }
+        Self { rng: Rng::with_seed(seed), rounds: 0, decks: Default::default() }
     }
 
-    pub fn round(&mut self) -> Vec<Fault> {
-        let mut round: Vec<Fault> = Vec::new();
-        for _ in 0..FAULTS_PER_ROUND {
-            let (kind, lasts) = self.deal();
-            // A fault that has to wait for another makes the round longer, so the best of a few places is taken.
-            let candidates = (0..10).map(|_| self.place(kind, lasts.clone()));
-            round.extend(candidates.min_by_key(|fault| round.iter().any(|other| fault.waits_for(other))));
+    pub fn round(&mut self) -> Round {
+        let style = CYCLE[self.rounds % CYCLE.len()];
+        self.rounds += 1;
+        let mut cards: Vec<_> = (0..FAULTS_PER_ROUND).map(|_| self.deal(style)).collect();
+        // A fault that has to wait for another makes the round longer, and long ones are the hardest to fit in.
+        cards.sort_by_key(|(_, lasts)| std::cmp::Reverse(lasts.start));
+        let mut faults: Vec<Fault> = Vec::new();
+        for (kind, lasts) in cards {
+            let mut fault = self.place(style, kind, lasts.clone());
+            for _ in 1..PLACES_TRIED {
+                if faults.iter().any(|other| fault.waits_for(other)) {
+                    fault = self.place(style, kind, lasts.clone());
+                }
+            }
+            if style == Style::HostFaultsOnly && lasts == INSTANT {
+                self.aim(&mut fault, &faults);
+            }
+            faults.push(fault);
         }
-        round.sort_by_key(|fault| fault.at);
-        round
+        faults.sort_by_key(|fault| fault.at);
+        Round { style, faults }
     }
 
-    fn deal(&mut self) -> (Kind, Range<u64>) {
-        if self.deck.is_empty() {
-            self.deck.extend(DECK.into_iter().flat_map(|(kind, cards, lasts)| vec![(kind, lasts); cards]));
-            self.rng.shuffle(&mut self.deck);
+    /// Moves a change to the start of a lasting fault on the same host, so that it falls due before that fault ends.
+    fn aim(&mut self, change: &mut Fault, placed: &[Fault]) {
+        let mut lasting: Vec<_> = placed.iter().filter(|fault| fault.lasts >= ms(LASTING.start)).collect();
+        if change.kind == Kind::ReloadId {
+            // No other change is sure to need the disk.
+            lasting.retain(|fault| fault.kind == Kind::StallDisk);
         }
-        self.deck.pop().unwrap()
+        let target = self.rng.choice(lasting).unwrap();
+        change.agent = target.agent;
+        change.at = target.at + ms(self.rng.u64(100..1500));
     }
 
-    fn place(&mut self, kind: Kind, lasts: Range<u64>) -> Fault {
-        let (at, lasts) = (self.rng.u64(..STARTS_WITHIN_MS), self.rng.u64(lasts));
-        // Without its state an agent has to wait for its predecessor's session to expire.
-        let first_agent = if kind == Kind::LoseState { PATIENT_AGENTS } else { 0 };
+    fn deal(&mut self, style: Style) -> (Kind, Range<u64>) {
+        let deck = &mut self.decks[style as usize];
+        if deck.is_empty() {
+            for (kind, cards, lasts) in style.deck() {
+                deck.extend(vec![(*kind, lasts.clone()); *cards]);
+            }
+            self.rng.shuffle(deck);
+        }
+        deck.pop().unwrap()
+    }
+
+    fn place(&mut self, style: Style, kind: Kind, lasts: Range<u64>) -> Fault {
+        let lasts = self.rng.u64(lasts);
+        let at = self.rng.u64(..style.length().as_millis() as u64 - lasts.max(TAIL_MS));
+        // An agent that is killed with no record of its session has to wait for that session to expire.
+        let loses_record = matches!(kind, Kind::LoseState | Kind::StallDisk | Kind::FillDisk | Kind::LimitDescriptors);
+        let first_agent = if loses_record && style == Style::Mixed { PATIENT_AGENTS } else { 0 };
         Fault {
             kind,
             at: ms(at),
-            lasts: ms(lasts.min(ENDS_WITHIN_MS - at)),
+            lasts: ms(lasts),
             agent: self.rng.u8(first_agent as u8..AGENTS as u8).into(),
             choice: self.rng.u16(..).into(),
         }
@@ -162,9 +315,16 @@ fn the_seed_decides_the_schedule() {
 #[test]
 fn nearly_every_fault_overlaps_another() {
     for seed in 0..20 {
-        let round = Schedule::new(seed).round();
-        let overlapping =
-            round.iter().filter(|fault| round.iter().any(|other| other != *fault && fault.overlaps(other)));
-        assert!(overlapping.count() >= FAULTS_PER_ROUND * 3 / 4, "{round:?}");
+        let mut schedule = Schedule::new(seed);
+        for _ in CYCLE {
+            let faults = schedule.round().faults;
+            let overlaps = |fault: &&Fault| faults.iter().any(|other| other != *fault && fault.overlaps(other));
+            assert!(faults.iter().filter(overlaps).count() >= FAULTS_PER_ROUND * 3 / 4, "{faults:?}");
+        }
     }
+}
+
+#[test]
+fn each_round_of_host_faults_has_the_whole_deck() {
+    assert_eq!(HOST_DECK.iter().map(|(_, cards, _)| cards).sum::<usize>(), FAULTS_PER_ROUND);
 }

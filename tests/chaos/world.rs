@@ -1,44 +1,125 @@
 //! The system under test: applying a fault to it, and observing it once it has healed.
 
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::rc::Rc;
 use std::time::{Duration, Instant};
 
+use futures_util::future::join_all;
+use tokio::sync::Mutex;
+use tokio::task::{LocalSet, spawn_local};
 use tokio::time::sleep;
+use tokio_util::task::AbortOnDropHandle;
+use zookeeper_client::Permission;
 
 use crate::checker::differences;
 use crate::history::{Desired, Event, History, Instance, Observation, Protocol};
 use crate::host::{AGENTS, Host, PATIENT_AGENTS, PATIENT_SESSION};
 use crate::layouts::{self, ROOTS, SERVICES};
 use crate::registry::Registry;
-use crate::schedule::{Fault, Kind};
+use crate::resolver::Resolver;
+use crate::schedule::{Fault, Kind, Resource, Round, Style};
 use crate::servers::Servers;
-use crate::support::{Proxy, Signal, Zookeeper, ms, secs};
+use crate::shim::{Cell, Library};
+use crate::support::{Proxy, Signal, Zookeeper, isolated, ms, secs};
+use crate::{neighbours, witness};
 
 /// Well below a patient agent's session, so that an expiry cannot stand in for a takeover.
 pub const RECOVERY: Duration = secs(60);
 /// The agent promises that a change reaches the disk within 2 s.
 const REST: Duration = ms(2500);
+/// The sizes of a clock step in seconds: a minute, an hour and a year.
+const CLOCK_STEPS: [i64; 3] = [60, 3600, 365 * 86_400];
 
 pub struct World {
     pub hosts: Vec<Host>,
     pub servers: Servers,
+    pub resolver: Resolver,
+    pub registry: Registry,
     pub history: History,
-    registry: Registry,
+    /// A fault holds its resource's lock for as long as it lasts.
+    turns: RefCell<BTreeMap<Resource, Rc<Mutex<()>>>>,
+    _library: Library,
+    _witness: AbortOnDropHandle<()>,
+}
+
+/// How a planned fault went.
+pub struct Outcome {
+    pub fault: Fault,
+    pub during: Range<Duration>,
+    /// Whether it found anything to hit.
+    pub hit: bool,
+}
+
+/// Runs a test that has a [`World`]. This call must be the whole test.
+pub async fn in_namespaces(test: impl Future<Output = ()>) {
+    isolated(LocalSet::new().run_until(test)).await;
 }
 
 impl World {
-    /// Call it inside a `LocalSet`.
+    /// Call it inside [`in_namespaces`].
     pub async fn start() -> Self {
-        let (servers, history, mut hosts) = (Servers::start().await, History::new(), Vec::new());
+        let resolver = Resolver::start().await;
+        let library = Library::build().await;
+        let servers = Servers::start().await;
+        let registry = Registry::new(&servers.addresses);
+        let history = History::new();
+        let witness = spawn_local(witness::keep_recording(registry.servers.clone(), history.clone()));
+        let mut hosts = Vec::new();
         for number in 0..AGENTS {
-            let host = Host::new(number, &servers.addresses, history.clone()).await;
+            let host = Host::new(number, &servers.addresses, &library, history.clone()).await;
             host.start(true).await;
             hosts.push(host);
         }
-        Self { hosts, registry: Registry::new(&servers.addresses), servers, history }
+        Self {
+            hosts,
+            servers,
+            resolver,
+            registry,
+            history,
+            turns: RefCell::default(),
+            _library: library,
+            _witness: AbortOnDropHandle::new(witness),
+        }
+    }
+
+    /// Applies the round's faults, each at its time, and returns when all are over.
+    pub async fn play(&self, round: &Round) -> Vec<Outcome> {
+        let play_all = join_all(round.faults.iter().map(|fault| self.play_fault(fault)));
+        if round.style == Style::Mixed {
+            return play_all.await;
+        }
+        // A busy machine alone can cost a short session, which the rule for these rounds would blame on a fault.
+        let impatient = &self.hosts[PATIENT_AGENTS..];
+        join_all(impatient.iter().map(|host| host.set_patient(true))).await;
+        self.converge(&[], RECOVERY).await;
+        let began = self.history.now();
+        let (outcomes, ()) = tokio::join!(play_all, sleep(round.style.length()));
+        self.history.record(Event::HostFaultsOnly(began..self.history.now()));
+        // A new session would hide whatever the round has left wrong.
+        if self.converge(&[], RECOVERY).await {
+            join_all(impatient.iter().map(|host| host.set_patient(false))).await;
+        }
+        outcomes
+    }
+
+    async fn play_fault(&self, fault: &Fault) -> Outcome {
+        sleep(fault.at).await;
+        let turn = match fault.resource() {
+            Some(resource) => self.turns.borrow_mut().entry(resource).or_default().clone(),
+            None => Rc::default(),
+        };
+        let _turn = turn.lock().await;
+        let began = self.history.now();
+        let hit = self.apply(fault).await;
+        Outcome { fault: fault.clone(), during: began..self.history.now(), hit }
     }
 
     /// Returns once the fault is over, and says whether it found anything to hit.
-    pub async fn apply(&self, &Fault { kind, lasts, agent, choice, .. }: &Fault) -> bool {
+    async fn apply(&self, fault: &Fault) -> bool {
+        let &Fault { kind, lasts, agent, choice, .. } = fault;
+        let clock_step = CLOCK_STEPS[choice % CLOCK_STEPS.len()];
         let host = &self.hosts[agent];
         match kind {
             Kind::KillAgent => host.restart(Signal::SIGKILL, lasts, true).await,
@@ -74,15 +155,30 @@ impl World {
                 self.history.record(Event::Offered(forged.clone()));
                 return self.registry.overwrite(victim, &forged).await;
             }
-            Kind::DeleteService => {
-                return self.delete_tree(layouts::directory(SERVICES[choice % SERVICES.len()])).await;
-            }
+            Kind::DeleteService => return self.delete_tree(layouts::directory(fault.service())).await,
             Kind::DeleteRoot => return self.delete_tree(ROOTS[choice % ROOTS.len()].into()).await,
             Kind::ReloadWeight => host.reload_weight(choice).await,
+            Kind::ReloadId => host.reload_id(choice).await,
             Kind::ReloadServices => host.add_or_remove_service(choice).await,
             Kind::ReloadZookeeper => host.move_session(choice).await,
             Kind::FlipHealth => host.flip_health(choice).await,
             Kind::FlipPort => host.flip_port(choice).await,
+            Kind::StallDisk => host.shim.hold(Cell::DiskStalled, 1, lasts).await,
+            Kind::FillDisk => host.shim.hold(Cell::DiskFull, 1, lasts).await,
+            Kind::BlockLog => host.shim.hold(Cell::LogBlocked, 1, lasts).await,
+            Kind::StepClockForward => host.shim.hold(Cell::ClockOffset, clock_step, lasts).await,
+            Kind::StepClockBack => host.shim.hold(Cell::ClockOffset, -clock_step, lasts).await,
+            Kind::SilenceResolver => {
+                let demand = neighbours::new_host_names(&self.registry, &self.hosts, choice, lasts);
+                tokio::join!(self.resolver.silence(lasts), demand);
+            }
+            Kind::LimitDescriptors => return self.limit_descriptors(fault).await,
+            Kind::SlowLinks => host.slow_links(choice, lasts).await,
+            Kind::ThrottleReads => self.throttle_reads(fault).await,
+            Kind::RefuseReads => return self.restrict(fault, Permission::CREATE | Permission::DELETE).await,
+            Kind::RefuseWrites => return self.restrict(fault, Permission::READ).await,
+            Kind::LargeNodes => neighbours::large_nodes(&self.registry, host, lasts).await,
+            Kind::ChurnNames => neighbours::churn_names(&self.registry, host, lasts).await,
         }
         true
     }
@@ -92,7 +188,7 @@ impl World {
         self.registry.delete_trees(&[path]).await
     }
 
-    fn put_at_risk(&self, path: &str) {
+    pub fn put_at_risk(&self, path: &str) {
         for service in self.hosts.iter().flat_map(|host| &host.services) {
             if service.path().starts_with(path) {
                 self.history.record(Event::AtRisk { port: service.instance().port });
@@ -150,15 +246,22 @@ impl World {
     }
 
     async fn observe(&self, markers: &[Desired]) -> Observation {
-        let (nodes, mut sessions, mut views) = (self.registry.nodes().await, Vec::new(), Vec::new());
-        for host in &self.hosts {
-            let client = host.client().await;
-            sessions.push(client.session().await);
+        let nodes = self.registry.nodes().await;
+        let mut sessions = Vec::new();
+        let mut views = Vec::new();
+        let mut faults = Vec::new();
+        for (number, host) in self.hosts.iter().enumerate() {
+            let client = host.client();
+            let status = client.status().await;
+            sessions.push(status["zookeeper"]["session"].as_str().map(String::from));
+            for fault in status["faults"].as_array().into_iter().flatten() {
+                faults.push((number, fault.to_string()));
+            }
             for service in SERVICES {
                 views.push(client.ask(service, Protocol::Http).await);
                 views.push(client.ask(service, Protocol::DnsOverUdp).await);
             }
         }
-        Observation { truth: self.truth().chain(markers.iter().cloned()).collect(), nodes, sessions, views }
+        Observation { truth: self.truth().chain(markers.iter().cloned()).collect(), nodes, sessions, views, faults }
     }
 }

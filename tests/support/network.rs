@@ -8,10 +8,12 @@ use std::sync::Mutex;
 
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 
-use super::process::{FORK, run_unhurried, sh};
+use super::process::{FORK, Process, run_unhurried, sh};
 
 /// Below the kernel's ephemeral range, so that no outgoing connection takes a port while its server is stopped.
 const PORTS: Range<u16> = 12_000..32_000;
+/// This variable is set for a test that runs in its own namespaces.
+const INSIDE: &str = "ZOOCAR_TEST_ISOLATED";
 
 /// A port that is free for TCP and UDP, and stays reserved until this process exits.
 ///
@@ -51,8 +53,7 @@ pub fn free_address() -> SocketAddr {
 ///
 /// The test binary runs the calling test again inside them, so this call must be the whole test.
 pub async fn isolated(body: impl Future<Output = ()>) {
-    const INSIDE: &str = "ZOOCAR_TEST_ISOLATED";
-    if std::env::var_os(INSIDE).is_some() {
+    if is_isolated() {
         sh("ip link set lo up").await;
         return body.await;
     }
@@ -60,9 +61,19 @@ pub async fn isolated(body: impl Future<Output = ()>) {
     let mut command = std::process::Command::new("unshare");
     command.args(["--map-root-user", "--net", "--mount", "--uts"]).arg(std::env::current_exe().unwrap());
     command.args(["--exact", "--include-ignored", &test]).env(INSIDE, "1");
+    if std::env::args().any(|argument| argument == "--nocapture") {
+        // A long test shows its progress, so its output is passed on as it comes.
+        let status = Process::spawn_as_is(command.arg("--nocapture")).child.wait().unwrap();
+        return assert!(status.success(), "failed in its own namespaces");
+    }
     let output = run_unhurried(&mut command).await;
     assert!(
         output.code == Some(0) && output.stdout.contains(" 1 passed"),
         "failed in its own namespaces, which need unprivileged user namespaces or root:\n{output}"
     );
+}
+
+/// Whether this is the run of a test that [`isolated`] made.
+pub fn is_isolated() -> bool {
+    std::env::var_os(INSIDE).is_some()
 }
