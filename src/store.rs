@@ -71,7 +71,8 @@ pub trait Session: Send + Sync {
 
     async fn delete(&self, node: &Version) -> Result<(), StoreError>;
 
-    /// Makes a container persistent if it is empty and was given an ACL of its own, which would go with it.
+    /// Makes a container persistent if it was given an ACL of its own, which would go with it. That is possible
+    /// only while it is empty, or holds a single node of this session.
     async fn keep_if_protected(&self, _directory: &str) -> Result<(), StoreError> {
         Ok(())
     }

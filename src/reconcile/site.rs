@@ -13,7 +13,7 @@ use super::survey::Survey;
 use super::{Registered, State};
 use crate::backoff::Backoff;
 use crate::metrics::METRICS;
-use crate::store::{Changes, Mode, Parents, Scope, Session, StoreError, Watch, parent, without_sequence};
+use crate::store::{Changes, Mode, Parents, Scope, Session, StoreError, Version, Watch, parent, without_sequence};
 
 const LONGEST_RETRY: Duration = Duration::from_secs(4);
 /// Whoever keeps overwriting our node must not make us spin.
@@ -136,18 +136,12 @@ impl Site {
                     pass.session.create(&node, replacing.as_ref()).await.map(|path| (operation, path))
                 }
                 Step::Update(old, data) => pass.session.update(&old, &data).await.map(|()| ("update", old.path)),
-                Step::Delete(old) => pass.session.delete(&old).await.map(|()| ("delete", old.path)),
+                Step::Delete(old) => self.delete(&old, pass.session).await.map(|()| ("delete", old.path)),
             };
             let (operation, path) = match written {
                 Err(StoreError::Missing | StoreError::Raced) => continue,
                 written => written?,
             };
-            if operation == "delete" && self.is_in_container {
-                // The removal is done whether or not the directory can be kept.
-                if let Err(StoreError::Refused(error)) = pass.session.keep_if_protected(parent(&path)).await {
-                    warn!(error, "a protected directory may be removed with its ACL; create it as a persistent node");
-                }
-            }
             METRICS.registration_writes.with_label_values(&[operation]).inc();
             if std::mem::take(&mut was_in_place) {
                 METRICS.repairs.inc();
@@ -159,6 +153,22 @@ impl Site {
             self.watch(path, pass).await?;
         }
         Err(StoreError::Raced)
+    }
+
+    /// ZooKeeper may remove a container as soon as it is empty, so a protected one is made persistent beforehand.
+    /// The second attempt is for instances that leave together, each while the other's node is still there.
+    async fn delete(&self, node: &Version, session: &dyn Session) -> Result<(), StoreError> {
+        if !self.is_in_container {
+            return session.delete(node).await;
+        }
+        // The node goes whether or not its directory can be kept.
+        let directory = parent(&node.path);
+        let _ = session.keep_if_protected(directory).await;
+        session.delete(node).await?;
+        if let Err(StoreError::Refused(error)) = session.keep_if_protected(directory).await {
+            warn!(error, "a protected directory may be removed with its ACL; create it as a persistent node");
+        }
+        Ok(())
     }
 
     /// A failure part-way would leave nodes unwatched, so the caller's retry looks for them afresh.

@@ -63,10 +63,10 @@ impl Survey {
     pub async fn look(&self, directory: &str, session: &dyn Session) -> Result<Contents, StoreError> {
         let slot = crate::locked(&self.directories).entry(directory.into()).or_default().clone();
         let mut slot = slot.lock().await;
-        if let Some(sample) = slot.as_mut() {
-            if sample.is_from_this_pass || sample.confirm(session).await? {
-                return Ok(sample.contents.clone());
-            }
+        if let Some(sample) = slot.as_mut()
+            && (sample.is_from_this_pass || sample.confirm(session).await?)
+        {
+            return Ok(sample.contents.clone());
         }
         let sample = Sample::take(directory, session).await?;
         Ok(slot.insert(sample).contents.clone())

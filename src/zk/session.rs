@@ -267,7 +267,7 @@ impl Session for ZkSession {
         let (acl, stat) = self.acl_of(directory).await?;
         // A client cannot tell a container from a persistent node. The replacement's ACL is at version 0 again, so
         // a directory is replaced once at most.
-        if stat.num_children > 0 || stat.aversion == 0 || acl.iter().any(acl::is_masked) {
+        if stat.num_children > 1 || stat.aversion == 0 || acl.iter().any(acl::is_masked) {
             return Ok(());
         }
         let (inherited, _) = self.acl_of(parent(directory)).await?;
@@ -278,8 +278,22 @@ impl Session for ZkSession {
         let replace = async |client: Arc<Client>| {
             let (data, stat) = client.get_data(path).await?;
             let mut transaction = client.new_multi_writer();
+            let mut last_child = None;
+            if let Some(name) = client.list_children(path).await?.pop() {
+                let child = format!("{path}/{name}");
+                let (data, stat) = client.get_data(&child).await?;
+                let (acl, _) = client.get_acl(&child).await?;
+                if stat.ephemeral_owner != self.id || acl.iter().any(acl::is_masked) {
+                    return Ok(());
+                }
+                transaction.add_delete(&child, Some(stat.version))?;
+                last_child = Some((child, data, acl));
+            }
             transaction.add_delete(path, Some(stat.version))?;
             transaction.add_create(path, &data, &CreateMode::Persistent.with_acls(Acls::new(&acl)))?;
+            if let Some((child, data, acl)) = &last_child {
+                transaction.add_create(child, data, &CreateMode::Ephemeral.with_acls(Acls::new(acl)))?;
+            }
             match transaction.commit().await.map_err(Error::from) {
                 // Another instance has come meanwhile, and keeps the directory.
                 Ok(_) | Err(Error::NotEmpty) => Ok(()),

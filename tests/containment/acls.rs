@@ -6,7 +6,7 @@ use crate::support::scene::*;
 use crate::support::*;
 
 async fn sweeping_zookeeper() -> Zookeeper {
-    let properties = vec!["znode.container.checkIntervalMs=100".into()];
+    let properties = vec!["znode.container.checkIntervalMs=10".into()];
     Zookeeper::start_with(ZookeeperOptions { properties, ..Default::default() }).await
 }
 
@@ -80,6 +80,7 @@ async fn a_takeover_keeps_a_narrowed_acl_but_not_a_widened_one() {
         for _ in 0..2 {
             agent.restart(Signal::SIGKILL).await;
             holds_node(&agent, &nodes, "orders").await;
+            registration(&agent, "orders-1", "registered").await;
             assert_eq!(nodes.get_acl(ORDERS).await.unwrap().0, expected);
         }
     }
