@@ -26,8 +26,8 @@ pub const PATIENT_SESSION: Duration = secs(120);
 const SHORT_SESSION: Duration = secs(2);
 /// This agent advertises a host name, so its checks need the resolver and its instances are listed by name.
 const NAMED_AGENT: usize = AGENTS - 1;
-/// A slow link carries 20 Mbit/s.
-const SLOW_BYTES_PER_SECOND: usize = 2_500_000;
+/// A slow link carries 10 Mbit/s.
+const SLOW_BYTES_PER_SECOND: usize = 1_250_000;
 
 pub struct Host {
     number: usize,

@@ -12,8 +12,8 @@ use crate::registry::Registry;
 use crate::resolver::DOMAIN;
 use crate::support::{curator_node, ms};
 
-/// The number of nodes and the size of each one's payload. The small ones sort first, and the total is 5 MB.
-const LARGE_NODES: [(usize, usize); 3] = [(50, 10), (30, 50_000), (4, 900_000)];
+/// The number of nodes and the size of each one's payload. The small ones sort first, and the total is 11 MB.
+const LARGE_NODES: [(usize, usize); 3] = [(50, 10), (150, 60_000), (2, 900_000)];
 const HOST_NAMES: usize = 24;
 /// Names are used again after this many, because an agent keeps each name that it was asked for for an hour.
 const CHURNING_NAMES: usize = 100;

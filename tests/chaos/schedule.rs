@@ -251,17 +251,24 @@ impl Schedule {
         // A fault that has to wait for another makes the round longer, and long ones are the hardest to fit in.
         cards.sort_by_key(|(_, lasts)| std::cmp::Reverse(lasts.start));
         let mut faults: Vec<Fault> = Vec::new();
-        for (kind, lasts) in cards {
+        let (changes, others): (Vec<_>, Vec<_>) =
+            cards.into_iter().partition(|(_, lasts)| style == Style::HostFaultsOnly && *lasts == INSTANT);
+        for (kind, lasts) in others {
             let mut fault = self.place(style, kind, lasts.clone());
             for _ in 1..PLACES_TRIED {
                 if faults.iter().any(|other| fault.waits_for(other)) {
                     fault = self.place(style, kind, lasts.clone());
                 }
             }
-            if style == Style::HostFaultsOnly && lasts == INSTANT {
-                self.aim(&mut fault, &faults);
-            }
             faults.push(fault);
+        }
+        if style == Style::HostFaultsOnly {
+            load_over_a_slow_link(&mut faults);
+        }
+        for (kind, lasts) in changes {
+            let mut change = self.place(style, kind, lasts);
+            self.aim(&mut change, &faults);
+            faults.push(change);
         }
         faults.sort_by_key(|fault| fault.at);
         Round { style, faults }
@@ -269,14 +276,16 @@ impl Schedule {
 
     /// Moves a change to the start of a lasting fault on the same host, so that it falls due before that fault ends.
     fn aim(&mut self, change: &mut Fault, placed: &[Fault]) {
-        let mut lasting: Vec<_> = placed.iter().filter(|fault| fault.lasts >= ms(LASTING.start)).collect();
-        if change.kind == Kind::ReloadId {
+        let is_target = |fault: &&Fault| match change.kind {
             // No other change is sure to need the disk.
-            lasting.retain(|fault| fault.kind == Kind::StallDisk);
-        }
-        let target = self.rng.choice(lasting).unwrap();
+            Kind::ReloadId => fault.kind == Kind::StallDisk,
+            Kind::ReloadWeight => fault.kind == Kind::LargeNodes,
+            _ => fault.lasts >= ms(LASTING.start),
+        };
+        let targets: Vec<_> = placed.iter().filter(is_target).collect();
+        let target = self.rng.choice(targets).unwrap();
         change.agent = target.agent;
-        change.at = target.at + ms(self.rng.u64(100..1500));
+        change.at = target.at + ms(self.rng.u64(100..2000));
     }
 
     fn deal(&mut self, style: Style) -> (Kind, Range<u64>) {
@@ -303,6 +312,15 @@ impl Schedule {
             agent: self.rng.u8(first_agent as u8..AGENTS as u8).into(),
             choice: self.rng.u16(..).into(),
         }
+    }
+}
+
+/// Large nodes cross loopback too quickly to hold anything up, so they are moved to the longest spell of slow links.
+fn load_over_a_slow_link(faults: &mut [Fault]) {
+    let slow_spells = faults.iter().filter(|fault| fault.kind == Kind::SlowLinks);
+    let longest = slow_spells.max_by_key(|fault| fault.lasts).unwrap().clone();
+    for fault in faults.iter_mut().filter(|fault| fault.kind == Kind::LargeNodes) {
+        *fault = Fault { kind: Kind::LargeNodes, ..longest };
     }
 }
 
