@@ -7,6 +7,7 @@ pub mod listeners;
 pub mod reload;
 mod systemd;
 
+use std::os::unix::net::UnixListener;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
@@ -15,7 +16,8 @@ use anyhow::Context;
 use tokio::runtime::Handle;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::sync::watch;
-use tokio::time::{sleep, timeout};
+use tokio::task::JoinHandle;
+use tokio::time::{Instant, sleep, timeout, timeout_at};
 use tokio_util::sync::CancellationToken;
 use tracing::{info, warn};
 
@@ -33,6 +35,8 @@ use crate::template::Templates;
 use crate::{blocking, discovery, dns, http, local, logging, process, reconcile, zk};
 
 const READY_WITHIN: Duration = Duration::from_secs(5);
+/// The start waits this long for the control socket, and goes on without it until the state directory answers.
+const CONTROL_WITHIN: Duration = Duration::from_secs(1);
 /// Each step of a stop that depends on ZooKeeper or the disk gets this long.
 const STOP_STEP: Duration = Duration::from_secs(2);
 /// For the requests under way at the exit.
@@ -45,6 +49,8 @@ pub struct Options {
     /// `None` when the settings come from no file.
     pub file: Option<FileWatch>,
     pub in_memory: bool,
+    /// Whether SIGTERM is a restart, where no other signal can be sent.
+    pub keep_registrations: bool,
 }
 
 pub fn runtime() -> std::io::Result<tokio::runtime::Runtime> {
@@ -52,13 +58,16 @@ pub fn runtime() -> std::io::Result<tokio::runtime::Runtime> {
 }
 
 /// Runs until a signal ends it. `started` hears the addresses once they are bound.
-pub async fn run(Options { config, file, in_memory }: Options, started: impl FnOnce(&Addresses)) -> anyhow::Result<()> {
-    let mut signals = Signals::new()?;
+pub async fn run(options: Options, started: impl FnOnce(&Addresses)) -> anyhow::Result<()> {
+    let Options { config, file, in_memory, keep_registrations } = options;
+    let mut signals = Signals::new(keep_registrations)?;
     logging::start(config.log).context("cannot start a thread")?;
     start_threads().context("cannot start a thread")?;
     let limits = Limits::claim();
     let directory = StateDir::lock(&config.state_dir).await?;
-    let listeners = Listeners::bind(&config, &directory)?;
+    let (listeners, control) = Listeners::bind(&config, &directory)?;
+    let control = tokio::spawn(control.bind());
+    let control_deadline = Instant::now() + CONTROL_WITHIN;
     let addresses = listeners.addresses()?;
     info!(version = env!("CARGO_PKG_VERSION"), http = %addresses.http, dns = %addresses.dns, state_dir = %config.state_dir.display(), "started");
     tokio::spawn(process::reap_orphans());
@@ -74,9 +83,12 @@ pub async fn run(Options { config, file, in_memory }: Options, started: impl FnO
         Some(tokio::spawn(zk::maintain(config.clone(), set_link.clone(), reports.clone(), close_session.clone())))
     };
     let journal = reconcile::Journal::open(directory.clone());
-    let (local, desired) = local::start(config.clone(), reports.clone(), directory.clone()).await;
+    let (inheritance, discovery) = tokio::join!(
+        local::Inheritance::load(directory.clone()),
+        discovery::start(config.clone(), link.clone(), reports.clone(), directory.clone()),
+    );
+    let (local, desired) = local::start(config.clone(), reports, inheritance);
     tokio::spawn(reconcile::run(desired, link.clone(), set_report, journal));
-    let discovery = discovery::start(config.clone(), link.clone(), reports, directory.clone()).await;
     let ready = Arc::new(AtomicBool::new(false));
     tokio::spawn(become_ready(config.clone(), discovery.catalog.clone(), ready.clone()));
 
@@ -97,6 +109,7 @@ pub async fn run(Options { config, file, in_memory }: Options, started: impl FnO
         closing: CancellationToken::new(),
     });
     let http_thread = serve(listeners, &app).context("cannot start serving")?;
+    _ = timeout_at(control_deadline, serve_control(control, &http_thread, app.clone())).await;
     systemd::ready();
     tokio::spawn(systemd::feed_watchdog(http_thread.clone()));
     started(&app.addresses);
@@ -107,17 +120,19 @@ pub async fn run(Options { config, file, in_memory }: Options, started: impl FnO
     let stop = async {
         if ending == Ending::Stop {
             info!("stopping: deregistering");
-            _ = timeout(STOP_STEP, app.local.withdraw()).await;
+            if let Err(cause) = app.local.withdraw(STOP_STEP).await {
+                warn!(%cause, "ZooKeeper has not confirmed the deregistration; the nodes go with the session");
+            }
             sleep(grace).await;
         } else {
             info!("restarting: leaving the nodes for the next process");
         }
         app.closing.cancel();
-        _ = timeout(STOP_STEP, async {
-            _ = tokio::join!(app.discovery.write_to_disk(), app.local.caught_up(), http_thread.spawn(last_replies()));
+        let last_writes = timeout(STOP_STEP, async {
+            tokio::join!(app.discovery.write_to_disk(), record_local_services(&app));
             directory.flush().await;
-        })
-        .await;
+        });
+        _ = tokio::join!(last_writes, http_thread.spawn(last_replies()));
         if let (Ending::Stop, Some(session)) = (ending, session) {
             close_session.cancel();
             _ = timeout(STOP_STEP, session).await;
@@ -137,6 +152,13 @@ fn start_threads() -> std::io::Result<()> {
     process::start_thread()?;
     zk::threads::start_reactor();
     Ok(())
+}
+
+async fn record_local_services(app: &App) {
+    let Ok(accepted) = app.local.caught_up().await else { return };
+    if let Err(cause) = accepted.recorded(STOP_STEP / 2).await {
+        warn!(%cause, "the next process may lack the latest drains and run-time registrations");
+    }
 }
 
 async fn last_replies() {
@@ -162,15 +184,23 @@ fn serve(listeners: Listeners, app: &Arc<App>) -> std::io::Result<Handle> {
     if let Some(metrics) = listeners.metrics {
         tokio::spawn(http::serve_tcp(metrics.try_into()?, Door::Metrics, app.clone()));
     }
-    if let Some(control) = listeners.control {
-        tokio::spawn(http::serve_control(control.try_into()?, app.clone()));
-    }
     drop(entered);
     let thread = |name: &str| std::thread::Builder::new().name(name.into());
     thread("http").spawn(move || runtime.block_on(std::future::pending::<()>()))?;
     let for_waiting = handle.clone();
     thread("dns").spawn(move || dns::serve_udp(listeners.dns_udp, &dns, &for_waiting, &closing))?;
     Ok(handle)
+}
+
+/// Serves the control socket once it is bound. The handle ends then, and need not be waited for.
+fn serve_control(binding: JoinHandle<Option<UnixListener>>, http_thread: &Handle, app: Arc<App>) -> JoinHandle<()> {
+    http_thread.spawn(async move {
+        let Ok(Some(listener)) = binding.await else { return };
+        match listener.try_into() {
+            Ok(listener) => _ = tokio::spawn(http::serve_control(listener, app)),
+            Err(error) => warn!(%error, "cannot serve the control socket"),
+        }
+    })
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -183,20 +213,22 @@ struct Signals {
     terminate: Signal,
     interrupt: Signal,
     restart: Signal,
+    on_terminate: Ending,
 }
 
 impl Signals {
-    fn new() -> std::io::Result<Self> {
+    fn new(keep_registrations: bool) -> std::io::Result<Self> {
         Ok(Self {
             terminate: signal(SignalKind::terminate())?,
             interrupt: signal(SignalKind::interrupt())?,
             restart: signal(SignalKind::user_defined2())?,
+            on_terminate: if keep_registrations { Ending::Restart } else { Ending::Stop },
         })
     }
 
     async fn next(&mut self) -> Ending {
         tokio::select! {
-            _ = self.terminate.recv() => Ending::Stop,
+            _ = self.terminate.recv() => self.on_terminate,
             _ = self.interrupt.recv() => Ending::Stop,
             _ = self.restart.recv() => Ending::Restart,
         }

@@ -22,7 +22,6 @@ use self::exit::Exit;
 use self::locate::AgentArgs;
 use self::output::say;
 use crate::agent::{self, Options};
-use crate::config::watch::FileWatch;
 use crate::config::{self, Config};
 use crate::logging;
 
@@ -42,7 +41,7 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     /// Run the agent
-    Run(ConfigArg),
+    Run(RunArgs),
     /// Run the agent with a sample service and no set-up
     Dev(dev::Args),
     /// Check the config file
@@ -79,6 +78,15 @@ struct ConfigArg {
     config: Option<PathBuf>,
 }
 
+#[derive(Args)]
+struct RunArgs {
+    #[command(flatten)]
+    file: ConfigArg,
+    /// On SIGTERM, leave the registrations for the next process, as on SIGUSR2; for a DaemonSet
+    #[arg(long)]
+    keep_registrations: bool,
+}
+
 pub fn main() -> ExitCode {
     let command = Cli::parse().command;
     let outcome = agent::runtime().map_err(anyhow::Error::from).and_then(|runtime| {
@@ -101,7 +109,13 @@ pub fn main() -> ExitCode {
 
 async fn execute(command: Command) -> anyhow::Result<()> {
     match command {
-        Command::Run(ConfigArg { config }) => run(config).await.inspect_err(|_| agent::listeners::close_stored()),
+        Command::Run(arguments) => {
+            let outcome = run(arguments).await;
+            if outcome.is_err() {
+                agent::listeners::close_stored().await;
+            }
+            outcome
+        }
         Command::Dev(arguments) => dev::run(arguments).await,
         Command::Validate(ConfigArg { config }) => validate(config),
         Command::Services(arguments) => lookup::services(arguments).await,
@@ -117,9 +131,9 @@ async fn execute(command: Command) -> anyhow::Result<()> {
     }
 }
 
-async fn run(path: Option<PathBuf>) -> anyhow::Result<()> {
-    let file = FileWatch::new(&config::find(path)?);
-    agent::run(Options { config: Config::load(file.path())?, file: Some(file), in_memory: false }, |_| ()).await
+async fn run(RunArgs { file, keep_registrations }: RunArgs) -> anyhow::Result<()> {
+    let (config, file) = agent::reload::open(&config::find(file.config)?).await?;
+    agent::run(Options { config, file: Some(file), in_memory: false, keep_registrations }, |_| ()).await
 }
 
 /// Our own text, whose tabs must stay tabs.

@@ -18,6 +18,7 @@ mod yaml;
 pub mod zookeeper;
 
 use std::io::Read;
+use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
@@ -104,15 +105,15 @@ pub struct ConfigFile {
 
 impl Config {
     pub fn load(path: &Path) -> anyhow::Result<Self> {
-        Self::load_with_includes(path).0
+        Self::load_with_includes(path, Pipes::Read).0
     }
 
     /// Gives the other files that it read or tried to, since a change to one of them can mend a refusal.
-    pub fn load_with_includes(path: &Path) -> (anyhow::Result<Self>, Vec<PathBuf>) {
-        let reader = Reader::for_file(path.parent().unwrap_or(path), &|name| std::env::var(name).ok());
+    pub fn load_with_includes(path: &Path, pipes: Pipes) -> (anyhow::Result<Self>, Vec<PathBuf>) {
+        let reader = Reader::for_file(path.parent().unwrap_or(path), &|name| std::env::var(name).ok()).with(pipes);
         let placed = |problem| anyhow!("{}:{problem}", path.display());
         let parse = |text: String| Self::parse(&text, &reader, &Network::of_this_host()).map_err(placed);
-        (read_text(path).and_then(parse), reader.included_files())
+        (read_text(path, pipes).and_then(parse), reader.included_files())
     }
 
     pub fn parse(text: &str, reader: &Reader, network: &Network) -> Result<Self, Problem> {
@@ -195,7 +196,17 @@ fn advertised(
     }
 }
 
-fn read_text(path: &Path) -> anyhow::Result<String> {
+/// What to do with a file that is a pipe. Reading one waits for a writer, who may never come again after the start.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Pipes {
+    Read,
+    Refuse,
+}
+
+fn read_text(path: &Path, pipes: Pipes) -> anyhow::Result<String> {
+    if pipes == Pipes::Refuse && path.metadata().is_ok_and(|file| file.file_type().is_fifo()) {
+        anyhow::bail!("cannot read {}: it is a pipe, which is read only at the start", path.display());
+    }
     let mut bytes = Vec::new();
     std::fs::File::open(path)
         .and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes))

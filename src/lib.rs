@@ -12,6 +12,7 @@ mod backoff;
 mod blocking;
 mod catalog;
 pub mod cli;
+mod clock;
 mod config;
 mod discovery;
 mod dns;

@@ -2,24 +2,29 @@
 
 mod admission;
 mod entry;
+mod keeper;
+mod kept;
 mod observers;
 mod roster;
 pub mod status;
 mod task;
+mod timer;
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
-use tokio::sync::{mpsc, oneshot, watch};
+use tokio::sync::{mpsc, oneshot};
+use tokio::time::timeout;
 use wildmatch::WildMatch;
 
+pub use self::keeper::NotRecorded;
+use self::keeper::Record;
 use self::status::ServiceStatus;
 use self::task::Message;
-pub use self::task::start;
+pub use self::task::{Inheritance, start};
+use crate::clock::Moment;
 use crate::config::Config;
-use crate::model::Timestamp;
-use crate::reconcile::{ReportWatch, State};
+use crate::reconcile::{Registered, Report, ReportWatch, State};
 
 /// How long a write waits for ZooKeeper to confirm it.
 const CONFIRM_WITHIN: Duration = Duration::from_secs(5);
@@ -59,10 +64,10 @@ pub enum Change {
     Heartbeat,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Drain {
     pub reason: String,
-    pub until: Option<Timestamp>,
+    pub until: Option<Moment>,
 }
 
 #[derive(Debug, PartialEq, thiserror::Error)]
@@ -81,13 +86,37 @@ pub enum Refusal {
     Stopping,
 }
 
-/// A change that was made.
-#[derive(Clone, Copy)]
+/// A change that is in force in this process. ZooKeeper and the disk may not have it yet.
 pub struct Accepted {
     /// The revision of the desired state that includes it.
     revision: u64,
-    /// The write of the state file that includes it.
-    save: u64,
+    record: Record,
+}
+
+impl Accepted {
+    /// Waits until the change would outlast a restart. After an error it is still written once the disk allows.
+    pub async fn recorded(&self, patience: Duration) -> Result<(), NotRecorded> {
+        self.record.within(patience).await
+    }
+}
+
+/// Why ZooKeeper does not show a change. The agent goes on trying.
+#[derive(Debug, thiserror::Error)]
+pub enum Unconfirmed {
+    #[error("ZooKeeper is out of reach")]
+    OutOfReach,
+    #[error("{0}")]
+    Refused(String),
+}
+
+impl Unconfirmed {
+    pub fn check(registered: &Registered) -> Result<(), Self> {
+        match (registered.state, &registered.error) {
+            (State::Absent | State::Registered, _) => Ok(()),
+            (_, Some(error)) => Err(Self::Refused(error.clone())),
+            (_, None) => Err(Self::OutOfReach),
+        }
+    }
 }
 
 /// The handle through which everything else reads and changes local services.
@@ -95,30 +124,20 @@ pub struct Accepted {
 pub struct Local {
     inbox: mpsc::Sender<Message>,
     reports: ReportWatch,
-    saved: watch::Receiver<u64>,
 }
 
 impl Local {
-    /// Returns once the change is on disk. [`Self::confirmed`] waits for ZooKeeper.
+    /// Waits for neither the disk nor ZooKeeper: see [`Accepted::recorded`] and [`Self::confirmed`].
     pub async fn change(&self, id: &str, change: Change, caller: Caller) -> Result<Accepted, Refusal> {
-        let accepted = self.ask(|reply| Message::Change { id: id.into(), change, caller, reply }).await??;
-        self.wait_until_saved(accepted).await;
-        Ok(accepted)
+        self.ask(|reply| Message::Change { id: id.into(), change, caller, reply }).await?
     }
 
-    /// Waits until ZooKeeper shows the change. The error says why it does not yet.
-    pub async fn confirmed(&self, id: &str, Accepted { revision, .. }: Accepted) -> Result<(), String> {
+    /// Waits, for a bounded time, until ZooKeeper shows the change.
+    pub async fn confirmed(&self, id: &str, accepted: &Accepted) -> Result<(), Unconfirmed> {
         let mut reports = self.reports.clone();
-        _ = tokio::time::timeout(
-            CONFIRM_WITHIN,
-            reports.wait_for(|report| report.of(id, revision).state != State::Pending),
-        )
-        .await;
-        let registered = reports.borrow().of(id, revision);
-        match registered.state {
-            State::Absent | State::Registered => Ok(()),
-            _ => Err(registered.error.unwrap_or_else(|| "ZooKeeper is out of reach".into())),
-        }
+        let is_settled = |report: &Arc<Report>| report.of(id, accepted.revision).state != State::Pending;
+        _ = timeout(CONFIRM_WITHIN, reports.wait_for(is_settled)).await;
+        Unconfirmed::check(&reports.borrow().of(id, accepted.revision))
     }
 
     /// Waits, for a bounded time, until checks that have just started give a verdict and ZooKeeper shows it.
@@ -131,7 +150,7 @@ impl Local {
                 && reports.changed().await.is_ok()
             {}
         };
-        _ = tokio::time::timeout(CONFIRM_WITHIN, wait).await;
+        _ = timeout(CONFIRM_WITHIN, wait).await;
     }
 
     pub async fn services(&self) -> Vec<ServiceStatus> {
@@ -142,22 +161,25 @@ impl Local {
         self.describe(Some(id.into())).await.pop()
     }
 
-    /// Returns once the settings now in force are applied, and all that is kept is on disk.
-    pub async fn caught_up(&self) {
-        if let Ok(accepted) = self.ask(Message::CaughtUp).await {
-            self.wait_until_saved(accepted).await;
-        }
+    /// Returns once the settings now in force are applied. The result stands for every change so far.
+    pub async fn caught_up(&self) -> Result<Accepted, Refusal> {
+        self.ask(Message::CaughtUp).await
     }
 
-    /// Withdraws every node for good, and waits for ZooKeeper to show that, through any reconnection.
-    pub async fn withdraw(&self) {
-        if let Ok(Accepted { revision, .. }) = self.ask(Message::Withdraw).await {
-            _ = self.reports.clone().wait_for(|report| report.revision >= revision).await;
+    /// Withdraws every node until the process ends, and waits for ZooKeeper to show that, through any reconnection.
+    pub async fn withdraw(&self, patience: Duration) -> Result<(), Unconfirmed> {
+        let accepted = self.ask(Message::Withdraw).await.map_err(|_| Unconfirmed::OutOfReach)?;
+        let mut reports = self.reports.clone();
+        let is_current = |report: &Arc<Report>| report.connection != 0 && report.revision >= accepted.revision;
+        let is_settled = |report: &Arc<Report>| {
+            is_current(report) && report.instances.values().all(|instance| instance.state != State::Pending)
+        };
+        _ = timeout(patience, reports.wait_for(is_settled)).await;
+        let report = reports.borrow().clone();
+        if !is_current(&report) {
+            return Err(Unconfirmed::OutOfReach);
         }
-    }
-
-    async fn wait_until_saved(&self, accepted: Accepted) {
-        _ = self.saved.clone().wait_for(|saved| *saved >= accepted.save).await;
+        report.instances.values().try_for_each(Unconfirmed::check)
     }
 
     async fn describe(&self, only: Option<Arc<str>>) -> Vec<ServiceStatus> {

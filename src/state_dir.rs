@@ -28,7 +28,8 @@ pub const STALLED_AFTER: Duration = Duration::from_secs(2);
 /// A predecessor that was just told to exit gets this long to let go. It may spend 2 s on its last replies and writes.
 const LOCK_WAIT: Duration = Duration::from_secs(3);
 const LOCK_SPACING: Duration = Duration::from_millis(10);
-const READ_AGAIN: Duration = Duration::from_secs(1);
+/// A failed call is made again after this long, which leaves several tries before the start goes on without it.
+const CALL_AGAIN: Duration = Duration::from_millis(500);
 const READS_AT_ONCE: usize = 16;
 /// The name under which calls on the directory itself are made.
 const ITSELF: &str = "";
@@ -101,14 +102,13 @@ impl StateDir {
     }
 
     async fn lock_late(self) {
-        while self.calls.run(ITSELF, Access::Lock, Files::ensure_locked).await.is_err() {
-            sleep(READ_AGAIN).await;
-        }
+        self.call_until_done(ITSELF, Access::Lock, Files::ensure_locked).await;
     }
 
-    /// Whether this process is known to be the directory's only user.
-    pub fn is_locked(&self) -> bool {
-        self.calls.files().is_locked()
+    /// Runs `create` on the path of something that is no JSON file, until it succeeds. It has no deadline.
+    pub async fn create_eventually<T: Send + 'static>(&self, name: &str, create: fn(&Path) -> io::Result<T>) -> T {
+        let path = self.path(name);
+        self.call_until_done(name, Access::Write, move |files| files.ensure_locked().and_then(|()| create(&path))).await
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
@@ -126,13 +126,8 @@ impl StateDir {
 
     /// As [`Self::read`], but it has no deadline and tries until it succeeds.
     pub async fn read_eventually<T: DeserializeOwned + Send + 'static>(&self, name: &str) -> Option<Stored<T>> {
-        loop {
-            let file = name.to_owned();
-            match self.calls.run(name, Access::Read, move |files| files.read(&file)).await {
-                Ok(stored) => return stored,
-                Err(_) => sleep(READ_AGAIN).await,
-            }
-        }
+        let file = name.to_owned();
+        self.call_until_done(name, Access::Read, move |files| files.read(&file)).await
     }
 
     /// Gives those of the files that can be read, in any order. It gives up on the rest once many have stalled.
@@ -182,6 +177,20 @@ impl StateDir {
     pub async fn flush(&self) {
         for write in self.writes.unfinished() {
             _ = write.tried().await;
+        }
+    }
+
+    async fn call_until_done<T: Send + 'static>(
+        &self,
+        name: &str,
+        access: Access,
+        work: impl FnOnce(&Files) -> io::Result<T> + Clone + Send + 'static,
+    ) -> T {
+        loop {
+            match self.calls.run(name, access, work.clone()).await {
+                Ok(outcome) => return outcome,
+                Err(_) => sleep(CALL_AGAIN).await,
+            }
         }
     }
 

@@ -1,4 +1,4 @@
-//! Binding every socket, before anything else starts.
+//! Binding the sockets. All but the control socket are bound before anything else starts.
 
 use std::fs::{self, Permissions};
 use std::io;
@@ -22,6 +22,7 @@ const BACKLOG: i32 = 4096;
 /// Room for a burst of queries. The kernel grants at most its own limit.
 const UDP_BUFFER_BYTES: usize = 1 << 20;
 const RELEASE_WAIT: Duration = Duration::from_secs(5);
+const LAST_MESSAGES: Duration = Duration::from_secs(1);
 
 // The names in systemd's descriptor store.
 const HTTP: &str = "http";
@@ -36,7 +37,12 @@ pub struct Listeners {
     pub dns_udp: UdpSocket,
     pub dns_tcp: TcpListener,
     pub metrics: Option<TcpListener>,
-    pub control: Option<UnixListener>,
+}
+
+/// The control socket lies in the state directory, so it may come late, or never.
+pub struct Control {
+    directory: StateDir,
+    stored: Option<Socket>,
 }
 
 #[derive(Clone, Serialize, JsonSchema)]
@@ -49,7 +55,7 @@ pub struct Addresses {
 impl Listeners {
     /// Takes over the sockets that systemd kept, binds the others, and gives those to systemd. Between two processes
     /// the sockets thus stay open, and lookups wait in them.
-    pub fn bind(config: &Config, directory: &StateDir) -> anyhow::Result<Self> {
+    pub fn bind(config: &Config, directory: &StateDir) -> anyhow::Result<(Self, Control)> {
         let failed =
             |setting: &'static str, address: SocketAddr| move || format!("cannot listen on {address} (`{setting}`)");
         let (http, dns, metrics) = (config.http.listen, config.dns.listen, config.metrics.listen);
@@ -58,21 +64,20 @@ impl Listeners {
             HTTP => is_at(bound, http),
             DNS_UDP | DNS_TCP => is_at(bound, dns),
             METRICS => metrics.is_some_and(|metrics| is_at(bound, metrics)),
-            CONTROL => bound.as_pathname() == Some(&path) && path.exists(),
+            CONTROL => bound.as_pathname() == Some(&path),
             _ => false,
         });
-        let no_control = |error: &_| tracing::warn!(path = %path.display(), %error, "no control socket, so no `zoocar drain` or `reload`");
         let dns_tcp: TcpListener =
             stored.or_bind(DNS_TCP, || tcp_beside_free_udp(dns)).with_context(failed("dns.listen", dns))?;
-        Ok(Self {
+        let listeners = Self {
             dns_udp: stored.or_bind(DNS_UDP, || udp(dns_tcp.local_addr()?)).with_context(failed("dns.listen", dns))?,
             dns_tcp,
             http: stored.or_bind(HTTP, || tcp(http)).with_context(failed("http.listen", http))?,
             metrics: metrics
                 .map(|address| stored.or_bind(METRICS, || tcp(address)).with_context(failed("metrics.listen", address)))
                 .transpose()?,
-            control: stored.or_bind(CONTROL, || control(&path)).inspect_err(no_control).ok(),
-        })
+        };
+        Ok((listeners, Control { directory: directory.clone(), stored: stored.take(CONTROL) }))
     }
 
     pub fn addresses(&self) -> io::Result<Addresses> {
@@ -84,9 +89,30 @@ impl Listeners {
     }
 }
 
+impl Control {
+    /// Waits for as long as the directory fails. Gives `None` if no socket can ever have its path.
+    pub async fn bind(self) -> Option<UnixListener> {
+        let path = self.directory.path(CONTROL_SOCKET);
+        if let Err(error) = SockAddr::unix(&path) {
+            tracing::warn!(path = %path.display(), %error, "no control socket, so no `zoocar drain` or `reload`");
+            return None;
+        }
+        if let Some(stored) = self.stored {
+            if self.directory.create_eventually(CONTROL_SOCKET, Path::try_exists).await {
+                return stored.set_nonblocking(true).is_ok().then(|| stored.into());
+            }
+            systemd::remove_from_store(CONTROL);
+        }
+        let socket = self.directory.create_eventually(CONTROL_SOCKET, control).await;
+        systemd::store(CONTROL, &socket);
+        Some(socket.into())
+    }
+}
+
 /// For an agent that cannot start. In sockets that systemd kept open, lookups would wait for an answer in vain.
-pub fn close_stored() {
+pub async fn close_stored() {
     [HTTP, DNS_UDP, DNS_TCP, METRICS, CONTROL].into_iter().for_each(systemd::remove_from_store);
+    _ = tokio::time::timeout(LAST_MESSAGES, systemd::flush()).await;
 }
 
 /// What systemd kept for us.
@@ -108,9 +134,14 @@ impl Stored {
         Self { sockets, released_by: Instant::now() + wait }
     }
 
+    fn take(&mut self, name: &str) -> Option<Socket> {
+        let position = self.sockets.iter().position(|(stored, _)| stored == name)?;
+        Some(self.sockets.swap_remove(position).1)
+    }
+
     fn or_bind<S: From<Socket>>(&mut self, name: &str, bind: impl Fn() -> io::Result<Socket>) -> io::Result<S> {
-        let socket = match self.sockets.iter().position(|(stored, _)| stored == name) {
-            Some(position) => self.sockets.swap_remove(position).1,
+        let socket = match self.take(name) {
+            Some(socket) => socket,
             None => self.once_released(bind).inspect(|socket| systemd::store(name, socket))?,
         };
         socket.set_nonblocking(name != DNS_UDP)?;
@@ -164,6 +195,7 @@ fn control(path: &Path) -> io::Result<Socket> {
     let socket = Socket::new(Domain::UNIX, Type::STREAM, None)?;
     socket.bind(&SockAddr::unix(path)?)?;
     fs::set_permissions(path, Permissions::from_mode(0o600))?;
+    socket.set_nonblocking(true)?;
     socket.listen(BACKLOG)?;
     Ok(socket)
 }

@@ -1,18 +1,27 @@
-//! Reloading the config file: on a change to it, on SIGHUP, and on request.
+//! Reading the config file: at the start, on a change to it, on SIGHUP, and on request.
 
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 
+use anyhow::{Context, anyhow};
 use schemars::JsonSchema;
 use serde::Serialize;
-use tokio::signal::unix::{SignalKind, signal};
+use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::sync::{mpsc, oneshot, watch};
+use tokio::time::timeout;
 use tracing::{error, info, warn};
 
 use super::systemd;
 use crate::config::watch::FileWatch;
-use crate::config::{Config, Live};
+use crate::config::{Config, Live, Pipes};
 use crate::logging;
 use crate::metrics::METRICS;
+
+/// A program may be writing a secret into a pipe, so the start is patient.
+const FIRST_READ_WITHIN: Duration = Duration::from_secs(30);
+const RELOAD_WITHIN: Duration = Duration::from_secs(5);
+const WAITING_REQUESTS: usize = 16;
 
 #[derive(Clone, Default, Serialize, JsonSchema)]
 pub struct ConfigStatus {
@@ -23,16 +32,36 @@ pub struct ConfigStatus {
     pub restart_needed: Vec<&'static str>,
 }
 
+/// Why the file's settings are not in force.
+#[derive(Debug, thiserror::Error)]
+pub enum ReloadError {
+    #[error("this agent has no config file")]
+    NoFile,
+    #[error("the config file, or a file that it names, does not answer; it is read once it does")]
+    Stalled,
+    #[error("{} is still being written; it is read once its writer closes it", .0.display())]
+    BeingWritten(PathBuf),
+    #[error("{0}")]
+    Invalid(anyhow::Error),
+}
+
+type Request = oneshot::Sender<Result<(), ReloadError>>;
+
+/// The handle through which a reload is asked for.
 pub struct Reloader {
-    requests: mpsc::Sender<oneshot::Sender<Result<(), String>>>,
+    requests: mpsc::Sender<Request>,
     status: watch::Receiver<ConfigStatus>,
 }
 
 impl Reloader {
-    pub async fn reload(&self) -> Result<(), String> {
-        let (reply, outcome) = oneshot::channel();
-        _ = self.requests.send(reply).await;
-        outcome.await.unwrap_or_else(|_| Err("this agent has no config file".into()))
+    /// Succeeds once the file's settings are in force, but for those that need a restart.
+    pub async fn reload(&self) -> Result<(), ReloadError> {
+        let ask = async {
+            let (reply, outcome) = oneshot::channel();
+            _ = self.requests.send(reply).await;
+            outcome.await.unwrap_or(Err(ReloadError::NoFile))
+        };
+        timeout(RELOAD_WITHIN, ask).await.unwrap_or(Err(ReloadError::Stalled))
     }
 
     pub fn status(&self) -> ConfigStatus {
@@ -40,65 +69,94 @@ impl Reloader {
     }
 }
 
+/// Reads the file for the first time. The watch notices any change from then on.
+pub async fn open(path: &Path) -> anyhow::Result<(Config, FileWatch)> {
+    let mut file = FileWatch::new(path).context("cannot start a thread")?;
+    let owned_path = path.to_owned();
+    let read = file.read(move || Config::load_with_includes(&owned_path, Pipes::Read));
+    let stalled = |_| anyhow!("{}, or a file that it names, does not answer", path.display());
+    let (config, _) = timeout(FIRST_READ_WITHIN, read).await.map_err(stalled)?;
+    Ok((config?, file))
+}
+
 pub fn start(config: Config, file: Option<FileWatch>) -> std::io::Result<(Reloader, Live)> {
     log_address(&config);
     let path = file.as_ref().map(|file| file.path().display().to_string());
     let (config, live) = watch::channel(Arc::new(config));
-    let ((status, status_watch), (requests, mut requested)) =
-        (watch::channel(ConfigStatus { path, ..Default::default() }), mpsc::channel(16));
-    let reloader = Reloader { requests, status: status_watch };
-    let Some(mut file) = file else { return Ok((reloader, live)) };
-    let mut hangups = signal(SignalKind::hangup())?;
-    file.include(&config.borrow().included_files);
-    tokio::spawn(async move {
-        loop {
-            let reply = tokio::select! {
-                () = file.changed() => None,
-                _ = hangups.recv() => None,
-                Some(reply) = requested.recv() => Some(reply),
-            };
-            systemd::reloading();
-            let outcome = reload(&mut file, &config).await;
-            systemd::ready();
-            METRICS.reloads.with_label_values(&[if outcome.is_ok() { "applied" } else { "refused" }]).inc();
-            status.send_modify(|status| match &outcome {
-                Ok(restart_needed) => (status.error, status.restart_needed) = (None, restart_needed.clone()),
-                Err(error) => {
-                    error!(error, "the config file is refused; the running settings stay");
-                    status.error = Some(error.clone());
-                }
-            });
-            reply.map(|reply| reply.send(outcome.map(drop)));
-        }
-    });
-    Ok((reloader, live))
+    let (status, status_watch) = watch::channel(ConfigStatus { path, ..Default::default() });
+    let (requests, requested) = mpsc::channel(WAITING_REQUESTS);
+    if let Some(file) = file {
+        let hangups = signal(SignalKind::hangup())?;
+        tokio::spawn(Follower { file, config, status }.run(hangups, requested));
+    }
+    Ok((Reloader { requests, status: status_watch }, live))
 }
 
-/// Gives the settings that have to wait for a restart.
-async fn reload(file: &mut FileWatch, config: &watch::Sender<Arc<Config>>) -> Result<Vec<&'static str>, String> {
-    let path = file.path().to_owned();
-    let loaded = file.read_whole(move || Config::load_with_includes(&path)).await;
-    let (loaded, included_files) = loaded.ok_or_else(|| {
-        format!("{} is still being written; it is read once its writer closes it", file.path().display())
-    })?;
-    file.include(&included_files);
-    let (mut next, running) = (loaded.map_err(|error| error.to_string())?, config.borrow().clone());
-    let restart_needed = next.keep_fixed_settings(&running);
-    if !restart_needed.is_empty() {
-        warn!(
-            settings = restart_needed.join(", "),
-            "these settings cannot change live; restart the agent to apply them"
-        );
-    }
-    if next != *running {
-        logging::configure(next.log);
-        info!(services = next.services.len(), "reloaded the config");
-        if next.placement.advertised != running.placement.advertised {
-            log_address(&next);
+/// The only writer of the running settings. Nothing else waits while it waits for a file.
+struct Follower {
+    file: FileWatch,
+    config: watch::Sender<Arc<Config>>,
+    status: watch::Sender<ConfigStatus>,
+}
+
+impl Follower {
+    async fn run(mut self, mut hangups: Signal, mut requested: mpsc::Receiver<Request>) {
+        loop {
+            let request = tokio::select! {
+                () = self.file.changed() => None,
+                _ = hangups.recv() => None,
+                Some(request) = requested.recv() => Some(request),
+            };
+            systemd::reloading();
+            let outcome = self.reload().await;
+            systemd::ready();
+            self.report(&outcome);
+            if let Some(request) = request {
+                _ = request.send(outcome.map(drop));
+            }
         }
-        config.send_replace(Arc::new(next));
     }
-    Ok(restart_needed)
+
+    /// Gives the settings that have to wait for a restart.
+    async fn reload(&mut self) -> Result<Vec<&'static str>, ReloadError> {
+        let path = self.file.path().to_owned();
+        let (loaded, is_whole) = self.file.read(move || Config::load_with_includes(&path, Pipes::Refuse)).await;
+        self.file.report_pipes(loaded.is_err());
+        if !is_whole {
+            return Err(ReloadError::BeingWritten(self.file.path().into()));
+        }
+        let mut next = loaded.map_err(ReloadError::Invalid)?;
+        let running = self.config.borrow().clone();
+        let restart_needed = next.keep_fixed_settings(&running);
+        if !restart_needed.is_empty() {
+            let settings = restart_needed.join(", ");
+            warn!(settings, "these settings cannot change live; restart the agent to apply them");
+        }
+        if next != *running {
+            logging::configure(next.log);
+            info!(services = next.services.len(), "reloaded the config");
+            if next.placement.advertised != running.placement.advertised {
+                log_address(&next);
+            }
+            self.config.send_replace(Arc::new(next));
+        }
+        Ok(restart_needed)
+    }
+
+    fn report(&self, outcome: &Result<Vec<&'static str>, ReloadError>) {
+        METRICS.reloads.with_label_values(&[if outcome.is_ok() { "applied" } else { "refused" }]).inc();
+        match outcome {
+            Ok(restart_needed) => self.status.send_modify(|status| {
+                status.error = None;
+                status.restart_needed.clone_from(restart_needed);
+            }),
+            Err(error) => {
+                let error = error.to_string();
+                error!(error, "the config file is refused; the running settings stay");
+                self.status.send_modify(|status| status.error = Some(error));
+            }
+        }
+    }
 }
 
 fn log_address(config: &Config) {

@@ -2,10 +2,12 @@
 //!
 //! Without `NOTIFY_SOCKET`, none of this does anything.
 
+use std::collections::VecDeque;
 use std::io::{self, IoSlice};
-use std::os::fd::{AsRawFd, RawFd};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::net::UnixDatagram;
+use std::sync::Mutex;
 use std::time::Duration;
 
 use listenfd::ListenFd;
@@ -15,11 +17,21 @@ use sd_notify::NotifyState;
 use socket2::Socket;
 use tokio::runtime::Handle;
 
+use crate::locked;
 use crate::process::excerpt;
 use crate::store::{Link, LinkWatch};
 
-const SEND_TIMEOUT: Duration = Duration::from_secs(1);
+/// The messages for which systemd's socket had no room, oldest first. A task sends them while there are any.
+static UNSENT: Mutex<VecDeque<Message>> = Mutex::new(VecDeque::new());
+
+const MAX_UNSENT: usize = 64;
+const SEND_AGAIN: Duration = Duration::from_millis(20);
 const PINGS_PER_PERIOD: u32 = 4;
+
+struct Message {
+    text: String,
+    descriptor: Option<OwnedFd>,
+}
 
 pub fn ready() {
     notify(&[NotifyState::Ready]);
@@ -76,35 +88,93 @@ pub fn stored_sockets() -> Vec<(String, Socket)> {
     names.into_iter().enumerate().filter_map(|(position, name)| Some((name, take(position)?))).collect()
 }
 
-pub fn store(name: &str, socket: &impl AsRawFd) {
-    send(&format!("FDSTORE=1\nFDNAME={name}\n"), &[socket.as_raw_fd()]);
+pub fn store(name: &str, socket: &impl AsFd) {
+    if is_listening() {
+        let descriptor = socket.as_fd().try_clone_to_owned().ok();
+        send(Message { text: format!("FDSTORE=1\nFDNAME={name}\n"), descriptor });
+    }
 }
 
 pub fn remove_from_store(name: &str) {
-    send(&format!("FDSTOREREMOVE=1\nFDNAME={name}\n"), &[]);
+    send(Message { text: format!("FDSTOREREMOVE=1\nFDNAME={name}\n"), descriptor: None });
+}
+
+/// Waits until systemd has been sent every message so far. The caller sets the deadline.
+pub async fn flush() {
+    while !locked(&UNSENT).is_empty() {
+        tokio::time::sleep(SEND_AGAIN).await;
+    }
 }
 
 fn notify(states: &[NotifyState]) {
-    send(&String::from_iter(states.iter().map(|state| format!("{state}\n"))), &[]);
+    send(Message { text: states.iter().map(|state| format!("{state}\n")).collect(), descriptor: None });
+}
+
+fn is_listening() -> bool {
+    std::env::var_os("NOTIFY_SOCKET").is_some_and(|path| !path.is_empty())
+}
+
+/// It never waits, and keeps the messages in order.
+fn send(message: Message) {
+    if !is_listening() {
+        return;
+    }
+    let mut unsent = locked(&UNSENT);
+    if unsent.is_empty() {
+        if is_dealt_with(&message) {
+            return;
+        }
+        tokio::spawn(send_later());
+    }
+    unsent.retain(|earlier| earlier.text != message.text);
+    if unsent.len() == MAX_UNSENT {
+        // Only status lines and reloads come in such numbers, and a later one makes up for each.
+        let outdated = unsent
+            .iter()
+            .position(|earlier| earlier.text.starts_with("STATUS=") || earlier.text.starts_with("RELOADING="));
+        unsent.remove(outdated.unwrap_or(0));
+    }
+    unsent.push_back(message);
+}
+
+async fn send_later() {
+    loop {
+        tokio::time::sleep(SEND_AGAIN).await;
+        let mut unsent = locked(&UNSENT);
+        while unsent.front().is_some_and(is_dealt_with) {
+            unsent.pop_front();
+        }
+        if unsent.is_empty() {
+            return;
+        }
+    }
+}
+
+/// Tries to send the message, and says `false` if the socket has no room for it now.
+fn is_dealt_with(message: &Message) -> bool {
+    match try_to_send(message) {
+        Ok(()) => true,
+        Err(error) if error.kind() == io::ErrorKind::WouldBlock => false,
+        Err(error) => {
+            tracing::warn!(%error, "cannot notify systemd");
+            true
+        }
+    }
 }
 
 /// `sd_notify::notify` knows no abstract socket, and would wait for ever on a full one.
-fn send(message: &str, descriptors: &[RawFd]) {
-    let Some(path) = std::env::var_os("NOTIFY_SOCKET").filter(|path| !path.is_empty()) else { return };
-    let send = || -> io::Result<usize> {
-        let address = match path.as_bytes() {
-            [b'@', name @ ..] => UnixAddr::new_abstract(name)?,
-            path => UnixAddr::new(path)?,
-        };
-        let socket = UnixDatagram::unbound()?;
-        socket.set_write_timeout(Some(SEND_TIMEOUT))?;
-        let rights = (!descriptors.is_empty()).then_some(ControlMessage::ScmRights(descriptors));
-        let message = [IoSlice::new(message.as_bytes())];
-        Ok(sendmsg(socket.as_raw_fd(), &message, rights.as_slice(), MsgFlags::empty(), Some(&address))?)
+fn try_to_send(message: &Message) -> io::Result<()> {
+    let path = std::env::var_os("NOTIFY_SOCKET").unwrap_or_default();
+    let address = match path.as_bytes() {
+        [b'@', name @ ..] => UnixAddr::new_abstract(name)?,
+        path => UnixAddr::new(path)?,
     };
-    if let Err(error) = send() {
-        tracing::warn!(%error, "cannot notify systemd");
-    }
+    let descriptors = Vec::from_iter(message.descriptor.iter().map(AsRawFd::as_raw_fd));
+    let rights = (!descriptors.is_empty()).then_some(ControlMessage::ScmRights(&descriptors));
+    let socket = UnixDatagram::unbound()?;
+    let text = [IoSlice::new(message.text.as_bytes())];
+    sendmsg(socket.as_raw_fd(), &text, rights.as_slice(), MsgFlags::MSG_DONTWAIT, Some(&address))?;
+    Ok(())
 }
 
 #[cfg(test)]

@@ -91,9 +91,8 @@ async fn for_each(ids: &[String], change: impl AsyncFn(&str) -> anyhow::Result<(
 pub async fn drain(
     DrainArgs { which, reason, expires_in, until_restart, wait, agent }: DrainArgs,
 ) -> anyhow::Result<()> {
-    if until_restart {
-        agent.connect(Purpose::Control)?.call(Method::POST, &["v1", "leave"], None).await?;
-        _ = say!("every service is withdrawn until the agent next starts");
+    let outcome = if until_restart {
+        leave(&agent.connect(Purpose::Control)?).await
     } else {
         let client = agent.connect(Purpose::Change)?;
         let expires_in = expires_in.map(|span| humantime::format_duration(span).to_string());
@@ -103,9 +102,19 @@ pub async fn drain(
             _ = say!("{id} is drained");
             Ok(())
         })
-        .await?;
+        .await
+    };
+    // A drain that fails may still have removed nodes, and a hook goes on to stop the service whatever the status.
+    let may_have_applied = outcome.as_ref().err().is_none_or(|error| Exit::of(error) != Exit::NoAgent);
+    if may_have_applied {
+        sleep(wait.unwrap_or_default()).await;
     }
-    sleep(wait.unwrap_or_default()).await;
+    outcome
+}
+
+async fn leave(client: &Client) -> anyhow::Result<()> {
+    client.call(Method::POST, &["v1", "leave"], None).await?;
+    _ = say!("every service is withdrawn until the agent next starts");
     Ok(())
 }
 

@@ -46,7 +46,7 @@ pub async fn run(Args { zookeeper, http, dns }: Args) -> anyhow::Result<()> {
     });
     let config = Config::parse(&settings.to_string(), &Reader::for_file(Path::new(""), &|_| None), &Network::default());
     let config = config.map_err(|problem| anyhow!(problem.message))?;
-    agent::run(Options { config, file: None, in_memory: zookeeper.is_none() }, |at| {
+    agent::run(Options { config, file: None, in_memory: zookeeper.is_none(), keep_registrations: false }, |at| {
         let store = zookeeper.as_ref().map_or("a store in memory".into(), |servers| format!("ZooKeeper at {servers}"));
         let (http, url) = (at.http, format!(" --url http://{}", at.http));
         let lines = [

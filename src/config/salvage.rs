@@ -7,7 +7,7 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
 use super::value::{Reader, Secret, Value};
-use super::{read_text, yaml};
+use super::{Pipes, read_text, yaml};
 
 /// Each is `None` if the file leaves it out, or if this user cannot read it.
 #[derive(Default)]
@@ -37,7 +37,7 @@ struct Listener {
 
 impl Whereabouts {
     pub fn of(path: &Path) -> Self {
-        let text = read_text(path).unwrap_or_default();
+        let text = read_text(path, Pipes::Read).unwrap_or_default();
         let reader = Reader::for_file(path.parent().unwrap_or(path), &|name| std::env::var(name).ok());
         let (OnlyStateDir { state_dir }, OnlyHttp { http }) = (salvage(&text, "state_dir"), salvage(&text, "http"));
         Self {

@@ -135,15 +135,20 @@ pub struct Reader<'a> {
     included_files: RefCell<Vec<PathBuf>>,
     /// The bytes that have been added to what the file says.
     growth: Cell<usize>,
+    pipes: super::Pipes,
 }
 
 impl<'a> Reader<'a> {
     pub fn for_file(directory: &'a Path, variables: Variables<'a>) -> Self {
-        Self { host: Some((directory, variables)), included_files: RefCell::default(), growth: Cell::new(0) }
+        Self { host: Some((directory, variables)), ..Self::for_request() }
     }
 
     pub fn for_request() -> Self {
-        Self { host: None, included_files: RefCell::default(), growth: Cell::new(0) }
+        Self { host: None, included_files: RefCell::default(), growth: Cell::new(0), pipes: super::Pipes::Read }
+    }
+
+    pub fn with(self, pipes: super::Pipes) -> Self {
+        Self { pipes, ..self }
     }
 
     pub fn is_for_file(&self) -> bool {
@@ -224,7 +229,7 @@ impl<'a> Reader<'a> {
     pub fn file(&self, value: &Option<Value<PathBuf>>) -> Result<Option<Secret>, Problem> {
         let (Some(value), Some(path)) = (value, self.path(value)?) else { return Ok(None) };
         self.included_files.borrow_mut().push(path.clone());
-        let text = super::read_text(&path).map_err(|error| value.problem(error.to_string()))?;
+        let text = super::read_text(&path, self.pipes).map_err(|error| value.problem(error.to_string()))?;
         Ok(Some(Secret(text.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']).into())))
     }
 

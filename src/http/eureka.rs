@@ -34,6 +34,7 @@ use self::write::{RefusalLog, Target};
 use super::App;
 use super::reply::{Error, Reply};
 use super::router::decode;
+use crate::clock;
 use crate::local::Caller;
 use crate::model::Timestamp;
 use crate::state_dir::StateDir;
@@ -62,7 +63,7 @@ impl Eureka {
             renders: Arc::new(Semaphore::new(RENDERS_AT_ONCE)),
             writing: Default::default(),
             refusals: Mutex::default(),
-            started: Timestamp::now(),
+            started: clock::steady_timestamp(),
             heard_older_app: AtomicBool::new(false),
         }
     }

@@ -13,17 +13,22 @@ use serde::{Deserialize, Serialize};
 
 use super::App;
 use super::reply::{self, Error, Reply};
+use crate::clock::Moment;
 use crate::config::service::Service;
 use crate::config::value::FromText;
 use crate::json;
 use crate::local::status::ServiceStatus;
-use crate::local::{Caller, Change, Drain};
-use crate::model::Timestamp;
+use crate::local::{Caller, Change, Drain, NotRecorded, Unconfirmed};
+use crate::reconcile::State;
 
 const MAX_BODY_BYTES: usize = 64 << 10;
 const BODY_TIMEOUT: Duration = Duration::from_secs(5);
 const MAX_REASON_BYTES: usize = 1024;
 const LEAVE_WITHIN: Duration = Duration::from_secs(5);
+/// How long a change waits for the disk before its reply says that it is not recorded.
+const RECORD_WITHIN: Duration = Duration::from_secs(4);
+/// A heartbeat succeeds without the disk. A healthy one is still given time, for the sake of a crash just after.
+pub const RECORD_HEARTBEAT_WITHIN: Duration = Duration::from_millis(100);
 
 #[derive(Serialize, JsonSchema)]
 #[schemars(rename = "LocalServices")]
@@ -55,10 +60,14 @@ pub async fn register(app: &App, id: &str, body: Incoming, caller: Caller) -> Re
     let config = app.config.borrow().clone();
     let service = Service::from_request(id, &request, &config.placement).map_err(Error::bad_request)?;
     caller.may_change(service.name(), &config)?;
-    app.local.change(id, Change::Register(request), caller).await?;
-    if app.link.borrow().connection().is_some() {
-        app.local.judged(id).await;
-    }
+    let accepted = app.local.change(id, Change::Register(request), caller).await?;
+    let judged = async {
+        if app.link.borrow().connection().is_some() {
+            app.local.judged(id).await;
+        }
+    };
+    let (recorded, ()) = tokio::join!(accepted.recorded(RECORD_WITHIN), judged);
+    verdict(recorded, Ok(()))?;
     one(app, id).await
 }
 
@@ -85,24 +94,49 @@ pub async fn drain(app: &App, id: &str, query: Option<&str>, body: Incoming, cal
     if expires_in.is_some_and(|span| span.is_zero()) {
         return Err(Error::bad_request("a drain that expires at once drains nothing; leave the expiry out for none"));
     }
-    let drain = Drain { reason, until: expires_in.map(|span| Timestamp::now().after(span)) };
+    let drain = Drain { reason, until: expires_in.map(|span| Moment::now().after(span)) };
     change(app, id, Change::Drain(drain), caller).await
 }
 
-/// Answers once ZooKeeper shows the change, so that a deploy script can go on safely.
+/// Answers once ZooKeeper shows the change and the disk has it, so that a deploy script can go on safely.
 pub async fn change(app: &App, id: &str, change: Change, caller: Caller) -> Reply {
     let resumes = matches!(change, Change::Resume);
     let accepted = app.local.change(id, change, caller).await?;
-    app.local.confirmed(id, accepted).await.map_err(|why| {
-        Error::new(
-            StatusCode::GATEWAY_TIMEOUT,
-            format!("the change is recorded, but ZooKeeper has not confirmed it: {why}"),
-        )
-    })?;
-    if resumes {
-        app.local.judged(id).await;
-    }
+    let confirmed = async {
+        app.local.confirmed(id, &accepted).await?;
+        if resumes { registered_if_healthy(app, id).await } else { Ok(()) }
+    };
+    let (recorded, confirmed) = tokio::join!(accepted.recorded(RECORD_WITHIN), confirmed);
+    verdict(recorded, confirmed)?;
     Ok(app.local.service(id).await.as_ref().map_or_else(|| reply::empty(StatusCode::NO_CONTENT), reply::json))
+}
+
+/// A resumed service asks for its node only once its checks have passed, and ZooKeeper may refuse it then.
+async fn registered_if_healthy(app: &App, id: &str) -> Result<(), Unconfirmed> {
+    app.local.judged(id).await;
+    match app.local.service(id).await {
+        Some(service) if service.registration.state != State::Pending => Unconfirmed::check(&service.registration),
+        _ => Ok(()),
+    }
+}
+
+/// The error for a change that is in force, and that the disk, ZooKeeper or both do not have.
+pub fn verdict(recorded: Result<(), NotRecorded>, confirmed: Result<(), Unconfirmed>) -> Result<(), Error> {
+    let (status, message) = match (recorded, confirmed) {
+        (Ok(()), Ok(())) => return Ok(()),
+        (Ok(()), Err(zookeeper)) => (
+            StatusCode::GATEWAY_TIMEOUT,
+            format!("the change is recorded, but ZooKeeper has not confirmed it: {zookeeper}"),
+        ),
+        (Err(disk), Ok(())) => {
+            (StatusCode::INSUFFICIENT_STORAGE, format!("the change applies, but it will not outlast a restart: {disk}"))
+        }
+        (Err(disk), Err(zookeeper)) => (
+            StatusCode::INSUFFICIENT_STORAGE,
+            format!("the change will not outlast a restart: {disk}; and ZooKeeper has not confirmed it: {zookeeper}"),
+        ),
+    };
+    Err(Error::new(status, message))
 }
 
 /// Withdraws every service until the next process starts. A drain would outlast it, and so would leave a pod out of
@@ -113,18 +147,16 @@ pub async fn leave(app: &App, caller: Caller) -> Reply {
         return Err(Error::new(StatusCode::FORBIDDEN, advice));
     }
     tracing::info!("withdrawing every service until the next start");
-    let is_done = tokio::time::timeout(LEAVE_WITHIN, app.local.withdraw()).await.is_ok();
-    if !is_done || app.link.borrow().connection().is_none() {
-        return Err(Error::new(
-            StatusCode::GATEWAY_TIMEOUT,
-            "the services are withdrawn, but ZooKeeper has not confirmed it",
-        ));
+    if let Err(why) = app.local.withdraw(LEAVE_WITHIN).await {
+        let message = format!("the services are withdrawn, but ZooKeeper has not confirmed it: {why}");
+        return Err(Error::new(StatusCode::GATEWAY_TIMEOUT, message));
     }
     all(app).await
 }
 
 pub async fn heartbeat(app: &App, id: &str, caller: Caller) -> Reply {
-    app.local.change(id, Change::Heartbeat, caller).await?;
+    let accepted = app.local.change(id, Change::Heartbeat, caller).await?;
+    _ = accepted.recorded(RECORD_HEARTBEAT_WITHIN).await;
     one(app, id).await
 }
 

@@ -31,6 +31,7 @@ const NO_SUCH_ID: (u16, &str) = (404, "No instance has this id");
 const NOT_WRITABLE: (u16, &str) = (403, "The request came over TCP, and the name is not in `http.writable`");
 const CONTROL_ONLY: (u16, &str) = (403, "The request came over TCP; only the control socket takes it");
 const UNCONFIRMED: (u16, &str) = (504, "The change is recorded, but ZooKeeper has not confirmed it");
+const UNRECORDED: (u16, &str) = (507, "The change applies, but it will not outlast a restart");
 
 pub fn serve() -> Reply {
     static DOCUMENT: LazyLock<Json> = LazyLock::new(|| Json::of(&document()));
@@ -119,18 +120,25 @@ fn describe_local(api: &mut Api) {
     )
     .takes::<ServiceFile>(true)
     .gives::<ServiceStatus>()
-    .fails([BAD_BODY, NOT_WRITABLE, FILE_OWNS_IT, (429, "A limit on run-time registrations is reached")]);
+    .fails([
+        BAD_BODY,
+        NOT_WRITABLE,
+        FILE_OWNS_IT,
+        (429, "A limit on run-time registrations is reached"),
+        UNRECORDED,
+    ]);
     api.route("delete /v1/local/{id}", "deregister", "Remove a run-time registration")
         .gives_nothing(204, "It is gone from ZooKeeper")
-        .fails([NOT_WRITABLE, NO_SUCH_ID, FILE_OWNS_IT, UNCONFIRMED]);
+        .fails([NOT_WRITABLE, NO_SUCH_ID, FILE_OWNS_IT, UNCONFIRMED, UNRECORDED]);
     api.route("put /v1/local/{id}/drain", "drain", "Take a service out of ZooKeeper until it is resumed")
         .takes::<DrainRequest>(false)
         .gives::<ServiceStatus>()
-        .fails([BAD_BODY, NOT_WRITABLE, NO_SUCH_ID, UNCONFIRMED]);
+        .fails([BAD_BODY, NOT_WRITABLE, NO_SUCH_ID, UNCONFIRMED, UNRECORDED]);
     api.route("delete /v1/local/{id}/drain", "resume", "End a drain").gives::<ServiceStatus>().fails([
         NOT_WRITABLE,
         NO_SUCH_ID,
         UNCONFIRMED,
+        UNRECORDED,
     ]);
     api.route("put /v1/local/{id}/heartbeat", "heartbeat", "Feed a service's `ttl` checks and its lease")
         .gives::<ServiceStatus>()

@@ -172,7 +172,7 @@ pub async fn reload(app: &App, caller: Caller) -> Reply {
             "a reload works only on the control socket; run `zoocar reload`",
         ));
     }
-    app.reloader.reload().await.map_err(|error| Error::new(StatusCode::UNPROCESSABLE_ENTITY, error))?;
-    app.local.caught_up().await;
+    app.reloader.reload().await.map_err(|error| Error::new(StatusCode::UNPROCESSABLE_ENTITY, error.to_string()))?;
+    app.local.caught_up().await?;
     Ok(reply::json(&app.reloader.status()))
 }

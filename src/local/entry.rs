@@ -4,11 +4,11 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
-use tokio::time::Instant;
 use tracing::{info, warn};
 
 use super::Drain;
+use super::kept::{InService, Kept};
+use crate::clock::{Calendar, Moment};
 use crate::config::check::{Check, Probe};
 use crate::config::service::Service;
 use crate::health::Outcome;
@@ -22,28 +22,14 @@ const HISTORY: usize = 30;
 const WARM_UP_STEPS: u32 = 4;
 const DRAINED_BY_FILE: &str = "`drained: true` in its settings";
 
-/// Both clocks. Deadlines inside this process use the steady one; what outlives it uses the wall.
+/// The present. Every timer runs on `moment`, and the calendar serves only to show times.
 #[derive(Clone, Copy)]
 pub struct Now {
-    pub steady: Instant,
-    pub wall: Timestamp,
+    pub moment: Moment,
+    pub calendar: Calendar,
 }
 
-/// The part of an entry that is kept across restarts.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Kept {
-    /// The body of a run-time registration. `None` for a service of the file.
-    pub request: Option<Arc<serde_json::Value>>,
-    pub drain: Option<Drain>,
-    /// The setting as last seen, so that a resume outlasts it.
-    starts_drained: bool,
-    /// When it came into service. Keeping it leaves the node's data and any warm-up untouched by a restart.
-    pub since: Option<Timestamp>,
-    heartbeat: Option<Timestamp>,
-    /// Where its listening socket was seen and not yet missed, so that the next process notices if it is gone.
-    listener: Option<String>,
-}
-
+/// One local service.
 pub struct Entry {
     pub service: Arc<Service>,
     pub footprint: Footprint,
@@ -54,7 +40,7 @@ pub struct Entry {
     /// A new process may have started, so the checks that do not pass should run now.
     pub wants_checks: bool,
     /// The last heartbeat, or the entry's start.
-    fed: Instant,
+    fed: Moment,
     announced: Health,
     /// The claim, and the weight and start that it was encoded with.
     encoded: Option<(u32, Timestamp, Claim)>,
@@ -80,7 +66,7 @@ impl Entry {
             checks,
             crashed: false,
             wants_checks: false,
-            fed: now.steady,
+            fed: now.moment,
             announced: Health::Unknown,
             encoded: None,
             revision: 0,
@@ -88,7 +74,7 @@ impl Entry {
         entry.redefine(service, now);
         // The app could not reach us during a restart, so a heartbeat that still holds gets a whole new period.
         for (position, ttl) in entry.ttls() {
-            if entry.kept.heartbeat.is_some_and(|last| now.wall.since(last) < ttl) {
+            if entry.kept.heartbeat.is_some_and(|last| now.moment.since(last) < ttl) {
                 entry.observe(position, Ok("heartbeat before the agent's restart".into()));
             }
         }
@@ -98,7 +84,7 @@ impl Entry {
     /// A check of the same thing keeps its state, even if its timing changed.
     pub fn redefine(&mut self, service: Arc<Service>, now: Now) {
         if self.ttls().is_empty() {
-            self.fed = now.steady;
+            self.fed = now.moment;
         }
         let state_of = |check: &Check| {
             self.service.checks.iter().position(|old| old.probe == check.probe).map(|old| self.checks[old].clone())
@@ -145,7 +131,7 @@ impl Entry {
 
     pub fn set_listening(&mut self, listening: bool) {
         self.kept.listener = listening.then(|| self.service.endpoint.to_string());
-        // Or a restart would register a dead lease holder again.
+        // The heartbeat is forgotten, so that a restart does not register a dead lease holder again.
         self.kept.heartbeat = self.kept.heartbeat.filter(|_| listening);
         // On the return too: what passed while the port was closed says nothing of the new process.
         if std::mem::replace(&mut self.crashed, !listening) || !listening {
@@ -169,14 +155,24 @@ impl Entry {
 
     /// Says whether a verdict or what is kept changed.
     pub fn heartbeat(&mut self, now: Now) -> bool {
-        self.fed = now.steady;
-        let (kept, mut changed) = (self.kept.heartbeat, false);
+        self.fed = now.moment;
+        let mut changed = false;
         for (position, ttl) in self.ttls() {
             changed |= self.observe(position, Ok("heartbeat".into()));
-            // Rough is enough here, and spares the disk a write per heartbeat.
-            self.kept.heartbeat = self.kept.heartbeat.filter(|last| now.wall.since(*last) < ttl / 4).or(Some(now.wall));
+            // A rough time is enough for the next process, and spares the disk a write per heartbeat.
+            if self.kept.heartbeat.is_none_or(|last| now.moment.since(last) >= ttl / 4) {
+                self.kept.heartbeat = Some(now.moment);
+                changed = true;
+            }
         }
-        changed || kept != self.kept.heartbeat
+        changed
+    }
+
+    /// Takes over the drain that the last process had, or its lack of one.
+    pub fn inherit_drain(&mut self, inherited: Kept, now: Now) {
+        self.kept.drain = inherited.drain;
+        self.kept.starts_drained = inherited.starts_drained;
+        self.redefine(self.service.clone(), now);
     }
 
     pub fn resume(&mut self) {
@@ -189,38 +185,43 @@ impl Entry {
         }
     }
 
-    pub fn lease_has_ended(&self, now: Now) -> bool {
-        self.service.lease.is_some_and(|lease| now.steady >= self.fed + lease)
+    pub fn lease_has_ended(&self, now: Now, deaf_until: Moment) -> bool {
+        self.service.lease.is_some_and(|lease| now.moment >= self.fed.after(lease).max(deaf_until))
     }
 
     /// Applies what time alone changes, and gives the next moment at which that happens.
-    pub fn advance(&mut self, now: Now) -> Option<Instant> {
-        if self.kept.drain.as_ref().and_then(|drain| drain.until).is_some_and(|until| until <= now.wall) {
+    ///
+    /// No heartbeat counts as missing before `deaf_until`.
+    pub fn advance(&mut self, now: Now, deaf_until: Moment) -> Option<Moment> {
+        if self.drain_ends().is_some_and(|end| end <= now.moment) {
             self.resume();
         }
         let mut deadlines = Vec::new();
         for (position, ttl) in self.ttls() {
-            if now.steady < self.fed + ttl {
-                deadlines.push(self.fed + ttl);
+            let deadline = self.fed.after(ttl).max(deaf_until);
+            if now.moment < deadline {
+                deadlines.push(deadline);
             } else if self.checks[position].judge.health != Health::Down {
                 self.checks[position].judge.crashed();
                 self.observe(position, Err(format!("no heartbeat for {}", humantime::format_duration(ttl))));
             }
         }
         let health = self.health();
-        if std::mem::replace(&mut self.announced, health) != health {
+        if self.announced != health {
+            self.announced = health;
             self.announce(health);
         }
-        self.kept.since = match (health, &self.kept.drain) {
-            (Health::Down, _) | (_, Some(_)) => None,
-            (Health::Unknown, None) => self.kept.since,
-            (Health::Up, None) => self.kept.since.or(Some(now.wall)),
-        };
-        let on_the_wall = [self.kept.drain.as_ref().and_then(|drain| drain.until), self.warm_up(now.wall).1];
-        deadlines
-            .into_iter()
-            .chain(on_the_wall.into_iter().flatten().map(|time| now.steady + time.since(now.wall)))
-            .min()
+        if health == Health::Down || self.kept.drain.is_some() {
+            self.kept.in_service = None;
+        } else if health == Health::Up && self.kept.in_service.is_none() {
+            self.kept.in_service = Some(InService { published: now.calendar.timestamp(now.moment), since: now.moment });
+        }
+        let (_, next_rise) = self.warm_up(now.moment);
+        deadlines.into_iter().chain(self.drain_ends()).chain(next_rise).min()
+    }
+
+    fn drain_ends(&self) -> Option<Moment> {
+        self.kept.drain.as_ref()?.until
     }
 
     fn announce(&self, health: Health) {
@@ -237,23 +238,30 @@ impl Entry {
     }
 
     /// The weight to publish now, and when it next rises.
-    pub fn warm_up(&self, now: Timestamp) -> (u32, Option<Timestamp>) {
-        let (full, step) = (self.service.registration.instance.weight, self.service.warm_up / (WARM_UP_STEPS - 1));
-        let mut rises =
-            (1..WARM_UP_STEPS).filter_map(|reached| Some((reached, self.kept.since?.after(step * reached))));
-        match rises.find(|(_, time)| !step.is_zero() && now < *time) {
-            Some((reached, time)) => {
-                ((u64::from(full) * u64::from(reached)).div_ceil(WARM_UP_STEPS.into()) as u32, Some(time))
+    pub fn warm_up(&self, now: Moment) -> (u32, Option<Moment>) {
+        let full = self.service.registration.instance.weight;
+        let Some(InService { since, .. }) = self.kept.in_service else { return (full, None) };
+        let step = self.service.warm_up / (WARM_UP_STEPS - 1);
+        for reached in 1..WARM_UP_STEPS {
+            let next_rise = since.after(step * reached);
+            if now < next_rise {
+                let weight = (u64::from(full) * u64::from(reached)).div_ceil(WARM_UP_STEPS.into());
+                return (weight as u32, Some(next_rise));
             }
-            None => (full, None),
         }
+        (full, None)
     }
 
     /// Call [`Self::advance`] first.
     pub fn claim(&mut self, now: Now) -> Option<Claim> {
-        let (weight, provisional) = (self.warm_up(now.wall).0, self.health() == Health::Unknown);
-        // With no record of a start, an inherited node is still kept until the verdict.
-        let since = self.kept.since.or((provisional && self.kept.drain.is_none()).then_some(Timestamp(0)))?;
+        let (weight, _) = self.warm_up(now.moment);
+        let provisional = self.health() == Health::Unknown;
+        let since = match self.kept.in_service {
+            Some(in_service) => in_service.published,
+            // With no record of a start, an inherited node is still kept until the verdict.
+            None if provisional && self.kept.drain.is_none() => Timestamp(0),
+            None => return None,
+        };
         if self.encoded.as_ref().is_none_or(|(old_weight, old_since, _)| (*old_weight, *old_since) != (weight, since)) {
             let mut registration = self.service.registration.clone();
             registration.instance.weight = weight;

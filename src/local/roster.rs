@@ -1,14 +1,15 @@
 //! All local services, and the rules for changing them.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use tokio::time::Instant;
 use tracing::{info, warn};
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::entry::{Entry, Kept, Now};
+use super::entry::{Entry, Now};
+use super::kept::{Kept, KeptById};
 use super::{Caller, Change, Refusal, admission};
+use crate::clock::Moment;
 use crate::config::Config;
 use crate::config::service::Service;
 use crate::layout::{self, Directories, Footprint, Layout};
@@ -17,21 +18,41 @@ use crate::reconcile::Claim;
 
 /// The key of a claim that is no service's: an id has no slash.
 const CONSUMER: &str = "/consumer";
-
-pub type KeptById = BTreeMap<Arc<str>, Kept>;
+/// Ids may come and go for as long as the last process's file cannot be read.
+const MAX_OVERRULED: usize = 10_000;
 
 pub struct Roster {
     pub config: Arc<Config>,
     pub entries: BTreeMap<Arc<str>, Entry>,
     /// Run-time registrations that the settings in force cannot place. They wait for a reload.
     dormant: KeptById,
+    /// The ids that were drained, resumed or removed before the last process's entries came. `None` once they have.
+    overruled: Option<BTreeSet<Arc<str>>>,
 }
 
 impl Roster {
-    pub fn new(config: Arc<Config>, kept: KeptById, now: Now) -> Self {
-        let mut roster = Self { config: config.clone(), entries: BTreeMap::new(), dormant: kept };
+    /// If `inherited` is `None`, [`Self::inherit_late`] is to follow.
+    pub fn new(config: Arc<Config>, inherited: Option<KeptById>, now: Now) -> Self {
+        let overruled = inherited.is_none().then(BTreeSet::new);
+        let dormant = inherited.unwrap_or_default();
+        let mut roster = Self { config: config.clone(), entries: BTreeMap::new(), dormant, overruled };
         roster.configure(config, now);
         roster
+    }
+
+    /// Adds the last process's registrations and drains, but for those that commands have overruled since the start.
+    pub fn inherit_late(&mut self, inherited: KeptById, now: Now) {
+        let overruled = self.overruled.take().unwrap_or_default();
+        for (id, kept) in inherited {
+            if overruled.contains(&id) {
+                continue;
+            }
+            match self.entries.get_mut(&id) {
+                Some(entry) => entry.inherit_drain(kept, now),
+                None => _ = self.dormant.entry(id).or_insert(kept),
+            }
+        }
+        self.configure(self.config.clone(), now);
     }
 
     /// Applies new settings as a difference: what did not change keeps its state.
@@ -73,6 +94,18 @@ impl Roster {
 
     /// Says whether there is anything new to publish, which after most heartbeats there is not.
     pub fn apply(&mut self, id: &str, change: Change, caller: Caller, now: Now) -> Result<bool, Refusal> {
+        let overrules = matches!(change, Change::Drain(_) | Change::Resume | Change::Remove);
+        let is_news = self.change(id, change, caller, now)?;
+        if let Some(overruled) = &mut self.overruled
+            && overrules
+            && overruled.len() < MAX_OVERRULED
+        {
+            overruled.insert(id.into());
+        }
+        Ok(is_news)
+    }
+
+    fn change(&mut self, id: &str, change: Change, caller: Caller, now: Now) -> Result<bool, Refusal> {
         if let Change::Register(request) = change {
             return self.register(id, request, caller, now).map(|()| true);
         }
@@ -98,7 +131,8 @@ impl Roster {
                 self.entries.remove(id);
             }
             Change::Drain(drain) => {
-                info!(id, reason = drain.reason, until = drain.until.map(|until| until.rfc3339()), "drained");
+                let until = drain.until.map(|until| now.calendar.timestamp(until).rfc3339());
+                info!(id, reason = drain.reason, until, "drained");
                 entry.kept.drain = Some(drain);
             }
             Change::Resume => entry.resume(),
@@ -147,12 +181,12 @@ impl Roster {
         }
     }
 
-    /// Lets time pass, and gives the next moment at which that matters.
-    pub fn advance(&mut self, now: Now) -> Option<Instant> {
-        for (id, _) in self.entries.extract_if(.., |_, entry| entry.lease_has_ended(now)) {
+    /// Lets time pass, and gives the next moment at which that matters. See [`Entry::advance`].
+    pub fn advance(&mut self, now: Now, deaf_until: Moment) -> Option<Moment> {
+        for (id, _) in self.entries.extract_if(.., |_, entry| entry.lease_has_ended(now, deaf_until)) {
             warn!(id = &*id, "removed: its lease ran out");
         }
-        self.entries.values_mut().filter_map(|entry| entry.advance(now)).min()
+        self.entries.values_mut().filter_map(|entry| entry.advance(now, deaf_until)).min()
     }
 
     pub fn claims(&mut self, now: Now) -> BTreeMap<Arc<str>, Claim> {
@@ -201,33 +235,33 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+    use crate::clock::Calendar;
     use crate::config::tests::with;
     use crate::local::Drain;
-    use crate::model::Timestamp;
 
     struct Bench(Roster, Now);
 
     impl Bench {
         fn new(rest: &str) -> Self {
-            let now = Now { steady: Instant::now(), wall: Timestamp(1_000_000) };
-            Self(Roster::new(Arc::new(with(rest)), KeptById::new(), now), now)
+            let now = Now { moment: Moment::now(), calendar: Calendar::now() };
+            Self(Roster::new(Arc::new(with(rest)), None, now), now)
         }
 
         fn apply(&mut self, change: Change) {
             self.0.apply("a", change, Caller::Trusted, self.1).unwrap();
         }
 
-        /// The firm node's data after `seconds` more.
+        /// The firm node's data after `seconds` more, in which the wall clock steps back an hour.
         fn after(&mut self, seconds: u64) -> Option<serde_json::Value> {
             let span = Duration::from_secs(seconds);
-            self.1 = Now { steady: self.1.steady + span, wall: self.1.wall.after(span) };
-            self.0.advance(self.1);
+            self.1 = Now { moment: self.1.moment.after(span), calendar: self.1.calendar.stepped(-3_600_000) };
+            self.0.advance(self.1, Moment::LONG_AGO);
             let claim = self.0.claims(self.1).remove("a").filter(|claim| !claim.provisional)?;
             serde_json::from_slice(&claim.nodes[0].data).ok()
         }
 
         fn restart(&mut self) {
-            self.0 = Roster::new(self.0.config.clone(), self.0.kept(), self.1);
+            self.0 = Roster::new(self.0.config.clone(), Some(self.0.kept()), self.1);
         }
     }
 
@@ -250,7 +284,7 @@ mod tests {
         bench.apply(Change::Heartbeat);
         bench.apply(Change::Drain(Drain {
             reason: String::new(),
-            until: Some(bench.1.wall.after(Duration::from_secs(5))),
+            until: Some(bench.1.moment.after(Duration::from_secs(5))),
         }));
         bench.restart();
         assert!(bench.after(4).is_none());
@@ -277,6 +311,19 @@ mod tests {
         bench.apply(Change::Resume);
         bench.restart();
         assert!(bench.after(1).is_some());
+    }
+
+    #[test]
+    fn entries_that_come_late_are_added_but_undo_no_command() {
+        let file = "services: [{name: a, id: a, port: 1}, {name: b, id: b, port: 2}]";
+        let drained = Kept { drain: Some(Drain { reason: String::new(), until: None }), ..Kept::default() };
+        let registered = Kept { request: Some(json!({"name": "c", "port": 3}).into()), ..Kept::default() };
+        let inherited = [("a".into(), drained.clone()), ("b".into(), drained), ("c".into(), registered)];
+        let mut bench = Bench::new(file);
+        bench.apply(Change::Resume);
+        bench.0.inherit_late(inherited.into(), bench.1);
+        let drains = Vec::from_iter(bench.0.entries.iter().map(|(id, entry)| (&**id, entry.kept.drain.is_some())));
+        assert_eq!(drains, [("a", false), ("b", true), ("c", false)]);
     }
 
     #[test]

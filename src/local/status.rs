@@ -5,8 +5,8 @@ use std::sync::Arc;
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::entry::Entry;
-use crate::model::{Health, Timestamp};
+use super::entry::{Entry, Now};
+use crate::model::Health;
 use crate::reconcile::{Registered, Report, State};
 
 /// A check's output begins with this while its runs decide nothing.
@@ -66,7 +66,7 @@ impl ServiceStatus {
             || self.health == Health::Unknown && self.drain.is_none() && !awaits_heartbeat
     }
 
-    pub(super) fn of(entry: &Entry, report: &Report, now: Timestamp) -> Self {
+    pub(super) fn of(entry: &Entry, report: &Report, now: Now) -> Self {
         let service = &entry.service;
         let checks = service.checks.iter().zip(&entry.checks).map(|(check, state)| {
             let (kind, target) = check.probe.describe();
@@ -86,12 +86,11 @@ impl ServiceStatus {
             source: if entry.kept.request.is_some() { Source::Runtime } else { Source::File },
             health: entry.health(),
             crashed: entry.crashed,
-            weight: entry.warm_up(now).0,
-            drain: entry
-                .kept
-                .drain
-                .as_ref()
-                .map(|drain| DrainStatus { reason: drain.reason.clone(), until: drain.until.map(Timestamp::rfc3339) }),
+            weight: entry.warm_up(now.moment).0,
+            drain: entry.kept.drain.as_ref().map(|drain| DrainStatus {
+                reason: drain.reason.clone(),
+                until: drain.until.map(|until| now.calendar.timestamp(until).rfc3339()),
+            }),
             checks: checks.collect(),
             registration: report.of(service.id(), entry.revision),
             problems: Vec::new(),

@@ -1,23 +1,24 @@
 //! The one owner of the roster: it takes results and commands in, and puts the desired state out.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::Duration;
 
 use tokio::sync::{mpsc, oneshot, watch};
-use tokio::time::Instant;
+use tokio::time::sleep_until;
 
 use super::entry::Now;
+use super::keeper::{Keeper, Record};
+use super::kept::KeptById;
 use super::observers::{Observation, Observers};
-use super::roster::{KeptById, Roster};
+use super::roster::Roster;
 use super::status::{NO_VERDICT, ServiceStatus};
+use super::timer::Timer;
 use super::{Accepted, Caller, Change, Local, Refusal};
+use crate::clock::{Calendar, Moment};
 use crate::config::Live;
-use crate::model::Timestamp;
-use crate::reconcile::{Desired, ReportWatch};
-use crate::state_dir::{StateDir, Survives};
+use crate::reconcile::{Claim, Desired, ReportWatch};
+use crate::state_dir::StateDir;
 
-const FILE: &str = "local.json";
-const SAVE_AGAIN: Duration = Duration::from_secs(2);
 const INBOX: usize = 1024;
 /// The checks and the ZooKeeper session share this thread, and get their turn after this many requests.
 const REQUESTS_PER_TURN: usize = 8;
@@ -31,11 +32,26 @@ pub enum Message {
     Withdraw(oneshot::Sender<Accepted>),
 }
 
+/// What the last process left. Loading it is apart from starting, so that no lease runs while the start waits.
+pub struct Inheritance {
+    keeper: Keeper,
+    entries: Option<KeptById>,
+}
+
+impl Inheritance {
+    /// Waits only a short time. A file that is read later is taken in then.
+    pub async fn load(directory: StateDir) -> Self {
+        let (keeper, entries) = Keeper::open(directory).await;
+        Self { keeper, entries }
+    }
+}
+
 struct Owner {
     roster: Roster,
     observers: Observers,
+    keeper: Keeper,
+    timer: Timer,
     desired: watch::Sender<Desired>,
-    to_save: watch::Sender<(u64, KeptById)>,
     reports: ReportWatch,
     withdrawn: bool,
     /// Whether something happened that can change the desired state.
@@ -45,39 +61,30 @@ struct Owner {
 }
 
 fn now() -> Now {
-    Now { steady: Instant::now(), wall: Timestamp::now() }
+    Now { moment: Moment::now(), calendar: Calendar::now() }
 }
 
 /// The desired state is whole when this returns, so that no inherited node is taken for unwanted.
-pub async fn start(mut config: Live, reports: ReportWatch, directory: StateDir) -> (Local, watch::Receiver<Desired>) {
-    let kept: KeptById = directory.read(FILE).await.ok().flatten().map(|stored| stored.data).unwrap_or_default();
+pub fn start(mut config: Live, reports: ReportWatch, inheritance: Inheritance) -> (Local, watch::Receiver<Desired>) {
     // Two queues, so that no flood of requests can hold up a verdict.
-    let ((inbox, messages), (observed, observations)) = (mpsc::channel(INBOX), mpsc::channel(INBOX));
+    let (inbox, messages) = mpsc::channel(INBOX);
+    let (observed, observations) = mpsc::channel(INBOX);
     let (desired, desired_watch) = watch::channel(Desired::default());
-    let ((to_save, unsaved), (mark_saved, saved)) = (watch::channel((0, kept.clone())), watch::channel(0));
     let observers = Observers::new(observed, config.clone());
     let mut owner = Owner {
-        roster: Roster::new(config.borrow_and_update().clone(), kept, now()),
+        roster: Roster::new(config.borrow_and_update().clone(), inheritance.entries, now()),
         observers,
+        keeper: inheritance.keeper,
+        timer: Timer::new(Moment::now()),
         desired,
-        to_save,
         reports: reports.clone(),
         withdrawn: false,
         stirred: false,
         replies: Vec::new(),
     };
-    let deadline = owner.publish();
-    tokio::spawn(owner.run(config, messages, observations, deadline));
-    tokio::spawn(save(unsaved, mark_saved, directory));
-    (Local { inbox, reports, saved }, desired_watch)
-}
-
-async fn save(mut unsaved: watch::Receiver<(u64, KeptById)>, saved: watch::Sender<u64>, directory: StateDir) {
-    while unsaved.changed().await.is_ok() {
-        let (number, kept) = unsaved.borrow_and_update().clone();
-        _ = directory.save(FILE, kept, Survives::PowerLoss).within(SAVE_AGAIN).await;
-        saved.send_replace(number);
-    }
+    owner.publish();
+    tokio::spawn(owner.run(config, messages, observations));
+    (Local { inbox, reports }, desired_watch)
 }
 
 impl Owner {
@@ -86,27 +93,37 @@ impl Owner {
         mut config: Live,
         mut messages: mpsc::Receiver<Message>,
         mut observations: mpsc::Receiver<Observation>,
-        mut deadline: Option<Instant>,
     ) {
-        let (mut batch, mut turns) = (Vec::new(), 0);
+        let mut batch = Vec::new();
+        let mut turns = 0;
         loop {
+            let alarm = self.timer.arm(Moment::now());
             tokio::select! {
                 biased;
                 Ok(()) = config.changed() => {
                     self.roster.configure(config.borrow_and_update().clone(), now());
                     self.stirred = true;
                 }
-                () = crate::sleep_until(deadline) => self.stirred = true,
+                entries = self.keeper.read() => {
+                    self.roster.inherit_late(entries, now());
+                    self.stirred = true;
+                }
                 _ = messages.recv_many(&mut batch, REQUESTS_PER_TURN) => {}
                 Some(observation) = observations.recv() => self.note(observation),
+                () = sleep_until(alarm.instant()) => {}
             }
+            self.stirred |= self.timer.woke(Moment::now());
+            self.stirred |= self.keeper.is_out_of_date();
             while let Ok(observation) = observations.try_recv() {
                 self.note(observation);
             }
-            batch.drain(..).for_each(|message| self.handle(message));
+            for message in batch.drain(..) {
+                self.handle(message);
+            }
             turns += u32::from(self.stirred);
             if self.stirred && (messages.is_empty() || turns >= TURNS_PER_PUBLICATION) {
-                (deadline, turns, self.stirred) = (self.publish(), 0, false);
+                self.publish();
+                turns = 0;
             }
             if !messages.is_empty() {
                 tokio::task::yield_now().await;
@@ -143,18 +160,14 @@ impl Owner {
                 _ = reply.send(Err(Refusal::Stopping))
             }
             Message::Change { id, change, caller, reply } => match self.roster.apply(&id, change, caller, now()) {
-                Ok(false) if !self.stirred => _ = reply.send(Ok(self.accepted())),
-                Ok(_) => self.after_publishing(move |accepted| _ = reply.send(Ok(accepted))),
+                Ok(true) => self.after_publishing(move |accepted| _ = reply.send(Ok(accepted))),
+                Ok(false) => {
+                    let revision = self.desired.borrow().revision;
+                    _ = reply.send(Ok(Accepted { revision, record: Record::NotNeeded }));
+                }
                 Err(refusal) => _ = reply.send(Err(refusal)),
             },
-            Message::Describe(only, reply) => {
-                let (report, entries) = (self.reports.borrow().clone(), &self.roster.entries);
-                let describe = |entry| ServiceStatus::of(entry, &report, Timestamp::now());
-                _ = reply.send(match only {
-                    Some(id) => entries.get(&id).map(describe).into_iter().collect(),
-                    None => entries.values().map(describe).collect(),
-                });
-            }
+            Message::Describe(only, reply) => _ = reply.send(self.describe(only.as_deref())),
             Message::CaughtUp(reply) => self.after_publishing(move |accepted| _ = reply.send(accepted)),
             Message::Withdraw(reply) => {
                 self.withdrawn = true;
@@ -163,50 +176,63 @@ impl Owner {
         }
     }
 
+    fn describe(&self, only: Option<&str>) -> Vec<ServiceStatus> {
+        let report = self.reports.borrow().clone();
+        let now = now();
+        let describe = |entry| ServiceStatus::of(entry, &report, now);
+        match only {
+            Some(id) => self.roster.entries.get(id).map(describe).into_iter().collect(),
+            None => self.roster.entries.values().map(describe).collect(),
+        }
+    }
+
     fn after_publishing(&mut self, reply: impl FnOnce(Accepted) + Send + 'static) {
         self.replies.push(Box::new(reply));
         self.stirred = true;
     }
 
-    fn accepted(&self) -> Accepted {
-        Accepted { revision: self.desired.borrow().revision, save: self.to_save.borrow().0 }
-    }
-
-    /// Gives the next moment at which time alone changes something.
-    fn publish(&mut self) -> Option<Instant> {
+    /// Lets time pass, and hands the result to the reconciler, to the disk and to those who wait for it.
+    fn publish(&mut self) {
         let now = now();
-        let deadline = self.roster.advance(now);
+        self.stirred = false;
+        let deadline = self.roster.advance(now, self.timer.deaf_until());
+        self.timer.set_deadline(deadline);
         self.observers.follow(&self.roster.entries);
         for entry in self.roster.entries.values_mut() {
             if std::mem::take(&mut entry.wants_checks) {
                 self.observers.hurry(entry);
             }
         }
-        let (mut claims, mut kept) = (self.roster.claims(now), self.roster.kept());
+        let mut claims = self.roster.claims(now);
+        let mut kept = self.roster.kept();
         if self.withdrawn {
             claims.clear();
-            kept.values_mut().for_each(|kept| kept.since = None);
-        }
-        self.desired.send_if_modified(|desired| {
-            let changed = desired.claims != claims;
-            if changed {
-                desired.revision += 1;
-                for (id, entry) in &mut self.roster.entries {
-                    if desired.claims.get(id) != claims.get(id) {
-                        entry.revision = desired.revision;
-                    }
-                }
-                desired.claims = claims;
+            for kept in kept.values_mut() {
+                kept.in_service = None;
             }
-            changed
+        }
+        let revision = self.desire(claims);
+        let record = self.keeper.keep(kept, !self.replies.is_empty());
+        for reply in self.replies.drain(..) {
+            reply(Accepted { revision, record: record.clone() });
+        }
+    }
+
+    /// Gives the revision that has these claims.
+    fn desire(&mut self, claims: BTreeMap<Arc<str>, Claim>) -> u64 {
+        self.desired.send_if_modified(|desired| {
+            if desired.claims == claims {
+                return false;
+            }
+            desired.revision += 1;
+            for (id, entry) in &mut self.roster.entries {
+                if desired.claims.get(id) != claims.get(id) {
+                    entry.revision = desired.revision;
+                }
+            }
+            desired.claims = claims;
+            true
         });
-        self.to_save.send_if_modified(|(number, last)| {
-            let changed = *last != kept;
-            (*number, *last) = (*number + u64::from(changed), kept);
-            changed
-        });
-        let accepted = self.accepted();
-        self.replies.drain(..).for_each(|reply| reply(accepted));
-        deadline
+        self.desired.borrow().revision
     }
 }

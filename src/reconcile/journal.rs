@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use tokio::task::JoinHandle;
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout_at};
 
 use crate::state_dir::{STALLED_AFTER, StateDir, Survives, Write};
 
@@ -34,6 +34,7 @@ pub struct Journal {
     record: Record,
     /// The read of the predecessor's file, until it is inherited. The file is not replaced before that.
     reading: Option<JoinHandle<Record>>,
+    opened: Instant,
     last_write: Option<Write>,
 }
 
@@ -42,7 +43,13 @@ impl Journal {
     pub fn open(directory: StateDir) -> Self {
         let source = directory.clone();
         let read = async move { source.read_eventually(FILE).await.map(|stored| stored.data).unwrap_or_default() };
-        Self { directory, record: Record::default(), reading: Some(tokio::spawn(read)), last_write: None }
+        Self {
+            directory,
+            record: Record::default(),
+            reading: Some(tokio::spawn(read)),
+            opened: Instant::now(),
+            last_write: None,
+        }
     }
 
     pub fn sessions(&self) -> &[i64] {
@@ -51,7 +58,7 @@ impl Journal {
 
     /// Waits a short time for [`Self::inherit`], and gives no sites if the file is late.
     pub async fn inherit_at_start(&mut self) -> Sites {
-        timeout(STALLED_AFTER, self.inherit()).await.unwrap_or_default()
+        timeout_at(self.opened + STALLED_AFTER, self.inherit()).await.unwrap_or_default()
     }
 
     /// Takes in the predecessor's file once it is read, and gives its sites. Later calls never return.

@@ -21,7 +21,7 @@ const DRAFT: &str = "draft";
 const SET_ASIDE: &str = "unreadable";
 const BUFFER_BYTES: usize = 32 << 10;
 
-/// The directory as the file system has it. Every method but `path` and `is_locked` may block for any length of time.
+/// The directory as the file system has it. Every method but `path` may block for any length of time.
 pub struct Files {
     root: PathBuf,
     lock: OnceLock<File>,
@@ -63,7 +63,7 @@ impl Files {
         if name.is_empty() { self.root.clone() } else { self.root.join(name) }
     }
 
-    pub fn is_locked(&self) -> bool {
+    fn is_locked(&self) -> bool {
         self.lock.get().is_some()
     }
 

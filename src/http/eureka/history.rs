@@ -36,6 +36,9 @@ pub struct History {
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Saved {
+    /// The registry's version, from which the next process goes on whatever its clock says.
+    #[serde(default)]
+    pub version: i64,
     at: Timestamp,
     changes: Vec<(Identity, Change)>,
     overflowed: Option<Timestamp>,
@@ -107,8 +110,8 @@ impl History {
         changes
     }
 
-    pub fn save(&self, now: Timestamp) -> Saved {
-        Saved { at: now, changes: self.changes.clone().into_iter().collect(), overflowed: self.overflowed }
+    pub fn save(&self, version: i64, now: Timestamp) -> Saved {
+        Saved { version, at: now, changes: self.changes.clone().into_iter().collect(), overflowed: self.overflowed }
     }
 
     /// `exists` tells which instances there are now.
@@ -120,7 +123,10 @@ impl History {
             overflowed: saved.overflowed,
         };
         history.forget(saved.at);
+        // The wall clock may have stepped back since the times were saved.
+        history.overflowed = history.overflowed.map(|at| at.min(now));
         for (identity, change) in &mut history.changes {
+            change.at = change.at.min(now);
             // What happened during the pause is not known, and `Modified` suits every client's copy.
             let action = if exists(identity) { Action::Modified } else { Action::Deleted };
             if (action == Action::Deleted) != (change.action == Action::Deleted) {

@@ -23,11 +23,12 @@ use crate::blocking::COMPUTE;
 use crate::catalog::LOAD_WAIT;
 use crate::catalog::directory::Spelling;
 use crate::catalog::list::List;
+use crate::clock::steady_timestamp;
 use crate::config::Live;
 use crate::http::App;
 use crate::http::reply::{self, Error, JSON, Reply, Response};
 use crate::metrics::METRICS;
-use crate::model::{Instance, Timestamp};
+use crate::model::Instance;
 
 /// A client that is turned away has no registry until its next try. Java waits 8 s for an answer.
 const WAIT_FOR_ANY_ANSWER: Duration = Duration::from_secs(7);
@@ -46,10 +47,10 @@ pub async fn registry(app: &App, scope: Scope, head: &Parts) -> Reply {
     let (encoding, mut registry) = (encoding(head), current(app).await?);
     let kind = xxh3_64(head.headers.get(USER_AGENT).map_or(&[], HeaderValue::as_bytes));
     let fetch = Fetch { scope, kind, heard_older_app: app.eureka.heard_older_app.load(Relaxed) };
-    if registry.admit(&fetch, Timestamp::now()) {
+    if registry.admit(&fetch, steady_timestamp()) {
         registry = COMPUTE
             .run(move || {
-                registry.repeat_all(Timestamp::now());
+                registry.repeat_all(steady_timestamp());
                 registry
             })
             .await;
@@ -132,7 +133,7 @@ type Locked = tokio::sync::OwnedMappedMutexGuard<Option<Registry>, Registry>;
 /// The registry, up to date. While a part of it is not loaded, it stays as it last was whole.
 async fn current(app: &App) -> Result<Locked, Error> {
     let (mut slot, lists) = when_loaded(app).await;
-    let now = Timestamp::now();
+    let now = steady_timestamp();
     if let Some(lists) = lists.filter(|lists| !slot.as_ref().is_some_and(|registry| registry.is_current(lists, now))) {
         let mut recalled = None;
         if slot.is_none() {

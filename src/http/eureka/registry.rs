@@ -19,6 +19,7 @@ use super::memory::{Recalled, Unsaved};
 use super::rendering::{Encoding, Rendering, Row};
 use super::status::census;
 use crate::catalog::list::List;
+use crate::clock;
 use crate::model::Timestamp;
 
 /// No client arrives at this census, so each fetches everything.
@@ -31,6 +32,7 @@ pub enum Scope {
     Delta,
 }
 
+/// Its times come from [`clock::steady_timestamp`], so that a step of the wall clock expires no change.
 pub struct Registry {
     /// What has changed since [`Self::take_unsaved`].
     unsaved: Option<Unsaved>,
@@ -41,7 +43,7 @@ pub struct Registry {
     history: History,
     /// Only after a start with no history, until a delta has had every instance.
     audience: Option<Audience>,
-    /// It follows the clock, since Python skips a delta whose version it has seen, even before a restart.
+    /// It only grows, and follows the clock: Python skips a delta whose version it has seen, even before a restart.
     version: i64,
     bodies: HashMap<(Scope, Encoding), Body>,
     pub used: Instant,
@@ -60,7 +62,6 @@ struct Body {
 }
 
 impl Registry {
-    /// It blocks.
     pub fn open(recalled: Option<Recalled>, lists: Vec<Arc<List>>, now: Timestamp) -> Self {
         let mut registry = Self {
             unsaved: None,
@@ -82,10 +83,12 @@ impl Registry {
     fn recall(&mut self, recalled: Option<Recalled>, now: Timestamp) {
         let mut history = History::default();
         if let Some(Recalled { summaries: shown, history: saved }) = recalled {
+            self.version = saved.version;
             history = History::restore(saved, |identity| self.find(identity).is_some(), now);
             history.note(&shown, self.summaries(), now);
         } else {
-            let is_news = |member: &&Arc<Member>| now.since(Timestamp(member.updated as u64)) < RETENTION;
+            let is_news =
+                |member: &&Arc<Member>| now.since(clock::to_steady(Timestamp(member.updated as u64))) < RETENTION;
             history.repeat(self.members().filter(is_news).map(|member| &member.summary.identity), now);
             self.audience = Some(Audience::new(now));
         }
@@ -97,7 +100,7 @@ impl Registry {
         self.audience.take_if(|audience| audience.has_unknown_copy(fetch, now)).is_some()
     }
 
-    /// Once a client has taken in every instance, any that it still has to drop shows in the census. It blocks.
+    /// Once a client has taken in every instance, any that it still has to drop shows in the census.
     pub fn repeat_all(&mut self, now: Timestamp) {
         let members = self.applications.values().flat_map(|application| &application.members);
         self.history.repeat(members.map(|member| &member.summary.identity), now);
@@ -108,7 +111,6 @@ impl Registry {
         are_same(&self.lists, lists) && !self.history.expiry_is_due(now)
     }
 
-    /// It blocks.
     pub fn update(&mut self, lists: Vec<Arc<List>>, now: Timestamp) {
         let expires = self.history.expiry_is_due(now);
         if expires {
@@ -153,7 +155,7 @@ impl Registry {
         if with_summaries {
             members = Some(self.members().cloned().collect());
         }
-        self.unsaved = Some(Unsaved { members, history: self.history.save(now) });
+        self.unsaved = Some(Unsaved { members, history: self.history.save(self.version, now) });
     }
 
     /// Gives what the disk should have before a reply shows the registry as it is now.

@@ -1,4 +1,7 @@
-//! Registrations and changes to them. Each succeeds once it is on disk, whatever the state of ZooKeeper.
+//! Registrations and changes to them. None depends on the state of ZooKeeper.
+//!
+//! A registration or a renewal also succeeds without the disk: after a restart that has lost it, the client's next
+//! renewal gets 404 and it registers again. Nobody repeats the other changes, so they fail unless they are recorded.
 
 use std::borrow::Cow;
 use std::collections::HashMap;
@@ -16,14 +19,16 @@ use super::request::{self, Lease};
 use super::status::Status;
 use super::{parse, read};
 use crate::catalog::directory::Spelling;
+use crate::clock;
 use crate::config::value::FromText;
 use crate::http::App;
+use crate::http::local::{RECORD_HEARTBEAT_WITHIN, verdict};
 use crate::http::reply::{self, Error, Reply};
-use crate::local::{Accepted, Caller, Change, Refusal};
+use crate::local::{Accepted, Caller, Change, NotRecorded, Refusal};
 use crate::locked;
 use crate::model::{Health, Timestamp, authority};
 
-/// How long a write waits for ZooKeeper, so that a read that follows it sees it.
+/// How long a write waits for the disk, and for ZooKeeper so that a read that follows it sees it.
 const SHOW_WITHIN: Duration = Duration::from_secs(2);
 const LOG_SPACING: Duration = Duration::from_secs(60);
 const MAX_LOGGED_PER_SPACING: usize = 100;
@@ -77,15 +82,21 @@ async fn try_to_register(app: &App, application: &str, body: Incoming, caller: C
     let turn = app.eureka.writing.lock().await;
     let lease = match find(app, application, &info.id).await {
         Some(old) if old.cancelled => Lease { address, info: replacing(None, info), cancelled: false, ..old },
-        // A request that was overtaken on its way.
-        Some(old) if old.info.dirty > info.dirty => old,
+        Some(old) if was_overtaken(&info, &old.info) => old,
         Some(old) => Lease { address, info: replacing(Some(&old.info), info), ..old },
         None => {
             let native_id = free_native_id(app, &info).await;
             Lease { service, native_id, address, info: replacing(None, info), cancelled: false }
         }
     };
-    commit(app, &lease, registering(app, &lease), caller, turn).await
+    let _recorded = commit(app, &lease, registering(app, &lease), caller, turn).await?;
+    Ok(())
+}
+
+/// Clients stamp requests by the wall clock, so the stamps say nothing of their order once that has stepped back.
+fn was_overtaken(new: &Info, old: &Info) -> bool {
+    let has_stepped_back = old.registered > new.registered.saturating_add(SHOW_WITHIN.as_millis() as i64);
+    old.dirty > new.dirty && !has_stepped_back
 }
 
 fn replacing(old: Option<&Info>, new: Info) -> Info {
@@ -105,13 +116,19 @@ pub async fn renew(app: &App, target: &Target, query: &str) -> Reply {
     let dirty = parameter(query, "lastDirtyTimestamp").and_then(|text| text.parse::<i64>().ok());
     let is_in_force = |lease: &Lease| lease.info.status != Status::Unknown && dirty <= Some(lease.info.dirty);
     let lease = find_live(app, target).await.ok();
-    if lease.is_none() && dirty.is_some_and(|dirty| dirty < app.eureka.started.0 as i64) {
+    if lease.is_none()
+        && dirty.is_some_and(|dirty| clock::to_steady(Timestamp(dirty.max(0) as u64)) < app.eureka.started)
+    {
         app.eureka.heard_older_app.store(true, Relaxed);
     }
     let renewed = match lease.filter(is_in_force) {
         Some(lease) => match app.local.change(&lease.native_id, Change::Heartbeat, target.caller).await {
             Err(Refusal::Unknown(_)) => false,
-            other => other.map(|_| true)?,
+            Err(refusal) => return Err(refusal.into()),
+            Ok(accepted) => {
+                _ = accepted.recorded(RECORD_HEARTBEAT_WITHIN).await;
+                true
+            }
         },
         None => false,
     };
@@ -125,7 +142,8 @@ pub async fn cancel(app: &App, target: &Target) -> Reply {
     (lease.cancelled, lease.info.status) = (true, Status::Down);
     let is_drained = app.local.service(&lease.native_id).await.is_some_and(|service| service.drain.is_some());
     let change = if is_drained { registering(app, &lease) } else { Change::Remove };
-    commit(app, &lease, change, target.caller, turn).await?;
+    let recorded = commit(app, &lease, change, target.caller, turn).await?;
+    verdict(recorded, Ok(()))?;
     Ok(reply::empty(StatusCode::OK))
 }
 
@@ -162,7 +180,8 @@ async fn amend(app: &App, target: &Target, edit: impl FnOnce(&mut Info)) -> Repl
     if lease.info != before {
         lease.info.updated = now().max(before.updated.saturating_add(1));
     }
-    commit(app, &lease, registering(app, &lease), target.caller, turn).await?;
+    let recorded = commit(app, &lease, registering(app, &lease), target.caller, turn).await?;
+    verdict(recorded, Ok(()))?;
     Ok(reply::empty(StatusCode::OK))
 }
 
@@ -170,22 +189,26 @@ fn registering(app: &App, lease: &Lease) -> Change {
     Change::Register(lease.to_request(&app.config.borrow()))
 }
 
+/// Makes the change, and gives what became of its record.
 async fn commit(
     app: &App,
     lease: &Lease,
     change: Change,
     caller: Caller,
     turn: MutexGuard<'_, ()>,
-) -> Result<(), Error> {
+) -> Result<Result<(), NotRecorded>, Refusal> {
     let accepted = app.local.change(&lease.native_id, change, caller).await?;
     drop(turn);
-    if app.link.borrow().connection().is_some() {
-        _ = tokio::time::timeout(SHOW_WITHIN, until_shown(app, lease, accepted)).await;
-    }
-    Ok(())
+    let shown = async {
+        if app.link.borrow().connection().is_some() {
+            _ = tokio::time::timeout(SHOW_WITHIN, until_shown(app, lease, &accepted)).await;
+        }
+    };
+    let (recorded, ()) = tokio::join!(accepted.recorded(SHOW_WITHIN), shown);
+    Ok(recorded)
 }
 
-async fn until_shown(app: &App, lease: &Lease, accepted: Accepted) -> Option<()> {
+async fn until_shown(app: &App, lease: &Lease, accepted: &Accepted) -> Option<()> {
     app.local.confirmed(&lease.native_id, accepted).await.ok()?;
     let service = app.local.service(&lease.native_id).await;
     let published = service.filter(|service| service.health == Health::Up && service.drain.is_none());
