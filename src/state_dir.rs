@@ -210,3 +210,6 @@ impl StateDir {
         }
     }
 }
+
+#[cfg(test)]
+mod tests;
