@@ -1,5 +1,7 @@
 zookeeper:
   servers: ["${ZOOKEEPER_SERVERS:-zookeeper:2181}"]
+  # During an update, registrations wait this long for the next pod. It is the most that ZooKeeper grants by default.
+  session_timeout: 40s
 
 registries:
   - layout: curator

@@ -14,7 +14,7 @@ spec:
         prometheus.io/scrape: "true"
         prometheus.io/port: "9761"
     spec:
-      # The one thing here that the restricted and baseline Pod Security levels refuse.
+      # This and the hostPath volume need a namespace at the privileged Pod Security level.
       hostNetwork: true
       dnsPolicy: ClusterFirstWithHostNet
       automountServiceAccountToken: false
@@ -29,10 +29,33 @@ spec:
         fsGroup: 65532
         seccompProfile:
           type: RuntimeDefault
+      initContainers:
+        # The kubelet creates a hostPath for root, and fsGroup does not apply to it.
+        - name: own-state
+          image: busybox:1.37
+          command: [chown, "65532:65532", /var/lib/zoocar]
+          resources:
+            requests:
+              cpu: 20m
+              memory: 16Mi
+            limits:
+              memory: 64Mi
+          securityContext:
+            runAsNonRoot: false
+            runAsUser: 0
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities:
+              drop: [ALL]
+              add: [CHOWN]
+          volumeMounts:
+            - name: state
+              mountPath: /var/lib/zoocar
       containers:
         - name: zoocar
           image: zoocar:0.1.0
-          args: [run, --config, /etc/zoocar/agent.yaml]
+          # An update stops this pod with SIGTERM, and the next one takes its registrations over.
+          args: [run, --config, /etc/zoocar/agent.yaml, --keep-registrations]
           env:
             - name: HOST_IP
               valueFrom:
@@ -85,4 +108,7 @@ spec:
             secretName: zoocar
             defaultMode: 0440
         - name: state
-          emptyDir: {}
+          # It outlasts the pod. Each agent on a node needs a path of its own.
+          hostPath:
+            path: /var/lib/zoocar-daemonset
+            type: DirectoryOrCreate

@@ -4,3 +4,8 @@
 pub mod support;
 
 mod acls;
+mod config_file;
+mod disk;
+mod tampering;
+mod time;
+mod upgrade;

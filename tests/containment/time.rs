@@ -20,7 +20,8 @@ async fn weight(agent: &Agent, id: &str) -> Value {
 async fn warm_up_and_drains_keep_their_pace_through_steps_and_restarts() {
     let zk = Zookeeper::start().await;
     let target = Target::start().await;
-    let service = |name: &str, warm_up: &str| json!({"name": name, "id": name, "port": target.port(), "warm_up": warm_up});
+    let service =
+        |name: &str, warm_up: &str| json!({"name": name, "id": name, "port": target.port(), "warm_up": warm_up});
     let services = [service("warm", "1s"), service("cold", "30m"), service("brief", "0s"), service("long", "0s")];
     let mut agent = Agent::new(&zk, json!({"services": services}));
     let clock = WallClock::of(&mut agent).await;

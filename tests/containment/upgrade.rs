@@ -10,7 +10,8 @@ const FIXTURE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/state
 
 /// The settings with which the fixture was written.
 fn settings() -> Value {
-    let service = |id: &str| json!({"name": "orders", "id": id, "address": "192.0.2.3", "port": 80, "checks": [{"ttl": "1h"}]});
+    let service =
+        |id: &str| json!({"name": "orders", "id": id, "address": "192.0.2.3", "port": 80, "checks": [{"ttl": "1h"}]});
     let mut services = ["drained", "paused", "warming", "resumed"].map(service);
     services[2]["warm_up"] = "3h".into();
     services[3]["drained"] = true.into();
@@ -33,7 +34,8 @@ async fn all_that_version_0_1_stored_is_taken_over() {
     let mut zk = Zookeeper::stopped(ZookeeperOptions::default());
     let mut agent = Agent::new(&zk, settings());
     sh(&format!("cp -r '{FIXTURE}' {}", agent.state_dir().display())).await;
-    let changes: Value = serde_json::from_slice(&std::fs::read(format!("{FIXTURE}/eureka/changes.json")).unwrap()).unwrap();
+    let changes: Value =
+        serde_json::from_slice(&std::fs::read(format!("{FIXTURE}/eureka/changes.json")).unwrap()).unwrap();
     let written = changes["data"]["at"].as_i64().unwrap() / 1000;
     let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap().as_secs().cast_signed();
     WallClock::of(&mut agent).await.set_offset(written + 10 - now);
@@ -55,36 +57,10 @@ async fn all_that_version_0_1_stored_is_taken_over() {
     agent.lists("cart", &["cart-1"]).await;
     let delta = agent.http.get_with("/eureka/apps/delta", &[("accept", "application/json")]).await.expect(200).json();
     let applications = delta["applications"]["application"].as_array().unwrap();
-    let instances = |name: &str| &applications.iter().find(|application| application["name"] == name).unwrap()["instance"];
+    let instances =
+        |name: &str| &applications.iter().find(|application| application["name"] == name).unwrap()["instance"];
     // Only the Eureka files can tell that clients were shown these two, which went while no agent ran.
     assert_eq!(pluck(instances("BILLING"), "actionType"), ["DELETED", "DELETED"]);
     assert_eq!(pluck(instances("CART"), "status"), ["OUT_OF_SERVICE", "UP"]);
     assert!(!agent.log().contains("cannot use this"));
-}
-
-#[tokio::test]
-#[ignore]
-async fn generate() {
-    let zk = Zookeeper::start().await;
-    let nodes = zk.client().await;
-    nodes.register("billing", "billing-1", "192.0.2.7", 80).await;
-    nodes.put("/nerve/billing/billing-2", r#"{"host":"192.0.2.8","port":80,"name":"billing-2"}"#).await;
-    let mut agent = Agent::start(&zk, settings()).await;
-    for id in ["drained", "paused", "warming", "resumed"] {
-        agent.http.put(&format!("/v1/local/{id}/heartbeat"), Value::Null).await.expect(200);
-    }
-    agent.cli(&["drain", "drained", "--reason", "disk swap"]).await.success();
-    agent.cli(&["drain", "paused", "--for", "1h"]).await.success();
-    agent.cli(&["resume", "resumed"]).await.success();
-    agent.http.put("/v1/local/db-1", json!({"name": "db", "address": "192.0.2.2", "port": 1, "lease": "1h", "payload": {"a": 1}})).await.expect(200);
-    for (id, port) in [("cart-1", 8080), ("cart-2", 8081)] {
-        let fields = json!({"metadata": {"version": "2"}, "port": {"$": port, "@enabled": "true"}, "leaseInfo": {"durationInSecs": 3600}});
-        agent.http.post("/eureka/apps/CART", crate::disk::eureka_registration(id, fields)).await.expect(204);
-    }
-    agent.http.get("/eureka/apps").await.expect(200);
-    agent.http.put("/eureka/apps/CART/cart-2/status?value=OUT_OF_SERVICE", Value::Null).await.expect(200);
-    agent.http.get("/eureka/apps/delta").await.expect(200);
-    println!("{}", agent.lookup("billing").await);
-    agent.stop(Signal::SIGUSR2).await;
-    sh(&format!("rm -rf {FIXTURE} {0}/control.sock; cp -r {0} {FIXTURE}", agent.state_dir().display())).await;
 }

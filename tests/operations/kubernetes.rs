@@ -50,7 +50,7 @@ async fn the_api_server_accepts_the_manifests() {
         }
         let daemonset = kubectl(&format!("{apply} daemonset")).await;
         assert_contains(&daemonset.stdout, "daemonset.apps/zoocar created");
-        assert_contains(daemonset.failure(), ": host namespaces (hostNetwork=true)\n");
+        assert_contains(daemonset.failure(), ": host namespaces (hostNetwork=true), ");
         kubectl(&format!("--namespace kube-system {apply} daemonset")).await.success();
     })
     .await;
@@ -72,7 +72,8 @@ impl Pod {
         let objects = Vec::<Value>::from_iter(text.split("\n---\n").map(|text| serde_saphyr::from_str(text).unwrap()));
         let [config, workload] = &objects[..] else { panic!("expected a ConfigMap and a workload in {text}") };
         let spec = workload["spec"]["template"]["spec"].clone();
-        let container = spec.get("initContainers").unwrap_or(&spec["containers"])[0].clone();
+        let mut containers = items(&spec["initContainers"]).chain(items(&spec["containers"]));
+        let container = containers.find(|container| container["name"] == "zoocar").unwrap().clone();
         let variable = |variable: &Value| {
             let value = match variable["valueFrom"]["fieldRef"]["fieldPath"].as_str() {
                 Some("status.podIP" | "status.hostIP") => POD_IP,
@@ -102,6 +103,16 @@ impl Pod {
                 fs::write(format!("{path}/agent.yaml"), self.rooted(&config["data"]["agent.yaml"])).unwrap();
             } else if volume["secret"].is_object() {
                 fs::write(format!("{path}/token"), "secret").unwrap();
+            }
+        }
+    }
+
+    /// Leaves of the volumes what a new pod on the same node would find.
+    fn replace(&self) {
+        for mount in items(&self.container["volumeMounts"]) {
+            let volume = items(&self.spec["volumes"]).find(|volume| volume["name"] == mount["name"]).unwrap();
+            if volume["emptyDir"].is_object() {
+                fs::remove_dir_all(self.rooted(&mount["mountPath"])).unwrap();
             }
         }
     }
@@ -199,6 +210,44 @@ async fn the_daemonset_serves_on_the_nodes_address_behind_its_token() {
         let api = Http::tcp(format!("{POD_IP}:8761").parse().unwrap());
         api.get("/v1/services/orders").await.expect(401);
         api.get_with("/v1/services/orders", &[("authorization", "Bearer secret")]).await.expect(200);
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn an_update_of_the_daemonset_keeps_registrations_and_the_cache() {
+    isolated(async {
+        let zk = Zookeeper::start().await;
+        let nodes = zk.client().await;
+        let link = Proxy::start(zk.address).await;
+        let pod = Pod::of("daemonset", &[("ZOOKEEPER_SERVERS", &link.to_string())]).await;
+        let user = &pod.spec["securityContext"]["runAsUser"];
+        let state = items(&pod.container["volumeMounts"]).find(|mount| mount["name"] == "state").unwrap();
+        let preparation = &pod.spec["initContainers"][0];
+        assert_eq!(preparation["command"], json!(["chown", format!("{user}:{user}"), state["mountPath"]]));
+        assert_eq!(preparation["volumeMounts"], json!([state]));
+
+        let _app = app().await;
+        let old = pod.start().await;
+        let socket = format!("{}/control.sock", pod.rooted(&state["mountPath"]));
+        let control = || Http::unix(socket.as_ref());
+        let listed = async || pluck(&control().json("/v1/services/orders").await["instances"], "id");
+        control().put("/v1/local/a", json!({"name": "orders", "port": 8080})).await.expect(200);
+        eventually_eq(["a"], listed).await;
+        let old_session = nodes.owner("/services/orders/a").await.unwrap();
+
+        old.signal(Signal::SIGTERM);
+        assert!(old.exit().await.success());
+        assert_eq!(nodes.owner("/services/orders/a").await.as_ref(), Some(&old_session));
+        pod.replace();
+        link.cut();
+        let _new = pod.start().await;
+        assert_eq!(listed().await, ["a"]);
+        link.heal();
+        eventually("the new pod holds the node", async || {
+            nodes.owner("/services/orders/a").await.expect("the node stays") != old_session
+        })
+        .await;
     })
     .await;
 }
