@@ -1,13 +1,73 @@
-//! Reading JSON of any shape.
+//! JSON of any shape.
 //!
-//! `serde_json::Value` takes an object whose first key is `$serde_json::private::RawValue` for a message from its own
-//! crate, and then fails or reads something else. Keys come from users, so their JSON is read only through this module.
+//! To `serde_json`, an object whose first key is `$serde_json::private::RawValue` is a message from its own crate: `Value`
+//! reads it as something else, and `RawValue` refuses it. Keys come from users, so their JSON goes through this module.
 
 use std::fmt;
 
-use serde::de::{MapAccess, SeqAccess, Visitor};
-use serde::{Deserialize, Deserializer, Serialize};
+use serde::de::{DeserializeOwned, MapAccess, SeqAccess, Visitor};
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de, ser};
+use serde_json::value::RawValue;
 use serde_json::{Map, Value};
+
+/// What comes from outside is at most 128 deep, and the agent wraps it in a few levels of its own.
+const MAX_OWN_DEPTH: usize = 160;
+
+/// Any JSON value, kept as one line of text.
+#[derive(Clone, Debug)]
+pub struct Json(Text);
+
+#[derive(Clone, Debug)]
+enum Text {
+    Raw(Box<RawValue>),
+    /// It has the special key, so it is parsed again each time that it is serialized.
+    #[allow(clippy::box_collection, reason = "a thin pointer keeps the common variant's size")]
+    Refused(Box<String>),
+}
+
+impl Json {
+    pub fn of(value: &impl Serialize) -> Self {
+        Self(match serde_json::value::to_raw_value(value) {
+            Ok(raw) => Text::Raw(raw),
+            Err(_) => Text::Refused(serde_json::to_string(value).expect("our own types have string keys only").into()),
+        })
+    }
+
+    pub fn text(&self) -> &str {
+        match &self.0 {
+            Text::Raw(raw) => raw.get(),
+            Text::Refused(text) => text,
+        }
+    }
+
+    pub fn into_bytes(self) -> Vec<u8> {
+        match self.0 {
+            Text::Raw(raw) => String::from(Box::<str>::from(raw)).into_bytes(),
+            Text::Refused(text) => text.into_bytes(),
+        }
+    }
+}
+
+impl PartialEq for Json {
+    fn eq(&self, other: &Self) -> bool {
+        self.text() == other.text()
+    }
+}
+
+impl Serialize for Json {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        match &self.0 {
+            Text::Raw(raw) => raw.serialize(serializer),
+            Text::Refused(text) => parse_own::<Any>(text.as_bytes()).map_err(ser::Error::custom)?.serialize(serializer),
+        }
+    }
+}
+
+impl<'de> Deserialize<'de> for Json {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        any(deserializer).map(|value| Self::of(&value))
+    }
+}
 
 /// A value in which no key has a special meaning.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
@@ -18,14 +78,46 @@ pub fn parse(text: impl AsRef<[u8]>) -> serde_json::Result<Value> {
     serde_json::from_slice::<Any>(text.as_ref()).map(|any| any.0)
 }
 
+/// For what the agent wrote, which may be a little deeper than anything that it takes in.
+pub fn parse_own<T: DeserializeOwned>(text: &[u8]) -> serde_json::Result<T> {
+    if depth(text) > MAX_OWN_DEPTH {
+        return Err(de::Error::custom(format!("it is nested more than {MAX_OWN_DEPTH} deep")));
+    }
+    let mut deserializer = serde_json::Deserializer::from_slice(text);
+    deserializer.disable_recursion_limit();
+    let parsed = T::deserialize(&mut deserializer)?;
+    deserializer.end()?;
+    Ok(parsed)
+}
+
+fn depth(text: &[u8]) -> usize {
+    let mut depth = 0_usize;
+    let mut deepest = 0;
+    let mut is_in_string = false;
+    let mut bytes = text.iter();
+    while let Some(byte) = bytes.next() {
+        match byte {
+            b'"' => is_in_string = !is_in_string,
+            b'\\' => _ = bytes.next(),
+            b'[' | b'{' if !is_in_string => {
+                depth += 1;
+                deepest = deepest.max(depth);
+            }
+            b']' | b'}' if !is_in_string => depth = depth.saturating_sub(1),
+            _ => {}
+        }
+    }
+    deepest
+}
+
 /// Gives `None` for text that is anything but an object.
 pub fn parse_object(text: &str) -> Option<Map<String, Value>> {
     if let Ok(Value::Object(fields)) = parse(text) { Some(fields) } else { None }
 }
 
-/// Takes the place of `json!` and `to_value` for what holds a [`crate::model::Json`].
+/// Takes the place of `json!` and `to_value` for what holds a [`Json`].
 pub fn value_of(item: &impl Serialize) -> serde_json::Result<Value> {
-    parse(serde_json::to_vec(item)?)
+    parse_own::<Any>(&serde_json::to_vec(item)?).map(|any| any.0)
 }
 
 /// For `#[serde(deserialize_with)]` on a field of the type `Value`.
@@ -103,7 +195,6 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::model::Json;
 
     fn any_value() -> impl Strategy<Value = Value> {
         let scalar = prop_oneof![
@@ -118,6 +209,15 @@ mod tests {
                 btree_map(key, inner, 0..3).prop_map(Value::from_iter),
             ]
         })
+    }
+
+    #[test]
+    fn the_deepest_input_can_be_wrapped_and_read_back_but_depth_has_a_limit() {
+        let nested = |depth| format!(r#"{}"[\"{{"{}"#, "[".repeat(depth), "]".repeat(depth));
+        let deepest = Json::of(&parse(nested(127)).unwrap());
+        assert_eq!(parse_own::<[[Json; 1]; 1]>(Json::of(&[[&deepest]]).text().as_bytes()).unwrap(), [[deepest]]);
+        assert!(parse_own::<Any>(nested(MAX_OWN_DEPTH).as_bytes()).is_ok());
+        assert!(parse_own::<Any>(nested(1_000_000).as_bytes()).is_err());
     }
 
     proptest! {

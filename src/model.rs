@@ -5,7 +5,8 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
-use serde_json::value::RawValue;
+
+pub use crate::json::Json;
 
 pub const DEFAULT_WEIGHT: u32 = 100;
 /// The metadata key under which a node keeps [`Instance::eureka`], since no layout has another place for it.
@@ -165,31 +166,6 @@ impl Serialize for Metadata {
 impl<'de> Deserialize<'de> for Metadata {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         Ok(BTreeMap::<String, String>::deserialize(deserializer)?.into_iter().collect())
-    }
-}
-
-/// Any JSON value, kept as one line of text.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-#[serde(transparent)]
-pub struct Json(Box<RawValue>);
-
-impl Json {
-    pub fn of(value: &impl Serialize) -> Self {
-        Self(serde_json::value::to_raw_value(value).expect("our own types have string keys only"))
-    }
-
-    pub fn text(&self) -> &str {
-        self.0.get()
-    }
-
-    pub fn into_bytes(self) -> Vec<u8> {
-        String::from(Box::<str>::from(self.0)).into_bytes()
-    }
-}
-
-impl PartialEq for Json {
-    fn eq(&self, other: &Self) -> bool {
-        self.text() == other.text()
     }
 }
 

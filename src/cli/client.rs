@@ -63,7 +63,7 @@ impl Client {
         };
         let response = request.send().await.map_err(silent)?;
         let (status, body) = (response.status(), response.bytes().await.map_err(silent)?);
-        let reply = crate::json::parse(&body).unwrap_or_default();
+        let reply = crate::json::parse_own::<crate::json::Any>(&body).unwrap_or_default().0;
         let exit = match status {
             StatusCode::NOT_FOUND => Exit::Missing,
             StatusCode::SERVICE_UNAVAILABLE | StatusCode::GATEWAY_TIMEOUT => Exit::CannotKnow,

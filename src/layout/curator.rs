@@ -37,8 +37,7 @@ struct Stored<'a> {
     uri_spec: Option<&'a RawValue>,
     #[serde(default = "enabled_when_absent")]
     enabled: Value,
-    #[serde(borrow)]
-    zoocar: Option<&'a RawValue>,
+    zoocar: Option<crate::json::Any>,
 }
 
 fn enabled_when_absent() -> Value {
@@ -171,8 +170,11 @@ pub fn read(name: &str, id: &str, data: &[u8]) -> Result<(Instance, bool), Strin
     let spec_json = stored.uri_spec.map(RawValue::get);
     let template: Option<String> = spec_json.filter(|json| json.starts_with('"')).and_then(parse_json);
     let spec = template.as_deref().map(UriSpec::parse).or_else(|| parse_json(spec_json?));
-    let extras_json = stored.zoocar.map(RawValue::get).or_else(|| spec.as_ref()?.attachment());
-    let extras: Extras = extras_json.and_then(parse_json).unwrap_or_default();
+    let extras = match stored.zoocar {
+        Some(extras) => Extras::deserialize(extras.0).ok(),
+        None => spec.as_ref().and_then(UriSpec::attachment).and_then(parse_json),
+    };
+    let extras = extras.unwrap_or_default();
     let mut instance = Instance {
         tls_port,
         weight: extras.weight.unwrap_or(DEFAULT_WEIGHT),

@@ -2,7 +2,8 @@
 
 use serde::Deserialize;
 use serde::de::IgnoredAny;
-use serde_json::value::RawValue;
+
+use crate::json::Json;
 
 use super::{dubbo, nerve, spring, tree};
 use crate::store::{Format, Payload};
@@ -10,11 +11,10 @@ use crate::store::{Format, Payload};
 /// The keys that tell the formats apart.
 #[derive(Default, Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct Keys<'a> {
+struct Keys {
     address: Option<IgnoredAny>,
     service_type: Option<IgnoredAny>,
-    #[serde(borrow)]
-    payload: Option<&'a RawValue>,
+    payload: Option<Json>,
     service_endpoint: Option<IgnoredAny>,
     host: Option<IgnoredAny>,
     port: Option<IgnoredAny>,
@@ -46,7 +46,8 @@ pub fn identify(name: &str, data: &[u8]) -> Option<Format> {
     let keys: Keys = object(data).unwrap_or_default();
     let suggested = suggested_by(name);
     // A plain node may hold any data, so only a key that is peculiar to Curator overrules its name.
-    let has_curator_payload = keys.payload.is_some_and(|payload| object::<Typed>(payload.get().as_bytes()).is_some());
+    let has_curator_payload =
+        keys.payload.as_ref().is_some_and(|payload| object::<Typed>(payload.text().as_bytes()).is_some());
     if keys.service_type.is_some() || (keys.address.is_some() && has_curator_payload) {
         Some(of_payload(keys.payload))
     } else if matches!(suggested, Some(Format::DubboInterface | Format::Plain)) {
@@ -70,9 +71,9 @@ fn object<'a, T: Deserialize<'a>>(data: &'a [u8]) -> Option<T> {
     tree::json(data, "an object's").ok()
 }
 
-fn of_payload(payload: Option<&RawValue>) -> Format {
+fn of_payload(payload: Option<Json>) -> Format {
     let Some(payload) = payload else { return Format::Curator(Payload::Null) };
-    let Some(Typed { class }) = object(payload.get().as_bytes()) else { return Format::Curator(Payload::Untyped) };
+    let Some(Typed { class }) = object(payload.text().as_bytes()) else { return Format::Curator(Payload::Untyped) };
     match class.as_str() {
         spring::PAYLOAD_CLASS => Format::Spring,
         dubbo::PAYLOAD_CLASS => Format::DubboApplication,

@@ -9,8 +9,8 @@ use tracing::warn;
 
 use super::Drain;
 use crate::clock::{Calendar, Moment};
-use crate::json;
-use crate::model::{Json, Timestamp};
+use crate::json::Any;
+use crate::model::Timestamp;
 use crate::state_dir::{StateDir, Survives, Write};
 
 pub const FILE: &str = "local.json";
@@ -72,15 +72,15 @@ struct StoredDrain {
 
 /// Waits for as long as the file cannot be read. An entry that cannot be understood costs only itself.
 pub async fn load(directory: StateDir) -> KeptById {
-    let stored = directory.read_eventually::<BTreeMap<Arc<str>, Json>>(FILE).await;
+    let stored = directory.read_eventually::<BTreeMap<Arc<str>, Any>>(FILE).await;
     let mut entries = KeptById::new();
     let mut unreadable = BTreeMap::new();
-    for (id, text) in stored.map(|stored| stored.data).unwrap_or_default() {
-        match Kept::parse(text.text(), Calendar::now(), Moment::now()) {
+    for (id, Any(entry)) in stored.map(|stored| stored.data).unwrap_or_default() {
+        match Kept::parse(&entry, Calendar::now(), Moment::now()) {
             Ok(kept) => _ = entries.insert(id, kept),
             Err(error) => {
                 warn!(id = &*id, %error, "cannot use this entry of {FILE}; it is moved to {UNREADABLE_ENTRIES_FILE}");
-                unreadable.insert(id, text);
+                unreadable.insert(id, entry);
             }
         }
     }
@@ -116,10 +116,8 @@ impl Kept {
         }
     }
 
-    fn parse(text: &str, calendar: Calendar, now: Moment) -> serde_json::Result<Self> {
-        // The request is parsed by itself, so that any depth which a caller could send can be read back.
-        let stored: StoredEntry<Json> = serde_json::from_str(text)?;
-        let request = stored.request.map(|request| json::parse(request.text())).transpose()?;
+    fn parse(entry: &Value, calendar: Calendar, now: Moment) -> serde_json::Result<Self> {
+        let stored = StoredEntry::<Any>::deserialize(entry)?;
         let calendar = calendar.for_times_of(stored.calendar);
         let moment = |time| calendar.moment(time);
         let in_service = stored.since.map(|published| {
@@ -128,7 +126,7 @@ impl Kept {
             InService { published, since: if since <= now { since } else { Moment::LONG_AGO } }
         });
         Ok(Self {
-            request: request.map(Arc::new),
+            request: stored.request.map(|Any(request)| Arc::new(request)),
             drain: stored.drain.map(|drain| Drain { reason: drain.reason, until: drain.until.map(moment) }),
             starts_drained: stored.starts_drained,
             in_service,

@@ -8,12 +8,12 @@ use std::sync::OnceLock;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use nix::libc::O_NONBLOCK;
-use serde::de::DeserializeOwned;
+use serde::de::{DeserializeOwned, IgnoredAny};
 use serde::{Deserialize, Serialize};
-use serde_json::value::RawValue;
 use tracing::warn;
 
 use super::{CACHE_FOLDER, Stored, Survives};
+use crate::json;
 use crate::model::Timestamp;
 
 const FORMAT_VERSION: u32 = 1;
@@ -181,11 +181,15 @@ impl Files {
 }
 
 fn parse<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Damage> {
-    let envelope: Envelope<&RawValue> = serde_json::from_slice(bytes)?;
-    if envelope.version != FORMAT_VERSION {
-        return Err(Damage::LaterVersion(envelope.version));
+    let error = match json::parse_own::<Envelope<T>>(bytes) {
+        Ok(Envelope { version: FORMAT_VERSION, data }) => return Ok(data),
+        Ok(Envelope { version, .. }) => return Err(Damage::LaterVersion(version)),
+        Err(error) => error,
+    };
+    match serde_json::from_slice::<Envelope<IgnoredAny>>(bytes) {
+        Ok(Envelope { version, .. }) if version != FORMAT_VERSION => Err(Damage::LaterVersion(version)),
+        _ => Err(error.into()),
     }
-    Ok(serde_json::from_str(envelope.data.get())?)
 }
 
 fn write_draft(draft: &Path, content: &dyn Content, survives: Survives, modified: Timestamp) -> io::Result<()> {

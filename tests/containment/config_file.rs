@@ -5,7 +5,7 @@ use std::os::unix::net::UnixDatagram;
 
 use crate::support::scene::*;
 use crate::support::*;
-use crate::tampering::delay;
+use crate::tampering::{Tracer, hang};
 
 #[tokio::test]
 async fn a_fifo_in_the_place_of_the_file_or_of_a_secret_is_refused_until_it_is_replaced() {
@@ -32,8 +32,9 @@ async fn a_named_file_that_hangs_holds_up_only_reloads() {
     let mut agent = Agent::new(&zk, json!({"services": [target.service("orders")]}));
     let secret = agent.path("secret");
     fs::write(&secret, "secret").unwrap();
-    delay(&mut agent, "%file", std::slice::from_ref(&secret), secs(600));
+    hang(&mut agent, "%file", std::slice::from_ref(&secret));
     agent.launch().await;
+    let tracer = Tracer::of(&agent).await;
     holds_node(&agent, &nodes, "orders").await;
 
     agent.configure(json!({"services": [target.service("orders")], "http": {"token_file": secret}}));
@@ -41,6 +42,10 @@ async fn a_named_file_that_hangs_holds_up_only_reloads() {
     agent.shows_fault("config").await;
     target.stop().await;
     gone(&nodes, ORDERS).await;
+
+    drop(tracer);
+    agent.recovers_from("config").await;
+    eventually_eq(401, async || agent.http.get("/v1/status").await.status).await;
 }
 
 #[tokio::test]

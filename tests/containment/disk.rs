@@ -1,15 +1,14 @@
 //! A state directory that hangs, is full, or holds what it should not.
 
 use std::fs;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use zookeeper_client::Permission;
 
 use crate::support::scene::*;
 use crate::support::*;
-use crate::tampering::delay;
+use crate::tampering::{Tracer, hang};
 
-const FOR_EVER: Duration = secs(600);
 const NOT_KEPT: &str = "will not outlast a restart";
 const SPECIAL_KEY: &str = "$serde_json::private::RawValue";
 
@@ -38,8 +37,9 @@ async fn writes_that_hang_hold_up_no_registration_removal_or_reply() {
     let mut agent = Agent::new(&zk, serving(&target));
     let drafts = ["sessions", "local", "eureka/changes", "eureka/instances", "cache/names"];
     let drafts = drafts.map(|name| agent.state_dir().join(name).with_extension("draft"));
-    delay(&mut agent, "/^rename", &drafts, FOR_EVER);
+    hang(&mut agent, "/^rename", &drafts);
     agent.launch().await;
+    let _tracer = Tracer::of(&agent).await;
     holds_node(&agent, &nodes, "orders").await;
     assert_contains(&agent.shows_fault("state_directory").await["error"], "does not answer");
     target.stop().await;
@@ -66,10 +66,12 @@ async fn a_journal_that_was_held_up_reaches_the_disk_and_holds_up_no_drain() {
     let target = Target::start().await;
     let mut agent = Agent::new(&zk, serving(&target));
     let journal = agent.state_dir().join("sessions.json");
-    delay(&mut agent, "/^rename", &[journal.with_extension("draft")], secs(4));
+    hang(&mut agent, "/^rename", &[journal.with_extension("draft")]);
     agent.launch().await;
+    let tracer = Tracer::of(&agent).await;
     agent.shows_fault("state_directory").await;
     agent.cli(&["drain", "orders"]).await.success();
+    drop(tracer);
     agent.recovers_from("state_directory").await;
     assert_contains(fs::read_to_string(journal).unwrap(), ORDERS);
 }
@@ -173,13 +175,19 @@ async fn the_agent_starts_and_registers_while_the_whole_directory_hangs() {
     let target = Target::start().await;
     let mut agent = Agent::new(&zk, serving(&target));
     let paths = ["", "cache", "control.sock"].map(|name| agent.state_dir().join(name).components().collect());
-    delay(&mut agent, "%file", &paths, FOR_EVER);
+    hang(&mut agent, "%file", &paths);
     agent.spawn();
+    let tracer = Tracer::of(&agent).await;
     let nodes = zk.client().await;
     eventually("the service is registered", async || nodes.node(ORDERS).await).await;
     agent.lists("orders", &["orders-1"]).await;
     let status = agent.http.json("/v1/status").await;
     assert_eq!(status["faults"][0]["kind"], "state_directory");
+
+    drop(tracer);
+    eventually("the control socket answers", async || agent.control.try_get("/healthz").await).await;
+    agent.recovers_from("state_directory").await;
+    agent.cli(&["drain", "orders"]).await.success();
 }
 
 #[tokio::test]

@@ -2,16 +2,38 @@
 
 use std::fs;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
+
+use nix::sys::signal::kill;
+use nix::unistd::Pid;
 
 use crate::support::*;
 
-/// Delays each of these system calls on these paths. `calls` is a list in the syntax of strace.
-pub fn delay(agent: &mut Agent, calls: &str, paths: &[PathBuf], delay: Duration) {
+/// The strace that delays an agent's calls. Dropping it ends the delays, and must come before the agent's end: a
+/// process cannot be reaped while one of its threads is held.
+pub struct Tracer(Pid);
+
+impl Tracer {
+    pub async fn of(agent: &Agent) -> Self {
+        eventually("strace has attached", async || {
+            let status = fs::read_to_string(format!("/proc/{}/status", agent.process().pid())).unwrap();
+            let pid = status.lines().find_map(|line| line.strip_prefix("TracerPid:")).unwrap().trim().parse().unwrap();
+            (pid != 0).then(|| Self(Pid::from_raw(pid)))
+        })
+        .await
+    }
+}
+
+impl Drop for Tracer {
+    fn drop(&mut self) {
+        _ = kill(self.0, Signal::SIGKILL);
+    }
+}
+
+/// Holds each of these system calls on these paths until the [`Tracer`] is dropped. `calls` is in strace's syntax.
+pub fn hang(agent: &mut Agent, calls: &str, paths: &[PathBuf]) {
     let options = format!(
         "strace --daemonize --follow-forks --quiet=all --output=/dev/null --trace={calls} \
-         --inject={calls}:delay_enter={}",
-        delay.as_micros()
+         --inject={calls}:delay_enter=600s"
     );
     agent.wrapper = options.split(' ').map(Into::into).collect();
     agent.wrapper.extend(paths.iter().map(|path| format!("--trace-path={}", path.display())));
