@@ -24,6 +24,7 @@ fn settings() -> Value {
             {"name": "nerve", "layout": "nerve", "root": "/nerve"},
         ],
         "http": {"writable": ["*"]},
+        "cache": {"hold": "0s"},
         "services": services,
     })
 }
