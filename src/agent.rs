@@ -95,7 +95,7 @@ pub async fn run(options: Options, started: impl FnOnce(&Addresses)) -> anyhow::
     tokio::spawn(systemd::show_link(link.clone()));
 
     let app = Arc::new(App {
-        templates: Templates::start(config.clone(), discovery.catalog.clone()),
+        templates: Templates::start(config.clone(), discovery.catalog.clone(), directory.clone()),
         config,
         discovery,
         eureka: Eureka::new(directory.clone()),

@@ -1,7 +1,10 @@
 //! Files that are rendered from the catalog, for load balancers and the like.
 
+mod answers;
 mod inputs;
 mod install;
+mod memory;
+mod recover;
 pub mod render;
 mod task;
 
@@ -18,7 +21,7 @@ use crate::catalog::Catalog;
 use crate::config::Live;
 use crate::config::template::Template;
 use crate::locked;
-use crate::net::resolver::Resolver;
+use crate::state_dir::StateDir;
 
 #[derive(Clone, Serialize, JsonSchema)]
 pub struct TemplateStatus {
@@ -33,7 +36,7 @@ pub struct TemplateStatus {
 #[derive(Clone, Copy, PartialEq, Serialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum TemplateState {
-    /// A list that the template reads is not known, so the file is left as it is.
+    /// A service that the template reads is not known, so the file keeps what it had for it; or a write is slow.
     Waiting,
     Current,
     Failed,
@@ -50,15 +53,15 @@ struct Running {
 pub struct Templates(Arc<Mutex<BTreeMap<PathBuf, Running>>>);
 
 impl Templates {
-    pub fn start(mut config: Live, catalog: Arc<Catalog>) -> Self {
-        let (templates, hosts) = (Self::default(), Resolver::on_this_runtime());
+    pub fn start(mut config: Live, catalog: Arc<Catalog>, directory: StateDir) -> Self {
+        let templates = Self::default();
         let running = templates.0.clone();
         tokio::spawn(async move {
             loop {
                 let settings = config.borrow_and_update().clone();
                 follow(&mut locked(&running), &settings.templates, |template| {
                     let (settings, watched) = watch::channel(template);
-                    Running { settings, status: Keeper::start(watched, catalog.clone(), hosts.clone()) }
+                    Running { settings, status: Keeper::start(watched, catalog.clone(), directory.clone()) }
                 });
                 if config.changed().await.is_err() {
                     return;

@@ -94,7 +94,7 @@ impl Files {
         for name in ["local", "sessions"] {
             _ = fs::remove_file(self.path(name).with_extension(DRAFT));
         }
-        for folder in [CACHE_FOLDER, "eureka"] {
+        for folder in [CACHE_FOLDER, "eureka", "templates"] {
             remove_drafts_below(&self.path(folder));
         }
     }

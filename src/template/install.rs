@@ -22,13 +22,14 @@ struct Files {
     marker: PathBuf,
 }
 
-/// Says whether anything had to be done.
+/// The destination's text, or `None` if there is no such file.
+pub async fn present_text(template: &Arc<Template>) -> Result<Option<Vec<u8>>, String> {
+    Files::of(template).on_disk(|files| unless_missing(fs::read(&files.template.destination))).await
+}
+
+/// Says whether anything had to be done. It has no deadline, and keeps one thread at most while the disk stalls.
 pub async fn install(template: &Arc<Template>, text: Vec<u8>) -> Result<bool, String> {
-    let beside = |suffix| {
-        let name = template.destination.file_name().unwrap_or_default().to_string_lossy();
-        template.destination.with_file_name(format!(".{name}.{suffix}"))
-    };
-    let files = Files { template: template.clone(), draft: beside("new"), marker: beside("pending") };
+    let files = Files::of(template);
     let (previous, is_due) = files.on_disk(move |files| files.prepare(&text)).await?;
     if !is_due {
         return Ok(false);
@@ -64,6 +65,12 @@ async fn run(step: &str, command: &[String], template: &Template) -> Result<(), 
 }
 
 impl Files {
+    fn of(template: &Arc<Template>) -> Self {
+        let name = template.destination.file_name().unwrap_or_default().to_string_lossy();
+        let beside = |suffix| template.destination.with_file_name(format!(".{name}.{suffix}"));
+        Self { template: template.clone(), draft: beside("new"), marker: beside("pending") }
+    }
+
     async fn on_disk<T: Send + 'static>(
         &self,
         work: impl FnOnce(&Self) -> io::Result<T> + Send + 'static,
