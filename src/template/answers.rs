@@ -88,7 +88,8 @@ impl Backend {
 pub fn backends(located: Vec<(SocketAddr, &Instance)>) -> Vec<Backend> {
     let heaviest = located.iter().map(|(_, instance)| u64::from(instance.weight)).max().unwrap_or(0);
     let in_use = located.into_iter().filter(|(_, instance)| instance.weight > 0 || heaviest == 0);
-    let backend = |(endpoint, instance): (_, &Instance)| Backend::new(endpoint, scaled(instance, heaviest), instance.clone());
+    let backend =
+        |(endpoint, instance): (_, &Instance)| Backend::new(endpoint, scaled(instance, heaviest), instance.clone());
     BTreeMap::from_iter(in_use).into_iter().map(backend).collect()
 }
 

@@ -151,14 +151,16 @@ impl<'a> Pattern<'a> {
         }
         let own_start = own_start?;
         let shares_a_line = fixed.iter().any(|endpoint| is_marked(&endpoint.to_string()));
-        let looks_like_another = other_starts.iter().any(|other| other.starts_with(own_start) || own_start.starts_with(other));
+        let looks_like_another =
+            other_starts.iter().any(|other| other.starts_with(own_start) || own_start.starts_with(other));
         (!shares_a_line && !looks_like_another).then_some(Self { own_start, other_starts, weight_label, fixed })
     }
 
     /// The call's backends on a line of the file, or `None` if the template cannot have printed that line.
     fn read(&self, line: &str) -> Option<Vec<Backend>> {
         if !line.starts_with(self.own_start) {
-            let is_harmless = endpoints(line).is_empty() || self.other_starts.iter().any(|start| line.starts_with(start));
+            let is_harmless =
+                endpoints(line).is_empty() || self.other_starts.iter().any(|start| line.starts_with(start));
             return is_harmless.then(Vec::new);
         }
         let mut backends = Vec::<Backend>::new();
@@ -249,7 +251,8 @@ mod tests {
 
     fn backends(given: &[(bool, u64)]) -> Vec<Backend> {
         let endpoint = |n: usize, is_v6| if is_v6 { format!("[2001:db8::1]:8{n}") } else { format!("192.0.2.1:8{n}") };
-        let backend = |(n, (is_v6, weight)): (usize, &(bool, u64))| Backend::bare(endpoint(n, *is_v6).parse().unwrap(), *weight);
+        let backend =
+            |(n, (is_v6, weight)): (usize, &(bool, u64))| Backend::bare(endpoint(n, *is_v6).parse().unwrap(), *weight);
         given.iter().enumerate().map(backend).collect()
     }
 

@@ -155,7 +155,8 @@ impl Keeper {
     async fn render(&mut self, template: &Arc<Template>) -> (Result<Vec<u8>, String>, Inputs) {
         let template = template.clone();
         let inputs = Inputs::new(self.catalog.clone(), self.resolver.clone(), self.answers.clone());
-        let (text, inputs) = COMPUTE.run(move || render(&template.name, &template.text.0, inputs, Inputs::answer)).await;
+        let (text, inputs) =
+            COMPUTE.run(move || render(&template.name, &template.text.0, inputs, Inputs::answer)).await;
         // A rendering that failed did not reach every call, and the answers to the rest may still be needed.
         if text.is_ok() {
             self.answers.clear();
@@ -176,7 +177,12 @@ impl Keeper {
         inputs.answers.is_empty() || (is_loading && held_since.elapsed() < LOAD_WAIT)
     }
 
-    async fn recall(&mut self, template: &Arc<Template>, text: Option<Vec<u8>>, inputs: &Inputs) -> Result<Answers, String> {
+    async fn recall(
+        &mut self,
+        template: &Arc<Template>,
+        text: Option<Vec<u8>>,
+        inputs: &Inputs,
+    ) -> Result<Answers, String> {
         let calls = inputs.open_gaps().map(|(call, _)| call.clone()).collect();
         let evidence = Evidence {
             template: template.clone(),
@@ -240,7 +246,10 @@ impl Keeper {
             }
             (Update::Done, Some(reason)) => {
                 self.indicator.raise("a template's file keeps a service's last backends", &reason, affected(lasting));
-                (TemplateState::Waiting, Some(format!("{reason}; the file keeps what it had for that, and follows the rest")))
+                (
+                    TemplateState::Waiting,
+                    Some(format!("{reason}; the file keeps what it had for that, and follows the rest")),
+                )
             }
         };
         self.status.send_modify(|status| {

@@ -127,7 +127,8 @@ async fn a_silent_resolver_deregisters_only_what_has_died() {
         eventually_eq(3, async || saved().await.matches("live").count()).await;
 
         names.set_silent(true);
-        let are_listed = async || nodes.node(ORDERS).await.is_some() && nodes.node("/services/cart/cart-1").await.is_some();
+        let are_listed =
+            async || nodes.node(ORDERS).await.is_some() && nodes.node("/services/cart/cart-1").await.is_some();
         holds_for(secs(2), "the nodes stay", are_listed).await;
         agent.restart(Signal::SIGUSR2).await;
         holds_for(secs(3), "the nodes stay", are_listed).await;

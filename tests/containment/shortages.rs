@@ -75,7 +75,8 @@ async fn with_no_new_thread_or_process_everything_else_goes_on() {
     eventually("the link is down", async || agent.status().await["zookeeper"]["state"] != "connected").await;
     link.heal();
     nodes.register("cart", "a", "localhost", 80).await;
-    eventually_eq("1", async || std::fs::read_to_string(agent.path("list")).unwrap_or_default().trim().to_owned()).await;
+    eventually_eq("1", async || std::fs::read_to_string(agent.path("list")).unwrap_or_default().trim().to_owned())
+        .await;
     assert_eq!(agent.dns.addresses("cart").await, ["127.0.0.1"]);
     config["services"].as_array_mut().unwrap().push(target.service("orders"));
     agent.reload(config).await;
@@ -148,7 +149,8 @@ async fn targets_that_hang_starve_neither_another_check_nor_the_session() {
     let target = Target::start().await;
     let hanging = Target::with(Behaviour::Hang).await;
     let checks = json!([{"http": "/health", "timeout": "5m"}]);
-    let service = |number| json!({"name": "hung", "id": format!("h{number}"), "port": hanging.port(), "checks": checks});
+    let service =
+        |number| json!({"name": "hung", "id": format!("h{number}"), "port": hanging.port(), "checks": checks});
     let services = Vec::from_iter((0..300).map(service).chain([target.service("orders")]));
     let mut agent = with_descriptors(Agent::new(&link, json!({"services": services})), 256);
     agent.launch().await;
