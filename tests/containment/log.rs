@@ -45,11 +45,12 @@ async fn an_unread_pipe_costs_lines_which_are_counted() {
     })
     .await;
 
-    let notice = tokio::task::spawn_blocking(|| {
+    let notice = std::thread::spawn(|| {
         let mut lines = BufReader::new(reader).lines();
         (lines.by_ref().map_while(Result::ok).find(|line| line.contains("log lines were dropped")), lines)
     });
-    let (notice, _still_open) = promptly("the loss is logged", notice).await.unwrap();
+    eventually("the loss is logged", async || notice.is_finished()).await;
+    let (notice, _still_open) = notice.join().unwrap();
     let dropped = agent.metric("zoocar_log_lines_dropped_total", &[]).await;
     assert_contains(notice.unwrap(), &format!("lost={dropped}"));
     agent.recovers_from("log").await;

@@ -148,8 +148,8 @@ async fn a_silent_resolver_deregisters_only_what_has_died() {
 async fn services_register_under_an_advertised_name_that_was_never_resolved() {
     isolated(async {
         let names = NameServer::start().await;
-        names.set_silent(true);
         let zk = Zookeeper::start().await;
+        names.set_silent(true);
         let target = Target::start().await;
         let service = |number| json!({"name": "orders", "id": format!("o{number}"), "port": target.port()});
         let services = Vec::from_iter((0..200).map(service));

@@ -5,11 +5,6 @@ use std::net::TcpListener;
 use crate::support::scene::*;
 use crate::support::*;
 
-/// Sets the soft limit of a running agent. `user` is the command that the agent was started under.
-async fn set_limit(agent: &Agent, user: &str, resource: &str, soft: usize) {
-    sh(&format!("{user} prlimit --pid {} --{resource}={soft}:", agent.process().pid())).await;
-}
-
 fn with_descriptors(mut agent: Agent, limit: usize) -> Agent {
     agent.wrapper = vec!["prlimit".into(), format!("--nofile={limit}:{limit}")];
     agent
@@ -55,16 +50,10 @@ async fn with_no_new_thread_or_process_everything_else_goes_on() {
     let mut config = json!({"services": touchy_services(&target), "templates": [template]});
     let mut agent = Agent::new(format!("localhost:{}", link.address.port()), &config);
     std::fs::write(agent.path("etc/list.j2"), "{{ backends('cart')|length }}").unwrap();
-    // The limit does not bind root. The capability lets the other user reach the binary and the test's files.
-    let user = if nix::unistd::geteuid().is_root() {
-        "setpriv --reuid=65534 --regid=65534 --clear-groups --inh-caps=+dac_override --ambient-caps=+dac_override"
-    } else {
-        ""
-    };
-    agent.wrapper = user.split_whitespace().map(String::from).collect();
+    agent.wrapper = without_root();
     start_touchy(&mut agent, &nodes).await;
 
-    set_limit(&agent, user, "nproc", 1).await;
+    set_limit(&agent, "nproc", 1).await;
     assert_eq!(agent.shows_fault("resources").await["services"], json!(["exec"]));
     assert_contains(&agent.local("exec-1").await["checks"][0]["output"], "no verdict");
     // Idle threads end after 10 s, so that later work would need new ones.
@@ -92,10 +81,10 @@ async fn with_no_descriptor_no_check_fails() {
     let mut agent = Agent::new(&zk, json!({"services": touchy_services(&target)}));
     start_touchy(&mut agent, &nodes).await;
 
-    set_limit(&agent, "", "nofile", 8).await;
+    set_limit(&agent, "nofile", 8).await;
     nodes_stay(&nodes).await;
     agent.logs(&["short of resources", "Too many open files"]).await;
-    set_limit(&agent, "", "nofile", 1024).await;
+    set_limit(&agent, "nofile", 1024).await;
     assert_eq!(agent.shows_fault("resources").await["services"], json!(["exec", "http", "tcp"]));
     assert_eq!(agent.metric("zoocar_checks_total", &[("result", "fail")]).await, 0.0);
     agent.recovers_from("resources").await;

@@ -101,3 +101,19 @@ async fn settings_that_cannot_work_are_refused_without_showing_the_key() {
         assert!(!refusal.contains(fs::read_to_string(key).unwrap().lines().nth(1).unwrap()));
     }
 }
+
+#[tokio::test]
+async fn a_server_is_reached_again_by_name_when_no_thread_can_be_created() {
+    let authority = Certificates::create().await;
+    let target = Target::start().await;
+    let (mut zk, port) = secure(&authority, "none").await;
+    let config = serving(&target, &format!("localhost:{port}"), json!({"ca_file": authority.ca_file}));
+    let mut agent = Agent::new(free_address(), config);
+    agent.wrapper = without_root();
+    agent.launch().await;
+    holds_node(&agent, &zk.client().await, "orders").await;
+
+    set_limit(&agent, "nproc", 1).await;
+    zk.restart().await;
+    watches_work(&agent, &zk.client().await, "orders").await;
+}

@@ -177,3 +177,17 @@ pub async fn keeps_secret(agent: &Agent, secret: &str) {
         assert!(!text.contains(secret), "the secret is in:\n{text}");
     }
 }
+
+/// A wrapper under which the limit on processes binds the agent, as it does not bind root.
+pub fn without_root() -> Vec<String> {
+    // The capability lets the other user reach the binary and the test's files.
+    let other_user =
+        "setpriv --reuid=65534 --regid=65534 --clear-groups --inh-caps=+dac_override --ambient-caps=+dac_override";
+    let wrapper = if nix::unistd::geteuid().is_root() { other_user } else { "" };
+    wrapper.split_whitespace().map(String::from).collect()
+}
+
+/// Sets a soft limit of a running agent, from under the agent's own wrapper.
+pub async fn set_limit(agent: &Agent, resource: &str, soft: usize) {
+    sh(&format!("{} prlimit --pid {} --{resource}={soft}:", agent.wrapper.join(" "), agent.process().pid())).await;
+}
