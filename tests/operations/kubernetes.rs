@@ -72,8 +72,9 @@ impl Pod {
         let objects = Vec::<Value>::from_iter(text.split("\n---\n").map(|text| serde_saphyr::from_str(text).unwrap()));
         let [config, workload] = &objects[..] else { panic!("expected a ConfigMap and a workload in {text}") };
         let spec = workload["spec"]["template"]["spec"].clone();
-        let mut containers = items(&spec["initContainers"]).chain(items(&spec["containers"]));
-        let container = containers.find(|container| container["name"] == "zoocar").unwrap().clone();
+        let containers = [&spec["initContainers"], &spec["containers"]];
+        let container =
+            containers.into_iter().flat_map(items).find(|container| container["name"] == "zoocar").unwrap().clone();
         let variable = |variable: &Value| {
             let value = match variable["valueFrom"]["fieldRef"]["fieldPath"].as_str() {
                 Some("status.podIP" | "status.hostIP") => POD_IP,
