@@ -77,7 +77,7 @@ pub async fn run(options: Options, started: impl FnOnce(&Addresses)) -> anyhow::
     let ((set_link, link), (set_report, reports)) = (watch::channel(Link::Connecting), watch::channel(Arc::default()));
     let close_session = CancellationToken::new();
     let session = if in_memory {
-        set_link.send_replace(Link::Up(Memory::connect()));
+        set_link.send_replace(Link::Up(Arc::new(Memory::default()).connect()));
         None
     } else {
         Some(tokio::spawn(zk::maintain(config.clone(), set_link.clone(), reports.clone(), close_session.clone())))

@@ -2,11 +2,12 @@
 
 pub mod directory;
 pub mod list;
+pub mod moment;
 pub mod pick;
 pub mod query;
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicI64, Ordering::Relaxed};
 use std::time::Duration;
 
 use arc_swap::ArcSwap;
@@ -14,22 +15,31 @@ use tokio::sync::{Notify, mpsc, watch};
 
 use self::directory::{Directory, Slot, Spelling};
 use self::list::List;
+use self::moment::Moment;
 use crate::metrics::Lookups;
 use crate::model::Timestamp;
+use crate::store::Priority;
 
 /// How long a lookup waits for a service's first load.
 pub const LOAD_WAIT: Duration = Duration::from_secs(3);
+/// The writer shows that it runs at least this often.
+pub const PULSE: Duration = Duration::from_secs(1);
+/// After a longer silence, nothing that the writer confirmed is known to hold.
+const WRITER_IS_LATE: Duration = Duration::from_secs(2);
 
+/// Every known name, and the list of each service that is loaded.
 pub struct Catalog {
     directory: ArcSwap<Directory>,
     directory_changed: Notify,
     any_change: watch::Sender<()>,
-    /// Holds a slot at most once, so the directory's size bounds it.
+    /// Holds a slot at most once for each priority, so the directory's size bounds it.
     demands: mpsc::UnboundedSender<Demand>,
     everything_used: AtomicBool,
+    /// The [`Moment`] at which the writer last ran.
+    pulse: AtomicI64,
 }
 
-/// A reader's request for something that is not loaded.
+/// A reader's request for something that is not loaded, or whose priority it has raised.
 pub enum Demand {
     Service(Arc<str>),
     Everything,
@@ -57,7 +67,7 @@ impl Lookup {
 /// Every service that the agent holds.
 pub struct Everything {
     pub lists: Vec<Arc<List>>,
-    /// Whether those are all that exist.
+    /// Whether those are all that exist, but for services that are unreadable or have only just appeared.
     pub complete: bool,
 }
 
@@ -70,6 +80,7 @@ impl Catalog {
             any_change: watch::Sender::default(),
             demands,
             everything_used: AtomicBool::new(false),
+            pulse: AtomicI64::new(Moment::now().0),
         };
         (Arc::new(catalog), demanded)
     }
@@ -89,19 +100,34 @@ impl Catalog {
                 None => pending(),
             };
         };
-        if slot.touch() {
-            _ = self.demands.send(Demand::Service(slot.name.clone()));
-        }
+        slot.touch();
+        self.demand(slot, Priority::InUse);
         match slot.view.load().as_deref() {
             None => pending(),
             Some(view) => view.lookup(name),
         }
     }
 
+    fn demand(&self, slot: &Slot, priority: Priority) {
+        let has_risen = slot.raise_priority(priority);
+        if has_risen {
+            _ = self.demands.send(Demand::Service(slot.name.clone()));
+        }
+    }
+
+    /// When the writer last ran, if that is too long ago. Every list is then stale, whatever it says of itself.
+    pub fn late_since(&self) -> Option<Moment> {
+        let pulse = Moment(self.pulse.load(Relaxed));
+        (pulse.elapsed() > WRITER_IS_LATE).then_some(pulse)
+    }
+
     /// Waits up to `patience` for a first load, so the answer is `Loading` only past that.
     pub async fn lookup(&self, name: &str, spelling: Spelling, patience: Duration) -> Lookup {
         match self.peek(name, spelling) {
             Lookup::Loading => {
+                if let Some(slot) = self.directory.load().find(name, spelling) {
+                    self.demand(slot, Priority::Awaited);
+                }
                 Box::pin(self.wait(name, spelling, patience, |lookup| !matches!(lookup, Lookup::Loading))).await
             }
             settled => settled,
@@ -150,7 +176,7 @@ impl Catalog {
         for slot in directory.slots() {
             match slot.view.load().as_deref() {
                 Some(view) => all.lists.extend(view.lists().cloned()),
-                None => all.complete = false,
+                None => all.complete &= slot.is_newcomer(),
             }
         }
         all
@@ -189,6 +215,10 @@ impl Catalog {
         self.directory.store(Arc::new(directory));
         self.directory_changed.notify_waiters();
         self.announce_change();
+    }
+
+    pub fn beat(&self) {
+        self.pulse.store(Moment::now().0, Relaxed);
     }
 
     pub fn announce_change(&self) {

@@ -1,12 +1,21 @@
 //! Following ZooKeeper, and keeping the catalog equal to it, or to its last known state.
 
 mod cache;
+mod directories;
+mod entry;
+mod files;
+mod index;
 mod mirror;
+mod names;
 mod nodes;
 mod persist;
+mod scope;
 mod service;
+mod status;
 mod task;
+#[cfg(test)]
+mod tests;
 mod walk;
 
-pub use self::cache::CacheStatus;
+pub use self::status::CacheStatus;
 pub use self::task::{Discovery, start};

@@ -22,7 +22,7 @@ use crate::model::{Instance, Registration, Timestamp};
 use crate::store::{Node, Znode};
 
 /// Larger instance nodes are neither written nor decoded.
-const MAX_NODE_BYTES: usize = 64 << 10;
+pub const MAX_NODE_BYTES: usize = 64 << 10;
 /// A tag takes many times its length in memory, so instances with more are neither written nor decoded.
 const MAX_TAGS: usize = 1024;
 
@@ -66,8 +66,13 @@ pub trait Reader: Send {
     /// The subtrees to watch and read from now on. Each is given once, and a node that was read can bring up more.
     fn new_trees(&mut self) -> Vec<String>;
 
-    /// Whether the list would be wrong without this node, so that failing to read it fails the lookup.
-    fn needs(&self, path: &str) -> bool;
+    /// The name whose instances may be missed if this node cannot be read: the service's own, or one nested below it.
+    fn hidden_name(&self, path: &str) -> Option<String>;
+
+    /// Whether the node is of use even if it is larger than [`MAX_NODE_BYTES`].
+    fn is_document(&self, _path: &str) -> bool {
+        false
+    }
 
     /// Takes a node as it is now, or `None` if it is gone.
     fn read(&mut self, path: Arc<str>, node: Option<&Znode>, emit: Emit);
@@ -126,7 +131,7 @@ pub fn of(registry: &Registry) -> Arc<dyn Layout> {
 
 fn within_limit(node: &Znode) -> Result<&[u8], String> {
     let too_large = || format!("its data is over the limit of {} KiB", MAX_NODE_BYTES >> 10);
-    (node.data.len() <= MAX_NODE_BYTES).then_some(&*node.data).ok_or_else(too_large)
+    (node.size() <= MAX_NODE_BYTES).then_some(&*node.data).ok_or_else(too_large)
 }
 
 fn check_tags(instance: &Instance) -> Result<(), String> {

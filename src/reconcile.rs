@@ -7,8 +7,11 @@ mod neighbours;
 mod plan;
 mod rules;
 mod site;
+mod sites;
 mod survey;
 mod task;
+#[cfg(test)]
+mod tests;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;

@@ -1,7 +1,10 @@
 //! What the agent needs of ZooKeeper, as an interface that `zk` and the in-memory store both implement.
 
+pub mod audit;
+mod budget;
 pub mod memory;
 mod neighbours;
+mod paced;
 
 use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex};
@@ -9,7 +12,10 @@ use std::sync::{Arc, Mutex};
 use async_trait::async_trait;
 use tokio::sync::Notify;
 
+use self::audit::Audit;
+pub use self::budget::Lessons;
 pub use self::neighbours::{Format, Neighbours, Payload};
+pub use self::paced::{PacedSession, Priority};
 
 /// The state of the way to the store.
 #[derive(Clone)]
@@ -36,7 +42,9 @@ impl Link {
 /// One unbroken connection. Watches end with it, and what happened before it must be read again.
 #[derive(Clone)]
 pub struct Connection {
-    pub session: Arc<dyn Session>,
+    pub session: PacedSession,
+    /// Discovery runs it.
+    pub audit: Arc<Audit>,
     /// Counts connections, from 1.
     pub number: u64,
     /// Counts the outages that cost the session, and the one that the agent started in.
@@ -47,16 +55,20 @@ pub struct Connection {
     pub move_error: Option<String>,
 }
 
+/// The operations of one connection. A path is below the chroot, and a missing directory has no children.
 #[async_trait]
 pub trait Session: Send + Sync {
     fn id(&self) -> i64;
 
+    /// Whether the connection is over, so that every request fails.
+    fn has_ended(&self) -> bool;
+
     async fn list(&self, path: &str) -> Result<Vec<String>, StoreError>;
 
-    /// The length of that list, at a cost that does not grow with it.
-    async fn count(&self, path: &str) -> Result<usize, StoreError>;
+    /// The node with its data omitted.
+    async fn stat(&self, path: &str) -> Result<Znode, StoreError>;
 
-    /// One result per path, in order.
+    /// One result per path, in order. It is a single request unless the session is a [`PacedSession`].
     async fn read(&self, paths: &[String]) -> Result<Vec<Result<Znode, StoreError>>, StoreError>;
 
     /// Notes in `changes` each path that changes from now on, until the returned value is dropped.
@@ -96,6 +108,31 @@ pub struct Znode {
     /// The session that an ephemeral node belongs to, else 0.
     pub owner: i64,
     pub has_children: bool,
+    /// The size of the data if that was not fetched or not kept, else 0.
+    pub omitted_bytes: usize,
+    pub stamp: Stamp,
+}
+
+impl Znode {
+    pub fn size(&self) -> usize {
+        self.data.len() + self.omitted_bytes
+    }
+
+    pub fn omit_data(&mut self) {
+        self.omitted_bytes = self.size();
+        self.data = Vec::new();
+    }
+}
+
+/// Differs after any change to a node or to its list of children.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Stamp {
+    /// The transaction that last set its data.
+    pub modified: i64,
+    /// Counts the creations and deletions of its children.
+    pub children: i32,
+    /// Counts the changes to its ACL.
+    pub acl: i32,
 }
 
 /// A node as it is to be written.
@@ -160,6 +197,9 @@ pub enum StoreError {
     /// The outcome is unknown, and the next connection starts afresh.
     #[error("the connection was lost")]
     Disconnected,
+    /// The request was not carried out, and may be sent again.
+    #[error("ZooKeeper is overloaded, and throttles requests")]
+    Throttled,
     /// For the operator: it names the path and the cause.
     #[error("{0}")]
     Refused(String),

@@ -1,7 +1,8 @@
 //! The known service names, each with a slot for its list.
 
 use std::borrow::Cow;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicBool, AtomicU8, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
 use arc_swap::ArcSwapOption;
@@ -10,7 +11,8 @@ use tokio::sync::Notify;
 
 use super::Lookup;
 use super::list::List;
-use crate::model::Timestamp;
+use super::moment::Moment;
+use crate::store::Priority;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Spelling {
@@ -30,7 +32,7 @@ pub struct Directory {
     dotted_endings: OnceLock<HashSet<String>>,
     /// Whether a name that is not here is known not to exist.
     pub is_known: bool,
-    pub stale_since: Option<Timestamp>,
+    pub stale_since: Option<Moment>,
     /// The index of the empty list that stands for each unknown name.
     pub index: u64,
     /// Why nothing can be loaded now.
@@ -45,13 +47,42 @@ pub struct Slot {
     pub view: ArcSwapOption<View>,
     changed: Notify,
     used: AtomicBool,
-    demanded: AtomicBool,
+    /// The highest [`Priority`] that a reader has asked for on this connection.
+    priority: AtomicU8,
+    /// The name appeared while all services were wanted, so the others are served without waiting for it.
+    newcomer: AtomicBool,
     waiters: AtomicUsize,
 }
 
+/// What lookups of a slot's names give.
 pub enum View {
-    Lists { own: Arc<List>, nested: Vec<Arc<List>> },
+    Lists {
+        own: Arc<List>,
+        nested: Vec<Arc<List>>,
+        hidden: Hidden,
+    },
+    /// There is no list, for this reason.
     Refused(Arc<str>),
+}
+
+/// The names whose instances may lie behind nodes that ZooKeeper refuses to show, each with the refusal.
+#[derive(Clone, Default, PartialEq)]
+pub struct Hidden(BTreeMap<String, Arc<str>>);
+
+impl Hidden {
+    pub fn insert(&mut self, name: &str, refusal: Arc<str>) {
+        self.0.entry(name.to_ascii_lowercase()).or_insert(refusal);
+    }
+
+    /// The refusal that hides this name, or a name that it is nested in.
+    pub fn refusal(&self, name: &str) -> Option<&Arc<str>> {
+        if self.0.is_empty() {
+            return None;
+        }
+        let name = lower_case(name);
+        let outer_names = name.match_indices('/').map(|(slash, _)| &name[..slash]);
+        outer_names.chain([&*name]).find_map(|name| self.0.get(name))
+    }
 }
 
 impl Directory {
@@ -117,17 +148,46 @@ impl Slot {
             view: ArcSwapOption::empty(),
             changed: Notify::new(),
             used: false.into(),
-            demanded: false.into(),
+            priority: (Priority::Bulk as u8).into(),
+            newcomer: false.into(),
             waiters: 0.into(),
         })
     }
 
-    /// Notes a use, and says whether this is the first since the slot was last emptied.
-    pub(super) fn touch(&self) -> bool {
+    /// Notes a use. It writes only once between two sweeps, so that lookups on several threads share the memory.
+    pub(super) fn touch(&self) {
         if !self.used.load(Relaxed) {
             self.used.store(true, Relaxed);
         }
-        !self.demanded.load(Relaxed) && !self.demanded.swap(true, Relaxed)
+    }
+
+    /// Says whether the priority was lower.
+    pub fn raise_priority(&self, priority: Priority) -> bool {
+        if self.priority() >= priority {
+            return false;
+        }
+        let before = self.priority.fetch_max(priority as u8, Relaxed);
+        before < priority as u8
+    }
+
+    pub fn priority(&self) -> Priority {
+        let level = self.priority.load(Relaxed);
+        [Priority::Awaited, Priority::InUse].into_iter().find(|known| *known as u8 == level).unwrap_or(Priority::Bulk)
+    }
+
+    /// Goes by recent use alone, for the loads of a new connection.
+    pub fn reset_priority(&self) {
+        let is_in_use = self.used.load(Relaxed) || self.waiters.load(Relaxed) > 0;
+        let priority = if is_in_use { Priority::InUse } else { Priority::Bulk };
+        self.priority.store(priority as u8, Relaxed);
+    }
+
+    pub fn mark_as_newcomer(&self) {
+        self.newcomer.store(true, Relaxed);
+    }
+
+    pub(super) fn is_newcomer(&self) -> bool {
+        self.newcomer.load(Relaxed)
     }
 
     /// Hears every change after this call. The service counts as in use meanwhile.
@@ -150,8 +210,12 @@ impl Slot {
         self.used.swap(false, Relaxed) || self.waiters.load(Relaxed) > 0
     }
 
+    /// With `None` the service is no longer loaded, and its next lookup asks for it again.
     pub fn show(&self, view: Option<View>) {
-        self.demanded.store(view.is_some(), Relaxed);
+        if view.is_none() {
+            self.priority.store(Priority::Bulk as u8, Relaxed);
+            self.newcomer.store(false, Relaxed);
+        }
         self.view.store(view.map(Arc::new));
         self.changed.notify_waiters();
     }
@@ -159,21 +223,25 @@ impl Slot {
 
 impl View {
     pub fn lists(&self) -> impl Iterator<Item = &Arc<List>> {
-        let lists =
-            if let Self::Lists { own, nested } = self { Some(std::iter::once(own).chain(nested)) } else { None };
-        lists.into_iter().flatten()
+        let (own, nested) = match self {
+            Self::Lists { own, nested, .. } => (Some(own), nested.as_slice()),
+            Self::Refused(_) => (None, &[][..]),
+        };
+        own.into_iter().chain(nested)
     }
 
     pub(super) fn lookup(&self, name: &str) -> Lookup {
         match self {
             Self::Refused(reason) => Lookup::Unavailable(reason.clone()),
             Self::Lists { own, .. } if !name.contains('/') => Lookup::Found(own.clone()),
-            Self::Lists { nested, .. } => {
+            Self::Lists { nested, hidden, .. } => {
                 let exact = nested.iter().find(|list| *list.name == *name);
-                exact
-                    .or_else(|| nested.iter().find(|list| list.name.eq_ignore_ascii_case(name)))
-                    .cloned()
-                    .map_or(Lookup::Unknown, Lookup::Found)
+                let list = exact.or_else(|| nested.iter().find(|list| list.name.eq_ignore_ascii_case(name)));
+                match (list, hidden.refusal(name)) {
+                    (Some(list), _) => Lookup::Found(list.clone()),
+                    (None, Some(refusal)) => Lookup::Unavailable(refusal.clone()),
+                    (None, None) => Lookup::Unknown,
+                }
             }
         }
     }

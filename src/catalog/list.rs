@@ -5,9 +5,10 @@ use std::sync::{Arc, OnceLock};
 
 use arc_swap::ArcSwap;
 
+use super::moment::Moment;
 use super::query::{Filter, Selection};
 use crate::layout::Record;
-use crate::model::{Instance, Json, Timestamp};
+use crate::model::{Instance, Json};
 
 /// Callers choose the filters, so only the latest few are remembered.
 const MAX_SELECTIONS: usize = 16;
@@ -47,7 +48,7 @@ pub struct List {
     pub name: Arc<str>,
     pub index: u64,
     /// When a live session last confirmed it, unless one does now.
-    pub stale_since: Option<Timestamp>,
+    pub stale_since: Option<Moment>,
     /// Disabled ones too.
     pub instances: Instances,
     usable: OnceLock<Arc<Selection>>,
@@ -55,7 +56,7 @@ pub struct List {
 }
 
 impl List {
-    pub fn new(name: Arc<str>, index: u64, stale_since: Option<Timestamp>, instances: Instances) -> Self {
+    pub fn new(name: Arc<str>, index: u64, stale_since: Option<Moment>, instances: Instances) -> Self {
         Self { name, index, stale_since, instances, usable: OnceLock::new(), filtered: ArcSwap::default() }
     }
 

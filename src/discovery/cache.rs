@@ -3,223 +3,295 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use schemars::JsonSchema;
-use serde::Serialize;
 use tokio::time::Instant;
-use tracing::{debug, warn};
+use tracing::debug;
 
+use super::entry::Entry;
+use super::files::StoredService;
 use super::mirror::Update;
-use super::persist::Stored;
+use super::names::{Listing, Names};
+use super::persist::{Restored, Unsaved};
+use super::scope::Scope;
 use super::service::{CachedService, Policy};
-use crate::catalog::directory::{Directory, Slot, Spelling, View};
-use crate::catalog::list::{List, Listed, is_same};
+use super::status::CacheStatus;
+use crate::catalog::directory::{Directory, Slot, Spelling};
+use crate::catalog::moment::Moment;
 use crate::catalog::{Catalog, Indexes};
 use crate::config::Config;
+use crate::faults::{Affected, Indicator, Kind};
 use crate::model::Timestamp;
+use crate::store::Priority;
 
+/// The catalog's one writer. It decides what to believe, and leaves all waiting to its task.
 pub struct Cache {
     catalog: Arc<Catalog>,
-    pub config: Arc<Config>,
-    /// Each registry's names as listed on this connection, or the refusal.
-    listings: BTreeMap<usize, Result<BTreeSet<Arc<str>>, Arc<str>>>,
-    /// All registries' names as last known.
-    names: Option<BTreeSet<Arc<str>>>,
-    names_stale_since: Option<Timestamp>,
+    config: Arc<Config>,
+    scope: Arc<Scope>,
+    names: Names,
+    /// One for each registry whose listing is refused, by its position.
+    listing_faults: BTreeMap<usize, Indicator>,
     outage: Option<Arc<str>>,
-    pub entries: BTreeMap<Arc<str>, Entry>,
+    /// When this task last ran before a pause, until the session is proven and the changes since are read.
+    paused_since: Option<Moment>,
+    entries: BTreeMap<Arc<str>, Entry>,
     /// Each held service's next release, so that finding the earliest does not visit all.
     releases: BTreeSet<(Instant, Arc<str>)>,
     everything_used: Option<Instant>,
     indexes: Indexes,
-    /// Entries that have yet to get a mirror.
-    pub added: Vec<Arc<str>>,
-}
-
-pub struct Entry {
-    slot: Arc<Slot>,
-    service: CachedService,
-    last_used: Instant,
-    refusal: Option<Arc<str>>,
-}
-
-#[derive(Default, Serialize, JsonSchema)]
-pub struct CacheStatus {
-    /// Names in the registries.
-    pub names: usize,
-    /// Cached services, their instances, and how many of the services are stale.
-    pub services: usize,
-    pub instances: usize,
-    pub stale: usize,
-    /// The age of the stalest.
-    pub stale_seconds: u64,
-    /// Nodes that are in ZooKeeper now and cannot be understood.
-    pub skipped: usize,
-    /// Some of those: up to 10 for a service, and 200 in all.
-    pub skipped_nodes: Vec<SkippedNode>,
-    /// Reads that ZooKeeper refuses.
-    pub errors: BTreeSet<Arc<str>>,
-}
-
-#[derive(Serialize, JsonSchema)]
-pub struct SkippedNode {
-    service: Arc<str>,
-    path: String,
-    reason: String,
+    /// Services that have yet to get a mirror, or whose priority has risen.
+    wanted: Vec<Arc<str>>,
+    unsaved_services: BTreeSet<Arc<str>>,
+    has_unsaved_names: bool,
 }
 
 impl Cache {
-    /// Replaces all that the catalog held.
-    pub fn new(catalog: Arc<Catalog>, config: Arc<Config>, stored: Stored, indexes: Indexes) -> Self {
-        let (names, names_stale_since) = stored.names.unzip();
+    pub fn new(catalog: Arc<Catalog>, config: Arc<Config>, restored: Restored) -> Self {
+        let scope = Arc::new(Scope::new(&config.zookeeper.chroot, &config.placement.registries));
         let mut cache = Self {
             catalog,
             config,
-            listings: BTreeMap::new(),
-            names,
-            names_stale_since,
+            has_unsaved_names: restored.names.is_some(),
+            names: Names::new(restored.names.unwrap_or_default(), scope.clone()),
+            scope,
+            listing_faults: BTreeMap::new(),
             outage: None,
+            paused_since: None,
             entries: BTreeMap::new(),
             releases: BTreeSet::new(),
             everything_used: None,
-            indexes,
-            added: Vec::new(),
+            indexes: Indexes::default(),
+            wanted: Vec::new(),
+            unsaved_services: BTreeSet::new(),
         };
-        cache.catalog.set_directory(Directory::default());
-        for (name, instances, stale_since) in stored.services {
-            cache.want(&name);
-            cache.edit(&name, |entry, _| entry.service = CachedService::from_disk(instances, stale_since));
+        for stored in restored.services {
+            cache.restore(stored);
         }
         cache.publish_directory();
         cache
     }
 
-    /// Starts over, for registries that the present lists say nothing about.
-    pub fn reset(&mut self) {
-        self.catalog.take_everything_used();
-        *self =
-            Self::new(self.catalog.clone(), self.config.clone(), Stored::default(), std::mem::take(&mut self.indexes));
+    fn restore(&mut self, StoredService { name, scope, instances, stale_since }: StoredService) {
+        let mut service = CachedService::restore(name.clone(), scope, instances);
+        service.configure(&self.scope);
+        self.want(&name);
+        // Its age has to be in its own file, since the date that all files share is about to move on.
+        self.unsaved_services.insert(name.clone());
+        self.edit(&name, |entry, _| {
+            entry.service = service;
+            entry.stale_since = stale_since;
+        });
     }
 
-    /// The connection that confirmed the lists is over. `outage` is `None` when another is already there.
-    pub fn unconfirm(&mut self, outage: Option<Arc<str>>, session_lost: bool) {
-        self.listings.clear();
+    pub fn config(&self) -> &Config {
+        &self.config
+    }
+
+    pub fn scope(&self) -> &Scope {
+        &self.scope
+    }
+
+    pub fn contains(&self, name: &str) -> bool {
+        self.entries.contains_key(name)
+    }
+
+    /// Other registries take effect with [`Self::connect`] or [`Self::await_link`].
+    pub fn set_config(&mut self, config: Arc<Config>) {
+        self.config = config;
+        self.want_standing();
+    }
+
+    /// There is no connection. `outage` says why, and is `None` while the first attempt is under way.
+    pub fn await_link(&mut self, scope: Scope, outage: Option<Arc<str>>, now: Instant) {
         self.outage = outage;
-        let in_outage = self.outage.is_some();
-        if in_outage {
-            self.names_stale_since.get_or_insert_with(Timestamp::now);
-        }
-        for name in Vec::from_iter(self.entries.keys().cloned()) {
-            self.edit(&name, |entry, _| {
-                entry.service.confirmed &= !in_outage;
-                entry.service.suspect |= session_lost;
-                // Nothing is dropped for idleness that an outage may have caused.
-                entry.last_used = Instant::now();
-            });
+        self.start_over(scope, true, now);
+        self.publish_directory();
+    }
+
+    /// New mirrors are about to follow `scope`. Lists that the earlier ones kept current until now stay fresh.
+    pub fn connect(&mut self, scope: Scope, session_lost: bool, now: Instant) {
+        self.outage = None;
+        self.start_over(scope, self.paused_since.is_some(), now);
+        self.drop_entries(|_, entry| entry.service.is_dormant());
+        for (name, entry) in &mut self.entries {
+            entry.service.suspect |= session_lost;
+            entry.slot.reset_priority();
+            self.wanted.push(name.clone());
         }
         self.publish_directory();
     }
 
-    pub fn apply(&mut self, update: Update) {
-        let now = Instant::now();
+    fn start_over(&mut self, scope: Scope, has_lapsed: bool, now: Instant) {
+        let has_new_scope = *self.scope != scope;
+        if has_new_scope {
+            self.scope = Arc::new(scope);
+            self.listing_faults.clear();
+        }
+        self.names.restart(self.scope.clone());
+        if has_lapsed {
+            self.has_unsaved_names |= self.names.known().stale_since.is_none();
+            self.names.unconfirm(self.paused_since.unwrap_or_else(Moment::now));
+        }
+        let scope = self.scope.clone();
+        self.edit_all(|entry| {
+            if has_new_scope {
+                entry.service.configure(&scope);
+            }
+            entry.service.confirmed &= !has_lapsed;
+            // Nothing is dropped for idleness that an outage may have caused.
+            entry.last_used = now;
+        });
+        self.paused_since = None;
+    }
+
+    /// Makes every list stale until [`Update::CaughtUp`].
+    pub fn note_pause(&mut self, since: Moment) {
+        self.set_paused_since(Some(self.paused_since.unwrap_or(since)));
+    }
+
+    fn set_paused_since(&mut self, since: Option<Moment>) {
+        self.paused_since = since;
+        self.edit_all(|_| {});
+        self.publish_directory();
+    }
+
+    pub fn apply(&mut self, update: Update, now: Instant) {
         match update {
             Update::Names(registry, listing) => self.set_listing(registry, listing),
-            Update::Loaded(name, Ok(readings)) => self.edit(&name, |entry, policy| {
-                entry.refusal = None;
-                entry.service.load(readings, policy, now);
-            }),
-            Update::Loaded(name, Err(refusal)) => self.edit(&name, |entry, _| {
+            Update::NamesLate(registry) => {
+                self.names.mark_late(registry, Moment::now());
+                self.has_unsaved_names = true;
+                self.publish_directory();
+            }
+            Update::Loaded(name, Ok(readings)) => {
+                let scope = self.scope.clone();
+                self.edit(&name, |entry, policy| {
+                    entry.failure = None;
+                    entry.service.load(scope, readings, policy, now);
+                });
+                self.unsaved_services.insert(name);
+            }
+            Update::Loaded(name, Err(failure)) => self.edit(&name, |entry, _| {
                 entry.service.confirmed = false;
-                if entry.refusal.replace(refusal.clone()).as_ref() != Some(&refusal) {
-                    warn!(service = &*name, error = &*refusal, "cannot load a service");
-                }
+                entry.failure = Some(failure);
             }),
             Update::Changed(name, readings) => {
-                self.edit(&name, |entry, policy| entry.service.change(readings, policy, now))
+                // With several registries, a node may change that another registry's hides.
+                if self.scope.len() > 1 {
+                    self.unsaved_services.insert(name.clone());
+                }
+                self.edit(&name, |entry, policy| entry.service.change(readings, policy, now));
             }
+            Update::Late(name) => self.edit(&name, |entry, _| entry.service.confirmed = false),
+            Update::CaughtUp => self.set_paused_since(None),
         }
     }
 
-    fn set_listing(&mut self, registry: usize, listing: Result<BTreeSet<Arc<str>>, Arc<str>>) {
-        if self.listings.get(&registry) == Some(&listing) {
-            return;
+    fn set_listing(&mut self, registry: usize, listing: Result<Listing, Arc<str>>) {
+        match &listing {
+            Ok(_) => {
+                if let Some(indicator) = self.listing_faults.remove(&registry) {
+                    indicator.clear();
+                }
+            }
+            Err(refusal) => {
+                let name = self.config.placement.registries.get(registry).map_or("", |registry| &registry.name);
+                let indicator = self.listing_faults.entry(registry).or_insert_with(|| Indicator::new(Kind::Read, name));
+                // A loaded service is still followed, and the lookup of any other fails by itself.
+                indicator.raise("cannot list a registry", refusal, Affected::NO_SERVICE);
+            }
         }
-        if let Err(refusal) = &listing {
-            warn!(error = &**refusal, "cannot list a registry");
+        let is_news = self.names.answer(registry, listing, Moment::now());
+        if is_news {
+            self.has_unsaved_names = true;
+            self.publish_directory();
         }
-        self.listings.insert(registry, listing);
-        if self.listings.len() < self.config.placement.registries.len() {
-            return;
-        }
-        let listed = self.listings.values().flatten().flatten().cloned();
-        if self.listings.values().all(Result::is_ok) {
-            (self.names, self.names_stale_since) = (Some(listed.collect()), None);
-        } else {
-            self.names_stale_since.get_or_insert_with(Timestamp::now);
-            self.names.iter_mut().for_each(|names| names.extend(listed.clone()));
-        }
-        self.publish_directory();
     }
 
     /// A name that has left the directory since the reader saw it needs no load.
     pub fn demand(&mut self, name: &Arc<str>) {
-        if slot_named(&self.catalog.directory(), name).is_some() {
+        if self.entries.contains_key(name) {
+            self.wanted.push(name.clone());
+        } else if slot_named(&self.catalog.directory(), name).is_some() {
             self.want(name);
         }
     }
 
-    fn want(&mut self, name: &Arc<str>) {
-        if !self.entries.contains_key(name) {
-            debug!(service = &**name, "loading a service");
-            let slot = slot_named(&self.catalog.directory(), name).unwrap_or_else(|| Slot::new(name.clone()));
-            self.entries.insert(
-                name.clone(),
-                Entry { slot, service: CachedService::default(), last_used: Instant::now(), refusal: None },
-            );
-            self.added.push(name.clone());
-        }
-    }
-
-    pub fn want_everything(&mut self) {
-        self.everything_used = Some(Instant::now());
+    pub fn want_everything(&mut self, now: Instant) {
+        self.everything_used = Some(now);
         self.want_standing();
     }
 
-    /// Loads what needs no lookup to be wanted.
-    pub fn want_standing(&mut self) {
-        let everything = self.everything_used.map(|_| Vec::from_iter(self.catalog.directory().listed().cloned()));
-        everything.into_iter().flatten().chain(self.watched()).for_each(|name| self.want(&name));
+    /// The services to give a mirror, or whose mirrors to tell their priority. The most urgent come first.
+    pub fn take_wanted(&mut self) -> Vec<(Arc<str>, Priority)> {
+        let mut wanted = Vec::new();
+        for name in std::mem::take(&mut self.wanted) {
+            if let Some(entry) = self.entries.get(&name) {
+                wanted.push((name, entry.slot.priority()));
+            }
+        }
+        wanted.sort_by_key(|(_, priority)| std::cmp::Reverse(*priority));
+        wanted
     }
 
-    fn watched(&self) -> BTreeSet<Arc<str>> {
+    fn want(&mut self, name: &Arc<str>) {
+        if self.entries.contains_key(name) {
+            return;
+        }
+        debug!(service = &**name, "loading a service");
+        let slot = slot_named(&self.catalog.directory(), name).unwrap_or_else(|| Slot::new(name.clone()));
+        self.entries.insert(name.clone(), Entry::new(slot, Instant::now()));
+        self.wanted.push(name.clone());
+    }
+
+    /// Loads what needs no lookup to be wanted.
+    fn want_standing(&mut self) {
+        for slot in self.watched() {
+            let has_risen = slot.raise_priority(Priority::Awaited);
+            if has_risen {
+                self.wanted.push(slot.name.clone());
+            }
+            self.want(&slot.name);
+        }
+        if self.everything_used.is_some() {
+            for name in self.catalog.directory().clone().listed() {
+                self.want(name);
+            }
+        }
+    }
+
+    fn watched(&self) -> Vec<Arc<Slot>> {
         let directory = self.catalog.directory();
-        self.config
-            .watch
-            .iter()
-            .filter_map(|name| directory.find(name, Spelling::AsGiven))
-            .map(|slot| slot.name.clone())
-            .collect()
+        self.config.watch.iter().filter_map(|name| directory.find(name, Spelling::AsGiven)).cloned().collect()
     }
 
     /// Drops the services that nobody has asked for lately. Call it only while connected.
-    pub fn drop_idle(&mut self) {
-        let (now, idle, watched) = (Instant::now(), self.config.cache.idle, self.watched());
-        let everything_used = if self.catalog.take_everything_used() { Some(now) } else { self.everything_used };
-        self.everything_used = everything_used.filter(|used| now - *used < idle);
-        let before = self.entries.len();
-        self.entries.retain(|name, entry| {
-            let is_listed = || self.names.as_ref().is_some_and(|names| names.contains(name));
-            if entry.slot.take_used() || is_listed() && (self.everything_used.is_some() || watched.contains(name)) {
+    pub fn drop_idle(&mut self, now: Instant) {
+        let idle = self.config.cache.idle;
+        let is_everything_used = self.catalog.take_everything_used();
+        if is_everything_used {
+            self.everything_used = Some(now);
+        }
+        self.everything_used = self.everything_used.filter(|used| now - *used < idle);
+        let watched: BTreeSet<_> = self.watched().iter().map(|slot| slot.name.clone()).collect();
+        for (name, entry) in &mut self.entries {
+            let was_looked_up = entry.slot.take_used();
+            let is_standing = self.everything_used.is_some() || watched.contains(name);
+            if was_looked_up || is_standing && self.names.contains(name) {
                 entry.last_used = now;
             }
-            let stays = now - entry.last_used < idle || entry.service.next_release().is_some();
-            if !stays {
-                debug!(service = &**name, "dropped an idle service");
-                entry.slot.show(None);
-            }
-            stays
-        });
+        }
+        let before = self.entries.len();
+        self.drop_entries(|_, entry| now - entry.last_used >= idle && entry.service.next_release().is_none());
         if self.entries.len() != before {
             self.publish_directory();
+        }
+    }
+
+    fn drop_entries(&mut self, is_dropped: impl FnMut(&Arc<str>, &mut Entry) -> bool) {
+        for (name, entry) in self.entries.extract_if(.., is_dropped) {
+            debug!(service = &*name, "dropped an idle service");
+            entry.slot.show(None);
+            self.unsaved_services.insert(name);
         }
     }
 
@@ -227,12 +299,17 @@ impl Cache {
         self.releases.first().map(|(due, _)| *due)
     }
 
-    pub fn release_holds(&mut self) {
-        let now = Instant::now();
-        while self.next_release().is_some_and(|due| due <= now)
-            && let Some((_, name)) = self.releases.pop_first()
-        {
+    pub fn release_holds(&mut self, now: Instant) {
+        while self.next_release().is_some_and(|due| due <= now) {
+            let Some((_, name)) = self.releases.pop_first() else { return };
             self.edit(&name, |entry, _| entry.service.release(now));
+        }
+    }
+
+    fn edit_all(&mut self, change: impl Fn(&mut Entry)) {
+        let names: Vec<_> = self.entries.keys().cloned().collect();
+        for name in names {
+            self.edit(&name, |entry, _| change(entry));
         }
     }
 
@@ -243,100 +320,81 @@ impl Cache {
             self.releases.remove(&(due, name.clone()));
         }
         let settings = &self.config.cache;
-        change(
-            entry,
-            Policy { hold: settings.hold, protected: settings.protect.iter().any(|pattern| pattern.matches(name)) },
-        );
-        self.releases.extend(entry.service.next_release().map(|due| (due, name.clone())));
-        if entry.publish(&mut self.indexes) {
+        let protected = settings.protect.iter().any(|pattern| pattern.matches(name));
+        change(entry, Policy { hold: settings.hold, protected });
+        if let Some(due) = entry.service.next_release() {
+            self.releases.insert((due, name.clone()));
+        }
+        let is_changed = entry.publish(self.paused_since, &mut self.indexes);
+        if is_changed {
+            self.unsaved_services.insert(name.clone());
             self.catalog.announce_change();
         }
     }
 
     fn publish_directory(&mut self) {
         let before = self.catalog.directory();
-        let mut slots: BTreeMap<&Arc<str>, (Arc<Slot>, bool)> =
-            self.entries.iter().map(|(name, entry)| (name, (entry.slot.clone(), false))).collect();
-        for name in self.names.iter().flatten().chain(self.listings.values().flatten().flatten()) {
-            slots
-                .entry(name)
-                .or_insert_with(|| (slot_named(&before, name).unwrap_or_else(|| Slot::new(name.clone())), true))
-                .1 = true;
-        }
-        let mut directory = Directory::of(slots.into_values().collect());
-        let unchanged = before.index != 0 && before.stale_since == self.names_stale_since;
-        directory.index = if unchanged { before.index } else { self.indexes.next(Timestamp::now()) };
-        (directory.is_known, directory.stale_since) = (self.names.is_some(), self.names_stale_since);
+        let mut directory = Directory::of(self.slots(&before));
+        directory.is_known = self.names.are_known(self.outage.is_some());
+        directory.stale_since = self.names.known().stale_since.or(self.paused_since);
+        let is_unchanged = before.index != 0 && before.stale_since == directory.stale_since;
+        directory.index = if is_unchanged { before.index } else { self.indexes.next(Timestamp::now()) };
         directory.outage = self.outage.clone();
-        directory.refusal = self.listings.values().find_map(|listing| listing.as_ref().err().cloned());
+        directory.refusal = self.names.refusals().next().cloned();
         self.catalog.set_directory(directory);
         self.want_standing();
     }
 
-    pub fn status(&self) -> CacheStatus {
-        let (now, lists) = (Timestamp::now(), self.catalog.cached().lists);
-        let ages = || lists.iter().filter_map(|list| list.stale_since).map(|since| now.since(since).as_secs());
-        let refused_listings = self.listings.values().filter_map(|listing| listing.as_ref().err());
-        let skipped = self.entries.iter().flat_map(|(name, entry)| {
-            let nodes = entry.service.skipped().take(10);
-            nodes.map(|(path, reason)| SkippedNode { service: name.clone(), path: path.into(), reason: reason.into() })
-        });
-        CacheStatus {
-            names: self.names.as_ref().map_or(0, BTreeSet::len),
-            services: lists.len(),
-            instances: lists.iter().map(|list| list.instances.len()).sum(),
-            stale: ages().count(),
-            stale_seconds: ages().max().unwrap_or(0),
-            skipped: self.entries.values().map(|entry| entry.service.skipped().len()).sum(),
-            skipped_nodes: skipped.take(200).collect(),
-            errors: refused_listings.chain(self.entries.values().flat_map(|entry| &entry.refusal)).cloned().collect(),
+    /// A slot for each name that is listed or loaded, in order, and whether it is listed.
+    fn slots(&self, before: &Directory) -> Vec<(Arc<Slot>, bool)> {
+        let mut slots = BTreeMap::new();
+        for (name, entry) in &self.entries {
+            if !entry.service.is_dormant() || self.names.contains(name) {
+                slots.insert(name, (entry.slot.clone(), false));
+            }
         }
+        for name in self.names.all() {
+            let (_, is_listed) = slots.entry(name).or_insert_with(|| (self.slot_for(name, before), true));
+            *is_listed = true;
+        }
+        slots.into_values().collect()
+    }
+
+    fn slot_for(&self, name: &Arc<str>, before: &Directory) -> Arc<Slot> {
+        if let Some(slot) = slot_named(before, name) {
+            return slot;
+        }
+        let slot = Slot::new(name.clone());
+        if self.everything_used.is_some() && before.is_known {
+            slot.mark_as_newcomer();
+        }
+        slot
+    }
+
+    /// What has changed since the last call, for the disk.
+    pub fn take_unsaved(&mut self) -> Unsaved {
+        let mut unsaved = Unsaved { is_confirmed: self.names.is_confirmed(), ..Unsaved::default() };
+        if self.has_unsaved_names {
+            unsaved.names = Some(self.names.known().clone());
+            self.has_unsaved_names = false;
+        }
+        for name in std::mem::take(&mut self.unsaved_services) {
+            let Some(entry) = self.entries.get(&name) else {
+                unsaved.dropped.push(name);
+                continue;
+            };
+            if let Some((scope, instances)) = entry.service.snapshot() {
+                unsaved.services.push(StoredService { name, scope, instances, stale_since: entry.stalest() });
+            }
+        }
+        unsaved
+    }
+
+    pub fn status(&self) -> CacheStatus {
+        CacheStatus::of(&self.catalog, &self.names, &self.entries)
     }
 }
 
 fn slot_named(directory: &Directory, name: &str) -> Option<Arc<Slot>> {
     directory.find(name, Spelling::AsGiven).filter(|slot| *slot.name == *name).cloned()
-}
-
-impl Entry {
-    /// Says whether readers see anything new. A list that did not change keeps its index.
-    fn publish(&mut self, indexes: &mut Indexes) -> bool {
-        if !self.service.has_list {
-            self.refusal.iter().for_each(|refusal| self.slot.show(Some(View::Refused(refusal.clone()))));
-            return self.refusal.is_some();
-        }
-        let now = Timestamp::now();
-        self.service.stale_since = self.service.is_stale().then(|| self.service.stale_since.unwrap_or(now));
-        let (before, stale_since) = (self.slot.view.load_full(), self.service.stale_since);
-        let mut old_lists: BTreeMap<&str, &Arc<List>> =
-            before.iter().flat_map(|view| view.lists()).map(|list| (&*list.name, list)).collect();
-        let (all, mut changed) = (self.service.instances(), false);
-        let mut list_of = |name: &str, instances: &[Arc<Listed>]| {
-            let is_equal = |old: &&Arc<List>| {
-                old.instances.len() == instances.len()
-                    && old.instances.iter().zip(instances).all(|(a, b)| is_same(a, b))
-            };
-            old_lists
-                .remove(name)
-                .filter(|old| old.stale_since == stale_since)
-                .filter(is_equal)
-                .cloned()
-                .unwrap_or_else(|| {
-                    changed = true;
-                    let shared = if instances.len() == all.len() { all.clone() } else { instances.into() };
-                    Arc::new(List::new(name.into(), indexes.next(now), stale_since, shared))
-                })
-        };
-        let (own, nested) = all.split_at(all.partition_point(|listed| listed.nested.is_none()));
-        let own = list_of(&self.slot.name, own);
-        let nested = nested
-            .chunk_by(|a, b| a.nested == b.nested)
-            .map(|group| list_of(group[0].nested.as_deref().unwrap_or_default(), group))
-            .collect();
-        changed |= !old_lists.is_empty();
-        if changed {
-            self.slot.show(Some(View::Lists { own, nested }));
-        }
-        changed
-    }
 }

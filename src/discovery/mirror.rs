@@ -1,141 +1,191 @@
 //! Tasks that watch a part of ZooKeeper for the length of one connection, and send what they read.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::convert::Infallible;
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::future::try_join_all;
-use tokio::sync::{Semaphore, mpsc, watch};
-use tokio::time::{Instant, sleep, sleep_until};
+use tokio::sync::{Semaphore, SemaphorePermit, mpsc, watch};
+use tokio::time::{Instant, sleep, timeout};
+use tokio_util::task::TaskTracker;
 
-use super::nodes::NodeKey;
-use super::service::Reading;
-use super::walk::{Annexes, Walk};
+use super::names::Listing;
+use super::walk::{Annexes, Readings, Walk};
 use crate::backoff::Backoff;
 use crate::layout::Layout;
-use crate::store::{Changes, Scope, Session, StoreError};
+use crate::store::audit::Audit;
+use crate::store::{Connection, PacedSession, Priority, Session, StoreError};
 
-const MAX_NAMES: usize = 100_000;
+/// The loads under way at each priority.
+pub const LOADS_AT_ONCE: usize = 32;
+/// A list whose changes, or whose reload, take longer than this to read is stale meanwhile.
+const LATE_AFTER: Duration = Duration::from_secs(2);
 const SPARE_TREES: usize = 64;
 /// A changed ACL sends no event, so a refused read is tried again.
 const LONGEST_RETRY: Duration = Duration::from_secs(5);
-/// Each change to an index costs a listing of it, so a burst is folded into few.
-const LISTING_SPACING: Duration = Duration::from_millis(50);
+/// This bounds the rate of those retries in a service with very many unreadable nodes.
+const RETRY_PER_NODE: Duration = Duration::from_millis(2);
 
+/// What the mirrors tell the cache. A registry is named by its position.
 pub enum Update {
-    /// The names in one registry, by its position.
-    Names(usize, Result<BTreeSet<Arc<str>>, Arc<str>>),
-    Loaded(Arc<str>, Result<Vec<(NodeKey, Reading)>, Arc<str>>),
-    Changed(Arc<str>, Vec<(NodeKey, Reading)>),
+    Names(usize, Result<Listing, Arc<str>>),
+    NamesLate(usize),
+    /// All of a service's nodes, or why they cannot be followed.
+    Loaded(Arc<str>, Result<Readings, Arc<str>>),
+    Changed(Arc<str>, Readings),
+    Late(Arc<str>),
+    /// Each change that came during a pause of the process has been sent, or reported as late.
+    CaughtUp,
 }
 
-#[derive(Clone)]
+/// What all of one connection's mirrors share.
 pub struct Mirror {
-    pub session: Arc<dyn Session>,
-    pub layouts: Arc<[Arc<dyn Layout>]>,
-    /// Bounds the loads under way, and with them the client's request queue.
-    pub loads: Arc<Semaphore>,
+    pub session: PacedSession,
+    pub audit: Arc<Audit>,
+    pub layouts: Vec<Arc<dyn Layout>>,
     pub annexes: watch::Sender<Annexes>,
-    pub updates: mpsc::Sender<Update>,
+    updates: mpsc::Sender<Update>,
+    /// One for each priority but that of our own nodes. They have no permits until [`Self::allow_loads`].
+    loads: [Semaphore; Priority::Own as usize],
+    /// Has a token for each mirror that knows of a change and has not sent it yet.
+    behind: TaskTracker,
 }
 
 impl Mirror {
-    pub async fn names(self, registry: usize) {
-        let mut backoff = Backoff::default();
-        loop {
-            let Err(error) = self.follow_names(registry).await;
-            self.pause(error, &mut backoff, |why| Update::Names(registry, Err(why))).await;
+    pub fn new(connection: &Connection, layouts: Vec<Arc<dyn Layout>>, updates: mpsc::Sender<Update>) -> Self {
+        let behind = TaskTracker::new();
+        // Only a closed tracker reports that it is empty.
+        behind.close();
+        Self {
+            session: connection.session.at(Priority::InUse),
+            audit: connection.audit.clone(),
+            layouts,
+            annexes: watch::Sender::default(),
+            updates,
+            loads: std::array::from_fn(|_| Semaphore::new(0)),
+            behind,
         }
     }
 
-    pub async fn service(self, name: Arc<str>) {
+    pub fn allow_loads(&self) {
+        for loads in &self.loads {
+            loads.add_permits(LOADS_AT_ONCE);
+        }
+    }
+
+    /// Sends [`Update::CaughtUp`], unless the connection turns out to be over.
+    pub async fn catch_up_after_pause(self: Arc<Self>) {
+        // The events that waited in the socket come before this reply. Even a refusal proves the session.
+        while let Err(StoreError::Disconnected | StoreError::Throttled) = self.session.stat("").await {
+            sleep(LATE_AFTER).await;
+        }
+        tokio::task::yield_now().await;
+        _ = timeout(LATE_AFTER, self.behind.wait()).await;
+        self.send(Update::CaughtUp).await;
+    }
+
+    pub async fn service(self: Arc<Self>, name: Arc<str>, mut priority: watch::Receiver<Priority>) {
+        let session = self.session.following(priority.clone());
         let mut backoff = Backoff::default();
         loop {
-            let Err(error) = self.follow_service(&name).await;
+            let Err(error) = self.follow_service(&name, &session, &mut priority).await;
             self.pause(error, &mut backoff, |why| Update::Loaded(name.clone(), Err(why))).await;
         }
     }
 
-    async fn pause(&self, error: StoreError, backoff: &mut Backoff, refusal: impl FnOnce(Arc<str>) -> Update) {
-        if let StoreError::Refused(why) = error {
-            _ = self.updates.send(refusal(why.into())).await;
+    async fn follow_service(
+        &self,
+        name: &Arc<str>,
+        session: &PacedSession,
+        priority: &mut watch::Receiver<Priority>,
+    ) -> Result<Infallible, StoreError> {
+        let mut annexes = self.annexes.subscribe();
+        loop {
+            let mut walk = Walk::new(name, session, &self.layouts, &self.audit);
+            let load = Box::pin(async {
+                let _turn = self.turn_to_load(priority).await;
+                walk.adopt(&annexes.borrow_and_update());
+                let readings = walk.catch_up(BTreeSet::new()).await?;
+                self.send(Update::Loaded(name.clone(), Ok(readings))).await;
+                Ok(())
+            });
+            self.report_if_late(load, Update::Late(name.clone())).await.0?;
+            self.follow_changes(name, &mut walk, &mut annexes).await?;
+        }
+    }
+
+    /// A service whose priority rises while it waits moves to the shorter queue.
+    async fn turn_to_load(&self, priority: &mut watch::Receiver<Priority>) -> Option<SemaphorePermit<'_>> {
+        loop {
+            let loads = &self.loads[*priority.borrow_and_update() as usize];
+            tokio::select! {
+                turn = loads.acquire() => return turn.ok(),
+                Ok(()) = priority.changed() => {}
+            }
+        }
+    }
+
+    /// Returns when the service has to be walked afresh.
+    async fn follow_changes(
+        &self,
+        name: &Arc<str>,
+        walk: &mut Walk<'_>,
+        annexes: &mut watch::Receiver<Annexes>,
+    ) -> Result<(), StoreError> {
+        // Each of a Dubbo application's releases adds a tree, and only starting over drops the old ones.
+        let most_trees = walk.trees() * 2 + SPARE_TREES;
+        let mut backoff = Backoff::default();
+        let mut retry = None;
+        while walk.trees() <= most_trees && !walk.is_out_of_step {
+            if walk.unreadable.is_empty() {
+                backoff = Backoff::default();
+            } else if retry.is_none() {
+                let pause = backoff.next(LONGEST_RETRY) + RETRY_PER_NODE * walk.unreadable.len() as u32;
+                retry = Some(Instant::now() + pause);
+            }
+            let paths = tokio::select! {
+                paths = walk.changes.take() => paths,
+                Ok(()) = annexes.changed() => {
+                    walk.adopt(&annexes.borrow_and_update());
+                    BTreeSet::new()
+                }
+                () = crate::sleep_until(retry) => {
+                    retry = None;
+                    walk.unreadable.clone()
+                }
+            };
+            let (readings, was_late) =
+                self.report_if_late(Box::pin(walk.catch_up(paths)), Update::Late(name.clone())).await;
+            let readings = readings?;
+            // The new walk's load replaces everything, and until then the list keeps what it has.
+            if !walk.is_out_of_step && (was_late || !readings.is_empty()) {
+                self.send(Update::Changed(name.clone(), readings)).await;
+            }
+        }
+        Ok(())
+    }
+
+    /// Runs `work` to its end, and sends `late` if that takes long. It also says whether it did.
+    pub async fn report_if_late<T>(&self, work: impl Future<Output = T>, late: Update) -> (T, bool) {
+        let _behind = self.behind.token();
+        let mut work = pin!(work);
+        if let Ok(outcome) = timeout(LATE_AFTER, &mut work).await {
+            return (outcome, false);
+        }
+        self.send(late).await;
+        (work.await, true)
+    }
+
+    /// Reports an error that does not end the connection, and waits before the next attempt.
+    pub async fn pause(&self, error: StoreError, backoff: &mut Backoff, refusal: impl FnOnce(Arc<str>) -> Update) {
+        if error != StoreError::Disconnected {
+            self.send(refusal(error.to_string().into())).await;
         }
         sleep(backoff.next(LONGEST_RETRY)).await;
     }
 
-    async fn follow_names(&self, registry: usize) -> Result<Infallible, StoreError> {
-        let (layout, changes) = (&self.layouts[registry], Arc::new(Changes::default()));
-        let indexes = layout.indexes();
-        let _watches =
-            try_join_all(indexes.iter().map(|index| self.session.watch(index, Scope::Children, changes.clone())))
-                .await?;
-        let (mut listings, mut changed) = (BTreeMap::new(), BTreeSet::new());
-        loop {
-            let next_listing = Instant::now() + LISTING_SPACING;
-            // The event for ZooKeeper's own root has another spelling than ours.
-            let is_known = changed.iter().all(|path| indexes.contains(path));
-            for index in &indexes {
-                if changed.contains(index) || !is_known || !listings.contains_key(index) {
-                    listings.insert(index, self.list_names(registry, index).await?);
-                }
-            }
-            let names = listings.values().flatten().cloned().collect();
-            _ = self.updates.send(Update::Names(registry, Ok(names))).await;
-            sleep_until(next_listing).await;
-            changed = changes.take().await;
-        }
-    }
-
-    async fn list_names(&self, registry: usize, index: &str) -> Result<Vec<Arc<str>>, StoreError> {
-        let children = self.session.list(index).await?;
-        if children.len() > MAX_NAMES {
-            return Err(StoreError::Refused(format!("{index} has more than the limit of {MAX_NAMES} services")));
-        }
-        let layout = &self.layouts[registry];
-        let annex = |child: &String| {
-            let name = layout.service_name(index, child.clone()).filter(|name| name != child)?;
-            Some((registry, layout.annex(&name)?))
-        };
-        let found: Annexes = children.iter().filter_map(annex).collect();
-        self.annexes.send_if_modified(|annexes| {
-            let has_news = !found.is_subset(annexes);
-            annexes.retain(|(owner, _)| *owner != registry);
-            annexes.extend(found);
-            has_news
-        });
-        Ok(children.into_iter().filter_map(|child| layout.service_name(index, child)).map(Arc::from).collect())
-    }
-
-    async fn follow_service(&self, name: &Arc<str>) -> Result<Infallible, StoreError> {
-        let mut annexes = self.annexes.subscribe();
-        loop {
-            let mut walk = Walk::new(name, &*self.session, &self.layouts);
-            let permit = self.loads.acquire().await;
-            walk.adopt(&annexes.borrow_and_update());
-            let loaded = Box::pin(walk.catch_up(BTreeSet::new())).await?;
-            _ = self.updates.send(Update::Loaded(name.clone(), Ok(loaded))).await;
-            drop(permit);
-            // Each of a Dubbo application's releases adds a tree, and only starting over drops the old ones.
-            let (most_trees, mut retry) = (walk.trees() * 2 + SPARE_TREES, None);
-            while walk.trees() <= most_trees {
-                retry = retry.or((!walk.unreadable.is_empty()).then(|| Instant::now() + LONGEST_RETRY));
-                let paths = tokio::select! {
-                    paths = walk.changes.take() => paths,
-                    Ok(()) = annexes.changed() => {
-                        walk.adopt(&annexes.borrow_and_update());
-                        BTreeSet::new()
-                    }
-                    () = crate::sleep_until(retry) => {
-                        retry = None;
-                        std::mem::take(&mut walk.unreadable)
-                    }
-                };
-                let changed = Box::pin(walk.catch_up(paths)).await?;
-                if !changed.is_empty() {
-                    _ = self.updates.send(Update::Changed(name.clone(), changed)).await;
-                }
-            }
-        }
+    pub async fn send(&self, update: Update) {
+        _ = self.updates.send(update).await;
     }
 }

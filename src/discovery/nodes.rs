@@ -77,6 +77,28 @@ impl Nodes {
         self.keys_may_repeat = self.keys_may_repeat && !self.sorted.is_sorted_by(|a, b| a.key() < b.key());
     }
 
+    /// The first instance of each key in each registry, with the registry's position.
+    pub fn by_registry(&self) -> impl Iterator<Item = (usize, &Arc<Listed>)> {
+        let is_repeat = |position: usize| {
+            self.keys_may_repeat
+                && position > 0
+                && self.registries[position - 1] == self.registries[position]
+                && self.sorted[position - 1].key() == self.sorted[position].key()
+        };
+        let firsts = (0..self.sorted.len()).filter(move |position| !is_repeat(*position));
+        firsts.map(|position| (self.registries[position], &self.sorted[position]))
+    }
+
+    /// The same nodes with each registry at its place in `positions`, less those of registries that have none.
+    pub fn renumbered(&self, positions: &[Option<usize>]) -> Self {
+        let mut nodes = Self::default();
+        nodes.apply(self.by_path.iter().filter_map(|((registry, path), listed)| {
+            let position = (*positions.get(*registry)?)?;
+            Some(((position, path.clone()), Some(listed.clone())))
+        }));
+        nodes
+    }
+
     /// Sorted by key. An instance that is in several registries is listed once, as the first of them has it.
     pub fn merged(&self) -> Cow<'_, [Arc<Listed>]> {
         let registry_of = |node: Option<(&NodeKey, _)>| node.map_or(0, |((registry, _), _)| *registry);

@@ -1,150 +1,142 @@
-//! The cache on disk: the names, and a file per service, so that a change rewrites only what it touched.
+//! The cache on disk: the names, and a file for each service, so that a change rewrites only what it touched.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
-use std::sync::{Arc, Weak};
+use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
-use xxhash_rust::xxh3::xxh3_128;
+use tokio::time::timeout;
 
-use crate::catalog::directory::{Directory, View};
-use crate::catalog::list::Listed;
-use crate::config::registry::Registry;
-use crate::layout::Record;
-use crate::model::{Instance, Json, Timestamp};
-use crate::state_dir::{CACHE_FOLDER as FOLDER, StateDir, Survives};
+use super::files::{NAMES_FILE, NamesFile, ServiceFile, StoredService, file_of};
+use super::names::KnownNames;
+use crate::catalog::moment::Moment;
+use crate::model::{Instance, Timestamp};
+use crate::state_dir::{CACHE_FOLDER, StateDir, Survives, Write};
 
-const NAMES: &str = "cache/names.json";
-/// While all is well the names file is touched this often, which dates the lists for the next process.
+/// While nothing changes the names file is touched this often, which dates the lists for the next process.
 pub const TOUCH_EVERY: Duration = Duration::from_secs(10);
+/// A service's file that takes longer to write is recorded as behind.
+const WRITE_WAIT: Duration = Duration::from_millis(500);
 
-/// What the lists are lists of. A cache of another scope is of no use.
-#[derive(Clone, PartialEq, Serialize, Deserialize)]
-pub struct Scope {
-    chroot: String,
-    /// Layout and place.
-    registries: Vec<(String, String)>,
-}
-
-impl Scope {
-    pub fn new(chroot: &str, registries: &[Registry]) -> Self {
-        Self {
-            chroot: chroot.into(),
-            registries: registries.iter().map(|registry| (registry.layout.name().into(), registry.place())).collect(),
-        }
-    }
-
-    pub fn chroot(&self) -> &str {
-        &self.chroot
-    }
-}
-
+/// What the last process left.
 #[derive(Default)]
-pub struct Stored {
-    pub names: Option<(BTreeSet<Arc<str>>, Timestamp)>,
-    pub services: Vec<(Arc<str>, Vec<Arc<Listed>>, Timestamp)>,
+pub struct Restored {
+    pub names: Option<KnownNames>,
+    pub services: Vec<StoredService>,
 }
 
-#[derive(Serialize, Deserialize)]
-struct File<T> {
-    scope: Scope,
-    /// `None` if a live session confirmed the content when it was written.
-    stale_since: Option<Timestamp>,
-    content: T,
+/// What has changed in the cache since it was last asked.
+#[derive(Default)]
+pub struct Unsaved {
+    pub names: Option<KnownNames>,
+    pub services: Vec<StoredService>,
+    pub dropped: Vec<Arc<str>>,
+    /// Whether ZooKeeper has listed every registry on the present connection.
+    pub is_confirmed: bool,
 }
 
-#[derive(Serialize, Deserialize)]
-struct Service<I> {
-    name: Arc<str>,
-    /// The service's own list, and any nested below it.
-    lists: BTreeMap<Arc<str>, Vec<I>>,
-}
-
-async fn service_files(directory: &StateDir) -> Vec<String> {
-    directory.list(FOLDER).await.unwrap_or_default().into_iter().filter(|file| file != NAMES).collect()
-}
-
-pub async fn load(directory: &StateDir, scope: &Scope) -> Stored {
-    let (names, files) = tokio::join!(directory.read::<File<_>>(NAMES), service_files(directory));
-    let names = names.ok().flatten();
-    let last_alive = names.as_ref().map_or(Timestamp(0), |names| names.modified);
-    let names = names.map(|names| names.data).filter(|file| file.scope == *scope);
-    let mut stored = Stored {
-        names: names.map(|file| (file.content, file.stale_since.unwrap_or(last_alive))),
-        services: Vec::new(),
-    };
-    for (_, read) in directory.read_all::<File<Service<Instance>>>(files).await {
-        let file = read.data;
-        if file.scope != *scope {
-            continue;
-        }
-        let Service { name, lists } = file.content;
-        let records = lists.into_iter().flat_map(|(list, instances)| {
-            let nested = (list != name).then(|| Box::from(&*list));
-            instances.into_iter().map(move |instance| Listed::new(Record { nested: nested.clone(), instance }))
-        });
-        stored.services.push((
-            name.clone(),
-            records.collect(),
-            file.stale_since.unwrap_or(last_alive.max(read.modified)),
-        ));
-    }
-    stored
-}
-
-/// Brings the files in line with the catalog.
+/// Brings the files in line with the cache, and records which of them it could not.
 pub struct Writer {
     directory: StateDir,
-    names: Weak<Directory>,
-    /// By file. A weak pointer tells views apart without keeping their lists alive.
-    services: HashMap<String, Weak<View>>,
+    names: KnownNames,
+    /// The moment as of which every file that is not `behind` is current.
+    current_as_of: Moment,
+    behind: BTreeMap<String, Behind>,
+    /// The files that the names file lists as behind.
+    recorded_as_behind: Vec<String>,
+    last_names_write: Option<Write>,
+}
+
+/// A file that lacks what the cache holds.
+struct Behind {
+    current_until: Moment,
+    /// `None` for a file that could not be read at the start, and has not been written since.
+    write: Option<Write>,
+}
+
+pub async fn restore(directory: StateDir) -> (Restored, Writer) {
+    let (names, files) = tokio::join!(directory.read::<NamesFile>(NAMES_FILE), directory.list(CACHE_FOLDER));
+    let mut files = files.unwrap_or_default();
+    files.retain(|file| file != NAMES_FILE);
+    let mut restored = Restored::default();
+    let mut shared_date = Timestamp(0);
+    let mut own_dates = BTreeMap::new();
+    if let Ok(Some(mut names)) = names {
+        shared_date = names.modified;
+        own_dates = std::mem::take(&mut names.data.behind);
+        restored.names = Some(names.data.into_names(shared_date));
+    }
+    let date_of = |file: &String| own_dates.get(file).copied().unwrap_or(shared_date);
+    let mut behind = BTreeMap::new();
+    for file in &files {
+        behind.insert(file.clone(), Behind { current_until: Moment::from_wall(date_of(file)), write: None });
+    }
+    for (file, stored) in directory.read_all::<ServiceFile<Instance>>(files).await {
+        restored.services.push(stored.data.into_service(date_of(&file).max(stored.modified)));
+    }
+    let writer = Writer {
+        directory,
+        names: KnownNames::default(),
+        // A file that is first written by this process has its own modification time until the names date it.
+        current_as_of: Moment::from_wall(Timestamp(0)),
+        behind,
+        recorded_as_behind: Vec::new(),
+        last_names_write: None,
+    };
+    (restored, writer)
 }
 
 impl Writer {
-    pub async fn new(directory: StateDir) -> Self {
-        let services = service_files(&directory).await.into_iter().map(|file| (file, Weak::new())).collect();
-        Self { directory, names: Weak::new(), services }
+    /// It waits only briefly for the disk. The state directory tries a failed write again by itself.
+    pub async fn write(&mut self, unsaved: Unsaved) {
+        let taken_at = Moment::now();
+        let mut writes = Vec::new();
+        for service in unsaved.services {
+            let file = file_of(&service.name);
+            writes.push((self.directory.save(&file, service, Survives::Crash), file));
+        }
+        let mut unwanted: Vec<_> = unsaved.dropped.iter().map(|name| file_of(name)).collect();
+        if unsaved.is_confirmed {
+            let unread = self.behind.iter().filter(|(_, behind)| behind.write.is_none()).map(|(file, _)| file);
+            let saved: foldhash::HashSet<_> = writes.iter().map(|(_, file)| file).collect();
+            unwanted.extend(unread.filter(|file| !saved.contains(file)).cloned());
+        }
+        for file in unwanted {
+            writes.push((self.directory.remove(&file), file));
+        }
+        self.wait_for(writes).await;
+        self.current_as_of = taken_at;
+        self.write_names(unsaved.names);
     }
 
-    pub fn write(&mut self, catalog: &Arc<Directory>, scope: &Scope) {
-        let mut written = HashMap::new();
-        for slot in catalog.slots() {
-            let Some(view) = slot.view.load_full() else { continue };
-            let Some(stale_since) = view.lists().next().map(|own| own.stale_since) else { continue };
-            // A name can be longer than a file's, and can differ from another in case alone.
-            let path = format!("{FOLDER}/{:032x}.json", xxh3_128(slot.name.as_bytes()));
-            let mut on_disk = self.services.remove(&path).unwrap_or_default();
-            if on_disk.as_ptr() != Arc::as_ptr(&view) {
-                let lists = view
-                    .lists()
-                    .map(|list| (list.name.clone(), list.instances.iter().map(|listed| listed.json.clone()).collect()));
-                let content = Service::<Json> { name: slot.name.clone(), lists: lists.collect() };
-                self.directory.save(&path, File { scope: scope.clone(), stale_since, content }, Survives::Crash);
-                on_disk = Arc::downgrade(&view);
+    async fn wait_for(&mut self, writes: Vec<(Write, String)>) {
+        let all_tried = async {
+            for (write, _) in &writes {
+                _ = write.tried().await;
             }
-            written.insert(path, on_disk);
+        };
+        _ = timeout(WRITE_WAIT, all_tried).await;
+        for (write, file) in writes {
+            let behind = self.behind.entry(file).or_insert(Behind { current_until: self.current_as_of, write: None });
+            behind.write = Some(write);
         }
-        if !catalog.is_known {
-            // Until the names are known, a file that is not in use may still be another scope's only copy.
-            return self.services.extend(written);
-        }
-        for unused in std::mem::replace(&mut self.services, written).keys() {
-            self.directory.remove(unused);
-        }
-        self.write_names(catalog, scope);
+        self.behind.retain(|_, behind| !matches!(behind.write.as_ref().and_then(Write::outcome), Some(Ok(()))));
     }
 
-    fn write_names(&mut self, catalog: &Arc<Directory>, scope: &Scope) {
-        if self.names.as_ptr() == Arc::as_ptr(catalog) {
-            self.directory.touch(NAMES, Timestamp::now());
-            return;
+    fn write_names(&mut self, changed: Option<KnownNames>) {
+        // A touch fails if someone has removed the file.
+        let has_failed = matches!(self.last_names_write.as_ref().and_then(Write::outcome), Some(Err(_)));
+        let is_outdated = changed.is_some() || has_failed || !self.behind.keys().eq(&self.recorded_as_behind);
+        if let Some(names) = changed {
+            self.names = names;
         }
-        let content = Vec::from_iter(catalog.listed().cloned());
-        self.directory.save(
-            NAMES,
-            File { scope: scope.clone(), stale_since: catalog.stale_since, content },
-            Survives::Crash,
-        );
-        self.names = Arc::downgrade(catalog);
+        if is_outdated {
+            let dates = self.behind.iter().map(|(file, behind)| (file.clone(), behind.current_until.to_wall()));
+            let Some(file) = NamesFile::new(&self.names, dates.collect()) else { return };
+            self.last_names_write = Some(self.directory.save(NAMES_FILE, file, Survives::Crash));
+            self.recorded_as_behind = self.behind.keys().cloned().collect();
+        }
+        if self.last_names_write.is_some() {
+            self.last_names_write = Some(self.directory.touch(NAMES_FILE, self.current_as_of.to_wall()));
+        }
     }
 }

@@ -9,26 +9,38 @@ use tokio::time::Instant;
 use tracing::{debug, info, warn};
 
 use super::nodes::{NodeKey, Nodes};
+use super::scope::Scope;
+use crate::catalog::directory::Hidden;
 use crate::catalog::list::{Difference, Instances, Listed};
 use crate::metrics::METRICS;
-use crate::model::Timestamp;
 
 /// Sessions that are cut off together expire within a tick or two of each other.
 const AT_ONCE: Duration = Duration::from_secs(5);
 /// A parser's complaint can quote the node.
 const MAX_REASON_CHARS: usize = 200;
 
-/// Each with the reason.
+/// The nodes that are no use as instances, each with the reason.
 type Skipped = BTreeMap<NodeKey, String>;
 
+/// An instance with the position of its registry, or `None` if that is not known.
+pub type Located = (Option<usize>, Arc<Listed>);
+
+/// What one node turned out to be.
 pub enum Reading {
     Instance(Arc<Listed>),
     Skipped(String),
-    /// Skipped because ZooKeeper refuses to show it.
-    Unreadable(String),
+    Unreadable(Refusal),
     Nothing,
 }
 
+/// ZooKeeper's refusal to show a node.
+pub struct Refusal {
+    pub reason: Arc<str>,
+    /// The name whose instances would lie below the node. Nothing tells an unreadable directory from an instance.
+    pub hides: Option<String>,
+}
+
+/// The settings that decide how long missing instances stay listed.
 #[derive(Clone, Copy)]
 pub struct Policy {
     pub hold: Duration,
@@ -36,75 +48,168 @@ pub struct Policy {
     pub protected: bool,
 }
 
+/// A top-level name's instances, those of nested names included. It reads no clock.
 #[derive(Default)]
 pub struct CachedService {
+    name: Arc<str>,
+    /// The registries that `nodes` were read from.
+    scope: Arc<Scope>,
     nodes: Nodes,
     skipped: Skipped,
-    /// What ZooKeeper showed last, sorted by key.
+    unreadable: BTreeMap<NodeKey, Refusal>,
+    hidden: Hidden,
+    /// What ZooKeeper showed last in the configured registries, sorted by key.
     present: Instances,
     /// Missing from ZooKeeper but still listed, each until its deadline.
     held: Vec<(Arc<Listed>, Instant)>,
+    /// Last seen before their name was hidden, and listed until it no longer is.
+    out_of_sight: Vec<Arc<Listed>>,
     /// What left a protected service lately, and when.
     departed: Vec<(Arc<Listed>, Instant)>,
-    /// Whether the session that read `present` is still connected.
+    /// Whether the session that read `present` still keeps it current.
     pub confirmed: bool,
     /// Whether an outage has cost the session since `present` was read.
     pub suspect: bool,
-    pub stale_since: Option<Timestamp>,
-    /// Whether there is any list to serve.
-    pub has_list: bool,
+    has_list: bool,
+    /// None of the registries in `scope` is configured. The nodes are kept in case that is undone.
+    is_dormant: bool,
 }
 
 impl CachedService {
-    pub fn from_disk(present: Vec<Arc<Listed>>, stale_since: Timestamp) -> Self {
-        Self { present: sorted(present), stale_since: Some(stale_since), has_list: true, ..Self::default() }
+    pub fn new(name: Arc<str>) -> Self {
+        Self { name, ..Self::default() }
     }
 
-    pub fn load(&mut self, readings: Vec<(NodeKey, Reading)>, policy: Policy, now: Instant) {
+    /// Call [`Self::configure`] next.
+    pub fn restore(name: Arc<str>, scope: Arc<Scope>, instances: Vec<Located>) -> Self {
+        let mut readings = Vec::with_capacity(instances.len());
+        for (number, (registry, listed)) in instances.into_iter().enumerate() {
+            // The paths are not stored. These stand in until the first load replaces all nodes.
+            let path: Arc<str> = number.to_string().into();
+            let candidates = (0..scope.len()).filter(|position| registry.is_none_or(|known| known == *position));
+            readings.extend(candidates.map(|position| ((position, path.clone()), Some(listed.clone()))));
+        }
+        let mut nodes = Nodes::default();
+        nodes.apply(readings);
+        Self { name, scope, nodes, has_list: true, ..Self::default() }
+    }
+
+    /// What [`Self::restore`] needs, unless there has never been a list.
+    pub fn snapshot(&self) -> Option<(Arc<Scope>, Vec<Located>)> {
+        let read = self.nodes.by_registry().map(|(registry, listed)| (Some(registry), listed.clone()));
+        let kept = self.kept().map(|listed| (None, listed.clone()));
+        self.has_list.then(|| (self.scope.clone(), read.chain(kept).collect()))
+    }
+
+    /// Lists only what was read from these registries, in their order.
+    pub fn configure(&mut self, configured: &Scope) {
+        let positions = self.scope.positions_in(configured);
+        self.is_dormant = self.has_list && positions.iter().all(Option::is_none);
+        self.present = if *self.scope == *configured {
+            self.nodes.merged().into()
+        } else {
+            self.nodes.renumbered(&positions).merged().into()
+        };
+    }
+
+    /// Replaces all nodes with those read from `scope`, which is the configured one.
+    pub fn load(&mut self, scope: Arc<Scope>, readings: Vec<(NodeKey, Reading)>, policy: Policy, now: Instant) {
+        if self.is_dormant {
+            *self = Self::new(self.name.clone());
+        }
         let known_bad = std::mem::take(&mut self.skipped);
+        self.scope = scope;
         self.nodes = Nodes::default();
+        self.unreadable.clear();
         let before = self.take_in(readings, &known_bad);
-        if std::mem::take(&mut self.suspect) {
+        let missing: Vec<_> = Difference::between(&before, &self.present).removed.into_iter().cloned().collect();
+        self.out_of_sight.extend(missing.iter().cloned());
+        if self.suspect {
             // Providers that lost their sessions too are probably on their way back.
-            let missing = Difference::between(&before, &self.present).removed.into_iter().cloned();
-            let all: Vec<_> = missing.chain(self.held.drain(..).map(|(listed, _)| listed)).collect();
-            self.held = all.into_iter().map(|listed| (listed, now + policy.hold)).collect();
+            let still_held = std::mem::take(&mut self.held).into_iter().map(|(listed, _)| listed);
+            self.held = missing.into_iter().chain(still_held).map(|listed| (listed, now + policy.hold)).collect();
+            self.suspect = false;
         } else {
             self.guard(&before, policy, now);
         }
-        (self.confirmed, self.has_list) = (true, true);
-        self.release(now);
+        self.has_list |= !self.present.is_empty();
+        self.confirm(now);
     }
 
     pub fn change(&mut self, readings: Vec<(NodeKey, Reading)>, policy: Policy, now: Instant) {
         let before = self.take_in(readings, &Skipped::new());
         self.guard(&before, policy, now);
+        self.confirm(now);
+    }
+
+    fn confirm(&mut self, now: Instant) {
+        self.confirmed = true;
+        self.hidden = self.find_hidden();
+        // Showing an unreadable service as empty would be a wrong answer.
+        self.has_list |= self.refusal().is_none();
+        self.out_of_sight
+            .retain(|listed| self.hidden.refusal(listed.nested.as_deref().unwrap_or(&self.name)).is_some());
+        drop_returned(&mut self.out_of_sight, |listed| listed, &self.present);
         self.release(now);
+    }
+
+    fn find_hidden(&self) -> Hidden {
+        let mut hidden = Hidden::default();
+        for refusal in self.unreadable.values() {
+            // With nothing readable, the unreadable nodes may well be all of the service's instances.
+            if self.present.is_empty() {
+                hidden.insert(&self.name, refusal.reason.clone());
+            } else if let Some(name) = &refusal.hides {
+                hidden.insert(name, refusal.reason.clone());
+            }
+        }
+        hidden
     }
 
     /// Gives what was present before. Nodes in `known_bad` have been counted already.
     fn take_in(&mut self, readings: Vec<(NodeKey, Reading)>, known_bad: &Skipped) -> Instances {
-        let skipped = &mut self.skipped;
-        self.nodes.apply(readings.into_iter().map(|(key, reading)| {
-            let is_news = skipped.remove(&key).is_none() && !known_bad.contains_key(&key);
+        let mut changes = Vec::with_capacity(readings.len());
+        for (key, reading) in readings {
+            let was_skipped = self.skipped.remove(&key).is_some();
+            let is_news = !was_skipped && !known_bad.contains_key(&key);
+            self.unreadable.remove(&key);
+            let mut instance = None;
             match reading {
-                Reading::Instance(listed) => return (key, Some(listed)),
+                Reading::Instance(listed) => instance = Some(listed),
                 Reading::Nothing => {}
-                Reading::Skipped(why) | Reading::Unreadable(why) => {
+                Reading::Skipped(why) => {
                     if is_news {
-                        METRICS.skipped_nodes.inc();
-                        // One line per service: a fleet of bad nodes must not flood the log.
-                        match skipped.is_empty() {
-                            true => warn!(path = &*key.1, why, "skipped a node"),
-                            false => debug!(path = &*key.1, why, "skipped a node"),
-                        }
+                        self.log_skipped(&key, &why);
                     }
-                    skipped.insert(key.clone(), why.chars().take(MAX_REASON_CHARS).collect());
+                    self.skip(&key, &why, is_news);
+                }
+                Reading::Unreadable(refusal) => {
+                    if refusal.hides.as_deref() != Some(&self.name) {
+                        self.skip(&key, &refusal.reason, is_news);
+                    }
+                    self.unreadable.insert(key.clone(), refusal);
                 }
             }
-            (key, None)
-        }));
+            changes.push((key, instance));
+        }
+        self.nodes.apply(changes);
         std::mem::replace(&mut self.present, self.nodes.merged().into())
+    }
+
+    /// A service gets one warning, so that a fleet of bad nodes cannot flood the log.
+    fn log_skipped(&self, (_, path): &NodeKey, why: &str) {
+        if self.skipped.is_empty() {
+            warn!(path = &**path, why, "skipped a node");
+        } else {
+            debug!(path = &**path, why, "skipped a node");
+        }
+    }
+
+    fn skip(&mut self, key: &NodeKey, why: &str, is_news: bool) {
+        if is_news {
+            METRICS.skipped_nodes.inc();
+        }
+        self.skipped.insert(key.clone(), why.chars().take(MAX_REASON_CHARS).collect());
     }
 
     /// Holds what left a protected service, once that is most of it.
@@ -112,28 +217,27 @@ impl CachedService {
         if !policy.protected {
             return;
         }
-        self.departed
-            .extend(Difference::between(before, &self.present).removed.into_iter().map(|listed| (listed.clone(), now)));
+        let removed = Difference::between(before, &self.present).removed;
+        self.departed.extend(removed.into_iter().map(|listed| (listed.clone(), now)));
         self.departed.retain(|(_, time)| now - *time < AT_ONCE);
-        drop_returned(&mut self.departed, &self.present);
-        let joins_a_hold =
-            self.held.iter().map(|(_, until)| *until).min().filter(|until| *until + AT_ONCE > now + policy.hold);
-        if joins_a_hold.is_some() || self.departed.len() > self.present.len().max(1) {
-            if joins_a_hold.is_none() {
-                info!(
-                    instances = self.departed.len(),
-                    "most of a protected service vanished at once; holding its instances"
-                );
+        drop_returned(&mut self.departed, |(listed, _)| listed, &self.present);
+        let earliest_release = self.held.iter().map(|(_, until)| *until).min();
+        let recent_hold = earliest_release.filter(|until| *until + AT_ONCE > now + policy.hold);
+        if recent_hold.is_none() {
+            if self.departed.len() <= self.present.len().max(1) {
+                return;
             }
-            self.held
-                .extend(self.departed.drain(..).map(|(listed, _)| (listed, joins_a_hold.unwrap_or(now + policy.hold))));
+            let instances = self.departed.len();
+            info!(instances, "most of a protected service vanished at once; holding its instances");
         }
+        let until = recent_hold.unwrap_or(now + policy.hold);
+        self.held.extend(self.departed.drain(..).map(|(listed, _)| (listed, until)));
     }
 
     /// Lets go of held instances that are back or out of time.
     pub fn release(&mut self, now: Instant) {
         self.held.retain(|(_, until)| now < *until);
-        drop_returned(&mut self.held, &self.present);
+        drop_returned(&mut self.held, |(listed, _)| listed, &self.present);
     }
 
     /// Nothing is released during an outage.
@@ -141,8 +245,31 @@ impl CachedService {
         self.held.iter().map(|(_, until)| *until).min().filter(|_| self.confirmed)
     }
 
+    /// Whether there is any list to serve.
+    pub fn has_list(&self) -> bool {
+        self.has_list && !self.is_dormant
+    }
+
+    pub fn is_dormant(&self) -> bool {
+        self.is_dormant
+    }
+
+    /// Whether all of its lists are stale. Those of [`Self::hidden`] names are stale in any case.
     pub fn is_stale(&self) -> bool {
         !self.confirmed || !self.held.is_empty()
+    }
+
+    pub fn hidden(&self) -> &Hidden {
+        &self.hidden
+    }
+
+    /// Why the service as a whole cannot be read.
+    pub fn refusal(&self) -> Option<&Arc<str>> {
+        self.hidden.refusal(&self.name)
+    }
+
+    pub fn refusals(&self) -> impl ExactSizeIterator<Item = &Refusal> {
+        self.unreadable.values()
     }
 
     pub fn skipped(&self) -> impl ExactSizeIterator<Item = (&str, &str)> {
@@ -151,26 +278,29 @@ impl CachedService {
 
     /// What to serve, sorted by key.
     pub fn instances(&self) -> Instances {
-        if self.held.is_empty() {
+        if self.kept().next().is_none() {
             return self.present.clone();
         }
-        sorted(self.present.iter().chain(self.held.iter().map(|(listed, _)| listed)).cloned().collect())
+        let mut instances: Vec<_> = self.present.iter().chain(self.kept()).cloned().collect();
+        instances.sort_by(|a, b| a.key().cmp(&b.key()));
+        instances.dedup_by(|a, b| a.key() == b.key());
+        instances.into()
+    }
+
+    /// The instances that are listed although ZooKeeper does not show them.
+    fn kept(&self) -> impl Iterator<Item = &Arc<Listed>> {
+        self.held.iter().map(|(listed, _)| listed).chain(&self.out_of_sight)
     }
 }
 
 /// A provider may come back under a new id, as Spring's do.
-fn drop_returned(absent: &mut Vec<(Arc<Listed>, Instant)>, present: &[Arc<Listed>]) {
-    if !absent.is_empty() {
-        let (keys, endpoints): (HashSet<_>, HashSet<_>) =
-            present.iter().map(|listed| (listed.key(), listed.endpoint())).unzip();
-        absent.retain(|(listed, _)| !keys.contains(&listed.key()) && !endpoints.contains(&listed.endpoint()));
+fn drop_returned<T>(absent: &mut Vec<T>, instance: fn(&T) -> &Arc<Listed>, present: &[Arc<Listed>]) {
+    if absent.is_empty() {
+        return;
     }
-}
-
-fn sorted(mut instances: Vec<Arc<Listed>>) -> Instances {
-    instances.sort_by(|a, b| a.key().cmp(&b.key()));
-    instances.dedup_by(|a, b| a.key() == b.key());
-    instances.into()
+    let keys: HashSet<_> = present.iter().map(|listed| listed.key()).collect();
+    let endpoints: HashSet<_> = present.iter().map(|listed| listed.endpoint()).collect();
+    absent.retain(|item| !keys.contains(&instance(item).key()) && !endpoints.contains(&instance(item).endpoint()));
 }
 
 #[cfg(test)]
@@ -195,7 +325,7 @@ mod tests {
 
     fn loaded(ids: &str, now: Instant) -> CachedService {
         let mut service = CachedService::default();
-        service.load(nodes(0, ids), PLAIN, now);
+        service.load(Arc::default(), nodes(0, ids), PLAIN, now);
         service
     }
 
@@ -207,7 +337,7 @@ mod tests {
     fn an_unbroken_session_is_believed() {
         let now = Instant::now();
         let mut service = loaded("abc", now);
-        service.load(nodes(0, "a"), PLAIN, now);
+        service.load(Arc::default(), nodes(0, "a"), PLAIN, now);
         assert_eq!(shown(&service), ("a".into(), false));
     }
 
@@ -216,7 +346,7 @@ mod tests {
         let now = Instant::now();
         let mut service = loaded("abc", now);
         service.suspect = true;
-        service.load(Vec::new(), PLAIN, now);
+        service.load(Arc::default(), Vec::new(), PLAIN, now);
         assert_eq!(shown(&service), ("abc".into(), true));
         service.change(nodes(0, "aB"), PLAIN, now);
         service.change(gone("a"), PLAIN, now);

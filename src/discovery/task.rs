@@ -1,187 +1,277 @@
 //! Discovery's loop: it owns the cache, and starts mirrors on each connection.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::sync::{Semaphore, mpsc, oneshot, watch};
-use tokio::time::{Instant, sleep, sleep_until, timeout};
+use tokio::sync::{Mutex, mpsc, oneshot, watch};
+use tokio::time::{Instant, sleep_until, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::cache::{Cache, CacheStatus};
-use super::mirror::{Mirror, Update};
-use super::persist::{self, Scope, Writer};
-use crate::catalog::{Catalog, Demand, Indexes};
+use super::cache::Cache;
+use super::index;
+use super::mirror::{LOADS_AT_ONCE, Mirror, Update};
+use super::persist::{self, Restored, Unsaved, Writer};
+use super::scope::Scope;
+use super::status::CacheStatus;
+use crate::catalog::{Catalog, Demand, PULSE};
 use crate::config::Live;
+use crate::layout;
 use crate::reconcile::ReportWatch;
 use crate::state_dir::StateDir;
-use crate::store::{Link, LinkWatch};
-use crate::{layout, locked};
+use crate::store::{Connection, Link, LinkWatch, Priority};
 
-const LOADS_AT_ONCE: usize = 32;
 /// Our own nodes go back first after a reconnection, but the cache does not wait for them for ever.
 const OWN_NODES_FIRST: Duration = Duration::from_secs(1);
 const WRITE_SPACING: Duration = Duration::from_secs(1);
+const LONGEST_SWEEP: Duration = Duration::from_secs(60);
+const WAITING_REQUESTS: usize = 16;
 
+/// The handle to the running discovery.
 #[derive(Clone)]
 pub struct Discovery {
     pub catalog: Arc<Catalog>,
-    status_requests: mpsc::Sender<oneshot::Sender<CacheStatus>>,
-    scope: watch::Receiver<Scope>,
+    requests: mpsc::Sender<Request>,
     writer: Arc<Mutex<Writer>>,
+}
+
+pub(super) enum Request {
+    Status(oneshot::Sender<CacheStatus>),
+    Unsaved(oneshot::Sender<Unsaved>),
 }
 
 impl Discovery {
     pub async fn status(&self) -> CacheStatus {
-        let (reply, status) = oneshot::channel();
-        _ = self.status_requests.send(reply).await;
-        status.await.unwrap_or_default()
+        self.ask(Request::Status).await
     }
 
-    /// Call it on discovery's thread, where the catalog and its scope change together.
+    /// Hands all changes to the state directory, which writes them in its own time.
     pub async fn write_to_disk(&self) {
-        let (directory, scope, writer) =
-            (self.catalog.directory().clone(), self.scope.borrow().clone(), self.writer.clone());
-        locked(&writer).write(&directory, &scope);
+        let mut writer = self.writer.lock().await;
+        let unsaved = self.ask(Request::Unsaved).await;
+        writer.write(unsaved).await;
     }
 
     async fn keep_on_disk(self) {
         let mut changes = self.catalog.changes();
         loop {
-            _ = timeout(persist::TOUCH_EVERY, changes.changed()).await;
             let next = Instant::now() + WRITE_SPACING;
             self.write_to_disk().await;
             sleep_until(next).await;
+            _ = timeout(persist::TOUCH_EVERY - WRITE_SPACING, changes.changed()).await;
         }
+    }
+
+    async fn ask<T: Default>(&self, request: fn(oneshot::Sender<T>) -> Request) -> T {
+        let (reply, answer) = oneshot::channel();
+        _ = self.requests.send(request(reply)).await;
+        answer.await.unwrap_or_default()
     }
 }
 
 /// The catalog holds the disk cache when this returns.
-pub async fn start(mut config: Live, link: LinkWatch, reports: ReportWatch, directory: StateDir) -> Discovery {
-    let ((catalog, demands), settings) = (Catalog::new(), config.borrow_and_update().clone());
-    let scope = Scope::new(&settings.zookeeper.chroot, &settings.placement.registries);
-    let cache = Cache::new(catalog.clone(), settings, persist::load(&directory, &scope).await, Indexes::default());
-    let ((scope, scope_watch), (status_requests, asked)) = (watch::channel(scope), mpsc::channel(16));
-    let discovery = Discovery {
-        catalog,
-        status_requests,
-        scope: scope_watch,
-        writer: Arc::new(Mutex::new(Writer::new(directory).await)),
-    };
-    let owner = Owner { cache, scope, link, reports, losses: 0, mirrors: None };
-    tokio::spawn(owner.run(config, demands, asked));
+pub async fn start(config: Live, link: LinkWatch, reports: ReportWatch, directory: StateDir) -> Discovery {
+    let (restored, writer) = persist::restore(directory).await;
+    let (catalog, requests) = spawn(config, link, reports, restored);
+    let discovery = Discovery { catalog, requests, writer: Arc::new(Mutex::new(writer)) };
     tokio::spawn(discovery.clone().keep_on_disk());
     discovery
 }
 
-struct Owner {
-    cache: Cache,
-    scope: watch::Sender<Scope>,
+/// Starts the cache's task, with no disk.
+pub(super) fn spawn(
+    mut config: Live,
     link: LinkWatch,
     reports: ReportWatch,
+    restored: Restored,
+) -> (Arc<Catalog>, mpsc::Sender<Request>) {
+    let (catalog, demands) = Catalog::new();
+    let (request_sender, requests) = mpsc::channel(WAITING_REQUESTS);
+    let cache = Cache::new(catalog.clone(), config.borrow_and_update().clone(), restored);
+    catalog.beat();
+    let task = Task {
+        next_sweep: Instant::now(),
+        catalog: catalog.clone(),
+        cache,
+        config,
+        link,
+        reports,
+        demands,
+        requests,
+        losses: 0,
+        mirrors: None,
+    };
+    tokio::spawn(task.run());
+    (catalog, request_sender)
+}
+
+struct Task {
+    catalog: Arc<Catalog>,
+    cache: Cache,
+    config: Live,
+    link: LinkWatch,
+    reports: ReportWatch,
+    demands: mpsc::UnboundedReceiver<Demand>,
+    requests: mpsc::Receiver<Request>,
+    /// [`Connection::losses`] of the last connection.
     losses: u64,
     mirrors: Option<Mirrors>,
+    next_sweep: Instant,
+}
+
+enum Event {
+    LinkChanged,
+    ConfigChanged,
+    Update(Update),
+    Demand(Demand),
+    Request(Request),
+    Tick,
 }
 
 /// All that belongs to one connection. Dropping it ends the tasks, and discards what they had yet to deliver.
 struct Mirrors {
-    mirror: Mirror,
+    mirror: Arc<Mirror>,
     updates: mpsc::Receiver<Update>,
-    services: HashMap<Arc<str>, AbortOnDropHandle<()>>,
+    services: HashMap<Arc<str>, (watch::Sender<Priority>, AbortOnDropHandle<()>)>,
+    catching_up: Option<AbortOnDropHandle<()>>,
     _others: Vec<AbortOnDropHandle<()>>,
 }
 
-impl Owner {
-    async fn run(
-        mut self,
-        mut config: Live,
-        mut demands: mpsc::UnboundedReceiver<Demand>,
-        mut asked: mpsc::Receiver<oneshot::Sender<CacheStatus>>,
-    ) {
+impl Task {
+    async fn run(mut self) {
         self.follow_link();
-        let sweep_period = |cache: &Cache| (cache.config.cache.idle / 2).min(Duration::from_secs(60));
-        let mut sweep = std::pin::pin!(sleep(sweep_period(&self.cache)));
+        self.schedule_sweep();
+        let mut tick = Instant::now() + PULSE;
         loop {
-            let next_release = self.cache.next_release();
-            tokio::select! {
-                Ok(()) = self.link.changed() => self.follow_link(),
-                Ok(()) = config.changed() => {
-                    self.cache.config = config.borrow_and_update().clone();
-                    self.cache.want_standing();
-                    if *self.scope.borrow() != self.current_scope() {
-                        self.follow_link();
-                    }
-                }
-                Some(update) = async { self.mirrors.as_mut()?.updates.recv().await } => self.cache.apply(update),
-                Some(demand) = demands.recv() => match demand {
-                    Demand::Service(name) => self.cache.demand(&name),
-                    Demand::Everything => self.cache.want_everything(),
-                },
-                Some(reply) = asked.recv() => drop(reply.send(self.cache.status())),
-                () = crate::sleep_until(next_release) => self.cache.release_holds(),
-                () = &mut sweep => {
-                    sweep.as_mut().reset(Instant::now() + sweep_period(&self.cache));
-                    if let Some(mirrors) = &mut self.mirrors {
-                        self.cache.drop_idle();
-                        mirrors.services.retain(|name, _| self.cache.entries.contains_key(name));
-                    }
+            self.mirror_wanted();
+            let event = self.next_event(tick).await;
+            self.notice_pause();
+            match event {
+                Event::LinkChanged => self.follow_link(),
+                Event::ConfigChanged => self.follow_config(),
+                Event::Update(update) => self.cache.apply(update, Instant::now()),
+                Event::Demand(Demand::Service(name)) => self.cache.demand(&name),
+                Event::Demand(Demand::Everything) => self.cache.want_everything(Instant::now()),
+                Event::Request(Request::Status(reply)) => _ = reply.send(self.cache.status()),
+                Event::Request(Request::Unsaved(reply)) => _ = reply.send(self.cache.take_unsaved()),
+                Event::Tick => {
+                    tick = Instant::now() + PULSE;
+                    self.let_time_pass();
                 }
             }
-            self.mirror_added();
+        }
+    }
+
+    async fn next_event(&mut self, tick: Instant) -> Event {
+        let deadline = self.cache.next_release().unwrap_or(tick).min(tick).min(self.next_sweep);
+        let next_update = async { self.mirrors.as_mut()?.updates.recv().await };
+        tokio::select! {
+            Ok(()) = self.link.changed() => Event::LinkChanged,
+            Ok(()) = self.config.changed() => Event::ConfigChanged,
+            Some(update) = next_update => Event::Update(update),
+            Some(demand) = self.demands.recv() => Event::Demand(demand),
+            Some(request) = self.requests.recv() => Event::Request(request),
+            () = sleep_until(deadline) => Event::Tick,
+        }
+    }
+
+    /// The process may have been stopped, and its session may have expired meanwhile.
+    fn notice_pause(&mut self) {
+        if let Some(since) = self.catalog.late_since()
+            && let Some(mirrors) = &mut self.mirrors
+        {
+            self.cache.note_pause(since);
+            mirrors.catching_up = Some(owned_task(mirrors.mirror.clone().catch_up_after_pause()));
+        }
+        self.catalog.beat();
+    }
+
+    fn let_time_pass(&mut self) {
+        let now = Instant::now();
+        self.cache.release_holds(now);
+        if now < self.next_sweep {
+            return;
+        }
+        self.schedule_sweep();
+        if let Some(mirrors) = &mut self.mirrors {
+            self.cache.drop_idle(now);
+            mirrors.services.retain(|name, _| self.cache.contains(name));
+        }
+    }
+
+    fn schedule_sweep(&mut self) {
+        self.next_sweep = Instant::now() + LONGEST_SWEEP.min(self.cache.config().cache.idle / 2);
+    }
+
+    fn follow_config(&mut self) {
+        self.cache.set_config(self.config.borrow_and_update().clone());
+        if *self.cache.scope() != self.current_scope() {
+            self.follow_link();
         }
     }
 
     /// A new chroot counts only once a connection has it.
     fn current_scope(&self) -> Scope {
-        let chroot = self
-            .link
-            .borrow()
-            .connection()
-            .map_or_else(|| self.scope.borrow().chroot().into(), |connection| connection.chroot.clone());
-        Scope::new(&chroot, &self.cache.config.placement.registries)
+        let link = self.link.borrow();
+        let chroot = link.connection().map_or(self.cache.scope().chroot(), |connection| &connection.chroot);
+        Scope::new(chroot, &self.cache.config().placement.registries)
     }
 
     fn follow_link(&mut self) {
         let link = self.link.borrow_and_update().clone();
         let scope = self.current_scope();
         self.mirrors = None;
-        if self.scope.send_replace(scope.clone()) != scope {
-            self.cache.reset();
-        }
-        let connection = match link {
-            Link::Connecting => return,
+        match link {
+            Link::Connecting => self.cache.await_link(scope, None, Instant::now()),
             Link::Down { error } => {
-                return self.cache.unconfirm(Some(format!("ZooKeeper is out of reach ({error})").into()), false);
+                let outage = format!("ZooKeeper is out of reach ({error})");
+                self.cache.await_link(scope, Some(outage.into()), Instant::now());
             }
-            Link::Up(connection) => connection,
-        };
-        self.cache.unconfirm(None, std::mem::replace(&mut self.losses, connection.losses) != connection.losses);
-        let (sender, updates) = mpsc::channel(LOADS_AT_ONCE);
-        let layouts = self.cache.config.placement.registries.iter().map(layout::of).collect();
-        let mirror = Mirror {
-            session: connection.session,
-            layouts,
-            loads: Arc::new(Semaphore::new(0)),
-            annexes: watch::Sender::default(),
-            updates: sender,
-        };
-        let (mut reports, loads) = (self.reports.clone(), mirror.loads.clone());
-        let open_the_gate = tokio::spawn(async move {
-            _ = timeout(OWN_NODES_FIRST, reports.wait_for(|report| report.connection == connection.number)).await;
-            loads.add_permits(LOADS_AT_ONCE);
-        });
-        let names = (0..mirror.layouts.len()).map(|registry| tokio::spawn(mirror.clone().names(registry)));
-        let others = names.chain([open_the_gate]).map(AbortOnDropHandle::new).collect();
-        self.mirrors = Some(Mirrors { mirror, updates, services: HashMap::new(), _others: others });
-        self.cache.added = self.cache.entries.keys().cloned().collect();
-        self.mirror_added();
+            Link::Up(connection) => {
+                self.cache.connect(scope, self.losses != connection.losses, Instant::now());
+                self.losses = connection.losses;
+                self.mirrors = Some(self.start_mirrors(&connection));
+            }
+        }
     }
 
-    fn mirror_added(&mut self) {
-        for name in self.cache.added.drain(..) {
-            if let Some(Mirrors { mirror, services, .. }) = &mut self.mirrors {
-                services.insert(name.clone(), AbortOnDropHandle::new(tokio::spawn(mirror.clone().service(name))));
+    fn start_mirrors(&self, connection: &Connection) -> Mirrors {
+        let (sender, updates) = mpsc::channel(LOADS_AT_ONCE);
+        let layouts = self.cache.config().placement.registries.iter().map(layout::of).collect();
+        let mirror = Arc::new(Mirror::new(connection, layouts, sender));
+        let mut others = vec![
+            owned_task(allow_loads_after_own_nodes(mirror.clone(), self.reports.clone(), connection.number)),
+            owned_task(connection.audit.clone().run(connection.session.at(Priority::Bulk))),
+        ];
+        for registry in 0..mirror.layouts.len() {
+            others.push(owned_task(index::follow(mirror.clone(), registry)));
+        }
+        Mirrors { mirror, updates, services: HashMap::new(), catching_up: None, _others: others }
+    }
+
+    fn mirror_wanted(&mut self) {
+        let wanted = self.cache.take_wanted();
+        let Some(mirrors) = &mut self.mirrors else { return };
+        for (name, priority) in wanted {
+            if let Some((running_at, _)) = mirrors.services.get(&name) {
+                // Announcing the same priority again would cost a waiting load its place in the queue.
+                if *running_at.borrow() != priority {
+                    running_at.send_replace(priority);
+                }
+                continue;
             }
+            let (sender, receiver) = watch::channel(priority);
+            let task = owned_task(mirrors.mirror.clone().service(name.clone(), receiver));
+            mirrors.services.insert(name, (sender, task));
         }
     }
+}
+
+async fn allow_loads_after_own_nodes(mirror: Arc<Mirror>, mut reports: ReportWatch, connection: u64) {
+    _ = timeout(OWN_NODES_FIRST, reports.wait_for(|report| report.connection == connection)).await;
+    mirror.allow_loads();
+}
+
+fn owned_task(task: impl Future<Output = ()> + Send + 'static) -> AbortOnDropHandle<()> {
+    AbortOnDropHandle::new(tokio::spawn(task))
 }

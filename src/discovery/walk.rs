@@ -6,53 +6,87 @@ use std::sync::Arc;
 use futures_util::future::try_join_all;
 use futures_util::{StreamExt, stream};
 
+use super::directories::Directories;
 use super::nodes::NodeKey;
-use super::service::Reading;
+use super::service::{Reading, Refusal};
 use crate::catalog::list::Listed;
-use crate::layout::{Decoded, Layout, Reader};
-use crate::store::{Changes, Scope, Session, StoreError, Watch, below};
+use crate::layout::{Decoded, Layout, MAX_NODE_BYTES, Reader};
+use crate::store::audit::{Audit, Audited};
+use crate::store::{Changes, PacedSession, Scope, Session, StoreError, Watch, Znode, below, parent};
 
 const MAX_NODES: usize = 500_000;
 const MAX_TREES: usize = 4096;
 const MAX_DEPTH: usize = 12;
-/// Nodes are decoded in steps of this many, so that their raw data is never all in memory.
-const NODES_PER_STEP: usize = 500;
-/// ZooKeeper works on the next steps while we decode one.
-const STEPS_AT_ONCE: usize = 3;
+const LISTINGS_AT_ONCE: usize = 4;
 /// Constant churn must not keep a list from being published.
 const MAX_REPLACEMENT_ROUNDS: usize = 8;
 
 /// The [`Layout::annex`] subtrees that exist, each with its registry's position.
 pub type Annexes = BTreeSet<(usize, String)>;
 
+pub type Readings = Vec<(NodeKey, Reading)>;
+
+/// One service's watches on one connection, and what has been read under them.
 pub struct Walk<'a> {
     name: &'a str,
-    session: &'a dyn Session,
+    session: &'a PacedSession,
     layouts: &'a [Arc<dyn Layout>],
-    /// One for each registry, with the roots of the trees that it follows.
-    readers: Vec<(Box<dyn Reader>, Vec<String>)>,
+    registries: Vec<Registry>,
     new_annexes: Annexes,
     watches: Vec<Watch>,
     pub changes: Arc<Changes>,
+    audited: Arc<Audited>,
     /// ZooKeeper sends no event about a node that we may not read, so these have to be polled.
     pub unreadable: BTreeSet<String>,
-    readings: Vec<(NodeKey, Reading)>,
+    /// Something changed without an event, and only a new walk can find out what.
+    pub is_out_of_step: bool,
+    readings: Readings,
     missed_a_node: bool,
     /// No path has been read twice yet, so there is nothing for an empty reading to undo.
     is_first_pass: bool,
 }
 
+/// The service's part of one registry.
+struct Registry {
+    reader: Box<dyn Reader>,
+    /// The roots of the trees that are watched.
+    roots: BTreeSet<String>,
+    directories: Directories,
+}
+
+impl Registry {
+    fn follows(&self, path: &str) -> bool {
+        self.roots.contains(path) || self.roots.iter().any(|root| below(path, root).is_some())
+    }
+}
+
+/// What reading some nodes leads on to.
+#[derive(Default)]
+struct Leads {
+    to_list: Vec<String>,
+    /// Nodes that had no children when they were last read, and have one now.
+    new_parents: BTreeSet<String>,
+}
+
 impl<'a> Walk<'a> {
-    pub fn new(name: &'a str, session: &'a dyn Session, layouts: &'a [Arc<dyn Layout>]) -> Self {
+    pub fn new(name: &'a str, session: &'a PacedSession, layouts: &'a [Arc<dyn Layout>], audit: &Audit) -> Self {
+        let registry = |layout: &Arc<dyn Layout>| Registry {
+            reader: layout.reader(name),
+            roots: BTreeSet::new(),
+            directories: Directories::default(),
+        };
+        let changes = Arc::<Changes>::default();
         Self {
             name,
             session,
             layouts,
-            readers: layouts.iter().map(|layout| (layout.reader(name), Vec::new())).collect(),
+            registries: layouts.iter().map(registry).collect(),
             new_annexes: Annexes::new(),
             watches: Vec::new(),
-            changes: Arc::default(),
+            audited: audit.join(changes.clone()),
+            changes,
             unreadable: BTreeSet::new(),
+            is_out_of_step: false,
             readings: Vec::new(),
             missed_a_node: false,
             is_first_pass: true,
@@ -65,100 +99,175 @@ impl<'a> Walk<'a> {
 
     /// Notes this service's annexes, for the next [`Self::catch_up`] to read.
     pub fn adopt(&mut self, annexes: &Annexes) {
-        let own =
-            self.layouts.iter().enumerate().filter_map(|(registry, layout)| Some((registry, layout.annex(self.name)?)));
-        self.new_annexes =
-            own.filter(|annex| annexes.contains(annex) && !self.readers[annex.0].1.contains(&annex.1)).collect();
+        for (registry, layout) in self.layouts.iter().enumerate() {
+            let Some(root) = layout.annex(self.name) else { continue };
+            let is_followed = self.registries[registry].roots.contains(&root);
+            let annex = (registry, root);
+            if annexes.contains(&annex) && !is_followed {
+                self.new_annexes.insert(annex);
+            }
+        }
     }
 
     /// Reads these paths again, and any tree that has yet to be read.
-    pub async fn catch_up(&mut self, mut paths: BTreeSet<String>) -> Result<Vec<(NodeKey, Reading)>, StoreError> {
+    pub async fn catch_up(&mut self, mut paths: BTreeSet<String>) -> Result<Readings, StoreError> {
         for round in 0.. {
-            for registry in 0..self.readers.len() {
-                let roots = &self.readers[registry].1;
-                let is_followed =
-                    |path: &&String| roots.iter().any(|root| *path == root || below(path, root).is_some());
+            self.missed_a_node = false;
+            for registry in 0..self.registries.len() {
                 // Even a deletion only means "read again": a takeover deletes and creates in one transaction.
-                self.read(registry, paths.iter().filter(is_followed).cloned().collect()).await?;
+                let followed = paths.iter().filter(|path| self.registries[registry].follows(path));
+                self.descend(registry, followed.cloned().collect()).await?;
                 self.load_new_trees(registry).await?;
             }
             self.is_first_pass = false;
             // A node that is gone may have been replaced under another name. The event for that name comes before
             // the reply that misses the old one, so reading on keeps the instance from dropping out in between.
-            if !std::mem::take(&mut self.missed_a_node) || round == MAX_REPLACEMENT_ROUNDS {
+            let awaits_events = self.registries.iter().any(|registry| registry.directories.awaits_events());
+            let reads_on = self.missed_a_node || awaits_events && round == 0;
+            if !reads_on || round == MAX_REPLACEMENT_ROUNDS {
                 break;
             }
             paths = self.changes.take_now();
         }
-        for (registry, (reader, _)) in self.readers.iter_mut().enumerate() {
-            reader.finish(&mut |key, decoded| self.readings.push(((registry, key), reading(decoded))));
+        for (position, registry) in self.registries.iter_mut().enumerate() {
+            self.is_out_of_step |= registry.directories.conclude();
+            registry.reader.finish(&mut |key, decoded| self.readings.push(((position, key), reading(decoded))));
         }
         Ok(std::mem::take(&mut self.readings))
     }
 
     async fn load_new_trees(&mut self, registry: usize) -> Result<(), StoreError> {
         loop {
-            let mut roots = self.readers[registry].0.new_trees();
+            let mut roots = self.registries[registry].reader.new_trees();
             roots.extend(self.new_annexes.extract_if(.., |(owner, _)| *owner == registry).map(|(_, root)| root));
-            // Never an index: before ZooKeeper 3.9, two kinds of watch on one path end each other.
+            // An index is never watched as a tree: before ZooKeeper 3.9, two kinds of watch on one path end each other.
             roots.retain(|root| self.layouts.iter().all(|layout| !layout.indexes().contains(root)));
             if roots.is_empty() {
                 return Ok(());
             }
-            self.limit(self.watches.len() + roots.len(), MAX_TREES, "subtrees")?;
+            self.check_limit(self.watches.len() + roots.len(), MAX_TREES, "subtrees")?;
             // Watching comes before reading, so no change falls between the two.
             let watches = roots.iter().map(|root| self.session.watch(root, Scope::Tree, self.changes.clone()));
             self.watches.extend(try_join_all(watches).await?);
-            self.readers[registry].1.extend(roots.iter().cloned());
-            let mut level = roots;
-            for _ in 0..MAX_DEPTH {
-                for directory in self.read(registry, std::mem::take(&mut level)).await? {
-                    let children = self.session.list(&directory).await?;
-                    level.extend(children.into_iter().map(|child| [&directory, "/", &child].concat()));
-                    self.limit(self.readings.len() + level.len(), MAX_NODES, "nodes")?;
+            self.registries[registry].roots.extend(roots.iter().cloned());
+            self.descend(registry, roots).await?;
+        }
+    }
+
+    /// Reads these nodes, and all below them that the walk does not know yet.
+    async fn descend(&mut self, registry: usize, mut level: Vec<String>) -> Result<(), StoreError> {
+        for _ in 0..MAX_DEPTH {
+            if level.is_empty() {
+                break;
+            }
+            let leads = self.read(registry, level).await?;
+            level = self.list(registry, leads.to_list).await?;
+            let directories = &self.registries[registry].directories;
+            level.extend(leads.new_parents.into_iter().filter(|path| !directories.contains(path)));
+        }
+        Ok(())
+    }
+
+    /// Gives the children that are new to the walk.
+    async fn list(&mut self, registry: usize, directories: Vec<String>) -> Result<Vec<String>, StoreError> {
+        let session = self.session;
+        let list = |path: String| async move { (session.list(&path).await, path) };
+        let mut listings = stream::iter(directories).map(list).buffer_unordered(LISTINGS_AT_ONCE);
+        let mut children = Vec::new();
+        while let Some((listing, path)) = listings.next().await {
+            let directories = &mut self.registries[registry].directories;
+            match listing {
+                Ok(names) => children.extend(directories.note_listing(&path, names)),
+                Err(refusal @ StoreError::Refused(_)) => {
+                    directories.forget(&path);
+                    self.note_refusal(registry, path.into(), &refusal);
                 }
+                Err(error) => return Err(error),
+            }
+            self.check_limit(self.readings.len() + children.len(), MAX_NODES, "nodes")?;
+        }
+        Ok(children)
+    }
+
+    fn check_limit(&self, count: usize, limit: usize, what: &str) -> Result<(), StoreError> {
+        if count > limit {
+            return Err(StoreError::Refused(format!("{} has more than the limit of {limit} {what}", self.name)));
+        }
+        Ok(())
+    }
+
+    async fn read(&mut self, registry: usize, mut paths: Vec<String>) -> Result<Leads, StoreError> {
+        let reader = &self.registries[registry].reader;
+        let documents = paths.extract_if(.., |path| reader.is_document(path)).collect();
+        let session = self.session;
+        let mut leads = Leads::default();
+        let mut take = |path: String, node: Result<Znode, StoreError>| {
+            self.follow(registry, &path, &node, &mut leads);
+            self.decode(registry, path.into(), node);
+        };
+        session.read_each(paths, MAX_NODE_BYTES, &mut take).await?;
+        session.read_each(documents, usize::MAX, &mut take).await?;
+        Ok(leads)
+    }
+
+    /// Keeps the walk's picture of the tree, and notes where that has to be filled in.
+    fn follow(&mut self, registry: usize, path: &str, node: &Result<Znode, StoreError>, leads: &mut Leads) {
+        let Registry { roots, directories, .. } = &mut self.registries[registry];
+        let is_root = roots.contains(path);
+        let was_directory = directories.contains(path);
+        let exists = !matches!(node, Err(StoreError::Missing));
+        directories.note_child(path, exists);
+        self.missed_a_node |= !exists;
+        if exists && !is_root && !directories.contains(parent(path)) {
+            leads.new_parents.insert(parent(path).into());
+        }
+        let is_directory = is_root || was_directory || node.as_ref().is_ok_and(|node| node.has_children);
+        if !is_directory {
+            return;
+        }
+        if exists || is_root {
+            self.audited.note(path, node);
+        } else {
+            self.audited.forget(path);
+        }
+        if let Ok(node) = node {
+            let needs_listing = directories.note_directory(path, node);
+            if needs_listing {
+                leads.to_list.push(path.into());
             }
         }
     }
 
-    fn limit(&self, count: usize, limit: usize, what: &str) -> Result<(), StoreError> {
-        let refusal = || StoreError::Refused(format!("{} has more than the limit of {limit} {what}", self.name));
-        (count <= limit).then_some(()).ok_or_else(refusal)
+    fn decode(&mut self, registry: usize, path: Arc<str>, node: Result<Znode, StoreError>) {
+        match node {
+            Ok(node) => self.tell_reader(registry, path, Some(&node)),
+            Err(StoreError::Missing) => self.tell_reader(registry, path, None),
+            Err(refusal) => self.note_refusal(registry, path, &refusal),
+        }
     }
 
-    /// Hands the nodes to the registry's reader, and returns those that have children.
-    async fn read(&mut self, registry: usize, paths: Vec<String>) -> Result<Vec<String>, StoreError> {
-        let (reader, mut directories) = (&mut self.readers[registry].0, Vec::new());
-        let (session, mut paths) = (self.session, paths.into_iter());
-        let steps = std::iter::from_fn(|| {
-            Some(Vec::from_iter(paths.by_ref().take(NODES_PER_STEP))).filter(|step| !step.is_empty())
-        });
-        let mut replies =
-            stream::iter(steps).map(|step| async move { (session.read(&step).await, step) }).buffered(STEPS_AT_ONCE);
-        while let Some((nodes, step)) = replies.next().await {
-            for (node, path) in nodes?.into_iter().zip(step) {
-                let path: Arc<str> = path.into();
-                let emit = &mut |key, decoded: Decoded| {
-                    if !(self.is_first_pass && matches!(decoded, Ok(None))) {
-                        self.readings.push(((registry, key), reading(decoded)));
-                    }
-                };
-                reader.read(path.clone(), node.as_ref().ok(), emit);
-                match node {
-                    Ok(node) => directories.extend(node.has_children.then(|| path.to_string())),
-                    Err(StoreError::Missing) => self.missed_a_node = true,
-                    // Showing an unreadable service as empty would be a wrong answer.
-                    Err(error) if reader.needs(&path) => return Err(error),
-                    Err(error) => {
-                        // The reader took it for gone, and a fault that is cleared first would count as news.
-                        self.readings.pop_if(|((_, key), _)| *key == path);
-                        self.unreadable.insert(path.to_string());
-                        self.readings.push(((registry, path), Reading::Unreadable(error.to_string())));
-                    }
-                }
+    fn tell_reader(&mut self, registry: usize, path: Arc<str>, node: Option<&Znode>) {
+        let was_unreadable = self.unreadable.remove(&*path);
+        let has_nothing_to_undo = self.is_first_pass && !was_unreadable;
+        let emit = &mut |key, decoded: Decoded| {
+            if !(has_nothing_to_undo && matches!(decoded, Ok(None))) {
+                self.readings.push(((registry, key), reading(decoded)));
             }
+        };
+        self.registries[registry].reader.read(path, node, emit);
+    }
+
+    fn note_refusal(&mut self, registry: usize, path: Arc<str>, error: &StoreError) {
+        let hides = self.registries[registry].reader.hidden_name(&path);
+        // The reader keeps what it knew of a node that the whole service depends on.
+        if hides.as_deref() != Some(self.name) {
+            self.tell_reader(registry, path.clone(), None);
+            // A fault that is cleared first would count as news.
+            self.readings.pop_if(|((_, key), _)| *key == path);
         }
-        Ok(directories)
+        self.unreadable.insert(path.to_string());
+        let refusal = Refusal { reason: error.to_string().into(), hides };
+        self.readings.push(((registry, path), Reading::Unreadable(refusal)));
     }
 }
 

@@ -230,7 +230,7 @@ mod tests {
         let instance =
             |n: u32| listed(Instance::new(format!("{n:05}"), std::net::Ipv4Addr::from_bits(n).to_string(), Some(80)));
         let own = Arc::new(List::new("orders".into(), 1, None, (0..instances).map(instance).collect()));
-        slot.show(Some(View::Lists { own, nested: Vec::new() }));
+        slot.show(Some(View::Lists { own, nested: Vec::new(), hidden: Default::default() }));
         catalog.set_directory(Directory::of(vec![(slot, true)]));
         let sources = Sources {
             config: &crate::config::tests::with(""),

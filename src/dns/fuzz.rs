@@ -28,7 +28,7 @@ static SERVER: LazyLock<Arc<Server>> = LazyLock::new(|| {
     };
     let (catalog, slot) = (Catalog::new().0, Slot::new("a.b".into()));
     let own = Arc::new(List::new("a.b".into(), 1, None, (0..40).map(listed).collect()));
-    slot.show(Some(View::Lists { own, nested: Vec::new() }));
+    slot.show(Some(View::Lists { own, nested: Vec::new(), hidden: Default::default() }));
     let mut directory = Directory::of(vec![(slot, true)]);
     directory.is_known = true;
     catalog.set_directory(directory);

@@ -54,7 +54,7 @@ pub async fn stream(app: &Arc<App>, name: &str, head: &Parts) -> Reply {
     let filter = Params::parse(head.uri.query(), &["all"], &app.config)?.filter;
     let (place, list) = (start_waiting(app)?, find(app, name).await?);
     let selection = list.select(&filter);
-    let first = event("list", list.index, &render(&list, &selection));
+    let first = event("list", list.index, &render(&list, &selection, &app.discovery.catalog));
     let reader = Reader {
         app: app.clone(),
         name: name.into(),
@@ -99,7 +99,7 @@ impl Reader {
             if !difference.is_empty() || was_stale != self.sent_stale {
                 let change = Change {
                     index: list.index,
-                    freshness: Freshness::of(list.stale_since),
+                    freshness: Freshness::of(list.stale_since, catalog),
                     upserted: difference.upserted.iter().map(|listed| &listed.json).collect(),
                     removed: difference.removed.iter().map(|listed| &*listed.instance.id).collect(),
                 };

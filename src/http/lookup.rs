@@ -15,12 +15,13 @@ use super::params::Params;
 use super::reply::{self, Error, JSON, Reply};
 use crate::catalog::directory::Spelling;
 use crate::catalog::list::{List, Listed};
+use crate::catalog::moment::Moment;
 use crate::catalog::pick::Strategy;
 use crate::catalog::query::Selection;
-use crate::catalog::{LOAD_WAIT, Lookup};
+use crate::catalog::{Catalog, LOAD_WAIT, Lookup};
 use crate::locked;
 use crate::metrics::{Held, METRICS};
-use crate::model::{Json, Timestamp};
+use crate::model::Json;
 
 const DEFAULT_WAIT: Duration = Duration::from_secs(30);
 const LONGEST_WAIT: Duration = Duration::from_secs(600);
@@ -35,11 +36,10 @@ pub struct Freshness {
 }
 
 impl Freshness {
-    pub fn of(stale_since: Option<Timestamp>) -> Self {
-        Self {
-            stale: stale_since.is_some(),
-            age_seconds: stale_since.map(|since| Timestamp::now().since(since).as_secs()),
-        }
+    /// `stale_since` is what a list, or the directory, says of itself.
+    pub fn of(stale_since: Option<Moment>, catalog: &Catalog) -> Self {
+        let stale_since = stale_since.or_else(|| catalog.late_since());
+        Self { stale: stale_since.is_some(), age_seconds: stale_since.map(|since| since.elapsed().as_secs()) }
     }
 }
 
@@ -74,7 +74,7 @@ pub async fn names(app: &App) -> Reply {
     let directory = catalog.directory();
     match (directory.names(), catalog.list("", known)) {
         (services, Err(reason)) if services.is_empty() => Err(Error::unavailable(&*reason)),
-        (services, _) => Ok(reply::json(&Names { services, freshness: Freshness::of(directory.stale_since) })),
+        (services, _) => Ok(reply::json(&Names { services, freshness: Freshness::of(directory.stale_since, catalog) })),
     }
 }
 
@@ -91,9 +91,11 @@ pub async fn instances(app: &App, name: &str, head: &Parts) -> Reply {
         drop(list);
         list = Box::pin(long_poll(app, name, index, params.wait.unwrap_or(DEFAULT_WAIT).min(LONGEST_WAIT))).await?;
     }
-    let mut response = match is_cached(list.index) {
+    let catalog = &app.discovery.catalog;
+    // A late writer has yet to give the stale list a new index.
+    let mut response = match is_cached(list.index) && catalog.late_since().is_none() {
         true => reply::empty(StatusCode::NOT_MODIFIED),
-        false => reply::body(JSON, render(&list, &list.select(&params.filter))),
+        false => reply::body(JSON, render(&list, &list.select(&params.filter), catalog)),
     };
     let tag = HeaderValue::try_from(["\"", itoa::Buffer::new().format(list.index), "\""].concat());
     response.headers_mut().extend(tag.map(|tag| (ETAG, tag)));
@@ -124,8 +126,8 @@ pub fn start_waiting(app: &App) -> Result<Held, Error> {
 }
 
 /// Once per change and filter, or once a second while the list is stale and its age moves.
-pub fn render(list: &List, selection: &Selection) -> Bytes {
-    let freshness = Freshness::of(list.stale_since);
+pub fn render(list: &List, selection: &Selection, catalog: &Catalog) -> Bytes {
+    let freshness = Freshness::of(list.stale_since, catalog);
     if let Some((_, body)) = selection.reply.load().as_deref().filter(|(age, _)| *age == freshness.age_seconds) {
         return body.clone();
     }

@@ -17,7 +17,7 @@ use crate::local::status::ServiceStatus;
 use crate::metrics::METRICS;
 use crate::model::Health;
 use crate::reconcile::State;
-use crate::store::Link;
+use crate::store::{Link, Session};
 use crate::template::{TemplateState, TemplateStatus};
 
 #[derive(Serialize, JsonSchema)]

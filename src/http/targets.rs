@@ -25,7 +25,7 @@ pub struct TargetGroup {
     labels: BTreeMap<String, String>,
 }
 
-/// Never a partial list: on an error Prometheus keeps the targets that it has.
+/// It fails rather than leave out a service that is merely not loaded, since Prometheus then keeps its targets.
 pub async fn targets(app: &App, head: &Parts) -> Reply {
     let Params { filter, services, .. } = Params::parse(head.uri.query(), &["all", "service"], &app.config)?;
     let lists = match services.is_empty() {

@@ -30,7 +30,7 @@ fn fixture(name: &str) -> Vec<(String, Znode)> {
         data: node["data"].as_str().unwrap_or_default().into(),
         owner: (node["ephemeral"] == true).into(),
         has_children: nodes.iter().any(|other| below(&path(other), &path(node)).is_some()),
-        version: 0,
+        ..Znode::default()
     };
     nodes.iter().map(|node| (path(node), znode(node))).collect()
 }

@@ -81,9 +81,13 @@ impl Reader for TreeReader {
         if std::mem::replace(&mut self.started, true) { Vec::new() } else { vec![self.top()] }
     }
 
-    fn needs(&self, path: &str) -> bool {
+    fn hidden_name(&self, path: &str) -> Option<String> {
         let directory = self.tree.directory(&self.service);
-        path == directory || below(&directory, path).is_some()
+        if path == directory || below(&directory, path).is_some() {
+            return Some(self.service.clone());
+        }
+        let nested = below(path, &self.top())?;
+        Some(format!("{}/{}", self.service, nested.strip_suffix(&self.tree.tail).unwrap_or(nested)))
     }
 
     fn read(&mut self, path: Arc<str>, node: Option<&Znode>, emit: Emit) {

@@ -9,19 +9,40 @@ use tracing::{info, warn};
 
 use super::neighbours::Inspection;
 use super::plan::{self, Found, Owners, Standing, Step, Wanted};
+use super::sites::MAX_SESSION_BYTES;
 use super::survey::Survey;
 use super::{Registered, State};
 use crate::backoff::Backoff;
 use crate::metrics::METRICS;
-use crate::store::{Changes, Mode, Parents, Scope, Session, StoreError, Version, Watch, parent, without_sequence};
+use crate::store::{
+    Changes, Mode, PacedSession, Parents, Scope, Session, StoreError, Version, Watch, Znode, parent, without_sequence,
+};
 
 const LONGEST_RETRY: Duration = Duration::from_secs(4);
 /// Whoever keeps overwriting our node must not make us spin.
 const REPAIR_SPACING: Duration = Duration::from_millis(100);
+/// An instance that moves to another path keeps its old node for this long, at most, while the new one awaits a verdict.
+const SUCCESSOR_WAIT: Duration = Duration::from_secs(10);
+/// No server's `jute.maxbuffer` is as low as this, so a smaller node is never why a connection is dropped.
+const SAFE_REQUEST_BYTES: usize = 2 << 10;
+/// A large node that this many connections in a row have ended on is taken for the cause, and is tried seldom.
+const SUSPICIOUS_LOSSES: u32 = 3;
+const SUSPENSION: Duration = Duration::from_secs(60);
+/// A sequential node's number, and the length that precedes each path in a transaction.
+const PATH_OVERHEAD_BYTES: usize = 14;
+/// Only the owners of a directory's nodes are needed, so larger ones are measured instead of fetched.
+const MAX_SIBLING_BYTES: usize = 4 << 10;
 
+/// One path, with what is wanted there and how far ZooKeeper has followed.
 pub struct Site {
     path: String,
     pub sequential: bool,
+    /// Whether an earlier process wrote to this path.
+    pub is_inherited: bool,
+    /// Whether its nodes fit within [`MAX_SESSION_BYTES`].
+    pub has_room: bool,
+    /// Whether an instance that leaves this site wants no node anywhere.
+    pub is_withdrawing: bool,
     wanted: Vec<Wanted>,
     /// Whether ZooKeeper may remove the directory once our node has left it.
     is_in_container: bool,
@@ -31,42 +52,92 @@ pub struct Site {
     outcome: Option<Result<Vec<Standing>, String>>,
     /// The nodes to read, each with its watch. `None` until they have been looked for on this connection.
     watched: Option<BTreeMap<String, Watch>>,
-    pub due: Option<Instant>,
+    /// Whether the last attempt was cancelled or lost its connection, so that the outcome of a write is unknown.
+    is_unfinished: bool,
+    /// The connections in a row that have ended during an attempt, and when the last one did.
+    losses: (u32, Instant),
+    due: Option<Instant>,
+    postponed_until: Option<Instant>,
     not_before: Instant,
     backoff: Backoff,
 }
 
+/// Sites are settled in this order.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Stage {
+    /// An instance is down or drained, and callers should stop finding it before anything else is done.
+    Withdrawal,
+    Write(Mode),
+    /// Other removals go last, so that an instance whose path changes is never missing.
+    Cleanup,
+}
+
 /// What one pass over the sites shares.
 pub struct Pass<'a> {
-    pub session: &'a dyn Session,
-    pub owners: Owners<'a>,
-    pub changes: &'a Arc<Changes>,
-    pub survey: &'a Survey,
+    session: &'a PacedSession,
+    owners: Owners<'a>,
+    changes: &'a Arc<Changes>,
+    survey: &'a Survey,
+}
+
+impl<'a> Pass<'a> {
+    /// `earlier` are the sessions whose nodes may be replaced.
+    pub fn new(session: &'a PacedSession, earlier: &'a [i64], changes: &'a Arc<Changes>, survey: &'a Survey) -> Self {
+        Self { session, owners: Owners { live: session.id(), earlier }, changes, survey }
+    }
+}
+
+/// A write that succeeded.
+struct Written {
+    /// As the log and the metric name it.
+    operation: &'static str,
+    path: String,
 }
 
 impl Site {
-    pub fn new(path: String, sequential: bool) -> Self {
-        let now = Instant::now();
+    pub fn new(path: String, sequential: bool, now: Instant) -> Self {
         Self {
             path,
             sequential,
+            is_inherited: false,
+            has_room: false,
+            is_withdrawing: false,
             wanted: Vec::new(),
             is_in_container: false,
             leaving: Vec::new(),
             outcome: None,
             watched: None,
+            is_unfinished: false,
+            losses: (0, now),
             due: Some(now),
+            postponed_until: None,
             not_before: now,
             backoff: Backoff::default(),
         }
     }
 
-    pub fn want(&mut self, wanted: Vec<Wanted>) {
-        if wanted != self.wanted {
-            self.is_in_container |= wanted.iter().any(|wanted| wanted.node.parents != Parents::Persistent);
-            self.leaving.extend(self.wanted.iter().map(|old| old.id.clone()));
-            self.leaving.retain(|id| wanted.iter().all(|new| new.id != *id));
-            (self.wanted, self.outcome, self.due) = (wanted, None, Some(Instant::now()));
+    pub fn want(&mut self, wanted: Vec<Wanted>, now: Instant) {
+        if wanted == self.wanted {
+            return;
+        }
+        self.is_in_container |= wanted.iter().any(|wanted| wanted.node.parents != Parents::Persistent);
+        self.leaving.extend(self.wanted.iter().map(|old| old.id.clone()));
+        self.leaving.retain(|id| wanted.iter().all(|new| new.id != *id));
+        self.wanted = wanted;
+        self.outcome = None;
+        self.due = Some(now);
+    }
+
+    pub fn leaving(&self) -> &[Arc<str>] {
+        &self.leaving
+    }
+
+    /// Leaves an unwanted node in place for a while, since the instance's new node has yet to be written.
+    pub fn await_successor(&mut self, awaits: bool, now: Instant) {
+        if awaits && self.wanted.is_empty() {
+            self.postponed_until.get_or_insert(now + SUCCESSOR_WAIT);
+        } else {
+            self.postponed_until = None;
         }
     }
 
@@ -74,38 +145,116 @@ impl Site {
         self.due = self.due.or(Some(self.not_before));
     }
 
-    pub fn disconnected(&mut self) {
-        (self.watched, self.due, self.backoff) = (None, Some(Instant::now()), Backoff::default());
+    pub fn disconnected(&mut self, now: Instant) {
+        if self.is_unfinished {
+            self.losses = (self.losses.0 + 1, now);
+        }
+        self.is_unfinished = false;
+        self.watched = None;
+        self.due = Some(now);
+        self.backoff = Backoff::default();
     }
 
-    /// Sites are settled in this order. Removals go last, so an instance whose path changes is never missing.
-    pub fn stage(&self) -> (bool, Option<Mode>) {
-        (self.wanted.is_empty(), self.wanted.first().map(|first| first.node.mode))
+    pub fn due(&self) -> Option<Instant> {
+        self.due.map(|due| self.postponed_until.map_or(due, |until| until.max(due)))
     }
 
+    pub fn is_due(&self, now: Instant) -> bool {
+        self.due().is_some_and(|due| due <= now)
+    }
+
+    pub fn stage(&self) -> Stage {
+        match self.wanted.first() {
+            _ if self.is_withdrawing => Stage::Withdrawal,
+            Some(first) => Stage::Write(first.node.mode),
+            None => Stage::Cleanup,
+        }
+    }
+
+    /// A path that the server does not even let us ask about has no node to remove.
     pub fn is_finished(&self) -> bool {
-        self.wanted.is_empty() && matches!(self.outcome, Some(Ok(_)))
+        self.wanted.is_empty() && (matches!(self.outcome, Some(Ok(_))) || self.drops_connections())
     }
 
+    /// What the wanted nodes add to the transaction that ends the session.
+    pub fn session_bytes(&self) -> usize {
+        let nodes = match self.wanted.first().map(|first| first.node.mode) {
+            Some(Mode::Sequential) => self.wanted.len(),
+            Some(Mode::Ephemeral) => 1,
+            Some(Mode::Document | Mode::ListItem) | None => 0,
+        };
+        nodes * (self.path.len() + PATH_OVERHEAD_BYTES)
+    }
+
+    fn request_bytes(&self) -> usize {
+        self.path.len() + self.wanted.iter().map(|wanted| wanted.node.data.len()).max().unwrap_or(0)
+    }
+
+    fn drops_connections(&self) -> bool {
+        self.losses.0 >= SUSPICIOUS_LOSSES && self.request_bytes() > SAFE_REQUEST_BYTES
+    }
+
+    /// Refuses what would harm ZooKeeper, or cost the other services their connection.
+    fn check_harmless(&self, now: Instant) -> Result<(), StoreError> {
+        let path = excerpt_of(&self.path);
+        if !self.has_room && self.session_bytes() > 0 {
+            return Err(StoreError::Refused(format!(
+                "cannot create {path}: the paths of one agent's nodes may add up to {MAX_SESSION_BYTES} bytes, since \
+                 ZooKeeper removes them in one transaction; spread the services over more agents"
+            )));
+        }
+        if self.drops_connections() && now < self.losses.1 + SUSPENSION {
+            return Err(StoreError::Refused(format!(
+                "cannot write {path}: the server drops the connection over its {} bytes; \
+                 make the node smaller, or raise the server's jute.maxbuffer",
+                self.request_bytes()
+            )));
+        }
+        Ok(())
+    }
+
+    /// It may be cancelled at any point.
     pub async fn settle(&mut self, pass: &Pass<'_>) {
-        let outcome = self.converge(pass).await;
+        let outcome = match self.check_harmless(Instant::now()) {
+            Ok(()) => self.attempt(pass).await,
+            Err(refusal) => Err(refusal),
+        };
         self.due = outcome.is_err().then(|| Instant::now() + self.backoff.next(LONGEST_RETRY));
-        if outcome == Err(StoreError::Disconnected) {
+        match outcome {
+            Ok(standings) => self.conclude(Ok(standings)),
+            Err(StoreError::Disconnected) => {}
+            Err(StoreError::Refused(why)) => self.conclude(Err(why)),
+            Err(other) => self.conclude(Err(format!("cannot write {}: {other}", self.path))),
+        }
+    }
+
+    async fn attempt(&mut self, pass: &Pass<'_>) -> Result<Vec<Standing>, StoreError> {
+        // A sequential node may have been created under a name that we never heard.
+        if self.is_unfinished {
             self.watched = None;
+        }
+        self.is_unfinished = true;
+        let outcome = self.converge(pass).await;
+        if outcome != Err(StoreError::Disconnected) {
+            self.is_unfinished = false;
+            self.losses.0 = 0;
+        }
+        outcome
+    }
+
+    fn conclude(&mut self, outcome: Result<Vec<Standing>, String>) {
+        if self.outcome.as_ref() == Some(&outcome) {
             return;
         }
-        let outcome = outcome.map_err(|error| match error {
-            StoreError::Refused(why) => why,
-            other => format!("cannot write {}: {other}", self.path),
-        });
         match &outcome {
-            same if self.outcome.as_ref() == Some(same) => {}
             Err(error) => warn!(%error, "ZooKeeper refused a registration; it will be tried again"),
             Ok(standings) => {
                 if let Some(Standing::HeldBy(owner)) = standings.first() {
                     warn!(error = self.conflict(*owner), "registration conflict");
                 }
-                (self.leaving, self.backoff) = (Vec::new(), Backoff::default());
+                self.leaving.clear();
+                self.is_withdrawing = false;
+                self.backoff = Backoff::default();
             }
         }
         self.outcome = Some(outcome);
@@ -117,42 +266,43 @@ impl Site {
         // A node takes two writes at most; the rest is room for races.
         for _ in 0..2 * self.wanted.len() + self.leaving.len() + 8 {
             let found = self.observe(pass).await?;
+            let ours = || found.iter().filter(|found| pass.owners.include(found));
             // Taking a node over from an earlier session repairs nothing.
-            was_in_place &=
-                found.iter().all(|found| found.node.owner == pass.owners.live || !pass.owners.include(found));
+            was_in_place &= ours().all(|found| found.node.owner == pass.owners.live);
             let step = plan::next(&self.wanted, &found, pass.owners);
-            if matches!(step, Step::Create { .. } | Step::Update(..))
-                && !found.iter().any(|found| pass.owners.include(found))
-            {
-                let inspection = Inspection { survey: pass.survey, session: pass.session };
-                for wanted in self.wanted.iter().filter(|wanted| !wanted.provisional) {
-                    inspection.check(&wanted.node.neighbours).await?;
-                }
+            if matches!(step, Step::Create { .. } | Step::Update(..)) && ours().next().is_none() {
+                self.check_neighbours(pass).await?;
             }
             let written = match step {
                 Step::Settled(standings) => return Ok(standings),
                 Step::Create { node, replacing } => {
                     let operation = if replacing.is_some() { "replace" } else { "create" };
-                    pass.session.create(&node, replacing.as_ref()).await.map(|path| (operation, path))
+                    pass.session.create(&node, replacing.as_ref()).await.map(|path| Written { operation, path })
                 }
-                Step::Update(old, data) => pass.session.update(&old, &data).await.map(|()| ("update", old.path)),
-                Step::Delete(old) => self.delete(&old, pass.session).await.map(|()| ("delete", old.path)),
+                Step::Update(old, data) => {
+                    pass.session.update(&old, &data).await.map(|()| Written { operation: "update", path: old.path })
+                }
+                Step::Delete(old) => {
+                    self.delete(&old, pass.session).await.map(|()| Written { operation: "delete", path: old.path })
+                }
             };
-            let (operation, path) = match written {
+            let written = match written {
                 Err(StoreError::Missing | StoreError::Raced) => continue,
                 written => written?,
             };
-            METRICS.registration_writes.with_label_values(&[operation]).inc();
-            if std::mem::take(&mut was_in_place) {
-                METRICS.repairs.inc();
-                self.not_before = Instant::now() + REPAIR_SPACING;
-                warn!(path, operation, "repaired a registration");
-            } else {
-                info!(path, operation, "{}", if operation == "delete" { "deregistered" } else { "registered" });
-            }
-            self.watch(path, pass).await?;
+            self.note_write(&written, was_in_place);
+            was_in_place = false;
+            self.watch(written.path, pass).await?;
         }
         Err(StoreError::Raced)
+    }
+
+    async fn check_neighbours(&self, pass: &Pass<'_>) -> Result<(), StoreError> {
+        let inspection = Inspection { survey: pass.survey, session: pass.session };
+        for wanted in self.wanted.iter().filter(|wanted| !wanted.provisional) {
+            inspection.check(&wanted.node.neighbours).await?;
+        }
+        Ok(())
     }
 
     /// ZooKeeper may remove a container as soon as it is empty, so a protected one is made persistent beforehand.
@@ -163,12 +313,25 @@ impl Site {
         }
         // The node goes whether or not its directory can be kept.
         let directory = parent(&node.path);
-        let _ = session.keep_if_protected(directory).await;
+        _ = session.keep_if_protected(directory).await;
         session.delete(node).await?;
         if let Err(StoreError::Refused(error)) = session.keep_if_protected(directory).await {
             warn!(error, "a protected directory may be removed with its ACL; create it as a persistent node");
         }
         Ok(())
+    }
+
+    fn note_write(&mut self, Written { operation, path }: &Written, is_repair: bool) {
+        METRICS.registration_writes.with_label_values(&[operation]).inc();
+        if is_repair {
+            METRICS.repairs.inc();
+            self.not_before = Instant::now() + REPAIR_SPACING;
+            warn!(path, operation, "repaired a registration");
+        } else if *operation == "delete" {
+            info!(path, operation, "deregistered");
+        } else {
+            info!(path, operation, "registered");
+        }
     }
 
     /// A failure part-way would leave nodes unwatched, so the caller's retry looks for them afresh.
@@ -202,12 +365,13 @@ impl Site {
         let directory = parent(&self.path);
         let siblings = pass.session.list(directory).await?.into_iter().map(|name| format!("{directory}/{name}"));
         let alike: Vec<String> = siblings.filter(|path| without_sequence(path) == Some(&self.path)).collect();
-        Ok(readable(alike, pass.session)
-            .await?
-            .into_iter()
-            .filter(|found| pass.owners.include(found))
-            .map(|found| found.path)
-            .collect())
+        let mut ours = Vec::new();
+        let mut take = |path: String, node: Result<Znode, StoreError>| {
+            let found = node.map(|node| Found { path, node });
+            ours.extend(found.ok().filter(|found| pass.owners.include(found)).map(|found| found.path));
+        };
+        pass.session.read_each(alike, MAX_SIBLING_BYTES, &mut take).await?;
+        Ok(ours)
     }
 
     fn conflict(&self, owner: i64) -> String {
@@ -238,9 +402,9 @@ impl Site {
     }
 }
 
-pub async fn readable(paths: Vec<String>, session: &dyn Session) -> Result<Vec<Found>, StoreError> {
-    let nodes = session.read(&paths).await?;
-    Ok(paths.into_iter().zip(nodes).filter_map(|(path, node)| Some(Found { path, node: node.ok()? })).collect())
+/// A path can be far too long for a message.
+fn excerpt_of(path: &str) -> &str {
+    &path[..path.floor_char_boundary(200)]
 }
 
 async fn read(paths: Vec<String>, session: &dyn Session) -> Result<Vec<Found>, StoreError> {

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::site::readable;
+use super::plan::Found;
 use crate::layout::format;
 use crate::store::{Format, Session, StoreError};
 
@@ -128,6 +128,11 @@ impl Sample {
         }
         Ok(count)
     }
+}
+
+async fn readable(paths: Vec<String>, session: &dyn Session) -> Result<Vec<Found>, StoreError> {
+    let nodes = session.read(&paths).await?;
+    Ok(paths.into_iter().zip(nodes).filter_map(|(path, node)| Some(Found { path, node: node.ok()? })).collect())
 }
 
 /// Picks names from all over the list, and one more for each other style of name, which hints at another layout.

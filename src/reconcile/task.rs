@@ -2,26 +2,32 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
+use std::time::Duration;
 
-use futures_util::StreamExt;
 use tokio::sync::watch;
-use tokio::time::Instant;
+use tokio::time::{Instant, sleep};
 
-use super::journal::{Journal, Sites};
-use super::plan::{Owners, Wanted};
-use super::rules::Rules;
-use super::site::{Pass, Site};
+use super::journal::Journal;
+use super::rules::{Rules, Trees};
+use super::site::{Pass, Stage};
+use super::sites::{Sites, Wishes};
 use super::survey::Survey;
-use super::{Desired, Report};
-use crate::store::{Changes, Connection, LinkWatch, Mode, Session, without_sequence};
+use super::{Desired, Report, State};
+use crate::store::{Changes, Connection, LinkWatch, Session};
 
-const SITES_AT_ONCE: usize = 64;
+/// Once a pass has taken this long, a service that has to leave ZooKeeper cuts it short.
+const UNINTERRUPTED: Duration = Duration::from_millis(200);
 
 struct Reconciler {
     desired: watch::Receiver<Desired>,
     reports: watch::Sender<Arc<Report>>,
-    sites: BTreeMap<String, Site>,
+    sites: Sites,
     journal: Journal,
+    rules: Rules,
+    /// The desired state that `sites` follow.
+    adopted: Desired,
+    /// The instances that keep what nodes they have until their rules are read.
+    awaiting_rules: BTreeSet<Arc<str>>,
 }
 
 pub async fn run(
@@ -30,9 +36,17 @@ pub async fn run(
     reports: watch::Sender<Arc<Report>>,
     mut journal: Journal,
 ) {
-    let inherited = journal.inherit_at_start().await;
-    let mut reconciler = Reconciler { desired, reports, sites: BTreeMap::new(), journal };
-    reconciler.inherit(inherited);
+    let mut sites = Sites::default();
+    sites.inherit(journal.inherit_at_start().await, Instant::now());
+    let mut reconciler = Reconciler {
+        desired,
+        reports,
+        sites,
+        journal,
+        rules: Rules::new(),
+        adopted: Desired::default(),
+        awaiting_rules: BTreeSet::new(),
+    };
     loop {
         let connection = link.borrow_and_update().connection().cloned();
         tokio::select! {
@@ -40,92 +54,111 @@ pub async fn run(
             changed = link.changed() => if changed.is_err() { return },
             Some(()) = async { reconciler.serve(connection.as_ref()?).await } => {}
         }
-        reconciler.sites.values_mut().for_each(Site::disconnected);
+        reconciler.sites.disconnected(Instant::now());
+        reconciler.rules.disconnected();
         reconciler.report(0, 0);
     }
 }
 
 impl Reconciler {
+    /// It never returns. The end of the connection cancels it.
     async fn serve(&mut self, connection: &Connection) -> Option<()> {
         let changes = Arc::new(Changes::default());
         let survey = Survey::default();
-        let (session, mut rules) = (&*connection.session, Rules::default());
-        let mut revision = self.adopt_desired(&mut rules, session).await;
+        let mut has_tried_all = false;
+        self.adopt_desired(connection);
         loop {
-            self.settle(connection, &changes, &survey).await;
+            self.journal.record(connection.session.id(), self.sites.paths()).await;
+            let earlier = self.journal.sessions().to_vec();
+            let pass = Pass::new(&connection.session, &earlier, &changes, &survey);
+            let is_whole = self.settle(&pass, has_tried_all.then_some(connection.number)).await;
             survey.end_pass();
-            self.report(connection.number, revision);
-            let retry = self.sites.values().filter_map(|site| site.due).min();
+            if !is_whole {
+                self.adopt_desired(connection);
+                continue;
+            }
+            has_tried_all = true;
+            self.report(connection.number, self.adopted.revision);
             tokio::select! {
                 biased;
-                Ok(()) = self.desired.changed() => revision = self.adopt_desired(&mut rules, session).await,
-                paths = rules.changes.take() => {
-                    rules.refresh(paths, session).await;
-                    revision = self.adopt_desired(&mut rules, session).await;
-                }
-                paths = changes.take() => for path in &paths {
-                    let site = if self.sites.contains_key(path) { Some(&**path) } else { without_sequence(path) };
-                    site.and_then(|site| self.sites.get_mut(site)).map(Site::touched);
-                },
-                sites = self.journal.inherit() => self.inherit(sites),
-                () = crate::sleep_until(retry) => {}
+                Ok(()) = self.desired.changed() => self.adopt_desired(connection),
+                Ok(()) = self.rules.known.changed() => self.adopt_desired(connection),
+                paths = changes.take() => self.sites.touch(&paths),
+                inherited = self.journal.inherit() => self.sites.inherit(inherited, Instant::now()),
+                () = crate::sleep_until(self.sites.next_due()) => {}
             }
         }
     }
 
-    /// Looks at each place where a predecessor may have left a node.
-    fn inherit(&mut self, sites: Sites) {
-        for (path, sequential) in sites {
-            self.sites.entry(path.clone()).or_insert_with(|| Site::new(path, sequential)).touched();
-        }
-    }
-
-    /// Rules are read first, so that a provider which an operator has disabled never shows as enabled.
-    async fn adopt_desired(&mut self, rules: &mut Rules, session: &dyn Session) -> u64 {
-        let desired = self.desired.borrow_and_update().clone();
-        let ruled = desired.claims.values().flat_map(|claim| &claim.ruled);
-        rules.follow(ruled.flat_map(|publication| publication.rule_trees()).collect(), session).await;
-        let mut by_path: BTreeMap<String, Vec<Wanted>> = BTreeMap::new();
-        for (id, claim) in &desired.claims {
-            let ruled = claim.ruled.as_ref().filter(|_| !rules.nodes.is_empty());
-            for node in ruled.map_or_else(|| claim.nodes.clone(), |publication| publication.nodes(&rules.nodes)).iter()
-            {
-                if !self.sites.contains_key(&node.path) {
-                    self.sites.insert(node.path.clone(), Site::new(node.path.clone(), node.mode == Mode::Sequential));
-                }
-                by_path.entry(node.path.clone()).or_default().push(Wanted {
-                    id: id.clone(),
-                    node: node.clone(),
-                    provisional: claim.provisional,
-                });
-            }
-        }
-        for (path, site) in &mut self.sites {
-            site.want(by_path.remove(&**path).unwrap_or_default());
-        }
-        desired.revision
-    }
-
-    async fn settle(&mut self, connection: &Connection, changes: &Arc<Changes>, survey: &Survey) {
-        let session = &*connection.session;
-        let paths = self.sites.iter().map(|(path, site)| (path.clone(), site.sequential)).collect();
-        self.journal.record(session.id(), paths).await;
-
-        let pass =
-            Pass { session, owners: Owners { live: session.id(), earlier: self.journal.sessions() }, changes, survey };
+    /// Settles the sites that are due, and says whether it got through all of them. If it is given the connection's
+    /// number, it reports withdrawals before it goes on to the rest.
+    async fn settle(&mut self, pass: &Pass<'_>, connection: Option<u64>) -> bool {
         let now = Instant::now();
-        let is_due = |site: &Site| site.due.is_some_and(|due| due <= now);
-        for stage in self.sites.values().filter(|site| is_due(site)).map(Site::stage).collect::<BTreeSet<_>>() {
-            let due: Vec<&mut Site> =
-                self.sites.values_mut().filter(|site| is_due(site) && site.stage() == stage).collect();
-            futures_util::stream::iter(due).for_each_concurrent(SITES_AT_ONCE, |site| site.settle(&pass)).await;
+        let mut stages = self.sites.due_stages(now);
+        let has_withdrawals = stages.remove(&Stage::Withdrawal);
+        if has_withdrawals {
+            self.sites.settle(Stage::Withdrawal, now, pass).await;
+            if let Some(connection) = connection.filter(|_| !stages.is_empty()) {
+                self.report(connection, self.adopted.revision);
+            }
         }
-        self.sites.retain(|_, site| !site.is_finished());
+        let the_rest = async {
+            for stage in stages {
+                self.sites.settle(stage, now, pass).await;
+            }
+        };
+        tokio::select! {
+            biased;
+            () = the_rest => true,
+            () = next_withdrawal(self.desired.clone(), &self.adopted) => false,
+        }
+    }
+
+    /// A provider that an operator has disabled must never show as enabled, so its nodes wait for its rules.
+    fn adopt_desired(&mut self, connection: &Connection) {
+        self.adopted = self.desired.borrow_and_update().clone();
+        let mut trees = Trees::new();
+        for publication in self.adopted.claims.values().flat_map(|claim| &claim.ruled) {
+            for tree in publication.rule_trees() {
+                trees.entry(tree).or_default().push(publication.registration.name.clone());
+            }
+        }
+        self.rules.follow(trees, connection);
+        let rules = self.rules.known.borrow_and_update();
+        let mut wishes = Wishes::default();
+        self.awaiting_rules.clear();
+        for (id, claim) in &self.adopted.claims {
+            let Some(publication) = &claim.ruled else {
+                wishes.add(id, &claim.nodes, claim.provisional);
+                continue;
+            };
+            let awaits_rules = publication.rule_trees().iter().any(|tree| rules.awaited.contains(tree));
+            if awaits_rules {
+                self.awaiting_rules.insert(id.clone());
+            }
+            let nodes = if rules.nodes.is_empty() { claim.nodes.clone() } else { publication.nodes(&rules.nodes) };
+            wishes.add(id, &nodes, claim.provisional || awaits_rules);
+        }
+        self.sites.want(wishes, Instant::now());
     }
 
     fn report(&self, connection: u64, revision: u64) {
         let mut instances = BTreeMap::new();
-        self.sites.values().for_each(|site| site.report(&mut instances));
+        self.sites.report(&mut instances);
+        for id in &self.awaiting_rules {
+            let instance = instances.entry(id.clone()).or_default();
+            instance.state = instance.state.max(State::Pending);
+        }
         self.reports.send_replace(Arc::new(Report { connection, revision, instances }));
+    }
+}
+
+/// Returns once the pass has had its time, and some instance of `adopted` no longer wants any node.
+async fn next_withdrawal(mut desired: watch::Receiver<Desired>, adopted: &Desired) {
+    sleep(UNINTERRUPTED).await;
+    let has_withdrawal = |desired: &Desired| adopted.claims.keys().any(|id| !desired.claims.contains_key(id));
+    let is_closed = desired.wait_for(has_withdrawal).await.is_err();
+    if is_closed {
+        std::future::pending().await
     }
 }

@@ -1,15 +1,21 @@
-//! A store inside the process, for `zoocar dev`.
+//! A store inside the process, for `zoocar dev` and for tests.
+
+mod faults;
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, Weak};
 
 use async_trait::async_trait;
 
-use super::{Changes, Connection, Mode, Node, Scope, Session, StoreError, Version, Watch, Znode, below, parent};
+use self::faults::Faults;
+use super::{
+    Changes, Connection, Mode, Node, PacedSession, Scope, Session, StoreError, Version, Watch, Znode, below, parent,
+};
 use crate::locked;
 
 const SESSION: i64 = 1;
 
+/// A tree of nodes with one session, which never expires.
 #[derive(Default)]
 pub struct Memory(Mutex<Tree>);
 
@@ -17,7 +23,9 @@ pub struct Memory(Mutex<Tree>);
 struct Tree {
     nodes: BTreeMap<String, Znode>,
     watchers: Vec<Weak<Watcher>>,
-    sequence: u32,
+    /// Counts the writes. It numbers sequential nodes, and stands for ZooKeeper's transaction id.
+    writes: i64,
+    faults: Faults,
 }
 
 struct Watcher {
@@ -27,9 +35,10 @@ struct Watcher {
 }
 
 impl Memory {
-    pub fn connect() -> Connection {
+    pub fn connect(self: &Arc<Self>) -> Connection {
         Connection {
-            session: Arc::new(Self::default()),
+            session: PacedSession::new(self.clone(), Arc::default()),
+            audit: Arc::default(),
             number: 1,
             losses: 0,
             server: "memory".into(),
@@ -41,41 +50,67 @@ impl Memory {
 
 impl Tree {
     fn children<'a>(&'a self, path: &'a str) -> impl Iterator<Item = &'a str> {
-        self.nodes
-            .range(format!("{path}/")..)
-            .map_while(move |(node, _)| below(node, path))
-            .filter(|name| !name.contains('/'))
+        let descendants = self.nodes.range(format!("{path}/")..).map_while(move |(node, _)| below(node, path));
+        descendants.filter(|name| !name.contains('/'))
+    }
+
+    fn read(&self, path: &str) -> Result<Znode, StoreError> {
+        let node = self.nodes.get(path).ok_or(StoreError::Missing)?;
+        self.faults.check_read(path)?;
+        Ok(Znode { has_children: self.children(path).next().is_some(), ..node.clone() })
     }
 
     fn at(&mut self, version: &Version) -> Result<&mut Znode, StoreError> {
+        self.faults.check_write(&version.path)?;
         let node = self.nodes.get_mut(&version.path).ok_or(StoreError::Missing)?;
         if node.version == version.number { Ok(node) } else { Err(StoreError::Raced) }
     }
 
-    fn insert(&mut self, path: &str, node: Znode) {
+    fn insert(&mut self, path: &str, mut node: Znode) {
         if !parent(path).is_empty() && !self.nodes.contains_key(parent(path)) {
             self.insert(parent(path), Znode::default());
         }
+        self.writes += 1;
+        node.stamp.modified = self.writes;
         self.nodes.insert(path.into(), node);
-        self.announce(path);
+        self.announce_to_parent(path);
+    }
+
+    fn update(&mut self, version: &Version, data: &[u8]) -> Result<(), StoreError> {
+        self.writes += 1;
+        let modified = self.writes;
+        let node = self.at(version)?;
+        node.data = data.into();
+        node.version += 1;
+        node.stamp.modified = modified;
+        self.announce(&version.path, Scope::Tree);
+        Ok(())
     }
 
     fn remove(&mut self, version: &Version) -> Result<(), StoreError> {
         self.at(version)?;
         self.nodes.remove(&version.path);
-        self.announce(&version.path);
+        self.announce_to_parent(&version.path);
         Ok(())
     }
 
-    fn announce(&mut self, path: &str) {
+    fn announce_to_parent(&mut self, child: &str) {
+        if let Some(directory) = self.nodes.get_mut(parent(child)) {
+            directory.stamp.children += 1;
+        }
+        self.announce(child, Scope::Tree);
+        self.announce(parent(child), Scope::Children);
+    }
+
+    fn announce(&mut self, path: &str, scope: Scope) {
+        if self.faults.check_read(path).is_err() {
+            return;
+        }
         self.watchers.retain(|watcher| watcher.strong_count() > 0);
         for watcher in self.watchers.iter().filter_map(Weak::upgrade) {
-            match watcher.scope {
-                Scope::Children if parent(path) == watcher.path => watcher.changes.add(watcher.path.clone()),
-                Scope::Tree if path == watcher.path || below(path, &watcher.path).is_some() => {
-                    watcher.changes.add(path.into())
-                }
-                Scope::Children | Scope::Tree => {}
+            let is_covered = path == watcher.path || scope == Scope::Tree && below(path, &watcher.path).is_some();
+            if watcher.scope == scope && is_covered {
+                watcher.changes.add(path.into());
             }
         }
     }
@@ -87,37 +122,51 @@ impl Session for Memory {
         SESSION
     }
 
-    async fn list(&self, path: &str) -> Result<Vec<String>, StoreError> {
-        Ok(locked(&self.0).children(path).map(String::from).collect())
+    fn has_ended(&self) -> bool {
+        locked(&self.0).faults.is_cut
     }
 
-    async fn count(&self, path: &str) -> Result<usize, StoreError> {
-        Ok(locked(&self.0).children(path).count())
+    async fn list(&self, path: &str) -> Result<Vec<String>, StoreError> {
+        self.travel().await?;
+        let tree = locked(&self.0);
+        tree.faults.check_read(path)?;
+        Ok(tree.children(path).map(String::from).collect())
+    }
+
+    async fn stat(&self, path: &str) -> Result<Znode, StoreError> {
+        self.travel().await?;
+        let mut node = locked(&self.0).read(path)?;
+        node.omit_data();
+        Ok(node)
     }
 
     async fn read(&self, paths: &[String]) -> Result<Vec<Result<Znode, StoreError>>, StoreError> {
-        let tree = locked(&self.0);
-        let read = |path: &String| {
-            Some(Znode { has_children: tree.children(path).next().is_some(), ..tree.nodes.get(path)?.clone() })
-        };
-        Ok(paths.iter().map(|path| read(path).ok_or(StoreError::Missing)).collect())
+        self.travel().await?;
+        let mut tree = locked(&self.0);
+        let nodes: Vec<_> = paths.iter().map(|path| tree.read(path)).collect();
+        tree.faults.count_reply(&nodes);
+        Ok(nodes)
     }
 
     async fn watch(&self, path: &str, scope: Scope, changes: Arc<Changes>) -> Result<Watch, StoreError> {
+        self.travel().await?;
         let watcher = Arc::new(Watcher { path: path.into(), scope, changes });
         locked(&self.0).watchers.push(Arc::downgrade(&watcher));
         Ok(Box::new(watcher))
     }
 
     async fn create(&self, node: &Node, replacing: Option<&Version>) -> Result<String, StoreError> {
+        self.travel().await?;
         let mut tree = locked(&self.0);
-        tree.sequence += 1;
+        tree.faults.check_write(&node.path)?;
         let (path, owner) = match node.mode {
-            Mode::Sequential => (format!("{}{:010}", node.path, tree.sequence), SESSION),
+            Mode::Sequential => (format!("{}{:010}", node.path, tree.writes), SESSION),
             Mode::Ephemeral => (node.path.clone(), SESSION),
             Mode::Document | Mode::ListItem => (node.path.clone(), 0),
         };
-        replacing.map(|old| tree.remove(old)).transpose()?;
+        if let Some(old) = replacing {
+            tree.remove(old)?;
+        }
         if tree.nodes.contains_key(&path) {
             return Err(StoreError::Raced);
         }
@@ -126,14 +175,12 @@ impl Session for Memory {
     }
 
     async fn update(&self, node: &Version, data: &[u8]) -> Result<(), StoreError> {
-        let mut tree = locked(&self.0);
-        let stored = tree.at(node)?;
-        (stored.data, stored.version) = (data.into(), stored.version + 1);
-        tree.announce(&node.path);
-        Ok(())
+        self.travel().await?;
+        locked(&self.0).update(node, data)
     }
 
     async fn delete(&self, node: &Version) -> Result<(), StoreError> {
+        self.travel().await?;
         locked(&self.0).remove(node)
     }
 }

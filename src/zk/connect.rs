@@ -6,16 +6,19 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
+use async_trait::async_trait;
 use tokio_rustls::rustls::pki_types::ServerName;
 use tokio_util::sync::{CancellationToken, DropGuard};
 use tokio_util::task::AbortOnDropHandle;
 use zookeeper_client as client;
 
+use super::dial::Line;
 use super::session::ZkSession;
 use super::threads;
 use crate::config::zookeeper::{AuthScheme, Tls, Zookeeper};
 use crate::metrics::METRICS;
 use crate::net::Endpoint;
+use crate::store::Session;
 
 /// Beyond this, TCP resends so seldom that a new connection finds a healed link sooner than the old one.
 const LONGEST_SILENCE: Duration = Duration::from_secs(4);
@@ -32,23 +35,34 @@ pub enum Failure {
 
 /// Dropping it cuts the connection and leaves the session, with its nodes, on the server.
 pub struct Established {
-    pub session: Arc<ZkSession>,
+    session: Arc<ZkSession>,
     pub server: Endpoint,
-    /// The server may clamp the session timeout that we ask for.
-    pub granted_timeout: Duration,
+    granted_timeout: Duration,
     states: client::StateWatcher,
     // The crate panics when its task vanishes under a waiting request, so requests are called off first.
     _call_off_requests: DropGuard,
     task: AbortOnDropHandle<()>,
 }
 
-impl Established {
-    pub async fn lost(&mut self) {
+#[async_trait]
+impl Line for Established {
+    fn session(&self) -> Arc<dyn Session> {
+        self.session.clone()
+    }
+
+    fn server(&self) -> &Endpoint {
+        &self.server
+    }
+
+    fn granted_timeout(&self) -> Duration {
+        self.granted_timeout
+    }
+
+    async fn lost(&mut self) {
         self.states.changed().await;
     }
 
-    /// Ends the session, which removes its nodes.
-    pub async fn close(mut self) {
+    async fn close(mut self) {
         self.session.release();
         _ = (&mut self.task).await;
     }

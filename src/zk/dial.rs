@@ -1,7 +1,9 @@
 //! Trying the servers, round after round, until one gives a session.
 
+use std::sync::Arc;
 use std::time::Duration;
 
+use async_trait::async_trait;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 use tracing::warn;
 
@@ -11,6 +13,8 @@ use super::servers::{Servers, Target};
 use crate::backoff::Backoff;
 use crate::config::zookeeper::Zookeeper;
 use crate::metrics::METRICS;
+use crate::net::Endpoint;
+use crate::store::Session;
 
 /// While the session may still be alive, speed matters most. After that a whole fleet is probably waiting.
 const SHORT_OUTAGE_PAUSE: Duration = Duration::from_secs(1);
@@ -21,10 +25,45 @@ const PATIENT_ATTEMPT: Duration = Duration::from_secs(30);
 /// A diagnosis costs the server a connection.
 const DIAGNOSIS_LASTS: Duration = Duration::from_secs(10);
 
+/// Gets connections under one set of settings, and resumes its session for as long as that lives.
+#[async_trait]
+pub trait Dial: Send + Sync + 'static {
+    type Line: Line;
+
+    fn settings(&self) -> &Zookeeper;
+
+    /// It may be cancelled and called again. `failed` hears the causes whenever they change.
+    async fn dial(&mut self, failed: &(dyn Fn(String) + Sync)) -> Self::Line;
+
+    /// Notes that the last connection has ended.
+    fn restart(&mut self, was_stable: bool);
+
+    /// Says whether, since the last call, the session has expired or a round has failed with none to resume.
+    fn take_session_loss(&mut self) -> bool;
+}
+
+/// A connection to one server. Dropping it leaves the session, with its nodes, on the server.
+#[async_trait]
+pub trait Line: Send + Sync + 'static {
+    fn session(&self) -> Arc<dyn Session>;
+
+    /// The server as it is configured.
+    fn server(&self) -> &Endpoint;
+
+    /// The server may clamp the session timeout that we ask for.
+    fn granted_timeout(&self) -> Duration;
+
+    /// Returns when the connection breaks.
+    async fn lost(&mut self);
+
+    /// Ends the session, which removes its nodes.
+    async fn close(self);
+}
+
+/// Dials real servers.
 pub struct Dialer {
-    pub settings: Zookeeper,
-    /// Whether a round has failed with no session to resume, or the session has expired.
-    pub went_without_session: bool,
+    settings: Zookeeper,
+    went_without_session: bool,
     servers: Servers,
     ticket: Option<Ticket>,
     backoff: Backoff,
@@ -32,57 +71,54 @@ pub struct Dialer {
 }
 
 impl Dialer {
-    pub fn new(settings: Zookeeper, went_without_session: bool) -> Self {
+    pub fn new(settings: Zookeeper) -> Self {
         Self {
             servers: Servers::new(&settings),
             settings,
-            went_without_session,
+            went_without_session: false,
             ticket: None,
             backoff: Backoff::default(),
             next_round: Instant::now(),
         }
     }
 
-    pub fn restart(&mut self, was_stable: bool) {
-        if was_stable {
-            self.backoff = Backoff::default();
+    async fn round(&mut self, is_long_outage: bool) -> Option<Established> {
+        let targets = self.servers.round().await;
+        // Waiting for one frozen server must not cost a session that the others are about to take back.
+        let may_wait = is_long_outage || targets.iter().all(|target| target.is_slow);
+        for target in targets {
+            let limit = if may_wait && target.is_slow { PATIENT_ATTEMPT } else { ATTEMPT };
+            let address = target.address.clone();
+            let attempt = resume_or_start(&self.settings, &address, &mut self.ticket, &mut self.went_without_session);
+            if let Some(mut established) = learn_from(attempt, limit, target, &self.settings).await {
+                established.server = target.name.clone();
+                return Some(established);
+            }
         }
-        self.next_round = Instant::now() + self.backoff.next(SHORT_OUTAGE_PAUSE);
+        self.went_without_session |= self.ticket.is_none();
+        None
+    }
+}
+
+#[async_trait]
+impl Dial for Dialer {
+    type Line = Established;
+
+    fn settings(&self) -> &Zookeeper {
+        &self.settings
     }
 
-    /// `failed` hears the causes whenever they change.
-    pub async fn dial(&mut self, failed: impl Fn(String)) -> Established {
-        let (began, mut reported) = (Instant::now(), String::new());
+    async fn dial(&mut self, failed: &(dyn Fn(String) + Sync)) -> Established {
+        let began = Instant::now();
+        let mut reported = String::new();
         loop {
             sleep_until(self.next_round).await;
-            let is_long = began.elapsed() >= self.settings.session_timeout;
-            self.next_round =
-                Instant::now() + self.backoff.next(if is_long { LONG_OUTAGE_PAUSE } else { SHORT_OUTAGE_PAUSE });
-            let targets = self.servers.round().await;
-            // Waiting for one frozen server must not cost a session that the others are about to take back.
-            let may_wait = is_long || targets.iter().all(|target| target.is_slow);
-            for target in targets {
-                let limit = if may_wait && target.is_slow { PATIENT_ATTEMPT } else { ATTEMPT };
-                let (settings, address) = (&self.settings, target.address.clone());
-                let attempt = async {
-                    loop {
-                        METRICS.connect_attempts.inc();
-                        let resuming = self.ticket.is_some();
-                        match connect(settings, &address, &mut self.ticket).await {
-                            Err(Failure::Expired) if resuming => {
-                                warn!("the ZooKeeper session has expired; starting a new one");
-                                (self.ticket, self.went_without_session) = (None, true);
-                            }
-                            outcome => break outcome,
-                        }
-                    }
-                };
-                if let Some(mut established) = learn_from(attempt, limit, target, settings).await {
-                    established.server = target.name.clone();
-                    return established;
-                }
+            let is_long_outage = began.elapsed() >= self.settings.session_timeout;
+            let longest_pause = if is_long_outage { LONG_OUTAGE_PAUSE } else { SHORT_OUTAGE_PAUSE };
+            self.next_round = Instant::now() + self.backoff.next(longest_pause);
+            if let Some(established) = self.round(is_long_outage).await {
+                return established;
             }
-            self.went_without_session |= self.ticket.is_none();
             let causes = self.servers.causes();
             if reported != causes {
                 reported.clone_from(&causes);
@@ -90,6 +126,36 @@ impl Dialer {
             }
         }
     }
+
+    fn restart(&mut self, was_stable: bool) {
+        if was_stable {
+            self.backoff = Backoff::default();
+        }
+        self.next_round = Instant::now() + self.backoff.next(SHORT_OUTAGE_PAUSE);
+    }
+
+    fn take_session_loss(&mut self) -> bool {
+        std::mem::take(&mut self.went_without_session)
+    }
+}
+
+async fn resume_or_start(
+    settings: &Zookeeper,
+    address: &Endpoint,
+    ticket: &mut Option<Ticket>,
+    went_without_session: &mut bool,
+) -> Result<Established, Failure> {
+    if ticket.is_some() {
+        METRICS.connect_attempts.inc();
+        match connect(settings, address, ticket).await {
+            Err(Failure::Expired) => warn!("the ZooKeeper session has expired; starting a new one"),
+            outcome => return outcome,
+        }
+        *ticket = None;
+        *went_without_session = true;
+    }
+    METRICS.connect_attempts.inc();
+    connect(settings, address, ticket).await
 }
 
 /// Runs the attempt, and notes in `target` how it went.

@@ -1,125 +1,260 @@
 //! Keeping a session: reconnecting, starting anew after an expiry, and moving to new settings.
 
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use futures_util::future::join_all;
 use tokio::sync::watch;
-use tokio::time::{Instant, timeout};
+use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 use tracing::{info, warn};
 
-use super::connect::Established;
-use super::dial::Dialer;
+use super::dial::{Dial, Dialer, Line};
+use super::retiring::{Retiring, close_soon};
 use crate::config::Live;
-use crate::reconcile::{Report, ReportWatch, State};
-use crate::store::{Connection, Link, Session};
+use crate::config::zookeeper::Zookeeper;
+use crate::faults::{Affected, Indicator, Kind};
+use crate::locked;
+use crate::reconcile::ReportWatch;
+use crate::store::{Connection, Lessons, Link, PacedSession, Session};
 
 /// Only a connection that lasted this long resets the backoff, so a flapping link stays slow.
 const STABLE: Duration = Duration::from_secs(5);
-const CLOSE_LIMIT: Duration = Duration::from_secs(1);
-const MAX_RETIRING: usize = 8;
-
-/// The sessions of earlier settings, which hold our nodes until the present one has taken them over.
-#[derive(Default)]
-struct Retiring {
-    sessions: Vec<Established>,
-    /// The revision of the desired state that their nodes show.
-    revision: u64,
-}
-
-impl Retiring {
-    fn add(&mut self, session: Established, report: &Report) {
-        if self.sessions.is_empty() {
-            self.revision = report.revision;
-        }
-        self.sessions.truncate(MAX_RETIRING - 1);
-        self.sessions.push(session);
-    }
-
-    /// A mistyped password still gets a session, in which every write is refused. The old nodes then stay for as
-    /// long as they tell the truth.
-    fn may_go(&self, report: &Report, connection: u64) -> bool {
-        let is_refused = report.instances.values().any(|instance| instance.state == State::Refused);
-        report.connection == connection && (!is_refused || report.revision != self.revision)
-    }
-}
 
 /// Runs until `close`, and then ends the session. Dropping the future instead leaves the session open.
-pub async fn maintain(mut config: Live, link: watch::Sender<Link>, mut reports: ReportWatch, close: CancellationToken) {
-    let mut dialer = Dialer::new(config.borrow().zookeeper.clone(), false);
-    let mut current: Option<(Established, Instant)> = None;
-    let mut retiring = Retiring::default();
-    let (mut number, mut losses, mut moving) = (0, 0, false);
-    loop {
-        let (connected, settings) = (current.is_some(), dialer.settings.clone());
-        let failed = |error: String| {
-            warn!(%error, "cannot reach ZooKeeper");
-            link.send_if_modified(|link| {
-                match link {
-                    // Only the status shows this; it is no new connection.
-                    Link::Up(connection) => connection.move_error = Some(error),
-                    _ => *link = Link::Down { error },
-                }
-                !connected
-            });
-        };
-        tokio::select! {
-            biased;
-            () = close.cancelled() => break,
-            Some(lasted) = lost(&mut current) => {
-                warn!("lost the connection to ZooKeeper");
-                link.send_replace(Link::Down { error: "the connection was lost".into() });
-                // Nothing keeps the retiring nodes true now, so they are left to expire or to be taken over.
-                (current, retiring) = (None, Retiring::default());
-                dialer.restart(lasted >= STABLE);
-            }
-            // The old connection serves until the new one is up, so a mistyped server costs nothing.
-            Some(changed) = async { config.wait_for(|config| config.zookeeper != settings).await.ok().map(|config| config.zookeeper.clone()) } => {
-                info!("the ZooKeeper settings changed; moving to a new session");
-                (dialer, moving) = (Dialer::new(changed, !connected), true);
-            }
-            true = async { reports.wait_for(|report| retiring.may_go(report, number)).await.is_ok() }, if !retiring.sessions.is_empty() => {
-                tokio::spawn(close_all(std::mem::take(&mut retiring.sessions)));
-            }
-            established = dialer.dial(failed), if !connected || moving => {
-                let went_without_session = std::mem::take(&mut dialer.went_without_session);
-                losses += u64::from(match &current {
-                    None => went_without_session,
-                    // These may be another ensemble's servers, which the other providers have yet to move to.
-                    Some((old, _)) => !settings.servers.contains(&old.server),
-                });
-                (number, moving) = (number + 1, false);
-                info!(
-                    server = %established.server,
-                    session = format!("{:#x}", established.session.id()),
-                    session_timeout = %humantime::format_duration(established.granted_timeout),
-                    "connected to ZooKeeper"
-                );
-                link.send_replace(Link::Up(Connection {
-                    session: established.session.clone(),
-                    number,
-                    losses,
-                    server: established.server.to_string(),
-                    chroot: settings.chroot,
-                    move_error: None,
-                }));
-                if let Some((old, _)) = current.replace((established, Instant::now())) {
-                    retiring.add(old, &reports.borrow());
-                }
-            }
+pub async fn maintain(config: Live, link: watch::Sender<Link>, reports: ReportWatch, close: CancellationToken) {
+    Keeper::new(Box::new(Dialer::new), config, link, reports).run(close).await;
+}
+
+/// The state of the link. Settings from a reload replace those in use only once they give a session, so a mistyped
+/// server costs nothing, even if the connection breaks meanwhile.
+struct Keeper<D: Dial> {
+    new_dialer: Box<dyn Fn(Zookeeper) -> D + Send + Sync>,
+    config: Live,
+    reports: ReportWatch,
+    /// The dialer of the last settings that gave a session, or of the latest if none has.
+    in_use: D,
+    /// The dialer of newer settings, until they give a session.
+    candidate: Option<D>,
+    /// The connection that `in_use` made, and when.
+    current: Option<(D::Line, Instant)>,
+    retiring: Retiring,
+    /// See [`Connection::number`] and [`Connection::losses`].
+    connections: u64,
+    losses: u64,
+    lessons: Arc<Lessons>,
+    status: Status,
+}
+
+enum Event<L> {
+    Close,
+    Lost,
+    NewSettings(Zookeeper),
+    TakenOver,
+    Reconnected(L),
+    Moved(L),
+}
+
+impl<D: Dial> Keeper<D> {
+    fn new(
+        new_dialer: Box<dyn Fn(Zookeeper) -> D + Send + Sync>,
+        config: Live,
+        link: watch::Sender<Link>,
+        reports: ReportWatch,
+    ) -> Self {
+        let in_use = new_dialer(config.borrow().zookeeper.clone());
+        let status = Status { link, causes: Mutex::default(), indicator: Indicator::new(Kind::Zookeeper, "zookeeper") };
+        Self {
+            new_dialer,
+            config,
+            reports,
+            in_use,
+            candidate: None,
+            current: None,
+            retiring: Retiring::default(),
+            connections: 0,
+            losses: 0,
+            lessons: Arc::default(),
+            status,
         }
     }
-    retiring.sessions.extend(current.map(|(established, _)| established));
-    close_all(retiring.sessions).await;
+
+    async fn run(mut self, close: CancellationToken) {
+        loop {
+            match self.next_event(&close).await {
+                Event::Close => break,
+                Event::Lost => self.lose(),
+                Event::NewSettings(settings) => self.change_settings(settings),
+                Event::TakenOver => _ = tokio::spawn(std::mem::take(&mut self.retiring).close()),
+                Event::Reconnected(line) => self.reconnect(line),
+                Event::Moved(line) => self.move_to(line),
+            }
+        }
+        let close_current = async {
+            if let Some((line, _)) = self.current {
+                close_soon(line).await;
+            }
+        };
+        tokio::join!(close_current, self.retiring.close());
+    }
+
+    async fn next_event(&mut self, close: &CancellationToken) -> Event<D::Line> {
+        let latest = self.candidate.as_ref().unwrap_or(&self.in_use).settings().clone();
+        let is_connected = self.current.is_some();
+        let lost = async {
+            self.current.as_mut()?.0.lost().await;
+            Some(())
+        };
+        let new_settings = async {
+            let config = self.config.wait_for(|config| config.zookeeper != latest).await.ok()?;
+            Some(config.zookeeper.clone())
+        };
+        let taken_over =
+            async { self.reports.wait_for(|report| self.retiring.may_go(report, self.connections)).await.is_ok() };
+        let status = &self.status;
+        let moved = async { Some(self.candidate.as_mut()?.dial(&|cause| status.candidate_failed(cause)).await) };
+        let reconnected = async { self.in_use.dial(&|cause| status.failed(cause)).await };
+        tokio::select! {
+            biased;
+            () = close.cancelled() => Event::Close,
+            Some(()) = lost => Event::Lost,
+            Some(settings) = new_settings => Event::NewSettings(settings),
+            true = taken_over => Event::TakenOver,
+            Some(line) = moved => Event::Moved(line),
+            line = reconnected, if !is_connected => Event::Reconnected(line),
+        }
+    }
+
+    fn lose(&mut self) {
+        warn!("lost the connection to ZooKeeper");
+        let was_stable = self.current.take().is_some_and(|(_, since)| since.elapsed() >= STABLE);
+        self.status.lost();
+        self.in_use.restart(was_stable);
+    }
+
+    fn change_settings(&mut self, settings: Zookeeper) {
+        self.status.forget_candidate();
+        if settings == *self.in_use.settings() {
+            self.candidate = None;
+            return;
+        }
+        info!("the ZooKeeper settings changed; moving to a new session");
+        let dialer = (self.new_dialer)(settings);
+        if self.connections > 0 {
+            self.candidate = Some(dialer);
+        } else {
+            self.in_use = dialer;
+            // The agent started in an outage, as far as it can tell.
+            self.losses = 1;
+        }
+    }
+
+    fn reconnect(&mut self, line: D::Line) {
+        let lost_session = self.in_use.take_session_loss();
+        self.losses += u64::from(lost_session);
+        self.use_line(line);
+    }
+
+    fn move_to(&mut self, line: D::Line) {
+        let Some(mut candidate) = self.candidate.take() else { return };
+        candidate.take_session_loss();
+        let old_line = self.current.take().map(|(line, _)| line);
+        // Other servers may be another ensemble, which the other providers have yet to move to.
+        let is_seamless = old_line.as_ref().is_some_and(|old| candidate.settings().servers.contains(old.server()));
+        self.losses += u64::from(!is_seamless);
+        let old_dialer = std::mem::replace(&mut self.in_use, candidate);
+        self.status.forget_candidate();
+        self.use_line(line);
+        self.retiring.add(old_dialer, old_line, self.status.link.subscribe(), &self.reports.borrow());
+    }
+
+    fn use_line(&mut self, line: D::Line) {
+        self.connections += 1;
+        let session = PacedSession::new(line.session(), self.lessons.clone());
+        info!(
+            server = %line.server(),
+            session = format!("{:#x}", session.id()),
+            session_timeout = %humantime::format_duration(line.granted_timeout()),
+            "connected to ZooKeeper"
+        );
+        self.status.connected(Connection {
+            session,
+            audit: Arc::default(),
+            number: self.connections,
+            losses: self.losses,
+            server: line.server().to_string(),
+            chroot: self.in_use.settings().chroot.clone(),
+            move_error: None,
+        });
+        self.current = Some((line, Instant::now()));
+    }
 }
 
-async fn close_all(sessions: Vec<Established>) {
-    _ = timeout(CLOSE_LIMIT, join_all(sessions.into_iter().map(Established::close))).await;
+/// Tells the rest of the agent how the link stands.
+struct Status {
+    link: watch::Sender<Link>,
+    causes: Mutex<Causes>,
+    indicator: Indicator,
 }
 
-/// How long the connection had lasted.
-async fn lost(current: &mut Option<(Established, Instant)>) -> Option<Duration> {
-    let (established, since) = current.as_mut()?;
-    established.lost().await;
-    Some(since.elapsed())
+/// Why each dialer gets no session.
+#[derive(Default)]
+struct Causes {
+    in_use: Option<String>,
+    candidate: Option<String>,
 }
+
+impl Status {
+    fn connected(&self, mut connection: Connection) {
+        let mut causes = locked(&self.causes);
+        causes.in_use = None;
+        connection.move_error = causes.candidate.clone();
+        self.link.send_replace(Link::Up(connection));
+    }
+
+    fn lost(&self) {
+        locked(&self.causes).in_use = Some("the connection was lost".into());
+        self.show();
+    }
+
+    fn failed(&self, cause: String) {
+        warn!(error = %cause, "cannot reach ZooKeeper");
+        locked(&self.causes).in_use = Some(cause);
+        self.show();
+    }
+
+    fn candidate_failed(&self, cause: String) {
+        let summary = "cannot reach ZooKeeper with the new settings, so the earlier ones stay in use";
+        self.indicator.raise(summary, &cause, Affected::NO_SERVICE);
+        locked(&self.causes).candidate = Some(cause);
+        self.show();
+    }
+
+    fn forget_candidate(&self) {
+        self.indicator.clear();
+        locked(&self.causes).candidate = None;
+        self.show();
+    }
+
+    fn show(&self) {
+        let causes = locked(&self.causes);
+        let error = match (&causes.in_use, &causes.candidate) {
+            (Some(in_use), Some(candidate)) => format!("{candidate}; with the earlier settings: {in_use}"),
+            (Some(in_use), None) => in_use.clone(),
+            (None, candidate) => return self.show_move_error(candidate.clone()),
+        };
+        self.link.send_replace(Link::Down { error });
+    }
+
+    /// Only `/v1/status` shows this. Announcing it would look like a new connection.
+    fn show_move_error(&self, error: Option<String>) {
+        self.link.send_if_modified(|link| {
+            if let Link::Up(connection) = link {
+                connection.move_error = error;
+            }
+            false
+        });
+    }
+}
+
+#[cfg(test)]
+mod tests;

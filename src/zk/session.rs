@@ -14,12 +14,9 @@ use zookeeper_client::{
 use super::acl;
 use crate::config::zookeeper::{Grant, Zookeeper};
 use crate::metrics::{Held, METRICS};
-use crate::store::{Changes, Mode, Node, Parents, Scope, Session, StoreError, Version, Watch, Znode, parent};
+use crate::store::{Changes, Mode, Node, Parents, Scope, Session, Stamp, StoreError, Version, Watch, Znode, parent};
 
-/// A request over a megabyte makes the server drop the connection, so reads are batched well below that.
-const BATCH_BYTES: usize = 256 << 10;
-const BATCH_PATHS: usize = 500;
-
+/// One connection of the client crate. It sends what it is asked for, and `PacedSession` sets the limits.
 pub struct ZkSession {
     client: ArcSwapOption<Client>,
     id: i64,
@@ -67,28 +64,6 @@ impl ZkSession {
             () = self.called_off.cancelled() => Err(StoreError::Disconnected),
             reply = send(client) => reply.map_err(|error| classify(error, action, path)),
         }
-    }
-
-    async fn read_batch(&self, paths: &[String]) -> Result<Vec<Result<Znode, StoreError>>, StoreError> {
-        let paths = &paths.iter().map(|path| self.absolute(path)).collect::<Vec<_>>();
-        let read = async |client: Arc<Client>| {
-            let mut reader = client.new_multi_reader();
-            // A path that this client cannot spell fails alone, and does not hide its siblings.
-            let added: Vec<_> = paths.iter().map(|path| reader.add_get_data(path)).collect();
-            let mut replies = reader.commit().await?.into_iter();
-            let results = added.into_iter().zip(paths).map(|(added, path)| match added.map(|()| replies.next()) {
-                Ok(Some(MultiReadResult::Data { data, stat })) => Ok(Znode {
-                    data,
-                    version: stat.version,
-                    owner: stat.ephemeral_owner,
-                    has_children: stat.num_children > 0,
-                }),
-                Ok(Some(MultiReadResult::Error { err })) | Err(err) => Err(classify(err, "read", path)),
-                Ok(_) => Err(StoreError::Refused(format!("cannot read {path}: the reply has no data"))),
-            });
-            Ok(results.collect())
-        };
-        self.request("read", paths.first().map_or("", String::as_str), read).await
     }
 
     async fn create_here(
@@ -185,6 +160,10 @@ impl Session for ZkSession {
         self.id
     }
 
+    fn has_ended(&self) -> bool {
+        self.called_off.is_cancelled()
+    }
+
     async fn list(&self, path: &str) -> Result<Vec<String>, StoreError> {
         let path = &self.absolute(path);
         match self.request("list", path, async |client| client.list_children(path).await).await {
@@ -193,19 +172,34 @@ impl Session for ZkSession {
         }
     }
 
-    async fn count(&self, path: &str) -> Result<usize, StoreError> {
+    async fn stat(&self, path: &str) -> Result<Znode, StoreError> {
         let path = &self.absolute(path);
         let stat = self.request("read", path, async |client| client.check_stat(path).await).await?;
-        Ok(stat.map_or(0, |stat| stat.num_children as usize))
+        Ok(znode(Vec::new(), stat.ok_or(StoreError::Missing)?))
     }
 
     async fn read(&self, paths: &[String]) -> Result<Vec<Result<Znode, StoreError>>, StoreError> {
-        let longest = paths.iter().map(String::len).max().unwrap_or(0) + self.chroot.len();
-        let mut nodes = Vec::with_capacity(paths.len());
-        for batch in paths.chunks((BATCH_BYTES / longest.max(1)).clamp(1, BATCH_PATHS)) {
-            nodes.extend(self.read_batch(batch).await?);
-        }
-        Ok(nodes)
+        let paths: &Vec<_> = &paths.iter().map(|path| self.absolute(path)).collect();
+        let read = async |client: Arc<Client>| {
+            let mut reader = client.new_multi_reader();
+            // A path that this client cannot spell fails alone, and does not hide its siblings.
+            let added: Vec<_> = paths.iter().map(|path| reader.add_get_data(path)).collect();
+            let mut replies = reader.commit().await?.into_iter();
+            let mut nodes = Vec::with_capacity(paths.len());
+            for (added, path) in added.into_iter().zip(paths) {
+                let reply = match added {
+                    Ok(()) => replies.next(),
+                    Err(err) => Some(MultiReadResult::Error { err }),
+                };
+                nodes.push(match reply {
+                    Some(MultiReadResult::Data { data, stat }) => Ok(znode(data, stat)),
+                    Some(MultiReadResult::Error { err }) => Err(classify(err, "read", path)),
+                    _ => Err(StoreError::Refused(format!("cannot read {path}: the reply has no data"))),
+                });
+            }
+            Ok(nodes)
+        };
+        self.request("read", paths.first().map_or("", String::as_str), read).await
     }
 
     async fn watch(&self, path: &str, scope: Scope, changes: Arc<Changes>) -> Result<Watch, StoreError> {
@@ -304,6 +298,17 @@ impl Session for ZkSession {
     }
 }
 
+fn znode(data: Vec<u8>, stat: Stat) -> Znode {
+    Znode {
+        omitted_bytes: usize::try_from(stat.data_length).unwrap_or(0).saturating_sub(data.len()),
+        data,
+        version: stat.version,
+        owner: stat.ephemeral_owner,
+        has_children: stat.num_children > 0,
+        stamp: Stamp { modified: stat.mzxid, children: stat.cversion, acl: stat.aversion },
+    }
+}
+
 fn classify(error: Error, action: &str, path: &str) -> StoreError {
     let refused = |cause: &dyn std::fmt::Display| StoreError::Refused(format!("cannot {action} {path}: {cause}"));
     match error {
@@ -315,6 +320,7 @@ fn classify(error: Error, action: &str, path: &str) -> StoreError {
         | Error::SessionExpired
         | Error::SessionMoved
         | Error::ClientClosed => StoreError::Disconnected,
+        Error::Throttled => StoreError::Throttled,
         Error::NoAuth => refused(&"not authorized (NoAuth); check `zookeeper.auth` against the ACL there"),
         Error::InvalidAcl => {
             refused(&"the server refuses the ACL (InvalidACL); check `zookeeper.acl` and `zookeeper.auth`")

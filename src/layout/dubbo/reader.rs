@@ -229,8 +229,14 @@ impl Reader for DubboReader {
         std::mem::take(&mut self.new_trees)
     }
 
-    fn needs(&self, path: &str) -> bool {
-        self.essential.iter().any(|tree| tree == path)
+    fn hidden_name(&self, path: &str) -> Option<String> {
+        let is_application = parent(path) == self.dubbo.applications.root;
+        let is_needed = is_application || self.is_document(path) || self.essential.iter().any(|tree| tree == path);
+        is_needed.then(|| self.service.clone())
+    }
+
+    fn is_document(&self, path: &str) -> bool {
+        below(path, &self.dubbo.root).is_some_and(|rest| rest.starts_with("metadata/"))
     }
 
     fn read(&mut self, path: Arc<str>, node: Option<&Znode>, emit: Emit) {

@@ -1,0 +1,123 @@
+//! The task that follows the service names in one registry.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::try_join_all;
+use tokio::time::{Instant, sleep_until};
+
+use super::mirror::{Mirror, Update};
+use super::walk::Annexes;
+use crate::backoff::Backoff;
+use crate::store::audit::Audited;
+use crate::store::{Changes, Scope, Session, StoreError, Watch};
+
+const MAX_NAMES: usize = 100_000;
+/// Each change to an index costs a listing of it, so a burst is folded into few.
+const LISTING_SPACING: Duration = Duration::from_millis(50);
+/// A listing cannot be paged, so under churn a long one is followed by a pause as long, up to this.
+const LONGEST_SPACING: Duration = Duration::from_secs(1);
+
+pub async fn follow(mirror: Arc<Mirror>, registry: usize) {
+    let mut backoff = Backoff::default();
+    loop {
+        let Err(error) = Index::new(&mirror, registry).follow().await;
+        mirror.pause(error, &mut backoff, |why| Update::Names(registry, Err(why))).await;
+    }
+}
+
+/// The directories whose children name one registry's services.
+struct Index<'a> {
+    mirror: &'a Mirror,
+    registry: usize,
+    directories: Vec<String>,
+    changes: Arc<Changes>,
+    audited: Arc<Audited>,
+    watches: Vec<Watch>,
+    /// The names in each directory.
+    listings: BTreeMap<String, Vec<Arc<str>>>,
+}
+
+impl<'a> Index<'a> {
+    fn new(mirror: &'a Mirror, registry: usize) -> Self {
+        let changes = Arc::<Changes>::default();
+        Self {
+            mirror,
+            registry,
+            directories: mirror.layouts[registry].indexes(),
+            audited: mirror.audit.join(changes.clone()),
+            changes,
+            watches: Vec::new(),
+            listings: BTreeMap::new(),
+        }
+    }
+
+    async fn follow(mut self) -> Result<Infallible, StoreError> {
+        let mirror = self.mirror;
+        let mut changed = BTreeSet::new();
+        loop {
+            let began = Instant::now();
+            let late = Update::NamesLate(self.registry);
+            mirror.report_if_late(self.catch_up(&changed), late).await.0?;
+            let names = self.listings.values().flatten().cloned().collect();
+            mirror.send(Update::Names(self.registry, Ok(Arc::new(names)))).await;
+            let after_as_long_again = Instant::now() + began.elapsed().min(LONGEST_SPACING);
+            sleep_until(after_as_long_again.max(began + LISTING_SPACING)).await;
+            changed = self.changes.take().await;
+        }
+    }
+
+    async fn catch_up(&mut self, changed: &BTreeSet<String>) -> Result<(), StoreError> {
+        if self.watches.is_empty() {
+            self.watches = try_join_all(self.directories.iter().map(|directory| self.watch(directory))).await?;
+        }
+        // The event for ZooKeeper's own root has another spelling than ours.
+        let has_unknown_path = changed.iter().any(|path| !self.directories.contains(path));
+        for directory in &self.directories {
+            if changed.contains(directory) || has_unknown_path || !self.listings.contains_key(directory) {
+                let names = self.list(directory).await?;
+                self.listings.insert(directory.clone(), names);
+            }
+        }
+        Ok(())
+    }
+
+    async fn watch(&self, directory: &str) -> Result<Watch, StoreError> {
+        let session = &self.mirror.session;
+        let (watch, node) =
+            tokio::join!(session.watch(directory, Scope::Children, self.changes.clone()), session.stat(directory));
+        self.audited.note(directory, &node);
+        watch
+    }
+
+    async fn list(&self, directory: &str) -> Result<Vec<Arc<str>>, StoreError> {
+        let children = self.mirror.session.list(directory).await?;
+        if children.len() > MAX_NAMES {
+            return Err(StoreError::Refused(format!("{directory} has more than the limit of {MAX_NAMES} services")));
+        }
+        let layout = &self.mirror.layouts[self.registry];
+        let mut names = Vec::with_capacity(children.len());
+        let mut annexes = Annexes::new();
+        for child in children {
+            let Some(name) = layout.service_name(directory, child.clone()) else { continue };
+            if name != child {
+                annexes.extend(layout.annex(&name).map(|root| (self.registry, root)));
+            }
+            names.push(name.into());
+        }
+        self.announce(annexes);
+        Ok(names)
+    }
+
+    /// Every service's mirror wakes for this, so only a new annex counts as a change.
+    fn announce(&self, found: Annexes) {
+        self.mirror.annexes.send_if_modified(|annexes| {
+            let has_news = !found.is_subset(annexes);
+            annexes.retain(|(registry, _)| *registry != self.registry);
+            annexes.extend(found);
+            has_news
+        });
+    }
+}

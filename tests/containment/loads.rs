@@ -1,0 +1,156 @@
+//! Bulk loads harm neither ZooKeeper nor what is more urgent.
+
+use futures_util::future::join_all;
+use zookeeper_client::{Acls, CreateMode};
+
+use crate::support::scene::*;
+use crate::support::*;
+
+const MEGABYTE: usize = 1_000_000;
+const TEN_MEGABITS: usize = 1_250_000;
+
+/// Writes persistent nodes in few requests. Their parents must come before them or exist.
+async fn create_all(nodes: &Nodes, all: impl IntoIterator<Item = (String, String)>) {
+    let options = CreateMode::Persistent.with_acls(Acls::anyone_all());
+    let mut writer = nodes.new_multi_writer();
+    let mut bytes = 0;
+    for (path, data) in all {
+        if bytes + path.len() + data.len() > 10_000 {
+            writer.commit().await.unwrap();
+            bytes = 0;
+        }
+        bytes += path.len() + data.len() + 50;
+        writer.add_create(&path, data.as_bytes(), &options).unwrap();
+    }
+    writer.commit().await.unwrap();
+}
+
+fn instance(service: &str, number: usize, padding: usize) -> (String, String) {
+    let id = format!("i{number}");
+    let mut node = curator_node(service, &id, "192.0.2.1", 1 + number as u16);
+    node["padding"] = "x".repeat(padding).into();
+    (format!("/services/{service}/{id}"), node.to_string())
+}
+
+#[tokio::test]
+async fn a_server_with_little_memory_outlives_lookups_of_huge_nodes_which_are_not_fetched_again() {
+    let zk = Zookeeper::start().await;
+    let (link, nodes) = (Proxy::start(zk.address).await, zk.client().await);
+    nodes.register_many("big", 2000).await;
+    create_all(&nodes, (2000..2120).map(|number| instance("big", number, MEGABYTE))).await;
+    let agents = join_all((0..3).map(|_| Agent::start(&link, ""))).await;
+
+    join_all(agents.iter().map(|agent| agent.counts("big", 2000))).await;
+    assert_eq!(agents[0].status().await["cache"]["skipped"], 120);
+    assert!(link.largest_reply() < 12 * MEGABYTE, "{}", link.largest_reply());
+
+    // Whatever was not fetched at first may be fetched once, so a later load has less left to fetch.
+    for _ in 0..2 {
+        link.cut();
+        for agent in &agents {
+            eventually("the list is stale", async || view(agent, "big").await.1).await;
+        }
+        link.heal();
+        for agent in &agents {
+            eventually("the list is fresh", async || !view(agent, "big").await.1).await;
+        }
+    }
+    assert!(link.reply_bytes() < 3 * 125 * MEGABYTE, "{}", link.reply_bytes());
+    assert!(zk.mode().await.is_some() && !zk.log.text().contains("OutOfMemoryError"));
+}
+
+#[tokio::test]
+async fn requests_shrink_to_what_the_server_takes_and_a_node_too_large_for_it_costs_only_itself() {
+    let properties = vec!["jute.maxbuffer=16384".into()];
+    let zk = Zookeeper::start_with(ZookeeperOptions { properties, ..ZookeeperOptions::default() }).await;
+    let (nodes, target) = (zk.client().await, Target::start().await);
+    nodes.put("/dubbo/demo.Hello/providers", "").await;
+    let provider = |port: usize| {
+        let url = format!("tri%3A%2F%2F192.0.2.1%3A{port}%2Fdemo.Hello%3Fnote%3D{}", "x".repeat(800));
+        (format!("/dubbo/demo.Hello/providers/{url}"), String::new())
+    };
+    create_all(&nodes, (1..=500).map(provider)).await;
+    let mut services = [target.service("orders"), target.service("large")];
+    services[1]["metadata"] = json!({"note": "x".repeat(20_000)});
+    for service in &mut services {
+        service["registries"] = json!(["curator"]);
+    }
+    let registries = json!([{"layout": "curator"}, {"layout": "dubbo", "mode": "interface"}]);
+    let agent = Agent::start(&zk, json!({"registries": registries, "services": services})).await;
+
+    assert_contains(registration(&agent, "large-1", "refused").await, "jute.maxbuffer");
+    agent.counts("demo.Hello", 500).await;
+    holds_node(&agent, &nodes, "orders").await;
+    let attempts = agent.metric("zoocar_zookeeper_connect_attempts_total", &[]).await;
+    watches_work(&agent, &nodes, "orders").await;
+    assert_eq!(agent.metric("zoocar_zookeeper_connect_attempts_total", &[]).await, attempts);
+}
+
+#[tokio::test]
+async fn own_writes_and_first_lookups_pass_a_long_load_on_a_slow_link() {
+    let Scene { agent, link, nodes, mut target, zk: _zk } = Scene::start(secs(60)).await;
+    nodes.put("/services/heavy", "").await;
+    create_all(&nodes, (0..600).map(|number| instance("heavy", number, 60_000))).await;
+    nodes.register("cart", "cart-1", "192.0.2.1", 80).await;
+    eventually("the names are known", async || agent.status().await["cache"]["names"] == 3).await;
+    link.bandwidth(Some(TEN_MEGABITS));
+    link.reset_counts();
+    agent.http.get("/v1/services/heavy").await.error(503);
+
+    agent.lists("cart", &["cart-1"]).await;
+    target.stop().await;
+    gone(&nodes, ORDERS).await;
+    assert!(link.reply_bytes() < 18 * MEGABYTE, "half of the load came first");
+    assert!(link.most_bytes_in_flight() < MEGABYTE, "{}", link.most_bytes_in_flight());
+    link.bandwidth(None);
+    agent.counts("heavy", 600).await;
+}
+
+#[tokio::test]
+async fn a_watched_list_and_a_first_lookup_come_before_thousands_of_names() {
+    let Scene { agent, link, nodes, target: _target, zk: _zk } =
+        Scene::with(secs(60), json!({"watch": ["watched"]})).await;
+    let service = |name: String| [(format!("/services/{name}"), String::new()), instance(&name, 0, 0)];
+    let names = (0..3000).map(|number| format!("bulk{number}")).chain(["watched".into(), "wanted".into()]);
+    create_all(&nodes, names.flat_map(service)).await;
+    eventually("the names are known", async || agent.status().await["cache"]["names"] == 3003).await;
+    link.latency(ms(50));
+    agent.http.get("/v1/prometheus/targets").await.error(503);
+    agent.lists("wanted", &["i0"]).await;
+    assert!(agent.status().await["cache"]["services"].as_u64() < Some(2500));
+
+    link.latency(ms(0));
+    eventually_eq(200, async || agent.http.get("/v1/prometheus/targets").await.status).await;
+    link.cut();
+    sees(&agent, "watched", stale(&["i0"])).await;
+    nodes.remove("/services/watched/i0").await;
+    link.latency(ms(50));
+    link.heal();
+    sees(&agent, "watched", fresh(&[])).await;
+    assert!(agent.status().await["cache"]["stale"].as_u64() > Some(1500));
+}
+
+#[tokio::test]
+async fn new_names_hold_up_neither_eureka_nor_prometheus() {
+    let Scene { agent, link, nodes, target: _target, zk: _zk } = Scene::start(secs(60)).await;
+    nodes.register("cart", "doomed", "192.0.2.1", 80).await;
+    link.latency(ms(15));
+    let churn = async {
+        for number in 0.. {
+            nodes.register(&format!("job{number}"), "a", "192.0.2.2", 80).await;
+            tokio::time::sleep(ms(50)).await;
+        }
+    };
+    let is_listed = async || agent.http.get("/eureka/apps").await.text.contains("doomed");
+    let callers = async {
+        eventually_eq(true, is_listed).await;
+        nodes.remove("/services/cart/doomed").await;
+        eventually_eq(false, is_listed).await;
+        holds_for(secs(2), "targets are served", async || agent.http.get("/v1/prometheus/targets").await.status == 200)
+            .await;
+    };
+    tokio::select! {
+        () = churn => {}
+        () = callers => {}
+    }
+}
