@@ -92,8 +92,6 @@ pub async fn run(options: Options, started: impl FnOnce(&Addresses)) -> anyhow::
     let ready = Arc::new(AtomicBool::new(false));
     tokio::spawn(become_ready(config.clone(), discovery.catalog.clone(), ready.clone()));
 
-    tokio::spawn(systemd::show_link(link.clone()));
-
     let app = Arc::new(App {
         templates: Templates::start(config.clone(), discovery.catalog.clone(), directory.clone()),
         config,
@@ -111,6 +109,7 @@ pub async fn run(options: Options, started: impl FnOnce(&Addresses)) -> anyhow::
     let http_thread = serve(listeners, &app).context("cannot start serving")?;
     _ = timeout_at(control_deadline, serve_control(control, &http_thread, app.clone())).await;
     systemd::ready();
+    tokio::spawn(systemd::show_link(app.link.clone()));
     tokio::spawn(systemd::feed_watchdog(http_thread.clone()));
     started(&app.addresses);
 

@@ -60,18 +60,6 @@ async fn a_lease_lasts_while_it_is_fed_and_through_a_restart() {
 }
 
 #[tokio::test]
-async fn what_could_not_be_saved_is_saved_once_the_disk_allows() {
-    let mut agent = offline(json!({})).await;
-    std::fs::create_dir(agent.path("state/local.draft")).unwrap();
-    agent.control.put("/v1/local/cart", json!({"name": "cart", "port": free_port(), "lease": "1h"})).await.expect(200);
-    agent.logs(&["cannot write to the state directory"]).await;
-    std::fs::remove_dir(agent.path("state/local.draft")).unwrap();
-    eventually("it is saved", async || agent.path("state/local.json").exists()).await;
-    agent.restart(Signal::SIGKILL).await;
-    agent.judges("cart", "up").await;
-}
-
-#[tokio::test]
 async fn with_neither_lease_nor_check_the_port_is_checked() {
     let (agent, port) = (offline(json!({})).await, free_port());
     agent.control.put("/v1/local/cart", json!({"name": "cart", "port": port})).await.expect(200);

@@ -88,7 +88,7 @@ pub fn may_have_id(id: &str) -> impl Fn(&Instance) -> bool {
 impl Info {
     pub fn of(service: &str, instance: &Instance) -> Self {
         let implied = Self::implied(service, instance);
-        let details = details(instance).and_then(|details| crate::json::parse_object(details));
+        let details = details(instance).and_then(crate::json::parse_object);
         // Spring's weighted balancer takes a missing weight for 1, so only a client that sent none shows none.
         let shows_weight = details.as_ref().is_none_or(|details| details.contains_key(labels::WEIGHT));
         let mut info = match details.and_then(|details| implied.amended(details)) {
