@@ -115,5 +115,6 @@ async fn a_server_is_reached_again_by_name_when_no_thread_can_be_created() {
 
     set_limit(&agent, "nproc", 1).await;
     zk.restart().await;
+    agent.lists("orders", &["orders-1"]).await;
     watches_work(&agent, &zk.client().await, "orders").await;
 }
