@@ -76,15 +76,21 @@ pub async fn run<F: Future>(speed: Speed, service: &str, probe: impl Fn() -> F) 
 
 /// Spaces out checks that start together, which could otherwise overflow a server's backlog.
 pub async fn pace_first_probe() {
-    static NEXT_START: tokio::sync::Mutex<Option<Instant>> = tokio::sync::Mutex::const_new(None);
-    let mut next_start = NEXT_START.lock().await;
     let now = Instant::now();
-    let earliest = now.checked_sub(FIRST_PROBE_SPACING * FIRST_PROBES_AT_ONCE).unwrap_or(now);
-    let start = next_start.map_or(earliest, |next_start| next_start.max(earliest));
+    let start = reserve_start(now);
     if start > now {
         sleep_until(start).await;
     }
+}
+
+/// Starts are fixed in advance, so that a busy thread delays the last of them by no more than it delays the first.
+fn reserve_start(now: Instant) -> Instant {
+    static NEXT_START: Mutex<Option<Instant>> = Mutex::new(None);
+    let mut next_start = locked(&NEXT_START);
+    let earliest = now.checked_sub(FIRST_PROBE_SPACING * FIRST_PROBES_AT_ONCE).unwrap_or(now);
+    let start = next_start.map_or(earliest, |next_start| next_start.max(earliest));
     *next_start = Some(start + FIRST_PROBE_SPACING);
+    start
 }
 
 /// Their number follows the limit on descriptors, which can change while the agent runs.

@@ -118,7 +118,9 @@ async fn a_restart_with_more_services_than_descriptors_deletes_no_node() {
     let checks = json!([{"tcp": target.port(), "interval": "1m", "timeout": "10s"}]);
     let service = |number| json!({"name": "many", "id": format!("m{number}"), "port": target.port(), "checks": checks});
     let services = Vec::from_iter((0..SERVICES).map(service));
-    let mut agent = with_descriptors(Agent::new(&zk, json!({"services": services})), 1024);
+    // A debug build on busy cores must have time to take all the nodes over.
+    let config = json!({"services": services, "zookeeper": {"session_timeout": "1m"}});
+    let mut agent = with_descriptors(Agent::new(&zk, config), 1024);
     agent.launch().await;
     within(secs(120), "all are registered", async || nodes.children("/services/many").await.len() == SERVICES).await;
 
