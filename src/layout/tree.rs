@@ -58,7 +58,7 @@ impl TreeReader {
 
     fn decode(&self, path: &str, node: &Znode) -> Decoded {
         let inside = below(path, &self.tree.root).and_then(|rest| rest.rsplit_once('/'));
-        let Some((directory, name)) = inside.filter(|_| !node.has_children) else { return Ok(None) };
+        let Some((directory, name)) = inside else { return Ok(None) };
         let is_ephemeral = node.owner != 0;
         let without_tail = (self.tail_is_optional && !path.ends_with(&self.tree.tail)).then_some(directory);
         let Some(service) = directory.strip_suffix(&self.tree.tail).or(without_tail) else { return Ok(None) };
@@ -91,7 +91,12 @@ impl Reader for TreeReader {
     }
 
     fn read(&mut self, path: Arc<str>, node: Option<&Znode>, emit: Emit) {
-        let decoded = node.map_or(Ok(None), |node| self.decode(&path, node));
+        let decoded = match node {
+            None => Ok(None),
+            // A node with children is a directory, unless it is a whole instance as well.
+            Some(node) if node.has_children => self.decode(&path, node).or(Ok(None)),
+            Some(node) => self.decode(&path, node),
+        };
         emit(path, decoded);
     }
 }

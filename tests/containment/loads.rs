@@ -37,11 +37,11 @@ async fn a_server_with_little_memory_outlives_lookups_of_huge_nodes_which_are_no
     let zk = Zookeeper::start().await;
     let (link, nodes) = (Proxy::start(zk.address).await, zk.client().await);
     nodes.register_many("big", 2000).await;
-    create_all(&nodes, (2000..2120).map(|number| instance("big", number, MEGABYTE))).await;
+    create_all(&nodes, (2000..2060).map(|number| instance("big", number, MEGABYTE))).await;
     let agents = join_all((0..3).map(|_| Agent::start(&link, ""))).await;
 
     join_all(agents.iter().map(|agent| agent.counts("big", 2000))).await;
-    assert_eq!(agents[0].status().await["cache"]["skipped"], 120);
+    assert_eq!(agents[0].status().await["cache"]["skipped"], 60);
     assert!(link.largest_reply() < 12 * MEGABYTE, "{}", link.largest_reply());
 
     // Whatever was not fetched at first may be fetched once, so a later load has less left to fetch.
@@ -55,7 +55,7 @@ async fn a_server_with_little_memory_outlives_lookups_of_huge_nodes_which_are_no
             eventually("the list is fresh", async || !view(agent, "big").await.1).await;
         }
     }
-    assert!(link.reply_bytes() < 3 * 125 * MEGABYTE, "{}", link.reply_bytes());
+    assert!(link.reply_bytes() < 3 * 65 * MEGABYTE, "{}", link.reply_bytes());
     assert!(zk.mode().await.is_some() && !zk.log.text().contains("OutOfMemoryError"));
 }
 

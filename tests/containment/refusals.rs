@@ -56,7 +56,7 @@ async fn an_unreadable_nested_or_dubbo_directory_gives_503_and_then_its_instance
         assert_contains(agent.http.get(&format!("/v1/services/{name}")).await.error(503), directory);
     }
     assert_eq!(view(&agent, "com%2Fother").await, fresh(&["b"]));
-    assert_eq!(check(&agent, "com/other").await, Some(0));
+    agent.cli(&["status", "com/other", "--check"]).await.success();
     for (directory, name, id) in cases {
         set_readable(&nodes, directory, true).await;
         sees(&agent, name, fresh(&[id])).await;

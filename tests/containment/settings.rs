@@ -4,6 +4,7 @@ use std::fs;
 
 use crate::support::scene::*;
 use crate::support::*;
+use crate::tampering::{Tracer, hang};
 
 #[tokio::test]
 async fn the_servers_that_worked_are_dialled_after_a_mistyped_reload() {
@@ -63,22 +64,24 @@ async fn a_list_whose_file_could_not_be_written_tells_its_true_age() {
     })
     .await;
 
-    // A directory that has content cannot be replaced, so the old file waits in there.
-    let aside = agent.path("cart.json");
-    fs::rename(&file, &aside).unwrap();
-    fs::create_dir_all(file.join("blocked")).unwrap();
+    agent.kill();
+    hang(&mut agent, "/^rename", &[file.with_extension("draft")]);
+    agent.launch().await;
+    let tracer = Tracer::of(&agent).await;
     nodes.register("cart", "cart-2", "192.0.2.2", 80).await;
+    agent.lists("cart", &["cart-1", "cart-2"]).await;
     agent.shows_fault("state_directory").await;
     holds_for(secs(5), "changes go on", async || {
         watches_work(&agent, &nodes, "orders").await;
         true
     })
     .await;
+    agent.signal(Signal::SIGKILL);
+    drop(tracer);
     agent.kill();
     link.cut();
-    fs::remove_dir_all(&file).unwrap();
-    fs::rename(aside, file).unwrap();
 
+    agent.wrapper.clear();
     agent.launch().await;
     assert_eq!(view(&agent, "cart").await, stale(&["cart-1"]));
     let age = async |service| agent.lookup(service).await["age_seconds"].as_u64().unwrap();
