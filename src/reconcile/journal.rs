@@ -1,6 +1,7 @@
 //! What the next process needs in order to take this one's nodes over.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -15,14 +16,22 @@ const MAX_SESSIONS: usize = 64;
 /// How long writes to ZooKeeper wait for the record that covers them.
 const WRITE_WAIT: Duration = Duration::from_millis(250);
 
-/// The paths at which nodes may be, and whether each is sequential.
-pub type Sites = BTreeMap<String, bool>;
+/// Where this agent's sessions may hold nodes.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Sites {
+    /// Each path, and whether its nodes are sequential.
+    #[serde(rename = "sites")]
+    pub paths: BTreeMap<String, bool>,
+    /// The instances whose nodes are at each path. Release 0.1 did not record them.
+    #[serde(default)]
+    pub instances: BTreeMap<String, Vec<Arc<str>>>,
+}
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 struct Record {
     /// Ours and our predecessors', latest last. Only their nodes are ever replaced.
     sessions: Vec<i64>,
-    /// Where those sessions may hold nodes.
+    #[serde(flatten)]
     sites: Sites,
 }
 
@@ -69,7 +78,8 @@ impl Journal {
         let own = std::mem::replace(&mut self.record, inherited.clone());
         if !own.sessions.is_empty() {
             self.record.sessions.extend(own.sessions);
-            self.record.sites.extend(own.sites);
+            self.record.sites.paths.extend(own.sites.paths);
+            self.record.sites.instances.extend(own.sites.instances);
             self.save();
         }
         inherited.sites
@@ -78,7 +88,7 @@ impl Journal {
     /// Call this before the writes that it covers. It waits only briefly, and not at all while the disk is behind.
     pub async fn record(&mut self, session: i64, sites: Sites) {
         let is_new_session = self.record.sessions.last() != Some(&session);
-        let has_new_site = sites.keys().any(|path| !self.record.sites.contains_key(path));
+        let has_new_site = sites.paths.keys().any(|path| !self.record.sites.paths.contains_key(path));
         // A site that was given up can wait for the next write: reading it once more does no harm.
         if !is_new_session && !has_new_site {
             return;

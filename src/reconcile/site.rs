@@ -48,6 +48,8 @@ pub struct Site {
     is_in_container: bool,
     /// Instances that no longer want a node here, until its removal is confirmed.
     leaving: Vec<Arc<str>>,
+    /// Instances that had a node here under an earlier process and want none now, until its removal is confirmed.
+    left_behind: Vec<Arc<str>>,
     /// `None` until the wanted nodes have been tried.
     outcome: Option<Result<Vec<Standing>, String>>,
     /// The nodes to read, each with its watch. `None` until they have been looked for on this connection.
@@ -105,6 +107,7 @@ impl Site {
             wanted: Vec::new(),
             is_in_container: false,
             leaving: Vec::new(),
+            left_behind: Vec::new(),
             outcome: None,
             watched: None,
             is_unfinished: false,
@@ -116,6 +119,19 @@ impl Site {
         }
     }
 
+    /// Notes that an earlier process wrote the nodes of `instances` here.
+    pub fn inherit(&mut self, instances: Vec<Arc<str>>) {
+        self.is_inherited = true;
+        self.left_behind = instances;
+        self.left_behind.retain(|id| self.wanted.iter().all(|wanted| wanted.id != *id));
+        self.touched();
+    }
+
+    /// The instances that want a node here, in order, and then those that may still have one.
+    pub fn instances(&self) -> impl Iterator<Item = &Arc<str>> {
+        self.wanted.iter().map(|wanted| &wanted.id).chain(&self.leaving).chain(&self.left_behind)
+    }
+
     pub fn want(&mut self, wanted: Vec<Wanted>, now: Instant) {
         if wanted == self.wanted {
             return;
@@ -123,6 +139,7 @@ impl Site {
         self.is_in_container |= wanted.iter().any(|wanted| wanted.node.parents != Parents::Persistent);
         self.leaving.extend(self.wanted.iter().map(|old| old.id.clone()));
         self.leaving.retain(|id| wanted.iter().all(|new| new.id != *id));
+        self.left_behind.retain(|id| wanted.iter().all(|new| new.id != *id));
         self.wanted = wanted;
         self.outcome = None;
         self.due = Some(now);
@@ -253,6 +270,7 @@ impl Site {
                     warn!(error = self.conflict(*owner), "registration conflict");
                 }
                 self.leaving.clear();
+                self.left_behind.clear();
                 self.is_withdrawing = false;
                 self.backoff = Backoff::default();
             }
@@ -383,8 +401,7 @@ impl Site {
 
     /// Adds this site's part to each of its instances' reports.
     pub fn report(&self, instances: &mut BTreeMap<Arc<str>, Registered>) {
-        let ids = self.wanted.iter().map(|wanted| &wanted.id).chain(&self.leaving);
-        for (position, id) in ids.enumerate() {
+        for (position, id) in self.instances().enumerate() {
             let (state, path, error) = match &self.outcome {
                 None => (State::Pending, None, None),
                 Some(Err(error)) => (State::Refused, None, Some(error.clone())),

@@ -40,20 +40,25 @@ pub struct Sites(BTreeMap<String, Site>);
 
 impl Sites {
     /// Looks at each place where a predecessor may have left a node.
-    pub fn inherit(&mut self, inherited: journal::Sites, now: Instant) {
-        for (path, sequential) in inherited {
+    pub fn inherit(&mut self, mut inherited: journal::Sites, now: Instant) {
+        for (path, sequential) in inherited.paths {
+            let instances = inherited.instances.remove(&path).unwrap_or_default();
             let site = self.0.entry(path).or_insert_with_key(|path| Site::new(path.clone(), sequential, now));
-            site.is_inherited = true;
-            site.touched();
+            site.inherit(instances);
         }
     }
 
-    pub fn paths(&self) -> journal::Sites {
-        self.0.iter().map(|(path, site)| (path.clone(), site.sequential)).collect()
+    pub fn for_journal(&self) -> journal::Sites {
+        let mut record = journal::Sites::default();
+        for (path, site) in &self.0 {
+            record.paths.insert(path.clone(), site.sequential);
+            record.instances.insert(path.clone(), site.instances().cloned().collect());
+        }
+        record
     }
 
     pub fn want(&mut self, mut wishes: Wishes, now: Instant) {
-        // The journal does not say whose an inherited node is, so its directory stands for its service.
+        // An instance's id may have changed with the restart, so an inherited node's directory stands for its service.
         let mut awaiting_verdicts = BTreeSet::new();
         for (path, wanted) in &wishes.by_path {
             let sequential = wanted[0].node.mode == Mode::Sequential;

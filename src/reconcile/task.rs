@@ -68,7 +68,7 @@ impl Reconciler {
         let mut has_tried_all = false;
         self.adopt_desired(connection);
         loop {
-            self.journal.record(connection.session.id(), self.sites.paths()).await;
+            self.journal.record(connection.session.id(), self.sites.for_journal()).await;
             let earlier = self.journal.sessions().to_vec();
             let pass = Pass::new(&connection.session, &earlier, &changes, &survey);
             let is_whole = self.settle(&pass, has_tried_all.then_some(connection.number)).await;

@@ -240,7 +240,7 @@ async fn a_damaged_entry_costs_only_itself() {
 
 #[tokio::test]
 async fn a_withdrawal_or_a_resume_that_an_acl_refuses_fails() {
-    let Scene { agent, nodes, link: _link, target: _target, zk: _zk } = Scene::start(secs(20)).await;
+    let Scene { mut agent, nodes, link: _link, target: _target, zk: _zk } = Scene::start(secs(60)).await;
     let allow = async |permission| _ = nodes.set_acl("/services/orders", &[anyone(permission)], None).await.unwrap();
     nodes.register("orders", "other", "192.0.2.1", 80).await;
     agent.cli(&["drain", "orders"]).await.success();
@@ -254,6 +254,12 @@ async fn a_withdrawal_or_a_resume_that_an_acl_refuses_fails() {
     assert_contains(agent.cli(&leave).await.failure(), ORDERS);
     assert!(began.elapsed() >= secs(1));
     assert!(nodes.node(ORDERS).await.is_some());
+
+    // The node now belongs to a dead process's session.
+    agent.cli(&["drain", "orders"]).await.failure();
+    agent.kill();
+    agent.launch().await;
+    assert_contains(agent.cli(&["drain", "orders"]).await.failure(), ORDERS);
     allow(Permission::ALL).await;
     gone(&nodes, ORDERS).await;
     agent.cli(&leave[..3]).await.success();
