@@ -2,12 +2,11 @@
 
 pub mod directory;
 pub mod list;
-pub mod moment;
 pub mod pick;
 pub mod query;
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicI64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use arc_swap::ArcSwap;
@@ -15,7 +14,7 @@ use tokio::sync::{Notify, mpsc, watch};
 
 use self::directory::{Directory, Slot, Spelling};
 use self::list::List;
-use self::moment::Moment;
+use crate::clock::{AtomicMoment, Moment};
 use crate::metrics::Lookups;
 use crate::model::Timestamp;
 use crate::store::Priority;
@@ -36,7 +35,7 @@ pub struct Catalog {
     demands: mpsc::UnboundedSender<Demand>,
     everything_used: AtomicBool,
     /// The [`Moment`] at which the writer last ran.
-    pulse: AtomicI64,
+    pulse: AtomicMoment,
 }
 
 /// A reader's request for something that is not loaded, or whose priority it has raised.
@@ -80,7 +79,7 @@ impl Catalog {
             any_change: watch::Sender::default(),
             demands,
             everything_used: AtomicBool::new(false),
-            pulse: AtomicI64::new(Moment::now().0),
+            pulse: AtomicMoment::new(Moment::now()),
         };
         (Arc::new(catalog), demanded)
     }
@@ -117,7 +116,7 @@ impl Catalog {
 
     /// When the writer last ran, if that is too long ago. Every list is then stale, whatever it says of itself.
     pub fn late_since(&self) -> Option<Moment> {
-        let pulse = Moment(self.pulse.load(Relaxed));
+        let pulse = self.pulse.load();
         (pulse.elapsed() > WRITER_IS_LATE).then_some(pulse)
     }
 
@@ -218,7 +217,7 @@ impl Catalog {
     }
 
     pub fn beat(&self) {
-        self.pulse.store(Moment::now().0, Relaxed);
+        self.pulse.store(Moment::now());
     }
 
     pub fn announce_change(&self) {

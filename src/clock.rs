@@ -25,8 +25,27 @@ impl Moment {
     pub const LONG_AGO: Self = Self(i64::MIN);
 
     pub fn now() -> Self {
-        let since_boot = clock_gettime(ClockId::CLOCK_MONOTONIC).map(Duration::from).unwrap_or_default();
-        Self(0).after(since_boot)
+        // Counting on from the first reading with Tokio's clock lets tests pause time.
+        static FIRST: LazyLock<(Duration, Instant)> = LazyLock::new(|| {
+            let since_boot = clock_gettime(ClockId::CLOCK_MONOTONIC).map(Duration::from).unwrap_or_default();
+            (since_boot, Instant::from_std(std::time::Instant::now()))
+        });
+        let (since_boot, instant) = *FIRST;
+        Self(0).after(since_boot + instant.elapsed())
+    }
+
+    /// The moment that was as long ago as `time` was by the wall clock, as that is set now.
+    pub fn from_wall(time: Timestamp) -> Self {
+        Self::now().before(Timestamp::now().since(time))
+    }
+
+    /// How the wall clock, as it is set now, names this moment. One that is yet to come counts as now.
+    pub fn to_wall(self) -> Timestamp {
+        Timestamp(Timestamp::now().0.saturating_sub(millis(self.elapsed()).unsigned_abs()))
+    }
+
+    pub fn elapsed(self) -> Duration {
+        Self::now().since(self)
     }
 
     pub fn after(self, span: Duration) -> Self {
@@ -46,6 +65,23 @@ impl Moment {
     pub fn instant(self) -> Instant {
         let remaining = self.since(Self::now());
         Instant::now() + remaining
+    }
+}
+
+/// A moment that one thread sets and others read.
+pub struct AtomicMoment(AtomicI64);
+
+impl AtomicMoment {
+    pub fn new(moment: Moment) -> Self {
+        Self(AtomicI64::new(moment.0))
+    }
+
+    pub fn load(&self) -> Moment {
+        Moment(self.0.load(Relaxed))
+    }
+
+    pub fn store(&self, moment: Moment) {
+        self.0.store(moment.0, Relaxed);
     }
 }
 

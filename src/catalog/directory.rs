@@ -11,7 +11,7 @@ use tokio::sync::Notify;
 
 use super::Lookup;
 use super::list::List;
-use super::moment::Moment;
+use crate::clock::Moment;
 use crate::store::Priority;
 
 #[derive(Clone, Copy, PartialEq)]

@@ -5,8 +5,8 @@ use std::sync::{Arc, OnceLock};
 
 use arc_swap::ArcSwap;
 
-use super::moment::Moment;
 use super::query::{Filter, Selection};
+use crate::clock::Moment;
 use crate::layout::Record;
 use crate::model::{Instance, Json};
 

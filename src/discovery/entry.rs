@@ -9,7 +9,7 @@ use super::service::CachedService;
 use crate::catalog::Indexes;
 use crate::catalog::directory::{Hidden, Slot, View};
 use crate::catalog::list::{Instances, List, Listed, is_same};
-use crate::catalog::moment::Moment;
+use crate::clock::Moment;
 use crate::faults::{Affected, Indicator, Kind};
 use crate::model::Timestamp;
 
@@ -27,12 +27,14 @@ pub struct Entry {
     pub failure: Option<Arc<str>>,
     /// It exists while any read of the service is refused.
     indicator: Option<Box<Indicator>>,
+    /// Whether the indicator stands for the service as a whole.
+    was_refused: bool,
 }
 
 impl Entry {
     pub fn new(slot: Arc<Slot>, now: Instant) -> Self {
         let service = CachedService::new(slot.name.clone());
-        Self { slot, service, last_used: now, stale_since: None, failure: None, indicator: None }
+        Self { slot, service, last_used: now, stale_since: None, failure: None, indicator: None, was_refused: false }
     }
 
     /// Why the service as a whole cannot be read.
@@ -103,7 +105,13 @@ impl Entry {
             }
             return;
         };
-        let summary = if self.refusal().is_some() { "cannot load a service" } else { "cannot read all of a service" };
+        let is_refused = self.refusal().is_some();
+        if is_refused != self.was_refused {
+            // This is another fault, which gets a log line of its own.
+            self.indicator = None;
+            self.was_refused = is_refused;
+        }
+        let summary = if is_refused { "cannot load a service" } else { "cannot read all of a service" };
         let affected = self.affected();
         let indicator = self.indicator.get_or_insert_with(|| Box::new(Indicator::new(Kind::Read, &self.slot.name)));
         indicator.raise(summary, cause, affected);
@@ -118,7 +126,8 @@ impl Entry {
         }
         let mut names = Vec::new();
         for refusal in self.service.refusals() {
-            let hidden_name = refusal.hides.as_deref().unwrap_or(name);
+            // A layout without nested names hides none of them.
+            let Some(hidden_name) = refusal.hides.as_deref() else { continue };
             // The node may be an instance of the name that it lies in.
             let outer_name = hidden_name.rsplit_once('/').map_or(name, |(outer, _)| outer);
             let is_instance =

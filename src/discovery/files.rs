@@ -10,7 +10,7 @@ use super::names::{KnownNames, Listing};
 use super::scope::Scope;
 use super::service::Located;
 use crate::catalog::list::Listed;
-use crate::catalog::moment::Moment;
+use crate::clock::Moment;
 use crate::layout::Record;
 use crate::model::{Instance, Json, Timestamp};
 use crate::state_dir::CACHE_FOLDER;

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use super::scope::Scope;
-use crate::catalog::moment::Moment;
+use crate::clock::Moment;
 
 /// The names in one registry.
 pub type Listing = Arc<BTreeSet<Arc<str>>>;

@@ -8,7 +8,7 @@ use tokio::time::timeout;
 
 use super::files::{NAMES_FILE, NamesFile, ServiceFile, StoredService, file_of};
 use super::names::KnownNames;
-use crate::catalog::moment::Moment;
+use crate::clock::Moment;
 use crate::model::{Instance, Timestamp};
 use crate::state_dir::{CACHE_FOLDER, StateDir, Survives, Write};
 
