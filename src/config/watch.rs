@@ -3,16 +3,17 @@
 //! Any call that takes a path may hang, as on a lost network mount, so all of them run on threads of their own.
 
 use std::collections::BTreeSet;
-use std::ffi::OsString;
 use std::fs::Metadata;
 use std::io;
-use std::os::fd::{AsFd, AsRawFd, RawFd};
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
-use nix::sys::inotify::{AddWatchFlags, InitFlags, Inotify, WatchDescriptor};
-use tokio::io::unix::AsyncFd;
+use notify::event::{AccessKind, AccessMode, ModifyKind};
+use notify::{EventKind, RecommendedWatcher, RecursiveMode, Watcher};
+use tokio::sync::Notify;
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::blocking::Pool;
@@ -25,8 +26,8 @@ static THREADS: Pool = Pool::new("config", 4);
 const QUIET: Duration = Duration::from_millis(600);
 /// Catches what events cannot: a replaced directory, a network file system, a secret elsewhere.
 const POLL: Duration = Duration::from_secs(1);
-/// Events are taken in batches, since a busy neighbour in the directory may cause any number.
-const EVENT_SPACING: Duration = Duration::from_millis(10);
+/// Events come through another thread, so those of a write just made, or just ended, may be this far behind.
+const EVENT_DELAY: Duration = Duration::from_millis(10);
 /// A call that takes longer raises the fault.
 const STALLED_AFTER: Duration = Duration::from_secs(3);
 
@@ -83,6 +84,7 @@ impl FileWatch {
         &mut self,
         read: impl FnOnce() -> (T, Vec<PathBuf>) + Send + 'static,
     ) -> (T, bool) {
+        sleep(EVENT_DELAY).await;
         self.look().await;
         let before = self.latest.clone();
         let (content, included) = self.call(read).await;
@@ -119,15 +121,17 @@ impl FileWatch {
             if wait.is_zero() {
                 return;
             }
-            match &mut self.events {
-                Some(events) => _ = timeout(wait, events.next()).await,
+            match &self.events {
+                Some(events) => _ = timeout(wait, events.signals.stirred.notified()).await,
                 None => sleep(wait).await,
             }
+            // A busy neighbour in the directory may cause any number of events.
+            sleep(EVENT_DELAY).await;
         }
     }
 
     fn is_being_written(&self) -> bool {
-        let is_open = self.events.as_ref().is_some_and(|events| events.is_open_for_writing);
+        let is_open = self.events.as_ref().is_some_and(|events| events.signals.is_open_for_writing.load(Relaxed));
         is_open && self.latest[0].is_some_and(|stamp| stamp.was_written)
     }
 
@@ -139,9 +143,6 @@ impl FileWatch {
             self.latest = current;
             self.latest_since = Instant::now();
         }
-        if let Some(events) = &mut self.events {
-            events.take();
-        }
     }
 
     async fn follow_links(&mut self) {
@@ -152,7 +153,7 @@ impl FileWatch {
         }
         let link = self.path().to_owned();
         let watched = target.clone();
-        let events = self.call(move || Watches::new(&link, &watched)).await.and_then(Events::new);
+        let events = self.call(move || Events::watch(&link, &watched)).await;
         if let Err(error) = &events {
             tracing::warn!(%error, "no file events for the config; it is polled each second");
         }
@@ -189,82 +190,56 @@ impl Stamp {
     }
 }
 
-/// The kernel's watches for one config file. They are on directories, since editors and ConfigMaps replace the file.
-struct Watches {
-    inotify: Inotify,
-    /// The directory that really holds the file, and the file's name there.
-    place: (WatchDescriptor, OsString),
-    /// A file that is mounted by itself, as with `docker -v`, is written through a directory that we cannot see.
-    file: Option<WatchDescriptor>,
-}
-
-const WRITTEN: AddWatchFlags = AddWatchFlags::IN_MODIFY;
-const FINISHED: AddWatchFlags =
-    AddWatchFlags::IN_CLOSE_WRITE.union(AddWatchFlags::IN_DELETE).union(AddWatchFlags::IN_MOVE);
-const REPLACED: AddWatchFlags = AddWatchFlags::IN_CREATE.union(AddWatchFlags::IN_MOVE);
-
-impl Watches {
-    /// It blocks.
-    fn new(link: &Path, target: &Path) -> io::Result<Self> {
-        let inotify = Inotify::init(InitFlags::IN_NONBLOCK | InitFlags::IN_CLOEXEC)?;
-        let watch_parent =
-            |path: &Path| inotify.add_watch(path.parent().unwrap_or(path), WRITTEN | FINISHED | REPLACED);
-        watch_parent(&std::path::absolute(link)?)?;
-        let place = (watch_parent(target)?, target.file_name().unwrap_or_default().to_owned());
-        let file = inotify.add_watch(target, WRITTEN | FINISHED).ok();
-        Ok(Self { inotify, place, file })
-    }
-}
-
-impl AsRawFd for Watches {
-    fn as_raw_fd(&self) -> RawFd {
-        self.inotify.as_fd().as_raw_fd()
-    }
-}
-
-/// What the watches have said. Reading them never blocks, and takes no thread.
+/// The kernel's events for one config file, for as long as this lives.
 struct Events {
-    watches: AsyncFd<Watches>,
-    is_open_for_writing: bool,
+    _watcher: RecommendedWatcher,
+    signals: Arc<Signals>,
+}
+
+/// What the events have said.
+#[derive(Default)]
+struct Signals {
+    /// Notified of each event that may have changed the file.
+    stirred: Notify,
+    is_open_for_writing: AtomicBool,
 }
 
 impl Events {
-    #[allow(deprecated, reason = "its successor is unsafe, and asks only that the descriptor is owned, as this one is")]
-    fn new(watches: Watches) -> io::Result<Self> {
-        Ok(Self { watches: AsyncFd::new(watches)?, is_open_for_writing: false })
-    }
-
-    /// Waits for an event that may have changed the file.
-    async fn next(&mut self) {
-        loop {
-            match self.watches.readable().await {
-                Ok(mut readiness) => readiness.clear_ready(),
-                Err(_) => std::future::pending().await,
-            }
-            let is_stirred = self.take();
-            sleep(EVENT_SPACING).await;
-            if is_stirred {
-                return;
-            }
+    /// It blocks. It watches directories, since editors and ConfigMaps replace the file.
+    fn watch(link: &Path, target: &Path) -> notify::Result<Self> {
+        let signals = Arc::<Signals>::default();
+        let handler = {
+            let signals = signals.clone();
+            let target = target.to_owned();
+            move |event| signals.note(event, &target)
+        };
+        let mut watcher = notify::recommended_watcher(handler)?;
+        let link = std::path::absolute(link)?;
+        for directory in [target.parent(), link.parent()].into_iter().flatten() {
+            watcher.watch(&directory.canonicalize()?, RecursiveMode::NonRecursive)?;
         }
+        // A file that is mounted by itself, as with `docker -v`, is written through a directory that we cannot see.
+        _ = watcher.watch(target, RecursiveMode::NonRecursive);
+        Ok(Self { _watcher: watcher, signals })
     }
+}
 
-    /// Takes in the events so far, and says whether one of them may have changed the file.
-    fn take(&mut self) -> bool {
-        let Watches { inotify, place: (directory, name), file } = self.watches.get_ref();
-        let mut is_stirred = false;
-        while let Ok(events) = inotify.read_events() {
-            for event in events {
-                let is_ours = Some(event.wd) == *file || (event.wd == *directory && event.name.as_ref() == Some(name));
-                if is_ours && event.mask.intersects(WRITTEN | FINISHED) {
-                    self.is_open_for_writing = event.mask.contains(WRITTEN);
-                } else if event.mask.contains(AddWatchFlags::IN_Q_OVERFLOW) {
-                    // The close may be among the events that were lost.
-                    self.is_open_for_writing = false;
-                }
-                is_stirred |= is_ours || event.mask.intersects(REPLACED);
-            }
+impl Signals {
+    fn note(&self, event: notify::Result<notify::Event>, file: &Path) {
+        let Ok(event) = event else { return };
+        let is_ours = event.paths.iter().any(|path| path == file);
+        let is_write = matches!(event.kind, EventKind::Modify(ModifyKind::Data(_)));
+        let is_rename = matches!(event.kind, EventKind::Modify(ModifyKind::Name(_)));
+        let is_close = event.kind == EventKind::Access(AccessKind::Close(AccessMode::Write));
+        let is_end_of_write = is_close || is_rename || event.kind.is_remove();
+        if is_ours && (is_write || is_end_of_write) {
+            self.is_open_for_writing.store(is_write, Relaxed);
+        } else if event.need_rescan() {
+            // The close may be among the events that were lost.
+            self.is_open_for_writing.store(false, Relaxed);
+        } else if !is_rename && !event.kind.is_create() {
+            return;
         }
-        is_stirred
+        self.stirred.notify_one();
     }
 }

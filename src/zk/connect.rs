@@ -23,6 +23,9 @@ use crate::store::Session;
 /// Beyond this, TCP resends so seldom that a new connection finds a healed link sooner than the old one.
 const LONGEST_SILENCE: Duration = Duration::from_secs(4);
 
+const NO_TASK: &str = "zookeeper-client started no task that the agent can end; \
+                       this binary was built with a version of that crate which zoocar does not support";
+
 pub type Ticket = client::SessionInfo;
 
 pub enum Failure {
@@ -96,7 +99,10 @@ pub async fn connect(
     })
     .await;
     let client = connected.map_err(classify)?;
-    METRICS.sessions.inc_by(ticket.replace(client.session().clone()).is_none().into());
+    if ticket.is_none() {
+        METRICS.sessions.inc();
+    }
+    *ticket = Some(client.session().clone());
 
     let called_off = CancellationToken::new();
     let established = Established {
@@ -105,7 +111,7 @@ pub async fn connect(
         server: server.clone(),
         granted_timeout: client.session_timeout(),
         _call_off_requests: called_off.drop_guard(),
-        task: task.ok_or(Failure::Unreachable)?,
+        task: task.ok_or_else(|| Failure::Refused(NO_TASK.into()))?,
     };
     catch_up(&client).await.map_err(classify)?;
     let mut only_since_3_6 = client.new_multi_reader();
