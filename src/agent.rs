@@ -3,6 +3,7 @@
 //! Checks and ZooKeeper run on the calling thread, HTTP on a second and DNS over UDP on a third, so that no load
 //! of lookups can make a check late or cost the session.
 
+pub mod file_watch;
 pub mod listeners;
 pub mod reload;
 mod systemd;
@@ -21,18 +22,19 @@ use tokio::time::{Instant, sleep, timeout, timeout_at};
 use tokio_util::sync::CancellationToken;
 use tracing::{info, warn};
 
+use self::file_watch::FileWatch;
 use self::listeners::{Addresses, Listeners};
 use crate::catalog::Catalog;
 use crate::catalog::directory::Spelling;
-use crate::config::watch::FileWatch;
 use crate::config::{Config, Live};
-use crate::http::{App, Door, Eureka, Limits};
+use crate::front::template::Templates;
+use crate::front::{App, Door, Eureka, Limits, dns};
 use crate::net::{owed, resolver};
 use crate::state_dir::StateDir;
 use crate::store::Link;
 use crate::store::memory::Memory;
-use crate::template::Templates;
-use crate::{blocking, discovery, dns, http, local, logging, process, reconcile, zk};
+use crate::telemetry::logging;
+use crate::{blocking, discovery, front, local, process, reconcile, zk};
 
 const READY_WITHIN: Duration = Duration::from_secs(5);
 /// The start waits this long for the control socket, and goes on without it until the state directory answers.
@@ -178,10 +180,10 @@ fn serve(listeners: Listeners, app: &Arc<App>) -> std::io::Result<Handle> {
     let (handle, closing) = (runtime.handle().clone(), app.closing.clone());
     let entered = runtime.enter();
     let dns = dns::Server::new(app.config.clone(), app.discovery.catalog.clone());
-    tokio::spawn(http::serve_tcp(listeners.http.try_into()?, Door::Main, app.clone()));
+    tokio::spawn(front::serve_tcp(listeners.http.try_into()?, Door::Main, app.clone()));
     tokio::spawn(closing.clone().run_until_cancelled_owned(dns::serve_tcp(listeners.dns_tcp.try_into()?, dns.clone())));
     if let Some(metrics) = listeners.metrics {
-        tokio::spawn(http::serve_tcp(metrics.try_into()?, Door::Metrics, app.clone()));
+        tokio::spawn(front::serve_tcp(metrics.try_into()?, Door::Metrics, app.clone()));
     }
     drop(entered);
     let thread = |name: &str| std::thread::Builder::new().name(name.into());
@@ -196,7 +198,7 @@ fn serve_control(binding: JoinHandle<Option<UnixListener>>, http_thread: &Handle
     http_thread.spawn(async move {
         let Ok(Some(listener)) = binding.await else { return };
         match listener.try_into() {
-            Ok(listener) => _ = tokio::spawn(http::serve_control(listener, app)),
+            Ok(listener) => _ = tokio::spawn(front::serve_control(listener, app)),
             Err(error) => warn!(%error, "cannot serve the control socket"),
         }
     })

@@ -15,9 +15,9 @@ use tokio::sync::{Notify, mpsc, watch};
 use self::directory::{Directory, Slot, Spelling};
 use self::list::List;
 use crate::clock::{AtomicMoment, Moment};
-use crate::metrics::Lookups;
 use crate::model::Timestamp;
 use crate::store::Priority;
+use crate::telemetry::metrics::Lookups;
 
 /// How long a lookup waits for a service's first load.
 pub const LOAD_WAIT: Duration = Duration::from_secs(3);

@@ -23,7 +23,7 @@ use self::locate::AgentArgs;
 use self::output::say;
 use crate::agent::{self, Options};
 use crate::config::{self, Config};
-use crate::logging;
+use crate::telemetry::logging;
 
 const CALLS_AT_ONCE: usize = 64;
 

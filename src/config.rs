@@ -13,7 +13,6 @@ pub mod service;
 pub mod template;
 pub mod tuning;
 pub mod value;
-pub mod watch;
 mod yaml;
 pub mod zookeeper;
 
@@ -28,13 +27,16 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use self::listeners::{Dns, DnsFile, Http, HttpFile, Metrics, MetricsFile};
-use self::registry::{Registry, RegistryFile};
-use self::service::{Placement, Service, ServiceFile, ServiceName};
+use self::registry::RegistryFile;
+use self::service::{Placement, ServiceFile, ServiceName};
 use self::template::{Template, TemplateFile};
-use self::tuning::{Cache, CacheFile, Log, LogFile, Pick, PickFile};
+use self::tuning::{Cache, CacheFile, LogFile, Pick, PickFile};
 use self::value::{List, Problem, Reader, Value, or_empty};
 use self::zookeeper::{Zookeeper, ZookeeperFile};
+use crate::model::registry::Registry;
+use crate::model::service::Service;
 use crate::net::advertise::{self, Advertised, Network, Wanted};
+use crate::telemetry::logging::Log;
 
 const MAX_FILE_BYTES: u64 = 4 << 20;
 const DEFAULT_PATHS: [&str; 2] = ["agent.yaml", "/etc/zoocar/agent.yaml"];

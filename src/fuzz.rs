@@ -8,14 +8,15 @@ use serde_json::{Value, json};
 
 use crate::catalog::list::Listed;
 use crate::config::Config;
-use crate::config::check::Probe;
-use crate::config::service::Service;
 use crate::config::value::Reader;
+use crate::front;
+use crate::front::dns;
 use crate::layout::{self, Decoded, Layout, RuleNodes};
+use crate::model::check::Probe;
+use crate::model::service::Service;
 use crate::model::{Timestamp, check_node_name};
 use crate::net::advertise::Network;
 use crate::store::{Mode, Znode, below};
-use crate::{dns, http};
 
 pub struct Target {
     pub name: &'static str,
@@ -33,9 +34,9 @@ pub const TARGETS: &[Target] = &[
     Target { name: "config", run: config, seeds: || vec![SETTINGS.into(), include_bytes!("../agent.yaml").into()] },
     Target { name: "registration", run: registration, seeds: registration_seeds },
     Target { name: "dns", run: dns::fuzz::packet, seeds: dns::fuzz::seeds },
-    Target { name: "query", run: http::fuzz::query, seeds: http::fuzz::query_seeds },
-    Target { name: "headers", run: http::fuzz::headers, seeds: http::fuzz::header_seeds },
-    Target { name: "eureka", run: http::fuzz::eureka::body, seeds: http::fuzz::eureka::seeds },
+    Target { name: "query", run: front::fuzz::query, seeds: front::fuzz::query_seeds },
+    Target { name: "headers", run: front::fuzz::headers, seeds: front::fuzz::header_seeds },
+    Target { name: "eureka", run: front::fuzz::eureka::body, seeds: front::fuzz::eureka::seeds },
     layout!("curator"),
     layout!("spring"),
     layout!("dubbo"),

@@ -20,9 +20,9 @@ use tokio::time::{Instant, timeout_at};
 
 use self::probe::Prober;
 use self::slots::Speed;
-use crate::config::check::Check;
-use crate::metrics::METRICS;
+use crate::model::check::Check;
 use crate::resources::{self, SHORTAGE};
+use crate::telemetry::metrics::METRICS;
 
 /// What a probe saw, for people.
 pub type Outcome = Result<String, String>;

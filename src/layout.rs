@@ -17,7 +17,7 @@ use std::sync::Arc;
 
 pub use self::harm::{Directories, Footprint, check};
 use self::tree::Tree;
-use crate::config::registry::{LayoutKind, Registry};
+use crate::model::registry::{LayoutKind, Registry};
 use crate::model::{Instance, Registration, Timestamp};
 use crate::store::{Node, Znode};
 

@@ -15,17 +15,13 @@ pub mod cli;
 mod clock;
 mod config;
 mod discovery;
-mod dns;
-mod faults;
+mod front;
 #[cfg(any(test, feature = "fuzz"))]
 pub mod fuzz;
 mod health;
-mod http;
 mod json;
 mod layout;
 mod local;
-mod logging;
-mod metrics;
 mod model;
 mod net;
 mod process;
@@ -33,7 +29,7 @@ mod reconcile;
 mod resources;
 mod state_dir;
 mod store;
-mod template;
+mod telemetry;
 mod turns;
 mod zk;
 

@@ -1,11 +1,19 @@
 //! The vocabulary that every other module shares.
 
+pub mod check;
+mod endpoint;
+pub mod registry;
+mod secret;
+pub mod service;
+
 use std::collections::BTreeMap;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
+pub use self::endpoint::{Endpoint, authority, is_host_name, parse_port};
+pub use self::secret::Secret;
 pub use crate::json::Json;
 
 pub const DEFAULT_WEIGHT: u32 = 100;
@@ -211,11 +219,6 @@ pub fn check_node_name(text: &str) -> Result<(), String> {
         None if text.len() > MAX_NAME_BYTES => Err(format!("the limit is {MAX_NAME_BYTES} bytes")),
         None => Ok(()),
     }
-}
-
-/// `host:port`, with brackets around an IPv6 address.
-pub fn authority(host: &str, port: u16) -> String {
-    if host.contains(':') { format!("[{host}]:{port}") } else { format!("{host}:{port}") }
 }
 
 /// The candidate that `typed` most likely meant, if any is close.

@@ -9,8 +9,8 @@ use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use nix::errno::Errno;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 
-use crate::faults::Kind;
-use crate::faults::recurring::Recurring;
+use crate::telemetry::faults::Kind;
+use crate::telemetry::faults::recurring::Recurring;
 
 /// Whoever goes without something notes it here.
 pub static SHORTAGE: Recurring = Recurring::new(Kind::Resources, "this process", "the agent is short of resources");

@@ -15,7 +15,7 @@ use socket2::{Domain, SockAddr, Socket, Type};
 
 use super::systemd;
 use crate::config::Config;
-use crate::dns::learn_destinations;
+use crate::front::dns::learn_destinations;
 use crate::state_dir::{CONTROL_SOCKET, StateDir};
 
 const BACKLOG: i32 = 4096;

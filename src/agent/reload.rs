@@ -12,11 +12,11 @@ use tokio::sync::{mpsc, oneshot, watch};
 use tokio::time::timeout;
 use tracing::{error, info, warn};
 
+use super::file_watch::FileWatch;
 use super::systemd;
-use crate::config::watch::FileWatch;
 use crate::config::{Config, Live, Pipes};
-use crate::logging;
-use crate::metrics::METRICS;
+use crate::telemetry::logging;
+use crate::telemetry::metrics::METRICS;
 
 /// A program may be writing a secret into a pipe, so the start is patient.
 const FIRST_READ_WITHIN: Duration = Duration::from_secs(30);

@@ -14,8 +14,9 @@ use super::client::Client;
 use super::{ConfigArg, Exit};
 use crate::config::listeners::DEFAULT_HTTP;
 use crate::config::salvage::Whereabouts;
-use crate::config::value::{Reader, Secret};
+use crate::config::value::Reader;
 use crate::config::{self, STATE_DIR_IN_HOME, SYSTEM_STATE_DIR};
+use crate::model::Secret;
 use crate::state_dir::CONTROL_SOCKET;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);

@@ -7,30 +7,7 @@ use serde::Deserialize;
 
 use super::value::{Keyword, Problem, Reader, Value};
 use crate::model::DubboExport;
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct DubboRegistry {
-    pub mode: DubboMode,
-    pub application_root: String,
-}
-
-/// The levels that are read and written.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum DubboMode {
-    All,
-    Interface,
-    Application,
-}
-
-impl DubboMode {
-    pub fn by_interface(self) -> bool {
-        self != Self::Application
-    }
-
-    pub fn by_application(self) -> bool {
-        self != Self::Interface
-    }
-}
+use crate::model::registry::DubboMode;
 
 impl Keyword for DubboMode {
     /// `instance` is the word of Dubbo's own `register-mode`.

@@ -9,8 +9,8 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use wildmatch::WildMatch;
 
-use super::value::{FromText, Problem, Reader, Secret, Value, or_empty};
-use crate::net::is_host_name;
+use super::value::{FromText, Problem, Reader, Value, or_empty};
+use crate::model::{Secret, is_host_name};
 
 pub const DEFAULT_HTTP: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 8761);
 const MAX_RESOLVERS: usize = 4;

@@ -3,45 +3,13 @@
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::dubbo::{DubboMode, DubboRegistry};
 use super::value::{FromText, Keyword, List, Problem, Reader, Value};
 use crate::model::check_node_name;
+use crate::model::registry::{DubboMode, DubboRegistry, LayoutKind, PLACEHOLDER, Registry};
 
 const MAX_REGISTRIES: usize = 16;
-const PLACEHOLDER: &str = "{name}";
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct Registry {
-    /// What a service's `registries` list calls it.
-    pub name: String,
-    pub layout: LayoutKind,
-    /// Empty for ZooKeeper's own root.
-    pub root: String,
-    /// What follows a service's name in the `path` template, if there is one.
-    pub tail: Option<String>,
-    /// Where `curator` nodes carry tags, metadata, weight and zone: in a key of their own if true, nowhere if false,
-    /// and otherwise in the `uriSpec`, which every version of Curator accepts.
-    pub extras: Option<bool>,
-    /// Whether `nerve` nodes have their JSON in their names too.
-    pub encode_names: bool,
-    pub dubbo: DubboRegistry,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum LayoutKind {
-    Curator,
-    Spring,
-    Dubbo,
-    Plain,
-    Nerve,
-    ServerSet,
-}
 
 impl LayoutKind {
-    pub fn name(self) -> &'static str {
-        Self::WORDS.iter().find(|(_, kind)| *kind == self).map_or("", |(name, _)| name)
-    }
-
     fn default_root(self) -> &'static str {
         match self {
             Self::Curator | Self::Spring => "/services",
@@ -58,11 +26,6 @@ impl LayoutKind {
             let names: Vec<_> = layouts.iter().map(|layout| layout.name()).collect();
             Err(value.problem(format!("`{key}` is not for the {} layout, only for: {}", self.name(), names.join(", "))))
         })
-    }
-
-    /// Whether its consumers fail on a child that is no instance.
-    pub fn reads_every_child(self) -> bool {
-        matches!(self, Self::Curator | Self::Spring | Self::Dubbo)
     }
 }
 
@@ -126,15 +89,6 @@ impl RegistryFile {
 }
 
 impl Registry {
-    /// Tells apart two registries of one layout that hold different nodes.
-    pub fn place(&self) -> String {
-        match (&self.tail, self.layout) {
-            (Some(tail), _) => format!("{}/{PLACEHOLDER}{tail}", self.root),
-            (None, LayoutKind::Dubbo) => format!("{} {} {:?}", self.root, self.dubbo.application_root, self.dubbo.mode),
-            (None, _) => self.root.clone(),
-        }
-    }
-
     pub fn resolve_all(list: &List<RegistryFile>, reader: &Reader) -> Result<Vec<Self>, Problem> {
         let Some(entries) = list.entries("registries")? else {
             return Ok(vec![RegistryFile::default().resolve(reader)?]);
@@ -156,14 +110,7 @@ impl Registry {
 }
 
 impl Keyword for LayoutKind {
-    const WORDS: &[(&str, Self)] = &[
-        ("curator", Self::Curator),
-        ("spring", Self::Spring),
-        ("dubbo", Self::Dubbo),
-        ("plain", Self::Plain),
-        ("nerve", Self::Nerve),
-        ("serverset", Self::ServerSet),
-    ];
+    const WORDS: &[(&str, Self)] = Self::NAMES;
 }
 
 /// A path with a leading slash and no trailing one, whichever way it was written.

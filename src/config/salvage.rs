@@ -6,8 +6,9 @@ use std::path::{Path, PathBuf};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
-use super::value::{Reader, Secret, Value};
+use super::value::{Reader, Value};
 use super::{Pipes, read_text, yaml};
+use crate::model::Secret;
 
 /// Each is `None` if the file leaves it out, or if this user cannot read it.
 #[derive(Default)]

@@ -8,13 +8,14 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_saphyr::{Location, Spanned};
 
-use super::check::{Check, CheckFile, Probe};
+use super::check::CheckFile;
 use super::dubbo::DubboFile;
-use super::registry::Registry;
 use super::value::{FromText, List, Problem, Reader, Value, or_empty};
 use crate::layout::{self, Footprint};
-use crate::model::{DEFAULT_WEIGHT, Instance, Json, Registration, check_node_name};
-use crate::net::Endpoint;
+use crate::model::check::{Check, Probe};
+use crate::model::registry::Registry;
+use crate::model::service::Service;
+use crate::model::{DEFAULT_WEIGHT, Endpoint, Instance, Json, Registration, check_node_name};
 use crate::net::advertise::{Address, Advertised};
 
 const MAX_SERVICES: usize = 10_000;
@@ -28,19 +29,6 @@ pub struct Placement {
     /// This host's address, or why it has none.
     pub advertised: Result<Advertised, String>,
     pub zone: Option<String>,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct Service {
-    pub registration: Registration,
-    pub endpoint: Endpoint,
-    pub registries: Vec<Registry>,
-    /// Never empty. A lease is a `ttl` check.
-    pub checks: Vec<Check>,
-    /// A run-time registration is forgotten after this long without a heartbeat.
-    pub lease: Option<Duration>,
-    pub starts_drained: bool,
-    pub warm_up: Duration,
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -88,14 +76,6 @@ pub struct ServiceFile {
 }
 
 impl Service {
-    pub fn id(&self) -> &str {
-        &self.registration.instance.id
-    }
-
-    pub fn name(&self) -> &str {
-        &self.registration.name
-    }
-
     pub fn resolve_all(
         list: &List<ServiceFile>,
         placement: &Placement,

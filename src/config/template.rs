@@ -8,8 +8,9 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_saphyr::Spanned;
 
-use super::value::{FromText, List, Problem, Reader, Secret, Value};
-use crate::template::render;
+use super::value::{FromText, List, Problem, Reader, Value};
+use crate::front::template::render;
+use crate::model::Secret;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Template {

@@ -3,8 +3,8 @@ use std::path::Path;
 use proptest::prelude::*;
 use serde_json::json;
 
-use super::check::Probe;
 use super::*;
+use crate::model::check::{Check, Probe};
 
 const HEAD: &str = "zookeeper: { servers: zk }\nadvertise: 192.0.2.10\n";
 
@@ -27,7 +27,7 @@ fn a_name_and_a_port_are_enough() {
     let config = with("services: [{ name: orders, port: 8080 }]");
     let service = &config.services[0];
     assert_eq!(service.id(), "orders-192.0.2.10-8080");
-    assert_eq!(service.checks, [check::Check::with_defaults(Probe::Tcp(service.endpoint.clone()))]);
+    assert_eq!(service.checks, [Check::with_defaults(Probe::Tcp(service.endpoint.clone()))]);
     assert_eq!(service.registries[0].root, "/services");
     assert_eq!(config.zookeeper.servers[0].to_string(), "zk:2181");
 }

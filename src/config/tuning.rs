@@ -8,18 +8,7 @@ use tracing::Level;
 use wildmatch::WildMatch;
 
 use super::value::{Keyword, Problem, Reader, Value, or_empty};
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Log {
-    pub format: LogFormat,
-    pub level: Level,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum LogFormat {
-    Text,
-    Json,
-}
+use crate::telemetry::logging::{Log, LogFormat};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Cache {

@@ -11,7 +11,7 @@ use serde::{Deserialize, Deserializer};
 use serde_saphyr::{Location, Spanned};
 
 use super::schema::Shape;
-use crate::model::closest;
+use crate::model::{Secret, closest, parse_port};
 
 const LONGEST_DURATION: Duration = Duration::from_secs(366 * 24 * 3600);
 /// What variables may add to one value.
@@ -281,16 +281,6 @@ fn expand(mut rest: &str, variables: Variables) -> Result<String, String> {
     Ok(expanded + rest)
 }
 
-/// Text that must not reach a log or a reply.
-#[derive(Clone, PartialEq, Eq, Hash)]
-pub struct Secret(pub String);
-
-impl fmt::Debug for Secret {
-    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        formatter.write_str("<secret>")
-    }
-}
-
 /// Picks among fixed words, in any letter case.
 pub fn one_of<T: Copy>(text: &str, words: &[(&str, T)]) -> Result<T, String> {
     let names = || words.iter().map(|(word, _)| *word);
@@ -332,7 +322,7 @@ impl FromText for bool {
 /// Every 16-bit value in the file is a port.
 impl FromText for u16 {
     fn from_text(text: &str) -> Result<Self, String> {
-        text.trim().parse().ok().filter(|port| *port != 0).ok_or("a port is a number from 1 to 65535".into())
+        parse_port(text)
     }
 
     fn shape() -> Shape {

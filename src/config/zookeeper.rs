@@ -10,8 +10,8 @@ use serde::de::{Deserializer, SeqAccess, Visitor};
 use serde_saphyr::Spanned;
 
 use super::registry::ZnodePath;
-use super::value::{FromText, Keyword, Problem, Reader, Secret, Value};
-use crate::net::Endpoint;
+use super::value::{FromText, Keyword, Problem, Reader, Value};
+use crate::model::{Endpoint, Secret};
 
 const DEFAULT_PORT: u16 = 2181;
 

@@ -18,9 +18,9 @@ use crate::catalog::directory::{Directory, Slot, Spelling};
 use crate::catalog::{Catalog, Indexes};
 use crate::clock::Moment;
 use crate::config::Config;
-use crate::faults::{Affected, Indicator, Kind};
 use crate::model::Timestamp;
 use crate::store::Priority;
+use crate::telemetry::faults::{Affected, Indicator, Kind};
 
 /// The catalog's one writer. It decides what to believe, and leaves all waiting to its task.
 pub struct Cache {

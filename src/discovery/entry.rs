@@ -10,8 +10,8 @@ use crate::catalog::Indexes;
 use crate::catalog::directory::{Hidden, Slot, View};
 use crate::catalog::list::{Instances, List, Listed, is_same};
 use crate::clock::Moment;
-use crate::faults::{Affected, Indicator, Kind};
 use crate::model::Timestamp;
+use crate::telemetry::faults::{Affected, Indicator, Kind};
 
 /// A fault names this many of a service's hidden nested names. Beyond that it stands for the whole service.
 const MAX_NAMES_IN_A_FAULT: usize = 16;

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::config::registry::Registry;
+use crate::model::registry::Registry;
 
 /// Names and instances are kept by their registry's position in a scope. When the settings change, what was read from
 /// the registries that remain is still of use.

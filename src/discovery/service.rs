@@ -12,7 +12,7 @@ use super::nodes::{NodeKey, Nodes};
 use super::scope::Scope;
 use crate::catalog::directory::Hidden;
 use crate::catalog::list::{Difference, Instances, Listed};
-use crate::metrics::METRICS;
+use crate::telemetry::metrics::METRICS;
 
 /// Sessions that are cut off together expire within a tick or two of each other.
 const AT_ONCE: Duration = Duration::from_secs(5);

@@ -12,8 +12,8 @@ use reqwest::{Client, RequestBuilder, Response};
 
 use super::{Miss, tcp};
 use crate::blocking::DISK;
-use crate::config::check::Trust;
 use crate::locked;
+use crate::model::check::Trust;
 use crate::resources::{self, Use};
 
 /// Rotated CA files would otherwise pile up.

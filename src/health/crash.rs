@@ -10,7 +10,7 @@ use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::listener::Listeners;
 use super::tcp::connect;
-use crate::net::Endpoint;
+use crate::model::Endpoint;
 use crate::net::advertise::own_addresses;
 use crate::net::resolver::{self, Failure, Resolution, User};
 use crate::resources::{self, SHORTAGE};

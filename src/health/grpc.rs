@@ -6,7 +6,7 @@ use prost::Message;
 
 use super::client::{read_body, send};
 use super::{Miss, Outcome};
-use crate::net::Endpoint;
+use crate::model::Endpoint;
 
 /// A message is preceded by a compression flag and its length.
 const FRAME_HEAD_BYTES: usize = 5;

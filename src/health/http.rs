@@ -8,7 +8,7 @@ use tokio::time::{Instant, timeout};
 
 use super::Miss;
 use super::client::{read_body, send};
-use crate::config::check::HttpProbe;
+use crate::model::check::HttpProbe;
 use crate::process::excerpt;
 
 /// A body that the verdict does not need is still read briefly, or the server would log a broken pipe.

@@ -1,7 +1,7 @@
 //! From a check's results to its verdict.
 
-use crate::config::check::Check;
 use crate::model::Health;
+use crate::model::check::Check;
 
 /// Each repeated fall doubles the passes needed to come back, this many times at most.
 const MAX_DOUBLINGS: u32 = 3;
@@ -65,7 +65,7 @@ impl Judge {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::config::check::Probe;
+    use crate::model::check::Probe;
 
     /// `+` passes and `-` fails; the answer has `U` or `D` after each.
     fn verdicts(results: &str) -> String {

@@ -11,10 +11,10 @@ use super::slots::{self, Speed};
 use super::target::{self, Target};
 use super::{Miss, grpc, http, tcp};
 use crate::config::Live;
-use crate::config::check::{Check, Probe};
-use crate::metrics::METRICS;
+use crate::model::check::{Check, Probe};
 use crate::process;
 use crate::resources::Use;
+use crate::telemetry::metrics::METRICS;
 
 /// A probe whose program or certificates are not loaded within this long has no verdict.
 const LOAD_WAIT: Duration = Duration::from_secs(10);

@@ -10,9 +10,9 @@ use std::time::Duration;
 use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio::time::{Instant, sleep_until, timeout};
 
-use crate::faults::recurring::NOTE_EVERY;
 use crate::locked;
 use crate::resources::{SHORTAGE, descriptor_limit};
+use crate::telemetry::faults::recurring::NOTE_EVERY;
 
 const QUICK: Duration = Duration::from_millis(250);
 /// The three speeds together get a quarter of the descriptors.

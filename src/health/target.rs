@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::{Miss, NoVerdict};
 use crate::config::Live;
-use crate::net::Endpoint;
+use crate::model::Endpoint;
 use crate::net::advertise::own_addresses;
 use crate::net::resolver::{self, Failure, Resolution, User};
 

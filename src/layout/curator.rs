@@ -18,7 +18,7 @@ const DISABLED: &str = "~disabled";
 
 pub struct Curator {
     pub tree: Tree,
-    /// See [`Registry::extras`](crate::config::registry::Registry::extras).
+    /// See [`Registry::extras`](crate::model::registry::Registry::extras).
     pub extras: Option<bool>,
 }
 

@@ -11,8 +11,7 @@ pub use self::application::PAYLOAD_CLASS;
 use super::labels::{self, Labels};
 use super::tree::Tree;
 use super::{Layout, Reader, RuleNodes};
-use crate::config::dubbo::DubboMode;
-use crate::config::registry::Registry;
+use crate::model::registry::{DubboMode, Registry};
 use crate::model::{Instance, Metadata, Registration, Timestamp, check_node_name};
 use crate::store::{Format, Mode, Node, Parents};
 

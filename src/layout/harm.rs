@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 
 use super::{Layout, MAX_NODE_BYTES, RuleNodes, of};
-use crate::config::registry::{LayoutKind, Registry};
-use crate::config::service::Service;
 use crate::model::Timestamp;
+use crate::model::registry::{LayoutKind, Registry};
+use crate::model::service::Service;
 use crate::store::{Mode, Node, parent};
 
 /// Where one service writes its instances.

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::tree::{self, Leaf, Tree};
 use super::{Layout, Reader, RuleNodes, labels};
-use crate::config::registry::Registry;
+use crate::model::registry::Registry;
 use crate::model::{DEFAULT_WEIGHT, Instance, Registration, Timestamp};
 use crate::store::{Format, Mode, Node, Parents};
 

@@ -4,9 +4,10 @@ use hyper::Method;
 
 use super::{Caller, Refusal};
 use crate::config::Config;
-use crate::config::check::{Check, Probe};
-use crate::config::service::{Placement, Service};
+use crate::config::service::Placement;
 use crate::model::Registration;
+use crate::model::check::{Check, Probe};
+use crate::model::service::Service;
 use crate::net::advertise::is_own;
 
 const MAX_REGISTRATIONS: usize = 1000;

@@ -9,14 +9,14 @@ use tracing::{info, warn};
 use super::Drain;
 use super::kept::{InService, Kept};
 use crate::clock::{Calendar, Moment};
-use crate::config::check::{Check, Probe};
-use crate::config::service::Service;
 use crate::health::Outcome;
 use crate::health::judge::Judge;
 use crate::layout::{Footprint, Publication};
-use crate::metrics::METRICS;
+use crate::model::check::{Check, Probe};
+use crate::model::service::Service;
 use crate::model::{Health, Timestamp};
 use crate::reconcile::Claim;
+use crate::telemetry::metrics::METRICS;
 
 const HISTORY: usize = 30;
 const WARM_UP_STEPS: u32 = 4;

@@ -8,13 +8,12 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::entry::Entry;
 use crate::config::Live;
-use crate::config::check::Check;
-use crate::config::service::Service;
 use crate::health::crash::CrashDetector;
 use crate::health::probe::Prober;
 use crate::health::{NoVerdict, Outcome};
-use crate::model::Health;
-use crate::net::Endpoint;
+use crate::model::check::Check;
+use crate::model::service::Service;
+use crate::model::{Endpoint, Health};
 
 /// It can outlive the check or service that it is about, so it names them.
 pub enum Observation {

@@ -11,9 +11,9 @@ use super::kept::{Kept, KeptById};
 use super::{Caller, Change, Refusal, admission};
 use crate::clock::Moment;
 use crate::config::Config;
-use crate::config::service::Service;
 use crate::layout::{self, Directories, Footprint, Layout};
 use crate::model::closest;
+use crate::model::service::Service;
 use crate::reconcile::Claim;
 
 /// The key of a claim that is no service's: an id has no slash.

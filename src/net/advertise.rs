@@ -5,8 +5,8 @@ use std::net::IpAddr;
 use ipnet::IpNet;
 use serde::Serialize;
 
-use super::is_host_name;
 use crate::config::value::FromText;
+use crate::model::is_host_name;
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Advertised {

@@ -19,10 +19,10 @@ use tokio::time::{Instant, interval_at, sleep, timeout, timeout_at};
 pub use self::lookup::start_threads;
 pub use self::table::User;
 use self::table::{Order, Table};
-use crate::faults::Kind;
-use crate::faults::recurring::{NOTE_EVERY, Recurring};
 use crate::locked;
 use crate::state_dir::{StateDir, Survives};
+use crate::telemetry::faults::Kind;
+use crate::telemetry::faults::recurring::{NOTE_EVERY, Recurring};
 
 const FILE: &str = "hosts.json";
 const SAVE_SPACING: Duration = Duration::from_secs(1);

@@ -13,10 +13,10 @@ use tokio_util::task::AbortOnDropHandle;
 use tracing::{info, warn};
 
 use crate::backoff::Backoff;
-use crate::faults::{Affected, Indicator, Kind};
 use crate::layout::RuleNodes;
 use crate::store::audit::{Audit, Audited};
 use crate::store::{Changes, Connection, PacedSession, Priority, Scope, Session, StoreError, Znode, parent};
+use crate::telemetry::faults::{Affected, Indicator, Kind};
 
 const MAX_RULES_PER_TREE: usize = 1000;
 const MAX_RULE_BYTES: usize = 64 << 10;

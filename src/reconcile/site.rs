@@ -13,10 +13,10 @@ use super::sites::MAX_SESSION_BYTES;
 use super::survey::Survey;
 use super::{Registered, State};
 use crate::backoff::Backoff;
-use crate::metrics::METRICS;
 use crate::store::{
     Changes, Mode, PacedSession, Parents, Scope, Session, StoreError, Version, Watch, Znode, parent, without_sequence,
 };
+use crate::telemetry::metrics::METRICS;
 
 const LONGEST_RETRY: Duration = Duration::from_secs(4);
 /// Whoever keeps overwriting our node must not make us spin.

@@ -12,8 +12,8 @@ use tokio::time::timeout;
 use super::files::Files;
 use super::{CACHE_FOLDER, Error, STALLED_AFTER};
 use crate::blocking::DISK;
-use crate::faults::{Affected, Indicator, Kind};
 use crate::locked;
+use crate::telemetry::faults::{Affected, Indicator, Kind};
 
 /// The cache leaves half of the pool to the other files, however many of its own hang.
 const CACHE_THREADS: usize = 32;

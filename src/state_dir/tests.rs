@@ -45,7 +45,8 @@ async fn a_hung_file_holds_up_no_other_and_ends_with_the_latest_content_and_time
 async fn a_thousand_hung_cache_files_leave_room_for_the_others_and_are_one_fault() {
     let folder = tempfile::tempdir().unwrap();
     let directory = StateDir::lock(folder.path()).await.unwrap();
-    let faults = || crate::faults::current().into_iter().filter(|fault| Path::new(&fault.subject) == folder.path());
+    let faults =
+        || crate::telemetry::faults::current().into_iter().filter(|fault| Path::new(&fault.subject) == folder.path());
     let releases = Vec::from_iter((0..1000).map(|number| hang(&directory, &format!("cache/{number}.json"))));
     let shown = async {
         while !faults().any(|fault| fault.error.ends_with("other files affected: 31")) {

@@ -16,9 +16,9 @@ use super::dial::Line;
 use super::session::ZkSession;
 use super::threads;
 use crate::config::zookeeper::{AuthScheme, Tls, Zookeeper};
-use crate::metrics::METRICS;
-use crate::net::Endpoint;
+use crate::model::Endpoint;
 use crate::store::Session;
+use crate::telemetry::metrics::METRICS;
 
 /// Beyond this, TCP resends so seldom that a new connection finds a healed link sooner than the old one.
 const LONGEST_SILENCE: Duration = Duration::from_secs(4);

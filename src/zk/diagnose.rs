@@ -16,7 +16,7 @@ use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName}
 use tokio_rustls::rustls::{ClientConfig, RootCertStore};
 
 use crate::config::zookeeper::{Tls, Zookeeper};
-use crate::net::Endpoint;
+use crate::model::Endpoint;
 use crate::net::resolver::{self, Resolution, User};
 
 /// In TLS 1.3 the server judges our certificate after the handshake has ended on our side.

@@ -12,9 +12,9 @@ use super::diagnose::{diagnose, open};
 use super::servers::{Servers, Target};
 use crate::backoff::Backoff;
 use crate::config::zookeeper::Zookeeper;
-use crate::metrics::METRICS;
-use crate::net::Endpoint;
+use crate::model::Endpoint;
 use crate::store::Session;
+use crate::telemetry::metrics::METRICS;
 
 /// While the session may still be alive, speed matters most. After that a whole fleet is probably waiting.
 const SHORT_OUTAGE_PAUSE: Duration = Duration::from_secs(1);

@@ -12,10 +12,10 @@ use super::dial::{Dial, Dialer, Line};
 use super::retiring::{Retiring, close_soon};
 use crate::config::Live;
 use crate::config::zookeeper::Zookeeper;
-use crate::faults::{Affected, Indicator, Kind};
 use crate::locked;
 use crate::reconcile::ReportWatch;
 use crate::store::{Connection, Lessons, Link, PacedSession, Session};
+use crate::telemetry::faults::{Affected, Indicator, Kind};
 
 /// Only a connection that lasted this long resets the backoff, so a flapping link stays slow.
 const STABLE: Duration = Duration::from_secs(5);

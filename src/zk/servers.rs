@@ -7,7 +7,7 @@ use futures_util::future::join_all;
 use tokio::time::{Instant, timeout};
 
 use crate::config::zookeeper::Zookeeper;
-use crate::net::Endpoint;
+use crate::model::Endpoint;
 use crate::net::resolver::{self, Failure, Resolution, User};
 
 /// A lookup that takes longer holds up no other server: it goes on, and serves a later round.

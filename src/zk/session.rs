@@ -13,8 +13,8 @@ use zookeeper_client::{
 
 use super::acl;
 use crate::config::zookeeper::{Grant, Zookeeper};
-use crate::metrics::{Held, METRICS};
 use crate::store::{Changes, Mode, Node, Parents, Scope, Session, Stamp, StoreError, Version, Watch, Znode, parent};
+use crate::telemetry::metrics::{Held, METRICS};
 
 /// One connection of the client crate. It sends what it is asked for, and `PacedSession` sets the limits.
 pub struct ZkSession {

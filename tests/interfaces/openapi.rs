@@ -166,7 +166,7 @@ async fn it_has_the_routers_routes_and_each_routes_parameters() {
     let contract = Contract::of(&agent).await;
 
     // An arm of the router reads `("PUT", ["v1", "local", id]) =>`, or names its method as `&Method::GET`.
-    let arms = include_str!("../../src/http/router.rs").lines().filter(|line| line.trim_start().starts_with('('));
+    let arms = include_str!("../../src/front/routes.rs").lines().filter(|line| line.trim_start().starts_with('('));
     let routed = arms
         .filter_map(|arm| arm.split_once("]) =>")?.0.split_once(", ["))
         .filter(|(_, path)| !path.starts_with("\"eureka\""));

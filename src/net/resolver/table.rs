@@ -10,7 +10,7 @@ use foldhash::HashMap;
 use tokio::time::Instant;
 
 use super::{Failure, Resolution};
-use crate::net::is_host_name;
+use crate::model::is_host_name;
 
 /// A caller with no address to fall back on waits this long, at most, for a lookup.
 const FIRST_WAIT: Duration = Duration::from_secs(1);

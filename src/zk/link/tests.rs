@@ -7,7 +7,7 @@ use tokio::time::sleep;
 
 use super::*;
 use crate::config::Config;
-use crate::net::Endpoint;
+use crate::model::Endpoint;
 use crate::reconcile::{Registered, Report, State};
 use crate::store::LinkWatch;
 use crate::store::memory::Memory;

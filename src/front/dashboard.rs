@@ -1,0 +1,42 @@
+//! The read-only page at `/`, built into the binary.
+
+pub mod feed;
+
+use hyper::header::{CACHE_CONTROL, CONTENT_SECURITY_POLICY, HeaderValue, REFERRER_POLICY, X_CONTENT_TYPE_OPTIONS};
+
+use super::server::reply;
+use super::server::reply::{Error, Reply};
+
+/// Trusted types make the browser refuse to parse any string as markup, should a script ever try.
+const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; \
+    base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'; trusted-types 'none'";
+const SCRIPT: &str = "text/javascript; charset=utf-8";
+
+pub fn page() -> Reply {
+    serve("text/html; charset=utf-8", include_str!("dashboard/index.html"))
+}
+
+pub fn asset(name: &str) -> Reply {
+    match name {
+        "style.css" => serve("text/css; charset=utf-8", include_str!("dashboard/style.css")),
+        "icon.svg" => serve("image/svg+xml", include_str!("dashboard/icon.svg")),
+        "main.js" => serve(SCRIPT, include_str!("dashboard/main.js")),
+        "dom.js" => serve(SCRIPT, include_str!("dashboard/dom.js")),
+        "model.js" => serve(SCRIPT, include_str!("dashboard/model.js")),
+        "views.js" => serve(SCRIPT, include_str!("dashboard/views.js")),
+        _ => Err(Error::not_found("the dashboard has no such file")),
+    }
+}
+
+fn serve(content_type: &'static str, text: &'static str) -> Reply {
+    let mut response = reply::body(content_type, text);
+    let headers = [
+        (CONTENT_SECURITY_POLICY, POLICY),
+        (X_CONTENT_TYPE_OPTIONS, "nosniff"),
+        (REFERRER_POLICY, "no-referrer"),
+        // After an upgrade, old scripts must not read the new feed.
+        (CACHE_CONTROL, "no-cache"),
+    ];
+    response.headers_mut().extend(headers.map(|(name, value)| (name, HeaderValue::from_static(value))));
+    Ok(response)
+}

@@ -1,0 +1,39 @@
+//! The fuzz target for Eureka's registrations.
+
+use serde_json::Value;
+
+use super::address::{ThisHost, make_reachable};
+use super::document::Format;
+use super::request::{Lease, native_ids};
+use super::{document, parse, xml};
+use crate::fuzz::CONFIG;
+use crate::model::service::Service;
+
+/// What is accepted must be a well-formed part of every other client's replies.
+pub fn body(input: &[u8]) {
+    let Ok(mut info) = parse::registration(input, 1) else { return };
+    let Ok(address) = make_reachable(&mut info, &ThisHost { name: "host", advertised: Some("192.0.2.10") }) else {
+        return;
+    };
+    let (service, native_id) = (info.app.to_lowercase(), native_ids(&info.app, &info.id).remove(0));
+    let request = Lease { service, native_id: native_id.clone(), address, info, cancelled: false }.to_request(&CONFIG);
+    _ = Service::from_request(&native_id, &request, &CONFIG.placement);
+    let info = Lease::from_request(&native_id, &request).expect("its own request").info;
+    serde_json::from_str::<Value>(&document::instance(Format::Json, &info)).expect("well-formed JSON");
+    xml::read(&document::instance(Format::Xml, &info)).expect("well-formed XML");
+}
+
+/// What the real clients sent, and the same in XML.
+pub fn seeds() -> Vec<Vec<u8>> {
+    let captures = [
+        include_str!("../../../tests/fixtures/eureka/js-client.json"),
+        include_str!("../../../tests/fixtures/eureka/python-client.json"),
+        include_str!("../../../tests/fixtures/eureka/spring-client.json"),
+    ];
+    let exchanges = captures.into_iter().flat_map(|text| serde_json::from_str::<Vec<Value>>(text).expect("JSON"));
+    let both_formats = |exchange: Value| {
+        let json = exchange["request"]["body"].as_str()?.to_owned();
+        Some([document::instance(Format::Xml, &parse::registration(json.as_bytes(), 1).ok()?), json])
+    };
+    exchanges.filter_map(both_formats).flatten().map(Vec::from).collect()
+}

@@ -1,0 +1,31 @@
+//! The fuzz targets for what is read out of a request's head.
+
+use hyper::HeaderMap;
+use hyper::header::{AUTHORIZATION, HOST, HeaderValue, ORIGIN};
+
+pub use super::eureka::fuzz as eureka;
+use super::server::guard;
+use super::server::params::Params;
+use crate::fuzz::CONFIG;
+
+pub fn query(input: &[u8]) {
+    let (query, config) = (String::from_utf8_lossy(input), tokio::sync::watch::channel(CONFIG.clone()).1);
+    _ = Params::parse(Some(&query), &["all", "index", "wait", "strategy", "key"], &config);
+}
+
+pub fn query_seeds() -> Vec<Vec<u8>> {
+    ["tag=a+b&zone=%C3%A9&meta.k=v&prefer_zone=true&_=1", "all=yes&index=17&wait=1m30.5s&strategy=hash&key=k"]
+        .map(Vec::from)
+        .into()
+}
+
+/// A line each for `Host`, `Origin` and `Authorization`.
+pub fn headers(input: &[u8]) {
+    let values = input.split(|byte| *byte == b'\n').filter_map(|line| HeaderValue::from_bytes(line).ok());
+    let headers: HeaderMap = [HOST, ORIGIN, AUTHORIZATION].into_iter().zip(values).collect();
+    _ = (guard::check_site(&headers, &CONFIG.http), guard::check_token(&headers, &CONFIG.http));
+}
+
+pub fn header_seeds() -> Vec<Vec<u8>> {
+    ["[::1]:80\nhttp://[::1]:80\nBearer secret", "a.example.\nnull\nBasic YTpzZWNyZXQ="].map(Vec::from).into()
+}

@@ -1,0 +1,97 @@
+//! Building replies, errors included.
+
+use std::convert::Infallible;
+
+use bytes::Bytes;
+use http_body_util::combinators::UnsyncBoxBody;
+use http_body_util::{Either, Full};
+use hyper::StatusCode;
+use hyper::header::{CONTENT_TYPE, HeaderName, HeaderValue, RETRY_AFTER};
+use schemars::JsonSchema;
+use serde::Serialize;
+
+use crate::local::Refusal;
+use crate::model::Json;
+use crate::telemetry::metrics::METRICS;
+
+pub const JSON: &str = "application/json";
+
+pub type Response = hyper::Response<Either<Full<Bytes>, UnsyncBoxBody<Bytes, Infallible>>>;
+pub type Reply = Result<Response, Error>;
+
+pub fn body(content_type: &'static str, body: impl Into<Bytes>) -> Response {
+    let mut response = Response::new(Either::Left(Full::new(body.into())));
+    response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
+    response
+}
+
+pub fn json(value: &impl Serialize) -> Response {
+    body(JSON, Json::of(value).into_bytes())
+}
+
+pub fn empty(status: StatusCode) -> Response {
+    let mut response = Response::new(Either::Left(Full::default()));
+    *response.status_mut() = status;
+    response
+}
+
+#[derive(Debug, Serialize, JsonSchema)]
+pub struct Error {
+    #[serde(skip)]
+    pub status: StatusCode,
+    /// The cause, for people.
+    pub error: String,
+    #[serde(skip)]
+    header: Option<(HeaderName, &'static str)>,
+}
+
+impl Error {
+    pub fn new(status: StatusCode, error: impl Into<String>) -> Self {
+        Self { status, error: error.into(), header: None }
+    }
+
+    pub fn bad_request(error: impl Into<String>) -> Self {
+        Self::new(StatusCode::BAD_REQUEST, error)
+    }
+
+    pub fn not_found(error: impl Into<String>) -> Self {
+        Self::new(StatusCode::NOT_FOUND, error)
+    }
+
+    pub fn unavailable(error: impl Into<String>) -> Self {
+        Self::new(StatusCode::SERVICE_UNAVAILABLE, error).with_header(RETRY_AFTER, "1")
+    }
+
+    pub fn with_header(self, name: HeaderName, value: &'static str) -> Self {
+        Self { header: Some((name, value)), ..self }
+    }
+}
+
+impl From<Error> for Response {
+    fn from(error: Error) -> Self {
+        match error.status.as_u16() {
+            400 => METRICS.reject("malformed"),
+            401 | 403 => METRICS.reject("forbidden"),
+            408 | 413 | 429 => METRICS.reject("limit"),
+            _ => {}
+        }
+        let mut response = json(&error);
+        *response.status_mut() = error.status;
+        response.headers_mut().extend(error.header.map(|(name, value)| (name, HeaderValue::from_static(value))));
+        response
+    }
+}
+
+impl From<Refusal> for Error {
+    fn from(refusal: Refusal) -> Self {
+        let status = match refusal {
+            Refusal::Unknown(_) => StatusCode::NOT_FOUND,
+            Refusal::Forbidden(_) => StatusCode::FORBIDDEN,
+            Refusal::Invalid(_) => StatusCode::BAD_REQUEST,
+            Refusal::Conflict(_) => StatusCode::CONFLICT,
+            Refusal::Full(_) => StatusCode::TOO_MANY_REQUESTS,
+            Refusal::Stopping => StatusCode::SERVICE_UNAVAILABLE,
+        };
+        Self::new(status, refusal.to_string())
+    }
+}

@@ -1,0 +1,86 @@
+//! A registry: where in ZooKeeper instances live, and in which layout.
+
+/// Stands for a service's name in a registry's `path`.
+pub const PLACEHOLDER: &str = "{name}";
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Registry {
+    /// What a service's `registries` list calls it.
+    pub name: String,
+    pub layout: LayoutKind,
+    /// Empty for ZooKeeper's own root.
+    pub root: String,
+    /// What follows a service's name in the `path` template, if there is one.
+    pub tail: Option<String>,
+    /// Where `curator` nodes carry tags, metadata, weight and zone: in a key of their own if true, nowhere if false,
+    /// and otherwise in the `uriSpec`, which every version of Curator accepts.
+    pub extras: Option<bool>,
+    /// Whether `nerve` nodes have their JSON in their names too.
+    pub encode_names: bool,
+    pub dubbo: DubboRegistry,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum LayoutKind {
+    Curator,
+    Spring,
+    Dubbo,
+    Plain,
+    Nerve,
+    ServerSet,
+}
+
+impl LayoutKind {
+    pub const NAMES: &[(&str, Self)] = &[
+        ("curator", Self::Curator),
+        ("spring", Self::Spring),
+        ("dubbo", Self::Dubbo),
+        ("plain", Self::Plain),
+        ("nerve", Self::Nerve),
+        ("serverset", Self::ServerSet),
+    ];
+
+    pub fn name(self) -> &'static str {
+        Self::NAMES.iter().find(|(_, kind)| *kind == self).map_or("", |(name, _)| name)
+    }
+
+    /// Whether its consumers fail on a child that is no instance.
+    pub fn reads_every_child(self) -> bool {
+        matches!(self, Self::Curator | Self::Spring | Self::Dubbo)
+    }
+}
+
+impl Registry {
+    /// Tells apart two registries of one layout that hold different nodes.
+    pub fn place(&self) -> String {
+        match (&self.tail, self.layout) {
+            (Some(tail), _) => format!("{}/{PLACEHOLDER}{tail}", self.root),
+            (None, LayoutKind::Dubbo) => format!("{} {} {:?}", self.root, self.dubbo.application_root, self.dubbo.mode),
+            (None, _) => self.root.clone(),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct DubboRegistry {
+    pub mode: DubboMode,
+    pub application_root: String,
+}
+
+/// The levels that are read and written.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum DubboMode {
+    All,
+    Interface,
+    Application,
+}
+
+impl DubboMode {
+    pub fn by_interface(self) -> bool {
+        self != Self::Application
+    }
+
+    pub fn by_application(self) -> bool {
+        self != Self::Interface
+    }
+}
