@@ -76,21 +76,22 @@ pub async fn run(options: Options, started: impl FnOnce(&Addresses)) -> anyhow::
     tokio::spawn(resolver::remember(directory.clone()));
 
     let (reloader, config) = reload::start(config, file)?;
-    let ((set_link, link), (set_report, reports)) = (watch::channel(Link::Connecting), watch::channel(Arc::default()));
+    let (set_link, link) = watch::channel(Link::Connecting);
+    let progress = reconcile::Progress::default();
     let close_session = CancellationToken::new();
     let session = if in_memory {
         set_link.send_replace(Link::Up(Arc::new(Memory::default()).connect()));
         None
     } else {
-        Some(tokio::spawn(zk::maintain(config.clone(), set_link.clone(), reports.clone(), close_session.clone())))
+        Some(tokio::spawn(zk::maintain(config.clone(), set_link.clone(), progress.settled(), close_session.clone())))
     };
     let journal = reconcile::Journal::open(directory.clone());
     let (inheritance, discovery) = tokio::join!(
         local::Inheritance::load(directory.clone()),
-        discovery::start(config.clone(), link.clone(), reports.clone(), directory.clone()),
+        discovery::start(config.clone(), link.clone(), progress.settled(), directory.clone()),
     );
-    let (local, desired) = local::start(config.clone(), reports, inheritance);
-    tokio::spawn(reconcile::run(desired, link.clone(), set_report, journal));
+    let (local, desired) = local::start(config.clone(), progress.reports(), inheritance);
+    tokio::spawn(reconcile::run(desired, link.clone(), progress, journal));
     let ready = Arc::new(AtomicBool::new(false));
     tokio::spawn(become_ready(config.clone(), discovery.catalog.clone(), ready.clone()));
 

@@ -170,7 +170,7 @@ impl Local {
     pub async fn withdraw(&self, patience: Duration) -> Result<(), Unconfirmed> {
         let accepted = self.ask(Message::Withdraw).await.map_err(|_| Unconfirmed::OutOfReach)?;
         let mut reports = self.reports.clone();
-        let is_current = |report: &Arc<Report>| report.connection != 0 && report.revision >= accepted.revision;
+        let is_current = |report: &Arc<Report>| report.covers(accepted.revision);
         let is_settled = |report: &Arc<Report>| {
             is_current(report) && report.instances.values().all(|instance| instance.state != State::Pending)
         };

@@ -4,10 +4,10 @@
 
 mod journal;
 mod neighbours;
+mod path;
+mod paths;
 mod plan;
 mod rules;
-mod site;
-mod sites;
 mod survey;
 mod task;
 #[cfg(test)]
@@ -23,7 +23,7 @@ use tokio::sync::watch;
 pub use self::journal::Journal;
 pub use self::task::run;
 use crate::layout::{Publication, RuleNodes};
-use crate::store::Node;
+use crate::store::{Node, Settled, SettledWatch};
 
 /// The nodes that should exist, by instance id. All our other nodes are removed.
 #[derive(Clone, Default)]
@@ -32,6 +32,7 @@ pub struct Desired {
     pub claims: BTreeMap<Arc<str>, Claim>,
 }
 
+/// The nodes that one instance wants.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Claim {
     pub nodes: Arc<[Node]>,
@@ -44,23 +45,50 @@ pub struct Claim {
 impl Claim {
     pub fn of(publication: Publication, provisional: bool) -> Self {
         let nodes = publication.nodes(&RuleNodes::new());
-        Self { nodes, provisional, ruled: (!publication.rule_trees().is_empty()).then(|| Arc::new(publication)) }
+        let ruled = if publication.rule_trees().is_empty() { None } else { Some(Arc::new(publication)) };
+        Self { nodes, provisional, ruled }
     }
 }
 
 /// How far ZooKeeper has come.
 #[derive(Default)]
 pub struct Report {
-    /// The connection on which every node has been tried at least once. 0 while there is none.
-    pub connection: u64,
-    /// The revision of [`Desired`] that this describes.
-    pub revision: u64,
+    /// The revision of [`Desired`] that this describes. It is `None` until every node has been tried on the present
+    /// connection.
+    pub revision: Option<u64>,
     /// An id that is missing here has no node.
     pub instances: BTreeMap<Arc<str>, Registered>,
 }
 
 pub type ReportWatch = watch::Receiver<Arc<Report>>;
 
+/// Where the reconciler says how far it has come: in full for `local`, and in brief for the link and for discovery.
+#[derive(Default)]
+pub struct Progress {
+    reports: watch::Sender<Arc<Report>>,
+    settled: watch::Sender<Option<Settled>>,
+}
+
+impl Progress {
+    pub fn reports(&self) -> ReportWatch {
+        self.reports.subscribe()
+    }
+
+    pub fn settled(&self) -> SettledWatch {
+        self.settled.subscribe()
+    }
+
+    /// `connection` is the one on which every node has been tried, if there is one.
+    fn publish(&self, connection: Option<u64>, revision: u64, instances: BTreeMap<Arc<str>, Registered>) {
+        let has_refusals = instances.values().any(|instance| instance.state == State::Refused);
+        let settled = connection.map(|connection| Settled { connection, revision, has_refusals });
+        let report = Report { revision: settled.map(|settled| settled.revision), instances };
+        self.reports.send_replace(Arc::new(report));
+        self.settled.send_replace(settled);
+    }
+}
+
+// This is how one instance stands in ZooKeeper. A doc comment here would enter the OpenAPI document.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, JsonSchema)]
 #[schemars(rename = "Registration")]
 pub struct Registered {
@@ -85,13 +113,14 @@ pub enum State {
 }
 
 impl Report {
+    /// Whether ZooKeeper has been asked for everything up to `revision` of the desired state.
+    pub fn covers(&self, revision: u64) -> bool {
+        self.revision.is_some_and(|reported| reported >= revision)
+    }
+
     /// What is known of `id` as of `revision`.
     pub fn of(&self, id: &str, revision: u64) -> Registered {
         let known = self.instances.get(id).cloned().unwrap_or_default();
-        if self.connection == 0 || self.revision < revision {
-            Registered { state: State::Pending, ..known }
-        } else {
-            known
-        }
+        if self.covers(revision) { known } else { Registered { state: State::Pending, ..known } }
     }
 }

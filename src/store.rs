@@ -2,6 +2,7 @@
 
 pub mod audit;
 mod budget;
+mod link;
 pub mod memory;
 mod neighbours;
 mod paced;
@@ -12,48 +13,13 @@ use std::sync::{Arc, Mutex};
 use async_trait::async_trait;
 use tokio::sync::Notify;
 
-use self::audit::Audit;
-pub use self::budget::Lessons;
+pub use self::budget::ReadHistory;
+pub use self::link::{Connection, Link, LinkWatch, Settled, SettledWatch};
 pub use self::neighbours::{Format, Neighbours, Payload};
 pub use self::paced::{PacedSession, Priority};
 
-/// The state of the way to the store.
-#[derive(Clone)]
-pub enum Link {
-    /// The first attempt is still under way.
-    Connecting,
-    Up(Connection),
-    Down {
-        error: String,
-    },
-}
-
-pub type LinkWatch = tokio::sync::watch::Receiver<Link>;
-
-impl Link {
-    pub fn connection(&self) -> Option<&Connection> {
-        match self {
-            Self::Up(connection) => Some(connection),
-            Self::Connecting | Self::Down { .. } => None,
-        }
-    }
-}
-
-/// One unbroken connection. Watches end with it, and what happened before it must be read again.
-#[derive(Clone)]
-pub struct Connection {
-    pub session: PacedSession,
-    /// Discovery runs it.
-    pub audit: Arc<Audit>,
-    /// Counts connections, from 1.
-    pub number: u64,
-    /// Counts the outages that cost the session, and the one that the agent started in.
-    pub losses: u64,
-    pub server: String,
-    pub chroot: String,
-    /// Why newer settings have not replaced this connection yet.
-    pub move_error: Option<String>,
-}
+/// ZooKeeper adds this many digits to the path of a sequential node.
+const SEQUENCE_DIGITS: usize = 10;
 
 /// The operations of one connection. A path is below the chroot, and a missing directory has no children.
 #[async_trait]
@@ -72,8 +38,8 @@ pub trait Session: Send + Sync {
     async fn read(&self, paths: &[String]) -> Result<Vec<Result<Znode, StoreError>>, StoreError>;
 
     /// Notes in `changes` each path that changes from now on, until the returned value is dropped.
-    /// The path need not exist. One path must not be watched with both scopes.
-    async fn watch(&self, path: &str, scope: Scope, changes: Arc<Changes>) -> Result<Watch, StoreError>;
+    /// The path need not exist. One path must not be watched with both kinds.
+    async fn watch(&self, path: &str, kind: WatchKind, changes: Arc<Changes>) -> Result<Watch, StoreError>;
 
     /// Creates missing parents too, and returns the node's path. With `replacing`, that node goes in the same
     /// transaction, so no reader finds neither.
@@ -90,10 +56,12 @@ pub trait Session: Send + Sync {
     }
 }
 
+/// A watch lasts until this is dropped.
 pub type Watch = Box<dyn Send + Sync>;
 
+/// What a watch covers.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Scope {
+pub enum WatchKind {
     /// The list of the path's children.
     Children,
     /// The path and all below it.
@@ -124,7 +92,7 @@ impl Znode {
     }
 }
 
-/// Differs after any change to a node or to its list of children.
+/// A stamp differs after any change to a node or to its list of children.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Stamp {
     /// The transaction that last set its data.
@@ -158,7 +126,7 @@ impl Node {
     }
 }
 
-/// In the order in which one instance's nodes are written.
+/// The kinds of node, in the order in which one instance's nodes are written.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Mode {
     /// Persistent and shared with others: created if missing, and never changed or removed.
@@ -186,7 +154,7 @@ pub struct Version {
     pub number: i32,
 }
 
-/// Typed by what the caller does next.
+/// Why a request failed. The variants differ in what the caller does next.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 pub enum StoreError {
     #[error("no such node")]
@@ -245,6 +213,8 @@ pub fn below<'a>(path: &'a str, ancestor: &str) -> Option<&'a str> {
 
 /// The path that a sequential node was created with.
 pub fn without_sequence(path: &str) -> Option<&str> {
-    let (prefix, digits) = path.split_at_checked(path.len().checked_sub(10)?)?;
-    digits.bytes().all(|digit| digit.is_ascii_digit()).then_some(prefix)
+    let prefix_length = path.len().checked_sub(SEQUENCE_DIGITS)?;
+    let (prefix, ending) = path.split_at_checked(prefix_length)?;
+    let is_number = ending.bytes().all(|byte| byte.is_ascii_digit());
+    is_number.then_some(prefix)
 }

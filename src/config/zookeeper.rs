@@ -150,7 +150,7 @@ impl TlsFile {
             _ => return Err(here("give both `cert_file` and `key_file`, or neither")),
         };
         let tls = Tls { ca, identity };
-        crate::zk::check_tls(&tls, servers).map_err(|why| here(&why))?;
+        crate::zk::check_tls(&tls, servers).map_err(|why| here(&why.to_string()))?;
         Ok(tls)
     }
 }

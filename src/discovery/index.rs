@@ -12,7 +12,7 @@ use super::mirror::{Mirror, Update};
 use super::walk::Annexes;
 use crate::backoff::Backoff;
 use crate::store::audit::Audited;
-use crate::store::{Changes, Scope, Session, StoreError, Watch};
+use crate::store::{Changes, Session, StoreError, Watch, WatchKind};
 
 const MAX_NAMES: usize = 100_000;
 /// Each change to an index costs a listing of it, so a burst is folded into few.
@@ -87,7 +87,7 @@ impl<'a> Index<'a> {
     async fn watch(&self, directory: &str) -> Result<Watch, StoreError> {
         let session = &self.mirror.session;
         let (watch, node) =
-            tokio::join!(session.watch(directory, Scope::Children, self.changes.clone()), session.stat(directory));
+            tokio::join!(session.watch(directory, WatchKind::Children, self.changes.clone()), session.stat(directory));
         self.audited.note(directory, &node);
         watch
     }

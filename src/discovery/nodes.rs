@@ -11,6 +11,7 @@ use crate::catalog::list::{Listed, is_same};
 /// A registry's position, and a path in it.
 pub type NodeKey = (usize, Arc<str>);
 
+/// The instances that a service's nodes hold, in every registry.
 #[derive(Default)]
 pub struct Nodes {
     by_path: BTreeMap<NodeKey, Arc<Listed>>,
@@ -29,14 +30,17 @@ impl Nodes {
         let mut removed = Vec::new();
         for (key, listed) in changes {
             let registry = key.0;
-            removed.extend(match listed {
-                Some(listed) if self.by_path.get(&key).is_some_and(|old| is_same(old, &listed)) => None,
-                Some(listed) => {
-                    added.push((listed.clone(), registry));
-                    self.by_path.insert(key, listed)
-                }
-                None => self.by_path.remove(&key),
-            });
+            let Some(listed) = listed else {
+                let old = self.by_path.remove(&key);
+                removed.extend(old);
+                continue;
+            };
+            let is_unchanged = self.by_path.get(&key).is_some_and(|old| is_same(old, &listed));
+            if !is_unchanged {
+                added.push((listed.clone(), registry));
+                let old = self.by_path.insert(key, listed);
+                removed.extend(old);
+            }
         }
         self.insert(added);
         self.remove(&removed);
@@ -124,9 +128,20 @@ fn rank(listed: &Listed, registry: usize) -> impl Ord {
 }
 
 /// `positions` is sorted.
-fn remove_at<T>(items: &mut Vec<T>, positions: &[usize]) {
-    let (mut doomed, mut all) = (positions.iter().copied().peekable(), 0..);
-    items.retain(|_| all.next().and_then(|position| doomed.next_if_eq(&position)).is_none());
+fn remove_at<T>(items: &mut Vec<T>, sorted_positions: &[usize]) {
+    if sorted_positions.is_empty() {
+        return;
+    }
+    let mut remaining = sorted_positions;
+    let mut position = 0;
+    items.retain(|_| {
+        let is_removed = remaining.first() == Some(&position);
+        if is_removed {
+            remaining = &remaining[1..];
+        }
+        position += 1;
+        !is_removed
+    });
 }
 
 #[cfg(test)]
@@ -144,7 +159,8 @@ mod tests {
         fn any_series_of_changes_gives_each_id_once_from_its_first_registry(
             batches in prop::collection::vec(prop::collection::vec((0..3usize, "[p-s]", prop::option::of(("[a-d]", 1..4u16))), 0..6), 1..8),
         ) {
-            let (mut nodes, mut truth) = (Nodes::default(), BTreeMap::new());
+            let mut nodes = Nodes::default();
+            let mut truth = BTreeMap::new();
             for batch in batches {
                 // The weight records the registry.
                 let instance = |registry, (id, port)| Instance { weight: registry as u32, ..Instance::new(id, "h", Some(port)) };

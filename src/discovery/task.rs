@@ -17,9 +17,8 @@ use super::status::CacheStatus;
 use crate::catalog::{Catalog, Demand, PULSE};
 use crate::config::Live;
 use crate::layout;
-use crate::reconcile::ReportWatch;
 use crate::state_dir::StateDir;
-use crate::store::{Connection, Link, LinkWatch, Priority};
+use crate::store::{Connection, Link, LinkWatch, Priority, Settled, SettledWatch};
 
 /// Our own nodes go back first after a reconnection, but the cache does not wait for them for ever.
 const OWN_NODES_FIRST: Duration = Duration::from_secs(1);
@@ -70,9 +69,9 @@ impl Discovery {
 }
 
 /// The catalog holds the disk cache when this returns.
-pub async fn start(config: Live, link: LinkWatch, reports: ReportWatch, directory: StateDir) -> Discovery {
+pub async fn start(config: Live, link: LinkWatch, settled: SettledWatch, directory: StateDir) -> Discovery {
     let (restored, writer) = persist::restore(directory).await;
-    let (catalog, requests) = spawn(config, link, reports, restored);
+    let (catalog, requests) = spawn(config, link, settled, restored);
     let discovery = Discovery { catalog, requests, writer: Arc::new(Mutex::new(writer)) };
     tokio::spawn(discovery.clone().keep_on_disk());
     discovery
@@ -82,7 +81,7 @@ pub async fn start(config: Live, link: LinkWatch, reports: ReportWatch, director
 pub(super) fn spawn(
     mut config: Live,
     link: LinkWatch,
-    reports: ReportWatch,
+    settled: SettledWatch,
     restored: Restored,
 ) -> (Arc<Catalog>, mpsc::Sender<Request>) {
     let (catalog, demands) = Catalog::new();
@@ -95,7 +94,7 @@ pub(super) fn spawn(
         cache,
         config,
         link,
-        reports,
+        settled,
         demands,
         requests,
         losses: 0,
@@ -110,7 +109,7 @@ struct Task {
     cache: Cache,
     config: Live,
     link: LinkWatch,
-    reports: ReportWatch,
+    settled: SettledWatch,
     demands: mpsc::UnboundedReceiver<Demand>,
     requests: mpsc::Receiver<Request>,
     /// [`Connection::losses`] of the last connection.
@@ -240,7 +239,7 @@ impl Task {
         let layouts = self.cache.config().placement.registries.iter().map(layout::of).collect();
         let mirror = Arc::new(Mirror::new(connection, layouts, sender));
         let mut others = vec![
-            owned_task(allow_loads_after_own_nodes(mirror.clone(), self.reports.clone(), connection.number)),
+            owned_task(allow_loads_after_own_nodes(mirror.clone(), self.settled.clone(), connection.number)),
             owned_task(connection.audit.clone().run(connection.session.at(Priority::Bulk))),
         ];
         for registry in 0..mirror.layouts.len() {
@@ -267,8 +266,9 @@ impl Task {
     }
 }
 
-async fn allow_loads_after_own_nodes(mirror: Arc<Mirror>, mut reports: ReportWatch, connection: u64) {
-    _ = timeout(OWN_NODES_FIRST, reports.wait_for(|report| report.connection == connection)).await;
+async fn allow_loads_after_own_nodes(mirror: Arc<Mirror>, mut settled: SettledWatch, connection: u64) {
+    let is_settled = |settled: &Option<Settled>| settled.is_some_and(|settled| settled.connection == connection);
+    _ = timeout(OWN_NODES_FIRST, settled.wait_for(is_settled)).await;
     mirror.allow_loads();
 }
 

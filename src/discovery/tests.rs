@@ -13,7 +13,7 @@ use crate::catalog::directory::Spelling;
 use crate::catalog::{Catalog, LOAD_WAIT};
 use crate::config::Config;
 use crate::config::tests::with;
-use crate::reconcile::Report;
+use crate::store::Settled;
 use crate::store::memory::Memory;
 use crate::store::{Connection, Link, audit};
 
@@ -43,7 +43,7 @@ impl Bench {
     fn start(store: Arc<Memory>, settings: &str) -> Self {
         let link = watch::Sender::new(Link::Up(store.connect()));
         let config = watch::Sender::new(Arc::new(with(settings)));
-        let own_nodes_are_settled = watch::channel(Arc::new(Report { connection: 1, ..Report::default() })).1;
+        let own_nodes_are_settled = watch::channel(Some(Settled { connection: 1, revision: 0, has_refusals: false })).1;
         let (catalog, _) =
             task::spawn(config.subscribe(), link.subscribe(), own_nodes_are_settled, Restored::default());
         Self { store, catalog, link, config }

@@ -12,7 +12,7 @@ use super::service::{Reading, Refusal};
 use crate::catalog::list::Listed;
 use crate::layout::{Decoded, Layout, MAX_NODE_BYTES, Reader};
 use crate::store::audit::{Audit, Audited};
-use crate::store::{Changes, PacedSession, Scope, Session, StoreError, Watch, Znode, below, parent};
+use crate::store::{Changes, PacedSession, Session, StoreError, Watch, WatchKind, Znode, below, parent};
 
 const MAX_NODES: usize = 500_000;
 const MAX_TREES: usize = 4096;
@@ -147,7 +147,7 @@ impl<'a> Walk<'a> {
             }
             self.check_limit(self.watches.len() + roots.len(), MAX_TREES, "subtrees")?;
             // Watching comes before reading, so no change falls between the two.
-            let watches = roots.iter().map(|root| self.session.watch(root, Scope::Tree, self.changes.clone()));
+            let watches = roots.iter().map(|root| self.session.watch(root, WatchKind::Tree, self.changes.clone()));
             self.watches.extend(try_join_all(watches).await?);
             self.registries[registry].roots.extend(roots.iter().cloned());
             self.descend(registry, roots).await?;

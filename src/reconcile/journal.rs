@@ -18,7 +18,7 @@ const WRITE_WAIT: Duration = Duration::from_millis(250);
 
 /// Where this agent's sessions may hold nodes.
 #[derive(Clone, Default, Serialize, Deserialize)]
-pub struct Sites {
+pub struct Paths {
     /// Each path, and whether its nodes are sequential.
     #[serde(rename = "sites")]
     pub paths: BTreeMap<String, bool>,
@@ -32,7 +32,7 @@ struct Record {
     /// Ours and our predecessors', latest last. Only their nodes are ever replaced.
     sessions: Vec<i64>,
     #[serde(flatten)]
-    sites: Sites,
+    written: Paths,
 }
 
 /// The sessions of this agent and the paths that they wrote, kept on disk.
@@ -65,32 +65,32 @@ impl Journal {
         &self.record.sessions
     }
 
-    /// Waits a short time for [`Self::inherit`], and gives no sites if the file is late.
-    pub async fn inherit_at_start(&mut self) -> Sites {
+    /// Waits a short time for [`Self::inherit`], and gives no paths if the file is late.
+    pub async fn inherit_at_start(&mut self) -> Paths {
         timeout_at(self.opened + STALLED_AFTER, self.inherit()).await.unwrap_or_default()
     }
 
-    /// Takes in the predecessor's file once it is read, and gives its sites. Later calls never return.
-    pub async fn inherit(&mut self) -> Sites {
+    /// Takes in the predecessor's file once it is read, and gives its paths. Later calls never return.
+    pub async fn inherit(&mut self) -> Paths {
         let Some(reading) = &mut self.reading else { return std::future::pending().await };
         let inherited = reading.await.unwrap_or_default();
         self.reading = None;
         let own = std::mem::replace(&mut self.record, inherited.clone());
         if !own.sessions.is_empty() {
             self.record.sessions.extend(own.sessions);
-            self.record.sites.paths.extend(own.sites.paths);
-            self.record.sites.instances.extend(own.sites.instances);
+            self.record.written.paths.extend(own.written.paths);
+            self.record.written.instances.extend(own.written.instances);
             self.save();
         }
-        inherited.sites
+        inherited.written
     }
 
     /// Call this before the writes that it covers. It waits only briefly, and not at all while the disk is behind.
-    pub async fn record(&mut self, session: i64, sites: Sites) {
+    pub async fn record(&mut self, session: i64, written: Paths) {
         let is_new_session = self.record.sessions.last() != Some(&session);
-        let has_new_site = sites.paths.keys().any(|path| !self.record.sites.paths.contains_key(path));
-        // A site that was given up can wait for the next write: reading it once more does no harm.
-        if !is_new_session && !has_new_site {
+        let has_new_path = written.paths.keys().any(|path| !self.record.written.paths.contains_key(path));
+        // A path that was given up can wait for the next write: reading it once more does no harm.
+        if !is_new_session && !has_new_path {
             return;
         }
         if is_new_session {
@@ -98,7 +98,7 @@ impl Journal {
             self.record.sessions.drain(..surplus);
             self.record.sessions.push(session);
         }
-        self.record.sites = sites;
+        self.record.written = written;
         if self.reading.is_some() {
             return;
         }

@@ -13,18 +13,21 @@ pub struct Wanted {
     pub provisional: bool,
 }
 
+/// A node that ZooKeeper holds at the path.
 #[derive(Clone, Debug)]
 pub struct Found {
     pub path: String,
     pub node: Znode,
 }
 
+/// The sessions whose nodes are ours: the present one, and those of earlier connections and processes.
 #[derive(Clone, Copy)]
 pub struct Owners<'a> {
     pub live: i64,
     pub earlier: &'a [i64],
 }
 
+/// The one write to make next, or the outcome if none is left.
 #[derive(Debug, PartialEq)]
 pub enum Step<'a> {
     Create {
@@ -33,12 +36,13 @@ pub enum Step<'a> {
     },
     Update(Version, Vec<u8>),
     Delete(Version),
-    /// One standing for each wanted node, in order.
-    Settled(Vec<Standing>),
+    /// It holds one state for each wanted node, in order.
+    Settled(Vec<NodeState>),
 }
 
+/// Where a wanted node is, once nothing is left to write.
 #[derive(Clone, Debug, PartialEq)]
-pub enum Standing {
+pub enum NodeState {
     Absent,
     At(String),
     /// Taking the node would start a fight, so we wait for it to go.
@@ -57,17 +61,19 @@ impl Found {
     }
 }
 
+/// The caller makes the write, reads the path again, and asks again until the step is [`Step::Settled`].
 pub fn next<'a>(wanted: &'a [Wanted], found: &[Found], owners: Owners) -> Step<'a> {
     match wanted.first().map(|first| first.node.mode) {
         Some(Mode::Ephemeral) => single(wanted, found.first(), owners),
         Some(Mode::Document | Mode::ListItem) => shared(wanted, found.first()),
-        Some(Mode::Sequential) | None => set(wanted, found, owners),
+        Some(Mode::Sequential) | None => sequential(wanted, found, owners),
     }
 }
 
+/// A fixed path has room for one node, which the first instance with a verdict decides.
 fn single<'a>(wanted: &'a [Wanted], found: Option<&Found>, owners: Owners) -> Step<'a> {
     let Wanted { node, provisional, .. } = wanted.iter().find(|wanted| !wanted.provisional).unwrap_or(&wanted[0]);
-    let all = |standing| Step::Settled(vec![standing; wanted.len()]);
+    let all = |state| Step::Settled(vec![state; wanted.len()]);
     let node = match found {
         // New data may name an address that no check has passed yet.
         Some(found) if *provisional => Cow::Owned(Node { data: found.node.data.clone(), ..node.clone() }),
@@ -75,63 +81,82 @@ fn single<'a>(wanted: &'a [Wanted], found: Option<&Found>, owners: Owners) -> St
     };
     match found {
         Some(found) if found.node.owner == owners.live && found.node.data == node.data => {
-            all(Standing::At(found.path.clone()))
+            all(NodeState::At(found.path.clone()))
         }
         Some(found) if found.node.owner == owners.live => Step::Update(found.version(), node.data.clone()),
         Some(found) if owners.include(found) => Step::Create { node, replacing: Some(found.version()) },
-        _ if *provisional => all(Standing::Absent),
+        _ if *provisional => all(NodeState::Absent),
         None => Step::Create { node, replacing: None },
         // A persistent node would never go by itself, and no session is there to fight.
         Some(found) if found.node.owner == 0 => Step::Create { node, replacing: Some(found.version()) },
-        Some(found) => all(Standing::HeldBy(found.node.owner)),
+        Some(found) => all(NodeState::HeldBy(found.node.owner)),
     }
 }
 
+/// A shared node is created if it is missing, and a list gains our items. Nothing is ever taken out.
 fn shared<'a>(wanted: &'a [Wanted], found: Option<&Found>) -> Step<'a> {
-    let mut firm = wanted.iter().filter(|wanted| !wanted.provisional).map(|wanted| &wanted.node);
-    let standing =
-        |wanted: &Wanted| if wanted.provisional { Standing::Absent } else { Standing::At(wanted.node.path.clone()) };
-    let step = match found {
-        None => firm.next().map(|node| Step::Create { node: Cow::Borrowed(node), replacing: None }),
-        Some(found) => {
-            let items = || found.node.data.split(|byte| *byte == b',').filter(|item| !item.is_empty());
-            let missing = firm.find(|node| node.mode == Mode::ListItem && !items().any(|item| item == node.data));
-            missing.map(|node| {
-                Step::Update(found.version(), items().chain([&node.data[..]]).collect::<Vec<_>>().join(&b','))
-            })
+    let mut states = Vec::new();
+    for Wanted { node, provisional, .. } in wanted {
+        if *provisional {
+            states.push(NodeState::Absent);
+            continue;
         }
-    };
-    step.unwrap_or_else(|| Step::Settled(wanted.iter().map(standing).collect()))
+        let Some(found) = found else {
+            return Step::Create { node: Cow::Borrowed(node), replacing: None };
+        };
+        if node.mode == Mode::ListItem
+            && let Some(longer_list) = with_item(&found.node.data, &node.data)
+        {
+            return Step::Update(found.version(), longer_list);
+        }
+        states.push(NodeState::At(node.path.clone()));
+    }
+    Step::Settled(states)
+}
+
+/// Gives `None` if the comma-separated list has the item already.
+fn with_item(list: &[u8], item: &[u8]) -> Option<Vec<u8>> {
+    let mut items: Vec<&[u8]> = list.split(|byte| *byte == b',').filter(|item| !item.is_empty()).collect();
+    if items.contains(&item) {
+        return None;
+    }
+    items.push(item);
+    Some(items.join(&b','))
 }
 
 /// Sequential nodes have no fixed name, so ours are matched to the wanted ones by their data.
-fn set<'a>(wanted: &'a [Wanted], found: &[Found], owners: Owners) -> Step<'a> {
+fn sequential<'a>(wanted: &'a [Wanted], found: &[Found], owners: Owners) -> Step<'a> {
     let mut spare: Vec<&Found> = found.iter().filter(|found| owners.include(found)).collect();
     spare.sort_by_key(|found| found.node.owner != owners.live);
-    let mut claim =
-        |wanted: &Wanted| Some(spare.remove(spare.iter().position(|found| found.node.data == wanted.node.data)?));
-    let matches: Vec<Option<&Found>> = wanted.iter().map(&mut claim).collect();
+    let mut matches = Vec::new();
+    for wanted in wanted {
+        match spare.iter().position(|found| found.node.data == wanted.node.data) {
+            Some(position) => matches.push(Some(spare.remove(position))),
+            None => matches.push(None),
+        }
+    }
     // With more than one to choose from, the spare node may be another instance's, which would then be missing.
-    let is_one_for_one = spare.len() == 1 && matches.iter().filter(|matched| matched.is_none()).count() == 1;
-    let predecessor = spare.first().copied().filter(|_| is_one_for_one);
-    let mut standings = Vec::new();
+    let unmatched = matches.iter().filter(|matched| matched.is_none()).count();
+    let predecessor = if spare.len() == 1 && unmatched == 1 { Some(spare[0]) } else { None };
+    let mut states = Vec::new();
     for (Wanted { node, provisional, .. }, matched) in wanted.iter().zip(matches) {
-        standings.push(match matched {
-            Some(found) if found.node.owner == owners.live => Standing::At(found.path.clone()),
-            None if *provisional => Standing::Absent,
+        match matched {
+            Some(found) if found.node.owner == owners.live => states.push(NodeState::At(found.path.clone())),
+            None if *provisional => states.push(NodeState::Absent),
             _ => {
-                return Step::Create {
-                    node: Cow::Borrowed(node),
-                    replacing: matched.or(predecessor).map(Found::version),
-                };
+                let replacing = matched.or(predecessor).map(Found::version);
+                return Step::Create { node: Cow::Borrowed(node), replacing };
             }
-        });
+        }
     }
     // A predecessor's node may be that of a service whose settings changed, and which awaits its first verdict.
     let inherited = spare.iter().filter(|found| found.node.owner != owners.live).count();
-    let undecided = standings.iter().filter(|standing| **standing == Standing::Absent).count();
+    let undecided = states.iter().filter(|state| **state == NodeState::Absent).count();
     spare.truncate(spare.len() - inherited.min(undecided));
-    spare.first().map_or(Step::Settled(standings), |found| Step::Delete(found.version()))
+    match spare.first() {
+        Some(found) => Step::Delete(found.version()),
+        None => Step::Settled(states),
+    }
 }
 
 #[cfg(test)]
@@ -152,10 +177,10 @@ mod tests {
         Found { path: path.into(), node: Znode { data: data.into(), owner, ..Znode::default() } }
     }
 
-    fn converge(wanted: &[Wanted], mut nodes: Vec<Found>) -> (Vec<Found>, Vec<Standing>) {
+    fn converge(wanted: &[Wanted], mut nodes: Vec<Found>) -> (Vec<Found>, Vec<NodeState>) {
         for sequence in 0..20 {
             match next(wanted, &nodes, OWNERS) {
-                Step::Settled(standings) => return (nodes, standings),
+                Step::Settled(states) => return (nodes, states),
                 Step::Delete(old) => nodes.retain(|node| node.path != old.path),
                 Step::Update(old, data) => {
                     nodes.iter_mut().find(|node| node.path == old.path).unwrap().node.data = data
@@ -172,20 +197,20 @@ mod tests {
 
     #[test]
     fn a_fixed_path_is_taken_from_a_predecessor_but_not_from_a_twin() {
-        let at = || Standing::At("/p".into());
+        let at = || NodeState::At("/p".into());
         for (owner, provisional, expected) in [
             (None, false, at()),
-            (None, true, Standing::Absent),
+            (None, true, NodeState::Absent),
             (Some(0), false, at()),
             (Some(1), false, at()),
             (Some(2), true, at()),
-            (Some(TWIN), false, Standing::HeldBy(TWIN)),
+            (Some(TWIN), false, NodeState::HeldBy(TWIN)),
         ] {
             let before = Vec::from_iter(owner.map(|owner| found("/p", "old", owner)));
-            let (after, standings) = converge(&[wanted(Mode::Ephemeral, "new", provisional)], before);
+            let (after, states) = converge(&[wanted(Mode::Ephemeral, "new", provisional)], before);
             let data = if provisional { b"old" } else { b"new" };
             assert_eq!(after.iter().any(|found| found.node.owner == 1 && found.node.data == data), expected == at());
-            assert_eq!(standings, [expected]);
+            assert_eq!(states, [expected]);
         }
     }
 

@@ -15,7 +15,7 @@ use tracing::{info, warn};
 use crate::backoff::Backoff;
 use crate::layout::RuleNodes;
 use crate::store::audit::{Audit, Audited};
-use crate::store::{Changes, Connection, PacedSession, Priority, Scope, Session, StoreError, Znode, parent};
+use crate::store::{Changes, Connection, PacedSession, Priority, Session, StoreError, WatchKind, Znode, parent};
 use crate::telemetry::faults::{Affected, Indicator, Kind};
 
 const MAX_RULES_PER_TREE: usize = 1000;
@@ -111,7 +111,7 @@ impl Follower {
     async fn follow(&self) -> Result<Infallible, StoreError> {
         let changes = Arc::new(Changes::default());
         let audited = self.audit.join(changes.clone());
-        let _watch = self.session.watch(&self.tree, Scope::Tree, changes.clone()).await?;
+        let _watch = self.session.watch(&self.tree, WatchKind::Tree, changes.clone()).await?;
         self.read(self.all_paths().await?, &audited).await?;
         self.indicator.clear();
         self.end_wait();

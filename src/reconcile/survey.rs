@@ -23,8 +23,11 @@ const MAX_REMEMBERED: usize = 1024;
 /// A directory is looked into once in a pass. In later passes a crowded one costs a single read of its sample.
 #[derive(Default)]
 pub struct Survey {
-    directories: Mutex<HashMap<String, Arc<tokio::sync::Mutex<Option<Sample>>>>>,
+    directories: Mutex<HashMap<String, SharedSample>>,
 }
+
+/// Its lock lets one registration look while the others wait for the result.
+type SharedSample = Arc<tokio::sync::Mutex<Option<Sample>>>;
 
 /// What some of a directory's children are.
 #[derive(Clone, Default)]
@@ -61,15 +64,25 @@ impl Survey {
 
     /// A directory that is missing, or that an ACL hides, shows as empty: an ACL may let us write but not read.
     pub async fn look(&self, directory: &str, session: &dyn Session) -> Result<Contents, StoreError> {
-        let slot = crate::locked(&self.directories).entry(directory.into()).or_default().clone();
+        let slot = self.slot_of(directory);
         let mut slot = slot.lock().await;
-        if let Some(sample) = slot.as_mut()
-            && (sample.is_from_this_pass || sample.confirm(session).await?)
-        {
-            return Ok(sample.contents.clone());
+        if let Some(sample) = slot.as_mut() {
+            if !sample.is_from_this_pass {
+                sample.confirm(session).await?;
+            }
+            if sample.is_from_this_pass {
+                return Ok(sample.contents.clone());
+            }
         }
         let sample = Sample::take(directory, session).await?;
-        Ok(slot.insert(sample).contents.clone())
+        let contents = sample.contents.clone();
+        *slot = Some(sample);
+        Ok(contents)
+    }
+
+    fn slot_of(&self, directory: &str) -> SharedSample {
+        let mut directories = crate::locked(&self.directories);
+        directories.entry(directory.into()).or_default().clone()
     }
 }
 
@@ -95,8 +108,8 @@ impl Sample {
         Ok(sample)
     }
 
-    /// Reads the same children again, and says whether they still speak for the directory.
-    async fn confirm(&mut self, session: &dyn Session) -> Result<bool, StoreError> {
+    /// Reads the same children again, and counts the sample for this pass if they still speak for the directory.
+    async fn confirm(&mut self, session: &dyn Session) -> Result<(), StoreError> {
         let before = self.contents.instances.clone();
         let paths = before.iter().map(|(path, _)| path).chain(&self.others).cloned().collect();
         let read = self.read(paths, session).await?;
@@ -106,7 +119,7 @@ impl Sample {
         } else {
             before.iter().all(|(_, format)| is_still_there(format))
         };
-        Ok(self.is_from_this_pass)
+        Ok(())
     }
 
     /// Returns how many of the nodes exist.

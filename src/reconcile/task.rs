@@ -8,11 +8,11 @@ use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
 
 use super::journal::Journal;
+use super::path::{Pass, Stage};
+use super::paths::{ManagedPaths, WantedNodes};
 use super::rules::{Rules, Trees};
-use super::site::{Pass, Stage};
-use super::sites::{Sites, Wishes};
 use super::survey::Survey;
-use super::{Desired, Report, State};
+use super::{Desired, Progress, State};
 use crate::store::{Changes, Connection, LinkWatch, Session};
 
 /// Once a pass has taken this long, a service that has to leave ZooKeeper cuts it short.
@@ -20,28 +20,24 @@ const UNINTERRUPTED: Duration = Duration::from_millis(200);
 
 struct Reconciler {
     desired: watch::Receiver<Desired>,
-    reports: watch::Sender<Arc<Report>>,
-    sites: Sites,
+    progress: Progress,
+    paths: ManagedPaths,
     journal: Journal,
     rules: Rules,
-    /// The desired state that `sites` follow.
+    /// The desired state that `paths` follow.
     adopted: Desired,
     /// The instances that keep what nodes they have until their rules are read.
     awaiting_rules: BTreeSet<Arc<str>>,
 }
 
-pub async fn run(
-    desired: watch::Receiver<Desired>,
-    mut link: LinkWatch,
-    reports: watch::Sender<Arc<Report>>,
-    mut journal: Journal,
-) {
-    let mut sites = Sites::default();
-    sites.inherit(journal.inherit_at_start().await, Instant::now());
+/// Brings ZooKeeper to `desired` on each connection that `link` gives, until the link is dropped.
+pub async fn run(desired: watch::Receiver<Desired>, mut link: LinkWatch, progress: Progress, mut journal: Journal) {
+    let mut paths = ManagedPaths::default();
+    paths.inherit(journal.inherit_at_start().await, Instant::now());
     let mut reconciler = Reconciler {
         desired,
-        reports,
-        sites,
+        progress,
+        paths,
         journal,
         rules: Rules::new(),
         adopted: Desired::default(),
@@ -54,9 +50,9 @@ pub async fn run(
             changed = link.changed() => if changed.is_err() { return },
             Some(()) = async { reconciler.serve(connection.as_ref()?).await } => {}
         }
-        reconciler.sites.disconnected(Instant::now());
+        reconciler.paths.disconnected(Instant::now());
         reconciler.rules.disconnected();
-        reconciler.report(0, 0);
+        reconciler.report(None);
     }
 }
 
@@ -68,7 +64,7 @@ impl Reconciler {
         let mut has_tried_all = false;
         self.adopt_desired(connection);
         loop {
-            self.journal.record(connection.session.id(), self.sites.for_journal()).await;
+            self.journal.record(connection.session.id(), self.paths.for_journal()).await;
             let earlier = self.journal.sessions().to_vec();
             let pass = Pass::new(&connection.session, &earlier, &changes, &survey);
             let is_whole = self.settle(&pass, has_tried_all.then_some(connection.number)).await;
@@ -78,33 +74,33 @@ impl Reconciler {
                 continue;
             }
             has_tried_all = true;
-            self.report(connection.number, self.adopted.revision);
+            self.report(Some(connection.number));
             tokio::select! {
                 biased;
                 Ok(()) = self.desired.changed() => self.adopt_desired(connection),
                 Ok(()) = self.rules.known.changed() => self.adopt_desired(connection),
-                paths = changes.take() => self.sites.touch(&paths),
-                inherited = self.journal.inherit() => self.sites.inherit(inherited, Instant::now()),
-                () = crate::sleep_until(self.sites.next_due()) => {}
+                paths = changes.take() => self.paths.touch(&paths),
+                inherited = self.journal.inherit() => self.paths.inherit(inherited, Instant::now()),
+                () = crate::sleep_until(self.paths.next_due()) => {}
             }
         }
     }
 
-    /// Settles the sites that are due, and says whether it got through all of them. If it is given the connection's
+    /// Settles the paths that are due, and says whether it got through all of them. If it is given the connection's
     /// number, it reports withdrawals before it goes on to the rest.
     async fn settle(&mut self, pass: &Pass<'_>, connection: Option<u64>) -> bool {
         let now = Instant::now();
-        let mut stages = self.sites.due_stages(now);
+        let mut stages = self.paths.due_stages(now);
         let has_withdrawals = stages.remove(&Stage::Withdrawal);
         if has_withdrawals {
-            self.sites.settle(Stage::Withdrawal, now, pass).await;
-            if let Some(connection) = connection.filter(|_| !stages.is_empty()) {
-                self.report(connection, self.adopted.revision);
+            self.paths.settle(Stage::Withdrawal, now, pass).await;
+            if connection.is_some() && !stages.is_empty() {
+                self.report(connection);
             }
         }
         let the_rest = async {
             for stage in stages {
-                self.sites.settle(stage, now, pass).await;
+                self.paths.settle(stage, now, pass).await;
             }
         };
         tokio::select! {
@@ -125,7 +121,7 @@ impl Reconciler {
         }
         self.rules.follow(trees, connection);
         let rules = self.rules.known.borrow_and_update();
-        let mut wishes = Wishes::default();
+        let mut wishes = WantedNodes::default();
         self.awaiting_rules.clear();
         for (id, claim) in &self.adopted.claims {
             let Some(publication) = &claim.ruled else {
@@ -139,17 +135,17 @@ impl Reconciler {
             let nodes = if rules.nodes.is_empty() { claim.nodes.clone() } else { publication.nodes(&rules.nodes) };
             wishes.add(id, &nodes, claim.provisional || awaits_rules);
         }
-        self.sites.want(wishes, Instant::now());
+        self.paths.want(wishes, Instant::now());
     }
 
-    fn report(&self, connection: u64, revision: u64) {
+    fn report(&self, connection: Option<u64>) {
         let mut instances = BTreeMap::new();
-        self.sites.report(&mut instances);
+        self.paths.report(&mut instances);
         for id in &self.awaiting_rules {
             let instance = instances.entry(id.clone()).or_default();
             instance.state = instance.state.max(State::Pending);
         }
-        self.reports.send_replace(Arc::new(Report { connection, revision, instances }));
+        self.progress.publish(connection, self.adopted.revision, instances);
     }
 }
 

@@ -1,4 +1,4 @@
-//! The reconciler's task and sites together, under paused time and on a store in memory.
+//! The reconciler's task and paths together, under paused time and on a store in memory.
 
 use std::time::Duration;
 
@@ -35,9 +35,10 @@ impl Bench {
         let store = Arc::new(Memory::default());
         let desired = watch::Sender::default();
         let link = watch::Sender::new(Link::Up(store.connect()));
-        let (sender, mut reports) = watch::channel(Arc::<Report>::default());
-        tokio::spawn(run(desired.subscribe(), link.subscribe(), sender, journal));
-        reports.wait_for(|report| report.connection == 1).await.unwrap();
+        let progress = Progress::default();
+        let mut reports = progress.reports();
+        tokio::spawn(run(desired.subscribe(), link.subscribe(), progress, journal));
+        reports.wait_for(|report| report.covers(0)).await.unwrap();
         tokio::time::pause();
         Self { store, desired, link, reports, _folder: folder }
     }
@@ -109,7 +110,7 @@ async fn a_node_that_moves_stays_until_the_verdict_on_its_successor() {
 #[tokio::test]
 async fn a_newcomer_is_refused_once_the_session_is_full() {
     let bench = Bench::start().await;
-    let long = |id: &str| claim(&format!("/s/{}", id.repeat(sites::MAX_SESSION_BYTES * 2 / 5)), "");
+    let long = |id: &str| claim(&format!("/s/{}", id.repeat(paths::MAX_SESSION_BYTES * 2 / 5)), "");
     for (id, state) in [("c", State::Registered), ("b", State::Registered), ("a", State::Refused)] {
         bench.set(id, Some(long(id)));
         assert_eq!(bench.after(SETTLED, id).await.state, state);
@@ -142,7 +143,8 @@ async fn a_refused_rule_is_read_again_and_is_kept_once_known() {
     bench.store.set_readable(RULE, false);
     let config = with("registries: [{layout: dubbo, mode: interface}]\nservices: [{name: app, port: 1}]");
     let service = &config.services[0];
-    let (registration, registries) = (service.registration.clone(), service.registries.clone());
+    let registration = service.registration.clone();
+    let registries = service.registries.clone();
     bench.set("a", Some(Claim::of(Publication { registration, registries, since: Timestamp(1) }, false)));
     let is_disabled = async |pause| bench.after(pause, "a").await.paths[0].contains("enabled%3Dfalse");
     assert!(!is_disabled(SETTLED * 2).await);

@@ -57,14 +57,14 @@ pub fn cost(path: &str, sample: Sample, halvings: u32) -> usize {
 
 /// What earlier reads have taught. It outlasts connections, since a read may be what ended the last one.
 #[derive(Default)]
-pub struct Lessons {
+pub struct ReadHistory {
     /// How often the budget was halved, as of the time of the last halving.
     halved: Mutex<Option<(u32, Instant)>>,
     /// Hashes of the paths whose data was too large to be of use.
     oversized: Mutex<HashSet<u64>>,
 }
 
-impl Lessons {
+impl ReadHistory {
     pub fn halvings(&self, now: Instant) -> u32 {
         let Some((halvings, at)) = *locked(&self.halved) else { return 0 };
         let recovered = (now - at).as_secs() / RECOVERY.as_secs();
@@ -101,11 +101,11 @@ mod tests {
 
     #[test]
     fn halvings_add_up_to_a_limit_and_wear_off() {
-        let lessons = Lessons::default();
+        let history = ReadHistory::default();
         let start = Instant::now();
         for _ in 0..10 {
-            lessons.halve(start);
+            history.halve(start);
         }
-        assert_eq!([0, 1, 6, 100].map(|periods| lessons.halvings(start + RECOVERY * periods)), [6, 5, 0, 0]);
+        assert_eq!([0, 1, 6, 100].map(|periods| history.halvings(start + RECOVERY * periods)), [6, 5, 0, 0]);
     }
 }

@@ -9,7 +9,7 @@ use async_trait::async_trait;
 
 use self::faults::Faults;
 use super::{
-    Changes, Connection, Mode, Node, PacedSession, Scope, Session, StoreError, Version, Watch, Znode, below, parent,
+    Changes, Connection, Mode, Node, PacedSession, Session, StoreError, Version, Watch, WatchKind, Znode, below, parent,
 };
 use crate::locked;
 
@@ -30,7 +30,7 @@ struct Tree {
 
 struct Watcher {
     path: String,
-    scope: Scope,
+    kind: WatchKind,
     changes: Arc<Changes>,
 }
 
@@ -83,7 +83,7 @@ impl Tree {
         node.data = data.into();
         node.version += 1;
         node.stamp.modified = modified;
-        self.announce(&version.path, Scope::Tree);
+        self.announce(&version.path, WatchKind::Tree);
         Ok(())
     }
 
@@ -98,18 +98,18 @@ impl Tree {
         if let Some(directory) = self.nodes.get_mut(parent(child)) {
             directory.stamp.children += 1;
         }
-        self.announce(child, Scope::Tree);
-        self.announce(parent(child), Scope::Children);
+        self.announce(child, WatchKind::Tree);
+        self.announce(parent(child), WatchKind::Children);
     }
 
-    fn announce(&mut self, path: &str, scope: Scope) {
+    fn announce(&mut self, path: &str, kind: WatchKind) {
         if self.faults.check_read(path).is_err() {
             return;
         }
         self.watchers.retain(|watcher| watcher.strong_count() > 0);
         for watcher in self.watchers.iter().filter_map(Weak::upgrade) {
-            let is_covered = path == watcher.path || scope == Scope::Tree && below(path, &watcher.path).is_some();
-            if watcher.scope == scope && is_covered {
+            let is_covered = path == watcher.path || kind == WatchKind::Tree && below(path, &watcher.path).is_some();
+            if watcher.kind == kind && is_covered {
                 watcher.changes.add(path.into());
             }
         }
@@ -148,9 +148,9 @@ impl Session for Memory {
         Ok(nodes)
     }
 
-    async fn watch(&self, path: &str, scope: Scope, changes: Arc<Changes>) -> Result<Watch, StoreError> {
+    async fn watch(&self, path: &str, kind: WatchKind, changes: Arc<Changes>) -> Result<Watch, StoreError> {
         self.travel().await?;
-        let watcher = Arc::new(Watcher { path: path.into(), scope, changes });
+        let watcher = Arc::new(Watcher { path: path.into(), kind, changes });
         locked(&self.0).watchers.push(Arc::downgrade(&watcher));
         Ok(Box::new(watcher))
     }

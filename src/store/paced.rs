@@ -13,8 +13,8 @@ use futures_util::stream::{self, FuturesUnordered};
 use tokio::sync::{Semaphore, watch};
 use tokio::time::{Instant, sleep};
 
-use super::budget::{self, Lessons, Sample};
-use super::{Changes, Node, Scope, Session, StoreError, Version, Watch, Znode};
+use super::budget::{self, ReadHistory, Sample};
+use super::{Changes, Node, Session, StoreError, Version, Watch, WatchKind, Znode};
 use crate::backoff::Backoff;
 
 /// ZooKeeper works on the next request of a bulk read while we decode the reply to one.
@@ -45,7 +45,7 @@ pub struct PacedSession {
 
 struct Shared {
     session: Arc<dyn Session>,
-    lessons: Arc<Lessons>,
+    history: Arc<ReadHistory>,
     has_halved: AtomicBool,
     own: Lane,
     in_use: Lane,
@@ -69,10 +69,10 @@ pub type Sink<'a> = &'a mut (dyn FnMut(String, Result<Znode, StoreError>) + Send
 
 impl PacedSession {
     /// It has the priority of our own registrations.
-    pub fn new(session: Arc<dyn Session>, lessons: Arc<Lessons>) -> Self {
+    pub fn new(session: Arc<dyn Session>, history: Arc<ReadHistory>) -> Self {
         let shared = Shared {
             session,
-            lessons,
+            history,
             has_halved: AtomicBool::new(false),
             own: Lane::new(64),
             in_use: Lane::new(128),
@@ -92,7 +92,7 @@ impl PacedSession {
 
     /// Reads any number of nodes, in any order. Data over `max_bytes` is omitted, and is fetched once at most.
     pub async fn read_each(&self, mut paths: Vec<String>, max_bytes: usize, sink: Sink<'_>) -> Result<(), StoreError> {
-        let doubtful = paths.extract_if(.., |path| self.shared.lessons.was_oversized(path)).collect();
+        let doubtful = paths.extract_if(.., |path| self.shared.history.was_oversized(path)).collect();
         paths.extend(self.without_oversized(doubtful, max_bytes, sink).await?);
         fastrand::shuffle(&mut paths);
         while !paths.is_empty() {
@@ -127,7 +127,7 @@ impl PacedSession {
                 if let Ok(node) = &mut node {
                     sample.add(node.data.len());
                     if node.data.len() > max_bytes {
-                        self.shared.lessons.note_oversized(&path);
+                        self.shared.history.note_oversized(&path);
                         node.omit_data();
                     }
                 }
@@ -139,7 +139,7 @@ impl PacedSession {
     /// Takes at least one path, and gives the cost of those taken.
     fn next_batch(&self, paths: &mut Vec<String>, max_nodes: usize, sample: Sample) -> (Vec<String>, usize) {
         let max_units = self.lane().units / REQUESTS_PER_READ;
-        let halvings = self.shared.lessons.halvings(Instant::now());
+        let halvings = self.shared.history.halvings(Instant::now());
         let mut batch = Vec::new();
         let mut units = 0;
         while let Some(path) = paths.last() {
@@ -179,11 +179,11 @@ impl PacedSession {
             match node {
                 Err(error @ (StoreError::Disconnected | StoreError::Throttled)) => return Err(error),
                 Ok(node) if node.size() > max_bytes => {
-                    self.shared.lessons.note_oversized(&path);
+                    self.shared.history.note_oversized(&path);
                     sink(path, Ok(node));
                 }
                 Ok(_) => {
-                    self.shared.lessons.forget_oversized(&path);
+                    self.shared.history.forget_oversized(&path);
                     worth_reading.push(path);
                 }
                 Err(error) => sink(path, Err(error)),
@@ -239,7 +239,7 @@ impl Drop for InFlight<'_> {
         }
         let had_halved = self.shared.has_halved.swap(true, Relaxed);
         if !had_halved {
-            self.shared.lessons.halve(Instant::now());
+            self.shared.history.halve(Instant::now());
         }
     }
 }
@@ -269,8 +269,8 @@ impl Session for PacedSession {
         Ok(paths.iter().map(|path| nodes.get(path).cloned().unwrap_or(Err(StoreError::Missing))).collect())
     }
 
-    async fn watch(&self, path: &str, scope: Scope, changes: Arc<Changes>) -> Result<Watch, StoreError> {
-        self.request(1, || self.shared.session.watch(path, scope, changes.clone())).await
+    async fn watch(&self, path: &str, kind: WatchKind, changes: Arc<Changes>) -> Result<Watch, StoreError> {
+        self.request(1, || self.shared.session.watch(path, kind, changes.clone())).await
     }
 
     async fn create(&self, node: &Node, replacing: Option<&Version>) -> Result<String, StoreError> {
@@ -329,22 +329,22 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn oversized_nodes_are_measured_instead_of_fetched_again() {
         let (store, paths) = store_with([1 << 20; 40]);
-        let lessons = Arc::new(Lessons::default());
+        let history = Arc::new(ReadHistory::default());
         for _connection in 0..2 {
-            let session = PacedSession::new(store.clone(), lessons.clone());
+            let session = PacedSession::new(store.clone(), history.clone());
             assert_eq!(sizes(&session, &paths).await, Ok(40 << 20));
             assert_eq!(store.traffic().bytes, 4 << 20);
         }
         store.put(&paths[0], "small");
-        let session = PacedSession::new(store.clone(), lessons);
+        let session = PacedSession::new(store.clone(), history);
         assert_eq!(session.read(&paths[..1]).await.unwrap()[0].as_ref().unwrap().data, b"small");
     }
 
     #[tokio::test(start_paused = true)]
     async fn a_connection_that_ends_under_a_batch_halves_the_next_ones() {
         let (store, paths) = store_with([10; 2000]);
-        let lessons = Arc::new(Lessons::default());
-        let session = PacedSession::new(store.clone(), lessons.clone()).at(Priority::InUse);
+        let history = Arc::new(ReadHistory::default());
+        let session = PacedSession::new(store.clone(), history.clone()).at(Priority::InUse);
         let cut = async {
             sleep(Duration::from_millis(55)).await;
             store.cut();
@@ -353,7 +353,7 @@ mod tests {
         assert_eq!(store.traffic().largest_reply, 64 * 10);
 
         let (store, paths) = store_with([10; 2000]);
-        sizes(&PacedSession::new(store.clone(), lessons).at(Priority::InUse), &paths).await.unwrap();
+        sizes(&PacedSession::new(store.clone(), history).at(Priority::InUse), &paths).await.unwrap();
         assert_eq!(store.traffic().largest_reply, 32 * 10);
     }
 

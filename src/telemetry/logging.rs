@@ -14,12 +14,14 @@ use tracing_subscriber::{Layer, fmt};
 
 use self::queue::Lines;
 
+/// What is logged, and in which form.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Log {
     pub format: LogFormat,
     pub level: tracing::Level,
 }
 
+/// Lines for people, or one JSON object to a line.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum LogFormat {
     Text,

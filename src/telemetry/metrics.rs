@@ -7,6 +7,7 @@ use prometheus::{Histogram, HistogramOpts, IntCounter, IntCounterVec, IntGauge, 
 
 pub static METRICS: LazyLock<Metrics> = LazyLock::new(Metrics::new);
 
+/// The series that the agent exports. Their help texts say what each one counts.
 pub struct Metrics {
     pub registry: Registry,
     pub checks: IntCounterVec,
@@ -41,7 +42,7 @@ pub struct Metrics {
     pub log_lines_dropped: IntCounter,
 }
 
-/// Resolved once, since they are counted on every request.
+/// One interface's lookups, by result. The series are found once, since every request counts in one of them.
 pub struct Lookups {
     pub found: IntCounter,
     pub unknown: IntCounter,
@@ -52,9 +53,9 @@ struct Builder(Registry);
 
 impl Builder {
     fn add<M: Collector + Clone + 'static>(&self, metric: prometheus::Result<M>) -> M {
+        let metric = metric.expect("the name is valid");
+        self.0.register(Box::new(metric.clone())).expect("the names are distinct");
         metric
-            .and_then(|metric| self.0.register(Box::new(metric.clone())).map(|()| metric))
-            .expect("names are valid and distinct")
     }
 
     fn counter(&self, name: &str, help: &str) -> IntCounter {
@@ -68,7 +69,9 @@ impl Builder {
     /// Each value has its series from the start, so that the first increase shows.
     fn counters(&self, name: &str, help: &str, label: &str, values: &[&str]) -> IntCounterVec {
         let counters = self.add(IntCounterVec::new(options(name, help), &[label]));
-        values.iter().for_each(|value| _ = counters.with_label_values(&[value]));
+        for value in values {
+            counters.with_label_values(&[value]);
+        }
         counters
     }
 
@@ -85,15 +88,14 @@ impl Metrics {
     fn new() -> Self {
         let new = Builder(Registry::new());
         _ = new.0.register(Box::new(prometheus::process_collector::ProcessCollector::for_self()));
-        new.gauges("build_info", "The running version.", "version")
-            .with_label_values(&[env!("CARGO_PKG_VERSION")])
-            .set(1);
-        let lookups =
+        let build_info = new.gauges("build_info", "The running version.", "version");
+        build_info.with_label_values(&[env!("CARGO_PKG_VERSION")]).set(1);
+        let all_lookups =
             new.add(IntCounterVec::new(options("lookups_total", "Service lookups."), &["interface", "result"]));
-        let lookups = |interface| {
-            let [found, unknown, unavailable] =
-                ["found", "unknown", "unavailable"].map(|result| lookups.with_label_values(&[interface, result]));
-            Lookups { found, unknown, unavailable }
+        let lookups = |interface| Lookups {
+            found: all_lookups.with_label_values(&[interface, "found"]),
+            unknown: all_lookups.with_label_values(&[interface, "unknown"]),
+            unavailable: all_lookups.with_label_values(&[interface, "unavailable"]),
         };
         let check_duration = HistogramOpts::from(options("check_duration_seconds", "Time that a check took."));
         Self {

@@ -23,20 +23,50 @@ use crate::telemetry::metrics::METRICS;
 /// Beyond this, TCP resends so seldom that a new connection finds a healed link sooner than the old one.
 const LONGEST_SILENCE: Duration = Duration::from_secs(4);
 
-const NO_TASK: &str = "zookeeper-client started no task that the agent can end; \
-                       this binary was built with a version of that crate which zoocar does not support";
-
+/// The id and password with which a session is resumed.
 pub type Ticket = client::SessionInfo;
 
+/// Why a server gave no session. The variants differ in what the dialer does next.
 pub enum Failure {
     /// The session that was to be resumed is gone; a new one can be had at once.
     Expired,
     /// The crate does not say why; `diagnose` can.
     Unreachable,
-    Refused(String),
+    Refused(Refusal),
 }
 
-/// Dropping it cuts the connection and leaves the session, with its nodes, on the server.
+/// A cause that trying again will not mend, in words for the operator.
+#[derive(Debug, thiserror::Error)]
+pub enum Refusal {
+    #[error("authentication failed; check `zookeeper.auth`")]
+    Authentication,
+    #[error("this server is too old; zoocar needs ZooKeeper 3.6 or later")]
+    TooOld,
+    #[error("cannot start a thread: {0}")]
+    NoThread(std::io::Error),
+    #[error(
+        "zookeeper-client started no task that the agent can end; \
+         this binary was built with a version of that crate which zoocar does not support"
+    )]
+    NoTask,
+    #[error(transparent)]
+    Tls(TlsError),
+    #[error(transparent)]
+    Other(client::Error),
+}
+
+/// Why the `zookeeper.tls` settings cannot be used.
+#[derive(Debug, thiserror::Error)]
+pub enum TlsError {
+    #[error("`ca_file`: {0}")]
+    Authority(client::Error),
+    #[error("`cert_file` and `key_file`: {0}")]
+    Identity(client::Error),
+    #[error("no certificate can be valid for the server name {0:?}")]
+    ServerName(String),
+}
+
+/// A connection with a session. Dropping it cuts the connection and leaves the session, with its nodes, on the server.
 pub struct Established {
     session: Arc<ZkSession>,
     pub server: Endpoint,
@@ -88,14 +118,17 @@ pub async fn connect(
     ticket: &mut Option<Ticket>,
 ) -> Result<Established, Failure> {
     if server.host.parse::<IpAddr>().is_err() {
-        threads::start_lookup_threads().map_err(|error| Failure::Refused(format!("cannot start a thread: {error}")))?;
+        threads::start_lookup_threads().map_err(|error| Failure::Refused(Refusal::NoThread(error)))?;
     }
     let address = format!("{}://{server}", if settings.tls.is_some() { "tcp+tls" } else { "tcp" });
-    let mut connecting = pin!(connector(settings, ticket.clone()).map_err(Failure::Refused)?.connect(&address));
+    let connector = connector(settings, ticket.clone()).map_err(|error| Failure::Refused(Refusal::Tls(error)))?;
+    let mut connecting = pin!(connector.connect(&address));
     let (connected, task) = std::future::poll_fn(|context| {
         let catcher = TaskCatcher::default();
         let _scope = spawns_core::enter(&catcher);
-        connecting.as_mut().poll(context).map(|connected| (connected, catcher.0.take()))
+        let polled = connecting.as_mut().poll(context);
+        let task = catcher.0.take();
+        polled.map(|connected| (connected, task))
     })
     .await;
     let client = connected.map_err(classify)?;
@@ -111,7 +144,7 @@ pub async fn connect(
         server: server.clone(),
         granted_timeout: client.session_timeout(),
         _call_off_requests: called_off.drop_guard(),
-        task: task.ok_or_else(|| Failure::Refused(NO_TASK.into()))?,
+        task: task.ok_or(Failure::Refused(Refusal::NoTask))?,
     };
     catch_up(&client).await.map_err(classify)?;
     let mut only_since_3_6 = client.new_multi_reader();
@@ -132,7 +165,7 @@ async fn catch_up(client: &client::Client) -> Result<(), client::Error> {
     }
 }
 
-fn connector(settings: &Zookeeper, ticket: Option<Ticket>) -> Result<client::Connector, String> {
+fn connector(settings: &Zookeeper, ticket: Option<Ticket>) -> Result<client::Connector, TlsError> {
     let mut connector = client::Client::connector()
         .with_fail_eagerly()
         .with_session_timeout(settings.session_timeout)
@@ -144,39 +177,39 @@ fn connector(settings: &Zookeeper, ticket: Option<Ticket>) -> Result<client::Con
     if let Some(tls) = &settings.tls {
         connector = connector.with_tls(tls_options(tls)?);
     }
-    Ok(match &settings.auth {
-        None => connector,
-        Some(auth) => match (auth.scheme, auth.username.clone(), auth.password.0.clone()) {
-            (AuthScheme::Digest, user, password) => {
-                connector.with_auth("digest", format!("{user}:{password}").as_bytes())
-            }
-            (AuthScheme::Sasl, user, password) => connector.with_sasl(client::SaslOptions::digest_md5(user, password)),
-        },
+    let Some(auth) = &settings.auth else { return Ok(connector) };
+    let user = auth.username.clone();
+    let password = auth.password.0.clone();
+    Ok(match auth.scheme {
+        AuthScheme::Digest => connector.with_auth("digest", format!("{user}:{password}").as_bytes()),
+        AuthScheme::Sasl => connector.with_sasl(client::SaslOptions::digest_md5(user, password)),
     })
 }
 
-fn tls_options(tls: &Tls) -> Result<client::TlsOptions, String> {
-    let options = client::TlsOptions::new().with_pem_ca(&tls.ca.0).map_err(|error| format!("`ca_file`: {error}"))?;
+fn tls_options(tls: &Tls) -> Result<client::TlsOptions, TlsError> {
+    let options = client::TlsOptions::new().with_pem_ca(&tls.ca.0).map_err(TlsError::Authority)?;
     let Some((certificate, key)) = &tls.identity else { return Ok(options) };
-    options.with_pem_identity(&certificate.0, &key.0).map_err(|error| format!("`cert_file` and `key_file`: {error}"))
+    options.with_pem_identity(&certificate.0, &key.0).map_err(TlsError::Identity)
 }
 
-pub fn check_tls(tls: &Tls, servers: &[Endpoint]) -> Result<(), String> {
-    // The crate would panic on such a name.
-    if let Some(server) = servers.iter().find(|server| ServerName::try_from(&*server.host).is_err()) {
-        return Err(format!("no certificate can be valid for the server name {:?}", server.host));
+/// Finds, without connecting, what would keep these settings from ever giving a connection.
+pub fn check_tls(tls: &Tls, servers: &[Endpoint]) -> Result<(), TlsError> {
+    for server in servers {
+        // The crate would panic on such a name.
+        if ServerName::try_from(&*server.host).is_err() {
+            return Err(TlsError::ServerName(server.host.clone()));
+        }
     }
-    tls_options(tls).map(drop)
+    tls_options(tls)?;
+    Ok(())
 }
 
 fn classify(error: client::Error) -> Failure {
     match error {
         client::Error::SessionExpired => Failure::Expired,
         client::Error::NoHosts | client::Error::Timeout | client::Error::ConnectionLoss => Failure::Unreachable,
-        client::Error::AuthFailed => Failure::Refused("authentication failed; check `zookeeper.auth`".into()),
-        client::Error::Unimplemented => {
-            Failure::Refused("this server is too old; zoocar needs ZooKeeper 3.6 or later".into())
-        }
-        other => Failure::Refused(other.to_string()),
+        client::Error::AuthFailed => Failure::Refused(Refusal::Authentication),
+        client::Error::Unimplemented => Failure::Refused(Refusal::TooOld),
+        other => Failure::Refused(Refusal::Other(other)),
     }
 }

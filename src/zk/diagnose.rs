@@ -23,15 +23,19 @@ use crate::net::resolver::{self, Resolution, User};
 const VERDICT_WAIT: Duration = Duration::from_millis(300);
 const NO_SESSION: &str = "it accepts connections but gives no session: it has no quorum or too many clients";
 
+/// Makes a plain TCP connection, which shows that something listens there.
 pub async fn open(server: &Endpoint) -> io::Result<TcpStream> {
     let Resolution { addresses, failure } = resolver::resolve(&server.host, User::Zookeeper, Duration::ZERO).await;
-    if let Some(failure) = failure.filter(|_| addresses.is_empty()) {
+    if let Some(failure) = failure
+        && addresses.is_empty()
+    {
         return Err(io::Error::other(failure));
     }
     let addresses = Vec::from_iter(addresses.into_iter().map(|ip| SocketAddr::new(ip, server.port)));
     TcpStream::connect(&addresses[..]).await
 }
 
+/// Gives the likeliest cause, in words for the operator.
 pub async fn diagnose(settings: &Zookeeper, server: &Endpoint) -> String {
     match (open(server).await, &settings.tls) {
         (Err(error), _) => error.to_string(),
@@ -56,8 +60,8 @@ async fn handshake(stream: TcpStream, tls: &Tls, host: &str) -> Result<(), Box<d
         }
         None => builder.with_no_client_auth(),
     };
-    let mut stream =
-        TlsConnector::from(Arc::new(config)).connect(ServerName::try_from(host.to_owned())?, stream).await?;
+    let name = ServerName::try_from(host.to_owned())?;
+    let mut stream = TlsConnector::from(Arc::new(config)).connect(name, stream).await?;
     match timeout(VERDICT_WAIT, stream.read_u8()).await {
         Ok(Err(alert)) if alert.kind() == io::ErrorKind::InvalidData => Err(alert.into()),
         _ => Ok(()),

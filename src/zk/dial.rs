@@ -177,15 +177,17 @@ async fn learn_from(
         never = tell_slow_from_dead => never,
     };
     let was_late = began.elapsed() >= ATTEMPT / 2;
-    target.demoted = (was_late || matches!(outcome, Ok(Ok(_)))).then(Instant::now);
+    let has_connected = matches!(outcome, Ok(Ok(_)));
+    target.demoted = if was_late || has_connected { Some(Instant::now()) } else { None };
+    let has_diagnosis = target.cause.as_ref().is_some_and(|(_, found)| found.elapsed() < DIAGNOSIS_LASTS);
     let cause = match outcome {
         Ok(Ok(established)) => {
             target.cause = None;
             return Some(established);
         }
-        Ok(Err(Failure::Refused(why))) => Some(why),
+        Ok(Err(Failure::Refused(why))) => Some(why.to_string()),
         _ if was_late => None,
-        _ if target.cause.as_ref().is_some_and(|(_, found)| found.elapsed() < DIAGNOSIS_LASTS) => return None,
+        _ if has_diagnosis => return None,
         _ => timeout(ATTEMPT / 2, diagnose(settings, &target.address)).await.ok(),
     };
     target.cause = Some((cause.unwrap_or_else(|| "no answer".into()), Instant::now()));

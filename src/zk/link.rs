@@ -13,24 +13,23 @@ use super::retiring::{Retiring, close_soon};
 use crate::config::Live;
 use crate::config::zookeeper::Zookeeper;
 use crate::locked;
-use crate::reconcile::ReportWatch;
-use crate::store::{Connection, Lessons, Link, PacedSession, Session};
+use crate::store::{Connection, Link, PacedSession, ReadHistory, Session, SettledWatch};
 use crate::telemetry::faults::{Affected, Indicator, Kind};
 
 /// Only a connection that lasted this long resets the backoff, so a flapping link stays slow.
 const STABLE: Duration = Duration::from_secs(5);
 
 /// Runs until `close`, and then ends the session. Dropping the future instead leaves the session open.
-pub async fn maintain(config: Live, link: watch::Sender<Link>, reports: ReportWatch, close: CancellationToken) {
-    Keeper::new(Box::new(Dialer::new), config, link, reports).run(close).await;
+pub async fn maintain(config: Live, link: watch::Sender<Link>, settled: SettledWatch, close: CancellationToken) {
+    LinkState::new(Box::new(Dialer::new), config, link, settled).run(close).await;
 }
 
 /// The state of the link. Settings from a reload replace those in use only once they give a session, so a mistyped
 /// server costs nothing, even if the connection breaks meanwhile.
-struct Keeper<D: Dial> {
+struct LinkState<D: Dial> {
     new_dialer: Box<dyn Fn(Zookeeper) -> D + Send + Sync>,
     config: Live,
-    reports: ReportWatch,
+    settled: SettledWatch,
     /// The dialer of the last settings that gave a session, or of the latest if none has.
     in_use: D,
     /// The dialer of newer settings, until they give a session.
@@ -41,10 +40,11 @@ struct Keeper<D: Dial> {
     /// See [`Connection::number`] and [`Connection::losses`].
     connections: u64,
     losses: u64,
-    lessons: Arc<Lessons>,
+    history: Arc<ReadHistory>,
     status: Status,
 }
 
+/// What moves the link from one state to the next. `L` is a connection that a dialer has made.
 enum Event<L> {
     Close,
     Lost,
@@ -54,26 +54,26 @@ enum Event<L> {
     Moved(L),
 }
 
-impl<D: Dial> Keeper<D> {
+impl<D: Dial> LinkState<D> {
     fn new(
         new_dialer: Box<dyn Fn(Zookeeper) -> D + Send + Sync>,
         config: Live,
         link: watch::Sender<Link>,
-        reports: ReportWatch,
+        settled: SettledWatch,
     ) -> Self {
         let in_use = new_dialer(config.borrow().zookeeper.clone());
         let status = Status { link, causes: Mutex::default(), indicator: Indicator::new(Kind::Zookeeper, "zookeeper") };
         Self {
             new_dialer,
             config,
-            reports,
+            settled,
             in_use,
             candidate: None,
             current: None,
             retiring: Retiring::default(),
             connections: 0,
             losses: 0,
-            lessons: Arc::default(),
+            history: Arc::default(),
             status,
         }
     }
@@ -84,7 +84,7 @@ impl<D: Dial> Keeper<D> {
                 Event::Close => break,
                 Event::Lost => self.lose(),
                 Event::NewSettings(settings) => self.change_settings(settings),
-                Event::TakenOver => _ = tokio::spawn(std::mem::take(&mut self.retiring).close()),
+                Event::TakenOver => self.end_earlier_sessions(),
                 Event::Reconnected(line) => self.reconnect(line),
                 Event::Moved(line) => self.move_to(line),
             }
@@ -109,7 +109,7 @@ impl<D: Dial> Keeper<D> {
             Some(config.zookeeper.clone())
         };
         let taken_over =
-            async { self.reports.wait_for(|report| self.retiring.may_go(report, self.connections)).await.is_ok() };
+            async { self.settled.wait_for(|settled| self.retiring.may_go(*settled, self.connections)).await.is_ok() };
         let status = &self.status;
         let moved = async { Some(self.candidate.as_mut()?.dial(&|cause| status.candidate_failed(cause)).await) };
         let reconnected = async { self.in_use.dial(&|cause| status.failed(cause)).await };
@@ -126,7 +126,8 @@ impl<D: Dial> Keeper<D> {
 
     fn lose(&mut self) {
         warn!("lost the connection to ZooKeeper");
-        let was_stable = self.current.take().is_some_and(|(_, since)| since.elapsed() >= STABLE);
+        let was_stable = self.current.as_ref().is_some_and(|(_, since)| since.elapsed() >= STABLE);
+        self.current = None;
         self.status.lost();
         self.in_use.restart(was_stable);
     }
@@ -148,9 +149,16 @@ impl<D: Dial> Keeper<D> {
         }
     }
 
+    fn end_earlier_sessions(&mut self) {
+        let retiring = std::mem::take(&mut self.retiring);
+        tokio::spawn(retiring.close());
+    }
+
     fn reconnect(&mut self, line: D::Line) {
-        let lost_session = self.in_use.take_session_loss();
-        self.losses += u64::from(lost_session);
+        let has_lost_session = self.in_use.take_session_loss();
+        if has_lost_session {
+            self.losses += 1;
+        }
         self.use_line(line);
     }
 
@@ -160,16 +168,18 @@ impl<D: Dial> Keeper<D> {
         let old_line = self.current.take().map(|(line, _)| line);
         // Other servers may be another ensemble, which the other providers have yet to move to.
         let is_seamless = old_line.as_ref().is_some_and(|old| candidate.settings().servers.contains(old.server()));
-        self.losses += u64::from(!is_seamless);
+        if !is_seamless {
+            self.losses += 1;
+        }
         let old_dialer = std::mem::replace(&mut self.in_use, candidate);
         self.status.forget_candidate();
         self.use_line(line);
-        self.retiring.add(old_dialer, old_line, self.status.link.subscribe(), &self.reports.borrow());
+        self.retiring.add(old_dialer, old_line, self.status.link.subscribe(), *self.settled.borrow());
     }
 
     fn use_line(&mut self, line: D::Line) {
         self.connections += 1;
-        let session = PacedSession::new(line.session(), self.lessons.clone());
+        let session = PacedSession::new(line.session(), self.history.clone());
         info!(
             server = %line.server(),
             session = format!("{:#x}", session.id()),

@@ -8,8 +8,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::dial::{Dial, Line};
-use crate::reconcile::{Report, State};
-use crate::store::LinkWatch;
+use crate::store::{LinkWatch, Settled};
 
 const CLOSE_LIMIT: Duration = Duration::from_secs(1);
 const MAX_SESSIONS: usize = 8;
@@ -19,27 +18,28 @@ const MAX_SESSIONS: usize = 8;
 pub struct Retiring {
     holders: Vec<AbortOnDropHandle<()>>,
     closing: CancellationToken,
-    /// The revision of the desired state that their nodes show.
-    revision: u64,
+    /// The revision of the desired state that their nodes show, if they were settled.
+    revision: Option<u64>,
 }
 
 impl Retiring {
-    pub fn add<D: Dial>(&mut self, dialer: D, line: Option<D::Line>, link: LinkWatch, report: &Report) {
+    pub fn add<D: Dial>(&mut self, dialer: D, line: Option<D::Line>, link: LinkWatch, settled: Option<Settled>) {
         if self.holders.is_empty() {
-            self.revision = report.revision;
+            self.revision = settled.map(|settled| settled.revision);
         }
         self.holders.truncate(MAX_SESSIONS - 1);
-        self.holders.push(AbortOnDropHandle::new(tokio::spawn(hold(dialer, line, link, self.closing.clone()))));
+        let holder = tokio::spawn(hold(dialer, line, link, self.closing.clone()));
+        self.holders.push(AbortOnDropHandle::new(holder));
     }
 
     /// A mistyped password still gets a session, in which every write is refused. The old nodes then stay for as
     /// long as they tell the truth.
-    pub fn may_go(&self, report: &Report, connection: u64) -> bool {
-        if self.holders.is_empty() || report.connection != connection {
+    pub fn may_go(&self, settled: Option<Settled>, connection: u64) -> bool {
+        let Some(settled) = settled else { return false };
+        if self.holders.is_empty() || settled.connection != connection {
             return false;
         }
-        let is_refused = report.instances.values().any(|instance| instance.state == State::Refused);
-        !is_refused || report.revision != self.revision
+        !settled.has_refusals || self.revision != Some(settled.revision)
     }
 
     /// Ends the sessions, which removes what nodes they still have.

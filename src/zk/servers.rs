@@ -15,6 +15,7 @@ const FIRST_LOOKUP_WAIT: Duration = Duration::from_secs(1);
 const LOOKUP_WAIT: Duration = Duration::from_millis(200);
 const MAX_ADDRESSES: usize = 32;
 
+/// The configured servers, each with the addresses that its name last had.
 pub struct Servers {
     servers: Vec<Server>,
     lookup_wait: Duration,
@@ -28,8 +29,9 @@ struct Server {
     targets: Vec<Target>,
 }
 
+/// One address of one server.
 pub struct Target {
-    /// As configured.
+    /// The server as it is configured.
     pub name: Endpoint,
     pub address: Endpoint,
     /// Why it gave no session, and when we found that out.
@@ -65,8 +67,10 @@ impl Servers {
     pub fn causes(&self) -> String {
         let mut lines = Vec::new();
         for Server { name, lookup_error, targets, .. } in &self.servers {
-            let causes = lookup_error.iter().chain(targets.iter().flat_map(|target| &target.cause).map(|(why, _)| why));
-            lines.extend(causes.map(|cause| format!("{name}: {cause}")));
+            let target_causes = targets.iter().flat_map(|target| &target.cause).map(|(cause, _)| cause);
+            for cause in lookup_error.iter().chain(target_causes) {
+                lines.push(format!("{name}: {cause}"));
+            }
         }
         lines.sort();
         lines.dedup();
@@ -81,11 +85,13 @@ impl Server {
         let Resolution { addresses, failure } =
             resolved.unwrap_or(Resolution { addresses: Vec::new(), failure: Some(Failure::NoAnswer) });
         self.lookup_error = failure.as_ref().map(ToString::to_string);
-        let addresses: Vec<_> = if self.is_dialled_by_name {
-            // The crate looks the name up again, on one of its few threads, which a dead name must not take.
-            Vec::from_iter(failure.is_none().then(|| self.name.clone()))
-        } else {
+        let addresses = if !self.is_dialled_by_name {
             addresses.iter().take(MAX_ADDRESSES).map(|ip| Endpoint { host: ip.to_string(), port: *port }).collect()
+        } else if failure.is_none() {
+            vec![self.name.clone()]
+        } else {
+            // The crate would look the name up again, on one of its few threads, which a dead name must not take.
+            Vec::new()
         };
         self.targets.retain(|target| addresses.contains(&target.address));
         for address in addresses {

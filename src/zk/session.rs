@@ -13,7 +13,9 @@ use zookeeper_client::{
 
 use super::acl;
 use crate::config::zookeeper::{Grant, Zookeeper};
-use crate::store::{Changes, Mode, Node, Parents, Scope, Session, Stamp, StoreError, Version, Watch, Znode, parent};
+use crate::store::{
+    Changes, Mode, Node, Parents, Session, Stamp, StoreError, Version, Watch, WatchKind, Znode, parent,
+};
 use crate::telemetry::metrics::{Held, METRICS};
 
 /// One connection of the client crate. It sends what it is asked for, and `PacedSession` sets the limits.
@@ -108,8 +110,9 @@ impl ZkSession {
             ancestor = parent(ancestor);
         };
         // Without the admin right, ZooKeeper shows digests as `x`. A copy would lock those users out for good.
-        let masked = acl.iter().find(|entry| acl::is_masked(entry));
-        if let (Some(_), Some(first)) = (masked, missing.last()) {
+        if let Some(first) = missing.last()
+            && acl.iter().any(acl::is_masked)
+        {
             return Err(StoreError::Refused(format!(
                 "cannot create {first} with the ACL of its parent, which hides its digests from us; \
                  create it yourself, or grant the agent `a` on the parent"
@@ -120,10 +123,10 @@ impl ZkSession {
                 Parents::ContainersBelow(root) => directory.len() > self.chroot.len() + root.len(),
                 Parents::Persistent => false,
             };
-            let options =
-                if is_container { CreateMode::Container } else { CreateMode::Persistent }.with_acls(Acls::new(&acl));
-            match self.request("create", directory, async |client| client.create(directory, &[], &options).await).await
-            {
+            let mode = if is_container { CreateMode::Container } else { CreateMode::Persistent };
+            let options = mode.with_acls(Acls::new(&acl));
+            let create = async |client: Arc<Client>| client.create(directory, &[], &options).await;
+            match self.request("create", directory, create).await {
                 Ok(_) | Err(StoreError::Raced) => {}
                 Err(error) => return Err(error),
             }
@@ -140,7 +143,7 @@ impl ZkSession {
     async fn replace(&self, path: &str, node: &Node, old: &Version) -> Result<String, StoreError> {
         let (old_acl, stat) = self.acl_of(&old.path).await?;
         let was_set_by_others = stat.aversion > 0 || stat.ephemeral_owner == 0;
-        let narrowed = acl::narrowed(&old_acl, &self.instance_acl).filter(|_| was_set_by_others);
+        let narrowed = if was_set_by_others { acl::narrowed(&old_acl, &self.instance_acl) } else { None };
         let Some(narrowed) = &narrowed else {
             return self.create_here(path, node, Some(old), &self.instance_acl).await;
         };
@@ -202,14 +205,15 @@ impl Session for ZkSession {
         self.request("read", paths.first().map_or("", String::as_str), read).await
     }
 
-    async fn watch(&self, path: &str, scope: Scope, changes: Arc<Changes>) -> Result<Watch, StoreError> {
-        let mode = match scope {
-            Scope::Children => AddWatchMode::Persistent,
-            Scope::Tree => AddWatchMode::PersistentRecursive,
+    async fn watch(&self, path: &str, kind: WatchKind, changes: Arc<Changes>) -> Result<Watch, StoreError> {
+        let mode = match kind {
+            WatchKind::Children => AddWatchMode::Persistent,
+            WatchKind::Tree => AddWatchMode::PersistentRecursive,
         };
         let path = &self.absolute(path);
         let mut watcher = self.request("watch", path, async |client| client.watch(path, mode).await).await?;
-        let (called_off, chroot) = (self.called_off.clone(), self.chroot.clone());
+        let called_off = self.called_off.clone();
+        let chroot = self.chroot.clone();
         let forward = async move {
             loop {
                 let event = tokio::select! {
@@ -217,15 +221,17 @@ impl Session for ZkSession {
                     () = called_off.cancelled() => return,
                     event = watcher.changed() => event,
                 };
-                match (event.event_type, scope) {
+                match (event.event_type, kind) {
                     // The connection is over, and the crate panics if asked again after some of these.
                     (EventType::Session, _) => return,
-                    (EventType::NodeChildrenChanged, Scope::Tree) => {}
+                    (EventType::NodeChildrenChanged, WatchKind::Tree) => {}
                     _ => changes.add(event.path.strip_prefix(&chroot).unwrap_or(&event.path).into()),
                 }
             }
         };
-        Ok(Box::new((AbortOnDropHandle::new(tokio::spawn(forward)), Held::one(&METRICS.watches))))
+        let forwarding = AbortOnDropHandle::new(tokio::spawn(forward));
+        let counted = Held::one(&METRICS.watches);
+        Ok(Box::new((forwarding, counted)))
     }
 
     async fn create(&self, node: &Node, replacing: Option<&Version>) -> Result<String, StoreError> {
@@ -337,9 +343,11 @@ fn acl_entry(grant: &Grant) -> Acl {
         ('w', Permission::WRITE),
         ('a', Permission::ADMIN),
     ];
-    let granted = all.into_iter().filter(|(letter, _)| grant.permissions.contains(*letter));
-    Acl::new(
-        granted.fold(Permission::NONE, |sum, (_, permission)| sum | permission),
-        AuthId::new(&grant.scheme, &grant.id),
-    )
+    let mut granted = Permission::NONE;
+    for (letter, permission) in all {
+        if grant.permissions.contains(letter) {
+            granted = granted | permission;
+        }
+    }
+    Acl::new(granted, AuthId::new(&grant.scheme, &grant.id))
 }

@@ -1,6 +1,6 @@
 //! The link's state under paused time, with servers that are only names in a set.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use async_trait::async_trait;
 use tokio::time::sleep;
@@ -8,8 +8,8 @@ use tokio::time::sleep;
 use super::*;
 use crate::config::Config;
 use crate::model::Endpoint;
-use crate::reconcile::{Registered, Report, State};
 use crate::store::LinkWatch;
+use crate::store::Settled;
 use crate::store::memory::Memory;
 
 const ROUND: Duration = Duration::from_millis(100);
@@ -89,7 +89,7 @@ impl Drop for FakeLine {
 struct Bench {
     servers: watch::Sender<Servers>,
     config: watch::Sender<Arc<Config>>,
-    reports: watch::Sender<Arc<Report>>,
+    settled: watch::Sender<Option<Settled>>,
     link: LinkWatch,
 }
 
@@ -105,14 +105,14 @@ impl Bench {
         let bench = Self {
             servers: watch::Sender::default(),
             config: watch::Sender::new(naming(server)),
-            reports: watch::Sender::default(),
+            settled: watch::Sender::default(),
             link,
         };
         let servers = bench.servers.clone();
         let new_dialer = Box::new(move |settings| FakeDialer { settings, servers: servers.clone() });
         bench.servers.send_modify(|servers| _ = servers.reachable.insert(server.into()));
-        let keeper = Keeper::new(new_dialer, bench.config.subscribe(), sender, bench.reports.subscribe());
-        tokio::spawn(keeper.run(CancellationToken::new()));
+        let state = LinkState::new(new_dialer, bench.config.subscribe(), sender, bench.settled.subscribe());
+        tokio::spawn(state.run(CancellationToken::new()));
         sleep(ROUND).await;
         bench
     }
@@ -127,9 +127,8 @@ impl Bench {
         sleep(ROUND * 2).await;
     }
 
-    async fn report(&self, revision: u64, state: State) {
-        let instances = BTreeMap::from([("a".into(), Registered { state, ..Registered::default() })]);
-        self.reports.send_replace(Arc::new(Report { connection: self.connection().number, revision, instances }));
+    async fn settle(&self, revision: u64, has_refusals: bool) {
+        self.settled.send_replace(Some(Settled { connection: self.connection().number, revision, has_refusals }));
         sleep(ROUND).await;
     }
 
@@ -170,7 +169,7 @@ async fn the_old_session_ends_once_its_nodes_are_taken_over() {
     bench.configure("b").await;
     assert_eq!((&*bench.connection().server, bench.connection().losses), ("b:2181", 1));
     assert!(bench.servers.borrow().closed.is_empty());
-    bench.report(0, State::Registered).await;
+    bench.settle(0, false).await;
     assert_eq!(bench.servers.borrow().closed, ["a"]);
 }
 
@@ -179,12 +178,12 @@ async fn while_writes_are_refused_the_old_session_outlasts_cuts_but_no_change() 
     let bench = Bench::connected_to("a").await;
     bench.reach(&["a", "b"]).await;
     bench.configure("b").await;
-    bench.report(0, State::Refused).await;
+    bench.settle(0, true).await;
     bench.reach(&["a"]).await;
     assert!(bench.servers.borrow().connected.is_empty());
     bench.reach(&["a", "b"]).await;
-    bench.report(0, State::Refused).await;
+    bench.settle(0, true).await;
     assert!(bench.servers.borrow().connected.contains("a"));
-    bench.report(1, State::Refused).await;
+    bench.settle(1, true).await;
     assert_eq!(bench.servers.borrow().closed, ["a"]);
 }

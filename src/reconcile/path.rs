@@ -8,13 +8,14 @@ use tokio::time::Instant;
 use tracing::{info, warn};
 
 use super::neighbours::Inspection;
-use super::plan::{self, Found, Owners, Standing, Step, Wanted};
-use super::sites::MAX_SESSION_BYTES;
+use super::paths::MAX_SESSION_BYTES;
+use super::plan::{self, Found, NodeState, Owners, Step, Wanted};
 use super::survey::Survey;
 use super::{Registered, State};
 use crate::backoff::Backoff;
 use crate::store::{
-    Changes, Mode, PacedSession, Parents, Scope, Session, StoreError, Version, Watch, Znode, parent, without_sequence,
+    Changes, Mode, PacedSession, Parents, Session, StoreError, Version, Watch, WatchKind, Znode, parent,
+    without_sequence,
 };
 use crate::telemetry::metrics::METRICS;
 
@@ -34,14 +35,14 @@ const PATH_OVERHEAD_BYTES: usize = 14;
 const MAX_SIBLING_BYTES: usize = 4 << 10;
 
 /// One path, with what is wanted there and how far ZooKeeper has followed.
-pub struct Site {
+pub struct ManagedPath {
     path: String,
     pub sequential: bool,
     /// Whether an earlier process wrote to this path.
     pub is_inherited: bool,
     /// Whether its nodes fit within [`MAX_SESSION_BYTES`].
     pub has_room: bool,
-    /// Whether an instance that leaves this site wants no node anywhere.
+    /// Whether an instance that leaves this path wants no node anywhere.
     pub is_withdrawing: bool,
     wanted: Vec<Wanted>,
     /// Whether ZooKeeper may remove the directory once our node has left it.
@@ -51,7 +52,7 @@ pub struct Site {
     /// Instances that had a node here under an earlier process and want none now, until its removal is confirmed.
     left_behind: Vec<Arc<str>>,
     /// `None` until the wanted nodes have been tried.
-    outcome: Option<Result<Vec<Standing>, String>>,
+    outcome: Option<Result<Vec<NodeState>, String>>,
     /// The nodes to read, each with its watch. `None` until they have been looked for on this connection.
     watched: Option<BTreeMap<String, Watch>>,
     /// Whether the last attempt was cancelled or lost its connection, so that the outcome of a write is unknown.
@@ -64,7 +65,7 @@ pub struct Site {
     backoff: Backoff,
 }
 
-/// Sites are settled in this order.
+/// Paths are settled in this order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Stage {
     /// An instance is down or drained, and callers should stop finding it before anything else is done.
@@ -74,7 +75,7 @@ pub enum Stage {
     Cleanup,
 }
 
-/// What one pass over the sites shares.
+/// What one pass over the paths shares.
 pub struct Pass<'a> {
     session: &'a PacedSession,
     owners: Owners<'a>,
@@ -96,7 +97,7 @@ struct Written {
     path: String,
 }
 
-impl Site {
+impl ManagedPath {
     pub fn new(path: String, sequential: bool, now: Instant) -> Self {
         Self {
             path,
@@ -238,14 +239,14 @@ impl Site {
         };
         self.due = outcome.is_err().then(|| Instant::now() + self.backoff.next(LONGEST_RETRY));
         match outcome {
-            Ok(standings) => self.conclude(Ok(standings)),
+            Ok(states) => self.conclude(Ok(states)),
             Err(StoreError::Disconnected) => {}
             Err(StoreError::Refused(why)) => self.conclude(Err(why)),
             Err(other) => self.conclude(Err(format!("cannot write {}: {other}", self.path))),
         }
     }
 
-    async fn attempt(&mut self, pass: &Pass<'_>) -> Result<Vec<Standing>, StoreError> {
+    async fn attempt(&mut self, pass: &Pass<'_>) -> Result<Vec<NodeState>, StoreError> {
         // A sequential node may have been created under a name that we never heard.
         if self.is_unfinished {
             self.watched = None;
@@ -259,14 +260,14 @@ impl Site {
         outcome
     }
 
-    fn conclude(&mut self, outcome: Result<Vec<Standing>, String>) {
+    fn conclude(&mut self, outcome: Result<Vec<NodeState>, String>) {
         if self.outcome.as_ref() == Some(&outcome) {
             return;
         }
         match &outcome {
             Err(error) => warn!(%error, "ZooKeeper refused a registration; it will be tried again"),
-            Ok(standings) => {
-                if let Some(Standing::HeldBy(owner)) = standings.first() {
+            Ok(states) => {
+                if let Some(NodeState::HeldBy(owner)) = states.first() {
                     warn!(error = self.conflict(*owner), "registration conflict");
                 }
                 self.leaving.clear();
@@ -278,9 +279,9 @@ impl Site {
         self.outcome = Some(outcome);
     }
 
-    async fn converge(&mut self, pass: &Pass<'_>) -> Result<Vec<Standing>, StoreError> {
+    async fn converge(&mut self, pass: &Pass<'_>) -> Result<Vec<NodeState>, StoreError> {
         let mut was_in_place =
-            matches!(&self.outcome, Some(Ok(standings)) if matches!(standings.first(), Some(Standing::At(_))));
+            matches!(&self.outcome, Some(Ok(states)) if matches!(states.first(), Some(NodeState::At(_))));
         // A node takes two writes at most; the rest is room for races.
         for _ in 0..2 * self.wanted.len() + self.leaving.len() + 8 {
             let found = self.observe(pass).await?;
@@ -292,7 +293,7 @@ impl Site {
                 self.check_neighbours(pass).await?;
             }
             let written = match step {
-                Step::Settled(standings) => return Ok(standings),
+                Step::Settled(states) => return Ok(states),
                 Step::Create { node, replacing } => {
                     let operation = if replacing.is_some() { "replace" } else { "create" };
                     pass.session.create(&node, replacing.as_ref()).await.map(|path| Written { operation, path })
@@ -356,8 +357,8 @@ impl Site {
     async fn watch(&mut self, path: String, pass: &Pass<'_>) -> Result<(), StoreError> {
         let mut watched = self.watched.take().unwrap_or_default();
         if !watched.contains_key(&path) {
-            // The same scope as a service's watch: before ZooKeeper 3.9, two scopes on one path end each other.
-            watched.insert(path.clone(), pass.session.watch(&path, Scope::Tree, pass.changes.clone()).await?);
+            // The same kind as a service's watch: before ZooKeeper 3.9, two kinds on one path end each other.
+            watched.insert(path.clone(), pass.session.watch(&path, WatchKind::Tree, pass.changes.clone()).await?);
         }
         self.watched = Some(watched);
         Ok(())
@@ -399,16 +400,16 @@ impl Site {
         )
     }
 
-    /// Adds this site's part to each of its instances' reports.
+    /// Adds this path's part to each of its instances' reports.
     pub fn report(&self, instances: &mut BTreeMap<Arc<str>, Registered>) {
         for (position, id) in self.instances().enumerate() {
             let (state, path, error) = match &self.outcome {
                 None => (State::Pending, None, None),
                 Some(Err(error)) => (State::Refused, None, Some(error.clone())),
-                Some(Ok(standings)) => match standings.get(position) {
-                    None | Some(Standing::Absent) => (State::Absent, None, None),
-                    Some(Standing::At(path)) => (State::Registered, Some(path.clone()), None),
-                    Some(Standing::HeldBy(owner)) => (State::Conflict, None, Some(self.conflict(*owner))),
+                Some(Ok(states)) => match states.get(position) {
+                    None | Some(NodeState::Absent) => (State::Absent, None, None),
+                    Some(NodeState::At(path)) => (State::Registered, Some(path.clone()), None),
+                    Some(NodeState::HeldBy(owner)) => (State::Conflict, None, Some(self.conflict(*owner))),
                 },
             };
             let report = instances.entry(id.clone()).or_default();
