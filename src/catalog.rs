@@ -1,9 +1,12 @@
 //! The instance lists that lookups read. `discovery` is their one writer; readers take no lock.
 
+mod attachments;
 pub mod directory;
 pub mod list;
 pub mod pick;
 pub mod query;
+pub mod rotation;
+pub mod selection;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};

@@ -165,7 +165,14 @@ fn read_tree(layout: &str, input: &[u8]) -> usize {
         trees = reader.new_trees();
     }
     reader.finish(emit);
-    let instances = decoded.values().flatten().flatten().cloned().map(Listed::new).collect::<Vec<_>>().len();
+    let instances = decoded
+        .values()
+        .flatten()
+        .flatten()
+        .cloned()
+        .map(|record| Listed::new(record.nested, record.instance))
+        .collect::<Vec<_>>()
+        .len();
 
     let emit = &mut |key, record| _ = decoded.insert(key, record);
     paths.into_iter().for_each(|path| reader.read(path.as_str().into(), None, emit));

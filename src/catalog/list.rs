@@ -7,7 +7,6 @@ use arc_swap::ArcSwap;
 
 use super::query::{Filter, Selection};
 use crate::clock::Moment;
-use crate::layout::Record;
 use crate::model::{Instance, Json};
 
 /// Callers choose the filters, so only the latest few are remembered.
@@ -25,7 +24,7 @@ pub struct Listed {
 }
 
 impl Listed {
-    pub fn new(Record { nested, mut instance }: Record) -> Arc<Self> {
+    pub fn new(nested: Option<Box<str>>, mut instance: Instance) -> Arc<Self> {
         instance.separate_eureka();
         Arc::new(Self { json: Json::of(&instance), ip: instance.address.parse().ok(), instance, nested })
     }
@@ -125,7 +124,7 @@ pub(crate) mod tests {
     use super::*;
 
     pub fn listed(instance: Instance) -> Arc<Listed> {
-        Listed::new(Record { nested: None, instance })
+        Listed::new(None, instance)
     }
 
     proptest! {

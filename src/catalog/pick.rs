@@ -2,57 +2,73 @@
 
 use std::collections::BTreeMap;
 use std::hash::BuildHasher;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
 use foldhash::HashMap;
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::list::{Instances, List, Listed, find};
-use super::query::{Filter, Rotation, Selection};
+use super::list::{List, Listed, find};
+use super::query::Filter;
+use super::rotation::Rotation;
+use super::selection::Selection;
 use crate::config::tuning::Pick;
-use crate::config::value::Keyword;
 
 /// The most sticky choices, and the most instances with reported errors, that are remembered.
 const MAX_REMEMBERED: usize = 10_000;
 
+/// How one instance is chosen from a selection.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub enum Strategy {
     #[default]
     RoundRobin,
     Random,
+    /// A key keeps its first, random choice on this host for as long as that instance is selected.
     Sticky,
     Weighted,
+    /// A key gives the same instance on every host.
     Hash,
 }
 
-impl Keyword for Strategy {
-    const WORDS: &[(&str, Self)] = &[
-        ("round_robin", Self::RoundRobin),
-        ("random", Self::Random),
-        ("sticky", Self::Sticky),
-        ("weighted", Self::Weighted),
-        ("hash", Self::Hash),
-    ];
-}
-
-/// This host's memory of its picks.
+/// This host's memory of its sticky choices and of reported errors. Both are bounded, and neither outlasts a restart.
 #[derive(Default)]
 pub struct Picker {
-    /// Instance ids, by a hash of the service, filter and key, which callers can make long.
+    /// Instance ids. They are found by a hash of the service, filter and key, since callers can make those long.
     sticky: HashMap<u64, String>,
-    troubled: HashMap<Arc<str>, Troubled>,
+    /// Only services with recent errors have an entry.
+    reports: HashMap<Arc<str>, ErrorReports>,
 }
 
+/// The recent errors of one service's instances.
 #[derive(Default)]
-struct Troubled {
-    /// By instance id: how many errors, and when they are forgotten.
-    errors: BTreeMap<String, (u32, Instant)>,
-    /// The service's list without the hidden instances, until when that holds, and under which settings.
-    visible: Option<(List, Instant, Pick)>,
+struct ErrorReports {
+    by_id: BTreeMap<String, ErrorCount>,
+    visible: Option<Visible>,
+}
+
+struct ErrorCount {
+    count: u32,
+    forgotten_at: Instant,
+}
+
+/// A service's list without its hidden instances.
+struct Visible {
+    list: List,
+    valid_until: Instant,
+    settings: Pick,
+}
+
+/// What picks attach to a selection.
+#[derive(Default)]
+struct Attached {
+    round_robin: Rotation,
+    /// For each instance, the sum of the weights up to and including its own.
+    running_weights: OnceLock<Vec<u64>>,
+    id_hashes: OnceLock<Vec<u64>>,
 }
 
 impl Picker {
+    /// Gives `None` only if no instance passes the filter.
     pub fn pick(
         &mut self,
         list: &List,
@@ -62,64 +78,72 @@ impl Picker {
         settings: &Pick,
         now: Instant,
     ) -> Option<Arc<Listed>> {
-        let visible = self.without_hidden(list, settings, now).map(|visible| visible.select(filter));
-        // A doubtful instance is better than none.
-        let selection = visible.filter(|visible| !visible.instances.is_empty()).unwrap_or_else(|| list.select(filter));
+        let selection = match self.select_visible(list, filter, settings, now) {
+            Some(visible) => visible,
+            // A doubtful instance is better than none.
+            None => list.select(filter),
+        };
         let instances = &selection.instances;
+        if instances.is_empty() {
+            return None;
+        }
         let random = || fastrand::usize(..instances.len());
         let position = match strategy {
-            _ if instances.is_empty() => return None,
-            Strategy::RoundRobin => selection.turn(Rotation::Picks) % instances.len(),
+            Strategy::RoundRobin => selection.attachment::<Attached>().round_robin.advance(instances.len()),
             Strategy::Random => random(),
-            Strategy::Weighted => weighted(&selection).unwrap_or_else(random),
-            Strategy::Hash => rendezvous(selection.id_hashes(), xxh3_64(key.as_bytes()))?,
+            Strategy::Weighted => weighted(running_weights(&selection)).unwrap_or_else(random),
+            Strategy::Hash => rendezvous(id_hashes(&selection), xxh3_64(key.as_bytes()))?,
             Strategy::Sticky => {
-                return Some(self.stick(self.sticky.hasher().hash_one((&list.name, filter, key)), instances));
+                let choice = self.sticky.hasher().hash_one((&list.name, filter, key));
+                return Some(self.stick(choice, instances));
             }
         };
         instances.get(position).cloned()
     }
 
-    /// Says whether the instance is hidden now.
+    /// Counts an error against the instance, and says whether picks now avoid it.
     pub fn report_error(&mut self, list: &List, id: &str, settings: &Pick, now: Instant) -> bool {
-        self.troubled.retain(|_, troubled| troubled.forget_old(now));
-        if self.troubled.values().map(|troubled| troubled.errors.len()).sum::<usize>() >= MAX_REMEMBERED {
+        for reports in self.reports.values_mut() {
+            reports.forget_old(now);
+        }
+        self.reports.retain(|_, reports| !reports.by_id.is_empty());
+        let remembered: usize = self.reports.values().map(|reports| reports.by_id.len()).sum();
+        if remembered >= MAX_REMEMBERED {
             return false;
         }
-        let troubled = self.troubled.entry(list.name.clone()).or_default();
-        let (count, until) = troubled.errors.entry(id.into()).or_insert((0, now + settings.hide_for));
-        *count = count.saturating_add(1);
-        if *count == settings.errors {
-            (*until, troubled.visible) = (now + settings.hide_for, None);
-        }
-        let visible = self.without_hidden(list, settings, now).map(|visible| visible.select(&Filter::default()));
-        visible.is_some_and(|visible| !visible.instances.is_empty() && find(&visible.instances, id).is_none())
+        let reports = self.reports.entry(list.name.clone()).or_default();
+        reports.add(id, settings, now);
+        let visible = self.select_visible(list, &Filter::default(), settings, now);
+        visible.is_some_and(|visible| find(&visible.instances, id).is_none())
     }
 
-    fn without_hidden(&mut self, list: &List, settings: &Pick, now: Instant) -> Option<&List> {
-        let troubled = self.troubled.get_mut(&list.name)?;
-        let holds =
-            |(visible, until, under): &(List, _, _)| visible.index == list.index && now < *until && under == settings;
-        if !troubled.visible.as_ref().is_some_and(holds) {
-            if !troubled.forget_old(now) {
-                self.troubled.remove(&list.name);
-                return None;
-            }
-            let is_hidden = |listed: &Listed| {
-                troubled.errors.get(&listed.instance.id).is_some_and(|(count, _)| *count >= settings.errors)
-            };
-            let visible = list.instances.iter().filter(|listed| !is_hidden(listed)).cloned().collect();
-            let until = troubled.errors.values().map(|(_, until)| *until).min()?;
-            troubled.visible = Some((List::new(list.name.clone(), list.index, None, visible), until, *settings));
-        }
-        self.troubled.get(&list.name)?.visible.as_ref().map(|(visible, ..)| visible)
+    /// Selects among the instances that are not hidden. Gives `None` if none is left, or the service has no errors.
+    fn select_visible(
+        &mut self,
+        list: &List,
+        filter: &Filter,
+        settings: &Pick,
+        now: Instant,
+    ) -> Option<Arc<Selection>> {
+        let reports = self.reports.get_mut(&list.name)?;
+        reports.refresh(list, settings, now);
+        let Some(visible) = &reports.visible else {
+            self.reports.remove(&list.name);
+            return None;
+        };
+        let selection = visible.list.select(filter);
+        if selection.instances.is_empty() { None } else { Some(selection) }
     }
 
-    fn stick(&mut self, choice: u64, instances: &Instances) -> Arc<Listed> {
-        if let Some(kept) = self.sticky.get(&choice).and_then(|id| find(instances, id)) {
+    /// `instances` must not be empty.
+    fn stick(&mut self, choice: u64, instances: &[Arc<Listed>]) -> Arc<Listed> {
+        if let Some(id) = self.sticky.get(&choice)
+            && let Some(kept) = find(instances, id)
+        {
             return kept.clone();
         }
         if self.sticky.len() >= MAX_REMEMBERED {
+            // A random sixteenth of the choices makes room.
             self.sticky.retain(|_, _| fastrand::u8(..) > 15);
         }
         let chosen = &instances[fastrand::usize(..instances.len())];
@@ -128,19 +152,69 @@ impl Picker {
     }
 }
 
-impl Troubled {
-    /// Says whether any errors remain.
-    fn forget_old(&mut self, now: Instant) -> bool {
-        self.errors.retain(|_, (_, until)| now < *until);
-        !self.errors.is_empty()
+impl ErrorReports {
+    fn add(&mut self, id: &str, settings: &Pick, now: Instant) {
+        let forgotten_at = now + settings.hide_for;
+        let errors = self.by_id.entry(id.into()).or_insert(ErrorCount { count: 0, forgotten_at });
+        errors.count = errors.count.saturating_add(1);
+        if errors.count == settings.errors {
+            // The instance is hidden for the whole time, counted from this error.
+            errors.forgotten_at = forgotten_at;
+            self.visible = None;
+        }
+    }
+
+    fn forget_old(&mut self, now: Instant) {
+        self.by_id.retain(|_, errors| now < errors.forgotten_at);
+    }
+
+    /// Brings `visible` up to date. Afterwards it is `None` only if all errors are forgotten.
+    fn refresh(&mut self, list: &List, settings: &Pick, now: Instant) {
+        if let Some(visible) = &self.visible
+            && visible.list.index == list.index
+            && now < visible.valid_until
+            && visible.settings == *settings
+        {
+            return;
+        }
+        self.forget_old(now);
+        self.visible = self.without_hidden(list, settings);
+    }
+
+    fn without_hidden(&self, list: &List, settings: &Pick) -> Option<Visible> {
+        let valid_until = self.by_id.values().map(|errors| errors.forgotten_at).min()?;
+        let is_hidden = |id: &str| self.by_id.get(id).is_some_and(|errors| errors.count >= settings.errors);
+        let instances = list.instances.iter().filter(|listed| !is_hidden(&listed.instance.id)).cloned().collect();
+        let list = List::new(list.name.clone(), list.index, None, instances);
+        Some(Visible { list, valid_until, settings: *settings })
     }
 }
 
-/// `None` when every weight is 0.
-fn weighted(selection: &Selection) -> Option<usize> {
-    let sums = selection.running_weights();
-    let point = fastrand::u64(..*sums.last().filter(|total| **total > 0)?);
-    Some(sums.partition_point(|sum| *sum <= point))
+fn running_weights(selection: &Selection) -> &[u64] {
+    selection.attachment::<Attached>().running_weights.get_or_init(|| {
+        let mut sums = Vec::with_capacity(selection.instances.len());
+        let mut sum = 0;
+        for listed in selection.instances.iter() {
+            sum += u64::from(listed.instance.weight);
+            sums.push(sum);
+        }
+        sums
+    })
+}
+
+fn id_hashes(selection: &Selection) -> &[u64] {
+    let hash_ids = || selection.instances.iter().map(|listed| xxh3_64(listed.instance.id.as_bytes())).collect();
+    selection.attachment::<Attached>().id_hashes.get_or_init(hash_ids)
+}
+
+/// Draws a position in proportion to its weight. Gives `None` when every weight is 0.
+fn weighted(running_weights: &[u64]) -> Option<usize> {
+    let total = *running_weights.last()?;
+    if total == 0 {
+        return None;
+    }
+    let point = fastrand::u64(..total);
+    Some(running_weights.partition_point(|sum| *sum <= point))
 }
 
 /// Highest random weight: the winner depends only on the key and the ids, so all agents agree, and a change moves
@@ -150,7 +224,8 @@ fn rendezvous(id_hashes: &[u64], key_hash: u64) -> Option<usize> {
         let product = u128::from(id_hash ^ key_hash) * 0x9e37_79b9_7f4a_7c15;
         ((product >> 64) as u64 ^ product as u64).wrapping_mul(0xbf58_476d_1ce4_e5b9)
     };
-    id_hashes.iter().enumerate().max_by_key(|(_, id_hash)| score(**id_hash)).map(|(position, _)| position)
+    let (position, _) = id_hashes.iter().enumerate().max_by_key(|(_, id_hash)| score(**id_hash))?;
+    Some(position)
 }
 
 #[cfg(test)]
@@ -209,10 +284,14 @@ mod tests {
 
     #[test]
     fn errors_hide_an_instance_for_a_time_but_never_the_last() {
-        let (mut picker, list, now) = (Picker::default(), list("ab"), Instant::now());
+        let mut picker = Picker::default();
+        let list = list("ab");
+        let now = Instant::now();
         let near = Filter { prefer: Some(ZonePreference { zone: "a".into(), minimum: 1 }), ..Filter::default() };
         let mut after_errors = |ids: &[&str], now| {
-            ids.iter().for_each(|id| _ = picker.report_error(&list, id, &SETTINGS, now));
+            for id in ids {
+                picker.report_error(&list, id, &SETTINGS, now);
+            }
             picks(&mut picker, &list, &near, Strategy::RoundRobin, now)
         };
         assert!(!after_errors(&["a"], now).contains('b'));

@@ -11,7 +11,6 @@ use super::scope::Scope;
 use super::service::Located;
 use crate::catalog::list::Listed;
 use crate::clock::Moment;
-use crate::layout::Record;
 use crate::model::{Instance, Json, Timestamp};
 use crate::state_dir::CACHE_FOLDER;
 
@@ -114,7 +113,7 @@ impl ServiceFile<Instance> {
             let nested: Option<Box<str>> = (*list != *name).then(|| list.into());
             for instance in members {
                 let registry = registries.next().flatten();
-                instances.push((registry, Listed::new(Record { nested: nested.clone(), instance })));
+                instances.push((registry, Listed::new(nested.clone(), instance)));
             }
         }
         let stale_since = Some(Moment::from_wall(self.stale_since.unwrap_or(current_until)));

@@ -273,7 +273,7 @@ impl<'a> Walk<'a> {
 
 fn reading(decoded: Decoded) -> Reading {
     match decoded {
-        Ok(Some(record)) => Reading::Instance(Listed::new(record)),
+        Ok(Some(record)) => Reading::Instance(Listed::new(record.nested, record.instance)),
         Ok(None) => Reading::Nothing,
         Err(why) => Reading::Skipped(why),
     }

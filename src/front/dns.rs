@@ -6,6 +6,7 @@ mod forward;
 pub mod fuzz;
 mod name;
 mod peer;
+mod selection;
 mod tcp;
 mod udp;
 mod wire;

@@ -6,9 +6,10 @@ use std::net::IpAddr;
 use domain::base::iana::{OptRcode, Rtype};
 
 use super::name::{ADDRESS_LABEL, Name, classify};
+use super::selection::{Addresses, filter, rotation};
 use super::wire::{Query, Reply, Section, Transport};
 use crate::catalog::directory::Spelling;
-use crate::catalog::query::{Filter, Rotation, Selection, ZonePreference};
+use crate::catalog::query::{Selection, ZonePreference};
 use crate::catalog::{Catalog, Lookup};
 use crate::config::Config;
 use crate::model::is_host_name;
@@ -105,12 +106,7 @@ impl Sources<'_> {
                 }
             };
             let prefer = near.then(|| ZonePreference::of(self.config)).flatten();
-            let filter = Filter {
-                tags: Vec::from_iter(tag.map(String::from)),
-                tags_in_any_case: tag.is_some(),
-                prefer,
-                ..Filter::default()
-            };
+            let filter = filter(tag, prefer);
             let code = self.records(&list.name, &list.select(&filter), kind, reply)?;
             METRICS.dns_lookups.found.inc();
             return Ok(code);
@@ -127,14 +123,15 @@ impl Sources<'_> {
         };
         let (ipv4, ipv6) = ips.split_at(ips.partition_point(IpAddr::is_ipv4));
         let family = if kind == Rtype::AAAA { ipv6 } else { ipv4 };
-        rotated(family, selection.turn(rotation(kind, reply.transport))).all(|ip| reply.address(*ip));
+        let first = rotation(selection, kind, reply.transport).advance(family.len());
+        rotated(family, first).all(|ip| reply.address(*ip));
         // There are instances, but none of their names resolves: that is not the same as none.
         Ok(if ips.is_empty() && !selection.instances.is_empty() { OptRcode::SERVFAIL } else { OptRcode::NOERROR })
     }
 
     /// Sorted, with no repeats.
     fn addresses<'a>(&self, service: &str, selection: &'a Selection) -> Result<Cow<'a, [IpAddr]>, Need> {
-        let addresses = selection.addresses();
+        let addresses = Addresses::of(selection);
         if addresses.host_names.is_empty() {
             return Ok(addresses.ips.as_slice().into());
         }
@@ -152,7 +149,8 @@ impl Sources<'_> {
     fn services(&self, service: &str, selection: &Selection, reply: &mut Reply) -> Result<OptRcode, Need> {
         let (mut extras, mut resolved, mut digits) = (Vec::with_capacity(16), Vec::new(), [0; 32]);
         let mut worth_waiting = false;
-        for listed in rotated(&selection.instances, selection.turn(rotation(Rtype::SRV, reply.transport))) {
+        let first = rotation(selection, Rtype::SRV, reply.transport).advance(selection.instances.len());
+        for listed in rotated(&selection.instances, first) {
             let (instance, host) = (&listed.instance, &*listed.instance.address);
             resolved.clear();
             if listed.ip.is_none() {
@@ -185,19 +183,8 @@ impl Sources<'_> {
     }
 }
 
-fn rotation(kind: Rtype, transport: Transport) -> Rotation {
-    match (kind, transport) {
-        (Rtype::SRV, Transport::Udp) => Rotation::Services,
-        (Rtype::SRV, Transport::Tcp) => Rotation::ServicesOverTcp,
-        (Rtype::AAAA, Transport::Udp) => Rotation::Ipv6,
-        (Rtype::AAAA, Transport::Tcp) => Rotation::Ipv6OverTcp,
-        (_, Transport::Udp) => Rotation::Ipv4,
-        (_, Transport::Tcp) => Rotation::Ipv4OverTcp,
-    }
-}
-
-fn rotated<T>(items: &[T], turn: usize) -> impl Iterator<Item = &T> {
-    let (front, back) = items.split_at(turn.checked_rem(items.len()).unwrap_or(0));
+fn rotated<T>(items: &[T], first: usize) -> impl Iterator<Item = &T> {
+    let (front, back) = items.split_at(first);
     back.iter().chain(front)
 }
 

@@ -12,7 +12,6 @@ use crate::catalog::Catalog;
 use crate::catalog::directory::{Directory, Slot, View};
 use crate::catalog::list::{List, Listed};
 use crate::fuzz::CONFIG;
-use crate::layout::Record;
 use crate::model::Instance;
 
 /// It knows one service, which is too large for a small reply.
@@ -24,7 +23,7 @@ static SERVER: LazyLock<Arc<Server>> = LazyLock::new(|| {
             if n < 35 { [192, 0, 2, n].into() } else { Ipv4Addr::new(192, 0, 2, n).to_ipv6_compatible().into() };
         let instance =
             Instance { tags: vec!["v2".into()], ..Instance::new(format!("{n:02}"), ip.to_string(), Some(80)) };
-        Listed::new(Record { nested: None, instance })
+        Listed::new(None, instance)
     };
     let (catalog, slot) = (Catalog::new().0, Slot::new("a.b".into()));
     let own = Arc::new(List::new("a.b".into(), 1, None, (0..40).map(listed).collect()));

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use arc_swap::ArcSwapOption;
 use bytes::Bytes;
 use hyper::header::{ETAG, HeaderValue, IF_NONE_MATCH, RETRY_AFTER};
 use hyper::http::request::Parts;
@@ -126,19 +127,32 @@ pub fn start_waiting(app: &App) -> Result<Held, Error> {
     Ok(Held::one(&METRICS.waiting))
 }
 
-/// Once per change and filter, or once a second while the list is stale and its age moves.
+/// A selection's latest reply, which all of its readers share.
+#[derive(Default)]
+struct CachedReply(ArcSwapOption<Rendered>);
+
+struct Rendered {
+    /// The age that the body gives.
+    age_seconds: Option<u64>,
+    body: Bytes,
+}
+
+/// A body is joined once for each change and filter, or once a second while the list is stale and its age moves.
 pub fn render(list: &List, selection: &Selection, catalog: &Catalog) -> Bytes {
     let freshness = Freshness::of(list.stale_since, catalog);
-    if let Some((_, body)) = selection.reply.load().as_deref().filter(|(age, _)| *age == freshness.age_seconds) {
-        return body.clone();
+    let age_seconds = freshness.age_seconds;
+    let CachedReply(cached) = selection.attachment();
+    if let Some(rendered) = &*cached.load()
+        && rendered.age_seconds == age_seconds
+    {
+        return rendered.body.clone();
     }
-    let (age, instances) =
-        (freshness.age_seconds, selection.instances.iter().map(|listed| &listed.json).collect::<Vec<_>>());
-    let mut body =
-        Vec::with_capacity(list.name.len() + 100 + instances.iter().map(|json| json.text().len() + 1).sum::<usize>());
+    let instances: Vec<_> = selection.instances.iter().map(|listed| &listed.json).collect();
+    let instance_bytes: usize = instances.iter().map(|json| json.text().len() + 1).sum();
+    let mut body = Vec::with_capacity(list.name.len() + 100 + instance_bytes);
     _ = serde_json::to_writer(&mut body, &Instances { name: &list.name, index: list.index, freshness, instances });
     let body = Bytes::from(body);
-    selection.reply.store(Some(Arc::new((age, body.clone()))));
+    cached.store(Some(Arc::new(Rendered { age_seconds, body: body.clone() })));
     body
 }
 

@@ -7,11 +7,21 @@ use super::reply::Error;
 use crate::catalog::pick::Strategy;
 use crate::catalog::query::{Filter, ZonePreference};
 use crate::config::Live;
-use crate::config::value::FromText;
+use crate::config::value::{FromText, Keyword};
 use crate::model::closest;
 
 const MAX_PARAMS: usize = 32;
 const FILTERS: [&str; 6] = ["tag", "zone", "group", "version", "meta.KEY", "prefer_zone"];
+
+impl Keyword for Strategy {
+    const WORDS: &[(&str, Self)] = &[
+        ("round_robin", Self::RoundRobin),
+        ("random", Self::Random),
+        ("sticky", Self::Sticky),
+        ("weighted", Self::Weighted),
+        ("hash", Self::Hash),
+    ];
+}
 
 #[derive(Default)]
 pub struct Params<'a> {

@@ -1,0 +1,33 @@
+//! The part of a list that passed a filter.
+
+use std::any::Any;
+use std::borrow::Cow;
+
+use super::attachments::Attachments;
+use super::list::Instances;
+use super::query::Filter;
+
+/// The instances of one list that passed one filter.
+///
+/// It never changes, and it belongs to that list alone, so whatever is derived from the two stays true for as long as
+/// the selection lives. A change to the service makes a new list, whose selections start with nothing attached.
+pub struct Selection {
+    pub filter: Filter,
+    pub instances: Instances,
+    attachments: Attachments,
+}
+
+impl Selection {
+    pub(super) fn new(filter: Filter, among: &Instances) -> Self {
+        let instances = match filter.apply(among) {
+            Cow::Borrowed(_) => among.clone(),
+            Cow::Owned(admitted) => admitted.into(),
+        };
+        Self { filter, instances, attachments: Attachments::default() }
+    }
+
+    /// The caller's own state for this selection, such as a rendered reply. [`Attachments`] has the contract.
+    pub fn attachment<T: Any + Default + Send + Sync>(&self) -> &T {
+        self.attachments.get()
+    }
+}

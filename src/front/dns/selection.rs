@@ -1,0 +1,106 @@
+//! How DNS selects instances, and what it keeps for each selection.
+
+use std::net::IpAddr;
+use std::sync::OnceLock;
+
+use domain::base::iana::Rtype;
+
+use super::wire::Transport;
+use crate::catalog::query::{Filter, Selection, TagRule, ZonePreference};
+use crate::catalog::rotation::Rotation;
+use crate::model::Instance;
+
+/// A query's letter case means nothing, and a tag is the only way in which it can name a Dubbo group or version.
+static TAG_RULE: TagRule = TagRule { name: "dns", matches: has_tag };
+
+pub fn filter(tag: Option<&str>, prefer: Option<ZonePreference>) -> Filter {
+    match tag {
+        Some(tag) => Filter { tags: vec![tag.into()], tag_rule: Some(&TAG_RULE), prefer, ..Filter::default() },
+        None => Filter { prefer, ..Filter::default() },
+    }
+}
+
+fn has_tag(tag: &str, instance: &Instance) -> bool {
+    instance.tags.iter().any(|own| own.eq_ignore_ascii_case(tag)) || names_dubbo_variant(tag, instance)
+}
+
+/// Whether `labels` are a Dubbo provider's group, its version, or both in either order.
+fn names_dubbo_variant(labels: &str, instance: &Instance) -> bool {
+    if instance.metadata.get("interface").is_none() {
+        return false;
+    }
+    let group = instance.metadata.get("group");
+    let version = instance.metadata.get("version");
+    let is_group = |text: &str| group.is_some_and(|group| group.eq_ignore_ascii_case(text));
+    let is_version = |text: &str| version.is_some_and(|version| version.eq_ignore_ascii_case(text));
+    if is_group(labels) || is_version(labels) {
+        return true;
+    }
+    splits(labels).any(|(left, right)| (is_group(left) && is_version(right)) || (is_version(left) && is_group(right)))
+}
+
+/// The text before and after each dot, from left to right.
+pub fn splits(labels: &str) -> impl Iterator<Item = (&str, &str)> {
+    labels.match_indices('.').map(|(dot, _)| (&labels[..dot], &labels[dot + 1..]))
+}
+
+/// What DNS attaches to a selection.
+#[derive(Default)]
+struct Attached {
+    addresses: OnceLock<Addresses>,
+    over_udp: Rotations,
+    over_tcp: Rotations,
+}
+
+/// Each record type goes round by itself, or a resolver that asks for A and AAAA in pairs would always skip an
+/// instance. So does each transport, for a resolver that asks again over TCP after each truncated reply.
+#[derive(Default)]
+struct Rotations {
+    ipv4: Rotation,
+    ipv6: Rotation,
+    services: Rotation,
+}
+
+/// The hosts of a selection. Each appears once, although many instances can share a host.
+#[derive(Default)]
+pub struct Addresses {
+    /// They are sorted, so IPv4 comes first.
+    pub ips: Vec<IpAddr>,
+    pub host_names: Vec<String>,
+}
+
+impl Addresses {
+    /// The first call for a selection does the work.
+    pub fn of(selection: &Selection) -> &Self {
+        selection.attachment::<Attached>().addresses.get_or_init(|| Self::collect(selection))
+    }
+
+    fn collect(selection: &Selection) -> Self {
+        let mut addresses = Self::default();
+        for listed in selection.instances.iter() {
+            match listed.ip {
+                Some(ip) => addresses.ips.push(ip),
+                None => addresses.host_names.push(listed.instance.address.clone()),
+            }
+        }
+        addresses.ips.sort_unstable();
+        addresses.ips.dedup();
+        addresses.host_names.sort_unstable();
+        addresses.host_names.dedup();
+        addresses
+    }
+}
+
+/// The counter that says which record comes first in this kind of answer.
+pub fn rotation(selection: &Selection, kind: Rtype, transport: Transport) -> &Rotation {
+    let attached = selection.attachment::<Attached>();
+    let rotations = match transport {
+        Transport::Udp => &attached.over_udp,
+        Transport::Tcp => &attached.over_tcp,
+    };
+    match kind {
+        Rtype::SRV => &rotations.services,
+        Rtype::AAAA => &rotations.ipv6,
+        _ => &rotations.ipv4,
+    }
+}
