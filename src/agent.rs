@@ -7,6 +7,7 @@ pub mod file_watch;
 pub mod listeners;
 pub mod reload;
 mod systemd;
+pub mod validate;
 
 use std::os::unix::net::UnixListener;
 use std::sync::Arc;

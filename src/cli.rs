@@ -22,7 +22,7 @@ use self::exit::Exit;
 use self::locate::AgentArgs;
 use self::output::say;
 use crate::agent::{self, Options};
-use crate::config::{self, Config};
+use crate::config::{self, Pipes};
 use crate::telemetry::logging;
 
 const CALLS_AT_ONCE: usize = 64;
@@ -132,7 +132,7 @@ async fn execute(command: Command) -> anyhow::Result<()> {
 }
 
 async fn run(RunArgs { file, keep_registrations }: RunArgs) -> anyhow::Result<()> {
-    let (config, file) = agent::reload::open(&config::find(file.config)?).await?;
+    let (config, file) = agent::reload::open(&config::source::find(file.config)?).await?;
     agent::run(Options { config, file: Some(file), in_memory: false, keep_registrations }, |_| ()).await
 }
 
@@ -142,8 +142,8 @@ fn print_document(text: &str) -> anyhow::Result<()> {
 }
 
 fn validate(path: Option<PathBuf>) -> anyhow::Result<()> {
-    let path = config::find(path)?;
-    let config = Config::load(&path)?;
+    let path = config::source::find(path)?;
+    let config = agent::validate::load(&path, Pipes::Read).config?;
     say!("{} is valid", path.display())?;
     for service in &config.services {
         let checks: Vec<_> = service

@@ -1,7 +1,9 @@
-//! `agent.yaml`: its shape, its defaults, and the checked settings that the rest of the agent reads.
+//! `agent.yaml`: its shape, its defaults, and the settings that the rest of the agent reads.
 //!
-//! Each section has a `…File` type, which is the text as written, and a `resolve` that checks it.
+//! Each section has a `…File` type, which is the text as written, and a `resolve` that turns it into settings.
+//! Checks that need a layout, the ZooKeeper client or the template language are in `agent::validate`.
 
+mod advertise;
 pub mod check;
 pub mod dubbo;
 pub mod listeners;
@@ -10,40 +12,39 @@ pub mod registry;
 pub mod salvage;
 pub mod schema;
 pub mod service;
+pub mod source;
 pub mod template;
 pub mod tuning;
 pub mod value;
 mod yaml;
 pub mod zookeeper;
 
-use std::io::Read;
-use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, anyhow};
 use schemars::JsonSchema;
 use serde::Deserialize;
+use serde_saphyr::Location;
 
 use self::listeners::{Dns, DnsFile, Http, HttpFile, Metrics, MetricsFile};
 use self::registry::RegistryFile;
 use self::service::{Placement, ServiceFile, ServiceName};
+pub use self::source::Pipes;
+use self::source::read_text;
 use self::template::{Template, TemplateFile};
 use self::tuning::{Cache, CacheFile, LogFile, Pick, PickFile};
 use self::value::{List, Problem, Reader, Value, or_empty};
 use self::zookeeper::{Zookeeper, ZookeeperFile};
 use crate::model::registry::Registry;
 use crate::model::service::Service;
-use crate::net::advertise::{self, Advertised, Network, Wanted};
+use crate::net::advertise::{Network, Wanted};
 use crate::telemetry::logging::Log;
-
-const MAX_FILE_BYTES: u64 = 4 << 20;
-const DEFAULT_PATHS: [&str; 2] = ["agent.yaml", "/etc/zoocar/agent.yaml"];
 
 /// The settings in force, which a reload replaces.
 pub type Live = tokio::sync::watch::Receiver<Arc<Config>>;
 
+/// The agent's settings, with every default filled in and every named file read. `agent::validate` loads one.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Config {
     pub zookeeper: Zookeeper,
@@ -61,6 +62,29 @@ pub struct Config {
     pub shutdown_grace: Duration,
     /// The secrets, certificates and templates that were read along with the file.
     pub included_files: Vec<PathBuf>,
+}
+
+/// Settings that are well formed, but may not work. Only a validation pass can take them out.
+pub struct Unvalidated {
+    config: Config,
+    locations: Locations,
+}
+
+/// Where the settings that are validated after parsing stand in the file.
+pub struct Locations {
+    /// This is unknown if there is no `zookeeper.tls`.
+    pub tls: Location,
+    /// These are in the order of [`Config::services`].
+    pub services: Vec<Location>,
+    /// These are in the order of [`Config::templates`].
+    pub templates: Vec<Location>,
+}
+
+impl Unvalidated {
+    pub fn validate(self, pass: fn(&Config, &Locations) -> Result<(), Problem>) -> Result<Config, Problem> {
+        pass(&self.config, &self.locations)?;
+        Ok(self.config)
+    }
 }
 
 /// zoocar's settings. Any value may hold `${VAR}` or `${VAR:-default}`, and a relative path starts at this file.
@@ -106,28 +130,21 @@ pub struct ConfigFile {
 }
 
 impl Config {
-    pub fn load(path: &Path) -> anyhow::Result<Self> {
-        Self::load_with_includes(path, Pipes::Read).0
-    }
-
-    /// Gives the other files that it read or tried to, since a change to one of them can mend a refusal.
-    pub fn load_with_includes(path: &Path, pipes: Pipes) -> (anyhow::Result<Self>, Vec<PathBuf>) {
-        let reader = Reader::for_file(path.parent().unwrap_or(path), &|name| std::env::var(name).ok()).with(pipes);
-        let placed = |problem| anyhow!("{}:{problem}", path.display());
-        let parse = |text: String| Self::parse(&text, &reader, &Network::of_this_host()).map_err(placed);
-        (read_text(path, pipes).and_then(parse), reader.included_files())
-    }
-
-    pub fn parse(text: &str, reader: &Reader, network: &Network) -> Result<Self, Problem> {
-        let file: Option<ConfigFile> = pasted::find(text).map_or_else(|| yaml::parse(text), Err)?;
-        let file = file.ok_or_else(|| Problem::at_start("the file is empty; it needs at least `zookeeper.servers`"))?;
+    /// Turns YAML into settings, and stops at the first problem.
+    pub fn parse(text: &str, reader: &Reader, network: &Network) -> Result<Unvalidated, Problem> {
+        if let Some(problem) = pasted::find(text) {
+            return Err(problem);
+        }
+        let Some(file) = yaml::parse::<Option<ConfigFile>>(text)? else {
+            return Err(Problem::at_start("the file is empty; it needs at least `zookeeper.servers`"));
+        };
         let zookeeper = ZookeeperFile::resolve(file.zookeeper.as_ref(), reader)?;
         let placement = Placement {
             registries: Registry::resolve_all(&file.registries, reader)?,
-            advertised: advertised(file.advertise.as_ref(), reader, network)?,
+            advertised: advertise::resolve(&file.advertise, reader, network)?,
             zone: reader.optional(&file.zone)?,
         };
-        Ok(Self {
+        let config = Self {
             zookeeper,
             state_dir: reader.path(&file.state_dir)?.unwrap_or_else(|| default_state_dir(reader)),
             http: file.http.unwrap_or_default().resolve(reader)?,
@@ -142,7 +159,13 @@ impl Config {
             shutdown_grace: reader.or(&file.shutdown_grace, Duration::ZERO)?,
             placement,
             included_files: reader.included_files(),
-        })
+        };
+        let locations = Locations {
+            tls: file.zookeeper.as_ref().map_or(Location::UNKNOWN, ZookeeperFile::tls_location),
+            services: entry_locations(&file.services, "services")?,
+            templates: entry_locations(&file.templates, "templates")?,
+        };
+        Ok(Unvalidated { config, locations })
     }
 
     /// Puts back the settings that cannot change while the agent runs, and names those that differed.
@@ -165,14 +188,9 @@ impl Config {
     }
 }
 
-/// The file given, else the first of the usual ones that exists.
-pub fn find(given: Option<PathBuf>) -> anyhow::Result<PathBuf> {
-    given.or_else(|| DEFAULT_PATHS.iter().map(PathBuf::from).find(|path| path.exists())).with_context(|| {
-        format!(
-            "no {} here and no {}; name a file with --config, or try `zoocar dev`",
-            DEFAULT_PATHS[0], DEFAULT_PATHS[1]
-        )
-    })
+fn entry_locations<T>(list: &List<T>, key: &str) -> Result<Vec<Location>, Problem> {
+    let entries = list.entries(key)?.unwrap_or_default();
+    Ok(entries.iter().map(|entry| entry.referenced).collect())
 }
 
 pub const SYSTEM_STATE_DIR: &str = "/var/lib/zoocar";
@@ -184,41 +202,6 @@ pub fn default_state_dir(reader: &Reader) -> PathBuf {
         .or_else(|| under("XDG_STATE_HOME", "zoocar"))
         .or_else(|| under("HOME", STATE_DIR_IN_HOME))
         .unwrap_or_else(|| SYSTEM_STATE_DIR.into())
-}
-
-/// A host with no address to offer is an error only once something is to be registered.
-fn advertised(
-    setting: Option<&Value<Wanted>>,
-    reader: &Reader,
-    network: &Network,
-) -> Result<Result<Advertised, String>, Problem> {
-    match (setting, setting.map(|value| reader.unless_empty(value)).transpose()?.flatten()) {
-        (Some(value), Some(wanted)) => advertise::choose(&wanted, network).map(Ok).map_err(|why| value.problem(why)),
-        _ => Ok(advertise::choose_default(network)),
-    }
-}
-
-/// What to do with a file that is a pipe. Reading one waits for a writer, who may never come again after the start.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Pipes {
-    Read,
-    Refuse,
-}
-
-fn read_text(path: &Path, pipes: Pipes) -> anyhow::Result<String> {
-    if pipes == Pipes::Refuse && path.metadata().is_ok_and(|file| file.file_type().is_fifo()) {
-        anyhow::bail!("cannot read {}: it is a pipe, which is read only at the start", path.display());
-    }
-    let mut bytes = Vec::new();
-    std::fs::File::open(path)
-        .and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes))
-        .map_err(|error| anyhow!("cannot read {}: {error}", path.display()))?;
-    anyhow::ensure!(bytes.len() as u64 <= MAX_FILE_BYTES, "{} is larger than the limit of 4 MiB", path.display());
-    String::from_utf8(bytes).map_err(|error| {
-        let valid = String::from_utf8_lossy(&error.as_bytes()[..error.utf8_error().valid_up_to()]);
-        let (line, column) = (valid.split('\n').count(), valid.chars().rev().take_while(|c| *c != '\n').count() + 1);
-        anyhow!("{}:{line}:{column}: this is not UTF-8; save the file in that encoding", path.display())
-    })
 }
 
 #[cfg(test)]

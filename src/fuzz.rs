@@ -90,7 +90,7 @@ pub(crate) static CONFIG: LazyLock<Arc<Config>> = LazyLock::new(|| parse(SETTING
 
 /// With a request's reader, so that no input can name a file to be opened.
 fn parse(text: &str) -> Result<Config, impl std::fmt::Debug> {
-    Config::parse(text, &Reader::for_request(), &Network::default())
+    crate::agent::validate::parse(text, &Reader::for_request(), &Network::default())
 }
 
 fn config(input: &[u8]) {

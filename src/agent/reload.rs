@@ -73,7 +73,7 @@ impl Reloader {
 pub async fn open(path: &Path) -> anyhow::Result<(Config, FileWatch)> {
     let mut file = FileWatch::new(path).context("cannot start a thread")?;
     let owned_path = path.to_owned();
-    let read = file.read(move || Config::load_with_includes(&owned_path, Pipes::Read));
+    let read = file.read(move || load(&owned_path, Pipes::Read));
     let stalled = |_| anyhow!("{}, or a file that it names, does not answer", path.display());
     let (config, _) = timeout(FIRST_READ_WITHIN, read).await.map_err(stalled)?;
     Ok((config?, file))
@@ -120,7 +120,7 @@ impl Follower {
     /// Gives the settings that have to wait for a restart.
     async fn reload(&mut self) -> Result<Vec<&'static str>, ReloadError> {
         let path = self.file.path().to_owned();
-        let (loaded, is_whole) = self.file.read(move || Config::load_with_includes(&path, Pipes::Refuse)).await;
+        let (loaded, is_whole) = self.file.read(move || load(&path, Pipes::Refuse)).await;
         self.file.report_pipes(loaded.is_err());
         if !is_whole {
             return Err(ReloadError::BeingWritten(self.file.path().into()));
@@ -157,6 +157,11 @@ impl Follower {
             }
         }
     }
+}
+
+fn load(path: &Path, pipes: Pipes) -> (anyhow::Result<Config>, Vec<PathBuf>) {
+    let loaded = super::validate::load(path, pipes);
+    (loaded.config.map_err(anyhow::Error::from), loaded.included_files)
 }
 
 fn log_address(config: &Config) {

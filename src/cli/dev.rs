@@ -10,8 +10,7 @@ use serde_json::json;
 use tokio::net::TcpListener;
 
 use super::output::print;
-use crate::agent::{self, Options};
-use crate::config::Config;
+use crate::agent::{self, Options, validate};
 use crate::config::listeners::DEFAULT_HTTP;
 use crate::config::value::Reader;
 use crate::net::accept;
@@ -44,7 +43,8 @@ pub async fn run(Args { zookeeper, http, dns }: Args) -> anyhow::Result<()> {
         "dns": { "listen": dns },
         "services": [{ "name": "hello", "port": port, "tags": ["sample"], "checks": [{ "http": "/health" }] }],
     });
-    let config = Config::parse(&settings.to_string(), &Reader::for_file(Path::new(""), &|_| None), &Network::default());
+    let config =
+        validate::parse(&settings.to_string(), &Reader::for_file(Path::new(""), &|_| None), &Network::default());
     let config = config.map_err(|problem| anyhow!(problem.message))?;
     agent::run(Options { config, file: None, in_memory: zookeeper.is_none(), keep_registrations: false }, |at| {
         let store = zookeeper.as_ref().map_or("a store in memory".into(), |servers| format!("ZooKeeper at {servers}"));

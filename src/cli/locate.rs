@@ -59,7 +59,7 @@ impl AgentArgs {
             }
             (None, None, None) => {
                 let is_named = self.config.config.is_some();
-                let path = config::find(self.config.config).ok();
+                let path = config::source::find(self.config.config).ok();
                 if let Some(missing) = path.as_ref().filter(|path| matches!(path.try_exists(), Ok(false))) {
                     anyhow::bail!("there is no file {}", missing.display());
                 }

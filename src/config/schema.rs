@@ -93,7 +93,7 @@ mod tests {
 
     use serde_json::{Value, json};
 
-    use crate::config::Config;
+    use crate::agent::validate;
     use crate::config::value::Reader;
     use crate::net::advertise::Network;
 
@@ -118,7 +118,7 @@ mod tests {
         std::fs::write(directory.path().join("source"), "text").unwrap();
         let read = |file: &Value| {
             let reader = Reader::for_file(Path::new(directory.path()), &|_| None);
-            Config::parse(&file.to_string(), &reader, &Network::default())
+            validate::parse(&file.to_string(), &reader, &Network::default())
         };
         let file = |registry: Value, dubbo: Value| {
             json!({

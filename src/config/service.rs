@@ -11,7 +11,7 @@ use serde_saphyr::{Location, Spanned};
 use super::check::CheckFile;
 use super::dubbo::DubboFile;
 use super::value::{FromText, List, Problem, Reader, Value, or_empty};
-use crate::layout::{self, Footprint};
+use crate::layout;
 use crate::model::check::{Check, Probe};
 use crate::model::registry::Registry;
 use crate::model::service::Service;
@@ -85,20 +85,19 @@ impl Service {
         if entries.len() > MAX_SERVICES {
             return Err(list.problem(format!("the limit is {MAX_SERVICES} services")));
         }
-        let (mut lines, mut directories) = (HashMap::new(), layout::Directories::default());
+        let mut lines = HashMap::new();
         let resolve = |entry: &Spanned<ServiceFile>| {
             let here = |message: String| Problem::at(entry.referenced, message);
             if let Some(lease) = &entry.value.lease {
                 return Err(lease.problem("`lease` is for run-time registrations; here, use a `ttl` check"));
             }
             let service = entry.value.resolve(placement, reader)?;
-            layout::check(&service).map_err(here)?;
             match lines.insert(service.id().to_owned(), entry.referenced.line()) {
                 Some(line) => Err(here(format!(
                     "duplicate id {:?}: the service on line {line} has it too; change the port or the `id`",
                     service.id()
                 ))),
-                None => directories.add(service.id(), &Footprint::of(&service)).map_err(here).map(|()| service.into()),
+                None => Ok(service.into()),
             }
         };
         entries.iter().map(resolve).collect()

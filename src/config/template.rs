@@ -9,7 +9,6 @@ use serde::Deserialize;
 use serde_saphyr::Spanned;
 
 use super::value::{FromText, List, Problem, Reader, Value};
-use crate::front::template::render;
 use crate::model::Secret;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -77,7 +76,6 @@ impl Template {
         }
         // Reading took the last line's end off, and HAProxy refuses a file without one.
         let text = Secret(text.0 + "\n");
-        render::check_syntax(&name, &text.0).map_err(here)?;
         Ok(Self {
             name,
             text,

@@ -4,6 +4,7 @@ use proptest::prelude::*;
 use serde_json::json;
 
 use super::*;
+use crate::agent::validate;
 use crate::model::check::{Check, Probe};
 
 const HEAD: &str = "zookeeper: { servers: zk }\nadvertise: 192.0.2.10\n";
@@ -14,7 +15,7 @@ pub fn parse(text: &str) -> Result<Config, Problem> {
         "TRICK" => Some("x\nservices: [] # }".to_owned()),
         _ => None,
     };
-    Config::parse(text, &Reader::for_file(Path::new("/etc/zoocar"), &variables), &Network::default())
+    validate::parse(text, &Reader::for_file(Path::new("/etc/zoocar"), &variables), &Network::default())
 }
 
 /// A config with one server, an address, and `rest`.

@@ -52,6 +52,10 @@ impl<T> Value<T> {
         Self { text: Spanned::new(text, location, location), becomes: PhantomData }
     }
 
+    pub fn location(&self) -> Location {
+        self.text.referenced
+    }
+
     pub fn problem(&self, message: impl Into<String>) -> Problem {
         Problem::at(self.text.referenced, message)
     }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde::de::{Deserializer, SeqAccess, Visitor};
-use serde_saphyr::Spanned;
+use serde_saphyr::{Location, Spanned};
 
 use super::registry::ZnodePath;
 use super::value::{FromText, Keyword, Problem, Reader, Value};
@@ -114,7 +114,7 @@ impl ZookeeperFile {
             chroot = part.chroot;
         }
         let auth = file.auth.as_ref().map(|auth| auth.resolve(reader)).transpose()?;
-        let tls = file.tls.as_ref().map(|tls| tls.resolve(reader, &servers, here)).transpose()?;
+        let tls = file.tls.as_ref().map(|tls| tls.resolve(reader, listed.referenced)).transpose()?;
         let has_credentials = auth.is_some() || tls.as_ref().is_some_and(|tls| tls.identity.is_some());
         let mut acl = reader.all(&file.acl)?;
         if acl.is_empty() {
@@ -125,6 +125,10 @@ impl ZookeeperFile {
         let session_timeout =
             reader.at_least(&file.session_timeout, Duration::from_secs(1), Duration::from_secs(20))?;
         Ok(Zookeeper { servers, chroot, session_timeout, auth, tls, acl })
+    }
+
+    pub fn tls_location(&self) -> Location {
+        self.tls.as_ref().and_then(TlsFile::location).unwrap_or(Location::UNKNOWN)
     }
 }
 
@@ -140,18 +144,23 @@ impl AuthFile {
 }
 
 impl TlsFile {
-    fn resolve(&self, reader: &Reader, servers: &[Endpoint], nearby: impl Fn(&str) -> Problem) -> Result<Tls, Problem> {
-        let first = [&self.ca_file, &self.cert_file, &self.key_file].into_iter().flatten().next();
-        let here = |message: &str| first.map_or_else(|| nearby(message), |value| value.problem(message));
+    /// Returns where the first of its files is named.
+    fn location(&self) -> Option<Location> {
+        let first = self.ca_file.as_ref().or(self.cert_file.as_ref()).or(self.key_file.as_ref())?;
+        Some(first.location())
+    }
+
+    /// A section that names no file has no place of its own, so its problem is reported at `nearby`.
+    fn resolve(&self, reader: &Reader, nearby: Location) -> Result<Tls, Problem> {
+        let location = self.location().unwrap_or(nearby);
+        let here = |message: &str| Problem::at(location, message);
         let ca = reader.file(&self.ca_file)?.ok_or_else(|| here("`tls` needs `ca_file`, the CA of the servers"))?;
         let identity = match (reader.file(&self.cert_file)?, reader.file(&self.key_file)?) {
             (Some(certificate), Some(key)) => Some((certificate, key)),
             (None, None) => None,
             _ => return Err(here("give both `cert_file` and `key_file`, or neither")),
         };
-        let tls = Tls { ca, identity };
-        crate::zk::check_tls(&tls, servers).map_err(|why| here(&why.to_string()))?;
-        Ok(tls)
+        Ok(Tls { ca, identity })
     }
 }
 

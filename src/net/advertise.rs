@@ -1,17 +1,41 @@
 //! Choosing the address that this host publishes.
 
 use std::net::IpAddr;
+use std::str::FromStr;
 
 use ipnet::IpNet;
 use serde::Serialize;
 
-use crate::config::value::FromText;
 use crate::model::is_host_name;
 
+/// The address that this host publishes, and why it was chosen.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Advertised {
     pub address: String,
     pub reason: String,
+}
+
+/// Why some text is not an [`Address`] or a [`Wanted`]. The message says what to write instead.
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub enum InvalidAddress {
+    #[error("nobody can connect to that; give this host's own address, or leave the setting out")]
+    Unreachable,
+    #[error("use an IP address or a host name, with no port")]
+    Malformed,
+    #[error("use a CIDR such as 10.0.0.0/8")]
+    MalformedSubnet,
+}
+
+/// Why this host has no address to publish. `available` lists those that it has.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub enum NoAddress {
+    #[error("this host has no address {wanted}; it has: {available}")]
+    NoMatch { wanted: String, available: String },
+    #[error(
+        "this host has no default route to take an address from; set `advertise` to an address, an interface \
+         or a CIDR (it has: {available})"
+    )]
+    NoDefaultRoute { available: String },
 }
 
 /// The `advertise` setting.
@@ -24,6 +48,7 @@ pub enum Wanted {
 /// An IP address or a host name that a caller can connect to.
 pub struct Address(pub String);
 
+/// This host's interfaces and default route at one moment. The default value is a host with neither.
 #[derive(Default)]
 pub struct Network {
     /// Each interface's addresses, primary first.
@@ -33,13 +58,17 @@ pub struct Network {
 
 impl Network {
     pub fn of_this_host() -> Self {
-        let table = |path| std::fs::read_to_string(path).unwrap_or_default();
-        let interfaces =
-            if_addrs::get_if_addrs().unwrap_or_default().into_iter().filter(|found| !found.is_link_local());
-        let mut addresses: Vec<_> = interfaces.map(|found| (found.name.clone(), found.ip())).collect();
+        let mut addresses = Vec::new();
+        for interface in if_addrs::get_if_addrs().unwrap_or_default() {
+            if !interface.is_link_local() {
+                addresses.push((interface.name.clone(), interface.ip()));
+            }
+        }
         // Java fleets prefer IPv4, and so do we.
         addresses.sort_by_key(|(_, ip)| ip.is_ipv6());
-        Self { addresses, default_route: default_route(&table("/proc/net/route"), &table("/proc/net/ipv6_route")) }
+        let ipv4_routes = std::fs::read_to_string("/proc/net/route").unwrap_or_default();
+        let ipv6_routes = std::fs::read_to_string("/proc/net/ipv6_route").unwrap_or_default();
+        Self { addresses, default_route: default_route(&ipv4_routes, &ipv6_routes) }
     }
 
     fn find(&self, wanted: impl Fn(&str, &IpAddr) -> bool) -> Option<&(String, IpAddr)> {
@@ -62,23 +91,40 @@ pub fn own_addresses() -> std::io::Result<Vec<IpAddr>> {
     Ok(if_addrs::get_if_addrs()?.iter().map(if_addrs::Interface::ip).collect())
 }
 
-/// The interface of the cheapest default route in the kernel's tables, IPv4 first.
-fn default_route(ipv4: &str, ipv6: &str) -> Option<String> {
-    let is_zero = |field: &str| field.bytes().all(|digit| digit == b'0');
-    let routes =
-        ipv4.lines().chain(ipv6.lines()).filter_map(|line| match line.split_whitespace().collect::<Vec<_>>()[..] {
-            [interface, _, _, _, _, _, metric, mask, _, _, _] if is_zero(mask) => {
-                Some((4, metric.parse().ok()?, interface))
-            }
-            [_, prefix, _, _, _, metric, _, _, _, interface] if is_zero(prefix) => {
-                Some((6, u32::from_str_radix(metric, 16).ok()?, interface))
-            }
-            _ => None,
-        });
-    routes.filter(|(.., interface)| !matches!(*interface, "lo" | "*")).min().map(|(.., interface)| interface.into())
+/// A default route. Of two routes, the lesser is preferred.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct DefaultRoute<'a> {
+    is_ipv6: bool,
+    metric: u32,
+    interface: &'a str,
 }
 
-pub fn choose(wanted: &Wanted, network: &Network) -> Result<Advertised, String> {
+impl<'a> DefaultRoute<'a> {
+    /// Reads one line of the kernel's IPv4 or IPv6 table. Any other route gives `None`.
+    fn parse(line: &'a str) -> Option<Self> {
+        let is_zero = |field: &str| field.bytes().all(|digit| digit == b'0');
+        let fields: Vec<&str> = line.split_whitespace().collect();
+        match fields[..] {
+            [interface, _, _, _, _, _, metric, mask, _, _, _] if is_zero(mask) => {
+                Some(Self { is_ipv6: false, metric: metric.parse().ok()?, interface })
+            }
+            [_, prefix, _, _, _, metric, _, _, _, interface] if is_zero(prefix) => {
+                Some(Self { is_ipv6: true, metric: u32::from_str_radix(metric, 16).ok()?, interface })
+            }
+            _ => None,
+        }
+    }
+}
+
+/// Returns the interface of the cheapest default route in the kernel's tables, IPv4 first.
+fn default_route(ipv4: &str, ipv6: &str) -> Option<String> {
+    let routes = ipv4.lines().chain(ipv6.lines()).filter_map(DefaultRoute::parse);
+    let cheapest = routes.filter(|route| !matches!(route.interface, "lo" | "*")).min()?;
+    Some(cheapest.interface.into())
+}
+
+/// Finds the address that the `advertise` setting asks for.
+pub fn choose(wanted: &Wanted, network: &Network) -> Result<Advertised, NoAddress> {
     let (found, what) = match wanted {
         Wanted::Address(address) => {
             return Ok(Advertised { address: address.0.clone(), reason: "set by `advertise`".into() });
@@ -86,60 +132,63 @@ pub fn choose(wanted: &Wanted, network: &Network) -> Result<Advertised, String> 
         Wanted::Subnet(subnet) => (network.find(|_, ip| subnet.contains(ip)), format!("in {subnet}")),
         Wanted::Interface(name) => (network.find(|interface, _| interface == name), format!("on interface {name}")),
     };
-    let (_, ip) = found.ok_or_else(|| format!("this host has no address {what}; it has: {}", network.summary()))?;
+    let Some((_, ip)) = found else {
+        return Err(NoAddress::NoMatch { wanted: what, available: network.summary() });
+    };
     Ok(Advertised { address: ip.to_string(), reason: format!("the first address {what}, as `advertise` asks") })
 }
 
-/// Never loopback, and never what the host name maps to, which is often loopback too.
-pub fn choose_default(network: &Network) -> Result<Advertised, String> {
+/// Takes the address of the default route's interface. The host name is no guide, since it often maps to loopback.
+pub fn choose_default(network: &Network) -> Result<Advertised, NoAddress> {
     let found = network.find(|interface, ip| Some(interface) == network.default_route.as_deref() && !ip.is_loopback());
-    let (interface, ip) = found.ok_or_else(|| {
-        format!(
-            "this host has no default route to take an address from; set `advertise` to an address, an interface \
-             or a CIDR (it has: {})",
-            network.summary()
-        )
-    })?;
-    Ok(Advertised {
-        address: ip.to_string(),
-        reason: format!("the address of {interface}, which has the default route"),
-    })
+    let Some((interface, ip)) = found else {
+        return Err(NoAddress::NoDefaultRoute { available: network.summary() });
+    };
+    let reason = format!("the address of {interface}, which has the default route");
+    Ok(Advertised { address: ip.to_string(), reason })
 }
 
-impl FromText for Address {
-    fn from_text(text: &str) -> Result<Self, String> {
+impl FromStr for Address {
+    type Err = InvalidAddress;
+
+    fn from_str(text: &str) -> Result<Self, InvalidAddress> {
         let text = text.trim().trim_matches(['[', ']']);
         match text.parse::<IpAddr>() {
-            Ok(ip) if ip.is_unspecified() || ip.is_multicast() => {
-                Err("nobody can connect to that; give this host's own address, or leave the setting out".into())
-            }
+            Ok(ip) if ip.is_unspecified() || ip.is_multicast() => Err(InvalidAddress::Unreachable),
             Ok(ip) => Ok(Self(ip.to_string())),
-            // All digits and dots is a mistyped IP address.
+            // A name of only digits and dots is a mistyped IP address.
             Err(_) if is_host_name(text) && text.bytes().any(|byte| byte.is_ascii_alphabetic()) => {
                 Ok(Self(text.to_ascii_lowercase()))
             }
-            Err(_) => Err("use an IP address or a host name, with no port".into()),
+            Err(_) => Err(InvalidAddress::Malformed),
         }
     }
 }
 
-impl FromText for Wanted {
-    fn from_text(text: &str) -> Result<Self, String> {
+impl FromStr for Wanted {
+    type Err = InvalidAddress;
+
+    fn from_str(text: &str) -> Result<Self, InvalidAddress> {
         let text = text.trim();
-        // A VLAN interface such as eth0.100 has a dot too, but no host name ends in a number.
-        let ends_in_number = text.rsplit('.').next().is_some_and(|last| last.parse::<u16>().is_ok());
-        let starts_with_letter = text.starts_with(|c: char| c.is_ascii_alphabetic());
         if text.contains('/') {
-            text.parse().map(Self::Subnet).map_err(|_| "use a CIDR such as 10.0.0.0/8".into())
-        } else if starts_with_letter
-            && text != "localhost"
-            && !text.contains(':')
-            && (ends_in_number || !text.contains('.'))
-        {
+            text.parse().map(Self::Subnet).map_err(|_| InvalidAddress::MalformedSubnet)
+        } else if is_interface_name(text) {
             Ok(Self::Interface(text.into()))
         } else {
-            Address::from_text(text).map(Self::Address)
+            text.parse().map(Self::Address)
         }
+    }
+}
+
+fn is_interface_name(text: &str) -> bool {
+    let starts_with_letter = text.starts_with(|c: char| c.is_ascii_alphabetic());
+    if !starts_with_letter || text == "localhost" || text.contains(':') {
+        return false;
+    }
+    match text.rsplit_once('.') {
+        // A VLAN interface such as eth0.100 has a dot too, but no host name ends in a number.
+        Some((_, last)) => last.parse::<u16>().is_ok(),
+        None => true,
     }
 }
 
@@ -156,9 +205,12 @@ mod tests {
         }
     }
 
+    fn chosen(text: &str) -> anyhow::Result<String> {
+        Ok(choose(&text.parse()?, &network())?.address)
+    }
+
     #[test]
     fn chooses_by_address_interface_or_subnet() {
-        let chosen = |text| Wanted::from_text(text).and_then(|wanted| choose(&wanted, &network())).map(|it| it.address);
         assert_eq!(choose_default(&network()).unwrap().address, "192.0.2.10");
         for (text, address) in [
             ("lo", "127.0.0.1"),

@@ -1,0 +1,89 @@
+//! Loading the config for use: parsing it, then making the checks that need the modules above `config`.
+
+use std::path::Path;
+
+use crate::config::source::{self, LoadError, Loaded, Pipes};
+use crate::config::value::{Problem, Reader};
+use crate::config::{Config, Locations};
+use crate::front::template::render;
+use crate::layout::{self, Directories, Footprint};
+use crate::net::advertise::Network;
+use crate::zk;
+
+/// Reads a config file and the files that it names, with this host's variables and addresses. It blocks.
+pub fn load(path: &Path, pipes: Pipes) -> Loaded {
+    let reader = source::reader_for(path).with(pipes);
+    let config = load_with(path, pipes, &reader);
+    Loaded { config, included_files: reader.included_files() }
+}
+
+fn load_with(path: &Path, pipes: Pipes, reader: &Reader) -> Result<Config, LoadError> {
+    let text = source::read_text(path, pipes)?;
+    let parsed = parse(&text, reader, &Network::of_this_host());
+    parsed.map_err(|problem| LoadError::Invalid { path: path.into(), problem })
+}
+
+/// Turns the text of a config file into settings that the agent can run with.
+pub fn parse(text: &str, reader: &Reader, network: &Network) -> Result<Config, Problem> {
+    Config::parse(text, reader, network)?.validate(check)
+}
+
+fn check(config: &Config, locations: &Locations) -> Result<(), Problem> {
+    check_tls(config, locations)?;
+    check_services(config, locations)?;
+    check_templates(config, locations)
+}
+
+/// The ZooKeeper client must accept the certificates and the servers' names.
+fn check_tls(config: &Config, locations: &Locations) -> Result<(), Problem> {
+    let Some(tls) = &config.zookeeper.tls else { return Ok(()) };
+    zk::check_tls(tls, &config.zookeeper.servers).map_err(|error| Problem::at(locations.tls, error.to_string()))
+}
+
+/// Each service must fit the layouts of its registries, alone and beside the services before it.
+fn check_services(config: &Config, locations: &Locations) -> Result<(), Problem> {
+    let mut directories = Directories::default();
+    for (service, &location) in config.services.iter().zip(&locations.services) {
+        if let Err(error) = layout::check(service) {
+            return Err(Problem::at(location, error.to_string()));
+        }
+        if let Err(error) = directories.add(service.id(), &Footprint::of(service)) {
+            return Err(Problem::at(location, error.to_string()));
+        }
+    }
+    Ok(())
+}
+
+/// Each template must compile.
+fn check_templates(config: &Config, locations: &Locations) -> Result<(), Problem> {
+    for (template, &location) in config.templates.iter().zip(&locations.templates) {
+        if let Err(error) = render::check_syntax(&template.name, &template.text.0) {
+            return Err(Problem::at(location, error.to_string()));
+        }
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_check_names_the_place_of_its_setting() {
+        let directory = tempfile::tempdir().unwrap();
+        let path = directory.path().join("agent.yaml");
+        std::fs::write(directory.path().join("good"), "text").unwrap();
+        std::fs::write(directory.path().join("bad"), "{% for").unwrap();
+        let head = "advertise: 192.0.2.10\nzookeeper:\n  servers: zk\n";
+        for (rest, place, expected) in [
+            ("  tls:\n    ca_file: bad", "5:14", "`ca_file`"),
+            ("services:\n- { name: a, port: 1 }\n- { name: b, port: 1, tags: [x] }", "6:3", "extras"),
+            ("templates:\n- { source: good, destination: a }\n- { source: bad, destination: b }", "6:3", "syntax"),
+        ] {
+            std::fs::write(&path, format!("{head}{rest}")).unwrap();
+            let message = load(&path, Pipes::Read).config.unwrap_err().to_string();
+            assert!(message.starts_with(&format!("{}:{place}: ", path.display())), "{message}");
+            assert!(message.contains(expected), "{message}");
+        }
+    }
+}
