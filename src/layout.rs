@@ -2,9 +2,9 @@
 
 mod curator;
 mod dubbo;
+mod extensions;
 pub mod format;
 mod harm;
-pub mod labels;
 mod nerve;
 mod plain;
 mod serverset;
@@ -96,6 +96,14 @@ pub struct Record {
     /// The whole name, such as `com/example/orders`, of an instance that is nested below the service.
     pub nested: Option<Box<str>>,
     pub instance: Instance,
+}
+
+impl Record {
+    /// Takes an instance as its node describes it, and separates its extensions from the app's own metadata.
+    pub fn new(nested: Option<Box<str>>, mut instance: Instance) -> Self {
+        extensions::separate(&mut instance);
+        Self { nested, instance }
+    }
 }
 
 /// A local instance in all of its registries.

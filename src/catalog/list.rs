@@ -24,8 +24,7 @@ pub struct Listed {
 }
 
 impl Listed {
-    pub fn new(nested: Option<Box<str>>, mut instance: Instance) -> Arc<Self> {
-        instance.separate_eureka();
+    pub fn new(nested: Option<Box<str>>, instance: Instance) -> Arc<Self> {
         Arc::new(Self { json: Json::of(&instance), ip: instance.address.parse().ok(), instance, nested })
     }
 

@@ -119,7 +119,11 @@ pub struct ZnodePath(pub String);
 impl FromText for ZnodePath {
     fn from_text(text: &str) -> Result<Self, String> {
         let names = text.trim().split('/').filter(|name| !name.is_empty());
-        names.map(|name| check_node_name(name).map(|()| format!("/{name}"))).collect::<Result<_, _>>().map(Self)
+        names
+            .map(|name| check_node_name(name).map(|()| format!("/{name}")))
+            .collect::<Result<_, _>>()
+            .map(Self)
+            .map_err(|error| error.to_string())
     }
 }
 

@@ -253,7 +253,7 @@ pub struct ServiceName(pub String);
 impl FromText for ServiceName {
     fn from_text(text: &str) -> Result<Self, String> {
         let name = text.trim().trim_start_matches('/');
-        name.split('/').try_for_each(check_node_name)?;
+        name.split('/').try_for_each(check_node_name).map_err(|error| error.to_string())?;
         let shallow = name.split('/').count() <= MAX_NAME_DEPTH;
         shallow.then(|| Self(name.into())).ok_or(format!("a name has at most {MAX_NAME_DEPTH} parts"))
     }
@@ -263,6 +263,6 @@ pub struct InstanceId(String);
 
 impl FromText for InstanceId {
     fn from_text(text: &str) -> Result<Self, String> {
-        check_node_name(text.trim()).map(|()| Self(text.trim().into()))
+        check_node_name(text.trim()).map(|()| Self(text.trim().into())).map_err(|error| error.to_string())
     }
 }

@@ -11,6 +11,7 @@ use super::scope::Scope;
 use super::service::Located;
 use crate::catalog::list::Listed;
 use crate::clock::Moment;
+use crate::layout::Record;
 use crate::model::{Instance, Json, Timestamp};
 use crate::state_dir::CACHE_FOLDER;
 
@@ -113,7 +114,8 @@ impl ServiceFile<Instance> {
             let nested: Option<Box<str>> = (*list != *name).then(|| list.into());
             for instance in members {
                 let registry = registries.next().flatten();
-                instances.push((registry, Listed::new(nested.clone(), instance)));
+                let record = Record::new(nested.clone(), instance);
+                instances.push((registry, Listed::new(record.nested, record.instance)));
             }
         }
         let stale_since = Some(Moment::from_wall(self.stale_since.unwrap_or(current_until)));

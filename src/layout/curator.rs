@@ -6,8 +6,8 @@ use serde_json::{Value, json};
 
 use super::tree::{self, Tree, port};
 use super::uri_spec::UriSpec;
-use super::{Layout, Reader, RuleNodes, dubbo, format, labels, spring};
-use crate::model::{DEFAULT_WEIGHT, Instance, Json, Metadata, Registration, Timestamp};
+use super::{Layout, Reader, RuleNodes, dubbo, format, spring};
+use crate::model::{DEFAULT_WEIGHT, Instance, Json, Metadata, Registration, Timestamp, labels};
 use crate::store::{Format, Mode, Node, Parents, Payload};
 
 /// A `uriSpec` can repeat long values, so a URI may be at most this much longer than its node's data.
@@ -97,7 +97,7 @@ impl Layout for Curator {
                 stored["enabled"] = false.into();
             }
         }
-        if instance.has_extras() && self.extras != Some(false) {
+        if has_extras(instance) && self.extras != Some(false) {
             let extras = json!(Extras {
                 tags: instance.tags.clone(),
                 metadata: instance.metadata.clone(),
@@ -114,6 +114,14 @@ impl Layout for Curator {
         }
         vec![node(&self.tree, &directory, &instance.id, &stored)]
     }
+}
+
+/// Whether the instance has any of the fields for which Curator's format has no place.
+fn has_extras(instance: &Instance) -> bool {
+    !instance.tags.is_empty()
+        || !instance.metadata.is_empty()
+        || instance.weight != DEFAULT_WEIGHT
+        || instance.zone.is_some()
 }
 
 pub fn service_name(child: String) -> String {

@@ -8,9 +8,9 @@ mod url;
 mod writer;
 
 pub use self::application::PAYLOAD_CLASS;
-use super::labels::{self, Labels};
 use super::tree::Tree;
 use super::{Layout, Reader, RuleNodes};
+use crate::model::labels::{self, Labels};
 use crate::model::registry::{DubboMode, Registry};
 use crate::model::{Instance, Metadata, Registration, Timestamp, check_node_name};
 use crate::store::{Format, Mode, Node, Parents};

@@ -6,9 +6,9 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::tree::{self, Leaf, Tree};
-use super::{Layout, Reader, RuleNodes, labels};
+use super::{Layout, Reader, RuleNodes};
 use crate::model::registry::Registry;
-use crate::model::{DEFAULT_WEIGHT, Instance, Registration, Timestamp};
+use crate::model::{DEFAULT_WEIGHT, Instance, Registration, Timestamp, labels};
 use crate::store::{Format, Mode, Node, Parents};
 
 const USUAL_TAIL: &str = "/services";

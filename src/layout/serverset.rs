@@ -6,8 +6,8 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::tree::{self, Leaf, Tree};
-use super::{Layout, Reader, RuleNodes, labels};
-use crate::model::{Instance, Registration, Timestamp, authority};
+use super::{Layout, Reader, RuleNodes};
+use crate::model::{Instance, Registration, Timestamp, authority, labels};
 use crate::store::{Format, Mode, Node, Parents};
 
 pub const MEMBER: &str = "member_";

@@ -3,8 +3,8 @@
 use serde_json::json;
 
 use super::tree::Tree;
-use super::{Layout, Reader, RuleNodes, curator, labels};
-use crate::model::{Instance, Metadata, Registration, Timestamp};
+use super::{Layout, Reader, RuleNodes, curator};
+use crate::model::{Instance, Metadata, Registration, Timestamp, labels};
 use crate::store::Node;
 
 pub const PAYLOAD_CLASS: &str = "org.springframework.cloud.zookeeper.discovery.ZookeeperInstance";

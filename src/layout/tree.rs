@@ -69,9 +69,9 @@ impl TreeReader {
         if let Some(instance) = &instance {
             check_tags(instance)?;
         }
-        Ok(instance.map(|instance| Record {
-            nested: (service != self.service).then(|| service.into()),
-            instance: Instance { enabled: instance.enabled && in_annex.is_none(), ..instance },
+        let nested = (service != self.service).then(|| service.into());
+        Ok(instance.map(|instance| {
+            Record::new(nested, Instance { enabled: instance.enabled && in_annex.is_none(), ..instance })
         }))
     }
 }

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use super::info::{DataCenter, Info, Port};
 use super::xml;
-use crate::layout::labels::Labels;
+use crate::model::labels::Labels;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Format {

@@ -8,10 +8,14 @@ use serde_json::{Map, Value, json};
 
 use super::status::Status;
 use crate::config::value::FromText;
-use crate::layout::labels;
-use crate::layout::labels::Labels;
-use crate::model::{DEFAULT_WEIGHT, EUREKA_KEY, Instance, Json, authority};
+use crate::model::labels;
+use crate::model::labels::Labels;
+use crate::model::{DEFAULT_WEIGHT, Instance, Json, authority};
 
+/// The metadata key under which a registration, and so its node, carries the details of its Eureka record.
+pub const EUREKA_KEY: &str = "eureka.instance";
+/// The extension in which an instance that was read from a node has those details.
+const EXTENSION: &str = "eureka";
 const SPRING_STATUS_KEY: &str = "instance_status";
 /// These say something to a registry or a codec, and are no app's own metadata.
 const RESERVED_KEYS: [&str; 3] = [EUREKA_KEY, SPRING_STATUS_KEY, "@class"];
@@ -77,7 +81,7 @@ pub fn application(service: &str) -> String {
 
 /// The fields that a Eureka client added, in an instance that was read or one that is to be written.
 pub fn details(instance: &Instance) -> Option<&str> {
-    instance.eureka.as_ref().map(Json::text).or_else(|| instance.metadata.get(EUREKA_KEY))
+    instance.extensions.get(EXTENSION).map(Json::text).or_else(|| instance.metadata.get(EUREKA_KEY))
 }
 
 /// A quick first test of whether an instance was registered under an id, which decodes nothing.
@@ -258,9 +262,10 @@ pub mod tests {
 
         #[test]
         fn a_record_survives_as_a_native_instance(info in any_info(".{0,8}")) {
-            let mut instance = info.to_instance("orders", "i", "192.0.2.1");
+            let instance = info.to_instance("orders", "i", "192.0.2.1");
             prop_assert_eq!(&Info::of("orders", &instance), &info);
-            instance.separate_eureka();
+            let instance = crate::layout::Record::new(None, instance).instance;
+            prop_assert_eq!(instance.metadata.get(EUREKA_KEY), None);
             prop_assert_eq!(instance.is_usable(), info.status == Status::Up);
             prop_assert_eq!(Info::of("orders", &instance), info);
         }

@@ -8,8 +8,8 @@ use super::info::{DEFAULT_LEASE_SECONDS, DEFAULT_RENEWAL_SECONDS, DataCenter, In
 use super::status::Status;
 use super::{info, xml};
 use crate::config::value::FromText;
-use crate::layout::labels;
-use crate::layout::labels::Labels;
+use crate::model::labels;
+use crate::model::labels::Labels;
 
 /// Eureka's, for a client that gives none.
 const DEFAULT_PORT: Port = Port { number: 7001, enabled: true };

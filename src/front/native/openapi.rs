@@ -46,6 +46,11 @@ fn document() -> Value {
     describe_lookups(&mut api);
     describe_local(&mut api);
     describe_operations(&mut api);
+    let mut schemas = Value::Object(api.replies.take_definitions(true));
+    // The model knows no extension by name.
+    schemas["Instance"]["properties"]["eureka"] = json!({
+        "description": "If a Eureka client registered it: the rest of its record, in a form that may change.",
+    });
     json!({
         "openapi": "3.1.0",
         "info": {
@@ -57,7 +62,7 @@ fn document() -> Value {
         "security": [{}, { "bearer": [] }, { "basic": [] }],
         "paths": api.paths,
         "components": {
-            "schemas": api.replies.take_definitions(true),
+            "schemas": schemas,
             "securitySchemes": {
                 "bearer": { "type": "http", "scheme": "bearer", "description": "`http.token`, if it is set" },
                 "basic": { "type": "http", "scheme": "basic", "description": "Any user, with `http.token` as the password" },

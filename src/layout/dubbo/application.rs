@@ -6,8 +6,8 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::{GROUP, INTERFACE, PROTOCOL, VERSION, is_plumbing};
-use crate::layout::{labels, tree};
-use crate::model::{Metadata, check_node_name};
+use crate::layout::tree;
+use crate::model::{Metadata, check_node_name, labels};
 
 pub const PAYLOAD_CLASS: &str = "org.apache.dubbo.registry.zookeeper.ZookeeperInstance";
 pub const REVISION: &str = "dubbo.metadata.revision";

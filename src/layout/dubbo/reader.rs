@@ -219,7 +219,7 @@ impl DubboReader {
         let key = |provider: &Instance| Arc::from(format!("{} {level}{hash:x}", provider.id));
         if old != new {
             old.iter().filter(|old| new.iter().all(|new| new.id != old.id)).for_each(|gone| emit(key(gone), Ok(None)));
-            new.into_iter().for_each(|instance| emit(key(&instance), Ok(Some(Record { nested: None, instance }))));
+            new.into_iter().for_each(|instance| emit(key(&instance), Ok(Some(Record::new(None, instance)))));
         }
     }
 }

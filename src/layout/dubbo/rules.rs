@@ -10,7 +10,7 @@ use wildmatch::WildMatch;
 
 use super::url::{self, Url};
 use super::{APPLICATION, Dubbo, GROUP, ServiceKey, VERSION, is_true};
-use crate::layout::labels::{self, WEIGHT};
+use crate::model::labels::{self, WEIGHT};
 use crate::model::{Instance, authority};
 use crate::store::below;
 

@@ -6,8 +6,8 @@ use foldhash::HashSet;
 
 use super::application::{Export, REVISION, STORAGE};
 use super::{GROUP, ServiceKey, TIMESTAMP, VERSION};
-use crate::layout::labels;
 use crate::layout::tree::instance_at;
+use crate::model::labels;
 use crate::model::{Instance, Metadata, authority};
 
 /// What a document may add to the memory that one member's node takes.

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::layout::labels::Labels;
+use crate::model::labels::Labels;
 
 pub struct Url<'a> {
     pub protocol: &'a str,

@@ -8,8 +8,8 @@ use xxhash_rust::xxh3::xxh3_128;
 use super::application::{ENDPOINTS, PAYLOAD_CLASS, REMOTE, REVISION, STORAGE};
 use super::rules::{self, Rules};
 use super::{APPLICATION, Dubbo, GROUP, INTERFACE, PROTOCOL, RESERVED, ServiceKey, TIMESTAMP, VERSION, url};
-use crate::layout::labels::{self, Labels, WEIGHT};
 use crate::layout::{RuleNodes, curator};
+use crate::model::labels::{self, Labels, WEIGHT};
 use crate::model::{Instance, Registration, Timestamp, authority, check_node_name};
 use crate::store::{Format, Mode, Neighbours, Node, Parents, below, parent};
 

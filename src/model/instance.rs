@@ -1,0 +1,92 @@
+//! An instance of a service, as it is looked up and as it is published.
+
+use std::collections::BTreeMap;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{Extensions, Json, Metadata};
+
+pub const DEFAULT_WEIGHT: u32 = 100;
+
+/// One endpoint of a service, as lookups show it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Instance {
+    pub id: String,
+    /// An IP address or a host name.
+    pub address: String,
+    /// Null only with `all=true`, since such an instance is not usable.
+    pub port: Option<u16>,
+    pub tls_port: Option<u16>,
+    pub weight: u32,
+    pub zone: Option<String>,
+    pub tags: Vec<String>,
+    #[schemars(with = "BTreeMap<String, String>")]
+    pub metadata: Metadata,
+    pub enabled: bool,
+    /// The instance's base URI, when its node gives one other than `http://address:port`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub uri: Option<String>,
+    /// Curator's free-form payload.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<serde_json::Value>")]
+    pub payload: Option<Json>,
+    #[serde(flatten)]
+    #[schemars(skip)]
+    pub extensions: Extensions,
+}
+
+impl Instance {
+    /// An enabled instance with the default weight, and no other field set.
+    pub fn new(id: impl Into<String>, address: impl Into<String>, port: Option<u16>) -> Self {
+        Self {
+            id: id.into(),
+            address: address.into(),
+            port,
+            tls_port: None,
+            weight: DEFAULT_WEIGHT,
+            zone: None,
+            tags: Vec::new(),
+            metadata: Metadata::default(),
+            enabled: true,
+            uri: None,
+            payload: None,
+            extensions: Extensions::default(),
+        }
+    }
+
+    /// Whether callers should be sent to it.
+    pub fn is_usable(&self) -> bool {
+        self.enabled && self.port.is_some()
+    }
+}
+
+/// A local instance as a layout publishes it.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Registration {
+    pub name: String,
+    pub instance: Instance,
+    pub dubbo: DubboExport,
+}
+
+/// What a service is to Dubbo. If it names no interface or no application, the service's name stands in.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct DubboExport {
+    pub interfaces: Vec<String>,
+    pub application: Option<String>,
+    pub protocol: Option<String>,
+    /// As in Dubbo's own URLs, an empty group or version means that there is none.
+    pub group: String,
+    pub version: String,
+    pub parameters: Metadata,
+}
+
+// A doc comment here would become part of the OpenAPI document.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Health {
+    /// No check has finished yet.
+    Unknown,
+    Up,
+    Down,
+}
