@@ -11,7 +11,6 @@ pub mod validate;
 
 use std::os::unix::net::UnixListener;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use anyhow::Context;
@@ -24,20 +23,18 @@ use tokio_util::sync::CancellationToken;
 use tracing::{info, warn};
 
 use self::file_watch::FileWatch;
-use self::listeners::{Addresses, Listeners};
-use crate::catalog::Catalog;
-use crate::catalog::directory::Spelling;
-use crate::config::{Config, Live};
+use self::listeners::Listeners;
+use crate::config::Config;
 use crate::front::template::Templates;
 use crate::front::{App, Door, Eureka, Limits, dns};
 use crate::net::{owed, resolver};
+use crate::node::{Addresses, Engine, Node};
 use crate::state_dir::StateDir;
 use crate::store::Link;
 use crate::store::memory::Memory;
 use crate::telemetry::logging;
 use crate::{blocking, discovery, front, local, process, reconcile, zk};
 
-const READY_WITHIN: Duration = Duration::from_secs(5);
 /// The start waits this long for the control socket, and goes on without it until the state directory answers.
 const CONTROL_WITHIN: Duration = Duration::from_secs(1);
 /// Each step of a stop that depends on ZooKeeper or the disk gets this long.
@@ -93,37 +90,36 @@ pub async fn run(options: Options, started: impl FnOnce(&Addresses)) -> anyhow::
     );
     let (local, desired) = local::start(config.clone(), progress.reports(), inheritance);
     tokio::spawn(reconcile::run(desired, link.clone(), progress, journal));
-    let ready = Arc::new(AtomicBool::new(false));
-    tokio::spawn(become_ready(config.clone(), discovery.catalog.clone(), ready.clone()));
 
-    let app = Arc::new(App {
-        templates: Templates::start(config.clone(), discovery.catalog.clone(), directory.clone()),
-        config,
-        discovery,
-        eureka: Eureka::new(directory.clone()),
-        local,
-        link,
+    let engine = Engine {
+        config: config.clone(),
+        discovery: discovery.clone(),
+        local: local.clone(),
+        link: link.clone(),
         reloader,
-        addresses,
+    };
+    let node = Node::start(engine, addresses.clone());
+    let app = Arc::new(App {
+        templates: Templates::start(config.clone(), node.catalog().clone(), directory.clone()),
+        eureka: Eureka::new(node.clone(), directory.clone()),
+        node,
         limits,
-        picker: Default::default(),
-        ready,
         closing: CancellationToken::new(),
     });
     let http_thread = serve(listeners, &app).context("cannot start serving")?;
     _ = timeout_at(control_deadline, serve_control(control, &http_thread, app.clone())).await;
     systemd::ready();
-    tokio::spawn(systemd::show_link(app.link.clone()));
+    tokio::spawn(systemd::show_link(link));
     tokio::spawn(systemd::feed_watchdog(http_thread.clone()));
-    started(&app.addresses);
+    started(&addresses);
 
     let ending = signals.next().await;
-    let grace = app.config.borrow().shutdown_grace;
+    let grace = config.borrow().shutdown_grace;
     systemd::stopping(grace + 4 * STOP_STEP);
     let stop = async {
         if ending == Ending::Stop {
             info!("stopping: deregistering");
-            if let Err(cause) = app.local.withdraw(STOP_STEP).await {
+            if let Err(cause) = local.withdraw(STOP_STEP).await {
                 warn!(%cause, "ZooKeeper has not confirmed the deregistration; the nodes go with the session");
             }
             sleep(grace).await;
@@ -132,7 +128,7 @@ pub async fn run(options: Options, started: impl FnOnce(&Addresses)) -> anyhow::
         }
         app.closing.cancel();
         let last_writes = timeout(STOP_STEP, async {
-            tokio::join!(app.discovery.write_to_disk(), record_local_services(&app));
+            tokio::join!(discovery.write_to_disk(), record_local_services(&local));
             directory.flush().await;
         });
         _ = tokio::join!(last_writes, http_thread.spawn(last_replies()));
@@ -157,8 +153,8 @@ fn start_threads() -> std::io::Result<()> {
     Ok(())
 }
 
-async fn record_local_services(app: &App) {
-    let Ok(accepted) = app.local.caught_up().await else { return };
+async fn record_local_services(local: &local::Local) {
+    let Ok(accepted) = local.caught_up().await else { return };
     if let Err(cause) = accepted.recorded(STOP_STEP / 2).await {
         warn!(%cause, "the next process may lack the latest drains and run-time registrations");
     }
@@ -169,19 +165,12 @@ async fn last_replies() {
     _ = timeout(FIRST_REPLIES, owed::until_none()).await;
 }
 
-async fn become_ready(config: Live, catalog: Arc<Catalog>, ready: Arc<AtomicBool>) {
-    let (names, mut changes) = (config.borrow().watch.clone(), catalog.changes());
-    let is_loaded = |name: &String| catalog.list(name, catalog.peek(name, Spelling::AsGiven)).is_ok();
-    _ = timeout(READY_WITHIN, async { while !names.iter().all(is_loaded) && changes.changed().await.is_ok() {} }).await;
-    ready.store(true, Relaxed);
-}
-
 /// Gives the HTTP thread's runtime.
 fn serve(listeners: Listeners, app: &Arc<App>) -> std::io::Result<Handle> {
     let runtime = runtime()?;
     let (handle, closing) = (runtime.handle().clone(), app.closing.clone());
     let entered = runtime.enter();
-    let dns = dns::Server::new(app.config.clone(), app.discovery.catalog.clone());
+    let dns = dns::Server::new(app.node.config().clone(), app.node.catalog().clone());
     tokio::spawn(front::serve_tcp(listeners.http.try_into()?, Door::Main, app.clone()));
     tokio::spawn(closing.clone().run_until_cancelled_owned(dns::serve_tcp(listeners.dns_tcp.try_into()?, dns.clone())));
     if let Some(metrics) = listeners.metrics {

@@ -136,6 +136,24 @@ impl Catalog {
         }
     }
 
+    /// Waits up to `patience` until every name is known. The error says why some may be missing.
+    pub async fn wait_for_names(&self, patience: Duration) -> Result<(), Arc<str>> {
+        let deadline = tokio::time::Instant::now() + patience;
+        loop {
+            // Subscribing comes before looking, so no change falls between the two.
+            let directory_changed = self.directory_changed.notified();
+            let directory = self.directory.load_full();
+            match (&directory.refusal, &directory.outage) {
+                (None, _) if directory.is_known => return Ok(()),
+                (Some(reason), _) | (None, Some(reason)) => return Err(reason.clone()),
+                (None, None) => {}
+            }
+            if tokio::time::timeout_at(deadline, directory_changed).await.is_err() {
+                return Err("ZooKeeper has not answered yet".into());
+            }
+        }
+    }
+
     /// Waits up to `patience` for the service's index to be other than `index`.
     pub async fn changed(&self, name: &str, index: u64, patience: Duration) -> Lookup {
         let differs = |lookup: &Lookup| match lookup {

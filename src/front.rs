@@ -1,5 +1,6 @@
 //! The front ends, which translate between a protocol and the facade.
 
+mod changes;
 mod dashboard;
 pub mod dns;
 mod eureka;
@@ -11,37 +12,23 @@ mod routes;
 mod server;
 pub mod template;
 
-use std::sync::atomic::AtomicBool;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use tokio_util::sync::CancellationToken;
 
 pub use self::eureka::Eureka;
 pub use self::server::{Limits, serve_control, serve_tcp};
 use self::template::Templates;
-use crate::agent::listeners::Addresses;
-use crate::agent::reload::Reloader;
-use crate::catalog::pick::Picker;
-use crate::config::Live;
-use crate::discovery::Discovery;
-use crate::local::Local;
-use crate::store::LinkWatch;
+use crate::node::Node;
 
 type Request = hyper::Request<hyper::body::Incoming>;
 
 /// All that requests can reach.
 pub struct App {
-    pub config: Live,
-    pub discovery: Discovery,
+    pub node: Arc<Node>,
     pub eureka: Eureka,
-    pub local: Local,
-    pub link: LinkWatch,
     pub templates: Templates,
-    pub reloader: Reloader,
-    pub addresses: Addresses,
     pub limits: Limits,
-    pub picker: Mutex<Picker>,
-    pub ready: Arc<AtomicBool>,
     /// The process is about to exit: waiting requests are answered, and connections are not kept.
     pub closing: CancellationToken,
 }

@@ -24,6 +24,7 @@ mod layout;
 mod local;
 mod model;
 mod net;
+mod node;
 mod process;
 mod reconcile;
 mod resources;

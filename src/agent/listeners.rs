@@ -9,13 +9,12 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use anyhow::Context;
-use schemars::JsonSchema;
-use serde::Serialize;
 use socket2::{Domain, SockAddr, Socket, Type};
 
 use super::systemd;
 use crate::config::Config;
 use crate::front::dns::learn_destinations;
+use crate::node::Addresses;
 use crate::state_dir::{CONTROL_SOCKET, StateDir};
 
 const BACKLOG: i32 = 4096;
@@ -43,13 +42,6 @@ pub struct Listeners {
 pub struct Control {
     directory: StateDir,
     stored: Option<Socket>,
-}
-
-#[derive(Clone, Serialize, JsonSchema)]
-pub struct Addresses {
-    pub http: SocketAddr,
-    pub dns: SocketAddr,
-    pub metrics: Option<SocketAddr>,
 }
 
 impl Listeners {

@@ -5,69 +5,20 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, anyhow};
-use schemars::JsonSchema;
-use serde::Serialize;
 use tokio::signal::unix::{Signal, SignalKind, signal};
-use tokio::sync::{mpsc, oneshot, watch};
+use tokio::sync::{mpsc, watch};
 use tokio::time::timeout;
 use tracing::{error, info, warn};
 
 use super::file_watch::FileWatch;
 use super::systemd;
 use crate::config::{Config, Live, Pipes};
+use crate::node::{ConfigStatus, ReloadError, ReloadRequest, Reloader};
 use crate::telemetry::logging;
 use crate::telemetry::metrics::METRICS;
 
 /// A program may be writing a secret into a pipe, so the start is patient.
 const FIRST_READ_WITHIN: Duration = Duration::from_secs(30);
-const RELOAD_WITHIN: Duration = Duration::from_secs(5);
-const WAITING_REQUESTS: usize = 16;
-
-#[derive(Clone, Default, Serialize, JsonSchema)]
-pub struct ConfigStatus {
-    pub path: Option<String>,
-    /// Why the file on disk is not in force.
-    pub error: Option<String>,
-    /// Settings that differ in the file and take effect at the next start.
-    pub restart_needed: Vec<&'static str>,
-}
-
-/// Why the file's settings are not in force.
-#[derive(Debug, thiserror::Error)]
-pub enum ReloadError {
-    #[error("this agent has no config file")]
-    NoFile,
-    #[error("the config file, or a file that it names, does not answer; it is read once it does")]
-    Stalled,
-    #[error("{} is still being written; it is read once its writer closes it", .0.display())]
-    BeingWritten(PathBuf),
-    #[error("{0}")]
-    Invalid(anyhow::Error),
-}
-
-type Request = oneshot::Sender<Result<(), ReloadError>>;
-
-/// The handle through which a reload is asked for.
-pub struct Reloader {
-    requests: mpsc::Sender<Request>,
-    status: watch::Receiver<ConfigStatus>,
-}
-
-impl Reloader {
-    /// Succeeds once the file's settings are in force, but for those that need a restart.
-    pub async fn reload(&self) -> Result<(), ReloadError> {
-        let ask = async {
-            let (reply, outcome) = oneshot::channel();
-            _ = self.requests.send(reply).await;
-            outcome.await.unwrap_or(Err(ReloadError::NoFile))
-        };
-        timeout(RELOAD_WITHIN, ask).await.unwrap_or(Err(ReloadError::Stalled))
-    }
-
-    pub fn status(&self) -> ConfigStatus {
-        self.status.borrow().clone()
-    }
-}
 
 /// Reads the file for the first time. The watch notices any change from then on.
 pub async fn open(path: &Path) -> anyhow::Result<(Config, FileWatch)> {
@@ -84,12 +35,12 @@ pub fn start(config: Config, file: Option<FileWatch>) -> std::io::Result<(Reload
     let path = file.as_ref().map(|file| file.path().display().to_string());
     let (config, live) = watch::channel(Arc::new(config));
     let (status, status_watch) = watch::channel(ConfigStatus { path, ..Default::default() });
-    let (requests, requested) = mpsc::channel(WAITING_REQUESTS);
+    let (reloader, requested) = Reloader::new(status_watch);
     if let Some(file) = file {
         let hangups = signal(SignalKind::hangup())?;
         tokio::spawn(Follower { file, config, status }.run(hangups, requested));
     }
-    Ok((Reloader { requests, status: status_watch }, live))
+    Ok((reloader, live))
 }
 
 /// The only writer of the running settings. Nothing else waits while it waits for a file.
@@ -100,7 +51,7 @@ struct Follower {
 }
 
 impl Follower {
-    async fn run(mut self, mut hangups: Signal, mut requested: mpsc::Receiver<Request>) {
+    async fn run(mut self, mut hangups: Signal, mut requested: mpsc::Receiver<ReloadRequest>) {
         loop {
             let request = tokio::select! {
                 () = self.file.changed() => None,

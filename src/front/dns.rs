@@ -20,10 +20,9 @@ pub use self::peer::learn_destinations;
 pub use self::tcp::serve as serve_tcp;
 pub use self::udp::serve as serve_udp;
 use self::wire::Transport;
-use crate::catalog::Catalog;
-use crate::catalog::directory::Spelling;
 use crate::config::Live;
 use crate::net::resolver::Resolver;
+use crate::node::{CatalogReader, Spelling};
 
 /// Under a resolver's usual timeout, so that it hears SERVFAIL rather than nothing.
 const LOAD_WAIT: Duration = Duration::from_secs(2);
@@ -36,13 +35,13 @@ struct Client {
 
 pub struct Server {
     config: Live,
-    catalog: Arc<Catalog>,
+    catalog: CatalogReader,
     hosts: Resolver,
 }
 
 impl Server {
     /// Host names are resolved on the current runtime.
-    pub fn new(config: Live, catalog: Arc<Catalog>) -> Arc<Self> {
+    pub fn new(config: Live, catalog: CatalogReader) -> Arc<Self> {
         Arc::new(Self { config, catalog, hosts: Resolver::on_this_runtime() })
     }
 

@@ -31,17 +31,17 @@ use self::memory::Memory;
 use self::read::Vip;
 use self::registry::{Registry, Scope};
 use self::write::{RefusalLog, Target};
-use super::App;
-use super::routes::decode;
 use super::server::reply::{Error, Reply};
+use super::server::request::decode;
 use crate::clock;
-use crate::local::Caller;
 use crate::model::Timestamp;
+use crate::node::{Caller, Node};
 use crate::state_dir::StateDir;
 
 const RENDERS_AT_ONCE: usize = 2;
 
 pub struct Eureka {
+    node: Arc<Node>,
     memory: Memory,
     /// `None` while no client asks for the whole registry.
     registry: Arc<tokio::sync::Mutex<Option<Registry>>>,
@@ -56,8 +56,9 @@ pub struct Eureka {
 }
 
 impl Eureka {
-    pub fn new(directory: StateDir) -> Self {
+    pub fn new(node: Arc<Node>, directory: StateDir) -> Self {
         Self {
+            node,
             memory: Memory::new(directory),
             registry: Arc::default(),
             renders: Arc::new(Semaphore::new(RENDERS_AT_ONCE)),
@@ -70,25 +71,32 @@ impl Eureka {
 }
 
 /// `path` is what follows `/eureka`.
-pub async fn route(app: &App, method: &str, path: &[&str], head: &Parts, body: Incoming, caller: Caller) -> Reply {
+pub async fn route(
+    eureka: &Eureka,
+    method: &str,
+    path: &[&str],
+    head: &Parts,
+    body: Incoming,
+    caller: Caller,
+) -> Reply {
     let path = path.strip_prefix(&["v2"]).unwrap_or(path);
     let query = head.uri.query().unwrap_or_default();
     let application = |name| decode(name).map(|name| info::application(&name));
     let target = |name, id| Ok::<_, Error>(Target { application: application(name)?, id: decode(id)?.into(), caller });
     match (method, path) {
-        ("GET", ["apps"]) => read::registry(app, Scope::Full, head).await,
-        ("GET", ["apps", "delta"]) => read::registry(app, Scope::Delta, head).await,
-        ("GET", ["apps", name]) => read::application(app, &application(name)?, head).await,
-        ("GET", ["apps", name, id]) => read::instance(app, &application(name)?, &decode(id)?, head).await,
-        ("GET", ["instances", id]) => read::instance_anywhere(app, &decode(id)?, head).await,
-        ("GET", ["vips", vip]) => read::vip(app, Vip::Plain, &decode(vip)?, head).await,
-        ("GET", ["svips", vip]) => read::vip(app, Vip::Secure, &decode(vip)?, head).await,
-        ("POST", ["apps", name]) => write::register(app, &application(name)?, body, caller).await,
-        ("PUT", ["apps", name, id]) => write::renew(app, &target(name, id)?, query).await,
-        ("DELETE", ["apps", name, id]) => write::cancel(app, &target(name, id)?).await,
-        ("PUT", ["apps", name, id, "status"]) => write::set_override(app, &target(name, id)?, query).await,
-        ("DELETE", ["apps", name, id, "status"]) => write::clear_override(app, &target(name, id)?, query).await,
-        ("PUT", ["apps", name, id, "metadata"]) => write::merge_metadata(app, &target(name, id)?, query).await,
+        ("GET", ["apps"]) => read::registry(eureka, Scope::Full, head).await,
+        ("GET", ["apps", "delta"]) => read::registry(eureka, Scope::Delta, head).await,
+        ("GET", ["apps", name]) => read::application(eureka, &application(name)?, head).await,
+        ("GET", ["apps", name, id]) => read::instance(eureka, &application(name)?, &decode(id)?, head).await,
+        ("GET", ["instances", id]) => read::instance_anywhere(eureka, &decode(id)?, head).await,
+        ("GET", ["vips", vip]) => read::vip(eureka, Vip::Plain, &decode(vip)?, head).await,
+        ("GET", ["svips", vip]) => read::vip(eureka, Vip::Secure, &decode(vip)?, head).await,
+        ("POST", ["apps", name]) => write::register(eureka, &application(name)?, body, caller).await,
+        ("PUT", ["apps", name, id]) => write::renew(eureka, &target(name, id)?, query).await,
+        ("DELETE", ["apps", name, id]) => write::cancel(eureka, &target(name, id)?).await,
+        ("PUT", ["apps", name, id, "status"]) => write::set_override(eureka, &target(name, id)?, query).await,
+        ("DELETE", ["apps", name, id, "status"]) => write::clear_override(eureka, &target(name, id)?, query).await,
+        ("PUT", ["apps", name, id, "metadata"]) => write::merge_metadata(eureka, &target(name, id)?, query).await,
         _ => Err(match allowed_methods(path) {
             Some(allowed) => Error::new(StatusCode::METHOD_NOT_ALLOWED, format!("this path takes {allowed}"))
                 .with_header(ALLOW, allowed),

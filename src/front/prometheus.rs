@@ -13,9 +13,8 @@ use super::native::lookup;
 use super::server::params::Params;
 use super::server::reply;
 use super::server::reply::{Error, Reply};
-use crate::catalog::LOAD_WAIT;
-use crate::catalog::list::{List, Listed};
 use crate::model::{authority, is_host_name};
+use crate::node::{LOAD_WAIT, List, Listed};
 
 const LABEL_PREFIX: &str = "__meta_zoocar_";
 
@@ -28,7 +27,7 @@ pub struct TargetGroup {
 
 /// It fails rather than leave out a service that is merely not loaded, since Prometheus then keeps its targets.
 pub async fn targets(app: &App, head: &Parts) -> Reply {
-    let Params { filter, services, .. } = Params::parse(head.uri.query(), &["all", "service"], &app.config)?;
+    let Params { filter, services, .. } = Params::parse(head.uri.query(), &["all", "service"], app.node.config())?;
     let lists = match services.is_empty() {
         true => everything(app).await?,
         false => try_join_all(BTreeSet::from_iter(&services).into_iter().map(|name| lookup::find(app, name))).await?,
@@ -41,7 +40,7 @@ pub async fn targets(app: &App, head: &Parts) -> Reply {
 }
 
 async fn everything(app: &App) -> Result<Vec<Arc<List>>, Error> {
-    let (catalog, deadline) = (&app.discovery.catalog, tokio::time::Instant::now() + LOAD_WAIT);
+    let (catalog, deadline) = (app.node.catalog(), tokio::time::Instant::now() + LOAD_WAIT);
     let mut changes = catalog.changes();
     loop {
         let everything = catalog.everything();

@@ -1,6 +1,5 @@
 //! From method and path to a handler.
 
-use std::borrow::Cow;
 use std::sync::Arc;
 
 use hyper::header::ALLOW;
@@ -9,8 +8,9 @@ use hyper::{Method, StatusCode};
 use super::native::{events, local, lookup, openapi, status};
 use super::server::guard;
 use super::server::reply::{Error, Reply};
+use super::server::request::decode;
 use super::{App, Door, Request, dashboard, eureka, prometheus};
-use crate::local::{Caller, Change};
+use crate::node::{Caller, Change};
 
 const MAX_SEGMENTS: usize = 8;
 
@@ -21,7 +21,7 @@ pub async fn route(request: Request, door: Door, app: &Arc<App>) -> Reply {
     let is_probe = matches!(path, ["healthz" | "readyz"]);
     match door {
         Door::Main => {
-            let settings = &app.config.borrow().http;
+            let settings = &app.node.config().borrow().http;
             guard::check_site(&head.headers, settings)?;
             if !is_probe {
                 guard::check_token(&head.headers, settings)?;
@@ -69,7 +69,7 @@ async fn route_others(
         ("GET", ["v1", "prometheus", "targets"]) => prometheus::targets(app, head).await,
         ("POST", ["v1", "leave"]) => local::leave(app, caller).await,
         ("POST", ["v1", "reload"]) => status::reload(app, caller).await,
-        (_, ["eureka", rest @ ..]) => eureka::route(app, method, rest, head, body, caller).await,
+        (_, ["eureka", rest @ ..]) => eureka::route(&app.eureka, method, rest, head, body, caller).await,
         ("GET", ["metrics"]) => status::metrics(app).await,
         ("GET", ["healthz"]) => status::health(app).await,
         ("GET", ["readyz"]) => status::readiness(app),
@@ -110,8 +110,4 @@ fn split<'a, 'path>(path: &'path str, segments: &'a mut [&'path str]) -> &'a [&'
         .map(|(place, segment)| *place = segment)
         .count();
     &segments[..filled]
-}
-
-pub fn decode(segment: &str) -> Result<Cow<'_, str>, Error> {
-    percent_encoding::percent_decode_str(segment).decode_utf8().map_err(|_| Error::bad_request("the path is not UTF-8"))
 }

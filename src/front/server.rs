@@ -4,6 +4,7 @@ pub mod guard;
 mod overflow;
 pub mod params;
 pub mod reply;
+pub mod request;
 
 use std::convert::Infallible;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};

@@ -12,35 +12,14 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 
-use schemars::JsonSchema;
-use serde::Serialize;
 use tokio::sync::watch;
 
 use self::task::Keeper;
-use crate::catalog::Catalog;
 use crate::config::Live;
 use crate::config::template::Template;
 use crate::locked;
+use crate::node::{CatalogReader, TemplateStatus};
 use crate::state_dir::StateDir;
-
-#[derive(Clone, Serialize, JsonSchema)]
-pub struct TemplateStatus {
-    pub destination: String,
-    pub state: TemplateState,
-    /// Why the file is not current.
-    pub error: Option<String>,
-    /// When this process last changed the file, in RFC 3339.
-    pub written_at: Option<String>,
-}
-
-#[derive(Clone, Copy, PartialEq, Serialize, JsonSchema)]
-#[serde(rename_all = "lowercase")]
-pub enum TemplateState {
-    /// A service that the template reads is not known, so the file keeps what it had for it; or a write is slow.
-    Waiting,
-    Current,
-    Failed,
-}
 
 struct Running {
     /// Dropping it ends the task, though never between a write and its reload.
@@ -53,7 +32,7 @@ struct Running {
 pub struct Templates(Arc<Mutex<BTreeMap<PathBuf, Running>>>);
 
 impl Templates {
-    pub fn start(mut config: Live, catalog: Arc<Catalog>, directory: StateDir) -> Self {
+    pub fn start(mut config: Live, catalog: CatalogReader, directory: StateDir) -> Self {
         let templates = Self::default();
         let running = templates.0.clone();
         tokio::spawn(async move {

@@ -13,14 +13,13 @@ use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout};
 use xxhash_rust::xxh3::xxh3_64;
 
-use crate::catalog::list::{Difference, List};
 use crate::front::App;
 use crate::front::native::events;
 use crate::front::native::lookup::start_waiting;
 use crate::front::native::status::Status;
 use crate::front::server::reply::Reply;
-use crate::local::status::ServiceStatus;
 use crate::model::Json;
+use crate::node::{Difference, List, ServiceStatus};
 use crate::telemetry::metrics::Held;
 
 /// Gathers a burst of changes into one update.
@@ -68,7 +67,7 @@ struct Reader {
 pub fn stream(app: &Arc<App>) -> Reply {
     let reader = Reader {
         app: app.clone(),
-        changes: app.discovery.catalog.changes(),
+        changes: app.node.catalog().changes(),
         updates: 0,
         sent_status: None,
         sent_local: BTreeMap::new(),
@@ -101,7 +100,7 @@ impl Reader {
     }
 
     fn lists(&self) -> Lists {
-        let catalog = &self.app.discovery.catalog;
+        let catalog = self.app.node.catalog();
         let mut lists = Lists::from_iter(catalog.directory().names().into_iter().map(|name| (name, None)));
         for list in catalog.everything().lists {
             lists.entry(list.name.clone()).and_modify(|known| *known = Some(list));

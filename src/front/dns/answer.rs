@@ -8,17 +8,15 @@ use domain::base::iana::{OptRcode, Rtype};
 use super::name::{ADDRESS_LABEL, Name, classify};
 use super::selection::{Addresses, filter, rotation};
 use super::wire::{Query, Reply, Section, Transport};
-use crate::catalog::directory::Spelling;
-use crate::catalog::query::{Selection, ZonePreference};
-use crate::catalog::{Catalog, Lookup};
 use crate::config::Config;
 use crate::model::is_host_name;
 use crate::net::resolver::Resolver;
+use crate::node::{CatalogReader, Lookup, Selection, Spelling, ZonePreference};
 use crate::telemetry::metrics::METRICS;
 
 pub struct Sources<'a> {
     pub config: &'a Config,
-    pub catalog: &'a Catalog,
+    pub catalog: &'a CatalogReader,
     pub hosts: &'a Resolver,
     /// Without this, what is not there yet gives SERVFAIL.
     pub may_wait: bool,
@@ -205,6 +203,7 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
+    use crate::catalog::Catalog;
     use crate::catalog::directory::{Directory, Slot, View};
     use crate::catalog::list::List;
     use crate::catalog::list::tests::listed;
@@ -221,7 +220,7 @@ mod tests {
         catalog.set_directory(Directory::of(vec![(slot, true)]));
         let sources = Sources {
             config: &crate::config::tests::with(""),
-            catalog: &catalog,
+            catalog: &CatalogReader::new(catalog),
             hosts: &Resolver::on_this_runtime(),
             may_wait: false,
             may_forward: false,

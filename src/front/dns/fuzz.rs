@@ -31,7 +31,7 @@ static SERVER: LazyLock<Arc<Server>> = LazyLock::new(|| {
     let mut directory = Directory::of(vec![(slot, true)]);
     directory.is_known = true;
     catalog.set_directory(directory);
-    Server::new(tokio::sync::watch::channel(CONFIG.clone()).1, catalog)
+    Server::new(tokio::sync::watch::channel(CONFIG.clone()).1, crate::node::CatalogReader::new(catalog))
 });
 
 pub fn packet(input: &[u8]) {

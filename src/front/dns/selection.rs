@@ -6,9 +6,8 @@ use std::sync::OnceLock;
 use domain::base::iana::Rtype;
 
 use super::wire::Transport;
-use crate::catalog::query::{Filter, Selection, TagRule, ZonePreference};
-use crate::catalog::rotation::Rotation;
 use crate::model::Instance;
+use crate::node::{Filter, Rotation, Selection, TagRule, ZonePreference};
 
 /// A query's letter case means nothing, and a tag is the only way in which it can name a Dubbo group or version.
 static TAG_RULE: TagRule = TagRule { name: "dns", matches: has_tag };

@@ -8,8 +8,8 @@ use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use super::info::Info;
 use super::status::Status;
-use crate::catalog::list::{List, Listed};
 use crate::model::Instance;
+use crate::node::{List, Listed};
 
 pub struct Member {
     service: Arc<str>,

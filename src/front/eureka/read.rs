@@ -18,17 +18,14 @@ use super::member::Member;
 use super::registry::{Registry, Scope};
 use super::rendering::{Encoding, Rendering, Row};
 use super::status::census;
-use super::{document, info, member, request};
+use super::{Eureka, document, info, member, request};
 use crate::blocking::COMPUTE;
-use crate::catalog::LOAD_WAIT;
-use crate::catalog::directory::Spelling;
-use crate::catalog::list::List;
 use crate::clock::steady_timestamp;
 use crate::config::Live;
-use crate::front::App;
 use crate::front::server::reply;
 use crate::front::server::reply::{Error, JSON, Reply, Response};
 use crate::model::Instance;
+use crate::node::{LOAD_WAIT, List, Spelling};
 use crate::telemetry::metrics::METRICS;
 
 /// A client that is turned away has no registry until its next try. Java waits 8 s for an answer.
@@ -44,10 +41,10 @@ pub enum Vip {
     Secure,
 }
 
-pub async fn registry(app: &App, scope: Scope, head: &Parts) -> Reply {
-    let (encoding, mut registry) = (encoding(head), current(app).await?);
+pub async fn registry(eureka: &Eureka, scope: Scope, head: &Parts) -> Reply {
+    let (encoding, mut registry) = (encoding(head), current(eureka).await?);
     let kind = xxh3_64(head.headers.get(USER_AGENT).map_or(&[], HeaderValue::as_bytes));
-    let fetch = Fetch { scope, kind, heard_older_app: app.eureka.heard_older_app.load(Relaxed) };
+    let fetch = Fetch { scope, kind, heard_older_app: eureka.heard_older_app.load(Relaxed) };
     if registry.admit(&fetch, steady_timestamp()) {
         registry = COMPUTE
             .run(move || {
@@ -55,7 +52,7 @@ pub async fn registry(app: &App, scope: Scope, head: &Parts) -> Reply {
                 registry
             })
             .await;
-        app.eureka.memory.keep(registry.take_unsaved()).await;
+        eureka.memory.keep(registry.take_unsaved()).await;
     }
     let body = match registry.cached(scope, encoding) {
         Some(body) => body,
@@ -65,16 +62,16 @@ pub async fn registry(app: &App, scope: Scope, head: &Parts) -> Reply {
     Ok(respond(encoding, body))
 }
 
-pub async fn application(app: &App, name: &str, head: &Parts) -> Reply {
-    let (encoding, lists, shared_name) = (encoding(head), lists_of(app, name).await?, name.into());
+pub async fn application(eureka: &Eureka, name: &str, head: &Parts) -> Reply {
+    let (encoding, lists, shared_name) = (encoding(head), lists_of(eureka, name).await?, name.into());
     if lists.iter().all(|list| list.instances.is_empty()) {
         return Err(Error::not_found(format!("the application {name:?} has no instance")));
     }
-    render(app, encoding, Frame::Application, move || member::members(&shared_name, &lists, &[])).await
+    render(eureka, encoding, Frame::Application, move || member::members(&shared_name, &lists, &[])).await
 }
 
-pub async fn instance(app: &App, name: &str, id: &str, head: &Parts) -> Reply {
-    one_instance(find(&lists_of(app, name).await?, name, id).map(|(_, info)| info), id, head)
+pub async fn instance(eureka: &Eureka, name: &str, id: &str, head: &Parts) -> Reply {
+    one_instance(find(&lists_of(eureka, name).await?, name, id).map(|(_, info)| info), id, head)
 }
 
 /// The instance that Eureka's clients know by this id, whatever the id of its node.
@@ -89,13 +86,13 @@ pub fn find<'a>(lists: &'a [Arc<List>], application: &str, id: &str) -> Option<(
     })
 }
 
-pub async fn instance_anywhere(app: &App, id: &str, head: &Parts) -> Reply {
-    let registry = current(app).await?;
+pub async fn instance_anywhere(eureka: &Eureka, id: &str, head: &Parts) -> Reply {
+    let registry = current(eureka).await?;
     let found = registry.members().find(|member| member.id() == id).map(|member| member.info());
     one_instance(found, id, head)
 }
 
-pub async fn vip(app: &App, kind: Vip, wanted: &str, head: &Parts) -> Reply {
+pub async fn vip(eureka: &Eureka, kind: Vip, wanted: &str, head: &Parts) -> Reply {
     let matches = |member: &&Arc<Member>| {
         let vips = match kind {
             Vip::Plain => &member.summary.identity.vip,
@@ -103,9 +100,9 @@ pub async fn vip(app: &App, kind: Vip, wanted: &str, head: &Parts) -> Reply {
         };
         vips.iter().flat_map(|vips| vips.split(',')).any(|vip| vip == wanted)
     };
-    let members: Vec<_> = current(app).await?.members().filter(matches).cloned().collect();
+    let members: Vec<_> = current(eureka).await?.members().filter(matches).cloned().collect();
     let census = census(members.iter().map(|member| member.summary.status));
-    render(app, encoding(head), Frame::Applications { version: -1, census }, move || members).await
+    render(eureka, encoding(head), Frame::Applications { version: -1, census }, move || members).await
 }
 
 fn one_instance(info: Option<Info>, id: &str, head: &Parts) -> Reply {
@@ -115,8 +112,8 @@ fn one_instance(info: Option<Info>, id: &str, head: &Parts) -> Reply {
 }
 
 /// The services that are one application to Eureka. It loads no others.
-pub async fn lists_of(app: &App, application: &str) -> Result<Vec<Arc<List>>, Error> {
-    let catalog = &app.discovery.catalog;
+pub async fn lists_of(eureka: &Eureka, application: &str) -> Result<Vec<Arc<List>>, Error> {
+    let catalog = eureka.node.catalog();
     let load = async |name: &str, spelling| {
         catalog.list(name, catalog.lookup(name, spelling, LOAD_WAIT).await).map_err(|why| Error::unavailable(&*why))
     };
@@ -132,14 +129,14 @@ pub async fn lists_of(app: &App, application: &str) -> Result<Vec<Arc<List>>, Er
 type Locked = tokio::sync::OwnedMappedMutexGuard<Option<Registry>, Registry>;
 
 /// The registry, up to date. While a part of it is not loaded, it stays as it last was whole.
-async fn current(app: &App) -> Result<Locked, Error> {
-    let (mut slot, lists) = when_loaded(app).await;
+async fn current(eureka: &Eureka) -> Result<Locked, Error> {
+    let (mut slot, lists) = when_loaded(eureka).await;
     let now = steady_timestamp();
     if let Some(lists) = lists.filter(|lists| !slot.as_ref().is_some_and(|registry| registry.is_current(lists, now))) {
         let mut recalled = None;
         if slot.is_none() {
-            recalled = app.eureka.memory.recall().await;
-            tokio::spawn(drop_when_idle(app.eureka.registry.clone(), app.config.clone()));
+            recalled = eureka.memory.recall().await;
+            tokio::spawn(drop_when_idle(eureka.registry.clone(), eureka.node.config().clone()));
         }
         slot = COMPUTE
             .run(move || {
@@ -152,21 +149,21 @@ async fn current(app: &App) -> Result<Locked, Error> {
             .await;
     }
     let mut registry = OwnedMutexGuard::try_map(slot, Option::as_mut).map_err(|_| {
-        let directory = app.discovery.catalog.directory();
+        let directory = eureka.node.catalog().directory();
         let why = directory.outage.as_deref().or(directory.refusal.as_deref()).unwrap_or("it is still loading");
         Error::unavailable(format!("only a part of the registry is known: {why}"))
     })?;
-    app.eureka.memory.keep(registry.take_unsaved()).await;
+    eureka.memory.keep(registry.take_unsaved()).await;
     registry.used = std::time::Instant::now();
     Ok(registry)
 }
 
 /// The lists are taken under the lock, so that no update goes back in time.
-async fn when_loaded(app: &App) -> (OwnedMutexGuard<Option<Registry>>, Option<Vec<Arc<List>>>) {
-    let (catalog, start) = (&app.discovery.catalog, Instant::now());
+async fn when_loaded(eureka: &Eureka) -> (OwnedMutexGuard<Option<Registry>>, Option<Vec<Arc<List>>>) {
+    let (catalog, start) = (eureka.node.catalog(), Instant::now());
     let mut changes = catalog.changes();
     loop {
-        let slot = app.eureka.registry.clone().lock_owned().await;
+        let slot = eureka.registry.clone().lock_owned().await;
         let all = catalog.everything();
         let patience = match (&*slot, all.complete) {
             (Some(_), true) => Duration::ZERO,
@@ -199,12 +196,12 @@ async fn drop_when_idle(slot: Arc<Mutex<Option<Registry>>>, config: Live) {
 }
 
 async fn render(
-    app: &App,
+    eureka: &Eureka,
     encoding: Encoding,
     frame: Frame,
     members: impl FnOnce() -> Vec<Arc<Member>> + Send + 'static,
 ) -> Reply {
-    let turn = app.eureka.renders.clone().acquire_owned().await;
+    let turn = eureka.renders.clone().acquire_owned().await;
     let body = COMPUTE.run(move || {
         let (_turn, members) = (turn, members());
         Rendering::new(encoding, &frame, &Vec::from_iter(members.iter().map(Row::of)), Rendering::default()).body

@@ -18,9 +18,9 @@ use super::memory::{Recalled, Unsaved};
 use super::rendering::{Encoding, Rendering, Row};
 use super::status::census;
 use super::{info, member};
-use crate::catalog::list::List;
 use crate::clock;
 use crate::model::Timestamp;
+use crate::node::List;
 
 /// No client arrives at this census, so each fetches everything.
 const NO_MATCH: &str = "INCOMPLETE_1_";

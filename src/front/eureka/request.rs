@@ -6,10 +6,10 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::info;
 use super::info::{EUREKA_KEY, Info};
-use crate::catalog::directory::{Directory, Spelling};
 use crate::config::Config;
 use crate::model::registry::{LayoutKind, Registry};
 use crate::model::{Instance, Metadata, check_node_name};
+use crate::node::{Directory, Spelling};
 
 /// How long a drain waits for an app that has cancelled, as each does when it restarts.
 const CANCELLED_LEASE: &str = "1h";

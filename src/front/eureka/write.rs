@@ -17,15 +17,14 @@ use super::address::{ThisHost, make_reachable};
 use super::info::Info;
 use super::request::Lease;
 use super::status::Status;
-use super::{info, parse, read, request};
-use crate::catalog::directory::Spelling;
+use super::{Eureka, info, parse, read, request};
 use crate::config::value::FromText;
-use crate::front::App;
-use crate::front::native::local::{RECORD_HEARTBEAT_WITHIN, verdict};
+use crate::front::changes::{RECORD_HEARTBEAT_WITHIN, verdict};
 use crate::front::server::reply;
 use crate::front::server::reply::{Error, Reply};
-use crate::local::{Accepted, Caller, Change, NotRecorded, Refusal};
+use crate::front::server::request::read_body;
 use crate::model::{Health, Timestamp, authority};
+use crate::node::{Accepted, Caller, Change, NotRecorded, Refusal};
 use crate::{clock, locked};
 
 /// How long a write waits for the disk, and for ZooKeeper so that a read that follows it sees it.
@@ -55,42 +54,40 @@ impl RefusalLog {
     }
 }
 
-pub async fn register(app: &App, application: &str, body: Incoming, caller: Caller) -> Reply {
-    let registered = try_to_register(app, application, body, caller).await;
-    registered.inspect_err(|error| locked(&app.eureka.refusals).note(application, error))?;
+pub async fn register(eureka: &Eureka, application: &str, body: Incoming, caller: Caller) -> Reply {
+    let registered = try_to_register(eureka, application, body, caller).await;
+    registered.inspect_err(|error| locked(&eureka.refusals).note(application, error))?;
     Ok(reply::empty(StatusCode::NO_CONTENT))
 }
 
-async fn try_to_register(app: &App, application: &str, body: Incoming, caller: Caller) -> Result<(), Error> {
-    let mut info =
-        parse::registration(&crate::front::native::local::read(body).await?, now()).map_err(Error::bad_request)?;
+async fn try_to_register(eureka: &Eureka, application: &str, body: Incoming, caller: Caller) -> Result<(), Error> {
+    let mut info = parse::registration(&read_body(body).await?, now()).map_err(Error::bad_request)?;
     if info.app != application {
         return Err(Error::bad_request(format!(
             "the body's `app` is {:?}, but the path's is {application:?}",
             info.app
         )));
     }
-    let (config, catalog) = (app.config.borrow().clone(), &app.discovery.catalog);
+    let (config, catalog) = (eureka.node.config().borrow().clone(), eureka.node.catalog());
     let host_name = std::fs::read_to_string("/proc/sys/kernel/hostname").unwrap_or_default();
     let advertised = config.placement.advertised.as_ref().ok().map(|advertised| &*advertised.address);
     let address =
         make_reachable(&mut info, &ThisHost { name: host_name.trim(), advertised }).map_err(Error::bad_request)?;
-    // No service has the empty name, so this only waits for the names to be known.
-    catalog.lookup("", Spelling::AsGiven, SHOW_WITHIN).await;
+    _ = catalog.wait_for_names(SHOW_WITHIN).await;
     let service = request::service_name(&info, &catalog.directory());
     caller.may_change(&service, &config)?;
 
-    let turn = app.eureka.writing.lock().await;
-    let lease = match find(app, application, &info.id).await {
+    let turn = eureka.writing.lock().await;
+    let lease = match find(eureka, application, &info.id).await {
         Some(old) if old.cancelled => Lease { address, info: replacing(None, info), cancelled: false, ..old },
         Some(old) if was_overtaken(&info, &old.info) => old,
         Some(old) => Lease { address, info: replacing(Some(&old.info), info), ..old },
         None => {
-            let native_id = free_native_id(app, &info).await;
+            let native_id = free_native_id(eureka, &info).await;
             Lease { service, native_id, address, info: replacing(None, info), cancelled: false }
         }
     };
-    let _recorded = commit(app, &lease, registering(app, &lease), caller, turn).await?;
+    let _recorded = commit(eureka, &lease, registering(eureka, &lease), caller, turn).await?;
     Ok(())
 }
 
@@ -106,24 +103,22 @@ fn replacing(old: Option<&Info>, new: Info) -> Info {
 }
 
 /// Two applications may use one id: some clients default to the host name.
-async fn free_native_id(app: &App, info: &Info) -> String {
+async fn free_native_id(eureka: &Eureka, info: &Info) -> String {
     let mut ids = request::native_ids(&info.app, &info.id);
-    let holder = app.local.service(&ids[0]).await;
+    let holder = eureka.node.service(&ids[0]).await;
     let is_taken = holder.is_some_and(|holder| info::application(&holder.name) != info.app);
     ids.remove(if is_taken { ids.len() - 1 } else { 0 })
 }
 
-pub async fn renew(app: &App, target: &Target, query: &str) -> Reply {
+pub async fn renew(eureka: &Eureka, target: &Target, query: &str) -> Reply {
     let dirty = parameter(query, "lastDirtyTimestamp").and_then(|text| text.parse::<i64>().ok());
     let is_in_force = |lease: &Lease| lease.info.status != Status::Unknown && dirty <= Some(lease.info.dirty);
-    let lease = find_live(app, target).await.ok();
-    if lease.is_none()
-        && dirty.is_some_and(|dirty| clock::to_steady(Timestamp(dirty.max(0) as u64)) < app.eureka.started)
-    {
-        app.eureka.heard_older_app.store(true, Relaxed);
+    let lease = find_live(eureka, target).await.ok();
+    if lease.is_none() && dirty.is_some_and(|dirty| clock::to_steady(Timestamp(dirty.max(0) as u64)) < eureka.started) {
+        eureka.heard_older_app.store(true, Relaxed);
     }
     let renewed = match lease.filter(is_in_force) {
-        Some(lease) => match app.local.change(&lease.native_id, Change::Heartbeat, target.caller).await {
+        Some(lease) => match eureka.node.change(&lease.native_id, Change::Heartbeat, target.caller).await {
             Err(Refusal::Unknown(_)) => false,
             Err(refusal) => return Err(refusal.into()),
             Ok(accepted) => {
@@ -137,20 +132,20 @@ pub async fn renew(app: &App, target: &Target, query: &str) -> Reply {
     Ok(reply::empty(if renewed { StatusCode::OK } else { StatusCode::NOT_FOUND }))
 }
 
-pub async fn cancel(app: &App, target: &Target) -> Reply {
-    let turn = app.eureka.writing.lock().await;
-    let mut lease = find_live(app, target).await?;
+pub async fn cancel(eureka: &Eureka, target: &Target) -> Reply {
+    let turn = eureka.writing.lock().await;
+    let mut lease = find_live(eureka, target).await?;
     (lease.cancelled, lease.info.status) = (true, Status::Down);
-    let is_drained = app.local.service(&lease.native_id).await.is_some_and(|service| service.drain.is_some());
-    let change = if is_drained { registering(app, &lease) } else { Change::Remove };
-    let recorded = commit(app, &lease, change, target.caller, turn).await?;
+    let is_drained = eureka.node.service(&lease.native_id).await.is_some_and(|service| service.drain.is_some());
+    let change = if is_drained { registering(eureka, &lease) } else { Change::Remove };
+    let recorded = commit(eureka, &lease, change, target.caller, turn).await?;
     verdict(recorded, Ok(()))?;
     Ok(reply::empty(StatusCode::OK))
 }
 
-pub async fn set_override(app: &App, target: &Target, query: &str) -> Reply {
+pub async fn set_override(eureka: &Eureka, target: &Target, query: &str) -> Reply {
     let status = status_in(query)?.ok_or_else(|| Error::bad_request("give a status, as in ?value=OUT_OF_SERVICE"))?;
-    amend(app, target, |info| {
+    amend(eureka, target, |info| {
         if info.status != status {
             (info.status, info.overridden) = (status, status);
         }
@@ -159,9 +154,9 @@ pub async fn set_override(app: &App, target: &Target, query: &str) -> Reply {
 }
 
 /// Without a value the status is `UNKNOWN`, so the next heartbeat fails and the client registers its own.
-pub async fn clear_override(app: &App, target: &Target, query: &str) -> Reply {
+pub async fn clear_override(eureka: &Eureka, target: &Target, query: &str) -> Reply {
     let status = status_in(query)?.unwrap_or(Status::Unknown);
-    amend(app, target, |info| {
+    amend(eureka, target, |info| {
         if info.overridden != Status::Unknown {
             (info.status, info.overridden) = (status, Status::Unknown);
         }
@@ -169,54 +164,54 @@ pub async fn clear_override(app: &App, target: &Target, query: &str) -> Reply {
     .await
 }
 
-pub async fn merge_metadata(app: &App, target: &Target, query: &str) -> Reply {
-    amend(app, target, |info| info.metadata.extend(form_urlencoded::parse(query.as_bytes()).into_owned())).await
+pub async fn merge_metadata(eureka: &Eureka, target: &Target, query: &str) -> Reply {
+    amend(eureka, target, |info| info.metadata.extend(form_urlencoded::parse(query.as_bytes()).into_owned())).await
 }
 
-async fn amend(app: &App, target: &Target, edit: impl FnOnce(&mut Info)) -> Reply {
-    let turn = app.eureka.writing.lock().await;
-    let mut lease = find_live(app, target).await?;
+async fn amend(eureka: &Eureka, target: &Target, edit: impl FnOnce(&mut Info)) -> Reply {
+    let turn = eureka.writing.lock().await;
+    let mut lease = find_live(eureka, target).await?;
     let before = lease.info.clone();
     edit(&mut lease.info);
     if lease.info != before {
         lease.info.updated = now().max(before.updated.saturating_add(1));
     }
-    let recorded = commit(app, &lease, registering(app, &lease), target.caller, turn).await?;
+    let recorded = commit(eureka, &lease, registering(eureka, &lease), target.caller, turn).await?;
     verdict(recorded, Ok(()))?;
     Ok(reply::empty(StatusCode::OK))
 }
 
-fn registering(app: &App, lease: &Lease) -> Change {
-    Change::Register(lease.to_request(&app.config.borrow()))
+fn registering(eureka: &Eureka, lease: &Lease) -> Change {
+    Change::Register(lease.to_request(&eureka.node.config().borrow()))
 }
 
 /// Makes the change, and gives what became of its record.
 async fn commit(
-    app: &App,
+    eureka: &Eureka,
     lease: &Lease,
     change: Change,
     caller: Caller,
     turn: MutexGuard<'_, ()>,
 ) -> Result<Result<(), NotRecorded>, Refusal> {
-    let accepted = app.local.change(&lease.native_id, change, caller).await?;
+    let accepted = eureka.node.change(&lease.native_id, change, caller).await?;
     drop(turn);
     let shown = async {
-        if app.link.borrow().connection().is_some() {
-            _ = tokio::time::timeout(SHOW_WITHIN, until_shown(app, lease, &accepted)).await;
+        if eureka.node.is_connected() {
+            _ = tokio::time::timeout(SHOW_WITHIN, until_shown(eureka, lease, &accepted)).await;
         }
     };
     let (recorded, ()) = tokio::join!(accepted.recorded(SHOW_WITHIN), shown);
     Ok(recorded)
 }
 
-async fn until_shown(app: &App, lease: &Lease, accepted: &Accepted) -> Option<()> {
-    app.local.confirmed(&lease.native_id, accepted).await.ok()?;
-    let service = app.local.service(&lease.native_id).await;
+async fn until_shown(eureka: &Eureka, lease: &Lease, accepted: &Accepted) -> Option<()> {
+    eureka.node.confirmed(&lease.native_id, accepted).await.ok()?;
+    let service = eureka.node.service(&lease.native_id).await;
     let published = service.filter(|service| service.health == Health::Up && service.drain.is_none());
-    let (expected, mut changes) = (published.map(|_| lease.instance()), app.discovery.catalog.changes());
+    let (expected, mut changes) = (published.map(|_| lease.instance()), eureka.node.catalog().changes());
     let endpoint = authority(&lease.address, lease.info.main_port());
     loop {
-        let lists = read::lists_of(app, &lease.info.app).await.ok()?;
+        let lists = read::lists_of(eureka, &lease.info.app).await.ok()?;
         let with_record = read::find(&lists, &lease.info.app, &lease.info.id).map(|(instance, _)| instance);
         let named = |id: &str| lists.iter().find_map(|list| list.get(id)).map(|listed| &listed.instance);
         // A layout with no metadata knows it by its native id, or by its address.
@@ -235,9 +230,9 @@ async fn until_shown(app: &App, lease: &Lease, accepted: &Accepted) -> Option<()
     }
 }
 
-async fn find(app: &App, application: &str, id: &str) -> Option<Lease> {
+async fn find(eureka: &Eureka, application: &str, id: &str) -> Option<Lease> {
     for native_id in request::native_ids(application, id) {
-        let request = app.local.service(&native_id).await.and_then(|service| service.request);
+        let request = eureka.node.service(&native_id).await.and_then(|service| service.request);
         let lease = request.and_then(|request| Lease::from_request(&native_id, &request));
         if let Some(lease) = lease.filter(|lease| lease.info.app == application && lease.info.id == id) {
             return Some(lease);
@@ -246,8 +241,8 @@ async fn find(app: &App, application: &str, id: &str) -> Option<Lease> {
     None
 }
 
-async fn find_live(app: &App, Target { application, id, .. }: &Target) -> Result<Lease, Error> {
-    find(app, application, id).await.filter(|lease| !lease.cancelled).ok_or_else(|| {
+async fn find_live(eureka: &Eureka, Target { application, id, .. }: &Target) -> Result<Lease, Error> {
+    find(eureka, application, id).await.filter(|lease| !lease.cancelled).ok_or_else(|| {
         Error::not_found(format!(
             "{id:?} of {application:?} is not registered with this agent through Eureka; only its own agent can change it"
         ))

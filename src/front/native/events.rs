@@ -17,13 +17,12 @@ use serde::Serialize;
 use tokio::time::{Instant, sleep_until};
 
 use super::lookup::{Freshness, find, render, start_waiting};
-use crate::catalog::list::{Difference, Instances};
-use crate::catalog::query::Filter;
 use crate::front::App;
 use crate::front::server::params::Params;
 use crate::front::server::reply;
 use crate::front::server::reply::{Reply, Response};
 use crate::model::Json;
+use crate::node::{Difference, Filter, Instances};
 use crate::telemetry::metrics::Held;
 
 /// Keeps proxies from closing a quiet stream, and shows us a reader that has gone.
@@ -52,10 +51,10 @@ struct Reader {
 }
 
 pub async fn stream(app: &Arc<App>, name: &str, head: &Parts) -> Reply {
-    let filter = Params::parse(head.uri.query(), &["all"], &app.config)?.filter;
+    let filter = Params::parse(head.uri.query(), &["all"], app.node.config())?.filter;
     let (place, list) = (start_waiting(app)?, find(app, name).await?);
     let selection = list.select(&filter);
-    let first = event("list", list.index, &render(&list, &selection, &app.discovery.catalog));
+    let first = event("list", list.index, &render(&list, &selection, app.node.catalog()));
     let reader = Reader {
         app: app.clone(),
         name: name.into(),
@@ -85,7 +84,7 @@ pub fn event(kind: &str, id: u64, json: &[u8]) -> Bytes {
 
 impl Reader {
     async fn next(&mut self) -> Bytes {
-        let (catalog, deadline) = (&self.app.discovery.catalog, Instant::now() + KEEP_ALIVE);
+        let (catalog, deadline) = (self.app.node.catalog(), Instant::now() + KEEP_ALIVE);
         while Instant::now() < deadline {
             let Ok(list) =
                 catalog.list(&self.name, catalog.changed(&self.name, self.index, deadline - Instant::now()).await)

@@ -2,11 +2,8 @@
 
 use std::time::Duration;
 
-use bytes::Bytes;
-use http_body_util::{BodyExt, LengthLimitError, Limited};
 use hyper::StatusCode;
-use hyper::body::{Body, Incoming};
-use hyper::header::CONNECTION;
+use hyper::body::Incoming;
 use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -14,22 +11,18 @@ use serde::{Deserialize, Serialize};
 use crate::clock::Moment;
 use crate::config::value::FromText;
 use crate::front::App;
+use crate::front::changes::{RECORD_HEARTBEAT_WITHIN, verdict};
 use crate::front::server::reply;
 use crate::front::server::reply::{Error, Reply};
+use crate::front::server::request::read_body;
 use crate::json;
-use crate::local::status::ServiceStatus;
-use crate::local::{Caller, Change, Drain, NotRecorded, Unconfirmed};
 use crate::model::service::Service;
-use crate::reconcile::State;
+use crate::node::{Caller, Change, Drain, RegistrationState, ServiceStatus, Unconfirmed};
 
-const MAX_BODY_BYTES: usize = 64 << 10;
-const BODY_TIMEOUT: Duration = Duration::from_secs(5);
 const MAX_REASON_BYTES: usize = 1024;
 const LEAVE_WITHIN: Duration = Duration::from_secs(5);
 /// How long a change waits for the disk before its reply says that it is not recorded.
 const RECORD_WITHIN: Duration = Duration::from_secs(4);
-/// A heartbeat succeeds without the disk. A healthy one is still given time, for the sake of a crash just after.
-pub const RECORD_HEARTBEAT_WITHIN: Duration = Duration::from_millis(100);
 
 #[derive(Serialize, JsonSchema)]
 #[schemars(rename = "LocalServices")]
@@ -47,24 +40,24 @@ pub struct DrainRequest {
 }
 
 pub async fn all(app: &App) -> Reply {
-    Ok(reply::json(&Services { services: app.local.services().await }))
+    Ok(reply::json(&Services { services: app.node.services().await }))
 }
 
 pub async fn one(app: &App, id: &str) -> Reply {
-    let service = app.local.service(id).await;
+    let service = app.node.service(id).await;
     service.as_ref().map(reply::json).ok_or_else(|| Error::not_found(format!("no local service has the id {id:?}")))
 }
 
 /// The registration stands even if ZooKeeper is slow or down; the reply's `registration` says how far it is.
 pub async fn register(app: &App, id: &str, body: Incoming, caller: Caller) -> Reply {
-    let json::Any(request) = parse(&read(body).await?)?;
-    let config = app.config.borrow().clone();
+    let json::Any(request) = parse(&read_body(body).await?)?;
+    let config = app.node.config().borrow().clone();
     let service = Service::from_request(id, &request, &config.placement).map_err(Error::bad_request)?;
     caller.may_change(service.name(), &config)?;
-    let accepted = app.local.change(id, Change::Register(request), caller).await?;
+    let accepted = app.node.change(id, Change::Register(request), caller).await?;
     let judged = async {
-        if app.link.borrow().connection().is_some() {
-            app.local.judged(id).await;
+        if app.node.is_connected() {
+            app.node.judged(id).await;
         }
     };
     let (recorded, ()) = tokio::join!(accepted.recorded(RECORD_WITHIN), judged);
@@ -73,7 +66,7 @@ pub async fn register(app: &App, id: &str, body: Incoming, caller: Caller) -> Re
 }
 
 pub async fn drain(app: &App, id: &str, query: Option<&str>, body: Incoming, caller: Caller) -> Reply {
-    let body = read(body).await?;
+    let body = read_body(body).await?;
     let DrainRequest { mut reason, mut expires_in } =
         if body.trim_ascii().is_empty() { DrainRequest::default() } else { parse(&body)? };
     for (name, value) in form_urlencoded::parse(query.unwrap_or_default().as_bytes()) {
@@ -102,42 +95,25 @@ pub async fn drain(app: &App, id: &str, query: Option<&str>, body: Incoming, cal
 /// Answers once ZooKeeper shows the change and the disk has it, so that a deploy script can go on safely.
 pub async fn change(app: &App, id: &str, change: Change, caller: Caller) -> Reply {
     let resumes = matches!(change, Change::Resume);
-    let accepted = app.local.change(id, change, caller).await?;
+    let accepted = app.node.change(id, change, caller).await?;
     let confirmed = async {
-        app.local.confirmed(id, &accepted).await?;
+        app.node.confirmed(id, &accepted).await?;
         if resumes { registered_if_healthy(app, id).await } else { Ok(()) }
     };
     let (recorded, confirmed) = tokio::join!(accepted.recorded(RECORD_WITHIN), confirmed);
     verdict(recorded, confirmed)?;
-    Ok(app.local.service(id).await.as_ref().map_or_else(|| reply::empty(StatusCode::NO_CONTENT), reply::json))
+    Ok(app.node.service(id).await.as_ref().map_or_else(|| reply::empty(StatusCode::NO_CONTENT), reply::json))
 }
 
 /// A resumed service asks for its node only once its checks have passed, and ZooKeeper may refuse it then.
 async fn registered_if_healthy(app: &App, id: &str) -> Result<(), Unconfirmed> {
-    app.local.judged(id).await;
-    match app.local.service(id).await {
-        Some(service) if service.registration.state != State::Pending => Unconfirmed::check(&service.registration),
+    app.node.judged(id).await;
+    match app.node.service(id).await {
+        Some(service) if service.registration.state != RegistrationState::Pending => {
+            Unconfirmed::check(&service.registration)
+        }
         _ => Ok(()),
     }
-}
-
-/// The error for a change that is in force, and that the disk, ZooKeeper or both do not have.
-pub fn verdict(recorded: Result<(), NotRecorded>, confirmed: Result<(), Unconfirmed>) -> Result<(), Error> {
-    let (status, message) = match (recorded, confirmed) {
-        (Ok(()), Ok(())) => return Ok(()),
-        (Ok(()), Err(zookeeper)) => (
-            StatusCode::GATEWAY_TIMEOUT,
-            format!("the change is recorded, but ZooKeeper has not confirmed it: {zookeeper}"),
-        ),
-        (Err(disk), Ok(())) => {
-            (StatusCode::INSUFFICIENT_STORAGE, format!("the change applies, but it will not outlast a restart: {disk}"))
-        }
-        (Err(disk), Err(zookeeper)) => (
-            StatusCode::INSUFFICIENT_STORAGE,
-            format!("the change will not outlast a restart: {disk}; and ZooKeeper has not confirmed it: {zookeeper}"),
-        ),
-    };
-    Err(Error::new(status, message))
 }
 
 /// Withdraws every service until the next process starts. A drain would outlast it, and so would leave a pod out of
@@ -148,7 +124,7 @@ pub async fn leave(app: &App, caller: Caller) -> Reply {
         return Err(Error::new(StatusCode::FORBIDDEN, advice));
     }
     tracing::info!("withdrawing every service until the next start");
-    if let Err(why) = app.local.withdraw(LEAVE_WITHIN).await {
+    if let Err(why) = app.node.withdraw(LEAVE_WITHIN).await {
         let message = format!("the services are withdrawn, but ZooKeeper has not confirmed it: {why}");
         return Err(Error::new(StatusCode::GATEWAY_TIMEOUT, message));
     }
@@ -156,28 +132,9 @@ pub async fn leave(app: &App, caller: Caller) -> Reply {
 }
 
 pub async fn heartbeat(app: &App, id: &str, caller: Caller) -> Reply {
-    let accepted = app.local.change(id, Change::Heartbeat, caller).await?;
+    let accepted = app.node.change(id, Change::Heartbeat, caller).await?;
     _ = accepted.recorded(RECORD_HEARTBEAT_WITHIN).await;
     one(app, id).await
-}
-
-/// A body that is left unread ends the connection. The reply says so, or the client would send its next request there.
-pub async fn read(body: Incoming) -> Result<Bytes, Error> {
-    read_within_limits(body).await.map_err(|error| error.with_header(CONNECTION, "close"))
-}
-
-async fn read_within_limits(body: Incoming) -> Result<Bytes, Error> {
-    let too_large =
-        || Error::new(StatusCode::PAYLOAD_TOO_LARGE, format!("the limit for a body is {} KiB", MAX_BODY_BYTES >> 10));
-    if body.size_hint().lower() > MAX_BODY_BYTES as u64 {
-        return Err(too_large());
-    }
-    match tokio::time::timeout(BODY_TIMEOUT, Limited::new(body, MAX_BODY_BYTES).collect()).await {
-        Ok(Ok(collected)) => Ok(collected.to_bytes()),
-        Ok(Err(error)) if error.is::<LengthLimitError>() => Err(too_large()),
-        Ok(Err(error)) => Err(Error::bad_request(format!("cannot read the body: {error}"))),
-        Err(_) => Err(Error::new(StatusCode::REQUEST_TIMEOUT, format!("the body must arrive within {BODY_TIMEOUT:?}"))),
-    }
 }
 
 fn parse<T: DeserializeOwned>(body: &[u8]) -> Result<T, Error> {

@@ -1,7 +1,7 @@
 //! Names, instance lists and picks.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use arc_swap::ArcSwapOption;
 use bytes::Bytes;
@@ -11,18 +11,13 @@ use hyper::{StatusCode, Uri};
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use crate::catalog::directory::Spelling;
-use crate::catalog::list::{List, Listed};
-use crate::catalog::pick::Strategy;
-use crate::catalog::query::Selection;
-use crate::catalog::{Catalog, LOAD_WAIT, Lookup};
 use crate::clock::Moment;
 use crate::front::App;
 use crate::front::server::params::Params;
 use crate::front::server::reply;
 use crate::front::server::reply::{Error, JSON, Reply};
-use crate::locked;
 use crate::model::Json;
+use crate::node::{CatalogReader, LOAD_WAIT, List, Listed, Lookup, Selection, Spelling, Strategy};
 use crate::telemetry::metrics::{Held, METRICS};
 
 const DEFAULT_WAIT: Duration = Duration::from_secs(30);
@@ -39,7 +34,7 @@ pub struct Freshness {
 
 impl Freshness {
     /// `stale_since` is what a list, or the directory, says of itself.
-    pub fn of(stale_since: Option<Moment>, catalog: &Catalog) -> Self {
+    pub fn of(stale_since: Option<Moment>, catalog: &CatalogReader) -> Self {
         let stale_since = stale_since.or_else(|| catalog.late_since());
         Self { stale: stale_since.is_some(), age_seconds: stale_since.map(|since| since.elapsed().as_secs()) }
     }
@@ -70,18 +65,17 @@ pub struct ErrorReported {
 }
 
 pub async fn names(app: &App) -> Reply {
-    // No service has the empty name, so this only waits for the names to be known.
-    let catalog = &app.discovery.catalog;
-    let known = catalog.lookup("", Spelling::AsGiven, LOAD_WAIT).await;
+    let catalog = app.node.catalog();
+    let known = catalog.wait_for_names(LOAD_WAIT).await;
     let directory = catalog.directory();
-    match (directory.names(), catalog.list("", known)) {
+    match (directory.names(), known) {
         (services, Err(reason)) if services.is_empty() => Err(Error::unavailable(&*reason)),
         (services, _) => Ok(reply::json(&Names { services, freshness: Freshness::of(directory.stale_since, catalog) })),
     }
 }
 
 pub async fn instances(app: &App, name: &str, head: &Parts) -> Reply {
-    let params = Params::parse(head.uri.query(), &["all", "index", "wait"], &app.config)?;
+    let params = Params::parse(head.uri.query(), &["all", "index", "wait"], app.node.config())?;
     let is_cached = |index: u64| {
         let lines = head.headers.get_all(IF_NONE_MATCH).iter().filter_map(|tags| tags.to_str().ok());
         let mut tags = lines.flat_map(|tags| tags.split(',')).map(str::trim);
@@ -93,7 +87,7 @@ pub async fn instances(app: &App, name: &str, head: &Parts) -> Reply {
         drop(list);
         list = Box::pin(long_poll(app, name, index, params.wait.unwrap_or(DEFAULT_WAIT).min(LONGEST_WAIT))).await?;
     }
-    let catalog = &app.discovery.catalog;
+    let catalog = app.node.catalog();
     // A late writer has yet to give the stale list a new index.
     let mut response = match is_cached(list.index) && catalog.late_since().is_none() {
         true => reply::empty(StatusCode::NOT_MODIFIED),
@@ -110,7 +104,7 @@ pub fn may_be_long_poll(uri: &Uri) -> bool {
 }
 
 async fn long_poll(app: &App, name: &str, index: u64, wait: Duration) -> Result<Arc<List>, Error> {
-    let (_place, catalog) = (start_waiting(app)?, &app.discovery.catalog);
+    let (_place, catalog) = (start_waiting(app)?, app.node.catalog());
     let changed = app.closing.run_until_cancelled(catalog.changed(name, index, wait)).await;
     as_list(app, name, changed.unwrap_or_else(|| catalog.peek(name, Spelling::AsGiven)))
 }
@@ -138,7 +132,7 @@ struct Rendered {
 }
 
 /// A body is joined once for each change and filter, or once a second while the list is stale and its age moves.
-pub fn render(list: &List, selection: &Selection, catalog: &Catalog) -> Bytes {
+pub fn render(list: &List, selection: &Selection, catalog: &CatalogReader) -> Bytes {
     let freshness = Freshness::of(list.stale_since, catalog);
     let age_seconds = freshness.age_seconds;
     let CachedReply(cached) = selection.attachment();
@@ -157,13 +151,13 @@ pub fn render(list: &List, selection: &Selection, catalog: &Catalog) -> Bytes {
 }
 
 pub async fn pick(app: &App, name: &str, head: &Parts) -> Reply {
-    let Params { filter, strategy, key, .. } = Params::parse(head.uri.query(), &["strategy", "key"], &app.config)?;
+    let Params { filter, strategy, key, .. } =
+        Params::parse(head.uri.query(), &["strategy", "key"], app.node.config())?;
     if strategy == Strategy::Hash && key.is_none() {
         return Err(Error::bad_request("`strategy=hash` needs a `key`"));
     }
-    let (list, settings) = (find(app, name).await?, app.config.borrow().pick);
-    let picked =
-        locked(&app.picker).pick(&list, &filter, strategy, &key.unwrap_or_default(), &settings, Instant::now());
+    let list = find(app, name).await?;
+    let picked = app.node.pick(&list, &filter, strategy, &key.unwrap_or_default());
     picked
         .as_deref()
         .map(show)
@@ -175,9 +169,9 @@ pub async fn instance(app: &App, name: &str, id: &str) -> Reply {
 }
 
 pub async fn report_error(app: &App, name: &str, id: &str) -> Reply {
-    let (list, settings) = (find(app, name).await?, app.config.borrow().pick);
+    let list = find(app, name).await?;
     member(&list, id)?;
-    Ok(reply::json(&ErrorReported { hidden: locked(&app.picker).report_error(&list, id, &settings, Instant::now()) }))
+    Ok(reply::json(&ErrorReported { hidden: app.node.report_error(&list, id) }))
 }
 
 fn member<'a>(list: &'a List, id: &str) -> Result<&'a Listed, Error> {
@@ -191,14 +185,14 @@ fn show(listed: &Listed) -> reply::Response {
 }
 
 pub async fn find(app: &App, name: &str) -> Result<Arc<List>, Error> {
-    let lookup = app.discovery.catalog.lookup(name, Spelling::AsGiven, LOAD_WAIT).await;
+    let lookup = app.node.catalog().lookup(name, Spelling::AsGiven, LOAD_WAIT).await;
     lookup.count_in(&METRICS.http_lookups);
     as_list(app, name, lookup)
 }
 
 fn as_list(app: &App, name: &str, lookup: Lookup) -> Result<Arc<List>, Error> {
-    app.discovery
-        .catalog
+    app.node
+        .catalog()
         .list(name, lookup)
         .map_err(|reason| Error::unavailable(format!("{name:?} is not cached: {reason}")))
 }

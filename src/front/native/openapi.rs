@@ -10,16 +10,14 @@ use super::events::Change;
 use super::local::{DrainRequest, Services};
 use super::lookup::{ErrorReported, Instances, Names};
 use super::status::Status;
-use crate::agent::reload::ConfigStatus;
-use crate::catalog::pick::Strategy;
 use crate::config::schema;
 use crate::config::service::ServiceFile;
 use crate::config::value::Keyword;
 use crate::front::prometheus::TargetGroup;
 use crate::front::server::reply;
 use crate::front::server::reply::{Error, JSON, Reply};
-use crate::local::status::ServiceStatus;
 use crate::model::{Instance, Json};
+use crate::node::{ConfigStatus, ServiceStatus, Strategy};
 
 const EVENTS: &str = "text/event-stream";
 const TEXT: &str = "text/plain";

@@ -1,23 +1,17 @@
 //! Status, probes, metrics and reload.
 
-use std::sync::atomic::Ordering::Relaxed;
-
 use hyper::StatusCode;
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use crate::agent::listeners::Addresses;
-use crate::agent::reload::ConfigStatus;
-use crate::discovery::CacheStatus;
 use crate::front::server::reply;
 use crate::front::server::reply::{Error, Reply};
-use crate::front::template::{TemplateState, TemplateStatus};
 use crate::front::{App, Limits};
-use crate::local::Caller;
-use crate::local::status::ServiceStatus;
 use crate::model::Health;
-use crate::reconcile::State;
-use crate::store::{Link, Session};
+use crate::node::{
+    Addresses, AdvertiseStatus, CacheStatus, Caller, ConfigStatus, LinkState, NodeStatus, RegistrationState,
+    ReloadError, ServiceStatus, TemplateState, TemplateStatus, ZookeeperStatus,
+};
 use crate::telemetry::faults;
 use crate::telemetry::faults::Fault;
 use crate::telemetry::metrics::METRICS;
@@ -40,61 +34,22 @@ pub struct Status {
     pub templates: Vec<TemplateStatus>,
 }
 
-#[derive(Serialize, JsonSchema)]
-struct AdvertiseStatus {
-    address: Option<String>,
-    /// Why that address, or why none.
-    reason: String,
-}
-
-#[derive(Default, Serialize, JsonSchema)]
-struct ZookeeperStatus {
-    state: LinkState,
-    /// In hexadecimal, as ZooKeeper's own tools show it.
-    session: Option<String>,
-    server: Option<String>,
-    error: Option<String>,
-}
-
-#[derive(Default, PartialEq, Serialize, JsonSchema)]
-#[serde(rename_all = "lowercase")]
-enum LinkState {
-    #[default]
-    Connecting,
-    Connected,
-    Disconnected,
-}
-
 impl Status {
     pub async fn of(app: &App) -> Self {
-        let (cache, services) = tokio::join!(app.discovery.status(), app.local.services());
-        let placement = &app.config.borrow().clone().placement;
+        let NodeStatus { ready, listeners, advertise, zone, zookeeper, cache, config, faults, services } =
+            app.node.status().await;
         Self {
             version: env!("CARGO_PKG_VERSION"),
             pid: std::process::id(),
-            ready: app.ready.load(Relaxed),
-            listeners: app.addresses.clone(),
+            ready,
+            listeners,
             limits: app.limits,
-            advertise: match placement.advertised.clone() {
-                Ok(advertised) => AdvertiseStatus { address: Some(advertised.address), reason: advertised.reason },
-                Err(reason) => AdvertiseStatus { address: None, reason },
-            },
-            zone: placement.zone.clone(),
-            zookeeper: match app.link.borrow().clone() {
-                Link::Connecting => ZookeeperStatus::default(),
-                Link::Down { error } => {
-                    ZookeeperStatus { state: LinkState::Disconnected, error: Some(error), ..Default::default() }
-                }
-                Link::Up(connection) => ZookeeperStatus {
-                    state: LinkState::Connected,
-                    session: Some(format!("{:#x}", connection.session.id())),
-                    server: Some(connection.server),
-                    error: connection.move_error,
-                },
-            },
+            advertise,
+            zone,
+            zookeeper,
             cache,
-            config: app.reloader.status(),
-            faults: faults::current(),
+            config,
+            faults,
             services,
             templates: app.templates.status(),
         }
@@ -107,7 +62,7 @@ impl Status {
         for (label, health) in [("unknown", Health::Unknown), ("up", Health::Up), ("down", Health::Down)] {
             METRICS.local_services.with_label_values(&[label]).set(count(&|service| service.health == health));
         }
-        use State::*;
+        use RegistrationState::*;
         for (label, state) in [
             ("absent", Absent),
             ("registered", Registered),
@@ -158,12 +113,12 @@ pub async fn metrics(app: &App) -> Reply {
 
 /// Passes through the thread that runs checks and ZooKeeper, so a hang there shows.
 pub async fn health(app: &App) -> Reply {
-    app.local.service("").await;
+    app.node.ping().await;
     Ok(reply::body("text/plain", "ok\n"))
 }
 
 pub fn readiness(app: &App) -> Reply {
-    let ready = app.ready.load(Relaxed).then(|| reply::body("text/plain", "ready\n"));
+    let ready = app.node.is_ready().then(|| reply::body("text/plain", "ready\n"));
     ready.ok_or_else(|| Error::unavailable("the services in `watch` are still loading"))
 }
 
@@ -174,7 +129,9 @@ pub async fn reload(app: &App, caller: Caller) -> Reply {
             "a reload works only on the control socket; run `zoocar reload`",
         ));
     }
-    app.reloader.reload().await.map_err(|error| Error::new(StatusCode::UNPROCESSABLE_ENTITY, error.to_string()))?;
-    app.local.caught_up().await?;
-    Ok(reply::json(&app.reloader.status()))
+    match app.node.reload().await {
+        Ok(status) => Ok(reply::json(&status)),
+        Err(error @ ReloadError::Stopping) => Err(Error::new(StatusCode::SERVICE_UNAVAILABLE, error.to_string())),
+        Err(error) => Err(Error::new(StatusCode::UNPROCESSABLE_ENTITY, error.to_string())),
+    }
 }

@@ -4,11 +4,10 @@ use std::borrow::Cow;
 use std::time::Duration;
 
 use super::reply::Error;
-use crate::catalog::pick::Strategy;
-use crate::catalog::query::{Filter, ZonePreference};
 use crate::config::Live;
 use crate::config::value::{FromText, Keyword};
 use crate::model::closest;
+use crate::node::{Filter, Strategy, ZonePreference};
 
 const MAX_PARAMS: usize = 32;
 const FILTERS: [&str; 6] = ["tag", "zone", "group", "version", "meta.KEY", "prefer_zone"];

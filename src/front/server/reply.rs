@@ -10,8 +10,8 @@ use hyper::header::{CONTENT_TYPE, HeaderName, HeaderValue, RETRY_AFTER};
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use crate::local::Refusal;
 use crate::model::Json;
+use crate::node::Refusal;
 use crate::telemetry::metrics::METRICS;
 
 pub const JSON: &str = "application/json";

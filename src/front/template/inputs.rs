@@ -6,16 +6,13 @@ use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 
 use super::answers::{Answer, Answers, Call, Query, backends};
-use crate::catalog::directory::Spelling;
-use crate::catalog::list::{List, Listed};
-use crate::catalog::query::Filter;
-use crate::catalog::{Catalog, Lookup};
 use crate::model::is_host_name;
 use crate::net::resolver::Resolver;
+use crate::node::{CatalogReader, Filter, List, Listed, Lookup, Spelling};
 
 /// What one rendering read.
 pub struct Inputs {
-    catalog: Arc<Catalog>,
+    catalog: CatalogReader,
     resolver: Resolver,
     /// The last answer to each call, which stands in where the catalog has none.
     earlier: Answers,
@@ -46,7 +43,7 @@ struct Address {
 }
 
 impl Inputs {
-    pub fn new(catalog: Arc<Catalog>, resolver: Resolver, earlier: Answers) -> Self {
+    pub fn new(catalog: CatalogReader, resolver: Resolver, earlier: Answers) -> Self {
         Self {
             catalog,
             resolver,

@@ -13,13 +13,12 @@ use super::inputs::Inputs;
 use super::install::{install, present_text};
 use super::memory::{Evidence, Memory};
 use super::render::render;
-use super::{TemplateState, TemplateStatus};
 use crate::backoff::Backoff;
 use crate::blocking::COMPUTE;
-use crate::catalog::Catalog;
 use crate::config::template::Template;
 use crate::model::Timestamp;
 use crate::net::resolver::Resolver;
+use crate::node::{CatalogReader, TemplateState, TemplateStatus};
 use crate::state_dir::StateDir;
 use crate::telemetry::faults::{Affected, Indicator, Kind};
 use crate::telemetry::metrics::METRICS;
@@ -38,7 +37,7 @@ const LOAD_WAIT: Duration = Duration::from_secs(3);
 const SLOW_UPDATE: Duration = Duration::from_secs(5);
 
 pub struct Keeper {
-    catalog: Arc<Catalog>,
+    catalog: CatalogReader,
     resolver: Resolver,
     memory: Memory,
     /// The last answer to each call of the template.
@@ -63,7 +62,7 @@ enum Update {
 impl Keeper {
     pub fn start(
         settings: watch::Receiver<Arc<Template>>,
-        catalog: Arc<Catalog>,
+        catalog: CatalogReader,
         directory: StateDir,
     ) -> watch::Receiver<TemplateStatus> {
         let path = settings.borrow().destination.clone();

@@ -1,0 +1,204 @@
+//! The facade: all that a front end can ask of the running agent.
+//!
+//! A front end imports this module, `config` and the base layer, and none of the engine's modules. The engine's types
+//! that appear in the methods are therefore exported again here.
+
+mod reader;
+mod reload;
+mod status;
+
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use tokio::time::timeout;
+
+pub use self::reader::CatalogReader;
+pub use self::reload::{ConfigStatus, ReloadError, ReloadRequest, Reloader};
+pub use self::status::{
+    Addresses, AdvertiseStatus, LinkState, NodeStatus, TemplateState, TemplateStatus, ZookeeperStatus,
+};
+pub use crate::catalog::directory::{Directory, Spelling};
+pub use crate::catalog::list::{Difference, Instances, List, Listed};
+use crate::catalog::pick::Picker;
+pub use crate::catalog::pick::Strategy;
+pub use crate::catalog::query::{Filter, Selection, TagRule, ZonePreference};
+pub use crate::catalog::rotation::Rotation;
+pub use crate::catalog::{Everything, LOAD_WAIT, Lookup};
+use crate::config::Live;
+pub use crate::discovery::CacheStatus;
+use crate::discovery::Discovery;
+use crate::local::Local;
+pub use crate::local::status::ServiceStatus;
+pub use crate::local::{Accepted, Caller, Change, Drain, NotRecorded, Refusal, Unconfirmed};
+use crate::locked;
+pub use crate::reconcile::State as RegistrationState;
+use crate::store::LinkWatch;
+use crate::telemetry::faults;
+
+/// The agent calls itself ready after this long, even if a service in `watch` has not loaded.
+const READY_WITHIN: Duration = Duration::from_secs(5);
+
+/// The running parts that a [`Node`] stands in front of.
+pub struct Engine {
+    pub config: Live,
+    pub discovery: Discovery,
+    pub local: Local,
+    pub link: LinkWatch,
+    pub reloader: Reloader,
+}
+
+/// The running agent, as its front ends see it.
+///
+/// Any thread may call any method. Reads of the catalog never pass through the engine's thread, and wait only for a
+/// service's first load. Changes to local services and the status do pass through it.
+pub struct Node {
+    config: Live,
+    catalog: CatalogReader,
+    discovery: Discovery,
+    local: Local,
+    link: LinkWatch,
+    reloader: Reloader,
+    addresses: Addresses,
+    picker: Mutex<Picker>,
+    ready: AtomicBool,
+}
+
+impl Node {
+    /// The node is not ready at first. A task on the current runtime makes it so.
+    pub fn start(engine: Engine, addresses: Addresses) -> Arc<Self> {
+        let Engine { config, discovery, local, link, reloader } = engine;
+        let node = Arc::new(Self {
+            config,
+            catalog: CatalogReader::new(discovery.catalog.clone()),
+            discovery,
+            local,
+            link,
+            reloader,
+            addresses,
+            picker: Mutex::default(),
+            ready: AtomicBool::new(false),
+        });
+        tokio::spawn(node.clone().become_ready());
+        node
+    }
+
+    async fn become_ready(self: Arc<Self>) {
+        let names = self.config.borrow().watch.clone();
+        _ = timeout(READY_WITHIN, self.until_loaded(&names)).await;
+        self.ready.store(true, Relaxed);
+    }
+
+    async fn until_loaded(&self, names: &[String]) {
+        let mut changes = self.catalog.changes();
+        let is_loaded = |name: &String| {
+            let lookup = self.catalog.peek(name, Spelling::AsGiven);
+            self.catalog.list(name, lookup).is_ok()
+        };
+        while !names.iter().all(is_loaded) {
+            if changes.changed().await.is_err() {
+                return;
+            }
+        }
+    }
+}
+
+/// Finding other services.
+impl Node {
+    /// Gives the names, the instance lists and the changes to them.
+    pub fn catalog(&self) -> &CatalogReader {
+        &self.catalog
+    }
+
+    /// Chooses one of the instances that pass `filter`. It avoids those with reported errors, unless no other is left.
+    pub fn pick(&self, list: &List, filter: &Filter, strategy: Strategy, key: &str) -> Option<Arc<Listed>> {
+        let settings = self.config.borrow().pick;
+        locked(&self.picker).pick(list, filter, strategy, key, &settings, Instant::now())
+    }
+
+    /// Counts a failed call to an instance, and says whether this host's picks now avoid it.
+    pub fn report_error(&self, list: &List, id: &str) -> bool {
+        let settings = self.config.borrow().pick;
+        locked(&self.picker).report_error(list, id, &settings, Instant::now())
+    }
+}
+
+/// This host's services.
+impl Node {
+    /// Registers, removes, drains, resumes or renews a service. The change is in force when this returns, but the disk
+    /// and ZooKeeper may not have it yet: see [`Accepted::recorded`] and [`Self::confirmed`].
+    pub async fn change(&self, id: &str, change: Change, caller: Caller) -> Result<Accepted, Refusal> {
+        self.local.change(id, change, caller).await
+    }
+
+    /// Waits, for a bounded time, until ZooKeeper shows the change.
+    pub async fn confirmed(&self, id: &str, accepted: &Accepted) -> Result<(), Unconfirmed> {
+        self.local.confirmed(id, accepted).await
+    }
+
+    /// Waits, for a bounded time, until checks that have just started give a verdict and ZooKeeper shows it.
+    pub async fn judged(&self, id: &str) {
+        self.local.judged(id).await;
+    }
+
+    /// Withdraws every service until the process ends, and waits up to `patience` for ZooKeeper to show that.
+    pub async fn withdraw(&self, patience: Duration) -> Result<(), Unconfirmed> {
+        self.local.withdraw(patience).await
+    }
+
+    pub async fn services(&self) -> Vec<ServiceStatus> {
+        self.local.services().await
+    }
+
+    pub async fn service(&self, id: &str) -> Option<ServiceStatus> {
+        self.local.service(id).await
+    }
+}
+
+/// The agent itself.
+impl Node {
+    /// Gives the settings in force. A borrow of them blocks a reload, so it must not last across an `await`.
+    pub fn config(&self) -> &Live {
+        &self.config
+    }
+
+    /// Reads the config file again. It succeeds once the local services follow the new settings.
+    pub async fn reload(&self) -> Result<ConfigStatus, ReloadError> {
+        self.reloader.reload().await?;
+        if self.local.caught_up().await.is_err() {
+            return Err(ReloadError::Stopping);
+        }
+        Ok(self.reloader.status())
+    }
+
+    /// Whether the services in `watch` have loaded, or have had their time to.
+    pub fn is_ready(&self) -> bool {
+        self.ready.load(Relaxed)
+    }
+
+    /// Whether the agent has a connection to ZooKeeper now.
+    pub fn is_connected(&self) -> bool {
+        self.link.borrow().connection().is_some()
+    }
+
+    /// Returns once the thread that runs checks and ZooKeeper has answered, so a hang there shows.
+    pub async fn ping(&self) {
+        self.local.service("").await;
+    }
+
+    pub async fn status(&self) -> NodeStatus {
+        let (cache, services) = tokio::join!(self.discovery.status(), self.local.services());
+        let config = self.config.borrow().clone();
+        NodeStatus {
+            ready: self.is_ready(),
+            listeners: self.addresses.clone(),
+            advertise: AdvertiseStatus::of(&config),
+            zone: config.placement.zone.clone(),
+            zookeeper: ZookeeperStatus::of(&self.link.borrow()),
+            cache,
+            config: self.reloader.status(),
+            faults: faults::current(),
+            services,
+        }
+    }
+}

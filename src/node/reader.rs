@@ -1,0 +1,69 @@
+//! The part of the facade that only reads the catalog.
+
+use std::ops::Deref;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::watch;
+
+use super::{Directory, Everything, List, Lookup, Spelling};
+use crate::catalog::Catalog;
+use crate::clock::Moment;
+
+/// Names, instance lists and the changes to them. A front end that changes nothing, such as DNS, holds only this.
+///
+/// A read takes no lock. What it gives is a snapshot, which stays whole while the catalog moves on. The methods that
+/// wait return the catalog's own futures, so that a lookup's future is no larger for passing through here.
+#[derive(Clone)]
+pub struct CatalogReader(Arc<Catalog>);
+
+impl CatalogReader {
+    pub fn new(catalog: Arc<Catalog>) -> Self {
+        Self(catalog)
+    }
+
+    /// Gives the names that are known now.
+    pub fn directory(&self) -> impl Deref<Target = Arc<Directory>> + use<> {
+        self.0.directory()
+    }
+
+    /// Waits up to `patience` until every name is known. The error says why some may be missing.
+    pub fn wait_for_names(&self, patience: Duration) -> impl Future<Output = Result<(), Arc<str>>> {
+        self.0.wait_for_names(patience)
+    }
+
+    /// Answers at once. A service that is not loaded starts to load.
+    pub fn peek(&self, name: &str, spelling: Spelling) -> Lookup {
+        self.0.peek(name, spelling)
+    }
+
+    /// Waits up to `patience` for a first load, so the answer is `Loading` only past that.
+    pub fn lookup(&self, name: &str, spelling: Spelling, patience: Duration) -> impl Future<Output = Lookup> {
+        self.0.lookup(name, spelling, patience)
+    }
+
+    /// Waits up to `patience` for the service's index to be other than `index`.
+    pub fn changed(&self, name: &str, index: u64, patience: Duration) -> impl Future<Output = Lookup> {
+        self.0.changed(name, index, patience)
+    }
+
+    /// Gives the list that an answer stands for, or why there is none. An unknown name has an empty list.
+    pub fn list(&self, name: &str, lookup: Lookup) -> Result<Arc<List>, Arc<str>> {
+        self.0.list(name, lookup)
+    }
+
+    /// Gives what is loaded now, and starts to load the rest. All stay loaded while this is called now and then.
+    pub fn everything(&self) -> Everything {
+        self.0.everything()
+    }
+
+    /// The receiver fires after any change to any list or name.
+    pub fn changes(&self) -> watch::Receiver<()> {
+        self.0.changes()
+    }
+
+    /// Gives when the catalog's writer last ran, if that is so long ago that every list counts as stale.
+    pub fn late_since(&self) -> Option<Moment> {
+        self.0.late_since()
+    }
+}

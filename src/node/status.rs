@@ -1,0 +1,102 @@
+//! The parts of the agent's status. The doc comments of those with a schema appear in the OpenAPI document.
+
+use std::net::SocketAddr;
+
+use schemars::JsonSchema;
+use serde::Serialize;
+
+use super::{CacheStatus, ConfigStatus, ServiceStatus};
+use crate::config::Config;
+use crate::store::{Link, Session};
+use crate::telemetry::faults::Fault;
+
+/// The state of the engine at one moment.
+pub struct NodeStatus {
+    pub ready: bool,
+    pub listeners: Addresses,
+    pub advertise: AdvertiseStatus,
+    pub zone: Option<String>,
+    pub zookeeper: ZookeeperStatus,
+    pub cache: CacheStatus,
+    pub config: ConfigStatus,
+    pub faults: Vec<Fault>,
+    pub services: Vec<ServiceStatus>,
+}
+
+// These are the addresses as bound, so a port of 0 in the config shows as the real one.
+#[derive(Clone, Serialize, JsonSchema)]
+pub struct Addresses {
+    pub http: SocketAddr,
+    pub dns: SocketAddr,
+    pub metrics: Option<SocketAddr>,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct AdvertiseStatus {
+    address: Option<String>,
+    /// Why that address, or why none.
+    reason: String,
+}
+
+impl AdvertiseStatus {
+    pub(super) fn of(config: &Config) -> Self {
+        match &config.placement.advertised {
+            Ok(advertised) => Self { address: Some(advertised.address.clone()), reason: advertised.reason.to_string() },
+            Err(reason) => Self { address: None, reason: reason.to_string() },
+        }
+    }
+}
+
+#[derive(Default, Serialize, JsonSchema)]
+pub struct ZookeeperStatus {
+    pub state: LinkState,
+    /// In hexadecimal, as ZooKeeper's own tools show it.
+    session: Option<String>,
+    server: Option<String>,
+    error: Option<String>,
+}
+
+impl ZookeeperStatus {
+    pub(super) fn of(link: &Link) -> Self {
+        match link {
+            Link::Connecting => Self::default(),
+            Link::Down { error } => {
+                Self { state: LinkState::Disconnected, error: Some(error.clone()), ..Self::default() }
+            }
+            Link::Up(connection) => Self {
+                state: LinkState::Connected,
+                session: Some(format!("{:#x}", connection.session.id())),
+                server: Some(connection.server.clone()),
+                error: connection.move_error.clone(),
+            },
+        }
+    }
+}
+
+#[derive(Default, PartialEq, Serialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum LinkState {
+    #[default]
+    Connecting,
+    Connected,
+    Disconnected,
+}
+
+#[derive(Clone, Serialize, JsonSchema)]
+pub struct TemplateStatus {
+    pub destination: String,
+    pub state: TemplateState,
+    /// Why the file is not current.
+    pub error: Option<String>,
+    /// When this process last changed the file, in RFC 3339.
+    pub written_at: Option<String>,
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum TemplateState {
+    /// A service that the template reads is not known, so the file keeps what it had for it; or a write is slow.
+    Waiting,
+    Current,
+    Failed,
+}
