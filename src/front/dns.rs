@@ -15,6 +15,8 @@ use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
+use tokio::time::Instant;
+
 use self::answer::{Need, Outcome};
 pub use self::peer::learn_destinations;
 pub use self::tcp::serve as serve_tcp;
@@ -24,15 +26,17 @@ use crate::config::Live;
 use crate::net::resolver::Resolver;
 use crate::node::{CatalogReader, Spelling};
 
-/// Under a resolver's usual timeout, so that it hears SERVFAIL rather than nothing.
+/// This is under a resolver's usual timeout, so that it hears SERVFAIL rather than nothing.
 const LOAD_WAIT: Duration = Duration::from_secs(2);
 
+/// Who asks, and how.
 #[derive(Clone, Copy)]
 struct Client {
     ip: Option<IpAddr>,
     transport: Transport,
 }
 
+/// Answers queries for both transports. Any thread may use it, and each query sees the settings then in force.
 pub struct Server {
     config: Live,
     catalog: CatalogReader,
@@ -45,6 +49,7 @@ impl Server {
         Arc::new(Self { config, catalog, hosts: Resolver::on_this_runtime() })
     }
 
+    /// It never waits. With `may_wait`, it says what to wait for instead of answering SERVFAIL.
     fn try_answer(&self, packet: &[u8], client: Client, may_wait: bool, reply: &mut Vec<u8>) -> Outcome {
         let config = &self.config.borrow();
         let may_forward = client.ip.is_some_and(|ip| config.dns.forwards_for(ip));
@@ -55,9 +60,9 @@ impl Server {
     /// Waits for what the answer needs: a service's first load, and then its host names, or another resolver.
     async fn answer(&self, packet: &[u8], client: Client) -> Option<Vec<u8>> {
         let mut reply = Vec::new();
-        let mut deadline = tokio::time::Instant::now() + LOAD_WAIT;
+        let mut deadline = Instant::now() + LOAD_WAIT;
         loop {
-            let patience = deadline.saturating_duration_since(tokio::time::Instant::now());
+            let patience = deadline.saturating_duration_since(Instant::now());
             match self.try_answer(packet, client, !patience.is_zero(), &mut reply) {
                 Outcome::Replied => return Some(reply),
                 Outcome::Ignored => return None,
@@ -65,10 +70,11 @@ impl Server {
                 Outcome::Wait(Need::HostNames) => self.hosts.progress().await,
                 Outcome::Wait(Need::Resolver) => {
                     let resolvers = self.config.borrow().dns.forward.clone();
-                    match forward::forward(packet, client.transport, &resolvers).await {
-                        Some(forwarded) => return Some(forwarded),
-                        None => deadline = tokio::time::Instant::now(),
+                    if let Some(forwarded) = forward::forward(packet, client.transport, &resolvers).await {
+                        return Some(forwarded);
                     }
+                    // With no time left, the next round answers SERVFAIL.
+                    deadline = Instant::now();
                 }
             }
         }

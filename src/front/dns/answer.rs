@@ -5,15 +5,16 @@ use std::net::IpAddr;
 
 use domain::base::iana::{OptRcode, Rtype};
 
-use super::name::{ADDRESS_LABEL, Name, classify};
+use super::name::{ADDRESS_LABEL, Name, address_label, classify, splits};
 use super::selection::{Addresses, filter, rotation};
-use super::wire::{Query, Reply, Section, Transport};
+use super::wire::{NameAt, Query, Reply, Section, Transport};
 use crate::config::Config;
 use crate::model::is_host_name;
 use crate::net::resolver::Resolver;
 use crate::node::{CatalogReader, Lookup, Selection, Spelling, ZonePreference};
 use crate::telemetry::metrics::METRICS;
 
+/// All that an answer depends on, beside the query.
 pub struct Sources<'a> {
     pub config: &'a Config,
     pub catalog: &'a CatalogReader,
@@ -24,29 +25,57 @@ pub struct Sources<'a> {
     pub may_forward: bool,
 }
 
+/// What became of a packet.
 pub enum Outcome {
+    /// The buffer holds the reply.
     Replied,
+    /// The packet must get no reply.
     Ignored,
+    /// The caller should wait for this, and then try again.
     Wait(Need),
 }
 
+/// What an answer lacks.
 pub enum Need {
+    /// The first load of this service.
     Service(String),
+    /// The first lookup of some instances' host names.
     HostNames,
+    /// The reply of another resolver, since the name is outside our domain.
     Resolver,
 }
 
+/// One way to read a queried name.
+struct Candidate<'a> {
+    service: &'a str,
+    tag: Option<&'a str>,
+}
+
+/// An address record that follows the SRV records, for one of their targets.
+struct Glue<'a> {
+    ip: IpAddr,
+    /// It is `None` if the target is a name of ours, which the address alone determines.
+    host: Option<&'a str>,
+    target: NameAt,
+}
+
+/// Writes the reply to `packet` into `out`. It never blocks.
 pub fn answer(packet: &[u8], transport: Transport, sources: &Sources, out: &mut Vec<u8>) -> Outcome {
-    let query = Query::parse(packet);
-    if query.as_ref().is_none_or(|query| query.fault == Some(OptRcode::FORMERR)) {
+    let Some(query) = &Query::parse(packet) else {
+        METRICS.reject("malformed");
+        return Outcome::Ignored;
+    };
+    if query.fault == Some(OptRcode::FORMERR) {
         METRICS.reject("malformed");
     }
-    let Some(query) = &query else { return Outcome::Ignored };
     let settings = &sources.config.dns;
     let mut reply = Reply::new(query, transport, settings.ttl_seconds, out);
-    let code = match query.fault.map_or_else(|| sources.fill(query, &mut reply), Ok) {
-        Ok(code) => code,
-        Err(need) => return Outcome::Wait(need),
+    let code = match query.fault {
+        Some(code) => code,
+        None => match sources.fill(query, &mut reply) {
+            Ok(code) => code,
+            Err(need) => return Outcome::Wait(need),
+        },
     };
     if matches!(code, OptRcode::NOERROR | OptRcode::NXDOMAIN) && !reply.has_answers() {
         reply.start_of_authority(Section::Authority, &settings.domain);
@@ -56,79 +85,106 @@ pub fn answer(packet: &[u8], transport: Transport, sources: &Sources, out: &mut 
 }
 
 impl Sources<'_> {
+    /// Adds the records that the query asks for, and gives the reply's code.
     fn fill(&self, query: &Query, reply: &mut Reply) -> Result<OptRcode, Need> {
-        match (classify(&query.name, &self.config.dns), query.kind) {
-            (Name::Foreign, _) if !self.may_forward => return Ok(OptRcode::REFUSED),
-            (Name::Foreign, _) if self.may_wait => return Err(Need::Resolver),
-            (Name::Foreign, _) => return Ok(OptRcode::SERVFAIL),
-            (Name::Unknown, _) => return Ok(OptRcode::NXDOMAIN),
-            (Name::Service { labels, near }, kind) => {
+        let kind = query.kind;
+        match classify(&query.name, &self.config.dns) {
+            Name::Foreign if !self.may_forward => Ok(OptRcode::REFUSED),
+            Name::Foreign if self.may_wait => Err(Need::Resolver),
+            Name::Foreign => Ok(OptRcode::SERVFAIL),
+            Name::Unknown => Ok(OptRcode::NXDOMAIN),
+            Name::Intermediate => Ok(OptRcode::NOERROR),
+            Name::Service { labels, near } => {
                 // The longest name wins, and what precedes it is a tag.
-                let tagged = labels.match_indices('.').map(|(dot, _)| (Some(&labels[..dot]), &labels[dot + 1..]));
-                return self.service([(None, labels)].into_iter().chain(tagged), near, kind, reply);
+                let whole = Candidate { service: labels, tag: None };
+                let tagged = splits(labels).map(|(tag, service)| Candidate { service, tag: Some(tag) });
+                self.fill_for_service([whole].into_iter().chain(tagged), near, kind, reply)
             }
-            (Name::Underscored { name, tag, near }, kind) => {
-                return self.service([(tag, name)], near, if kind == Rtype::ANY { Rtype::SRV } else { kind }, reply);
+            Name::Underscored { name, tag, near } => {
+                let kind = if kind == Rtype::ANY { Rtype::SRV } else { kind };
+                self.fill_for_service([Candidate { service: name, tag }], near, kind, reply)
             }
-            (Name::Apex, Rtype::SOA | Rtype::ANY) => reply.start_of_authority(Section::Answer, &self.config.dns.domain),
-            (Name::Address(ip @ IpAddr::V4(_)), Rtype::A | Rtype::ANY)
-            | (Name::Address(ip @ IpAddr::V6(_)), Rtype::AAAA | Rtype::ANY) => reply.address(ip),
-            (Name::Apex | Name::Intermediate | Name::Address(_), _) => false,
-        };
-        Ok(OptRcode::NOERROR)
+            Name::Apex => {
+                if matches!(kind, Rtype::SOA | Rtype::ANY) {
+                    reply.start_of_authority(Section::Answer, &self.config.dns.domain);
+                }
+                Ok(OptRcode::NOERROR)
+            }
+            Name::Address(ip) => {
+                let own_kind = if ip.is_ipv4() { Rtype::A } else { Rtype::AAAA };
+                if kind == own_kind || kind == Rtype::ANY {
+                    reply.address(ip);
+                }
+                Ok(OptRcode::NOERROR)
+            }
+        }
     }
 
-    /// Answers for the first of the readings, each a tag and a name, whose name exists.
-    fn service<'a>(
+    /// Answers for the first of the candidates whose service exists.
+    fn fill_for_service<'a>(
         &self,
-        readings: impl IntoIterator<Item = (Option<&'a str>, &'a str)>,
+        candidates: impl IntoIterator<Item = Candidate<'a>>,
         near: bool,
         kind: Rtype,
         reply: &mut Reply,
     ) -> Result<OptRcode, Need> {
-        let mut code = OptRcode::NXDOMAIN;
-        for (tag, name) in readings {
-            let list = match self.catalog.peek(name, Spelling::Any) {
+        let mut code_if_none = OptRcode::NXDOMAIN;
+        for Candidate { service, tag } in candidates {
+            let list = match self.catalog.peek(service, Spelling::Any) {
                 Lookup::Found(list) => list,
-                Lookup::Loading if self.may_wait => return Err(Need::Service(name.into())),
+                Lookup::Loading if self.may_wait => return Err(Need::Service(service.into())),
                 Lookup::Loading | Lookup::Unavailable(_) => {
                     METRICS.dns_lookups.unavailable.inc();
                     return Ok(OptRcode::SERVFAIL);
                 }
                 Lookup::Unknown => {
                     // A resolver that walks down label by label stops at NXDOMAIN.
-                    if tag.is_none() && self.catalog.directory().ends_a_dotted_name(name) {
-                        code = OptRcode::NOERROR;
+                    if tag.is_none() && self.catalog.directory().ends_a_dotted_name(service) {
+                        code_if_none = OptRcode::NOERROR;
                     }
                     continue;
                 }
             };
-            let prefer = near.then(|| ZonePreference::of(self.config)).flatten();
-            let filter = filter(tag, prefer);
-            let code = self.records(&list.name, &list.select(&filter), kind, reply)?;
+            let prefer = if near { ZonePreference::of(self.config) } else { None };
+            let selection = list.select(&filter(tag, prefer));
+            let code = match kind {
+                Rtype::A | Rtype::AAAA | Rtype::ANY => self.add_address_records(&list.name, &selection, kind, reply)?,
+                Rtype::SRV => self.add_srv_records(&list.name, &selection, reply)?,
+                _ => OptRcode::NOERROR,
+            };
             METRICS.dns_lookups.found.inc();
             return Ok(code);
         }
         METRICS.dns_lookups.unknown.inc();
-        Ok(code)
+        Ok(code_if_none)
     }
 
-    fn records(&self, service: &str, selection: &Selection, kind: Rtype, reply: &mut Reply) -> Result<OptRcode, Need> {
-        let ips = match kind {
-            Rtype::A | Rtype::AAAA | Rtype::ANY => self.addresses(service, selection)?,
-            Rtype::SRV => return self.services(service, selection, reply),
-            _ => return Ok(OptRcode::NOERROR),
-        };
+    fn add_address_records(
+        &self,
+        service: &str,
+        selection: &Selection,
+        kind: Rtype,
+        reply: &mut Reply,
+    ) -> Result<OptRcode, Need> {
+        let ips = self.resolved_addresses(service, selection)?;
+        if ips.is_empty() && !selection.instances.is_empty() {
+            // There are instances, but none of their names resolves: that is not the same as none.
+            return Ok(OptRcode::SERVFAIL);
+        }
         let (ipv4, ipv6) = ips.split_at(ips.partition_point(IpAddr::is_ipv4));
         let family = if kind == Rtype::AAAA { ipv6 } else { ipv4 };
         let first = rotation(selection, kind, reply.transport).advance(family.len());
-        rotated(family, first).all(|ip| reply.address(*ip));
-        // There are instances, but none of their names resolves: that is not the same as none.
-        Ok(if ips.is_empty() && !selection.instances.is_empty() { OptRcode::SERVFAIL } else { OptRcode::NOERROR })
+        for ip in rotated(family, first) {
+            let fits = reply.address(*ip);
+            if !fits {
+                break;
+            }
+        }
+        Ok(OptRcode::NOERROR)
     }
 
-    /// Sorted, with no repeats.
-    fn addresses<'a>(&self, service: &str, selection: &'a Selection) -> Result<Cow<'a, [IpAddr]>, Need> {
+    /// The instances' own IP addresses and those of their host names, sorted and with no repeats.
+    fn resolved_addresses<'a>(&self, service: &str, selection: &'a Selection) -> Result<Cow<'a, [IpAddr]>, Need> {
         let addresses = Addresses::of(selection);
         if addresses.host_names.is_empty() {
             return Ok(addresses.ips.as_slice().into());
@@ -144,54 +200,68 @@ impl Sources<'_> {
         Ok(ips.into())
     }
 
-    fn services(&self, service: &str, selection: &Selection, reply: &mut Reply) -> Result<OptRcode, Need> {
-        let (mut extras, mut resolved, mut digits) = (Vec::with_capacity(16), Vec::new(), [0; 32]);
-        let mut worth_waiting = false;
+    fn add_srv_records(&self, service: &str, selection: &Selection, reply: &mut Reply) -> Result<OptRcode, Need> {
+        let mut glue = Vec::with_capacity(16);
+        let mut resolved = Vec::new();
+        let mut label_buffer = [0; 32];
+        let mut is_worth_waiting = false;
         let first = rotation(selection, Rtype::SRV, reply.transport).advance(selection.instances.len());
         for listed in rotated(&selection.instances, first) {
-            let (instance, host) = (&listed.instance, &*listed.instance.address);
+            let instance = &listed.instance;
+            let host = instance.address.as_str();
+            let mut ip = listed.ip;
             resolved.clear();
-            if listed.ip.is_none() {
-                worth_waiting |= self.hosts.peek(service, [host], |ip| resolved.push(ip));
+            if ip.is_none() {
+                let is_awaited = self.hosts.peek(service, [host], |ip| resolved.push(ip));
+                is_worth_waiting |= is_awaited;
+                // A target is absolute, and a bare host name resolves only through a search list or a hosts file.
+                if !host.contains('.') {
+                    ip = resolved.iter().copied().min();
+                }
             }
-            // A target is absolute, and a bare host name resolves only through a search list or a hosts file.
-            let ip = listed.ip.or_else(|| resolved.iter().copied().min().filter(|_| !host.contains('.')));
             let target: &[&str] = match ip {
-                Some(ip) => &[hex_label(ip, &mut digits), ADDRESS_LABEL, &self.config.dns.domain],
+                Some(ip) => &[address_label(ip, &mut label_buffer), ADDRESS_LABEL, &self.config.dns.domain],
                 None if is_host_name(host) => &[host],
                 None => continue,
             };
             let weight = u16::try_from(instance.weight).unwrap_or(u16::MAX);
-            match (reply.service(weight, instance.port.unwrap_or(0), target), ip) {
-                (None, _) => {
-                    extras.clear();
-                    break;
-                }
-                (Some(at), Some(ip)) => extras.push(((ip, None), at)),
-                (Some(at), None) => extras.extend(resolved.iter().map(|ip| ((*ip, Some(host)), at))),
+            let Some(target) = reply.service(weight, instance.port.unwrap_or(0), target) else {
+                // A truncated reply carries no addresses.
+                glue.clear();
+                break;
+            };
+            match ip {
+                Some(ip) => glue.push(Glue { ip, host: None, target }),
+                None => glue.extend(resolved.iter().map(|&ip| Glue { ip, host: Some(host), target })),
             }
         }
-        if worth_waiting && self.may_wait {
+        if is_worth_waiting && self.may_wait {
             return Err(Need::HostNames);
         }
-        // If only some fit, those of the first answers do.
-        let mut seen = foldhash::HashSet::with_capacity_and_hasher(extras.len(), Default::default());
-        extras.into_iter().filter(|(record, _)| seen.insert(*record)).all(|((ip, _), at)| reply.extra_address(at, ip));
+        add_glue(&glue, reply);
         Ok(OptRcode::NOERROR)
     }
 }
 
+/// Adds each record once. If only some fit, those of the first answers do.
+fn add_glue(glue: &[Glue], reply: &mut Reply) {
+    let mut added = foldhash::HashSet::with_capacity_and_hasher(glue.len(), Default::default());
+    for record in glue {
+        let is_new = added.insert((record.ip, record.host));
+        if !is_new {
+            continue;
+        }
+        let fits = reply.extra_address(record.target, record.ip);
+        if !fits {
+            break;
+        }
+    }
+}
+
+/// Goes through all the items, starting at `first`.
 fn rotated<T>(items: &[T], first: usize) -> impl Iterator<Item = &T> {
     let (front, back) = items.split_at(first);
     back.iter().chain(front)
-}
-
-fn hex_label(ip: IpAddr, digits: &mut [u8; 32]) -> &str {
-    let length = match ip {
-        IpAddr::V4(ip) => hex::encode_to_slice(ip.octets(), &mut digits[..8]).map(|()| 8),
-        IpAddr::V6(ip) => hex::encode_to_slice(ip.octets(), digits).map(|()| 32),
-    };
-    str::from_utf8(&digits[..length.unwrap_or(0)]).unwrap_or_default()
 }
 
 #[cfg(test)]
@@ -212,7 +282,8 @@ mod tests {
     fn ask(packet: &[u8], instances: u32, transport: Transport) -> Option<Vec<u8>> {
         let runtime = tokio::runtime::Builder::new_current_thread().build().unwrap();
         let _entered = runtime.enter();
-        let (catalog, slot) = (Catalog::new().0, Slot::new("orders".into()));
+        let (catalog, _) = Catalog::new();
+        let slot = Slot::new("orders".into());
         let instance =
             |n: u32| listed(Instance::new(format!("{n:05}"), std::net::Ipv4Addr::from_bits(n).to_string(), Some(80)));
         let own = Arc::new(List::new("orders".into(), 1, None, (0..instances).map(instance).collect()));
@@ -226,7 +297,10 @@ mod tests {
             may_forward: false,
         };
         let mut out = Vec::new();
-        matches!(answer(packet, transport, &sources, &mut out), Outcome::Replied).then_some(out)
+        match answer(packet, transport, &sources, &mut out) {
+            Outcome::Replied => Some(out),
+            Outcome::Ignored | Outcome::Wait(_) => None,
+        }
     }
 
     fn query(kind: RecordType, edns: Option<u16>) -> Vec<u8> {

@@ -3,7 +3,7 @@
 use std::net::{IpAddr, Ipv4Addr};
 use std::sync::{Arc, LazyLock};
 
-use domain::base::Message;
+use domain::base::{Message, Rtype};
 
 use super::answer::Outcome;
 use super::wire::Transport;
@@ -25,13 +25,15 @@ static SERVER: LazyLock<Arc<Server>> = LazyLock::new(|| {
             Instance { tags: vec!["v2".into()], ..Instance::new(format!("{n:02}"), ip.to_string(), Some(80)) };
         Listed::new(None, instance)
     };
-    let (catalog, slot) = (Catalog::new().0, Slot::new("a.b".into()));
+    let (catalog, _) = Catalog::new();
+    let slot = Slot::new("a.b".into());
     let own = Arc::new(List::new("a.b".into(), 1, None, (0..40).map(listed).collect()));
     slot.show(Some(View::Lists { own, nested: Vec::new(), hidden: Default::default() }));
     let mut directory = Directory::of(vec![(slot, true)]);
     directory.is_known = true;
     catalog.set_directory(directory);
-    Server::new(tokio::sync::watch::channel(CONFIG.clone()).1, crate::node::CatalogReader::new(catalog))
+    let (_, config) = tokio::sync::watch::channel(CONFIG.clone());
+    Server::new(config, crate::node::CatalogReader::new(catalog))
 });
 
 pub fn packet(input: &[u8]) {
@@ -49,17 +51,16 @@ pub fn packet(input: &[u8]) {
 pub fn seeds() -> Vec<Vec<u8>> {
     const HEADER: &[u8] = b"id\x01\0\0\x01\0\0\0\0\0\x01";
     const OPT_WITH_COOKIE: &[u8] = b"\0\0\x29\x04\xd0\0\0\0\0\0\x0c\0\x0a\0\x08a cookie";
-    let query = |(name, kind): (&str, u8)| {
+    let query = |(name, kind): (&str, Rtype)| {
         let labels = name.split('.').flat_map(|label| [label.len() as u8].into_iter().chain(label.bytes()));
-        [HEADER, &Vec::from_iter(labels), &[0, 0, kind, 0, 1], OPT_WITH_COOKIE].concat()
+        [HEADER, &Vec::from_iter(labels), &[0], &kind.to_int().to_be_bytes(), &[0, 1], OPT_WITH_COOKIE].concat()
     };
-    let (a, soa, aaaa, srv) = (1, 6, 28, 33);
     [
-        ("a.b.service.consul", a),
-        ("v2.a.b.near.dc1.consul", aaaa),
-        ("_a.b._tcp.service.consul", srv),
-        ("c000020a.addr.consul", a),
-        ("consul", soa),
+        ("a.b.service.consul", Rtype::A),
+        ("v2.a.b.near.dc1.consul", Rtype::AAAA),
+        ("_a.b._tcp.service.consul", Rtype::SRV),
+        ("c000020a.addr.consul", Rtype::A),
+        ("consul", Rtype::SOA),
     ]
     .map(query)
     .into()

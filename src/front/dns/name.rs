@@ -6,9 +6,10 @@ use crate::config::listeners::Dns;
 
 pub const ADDRESS_LABEL: &str = "addr";
 
+/// What a name means by its form alone, whether or not such a service exists.
 #[derive(Debug, PartialEq)]
 pub enum Name<'a> {
-    /// Outside our domain.
+    /// The name is outside our domain.
     Foreign,
     Apex,
     /// It has no records, but names below it do.
@@ -34,34 +35,62 @@ pub fn classify<'a>(name: &'a str, settings: &Dns) -> Name<'a> {
     if inside.is_empty() {
         return Name::Apex;
     }
-    let inside =
-        settings.datacenter.as_deref().and_then(|datacenter| strip_labels(inside, datacenter)).unwrap_or(inside);
+    let inside = match &settings.datacenter {
+        Some(datacenter) => strip_labels(inside, datacenter).unwrap_or(inside),
+        None => inside,
+    };
     match inside.rsplit_once('.').unwrap_or(("", inside)) {
         ("", "" | "service" | "near" | "_tcp" | ADDRESS_LABEL) | ("_tcp", "service" | "near") => Name::Intermediate,
         (digits, ADDRESS_LABEL) => address(digits).map_or(Name::Unknown, Name::Address),
         (labels, kind @ ("service" | "near")) => {
-            underscored(labels, kind == "near").unwrap_or(Name::Service { labels, near: kind == "near" })
+            let near = kind == "near";
+            underscored(labels, near).unwrap_or(Name::Service { labels, near })
         }
         _ => underscored(inside, false).unwrap_or(Name::Unknown),
     }
 }
 
+/// The text before and after each dot, from left to right.
+pub fn splits(labels: &str) -> impl Iterator<Item = (&str, &str)> {
+    labels.match_indices('.').map(|(dot, _)| (&labels[..dot], &labels[dot + 1..]))
+}
+
+/// The labels before `suffix`, if the name ends with those whole labels.
 fn strip_labels<'a>(name: &'a str, suffix: &str) -> Option<&'a str> {
-    name.strip_suffix(suffix).and_then(|rest| if rest.is_empty() { Some(rest) } else { rest.strip_suffix('.') })
+    let rest = name.strip_suffix(suffix)?;
+    if rest.is_empty() { Some(rest) } else { rest.strip_suffix('.') }
 }
 
 fn underscored(labels: &str, near: bool) -> Option<Name<'_>> {
     let (name, protocol) = labels.strip_prefix('_')?.rsplit_once("._")?;
-    Some(Name::Underscored { name, tag: Some(protocol).filter(|protocol| *protocol != "tcp"), near })
+    let tag = if protocol == "tcp" { None } else { Some(protocol) };
+    Some(Name::Underscored { name, tag, near })
 }
 
+/// Reads the label that [`address_label`] writes.
 fn address(digits: &str) -> Option<IpAddr> {
-    let number = u128::from_str_radix(digits, 16).ok().filter(|_| !digits.starts_with('+'))?;
+    // The parser of numbers would accept a sign.
+    if digits.starts_with('+') {
+        return None;
+    }
+    let number = u128::from_str_radix(digits, 16).ok()?;
     match digits.len() {
         8 => Some(Ipv4Addr::from_bits(number as u32).into()),
         32 => Some(Ipv6Addr::from_bits(number).into()),
         _ => None,
     }
+}
+
+/// Writes an address into `buffer` as the hexadecimal label that stands before [`ADDRESS_LABEL`].
+pub fn address_label(ip: IpAddr, buffer: &mut [u8; 32]) -> &str {
+    let octets: &[u8] = match ip {
+        IpAddr::V4(ip) => &ip.octets(),
+        IpAddr::V6(ip) => &ip.octets(),
+    };
+    let digits = &mut buffer[..octets.len() * 2];
+    // Neither step can fail: the length is right, and the digits are ASCII.
+    _ = hex::encode_to_slice(octets, digits);
+    str::from_utf8(digits).unwrap_or_default()
 }
 
 #[cfg(test)]

@@ -11,14 +11,17 @@ use nix::libc::{in_pktinfo, in6_pktinfo};
 use nix::sys::socket::sockopt::{Ipv4PacketInfo, Ipv6RecvPacketInfo};
 use nix::sys::socket::{ControlMessage, ControlMessageOwned, MsgFlags, RecvMsg, SockaddrStorage, sendmsg, setsockopt};
 
+/// The sender of a query, with all that a reply needs to reach it.
 #[derive(Clone, Copy)]
 pub struct Peer {
     pub address: SockaddrStorage,
-    asked: Option<Asked>,
+    /// It is known only on a wildcard socket.
+    destination: Option<Destination>,
 }
 
+/// The address of ours to which a query was sent.
 #[derive(Clone, Copy)]
-enum Asked {
+enum Destination {
     V4(in_pktinfo),
     V6(in6_pktinfo),
 }
@@ -34,34 +37,39 @@ pub fn learn_destinations(socket: &socket2::Socket, address: SocketAddr) -> nix:
 
 /// Room for a destination, if this socket gives them.
 pub fn destination_buffer(socket: &UdpSocket) -> Option<Vec<u8>> {
-    socket.local_addr().is_ok_and(|address| address.ip().is_unspecified()).then(|| nix::cmsg_space!(in6_pktinfo))
+    let address = socket.local_addr().ok()?;
+    if address.ip().is_unspecified() { Some(nix::cmsg_space!(in6_pktinfo)) } else { None }
 }
 
 impl Peer {
     pub fn of(message: &RecvMsg<SockaddrStorage>) -> Option<Self> {
         // The way back may be through another interface, so only the address is kept.
-        let asked = message.cmsgs().into_iter().flatten().find_map(|control| match control {
-            ControlMessageOwned::Ipv4PacketInfo(info) => Some(Asked::V4(in_pktinfo { ipi_ifindex: 0, ..info })),
-            ControlMessageOwned::Ipv6PacketInfo(info) => Some(Asked::V6(in6_pktinfo { ipi6_ifindex: 0, ..info })),
+        let destination = message.cmsgs().into_iter().flatten().find_map(|control| match control {
+            ControlMessageOwned::Ipv4PacketInfo(info) => Some(Destination::V4(in_pktinfo { ipi_ifindex: 0, ..info })),
+            ControlMessageOwned::Ipv6PacketInfo(info) => Some(Destination::V6(in6_pktinfo { ipi6_ifindex: 0, ..info })),
             _ => None,
         });
-        Some(Self { address: message.address?, asked })
+        Some(Self { address: message.address?, destination })
     }
 
     pub fn ip(&self) -> Option<IpAddr> {
-        let v4 = self.address.as_sockaddr_in().map(|address| address.ip().into());
-        v4.or_else(|| Some(self.address.as_sockaddr_in6()?.ip().into()))
+        if let Some(v4) = self.address.as_sockaddr_in() {
+            return Some(v4.ip().into());
+        }
+        let v6 = self.address.as_sockaddr_in6()?;
+        Some(v6.ip().into())
     }
 
     /// A batch of replies shares one source, so only those that name none can join it.
     pub fn fits_a_batch(&self) -> bool {
-        self.asked.is_none()
+        self.destination.is_none()
     }
 
+    /// It never blocks. A reply that cannot be sent is lost, and the client asks again.
     pub fn send(&self, socket: &UdpSocket, reply: &[u8]) {
-        let source = self.asked.as_ref().map(|asked| match asked {
-            Asked::V4(info) => ControlMessage::Ipv4PacketInfo(info),
-            Asked::V6(info) => ControlMessage::Ipv6PacketInfo(info),
+        let source = self.destination.as_ref().map(|destination| match destination {
+            Destination::V4(info) => ControlMessage::Ipv4PacketInfo(info),
+            Destination::V6(info) => ControlMessage::Ipv6PacketInfo(info),
         });
         let reply = [IoSlice::new(reply)];
         _ = sendmsg(socket.as_raw_fd(), &reply, source.as_slice(), MsgFlags::MSG_DONTWAIT, Some(&self.address));

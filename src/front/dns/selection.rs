@@ -5,6 +5,7 @@ use std::sync::OnceLock;
 
 use domain::base::iana::Rtype;
 
+use super::name::splits;
 use super::wire::Transport;
 use crate::model::Instance;
 use crate::node::{Filter, Rotation, Selection, TagRule, ZonePreference};
@@ -36,11 +37,6 @@ fn names_dubbo_variant(labels: &str, instance: &Instance) -> bool {
         return true;
     }
     splits(labels).any(|(left, right)| (is_group(left) && is_version(right)) || (is_version(left) && is_group(right)))
-}
-
-/// The text before and after each dot, from left to right.
-pub fn splits(labels: &str) -> impl Iterator<Item = (&str, &str)> {
-    labels.match_indices('.').map(|(dot, _)| (&labels[..dot], &labels[dot + 1..]))
 }
 
 /// What DNS attaches to a selection.

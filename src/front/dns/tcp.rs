@@ -7,6 +7,7 @@ use std::time::Duration;
 use bytes::Buf;
 use tokio::io::{AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::timeout;
 
 use super::wire::Transport;
@@ -17,28 +18,31 @@ use crate::telemetry::metrics::METRICS;
 
 const MAX_CONNECTIONS: usize = 256;
 const MAX_QUERY_BYTES: usize = 4096;
-/// For a query to arrive and its reply to leave.
+/// A query must arrive, and its reply leave, within this time.
 const EXCHANGE_TIMEOUT: Duration = Duration::from_secs(12);
 
+/// Accepts connections until the future is dropped.
 pub async fn serve(listener: TcpListener, server: Arc<Server>) {
-    accept::each(
-        MAX_CONNECTIONS,
-        Use::Client,
-        || listener.accept(),
-        |stream, seat| {
-            let Some(seat) = seat else { return METRICS.reject("limit") };
-            let client = Client { ip: stream.peer_addr().ok().map(|peer| peer.ip()), transport: Transport::Tcp };
-            let mut owed = Some(owed::first_reply());
-            let (server, mut stream) = (server.clone(), BufReader::with_capacity(1024, stream));
-            tokio::spawn(async move {
-                while let Ok(Ok(())) = timeout(EXCHANGE_TIMEOUT, exchange(&mut stream, client, &server)).await {
-                    owed.take();
-                }
-                drop(seat);
-            });
-        },
-    )
-    .await;
+    let start = |stream, permit| match permit {
+        Some(permit) => _ = tokio::spawn(serve_connection(stream, permit, server.clone())),
+        None => METRICS.reject("limit"),
+    };
+    accept::each(MAX_CONNECTIONS, Use::Client, || listener.accept(), start).await;
+}
+
+/// Answers one query after another, until the client closes, errs or is too slow. From this call on, the process waits
+/// for the first reply before it exits.
+fn serve_connection(stream: TcpStream, permit: OwnedSemaphorePermit, server: Arc<Server>) -> impl Future<Output = ()> {
+    let mut first_reply = Some(owed::first_reply());
+    let ip = stream.peer_addr().ok().map(|peer| peer.ip());
+    let client = Client { ip, transport: Transport::Tcp };
+    let mut stream = BufReader::with_capacity(1024, stream);
+    async move {
+        while let Ok(Ok(())) = timeout(EXCHANGE_TIMEOUT, exchange(&mut stream, client, &server)).await {
+            drop(first_reply.take());
+        }
+        drop(permit);
+    }
 }
 
 async fn exchange(stream: &mut BufReader<TcpStream>, client: Client, server: &Server) -> io::Result<()> {
@@ -50,5 +54,7 @@ async fn exchange(stream: &mut BufReader<TcpStream>, client: Client, server: &Se
     let mut query = vec![0; length];
     stream.read_exact(&mut query).await?;
     let reply = server.answer(&query, client).await.ok_or(io::ErrorKind::InvalidData)?;
-    stream.write_all_buf(&mut Buf::chain(&(reply.len() as u16).to_be_bytes()[..], &reply[..])).await
+    let reply_length = (reply.len() as u16).to_be_bytes();
+    let mut framed = Buf::chain(&reply_length[..], &reply[..]);
+    stream.write_all_buf(&mut framed).await
 }

@@ -19,67 +19,128 @@ use crate::net::owed;
 const BATCH: usize = 32;
 const MAX_QUERY_BYTES: usize = 1232;
 
-/// Queries that wait for a first load or another resolver. Beyond these, one gets SERVFAIL at once.
+/// The limit on queries that wait for a first load or another resolver. Beyond it, a query gets SERVFAIL at once.
 static WAITING: Semaphore = Semaphore::const_new(1024);
 
 /// Blocks until `closing`. Queries that have to wait move to `runtime`.
 pub fn serve(socket: UdpSocket, server: &Arc<Server>, runtime: &Handle, closing: &CancellationToken) {
     let socket = Arc::new(socket);
-    let mut incoming = MultiHeaders::preallocate(BATCH, destination_buffer(&socket));
-    let mut outgoing = MultiHeaders::preallocate(BATCH, None);
-    let (mut queries, mut replies) = (vec![[0; MAX_QUERY_BYTES]; BATCH], vec![Vec::new(); BATCH]);
-    let (mut received, mut peers) = (Vec::with_capacity(BATCH), Vec::with_capacity(BATCH));
+    let mut inbox = Inbox::new(&socket);
+    let mut outbox = Outbox::new();
     while !closing.is_cancelled() {
-        let mut buffers = queries.iter_mut();
-        let mut buffers: [_; BATCH] =
-            std::array::from_fn(|_| [IoSliceMut::new(buffers.next().map_or(&mut [], |query| query))]);
-        let Ok(batch) = recvmmsg::<_, SockaddrStorage, _>(
-            socket.as_raw_fd(),
-            &mut incoming,
-            &mut buffers,
-            MsgFlags::MSG_WAITFORONE,
-            None,
-        ) else {
+        if inbox.receive(&socket).is_err() {
             continue;
-        };
+        }
         let _owed = owed::first_reply();
-        received.extend(batch.map(|message| (message.bytes, Peer::of(&message))));
-
-        peers.clear();
-        for (query, (length, peer)) in queries.iter().zip(received.drain(..)) {
-            let Some(peer) = peer else { continue };
-            let (query, client) = (&query[..length], Client { ip: peer.ip(), transport: Transport::Udp });
-            match server.try_answer(query, client, WAITING.available_permits() > 0, &mut replies[peers.len()]) {
-                Outcome::Replied if peer.fits_a_batch() => peers.push(Some(peer.address)),
-                Outcome::Replied => peer.send(&socket, &replies[peers.len()]),
+        for (query, peer) in inbox.queries() {
+            let client = Client { ip: peer.ip(), transport: Transport::Udp };
+            let may_wait = WAITING.available_permits() > 0;
+            let reply = outbox.next_buffer();
+            match server.try_answer(query, client, may_wait, reply) {
+                Outcome::Replied if peer.fits_a_batch() => outbox.queue_for(peer),
+                Outcome::Replied => peer.send(&socket, reply),
                 Outcome::Ignored => {}
                 Outcome::Wait(_) => {
-                    let owed = owed::first_reply();
-                    let (place, server, socket, query) =
-                        (WAITING.try_acquire(), server.clone(), socket.clone(), query.to_vec());
-                    runtime.spawn(async move {
-                        if let Some(reply) = server.answer(&query, client).await {
-                            peer.send(&socket, &reply);
-                        }
-                        drop((place, owed));
-                    });
+                    runtime.spawn(answer_later(server.clone(), socket.clone(), query.to_vec(), client, *peer));
                 }
             }
         }
+        outbox.flush(&socket);
+    }
+}
 
-        let slices: [_; BATCH] = std::array::from_fn(|position| [IoSlice::new(&replies[position])]);
-        let mut sent = 0;
-        while sent < peers.len() {
-            // A peer that cannot be sent to stops the call, and must not cost the others their replies.
-            let results = sendmmsg(
-                socket.as_raw_fd(),
-                &mut outgoing,
-                &slices[sent..],
-                &peers[sent..],
-                [],
-                MsgFlags::MSG_DONTWAIT,
-            );
-            sent += results.map_or(1, |results| results.count().max(1));
+/// The query counts as waiting from this call on, and not only from the future's first poll.
+fn answer_later(
+    server: Arc<Server>,
+    socket: Arc<UdpSocket>,
+    query: Vec<u8>,
+    client: Client,
+    peer: Peer,
+) -> impl Future<Output = ()> {
+    let owed = owed::first_reply();
+    let permit = WAITING.try_acquire();
+    async move {
+        if let Some(reply) = server.answer(&query, client).await {
+            peer.send(&socket, &reply);
         }
+        drop(permit);
+        drop(owed);
+    }
+}
+
+/// One batch of queries. Its buffers serve every batch.
+struct Inbox {
+    headers: MultiHeaders<SockaddrStorage>,
+    buffers: Box<[[u8; MAX_QUERY_BYTES]; BATCH]>,
+    /// The length and the sender of the query in each buffer that is in use.
+    received: Vec<(usize, Option<Peer>)>,
+}
+
+impl Inbox {
+    fn new(socket: &UdpSocket) -> Self {
+        Self {
+            headers: MultiHeaders::preallocate(BATCH, destination_buffer(socket)),
+            buffers: Box::new([[0; MAX_QUERY_BYTES]; BATCH]),
+            received: Vec::with_capacity(BATCH),
+        }
+    }
+
+    /// Blocks for one query, and takes those that have come with it.
+    fn receive(&mut self, socket: &UdpSocket) -> nix::Result<()> {
+        self.received.clear();
+        let mut slices = self.buffers.each_mut().map(|buffer| [IoSliceMut::new(buffer)]);
+        let batch = recvmmsg(socket.as_raw_fd(), &mut self.headers, &mut slices, MsgFlags::MSG_WAITFORONE, None)?;
+        self.received.extend(batch.map(|message| (message.bytes, Peer::of(&message))));
+        Ok(())
+    }
+
+    /// The queries that have a sender to reply to.
+    fn queries(&self) -> impl Iterator<Item = (&[u8], &Peer)> {
+        let filled = self.buffers.iter().zip(&self.received);
+        filled.filter_map(|(buffer, (length, peer))| Some((&buffer[..*length], peer.as_ref()?)))
+    }
+}
+
+/// The replies to one batch, which leave together. Its buffers serve every batch.
+struct Outbox {
+    headers: MultiHeaders<SockaddrStorage>,
+    buffers: [Vec<u8>; BATCH],
+    /// The receiver of the reply in each buffer that is in use.
+    receivers: Vec<Option<SockaddrStorage>>,
+}
+
+impl Outbox {
+    fn new() -> Self {
+        Self {
+            headers: MultiHeaders::preallocate(BATCH, None),
+            buffers: Default::default(),
+            receivers: Vec::with_capacity(BATCH),
+        }
+    }
+
+    /// There is a buffer for each query of a batch.
+    fn next_buffer(&mut self) -> &mut Vec<u8> {
+        &mut self.buffers[self.receivers.len()]
+    }
+
+    /// Queues what was written to [`Self::next_buffer`].
+    fn queue_for(&mut self, peer: &Peer) {
+        self.receivers.push(Some(peer.address));
+    }
+
+    fn flush(&mut self, socket: &UdpSocket) {
+        let slices = self.buffers.each_ref().map(|buffer| [IoSlice::new(buffer)]);
+        let mut done = 0;
+        while done < self.receivers.len() {
+            let receivers = &self.receivers[done..];
+            let results =
+                sendmmsg(socket.as_raw_fd(), &mut self.headers, &slices[done..], receivers, [], MsgFlags::MSG_DONTWAIT);
+            // A peer that cannot be sent to stops the call. It is skipped, so that the others get their replies.
+            done += match results {
+                Ok(sent) => sent.count().max(1),
+                Err(_) => 1,
+            };
+        }
+        self.receivers.clear();
     }
 }
