@@ -2,9 +2,9 @@
 
 mod attachments;
 pub mod directory;
+pub mod filter;
 pub mod list;
 pub mod pick;
-pub mod query;
 pub mod rotation;
 pub mod selection;
 
@@ -13,6 +13,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use arc_swap::ArcSwap;
+use futures_util::future::OptionFuture;
 use tokio::sync::{Notify, mpsc, watch};
 
 use self::directory::{Directory, Slot, Spelling};
@@ -30,12 +31,17 @@ pub const PULSE: Duration = Duration::from_secs(1);
 const WRITER_IS_LATE: Duration = Duration::from_secs(2);
 
 /// Every known name, and the list of each service that is loaded.
+///
+/// Any thread may read it, and gets a snapshot that stays whole while the writer moves on. A lookup of a service that
+/// is not loaded sends the writer a [`Demand`]. The catalog knows no protocol: a front end keeps what it derives from a
+/// list as an attachment of a [`selection::Selection`].
 pub struct Catalog {
     directory: ArcSwap<Directory>,
     directory_changed: Notify,
     any_change: watch::Sender<()>,
-    /// Holds a slot at most once for each priority, so the directory's size bounds it.
+    /// The queue holds a slot at most once for each priority, so the directory's size bounds it.
     demands: mpsc::UnboundedSender<Demand>,
+    /// Whether a reader has asked for every service since the writer last looked.
     everything_used: AtomicBool,
     /// The [`Moment`] at which the writer last ran.
     pulse: AtomicMoment,
@@ -47,13 +53,35 @@ pub enum Demand {
     Everything,
 }
 
+/// What the catalog knows of a name.
 pub enum Lookup {
     Found(Arc<List>),
     /// No registry has this name. [`Catalog::list`] shows that as an empty list.
     Unknown,
+    /// The first load is under way.
     Loading,
     /// The agent cannot know, for this reason.
     Unavailable(Arc<str>),
+}
+
+/// Why there is no list, or why names may be missing.
+#[derive(Debug, thiserror::Error)]
+pub enum Unavailable {
+    /// Waiting is likely to help.
+    #[error("ZooKeeper has not answered yet")]
+    Loading,
+    /// ZooKeeper cannot be reached, or refuses the read.
+    #[error("{0}")]
+    Failed(Arc<str>),
+}
+
+impl From<Unavailable> for Lookup {
+    fn from(unavailable: Unavailable) -> Self {
+        match unavailable {
+            Unavailable::Loading => Self::Loading,
+            Unavailable::Failed(reason) => Self::Unavailable(reason),
+        }
+    }
 }
 
 impl Lookup {
@@ -74,6 +102,7 @@ pub struct Everything {
 }
 
 impl Catalog {
+    /// The receiver is for the writer.
     pub fn new() -> (Arc<Self>, mpsc::UnboundedReceiver<Demand>) {
         let (demands, demanded) = mpsc::unbounded_channel();
         let catalog = Self {
@@ -94,18 +123,16 @@ impl Catalog {
     /// Answers at once. A service that is not loaded starts to load.
     pub fn peek(&self, name: &str, spelling: Spelling) -> Lookup {
         let directory = self.directory.load();
-        let pending = || directory.outage.clone().map_or(Lookup::Loading, Lookup::Unavailable);
         let Some(slot) = directory.find(name, spelling) else {
-            return match &directory.refusal {
-                Some(refusal) => Lookup::Unavailable(refusal.clone()),
-                None if directory.is_known => Lookup::Unknown,
-                None => pending(),
+            return match directory.names_are_known() {
+                Ok(()) => Lookup::Unknown,
+                Err(unavailable) => unavailable.into(),
             };
         };
         slot.touch();
         self.demand(slot, Priority::InUse);
         match slot.view.load().as_deref() {
-            None => pending(),
+            None => directory.why_not_loaded().into(),
             Some(view) => view.lookup(name),
         }
     }
@@ -130,26 +157,26 @@ impl Catalog {
                 if let Some(slot) = self.directory.load().find(name, spelling) {
                     self.demand(slot, Priority::Awaited);
                 }
-                Box::pin(self.wait(name, spelling, patience, |lookup| !matches!(lookup, Lookup::Loading))).await
+                let is_settled = |lookup: &Lookup| !matches!(lookup, Lookup::Loading);
+                // The box keeps the future small for the lookups that do not wait.
+                Box::pin(self.wait(name, spelling, patience, is_settled)).await
             }
             settled => settled,
         }
     }
 
     /// Waits up to `patience` until every name is known. The error says why some may be missing.
-    pub async fn wait_for_names(&self, patience: Duration) -> Result<(), Arc<str>> {
+    pub async fn wait_for_names(&self, patience: Duration) -> Result<(), Unavailable> {
         let deadline = tokio::time::Instant::now() + patience;
         loop {
             // Subscribing comes before looking, so no change falls between the two.
             let directory_changed = self.directory_changed.notified();
-            let directory = self.directory.load_full();
-            match (&directory.refusal, &directory.outage) {
-                (None, _) if directory.is_known => return Ok(()),
-                (Some(reason), _) | (None, Some(reason)) => return Err(reason.clone()),
-                (None, None) => {}
+            let known = self.directory.load().names_are_known();
+            if !matches!(known, Err(Unavailable::Loading)) {
+                return known;
             }
             if tokio::time::timeout_at(deadline, directory_changed).await.is_err() {
-                return Err("ZooKeeper has not answered yet".into());
+                return Err(Unavailable::Loading);
             }
         }
     }
@@ -169,22 +196,26 @@ impl Catalog {
     }
 
     /// The list that an answer stands for, or why there is none.
-    pub fn list(&self, name: &str, lookup: Lookup) -> Result<Arc<List>, Arc<str>> {
+    pub fn list(&self, name: &str, lookup: Lookup) -> Result<Arc<List>, Unavailable> {
         match lookup {
             Lookup::Found(list) => Ok(list),
             Lookup::Unknown => {
                 let directory = self.directory.load();
                 Ok(Arc::new(List::new(name.into(), directory.index, directory.stale_since, Arc::default())))
             }
-            Lookup::Loading => Err("ZooKeeper has not answered yet".into()),
-            Lookup::Unavailable(reason) => Err(reason),
+            Lookup::Loading => Err(Unavailable::Loading),
+            Lookup::Unavailable(reason) => Err(Unavailable::Failed(reason)),
         }
     }
 
     /// Loads every service, and keeps them all loaded for as long as this is called within the cache's idle time.
     pub fn everything(&self) -> Everything {
-        if !self.everything_used.load(Relaxed) && !self.everything_used.swap(true, Relaxed) {
-            _ = self.demands.send(Demand::Everything);
+        // Reading first spares most calls a write to memory that all threads share.
+        if !self.everything_used.load(Relaxed) {
+            let was_used = self.everything_used.swap(true, Relaxed);
+            if !was_used {
+                _ = self.demands.send(Demand::Everything);
+            }
         }
         self.cached()
     }
@@ -196,7 +227,8 @@ impl Catalog {
         for slot in directory.slots() {
             match slot.view.load().as_deref() {
                 Some(view) => all.lists.extend(view.lists().cloned()),
-                None => all.complete &= slot.is_newcomer(),
+                None if slot.is_newcomer() => {}
+                None => all.complete = false,
             }
         }
         all
@@ -207,6 +239,7 @@ impl Catalog {
         self.any_change.subscribe()
     }
 
+    /// Looks the name up after each change, until the answer is `done` or `patience` runs out.
     async fn wait(&self, name: &str, spelling: Spelling, patience: Duration, done: impl Fn(&Lookup) -> bool) -> Lookup {
         let mut deadline = std::pin::pin!(tokio::time::sleep(patience));
         loop {
@@ -221,7 +254,7 @@ impl Catalog {
             // An old list must not stay alive for the length of a long poll.
             drop(lookup);
             tokio::select! {
-                Some(()) = futures_util::future::OptionFuture::from(slot_changed) => {}
+                Some(()) = OptionFuture::from(slot_changed) => {}
                 () = directory_changed => {}
                 () = &mut deadline => {}
             }
@@ -237,14 +270,17 @@ impl Catalog {
         self.announce_change();
     }
 
+    /// Shows that the writer runs. It must be called once in each [`PULSE`].
     pub fn beat(&self) {
         self.pulse.store(Moment::now());
     }
 
+    /// Wakes those who follow [`Self::changes`]. The writer calls it after it has changed any slot.
     pub fn announce_change(&self) {
         self.any_change.send_replace(());
     }
 
+    /// Says whether [`Self::everything`] was called since the last call of this.
     pub fn take_everything_used(&self) -> bool {
         self.everything_used.swap(false, Relaxed)
     }

@@ -19,12 +19,13 @@ pub use self::status::{
     Addresses, AdvertiseStatus, LinkState, NodeStatus, TemplateState, TemplateStatus, ZookeeperStatus,
 };
 pub use crate::catalog::directory::{Directory, Spelling};
+pub use crate::catalog::filter::{Filter, TagRule, ZonePreference};
 pub use crate::catalog::list::{Difference, Instances, List, Listed};
 use crate::catalog::pick::Picker;
 pub use crate::catalog::pick::Strategy;
-pub use crate::catalog::query::{Filter, Selection, TagRule, ZonePreference};
 pub use crate::catalog::rotation::Rotation;
-pub use crate::catalog::{Everything, LOAD_WAIT, Lookup};
+pub use crate::catalog::selection::Selection;
+pub use crate::catalog::{Everything, LOAD_WAIT, Lookup, Unavailable};
 use crate::config::Live;
 pub use crate::discovery::CacheStatus;
 use crate::discovery::Discovery;

@@ -9,11 +9,12 @@ use arc_swap::ArcSwapOption;
 use foldhash::{HashMap, HashSet};
 use tokio::sync::Notify;
 
-use super::Lookup;
 use super::list::List;
+use super::{Lookup, Unavailable};
 use crate::clock::Moment;
 use crate::store::Priority;
 
+/// What the letter case of a name in a lookup means.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Spelling {
     /// If ZooKeeper has both `Orders` and `orders`, the one asked for. Otherwise letter case does not matter.
@@ -22,16 +23,19 @@ pub enum Spelling {
     Any,
 }
 
+/// The top-level names at one moment. The writer replaces the whole directory when a name comes or goes, and carries
+/// the slots over, so a change to a list needs no new directory.
 #[derive(Default)]
 pub struct Directory {
-    /// In the order of the names, each with whether a registry lists it now.
+    /// The slots are in the order of their names, each with whether a registry lists it now.
     slots: Vec<(Arc<Slot>, bool)>,
-    /// Under each exact name, and under its lower case unless another has a better claim to that.
+    /// A slot is under its exact name, and under its lower case unless another has a better claim to that.
     by_name: HashMap<Arc<str>, Arc<Slot>>,
-    /// `b.c` and `c` for the name `a.b.c`, in lower case.
+    /// For the name `a.b.c` it holds `b.c` and `c`, in lower case.
     dotted_endings: OnceLock<HashSet<String>>,
-    /// Whether a name that is not here is known not to exist.
+    /// Whether a name that is not here is known not to exist, unless there is a `refusal`.
     pub is_known: bool,
+    /// When a live session last confirmed the names, unless one does now.
     pub stale_since: Option<Moment>,
     /// The index of the empty list that stands for each unknown name.
     pub index: u64,
@@ -44,14 +48,33 @@ pub struct Directory {
 /// One top-level name. Services nested below it, such as `com/example/orders`, share its slot.
 pub struct Slot {
     pub name: Arc<str>,
+    /// It is empty while the service is not loaded.
     pub view: ArcSwapOption<View>,
     changed: Notify,
+    /// Whether a reader has come since the writer last asked.
     used: AtomicBool,
     /// The highest [`Priority`] that a reader has asked for on this connection.
     priority: AtomicU8,
     /// The name appeared while all services were wanted, so the others are served without waiting for it.
     newcomer: AtomicBool,
+    /// How many readers wait for a change.
     waiters: AtomicUsize,
+}
+
+/// Counts as one of a slot's waiters until it is dropped.
+struct Waiter<'a>(&'a AtomicUsize);
+
+impl<'a> Waiter<'a> {
+    fn new(waiters: &'a AtomicUsize) -> Self {
+        waiters.fetch_add(1, Relaxed);
+        Self(waiters)
+    }
+}
+
+impl Drop for Waiter<'_> {
+    fn drop(&mut self) {
+        self.0.fetch_sub(1, Relaxed);
+    }
 }
 
 /// What lookups of a slot's names give.
@@ -91,8 +114,8 @@ impl Directory {
         let mut by_name = HashMap::<Arc<str>, Arc<Slot>>::default();
         // A name that is only cached must not hide a listed one that differs in case.
         for wanted in [true, false] {
-            let group = || slots.iter().filter(|(_, listed)| *listed == wanted).map(|(slot, _)| slot);
-            let fresh: Vec<_> = group().filter(|slot| !by_name.contains_key(&*lower_case(&slot.name))).collect();
+            let group = slots.iter().filter(|(_, listed)| *listed == wanted).map(|(slot, _)| slot);
+            let fresh: Vec<_> = group.filter(|slot| !by_name.contains_key(&*lower_case(&slot.name))).collect();
             by_name.extend(fresh.iter().map(|slot| (slot.name.clone(), Arc::clone(slot))));
             for slot in fresh {
                 if let Cow::Owned(lower) = lower_case(&slot.name) {
@@ -103,17 +126,46 @@ impl Directory {
         Self { slots, by_name, ..Self::default() }
     }
 
-    pub fn find(&self, name: &str, spelling: Spelling) -> Option<&Arc<Slot>> {
-        let top = name.split_once('/').map_or(name, |(top, _)| top);
-        let exact = if spelling == Spelling::AsGiven { self.by_name.get(top) } else { None };
-        exact.or_else(|| self.by_name.get(&*lower_case(top)))
+    /// Succeeds if a name that is not here is known not to exist.
+    pub fn names_are_known(&self) -> Result<(), Unavailable> {
+        match &self.refusal {
+            Some(refusal) => Err(Unavailable::Failed(refusal.clone())),
+            None if self.is_known => Ok(()),
+            None => Err(self.why_not_loaded()),
+        }
     }
 
+    pub(super) fn why_not_loaded(&self) -> Unavailable {
+        match &self.outage {
+            Some(outage) => Unavailable::Failed(outage.clone()),
+            None => Unavailable::Loading,
+        }
+    }
+
+    /// The slot of the name, or of the top-level name that it is nested in.
+    pub fn find(&self, name: &str, spelling: Spelling) -> Option<&Arc<Slot>> {
+        let top = name.split_once('/').map_or(name, |(top, _)| top);
+        if spelling == Spelling::AsGiven
+            && let Some(exact) = self.by_name.get(top)
+        {
+            return Some(exact);
+        }
+        self.by_name.get(&*lower_case(top))
+    }
+
+    /// Whether some listed name ends with a dot and this text.
     pub fn ends_a_dotted_name(&self, lower_case: &str) -> bool {
-        let endings = |name: &Arc<str>| {
-            Vec::from_iter(name.match_indices('.').map(|(dot, _)| name[dot + 1..].to_ascii_lowercase()))
-        };
-        self.dotted_endings.get_or_init(|| self.listed().flat_map(endings).collect()).contains(lower_case)
+        self.dotted_endings.get_or_init(|| self.collect_dotted_endings()).contains(lower_case)
+    }
+
+    fn collect_dotted_endings(&self) -> HashSet<String> {
+        let mut endings = HashSet::default();
+        for name in self.listed() {
+            for (dot, _) in name.match_indices('.') {
+                endings.insert(name[dot + 1..].to_ascii_lowercase());
+            }
+        }
+        endings
     }
 
     pub fn slots(&self) -> impl Iterator<Item = &Arc<Slot>> {
@@ -127,13 +179,18 @@ impl Directory {
 
     /// The names to show. Nested ones appear once their top-level name is loaded.
     pub fn names(&self) -> Vec<Arc<str>> {
-        let of_slot = |(slot, listed): &(Arc<Slot>, bool)| {
-            let view = slot.view.load();
-            let with_instances = view.iter().flat_map(|view| view.lists()).filter(|list| !list.instances.is_empty());
-            let names: Vec<_> = with_instances.map(|list| list.name.clone()).collect();
-            if names.is_empty() && *listed { vec![slot.name.clone()] } else { names }
-        };
-        self.slots.iter().flat_map(of_slot).collect()
+        let mut names = Vec::new();
+        for (slot, is_listed) in &self.slots {
+            let count_before = names.len();
+            if let Some(view) = &*slot.view.load() {
+                let with_instances = view.lists().filter(|list| !list.instances.is_empty());
+                names.extend(with_instances.map(|list| list.name.clone()));
+            }
+            if *is_listed && names.len() == count_before {
+                names.push(slot.name.clone());
+            }
+        }
+        names
     }
 }
 
@@ -161,7 +218,7 @@ impl Slot {
         }
     }
 
-    /// Says whether the priority was lower.
+    /// Raises the priority to at least this one, and says whether it was lower.
     pub fn raise_priority(&self, priority: Priority) -> bool {
         if self.priority() >= priority {
             return false;
@@ -175,7 +232,7 @@ impl Slot {
         [Priority::Awaited, Priority::InUse].into_iter().find(|known| *known as u8 == level).unwrap_or(Priority::Bulk)
     }
 
-    /// Goes by recent use alone, for the loads of a new connection.
+    /// Sets the priority by recent use alone, for the loads of a new connection.
     pub fn reset_priority(&self) {
         let is_in_use = self.used.load(Relaxed) || self.waiters.load(Relaxed) > 0;
         let priority = if is_in_use { Priority::InUse } else { Priority::Bulk };
@@ -192,22 +249,18 @@ impl Slot {
 
     /// Hears every change after this call. The service counts as in use meanwhile.
     pub(super) fn changed(&self) -> impl Future<Output = ()> {
-        struct Waiter<'a>(&'a AtomicUsize);
-        impl Drop for Waiter<'_> {
-            fn drop(&mut self) {
-                self.0.fetch_sub(1, Relaxed);
-            }
-        }
-        self.waiters.fetch_add(1, Relaxed);
-        let (waiter, changed) = (Waiter(&self.waiters), self.changed.notified());
+        let waiter = Waiter::new(&self.waiters);
+        let changed = self.changed.notified();
         async move {
             changed.await;
             drop(waiter);
         }
     }
 
+    /// Says whether the service was in use since the last call.
     pub fn take_used(&self) -> bool {
-        self.used.swap(false, Relaxed) || self.waiters.load(Relaxed) > 0
+        let was_used = self.used.swap(false, Relaxed);
+        was_used || self.waiters.load(Relaxed) > 0
     }
 
     /// With `None` the service is no longer loaded, and its next lookup asks for it again.

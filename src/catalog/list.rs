@@ -5,27 +5,33 @@ use std::sync::{Arc, OnceLock};
 
 use arc_swap::ArcSwap;
 
-use super::query::{Filter, Selection};
+use super::filter::Filter;
+use super::selection::Selection;
 use crate::clock::Moment;
 use crate::model::{Instance, Json};
 
 /// Callers choose the filters, so only the latest few are remembered.
 const MAX_SELECTIONS: usize = 16;
 
-/// An instance with what lookups need of it worked out once.
+/// An instance as the catalog holds it. It is made when its node is read, and every later list shares it until the
+/// node changes.
 #[derive(Debug, PartialEq)]
 pub struct Listed {
     pub instance: Instance,
     /// The whole service name, if that is nested.
     pub nested: Option<Box<str>>,
+    /// The instance in the model's own serialized form, which the disk cache stores and replies may embed. The writer
+    /// renders it, so that no reader's thread has to render a whole service.
     pub json: Json,
-    /// `None` when the address is a host name.
+    /// It is `None` when the address is a host name.
     pub ip: Option<IpAddr>,
 }
 
 impl Listed {
     pub fn new(nested: Option<Box<str>>, instance: Instance) -> Arc<Self> {
-        Arc::new(Self { json: Json::of(&instance), ip: instance.address.parse().ok(), instance, nested })
+        let json = Json::of(&instance);
+        let ip = instance.address.parse().ok();
+        Arc::new(Self { instance, nested, json, ip })
     }
 
     /// What lists are sorted by, and unique in.
@@ -39,17 +45,22 @@ impl Listed {
     }
 }
 
-/// Sorted by [`Listed::key`].
+/// They are sorted by [`Listed::key`].
 pub type Instances = Arc<[Arc<Listed>]>;
 
+/// One service's instances at one moment. It never changes: the writer publishes a new list, and this one is freed,
+/// with all that was derived from it, when its last reader lets go.
 pub struct List {
     pub name: Arc<str>,
+    /// It differs after each change to the instances or to their staleness.
     pub index: u64,
     /// When a live session last confirmed it, unless one does now.
     pub stale_since: Option<Moment>,
-    /// Disabled ones too.
+    /// They include the disabled ones.
     pub instances: Instances,
+    /// The selection for the default filter.
     usable: OnceLock<Arc<Selection>>,
+    /// The selections for other filters, the newest first.
     filtered: ArcSwap<Vec<Arc<Selection>>>,
 }
 
@@ -69,19 +80,24 @@ impl List {
             return self.usable.get_or_init(select).clone();
         }
         let known = self.filtered.load();
-        known.iter().find(|selection| selection.filter == *filter).cloned().unwrap_or_else(|| {
-            let selection = select();
-            self.filtered
-                .store(Arc::new([&selection].into_iter().chain(known.iter()).take(MAX_SELECTIONS).cloned().collect()));
-            selection
-        })
+        if let Some(selection) = known.iter().find(|selection| selection.filter == *filter) {
+            return selection.clone();
+        }
+        let selection = select();
+        // Of two threads that add a selection at once, one may lose its own. That costs only the work to make it again.
+        let latest = [&selection].into_iter().chain(known.iter()).take(MAX_SELECTIONS).cloned().collect();
+        self.filtered.store(Arc::new(latest));
+        selection
     }
 }
 
+/// Finds an id among the instances of one list.
 pub fn find<'a>(sorted: &'a [Arc<Listed>], id: &str) -> Option<&'a Arc<Listed>> {
-    sorted.binary_search_by(|listed| (*listed.instance.id).cmp(id)).ok().map(|position| &sorted[position])
+    let position = sorted.binary_search_by(|listed| (*listed.instance.id).cmp(id)).ok()?;
+    Some(&sorted[position])
 }
 
+/// What turns one list of instances into another.
 #[derive(Default)]
 pub struct Difference<'a> {
     pub upserted: Vec<&'a Arc<Listed>>,
@@ -91,7 +107,8 @@ pub struct Difference<'a> {
 impl<'a> Difference<'a> {
     /// Both slices are sorted. An unchanged instance is usually the same allocation, and costs one comparison.
     pub fn between(before: &'a [Arc<Listed>], after: &'a [Arc<Listed>]) -> Self {
-        let (mut difference, mut before) = (Self::default(), before.iter().peekable());
+        let mut difference = Self::default();
+        let mut before = before.iter().peekable();
         for new in after {
             while let Some(gone) = before.next_if(|old| !Arc::ptr_eq(old, new) && old.key() < new.key()) {
                 difference.removed.push(gone);
@@ -135,7 +152,8 @@ pub(crate) mod tests {
             after in proptest::collection::btree_map("[a-f]", 1..3u16, 0..6),
         ) {
             let list = |ports: &BTreeMap<String, u16>| ports.iter().map(|(id, port)| listed(Instance::new(id, "h", Some(*port)))).collect::<Vec<_>>();
-            let (old, new) = (list(&before), list(&after));
+            let old = list(&before);
+            let new = list(&after);
             let difference = Difference::between(&old, &new);
             for listed in difference.removed {
                 prop_assert!(before.remove(&listed.instance.id).is_some());

@@ -8,8 +8,8 @@ use std::time::Instant;
 use foldhash::HashMap;
 use xxhash_rust::xxh3::xxh3_64;
 
+use super::filter::Filter;
 use super::list::{List, Listed, find};
-use super::query::Filter;
 use super::rotation::Rotation;
 use super::selection::Selection;
 use crate::config::tuning::Pick;
@@ -233,8 +233,8 @@ mod tests {
     use std::time::Duration;
 
     use super::*;
+    use crate::catalog::filter::ZonePreference;
     use crate::catalog::list::tests::listed;
-    use crate::catalog::query::ZonePreference;
     use crate::model::Instance;
 
     const SETTINGS: Pick = Pick { zone_minimum: 1, errors: 2, hide_for: Duration::from_secs(30) };

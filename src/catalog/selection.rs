@@ -4,8 +4,8 @@ use std::any::Any;
 use std::borrow::Cow;
 
 use super::attachments::Attachments;
+use super::filter::Filter;
 use super::list::Instances;
-use super::query::Filter;
 
 /// The instances of one list that passed one filter.
 ///

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use tokio::sync::watch;
 
-use super::{Directory, Everything, List, Lookup, Spelling};
+use super::{Directory, Everything, List, Lookup, Spelling, Unavailable};
 use crate::catalog::Catalog;
 use crate::clock::Moment;
 
@@ -27,8 +27,13 @@ impl CatalogReader {
         self.0.directory()
     }
 
+    /// Says at once whether every name is known.
+    pub fn names_are_known(&self) -> Result<(), Unavailable> {
+        self.0.directory().names_are_known()
+    }
+
     /// Waits up to `patience` until every name is known. The error says why some may be missing.
-    pub fn wait_for_names(&self, patience: Duration) -> impl Future<Output = Result<(), Arc<str>>> {
+    pub fn wait_for_names(&self, patience: Duration) -> impl Future<Output = Result<(), Unavailable>> {
         self.0.wait_for_names(patience)
     }
 
@@ -48,7 +53,7 @@ impl CatalogReader {
     }
 
     /// Gives the list that an answer stands for, or why there is none. An unknown name has an empty list.
-    pub fn list(&self, name: &str, lookup: Lookup) -> Result<Arc<List>, Arc<str>> {
+    pub fn list(&self, name: &str, lookup: Lookup) -> Result<Arc<List>, Unavailable> {
         self.0.list(name, lookup)
     }
 

@@ -115,7 +115,9 @@ fn one_instance(info: Option<Info>, id: &str, head: &Parts) -> Reply {
 pub async fn lists_of(eureka: &Eureka, application: &str) -> Result<Vec<Arc<List>>, Error> {
     let catalog = eureka.node.catalog();
     let load = async |name: &str, spelling| {
-        catalog.list(name, catalog.lookup(name, spelling, LOAD_WAIT).await).map_err(|why| Error::unavailable(&*why))
+        catalog
+            .list(name, catalog.lookup(name, spelling, LOAD_WAIT).await)
+            .map_err(|why| Error::unavailable(why.to_string()))
     };
     let mut lists = vec![load(application, Spelling::Any).await?];
     let is_another_spelling =

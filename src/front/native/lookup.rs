@@ -69,7 +69,7 @@ pub async fn names(app: &App) -> Reply {
     let known = catalog.wait_for_names(LOAD_WAIT).await;
     let directory = catalog.directory();
     match (directory.names(), known) {
-        (services, Err(reason)) if services.is_empty() => Err(Error::unavailable(&*reason)),
+        (services, Err(reason)) if services.is_empty() => Err(Error::unavailable(reason.to_string())),
         (services, _) => Ok(reply::json(&Names { services, freshness: Freshness::of(directory.stale_since, catalog) })),
     }
 }

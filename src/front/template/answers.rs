@@ -8,9 +8,10 @@ use serde::{Deserialize, Serialize};
 
 use crate::model::Instance;
 
-/// HAProxy's limit.
-const MAX_WEIGHT: u64 = 256;
+/// This is HAProxy's limit.
+pub const MAX_WEIGHT: u64 = 256;
 
+/// Within one rendering, equal calls get the same answer.
 pub type Answers = BTreeMap<Call, Arc<Answer>>;
 
 /// One call of a template's function, with its arguments.
@@ -22,6 +23,7 @@ pub enum Call {
     Backends(Query),
 }
 
+/// The arguments of a call that asks about one service.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Query {
     pub service: String,
@@ -39,6 +41,7 @@ impl Call {
     }
 }
 
+/// What a call returns. Calls and answers are saved in the state directory, so their serialized form must stay readable.
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Answer {
@@ -84,17 +87,23 @@ impl Backend {
     }
 }
 
-/// One for each endpoint, in their order. A weight of 0 takes an instance out, unless that would leave none.
+/// Gives one backend for each endpoint, sorted. A weight of 0 takes an instance out, unless that would leave none.
 pub fn backends(located: Vec<(SocketAddr, &Instance)>) -> Vec<Backend> {
     let heaviest = located.iter().map(|(_, instance)| u64::from(instance.weight)).max().unwrap_or(0);
-    let in_use = located.into_iter().filter(|(_, instance)| instance.weight > 0 || heaviest == 0);
-    let backend =
-        |(endpoint, instance): (_, &Instance)| Backend::new(endpoint, scaled(instance, heaviest), instance.clone());
-    BTreeMap::from_iter(in_use).into_iter().map(backend).collect()
+    let by_endpoint: BTreeMap<_, _> =
+        located.into_iter().filter(|(_, instance)| instance.weight > 0 || heaviest == 0).collect();
+    let mut backends = Vec::with_capacity(by_endpoint.len());
+    for (endpoint, instance) in by_endpoint {
+        let weight = scaled(instance.weight, heaviest);
+        backends.push(Backend::new(endpoint, weight, instance.clone()));
+    }
+    backends
 }
 
-fn scaled(instance: &Instance, heaviest: u64) -> u64 {
-    (u64::from(instance.weight) * MAX_WEIGHT / heaviest.max(MAX_WEIGHT)).max(1)
+/// Shrinks all weights alike if the heaviest is above the limit.
+fn scaled(weight: u32, heaviest: u64) -> u64 {
+    let scaled = u64::from(weight) * MAX_WEIGHT / heaviest.max(MAX_WEIGHT);
+    scaled.max(1)
 }
 
 #[cfg(test)]

@@ -8,9 +8,9 @@ use std::sync::Arc;
 use super::answers::{Answer, Answers, Call, Query, backends};
 use crate::model::is_host_name;
 use crate::net::resolver::Resolver;
-use crate::node::{CatalogReader, Filter, List, Listed, Lookup, Spelling};
+use crate::node::{CatalogReader, Filter, Instances, List, Spelling, Unavailable};
 
-/// What one rendering read.
+/// What one rendering read. It serves that rendering's calls, and can tell afterwards whether any would now differ.
 pub struct Inputs {
     catalog: CatalogReader,
     resolver: Resolver,
@@ -18,8 +18,9 @@ pub struct Inputs {
     earlier: Answers,
     /// Each list's index, or why there is no list.
     lists: BTreeMap<String, Result<u64, Gap>>,
-    names: Option<Vec<Arc<str>>>,
-    /// By service and host name.
+    /// The names, or why there are none, if the template asked for them.
+    names: Option<Result<Vec<Arc<str>>, Gap>>,
+    /// What each host name resolved to, by service and host name.
     addresses: BTreeMap<(String, String), Address>,
     /// What each call was given, from the catalog or from the earlier answers.
     pub answers: Answers,
@@ -35,10 +36,18 @@ pub struct Gap {
     pub is_closing: bool,
 }
 
+impl Gap {
+    fn of(unavailable: &Unavailable, reason: String) -> Self {
+        Self { reason, is_closing: matches!(unavailable, Unavailable::Loading) }
+    }
+}
+
+/// What is known of a host name.
 #[derive(Clone, Copy, PartialEq)]
 struct Address {
-    /// The lowest, IPv4 first, so that a resolver's shuffling changes nothing.
+    /// This is the lowest address, IPv4 first, so that a resolver's shuffling changes nothing.
     ip: Option<IpAddr>,
+    /// Whether the first lookup is about to end.
     is_awaited: bool,
 }
 
@@ -80,12 +89,14 @@ impl Inputs {
 
     /// Asking counts as a use of every list and host name, which keeps them all cached.
     pub fn have_changed(&self) -> bool {
-        let mut have_changed = self.names.as_ref().is_some_and(|seen| self.catalog.directory().names() != *seen);
+        let mut have_changed = self.names.as_ref().is_some_and(|seen| self.look_up_names() != *seen);
         for (name, seen) in &self.lists {
-            have_changed |= self.look_up(name).map(|list| list.index) != *seen;
+            let index = self.look_up(name).map(|list| list.index);
+            have_changed |= index != *seen;
         }
         for ((service, host), seen) in &self.addresses {
-            have_changed |= self.resolve(service, host) != *seen;
+            let address = self.resolve(service, host);
+            have_changed |= address != *seen;
         }
         have_changed
     }
@@ -93,11 +104,9 @@ impl Inputs {
     fn read(&mut self, call: &Call) -> Result<Answer, Gap> {
         match call {
             Call::Names => {
-                // No service has the empty name, so its list is known exactly when the names are.
-                self.list("").map_err(|gap| Gap { reason: "the service names are not known".into(), ..gap })?;
-                let names = self.catalog.directory().names();
+                let names = self.look_up_names();
                 self.names = Some(names.clone());
-                Ok(Answer::Names(names))
+                Ok(Answer::Names(names?))
             }
             Call::Instances(query) => {
                 let selected = self.select(query)?;
@@ -118,13 +127,16 @@ impl Inputs {
             let host = &listed.instance.address;
             let mut ip = listed.ip;
             if ip.is_none() && is_host_name(host) {
-                let address = self.resolve(service, host);
-                let address = *self.addresses.entry((service.clone(), host.clone())).or_insert(address);
+                let latest = self.resolve(service, host);
+                // One rendering sees one address for a host, which is the first that it read.
+                let address = *self.addresses.entry((service.clone(), host.clone())).or_insert(latest);
                 ip = address.ip;
                 has_unresolved |= ip.is_none();
                 is_awaited |= address.is_awaited;
             }
-            located.extend(usable_endpoint(ip, listed.instance.port).map(|endpoint| (endpoint, &listed.instance)));
+            if let Some(endpoint) = usable_endpoint(ip, listed.instance.port) {
+                located.push((endpoint, &listed.instance));
+            }
         }
         let is_unresolved = located.is_empty() && has_unresolved;
         if is_awaited && (is_unresolved || !was_answered) {
@@ -136,12 +148,14 @@ impl Inputs {
         }
     }
 
-    fn select(&mut self, query: &Query) -> Result<Arc<[Arc<Listed>]>, Gap> {
+    fn select(&mut self, query: &Query) -> Result<Instances, Gap> {
         let tags = Vec::from_iter(query.tag.clone());
         let filter = Filter { tags, zone: query.zone.clone(), all: query.all, ..Filter::default() };
-        Ok(self.list(&query.service)?.select(&filter).instances.clone())
+        let list = self.list(&query.service)?;
+        Ok(list.select(&filter).instances.clone())
     }
 
+    /// Looks a service up, and notes the first result that this rendering got for it.
     fn list(&mut self, name: &str) -> Result<Arc<List>, Gap> {
         let list = self.look_up(name);
         self.lists.entry(name.into()).or_insert_with(|| list.clone().map(|list| list.index));
@@ -150,9 +164,14 @@ impl Inputs {
 
     fn look_up(&self, name: &str) -> Result<Arc<List>, Gap> {
         let lookup = self.catalog.peek(name, Spelling::AsGiven);
-        let is_closing = matches!(lookup, Lookup::Loading);
-        let gap = |reason| Gap { reason: format!("{name:?} is not known: {reason}"), is_closing };
-        self.catalog.list(name, lookup).map_err(gap)
+        self.catalog.list(name, lookup).map_err(|why| Gap::of(&why, format!("{name:?} is not known: {why}")))
+    }
+
+    fn look_up_names(&self) -> Result<Vec<Arc<str>>, Gap> {
+        match self.catalog.names_are_known() {
+            Ok(()) => Ok(self.catalog.directory().names()),
+            Err(why) => Err(Gap::of(&why, "the service names are not known".into())),
+        }
     }
 
     fn resolve(&self, service: &str, host: &str) -> Address {
@@ -165,6 +184,9 @@ impl Inputs {
 /// Only a real IP address gets through: to a proxy, `unix:/path` or `0.0.0.0` would mean something else entirely.
 fn usable_endpoint(ip: Option<IpAddr>, port: Option<u16>) -> Option<SocketAddr> {
     let ip = ip?.to_canonical();
-    let port = port.filter(|port| *port != 0 && !ip.is_unspecified())?;
+    let port = port?;
+    if port == 0 || ip.is_unspecified() {
+        return None;
+    }
     Some((ip, port).into())
 }

@@ -5,63 +5,89 @@ use std::io::{self, Write};
 use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 
 use crate::blocking::DISK;
 use crate::config::template::Template;
 use crate::process;
 
-/// In an argument of the check command, the path of the draft.
+/// In an argument of the check command, this stands for the path of the draft.
 const DRAFT_PLACEHOLDER: &str = "{file}";
 
+/// Why a text is not in force. The update is tried again later, whichever it is.
+#[derive(Debug, thiserror::Error)]
+pub enum InstallError {
+    #[error("cannot write {}: {cause}", destination.display())]
+    Disk { destination: PathBuf, cause: io::Error },
+    #[error("the {step} command failed: {cause}")]
+    Command { step: &'static str, cause: process::Error },
+    #[error("the {step} command failed: no result within {limit:?}")]
+    TimedOut { step: &'static str, limit: Duration },
+}
+
+/// A destination and the two files beside it.
 #[derive(Clone)]
 struct Files {
     template: Arc<Template>,
-    /// Hidden, so that `include *` passes over it.
+    /// Its name is hidden, so that `include *` passes over it.
     draft: PathBuf,
-    /// Exists from before a change until its reload has succeeded, so that even the next process knows one is owed.
+    /// It exists from before a change until its reload has succeeded, so that even the next process knows to reload.
     marker: PathBuf,
 }
 
+enum Prepared {
+    /// The destination has the text and the mode already, and no reload is pending.
+    Current,
+    /// The draft is written. `previous` is the destination's text, if it exists.
+    Drafted { previous: Option<Vec<u8>> },
+}
+
 /// The destination's text, or `None` if there is no such file.
-pub async fn present_text(template: &Arc<Template>) -> Result<Option<Vec<u8>>, String> {
+pub async fn present_text(template: &Arc<Template>) -> Result<Option<Vec<u8>>, InstallError> {
     Files::of(template).on_disk(|files| unless_missing(fs::read(&files.template.destination))).await
 }
 
 /// Says whether anything had to be done. It has no deadline, and keeps one thread at most while the disk stalls.
-pub async fn install(template: &Arc<Template>, text: Vec<u8>) -> Result<bool, String> {
+pub async fn install(template: &Arc<Template>, text: Vec<u8>) -> Result<bool, InstallError> {
     let files = Files::of(template);
-    let (previous, is_due) = files.on_disk(move |files| files.prepare(&text)).await?;
-    if !is_due {
-        return Ok(false);
-    }
+    let prepared = files.on_disk(move |files| files.prepare(&text)).await?;
+    let Prepared::Drafted { previous } = prepared else { return Ok(false) };
     let draft = files.draft.to_string_lossy();
     let check = Vec::from_iter(template.check.iter().map(|word| word.replace(DRAFT_PLACEHOLDER, &draft)));
-    // A command that is not shown the draft, such as `nginx -t`, can only judge the file in its place.
     let checks_draft = check != template.check;
-    if checks_draft && let Err(refusal) = run("check", &check, template).await {
-        _ = files.on_disk(|files| fs::remove_file(&files.draft)).await;
-        return Err(refusal);
+    if checks_draft {
+        if let Err(refusal) = run("check", &check, template.timeout).await {
+            _ = files.on_disk(|files| fs::remove_file(&files.draft)).await;
+            return Err(refusal);
+        }
+        files.on_disk(Files::replace).await?;
+    } else {
+        // A command that is not shown the draft, such as `nginx -t`, can only judge the file in its place.
+        let was_pending = files.on_disk(Files::replace).await?;
+        if let Err(refusal) = run("check", &check, template.timeout).await {
+            files.on_disk(move |files| files.restore(previous, was_pending)).await?;
+            return Err(refusal);
+        }
     }
-    let was_owed = files.on_disk(Files::replace).await?;
-    if !checks_draft && let Err(refusal) = run("check", &check, template).await {
-        files.on_disk(move |files| files.restore(previous, was_owed)).await?;
-        return Err(refusal);
-    }
-    run("reload", &template.reload, template).await?;
-    files.on_disk(|files| fs::remove_file(&files.marker)).await.map(|()| true)
+    run("reload", &template.reload, template.timeout).await?;
+    files.on_disk(|files| fs::remove_file(&files.marker)).await?;
+    Ok(true)
 }
 
-async fn run(step: &str, command: &[String], template: &Template) -> Result<(), String> {
+/// An empty command succeeds.
+async fn run(step: &'static str, command: &[String], limit: Duration) -> Result<(), InstallError> {
     if command.is_empty() {
         return Ok(());
     }
-    let outcome = tokio::time::timeout(template.timeout, async { process::start(command).await?.finish().await }).await;
-    let why = match outcome {
-        Ok(Ok(_)) => return Ok(()),
-        Ok(Err(error)) => error.to_string(),
-        Err(_) => format!("no result within {:?}", template.timeout),
+    let start_and_finish = async {
+        let running = process::start(command).await?;
+        running.finish().await
     };
-    Err(format!("the {step} command failed: {why}"))
+    match tokio::time::timeout(limit, start_and_finish).await {
+        Ok(Ok(_)) => Ok(()),
+        Ok(Err(cause)) => Err(InstallError::Command { step, cause }),
+        Err(_) => Err(InstallError::TimedOut { step, limit }),
+    }
 }
 
 impl Files {
@@ -74,23 +100,23 @@ impl Files {
     async fn on_disk<T: Send + 'static>(
         &self,
         work: impl FnOnce(&Self) -> io::Result<T> + Send + 'static,
-    ) -> Result<T, String> {
+    ) -> Result<T, InstallError> {
         let files = self.clone();
         let done = DISK.run(move || work(&files)).await;
-        done.map_err(|error| format!("cannot write {}: {error}", self.template.destination.display()))
+        done.map_err(|cause| InstallError::Disk { destination: self.template.destination.clone(), cause })
     }
 
-    /// Gives the present text, and whether there is now a draft to install.
-    fn prepare(&self, text: &[u8]) -> io::Result<(Option<Vec<u8>>, bool)> {
+    fn prepare(&self, text: &[u8]) -> io::Result<Prepared> {
         let Template { destination, mode, .. } = &*self.template;
         let previous = unless_missing(fs::read(destination))?;
-        let is_current = previous.as_deref() == Some(text)
-            && destination.metadata()?.permissions().mode() & 0o777 == *mode
-            && !self.marker.exists();
-        if !is_current {
-            self.write_draft(text)?;
+        if previous.as_deref() == Some(text) {
+            let present_mode = destination.metadata()?.permissions().mode() & 0o777;
+            if present_mode == *mode && !self.marker.exists() {
+                return Ok(Prepared::Current);
+            }
         }
-        Ok((previous, !is_current))
+        self.write_draft(text)?;
+        Ok(Prepared::Drafted { previous })
     }
 
     fn write_draft(&self, text: &[u8]) -> io::Result<()> {
@@ -102,24 +128,36 @@ impl Files {
         draft.sync_all()
     }
 
-    /// Says whether a reload was owed already.
+    /// Moves the draft into place, and says whether a reload was pending already.
     fn replace(&self) -> io::Result<bool> {
-        let was_owed = self.marker.exists();
-        if !was_owed {
+        let was_pending = self.marker.exists();
+        if !was_pending {
             File::create_new(&self.marker)?;
         }
-        fs::rename(&self.draft, &self.template.destination).map(|()| was_owed)
+        fs::rename(&self.draft, &self.template.destination)?;
+        Ok(was_pending)
     }
 
-    fn restore(&self, previous: Option<Vec<u8>>, was_owed: bool) -> io::Result<()> {
+    /// Undoes [`Self::replace`].
+    fn restore(&self, previous: Option<Vec<u8>>, was_pending: bool) -> io::Result<()> {
         match previous {
-            Some(text) => self.write_draft(&text).and_then(|()| fs::rename(&self.draft, &self.template.destination))?,
+            Some(text) => {
+                self.write_draft(&text)?;
+                fs::rename(&self.draft, &self.template.destination)?;
+            }
             None => fs::remove_file(&self.template.destination)?,
         }
-        if was_owed { Ok(()) } else { fs::remove_file(&self.marker) }
+        if !was_pending {
+            fs::remove_file(&self.marker)?;
+        }
+        Ok(())
     }
 }
 
 fn unless_missing<T>(result: io::Result<T>) -> io::Result<Option<T>> {
-    result.map(Some).or_else(|error| if error.kind() == io::ErrorKind::NotFound { Ok(None) } else { Err(error) })
+    match result {
+        Ok(value) => Ok(Some(value)),
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+        Err(error) => Err(error),
+    }
 }

@@ -1,5 +1,6 @@
 //! What a destination last held for each call, for when the catalog cannot say.
 
+use std::cell::LazyCell;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -13,7 +14,7 @@ use crate::state_dir::{StateDir, Survives};
 
 /// The answers from which one text was rendered.
 #[derive(PartialEq, Serialize, Deserialize)]
-pub struct Record {
+pub struct RenderRecord {
     /// It shows whether the file still has that text.
     text_hash: u64,
     answers: Vec<(Call, Arc<Answer>)>,
@@ -23,7 +24,7 @@ pub struct Record {
 pub struct Memory {
     directory: StateDir,
     name: String,
-    record: Option<Arc<Record>>,
+    record: Option<Arc<RenderRecord>>,
 }
 
 impl Memory {
@@ -34,14 +35,16 @@ impl Memory {
 
     /// Call it once the file has the text. It does not wait for the disk.
     pub fn keep(&mut self, text: &[u8], answers: &Answers) {
-        let record = Arc::new(Record { text_hash: xxh3_64(text), answers: answers.clone().into_iter().collect() });
+        let answers = answers.clone().into_iter().collect();
+        let record = Arc::new(RenderRecord { text_hash: xxh3_64(text), answers });
         if self.record.as_ref() != Some(&record) {
             self.directory.save(&self.name, record.clone(), Survives::Crash);
             self.record = Some(record);
         }
     }
 
-    pub async fn record(&mut self) -> Option<Arc<Record>> {
+    /// The latest record. Until this process has one of its own, it reads the one on disk.
+    pub async fn record(&mut self) -> Option<Arc<RenderRecord>> {
         if self.record.is_none()
             && let Ok(Some(stored)) = self.directory.read(&self.name).await
         {
@@ -56,7 +59,7 @@ pub struct Evidence {
     pub template: Arc<Template>,
     /// It is empty if there is no file.
     pub file: Vec<u8>,
-    pub record: Option<Arc<Record>>,
+    pub record: Option<Arc<RenderRecord>>,
     /// The answers that are known.
     pub answers: Answers,
     /// The text with those answers, and an empty list for every other call.
@@ -69,25 +72,28 @@ impl Evidence {
         let file = String::from_utf8_lossy(&self.file);
         let holds_nothing = file.trim().is_empty() || self.text.as_ref() == Some(&self.file);
         let exact_record = self.record.as_ref().filter(|record| record.text_hash == xxh3_64(&self.file));
-        let outline = std::cell::LazyCell::new(|| Outline::of(&self.template, &self.answers));
-        let recall = |call: &Call| {
-            if let Some(answer) = exact_record.and_then(|record| record.answer(call)) {
-                return Some(answer);
+        // An outline takes two renderings, so it is made only if a call needs it.
+        let outline = LazyCell::new(|| Outline::of(&self.template, &self.answers));
+        let mut recalled = Answers::new();
+        for call in calls {
+            if let Some(answer) = exact_record.and_then(|record| record.answer(&call)) {
+                recalled.insert(call, answer);
+            } else if holds_nothing || exact_record.is_some_and(|record| record.never_asked_about(&call)) {
+                recalled.insert(call, Arc::new(Answer::Nothing));
+            } else if let Some(backends) = outline.as_ref().and_then(|outline| outline.recover(&call, &file)) {
+                recalled.insert(call, Arc::new(Answer::Backends(backends)));
+            } else if let Some(answer) = self.record.as_ref().and_then(|record| record.answer(&call)) {
+                // A record of another text may be out of date, so it must not empty anything.
+                if !answer.is_empty() {
+                    recalled.insert(call, answer);
+                }
             }
-            if holds_nothing || exact_record.is_some_and(|record| record.never_asked_about(call)) {
-                return Some(Arc::new(Answer::Nothing));
-            }
-            if let Some(backends) = outline.as_ref().and_then(|outline| outline.recover(call, &file)) {
-                return Some(Arc::new(Answer::Backends(backends)));
-            }
-            // A record of another text may be out of date, so it must not empty anything.
-            self.record.as_ref()?.answer(call).filter(|answer| !answer.is_empty())
-        };
-        calls.into_iter().filter_map(|call| Some((call.clone(), recall(&call)?))).collect()
+        }
+        recalled
     }
 }
 
-impl Record {
+impl RenderRecord {
     fn answer(&self, call: &Call) -> Option<Arc<Answer>> {
         self.answers.iter().find(|(known, _)| known == call).map(|(_, answer)| answer.clone())
     }

@@ -5,8 +5,9 @@
 
 use std::net::SocketAddr;
 use std::ops::Range;
+use std::sync::Arc;
 
-use super::answers::{Answer, Answers, Backend, Call};
+use super::answers::{Answer, Answers, Backend, Call, MAX_WEIGHT};
 use super::render::render;
 use crate::config::template::Template;
 use crate::model::DEFAULT_WEIGHT;
@@ -21,6 +22,7 @@ const WEIGHT_LABEL_CHARS: usize = 7;
 pub struct Outline {
     /// The calls for backends, in the order of their numbers.
     calls: Vec<Call>,
+    /// The text when each of those calls has two marked backends.
     marked: String,
     /// The text when no service has a backend.
     empty: String,
@@ -29,10 +31,7 @@ pub struct Outline {
 impl Outline {
     /// It blocks. `answers` serve the calls that are not for backends.
     pub fn of(template: &Template, answers: &Answers) -> Option<Self> {
-        let (marked, calls) = render_with(template, answers, |number| {
-            let backends = marked_endpoints(number).map(|endpoint| Backend::bare(endpoint, MARKED_WEIGHT));
-            Answer::Backends(backends.into())
-        })?;
+        let (marked, calls) = render_with(template, answers, marked_backends)?;
         let (empty, _) = render_with(template, answers, |_| Answer::Nothing)?;
         Some(Self { calls, marked, empty })
     }
@@ -52,7 +51,8 @@ impl Outline {
         let lines = Vec::from_iter(file.lines());
         let empty = Vec::from_iter(self.empty.lines());
         let mut backends = Vec::new();
-        for line in &lines[locate(&marked, run, &lines)?] {
+        let place = locate(&marked, run, &lines)?;
+        for line in &lines[place] {
             if !empty.contains(line) {
                 backends.extend(pattern.read(line)?);
             }
@@ -61,20 +61,40 @@ impl Outline {
     }
 }
 
-/// Gives the text, and the calls for backends in the order in which `backends` was told their numbers.
-fn render_with(template: &Template, answers: &Answers, backends: fn(usize) -> Answer) -> Option<(String, Vec<Call>)> {
-    let state = (answers.clone(), Vec::<Call>::new());
-    let (text, (_, calls)) = render(&template.name, &template.text.0, state, move |(answers, calls), call| {
+/// Answers calls for backends with made-up ones, and numbers those calls in the order in which they first come.
+struct StandIns {
+    answers: Answers,
+    backends: fn(usize) -> Answer,
+    calls: Vec<Call>,
+}
+
+impl StandIns {
+    fn answer(&mut self, call: &Call) -> Arc<Answer> {
         if !matches!(call, Call::Backends(_)) {
-            return answers.get(call).cloned().unwrap_or_else(|| Answer::Nothing.into());
+            return self.answers.get(call).cloned().unwrap_or_else(|| Answer::Nothing.into());
         }
-        let number = calls.iter().position(|known| known == call).unwrap_or(calls.len());
-        if number == calls.len() {
-            calls.push(call.clone());
-        }
-        backends(number).into()
-    });
-    Some((String::from_utf8(text.ok()?).ok()?, calls))
+        let number = match self.calls.iter().position(|known| known == call) {
+            Some(number) => number,
+            None => {
+                self.calls.push(call.clone());
+                self.calls.len() - 1
+            }
+        };
+        Arc::new((self.backends)(number))
+    }
+}
+
+/// Gives the text, and the calls for backends in the order of their numbers.
+fn render_with(template: &Template, answers: &Answers, backends: fn(usize) -> Answer) -> Option<(String, Vec<Call>)> {
+    let stand_ins = StandIns { answers: answers.clone(), backends, calls: Vec::new() };
+    let (text, stand_ins) = render(&template.name, &template.text.0, stand_ins, StandIns::answer);
+    let text = String::from_utf8(text.ok()?).ok()?;
+    Some((text, stand_ins.calls))
+}
+
+fn marked_backends(number: usize) -> Answer {
+    let backends = marked_endpoints(number).map(|endpoint| Backend::bare(endpoint, MARKED_WEIGHT));
+    Answer::Backends(backends.into())
 }
 
 fn marked_endpoints(number: usize) -> [SocketAddr; 2] {
@@ -118,7 +138,10 @@ fn locate(marked: &[&str], run: Range<usize>, file: &[&str]) -> Option<Range<usi
 fn only_position(lines: &[&str], wanted: &[&str]) -> Option<usize> {
     let mut positions = lines.windows(wanted.len()).enumerate().filter(|(_, window)| *window == wanted);
     let (position, _) = positions.next()?;
-    positions.next().is_none().then_some(position)
+    match positions.next() {
+        Some(_) => None,
+        None => Some(position),
+    }
 }
 
 /// How to read the lines of one run.
@@ -153,7 +176,10 @@ impl<'a> Pattern<'a> {
         let shares_a_line = fixed.iter().any(|endpoint| is_marked(&endpoint.to_string()));
         let looks_like_another =
             other_starts.iter().any(|other| other.starts_with(own_start) || own_start.starts_with(other));
-        (!shares_a_line && !looks_like_another).then_some(Self { own_start, other_starts, weight_label, fixed })
+        if shares_a_line || looks_like_another {
+            return None;
+        }
+        Some(Self { own_start, other_starts, weight_label, fixed })
     }
 
     /// The call's backends on a line of the file, or `None` if the template cannot have printed that line.
@@ -161,36 +187,39 @@ impl<'a> Pattern<'a> {
         if !line.starts_with(self.own_start) {
             let is_harmless =
                 endpoints(line).is_empty() || self.other_starts.iter().any(|start| line.starts_with(start));
-            return is_harmless.then(Vec::new);
+            return if is_harmless { Some(Vec::new()) } else { None };
         }
         let mut backends = Vec::<Backend>::new();
         for (endpoint, rest) in endpoints(line) {
-            let backend = Backend::bare(endpoint, self.weight_in(rest).unwrap_or(DEFAULT_WEIGHT.into()));
+            let weight = self.weight_in(rest).unwrap_or(DEFAULT_WEIGHT.into());
+            let backend = Backend::bare(endpoint, weight);
             let is_repeated = backends.last().is_some_and(|last| last.endpoint == backend.endpoint);
             if !is_repeated && !self.fixed.contains(&endpoint) {
                 backends.push(backend);
             }
         }
-        (!backends.is_empty()).then_some(backends)
+        if backends.is_empty() { None } else { Some(backends) }
     }
 
     fn weight_in(&self, text: &str) -> Option<u64> {
         let (_, after_label) = text.split_once(self.weight_label?)?;
         let digits = after_label.split(|c: char| !c.is_ascii_digit()).next()?;
-        digits.parse().ok().filter(|weight| (1..=256).contains(weight))
+        digits.parse().ok().filter(|weight| (1..=MAX_WEIGHT).contains(weight))
     }
 }
 
+/// The text just before the marked weight on a line, if the template prints weights.
 fn label_of_weight(line: &str) -> Option<&str> {
     let (before, _) = line.split_once(&MARKED_WEIGHT.to_string())?;
     let label = before.rsplit(|c: char| c.is_ascii_digit()).next()?;
-    let start = label.char_indices().rev().take(WEIGHT_LABEL_CHARS).last()?.0;
+    let (start, _) = label.char_indices().rev().take(WEIGHT_LABEL_CHARS).last()?;
     Some(&label[start..])
 }
 
 fn common_start<'a>(a: &'a str, b: &str) -> &'a str {
     let shared = a.chars().zip(b.chars()).take_while(|(a, b)| a == b);
-    &a[..shared.map(|(c, _)| c.len_utf8()).sum::<usize>()]
+    let length: usize = shared.map(|(c, _)| c.len_utf8()).sum();
+    &a[..length]
 }
 
 /// Each `ip:port` in the text, with the text that follows it.
@@ -200,7 +229,8 @@ fn endpoints(text: &str) -> Vec<(SocketAddr, &str)> {
     let mut rest = text;
     while !rest.is_empty() {
         rest = rest.trim_start_matches(is_separator);
-        let (word, after) = rest.split_at(rest.find(is_separator).unwrap_or(rest.len()));
+        let word_end = rest.find(is_separator).unwrap_or(rest.len());
+        let (word, after) = rest.split_at(word_end);
         if let Ok(endpoint) = word.parse() {
             found.push((endpoint, after));
         }
@@ -211,7 +241,6 @@ fn endpoints(text: &str) -> Vec<(SocketAddr, &str)> {
 
 #[cfg(test)]
 mod tests {
-    use std::sync::Arc;
     use std::time::Duration;
 
     use proptest::prelude::*;

@@ -14,12 +14,27 @@ use crate::locked;
 
 const MAX_STEPS: u64 = 20_000_000;
 const MAX_TEXT_BYTES: usize = 16 << 20;
-/// All but what an address, a version or a plain name needs: no space, quote, brace, slash, `;`, `#` or `$`.
+/// Only what an address, a version or a plain name needs gets through: no space, quote, brace, slash, `;`, `#` or `$`.
 const ESCAPED: &AsciiSet =
     &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b':').remove(b'[').remove(b']');
 
-pub fn check_syntax(name: &str, text: &str) -> Result<(), String> {
-    language().and_then(|language| language.template_from_named_str(name, text).map(drop)).map_err(explain)
+/// Why a template gives no text. The message has the template's name and line, and every cause.
+#[derive(Debug, thiserror::Error)]
+#[error("{0:#}")]
+pub struct RenderError(anyhow::Error);
+
+impl From<Error> for RenderError {
+    fn from(error: Error) -> Self {
+        Self(error.into())
+    }
+}
+
+/// Serves a template's call.
+type Ask = Arc<dyn Fn(Call) -> Value + Send + Sync>;
+
+pub fn check_syntax(name: &str, text: &str) -> Result<(), RenderError> {
+    language()?.template_from_named_str(name, text)?;
+    Ok(())
 }
 
 /// Has `answer` serve the template's calls from `source`, which it then gives back. It blocks.
@@ -28,28 +43,34 @@ pub fn render<S: Send + 'static>(
     text: &str,
     source: S,
     answer: impl Fn(&mut S, &Call) -> Arc<Answer> + Send + Sync + 'static,
-) -> (Result<Vec<u8>, String>, S) {
+) -> (Result<Vec<u8>, RenderError>, S) {
     const IS_THERE: &str = "the source is taken back only after the last call";
+    // The language's functions must own what they use, so the source is shared with them for the time being.
     let source = Arc::new(Mutex::new(Some(source)));
     let lent = source.clone();
-    let ask = move |call: Call| value_of(&answer(locked(&lent).as_mut().expect(IS_THERE), &call));
-    let mut out = Bounded::default();
-    let rendered = language().and_then(|mut language| {
-        add_functions(&mut language, Arc::new(ask));
-        language.template_from_named_str(name, text)?.render_captured_to((), &mut out).map(drop)
-    });
+    let ask = move |call: Call| {
+        let mut source = locked(&lent);
+        let answer = answer(source.as_mut().expect(IS_THERE), &call);
+        value_of(&answer)
+    };
+    let rendered = evaluate(name, text, Arc::new(ask));
     let source = locked(&source).take().expect(IS_THERE);
-    (rendered.map(|()| out.0).map_err(explain), source)
+    (rendered, source)
 }
 
-fn explain(error: Error) -> String {
-    format!("{:#}", anyhow::Error::new(error))
+fn evaluate(name: &str, text: &str, ask: Ask) -> Result<Vec<u8>, RenderError> {
+    let mut language = language()?;
+    add_functions(&mut language, ask);
+    let template = language.template_from_named_str(name, text)?;
+    let mut out = Bounded::default();
+    template.render_captured_to((), &mut out)?;
+    Ok(out.0)
 }
 
 fn language<'source>() -> Result<Environment<'source>, Error> {
+    let syntax = SyntaxConfig::builder().trim_blocks(true).lstrip_blocks(true).keep_trailing_newline(true).build()?;
     let mut language = Environment::new();
-    language
-        .set_syntax(SyntaxConfig::builder().trim_blocks(true).lstrip_blocks(true).keep_trailing_newline(true).build()?);
+    language.set_syntax(syntax);
     language.set_undefined_behavior(UndefinedBehavior::SemiStrict);
     language.set_fuel(Some(MAX_STEPS));
     language.set_debug(false);
@@ -62,16 +83,18 @@ fn language<'source>() -> Result<Environment<'source>, Error> {
     Ok(language)
 }
 
-fn add_functions(language: &mut Environment, ask: Arc<dyn Fn(Call) -> Value + Send + Sync>) {
+fn add_functions(language: &mut Environment, ask: Ask) {
     let ask_names = ask.clone();
     language.add_function("services", move || ask_names(Call::Names));
     let ask_instances = ask.clone();
     language.add_function("service", move |name: &str, options: Kwargs| {
         let all = options.get::<Option<bool>>("all")?.unwrap_or(false);
-        Ok::<_, Error>(ask_instances(Call::Instances(Query { all, ..query(name, &options)? })))
+        let query = Query { all, ..query(name, &options)? };
+        Ok::<_, Error>(ask_instances(Call::Instances(query)))
     });
     language.add_function("backends", move |name: &str, options: Kwargs| {
-        Ok::<_, Error>(ask(Call::Backends(query(name, &options)?)))
+        let query = query(name, &options)?;
+        Ok::<_, Error>(ask(Call::Backends(query)))
     });
 }
 
@@ -95,6 +118,7 @@ fn list_of(items: &[impl Serialize]) -> Value {
     items.iter().map(|item| Value::from(Serde(serde_json::to_value(item).unwrap_or_default()))).collect()
 }
 
+/// A buffer that refuses to grow past [`MAX_TEXT_BYTES`].
 #[derive(Default)]
 struct Bounded(Vec<u8>);
 

@@ -10,9 +10,9 @@ use tracing::info;
 
 use super::answers::{Answers, Call};
 use super::inputs::Inputs;
-use super::install::{install, present_text};
+use super::install::{InstallError, install, present_text};
 use super::memory::{Evidence, Memory};
-use super::render::render;
+use super::render::{RenderError, render};
 use crate::backoff::Backoff;
 use crate::blocking::COMPUTE;
 use crate::config::template::Template;
@@ -23,7 +23,7 @@ use crate::state_dir::StateDir;
 use crate::telemetry::faults::{Affected, Indicator, Kind};
 use crate::telemetry::metrics::METRICS;
 
-/// Host names change without an event. It is also within the shortest `cache.idle`, so the lists stay loaded.
+/// Host names change without an event, so they are polled. This is also within the shortest `cache.idle`, so the lists stay loaded.
 const LOOK_EVERY: Duration = Duration::from_millis(500);
 /// Other services' churn costs at most one look per this long.
 const LOOK_SPACING: Duration = Duration::from_millis(20);
@@ -36,7 +36,9 @@ const LOAD_WAIT: Duration = Duration::from_secs(3);
 /// An update that takes this long is a fault, though it goes on.
 const SLOW_UPDATE: Duration = Duration::from_secs(5);
 
-pub struct Keeper {
+/// The task of one destination. It renders the template, installs the text, and waits until something that the
+/// rendering read has changed. A gap in the catalog never takes backends out of the file.
+pub struct Updater {
     catalog: CatalogReader,
     resolver: Resolver,
     memory: Memory,
@@ -56,10 +58,20 @@ enum Update {
     Done,
     /// The file was left alone, since it cannot be told what it should hold for some call.
     HeldBack,
-    Failed(String),
+    Failed(UpdateError),
 }
 
-impl Keeper {
+/// Why an update failed. It is tried again after a pause, or as soon as the template or its inputs change.
+#[derive(Debug, thiserror::Error)]
+enum UpdateError {
+    #[error(transparent)]
+    Render(#[from] RenderError),
+    #[error(transparent)]
+    Install(#[from] InstallError),
+}
+
+impl Updater {
+    /// The task runs until the sender of `settings` is dropped. The receiver gives its status.
     pub fn start(
         settings: watch::Receiver<Arc<Template>>,
         catalog: CatalogReader,
@@ -70,7 +82,7 @@ impl Keeper {
         let indicator = Arc::new(Indicator::new(Kind::Template, &destination));
         let first = TemplateStatus { destination, state: TemplateState::Waiting, error: None, written_at: None };
         let (status, watched) = watch::channel(first);
-        let keeper = Self {
+        let updater = Self {
             catalog,
             resolver: Resolver::on_this_runtime(),
             memory: Memory::new(directory, &path),
@@ -80,7 +92,7 @@ impl Keeper {
             status,
             indicator,
         };
-        tokio::spawn(keeper.run(settings));
+        tokio::spawn(updater.run(settings));
         watched
     }
 
@@ -95,7 +107,8 @@ impl Keeper {
             };
             let state = self.report(&update, &inputs);
             let retry = if state == TemplateState::Failed {
-                Some(Instant::now() + FIRST_RETRY + backoff.next(LONGEST_RETRY))
+                let pause = FIRST_RETRY + backoff.next(LONGEST_RETRY);
+                Some(Instant::now() + pause)
             } else {
                 backoff = Backoff::default();
                 self.next_end_of_wait()
@@ -132,26 +145,31 @@ impl Keeper {
         }
     }
 
+    /// Renders and writes. Where the catalog and the earlier answers leave a gap, it asks what the file holds now.
     async fn update(&mut self, template: &Arc<Template>) -> (Update, Inputs) {
         loop {
             let (text, inputs) = self.render(template).await;
             if inputs.open_gaps().next().is_none() {
                 self.held_since = None;
-                let update = self.write(template, text, &inputs.answers).await;
-                return (update, inputs);
+                if let Err(error) = self.write(template, text, &inputs.answers).await {
+                    METRICS.template_updates.with_label_values(&["failed"]).inc();
+                    return (Update::Failed(error), inputs);
+                }
+                return (Update::Done, inputs);
             }
-            if self.should_wait(&inputs) {
+            let held_since = *self.held_since.get_or_insert_with(Instant::now);
+            if should_wait(&inputs, held_since.elapsed()) {
                 return (Update::HeldBack, inputs);
             }
             match self.recall(template, text.ok(), &inputs).await {
                 Ok(recalled) if recalled.is_empty() => return (Update::HeldBack, inputs),
                 Ok(recalled) => self.answers.extend(recalled),
-                Err(error) => return (Update::Failed(error), inputs),
+                Err(error) => return (Update::Failed(error.into()), inputs),
             }
         }
     }
 
-    async fn render(&mut self, template: &Arc<Template>) -> (Result<Vec<u8>, String>, Inputs) {
+    async fn render(&mut self, template: &Arc<Template>) -> (Result<Vec<u8>, RenderError>, Inputs) {
         let template = template.clone();
         let inputs = Inputs::new(self.catalog.clone(), self.resolver.clone(), self.answers.clone());
         let (text, inputs) =
@@ -168,53 +186,35 @@ impl Keeper {
         (text, inputs)
     }
 
-    /// Whether to leave the file alone instead of finding out what it holds for the open gaps.
-    fn should_wait(&mut self, inputs: &Inputs) -> bool {
-        let held_since = *self.held_since.get_or_insert_with(Instant::now);
-        let is_loading = inputs.open_gaps().any(|(_, gap)| gap.is_closing);
-        // With no answer at all, there is nothing for the file to follow.
-        inputs.answers.is_empty() || (is_loading && held_since.elapsed() < LOAD_WAIT)
-    }
-
+    /// Finds out what the file holds for the open gaps, as far as that can be told.
     async fn recall(
         &mut self,
         template: &Arc<Template>,
         text: Option<Vec<u8>>,
         inputs: &Inputs,
-    ) -> Result<Answers, String> {
+    ) -> Result<Answers, InstallError> {
         let calls = inputs.open_gaps().map(|(call, _)| call.clone()).collect();
-        let evidence = Evidence {
-            template: template.clone(),
-            file: present_text(template).await?.unwrap_or_default(),
-            record: self.memory.record().await,
-            answers: inputs.answers.clone(),
-            text,
-        };
+        let file = present_text(template).await?.unwrap_or_default();
+        let record = self.memory.record().await;
+        let evidence = Evidence { template: template.clone(), file, record, answers: inputs.answers.clone(), text };
         Ok(COMPUTE.run(move || evidence.recall(calls)).await)
     }
 
-    async fn write(&mut self, template: &Arc<Template>, text: Result<Vec<u8>, String>, answers: &Answers) -> Update {
-        let count = |result| METRICS.template_updates.with_label_values(&[result]).inc();
-        let installed = async {
-            let text = text?;
-            let is_changed = install(template, text.clone()).await?;
-            Ok((text, is_changed))
-        };
-        match installed.await {
-            Ok((text, is_changed)) => {
-                self.memory.keep(&text, answers);
-                if is_changed {
-                    count("applied");
-                    info!(destination = %template.destination.display(), "wrote a template's file");
-                    self.status.send_modify(|status| status.written_at = Some(Timestamp::now().rfc3339()));
-                }
-                Update::Done
-            }
-            Err(error) => {
-                count("failed");
-                Update::Failed(error)
-            }
+    async fn write(
+        &mut self,
+        template: &Arc<Template>,
+        text: Result<Vec<u8>, RenderError>,
+        answers: &Answers,
+    ) -> Result<(), UpdateError> {
+        let text = text?;
+        let is_changed = install(template, text.clone()).await?;
+        self.memory.keep(&text, answers);
+        if is_changed {
+            METRICS.template_updates.with_label_values(&["applied"]).inc();
+            info!(destination = %template.destination.display(), "wrote a template's file");
+            self.status.send_modify(|status| status.written_at = Some(Timestamp::now().rfc3339()));
         }
+        Ok(())
     }
 
     /// Shows the outcome in the status, and as a fault if it is one.
@@ -229,7 +229,7 @@ impl Keeper {
         let (state, error) = match (update, reason) {
             (Update::Failed(error), _) => {
                 self.indicator.raise("a template failed", error, every_call());
-                (TemplateState::Failed, Some(error.clone()))
+                (TemplateState::Failed, Some(error.to_string()))
             }
             (_, None) => {
                 self.indicator.clear();
@@ -245,10 +245,8 @@ impl Keeper {
             }
             (Update::Done, Some(reason)) => {
                 self.indicator.raise("a template's file keeps a service's last backends", &reason, affected(lasting));
-                (
-                    TemplateState::Waiting,
-                    Some(format!("{reason}; the file keeps what it had for that, and follows the rest")),
-                )
+                let error = format!("{reason}; the file keeps what it had for that, and follows the rest");
+                (TemplateState::Waiting, Some(error))
             }
         };
         self.status.send_modify(|status| {
@@ -270,7 +268,8 @@ impl Keeper {
         let mut changes = self.catalog.changes();
         let mut due = None;
         loop {
-            if inputs.have_changed() && due.is_none() {
+            let have_changed = inputs.have_changed();
+            if have_changed && due.is_none() {
                 due = Some(Instant::now() + debounce);
             }
             let look_again = async {
@@ -285,8 +284,18 @@ impl Keeper {
     }
 }
 
+/// Whether to leave the file alone instead of finding out what it holds for the open gaps.
+fn should_wait(inputs: &Inputs, held_for: Duration) -> bool {
+    let is_loading = inputs.open_gaps().any(|(_, gap)| gap.is_closing);
+    // With no answer at all, there is nothing for the file to follow.
+    inputs.answers.is_empty() || (is_loading && held_for < LOAD_WAIT)
+}
+
 /// A template that asks for the names may be about any service.
 fn affected<'a>(calls: impl IntoIterator<Item = &'a Call>) -> Affected {
     let services: Option<BTreeSet<&str>> = calls.into_iter().map(Call::service).collect();
-    services.map_or(Affected::AllServices, |names| Affected::Services(names.into_iter().map(String::from).collect()))
+    match services {
+        Some(names) => Affected::Services(names.into_iter().map(String::from).collect()),
+        None => Affected::AllServices,
+    }
 }

@@ -5,7 +5,6 @@ use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
 use super::list::Listed;
-pub use super::selection::Selection;
 use crate::config::Config;
 use crate::model::Instance;
 
