@@ -145,7 +145,7 @@ fn validate(path: Option<PathBuf>) -> anyhow::Result<()> {
     let path = config::source::find(path)?;
     let config = agent::validate::load(&path, Pipes::Read).config?;
     say!("{} is valid", path.display())?;
-    for service in &config.services {
+    for service in config.resolve_services()? {
         let checks: Vec<_> = service
             .checks
             .iter()

@@ -37,7 +37,7 @@ use self::tuning::{Cache, CacheFile, LogFile, Pick, PickFile};
 use self::value::{List, Problem, Reader, Value, or_empty};
 use self::zookeeper::{Zookeeper, ZookeeperFile};
 use crate::model::registry::Registry;
-use crate::model::service::Service;
+use crate::model::service::Description;
 use crate::net::advertise::{Network, Wanted};
 use crate::telemetry::logging::Log;
 
@@ -57,7 +57,7 @@ pub struct Config {
     pub cache: Cache,
     pub pick: Pick,
     pub watch: Vec<String>,
-    pub services: Vec<Arc<Service>>,
+    pub services: Vec<Arc<Description>>,
     pub templates: Vec<Arc<Template>>,
     pub shutdown_grace: Duration,
     /// The secrets, certificates and templates that were read along with the file.
@@ -154,7 +154,7 @@ impl Config {
             cache: file.cache.unwrap_or_default().resolve(reader)?,
             pick: file.pick.unwrap_or_default().resolve(reader)?,
             watch: reader.all_given(&file.watch)?.into_iter().map(|name| name.0).collect(),
-            services: Service::resolve_all(&file.services, &placement, reader)?,
+            services: ServiceFile::describe_all(&file.services, &placement, reader)?,
             templates: Template::resolve_all(&file.templates, reader)?,
             shutdown_grace: reader.or(&file.shutdown_grace, Duration::ZERO)?,
             placement,

@@ -8,10 +8,12 @@ use serde_json::{Value, json};
 
 use crate::catalog::list::Listed;
 use crate::config::Config;
+use crate::config::service::body;
 use crate::config::value::Reader;
 use crate::front;
 use crate::front::dns;
 use crate::layout::{self, Decoded, Layout, RuleNodes};
+use crate::local::resolve_registration;
 use crate::model::check::Probe;
 use crate::model::service::Service;
 use crate::model::{Timestamp, check_node_name};
@@ -88,6 +90,8 @@ configs:
 /// It has a registry of each layout, and one service.
 pub(crate) static CONFIG: LazyLock<Arc<Config>> = LazyLock::new(|| parse(SETTINGS).expect("a valid sample").into());
 
+static SAMPLE: LazyLock<Service> = LazyLock::new(|| CONFIG.resolve_services().expect("a valid sample").remove(0));
+
 /// With a request's reader, so that no input can name a file to be opened.
 fn parse(text: &str) -> Result<Config, impl std::fmt::Debug> {
     crate::agent::validate::parse(text, &Reader::for_request(), &Network::default())
@@ -96,7 +100,10 @@ fn parse(text: &str) -> Result<Config, impl std::fmt::Debug> {
 fn config(input: &[u8]) {
     let text = String::from_utf8_lossy(input);
     _ = Reader::for_file(Path::new(""), &|name| Some(name.into())).expand(&text);
-    parse(&text).iter().flat_map(|config| &config.services).for_each(|service| assert_writable(service));
+    let Ok(config) = parse(&text) else { return };
+    for service in config.resolve_services().expect("a valid file's services resolve") {
+        assert_writable(&service);
+    }
 }
 
 fn assert_writable(service: &Service) {
@@ -110,8 +117,12 @@ fn assert_writable(service: &Service) {
 }
 
 fn registration(input: &[u8]) {
-    let Ok(body) = serde_json::from_slice(input) else { return };
-    let Ok(service) = Service::from_request("a", &body, &CONFIG.placement) else { return };
+    let Ok(body) = crate::json::parse(input) else { return };
+    let Ok(mut description) = body::read(&body) else { return };
+    let Ok(service) = resolve_registration(&description, &CONFIG.placement) else { return };
+    description.id = None;
+    let stored = crate::json::value_of(&body::Body::of(&description)).expect("well-formed JSON");
+    assert_eq!(body::read(&stored), Ok(description), "a restart would change the registration");
     assert_writable(&service);
     for probe in service.checks.iter().map(|check| &check.probe) {
         assert!(!matches!(probe, Probe::Exec(_)));
@@ -145,7 +156,7 @@ fn read_tree(layout: &str, input: &[u8]) -> usize {
     }
     let node = || Some((String::from_utf8_lossy(fields.next()?).into_owned(), fields.next()?.to_vec()));
     let nodes: RuleNodes = std::iter::from_fn(node).collect();
-    layout.encode(&CONFIG.services[0].registration, Timestamp(1), &nodes);
+    layout.encode(&SAMPLE.registration, Timestamp(1), &nodes);
 
     let (mut reader, mut trees) = (layout.reader(&service), Vec::from_iter(layout.annex(&service)));
     let (mut decoded, mut paths) = (BTreeMap::<Arc<str>, Decoded>::new(), Vec::new());
@@ -183,7 +194,7 @@ fn read_tree(layout: &str, input: &[u8]) -> usize {
 
 /// The nodes that the agent writes, and those that the real frameworks wrote.
 fn tree_seeds(layout: &str) -> Vec<Vec<u8>> {
-    let sample = &CONFIG.services[0];
+    let sample = &*SAMPLE;
     let written = layout_named(layout).encode(&sample.registration, Timestamp(1), &RuleNodes::new());
     let own = written.into_iter().map(|node| {
         let number = if node.mode == Mode::Sequential { "0000000007" } else { "" };
@@ -223,7 +234,8 @@ mod tests {
             assert_ne!(read_tree(&registry.name, &tree_seeds(&registry.name)[0]), 0, "{}", registry.name);
         }
         for seed in registration_seeds() {
-            Service::from_request("a", &serde_json::from_slice(&seed).unwrap(), &CONFIG.placement).unwrap();
+            let description = body::read(&crate::json::parse(seed).unwrap()).unwrap();
+            resolve_registration(&description, &CONFIG.placement).unwrap();
         }
     }
 }

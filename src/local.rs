@@ -2,10 +2,10 @@
 
 mod admission;
 mod entry;
-mod keeper;
-mod kept;
 mod observers;
 mod roster;
+mod saved;
+mod state_file;
 pub mod status;
 mod task;
 mod timer;
@@ -17,34 +17,34 @@ use tokio::sync::{mpsc, oneshot};
 use tokio::time::timeout;
 use wildmatch::WildMatch;
 
-pub use self::keeper::NotRecorded;
-use self::keeper::Record;
+#[cfg(any(test, feature = "fuzz"))]
+pub use self::admission::resolve_registration;
+pub use self::state_file::NotRecorded;
+use self::state_file::Record;
 use self::status::ServiceStatus;
 use self::task::Message;
 pub use self::task::{Inheritance, start};
 use crate::clock::Moment;
 use crate::config::Config;
+use crate::model::service::{Description, Origin};
 use crate::reconcile::{Registered, Report, ReportWatch, State};
 
 /// How long a write waits for ZooKeeper to confirm it.
 const CONFIRM_WITHIN: Duration = Duration::from_secs(5);
 
+/// How a request reached the agent, which decides what it may change.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Caller {
-    /// Came through the control socket, which file permissions guard.
+    /// It came through the control socket, which file permissions guard.
     Trusted,
-    /// Came over TCP, so `http.writable` applies.
+    /// It came over TCP, so `http.writable` applies.
     Network,
 }
 
 impl Caller {
+    /// Succeeds if this caller may change the services of this name.
     pub fn may_change(self, name: &str, config: &Config) -> Result<(), Refusal> {
-        // Or `*-worker` would admit `orders/a-worker`, which lies in the directory of `orders`.
-        let outermost = name.split('/').next().unwrap_or(name);
-        let admits = |pattern: &WildMatch| {
-            pattern.matches(name) && (pattern.matches(outermost) || pattern.pattern_chars().contains(&'/'))
-        };
-        if self == Self::Trusted || config.http.writable.iter().any(admits) {
+        if self == Self::Trusted || config.http.writable.iter().any(|pattern| admits(pattern, name)) {
             return Ok(());
         }
         Err(Refusal::Forbidden(format!(
@@ -54,32 +54,50 @@ impl Caller {
     }
 }
 
+/// A pattern with no slash must match the first part of a nested name too. Otherwise `*-worker` would admit
+/// `orders/a-worker`, which lies in the directory of `orders`.
+fn admits(pattern: &WildMatch, name: &str) -> bool {
+    let outermost = name.split('/').next().unwrap_or(name);
+    let has_slash = pattern.pattern_chars().contains(&'/');
+    pattern.matches(name) && (has_slash || pattern.matches(outermost))
+}
+
+/// A command about one service.
 #[derive(Debug)]
 pub enum Change {
-    /// The body has the keys of a service in the file, and `lease`.
-    Register(serde_json::Value),
+    /// It adds or replaces a run-time registration, and counts as a heartbeat.
+    Register(Origin, Box<Description>),
+    /// It removes a run-time registration.
     Remove,
     Drain(Drain),
     Resume,
     Heartbeat,
 }
 
+/// An order to keep a service out of ZooKeeper, whatever its health.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Drain {
     pub reason: String,
+    /// The service resumes by itself at this moment.
     pub until: Option<Moment>,
 }
 
+/// Why a change was not made. Each variant calls for another reaction, and holds a message for the caller.
 #[derive(Debug, PartialEq, thiserror::Error)]
 pub enum Refusal {
+    /// No service has the id.
     #[error("{0}")]
     Unknown(String),
+    /// A trusted caller could do it.
     #[error("{0}")]
     Forbidden(String),
+    /// The description breaks a rule, or does not fit the settings.
     #[error("{0}")]
     Invalid(String),
+    /// The change does not suit the service, or another service is in the way.
     #[error("{0}")]
     Conflict(String),
+    /// A limit on run-time registrations is reached.
     #[error("{0}")]
     Full(String),
     #[error("the agent is stopping")]
@@ -110,6 +128,7 @@ pub enum Unconfirmed {
 }
 
 impl Unconfirmed {
+    /// Succeeds if ZooKeeper is known to hold what the service wants.
     pub fn check(registered: &Registered) -> Result<(), Self> {
         match (registered.state, &registered.error) {
             (State::Absent | State::Registered, _) => Ok(()),
@@ -142,15 +161,18 @@ impl Local {
 
     /// Waits, for a bounded time, until checks that have just started give a verdict and ZooKeeper shows it.
     pub async fn judged(&self, id: &str) {
+        _ = timeout(CONFIRM_WITHIN, self.until_settled(id)).await;
+    }
+
+    async fn until_settled(&self, id: &str) {
         let mut reports = self.reports.clone();
-        let wait = async {
-            reports.mark_unchanged();
+        reports.mark_unchanged();
+        while self.service(id).await.is_some_and(|service| service.is_unsettled()) {
             // A verdict changes the claim, and so brings a report.
-            while self.service(id).await.is_some_and(|service| service.is_unsettled())
-                && reports.changed().await.is_ok()
-            {}
-        };
-        _ = timeout(CONFIRM_WITHIN, wait).await;
+            if reports.changed().await.is_err() {
+                return;
+            }
+        }
     }
 
     pub async fn services(&self) -> Vec<ServiceStatus> {
@@ -163,12 +185,12 @@ impl Local {
 
     /// Returns once the settings now in force are applied. The result stands for every change so far.
     pub async fn caught_up(&self) -> Result<Accepted, Refusal> {
-        self.ask(Message::CaughtUp).await
+        self.ask(Message::CaughtUp).await?
     }
 
     /// Withdraws every node until the process ends, and waits for ZooKeeper to show that, through any reconnection.
     pub async fn withdraw(&self, patience: Duration) -> Result<(), Unconfirmed> {
-        let accepted = self.ask(Message::Withdraw).await.map_err(|_| Unconfirmed::OutOfReach)?;
+        let Ok(Ok(accepted)) = self.ask(Message::Withdraw).await else { return Err(Unconfirmed::OutOfReach) };
         let mut reports = self.reports.clone();
         let is_current = |report: &Arc<Report>| report.covers(accepted.revision);
         let is_settled = |report: &Arc<Report>| {

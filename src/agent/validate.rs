@@ -43,7 +43,8 @@ fn check_tls(config: &Config, locations: &Locations) -> Result<(), Problem> {
 /// Each service must fit the layouts of its registries, alone and beside the services before it.
 fn check_services(config: &Config, locations: &Locations) -> Result<(), Problem> {
     let mut directories = Directories::default();
-    for (service, &location) in config.services.iter().zip(&locations.services) {
+    let services = config.resolve_services().map_err(|misfit| Problem::at_start(misfit.to_string()))?;
+    for (service, &location) in services.iter().zip(&locations.services) {
         if let Err(error) = layout::check(service) {
             return Err(Problem::at(location, error.to_string()));
         }

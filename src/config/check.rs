@@ -12,11 +12,16 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_saphyr::Spanned;
 
+use super::service::Misfit;
 use super::value::{FromText, Problem, Reader, Value};
 use crate::model::Endpoint;
-use crate::model::check::{Check, HttpProbe, Probe, Trust};
+use crate::model::check::{Check, CheckDescription, HttpDescription, HttpTarget, ProbeDescription, Trust};
 
 const SHORTEST_PERIOD: Duration = Duration::from_millis(10);
+const DEFAULT_TTL: Duration = Duration::from_secs(30);
+const DEFAULT_STATUSES: RangeInclusive<u16> = 200..=299;
+const NEEDS_ONE_KIND: &str =
+    "a check needs exactly one of `http: /path`, `tcp: PORT`, `grpc: NAME`, `exec: [PROGRAM]` and `ttl: 30s`";
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -58,35 +63,30 @@ pub struct CheckFile {
     body: Option<Value<String>>,
 }
 
+/// The ports of the service that a check belongs to.
+#[derive(Clone, Copy)]
+pub struct ServicePorts {
+    pub port: u16,
+    pub tls_port: Option<u16>,
+}
+
 impl CheckFile {
-    /// `own` is the service's endpoint, and `own_tls` says whether it speaks TLS.
-    pub fn resolve(entry: &Spanned<Self>, own: &Endpoint, own_tls: bool, reader: &Reader) -> Result<Check, Problem> {
-        let (file, here) = (&entry.value, |message: &str| Problem::at(entry.referenced, message));
-        let target = Endpoint { host: own.host.clone(), port: reader.or(&file.port, own.port)? };
-        let tls = reader.or(&file.tls, own_tls && target == *own || file.ca_file.is_some() || file.verify.is_some())?;
-        let probe = match (&file.http, &file.tcp, &file.grpc, &file.exec, &file.ttl) {
-            (Some(http), None, None, None, None) => Probe::Http(Box::new(file.http_probe(http, &target, tls, reader)?)),
-            (None, Some(tcp), None, None, None) => {
-                Probe::Tcp(tcp_target(&reader.get(tcp)?, own).map_err(|why| tcp.problem(why))?)
-            }
-            (None, None, Some(grpc), None, None) => {
-                Probe::Grpc { target, service: reader.get(grpc)?, tls: tls.then(|| file.trust(reader)).transpose()? }
-            }
-            (None, None, None, Some(exec), None) if !exec.is_empty() => Probe::Exec(reader.all(exec)?),
-            (None, None, None, None, Some(_)) => {
-                Probe::Ttl(reader.at_least(&file.ttl, SHORTEST_PERIOD, Duration::from_secs(30))?)
-            }
-            _ => {
-                return Err(here(
-                    "a check needs exactly one of `http: /path`, `tcp: PORT`, `grpc: NAME`, `exec: [PROGRAM]` and `ttl: 30s`",
-                ));
-            }
+    pub fn describe(entry: &Spanned<Self>, own: ServicePorts, reader: &Reader) -> Result<CheckDescription, Problem> {
+        let file = &entry.value;
+        let Some(probe) = file.probe(own, reader)? else {
+            return Err(Problem::at(entry.referenced, NEEDS_ONE_KIND));
         };
-        let kind = probe.describe().0;
+        let kind = kind_of(&probe);
         if let Some(key) = file.key_foreign_to(kind) {
-            return Err(here(&format!("`{key}` has no meaning for a `{kind}` check; remove it")));
+            return Err(Problem::at(
+                entry.referenced,
+                format!("`{key}` has no meaning for a `{kind}` check; remove it"),
+            ));
         }
-        let default = Check::with_defaults(probe);
+        let default = match probe {
+            ProbeDescription::Ttl(_) => Check::awaiting_heartbeats(probe),
+            _ => Check::polled(probe),
+        };
         Ok(Check {
             interval: reader.at_least(&file.interval, SHORTEST_PERIOD, default.interval)?,
             timeout: reader.at_least(&file.timeout, SHORTEST_PERIOD, default.timeout)?,
@@ -96,11 +96,42 @@ impl CheckFile {
         })
     }
 
+    /// The value of the `http` key.
+    pub fn http(&self) -> Option<&Value<String>> {
+        self.http.as_ref()
+    }
+
+    /// Gives `None` unless the entry names exactly one kind of probe.
+    fn probe(&self, own: ServicePorts, reader: &Reader) -> Result<Option<ProbeDescription>, Problem> {
+        let port = reader.or(&self.port, own.port)?;
+        let is_own_tls_port = port == own.port && own.tls_port == Some(port);
+        let has_tls_settings = self.ca_file.is_some() || self.verify.is_some();
+        let uses_tls = reader.or(&self.tls, is_own_tls_port || has_tls_settings)?;
+        let probe = match (&self.http, &self.tcp, &self.grpc, &self.exec, &self.ttl) {
+            (Some(http), None, None, None, None) => {
+                ProbeDescription::Http(Box::new(self.http_probe(http, port, uses_tls, reader)?))
+            }
+            (None, Some(tcp), None, None, None) => tcp_probe(tcp, reader)?,
+            (None, None, Some(grpc), None, None) => {
+                ProbeDescription::Grpc { port, service: reader.get(grpc)?, tls: self.trust(uses_tls, reader)? }
+            }
+            (None, None, None, Some(exec), None) if !exec.is_empty() => ProbeDescription::Exec(reader.all(exec)?),
+            (None, None, None, None, Some(_)) => {
+                ProbeDescription::Ttl(reader.at_least(&self.ttl, SHORTEST_PERIOD, DEFAULT_TTL)?)
+            }
+            _ => return Ok(None),
+        };
+        Ok(Some(probe))
+    }
+
+    /// The first key that is given although this kind of check does not read it.
     fn key_foreign_to(&self, kind: &str) -> Option<&'static str> {
-        let (polls, speaks_http, is_http) = (kind != "ttl", matches!(kind, "http" | "grpc"), kind == "http");
+        let is_polled = kind != "ttl";
+        let speaks_http = matches!(kind, "http" | "grpc");
+        let is_http = kind == "http";
         let keys = [
-            ("interval", self.interval.is_some(), polls),
-            ("timeout", self.timeout.is_some(), polls),
+            ("interval", self.interval.is_some(), is_polled),
+            ("timeout", self.timeout.is_some(), is_polled),
             ("port", self.port.is_some(), speaks_http),
             ("tls", self.tls.is_some(), speaks_http),
             ("ca_file", self.ca_file.is_some(), speaks_http),
@@ -110,75 +141,98 @@ impl CheckFile {
             ("status", self.status.is_some(), is_http),
             ("body", self.body.is_some(), is_http),
         ];
-        keys.into_iter().find(|(_, given, applies)| *given && !applies).map(|(key, ..)| key)
+        keys.into_iter().find(|(_, is_given, applies)| *is_given && !applies).map(|(key, ..)| key)
     }
 
     fn http_probe(
         &self,
         written: &Value<String>,
-        base: &Endpoint,
-        tls: bool,
+        port: u16,
+        uses_tls: bool,
         reader: &Reader,
-    ) -> Result<HttpProbe, Problem> {
-        let text = reader.get(written)?;
-        let scheme = if tls { "https" } else { "http" };
-        let whole = if text.starts_with('/') { format!("{scheme}://{base}{text}") } else { text };
-        let url = Url::parse(&whole).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
-        let target = url.as_ref().and_then(|url| {
-            Some(Endpoint { host: url.host_str()?.trim_matches(['[', ']']).into(), port: url.port_or_known_default()? })
-        });
-        let (url, target) = url
-            .zip(target)
-            .ok_or_else(|| written.problem("use a path such as /health, or a whole http:// or https:// URL"))?;
-        let mut headers = HeaderMap::new();
-        for (name, value) in self.headers.iter().flatten() {
-            let header = HeaderName::try_from(name).ok().zip(HeaderValue::try_from(reader.get(value)?).ok());
-            let (name, mut value) =
-                header.ok_or_else(|| value.problem(format!("{name:?} with this value is not a valid HTTP header")))?;
-            value.set_sensitive(true);
-            headers.insert(name, value);
-        }
-        let listed = reader.all(self.status.as_deref().unwrap_or_default())?;
-        let (method, body) = (reader.or(&self.method, Method::GET)?, reader.optional(&self.body)?);
+    ) -> Result<HttpDescription, Problem> {
+        let target = http_target(reader.get(written)?, port).ok_or_else(|| written.problem(Misfit::URL_ADVICE))?;
+        let headers = self.headers(reader)?;
+        let statuses = self.statuses(reader)?;
+        let method = reader.or(&self.method, Method::GET)?;
+        let body = reader.optional(&self.body)?;
         if method == Method::HEAD && body.is_some() {
             return Err(written.problem("a reply to HEAD has no body to match; remove `method` or `body`"));
         }
-        Ok(HttpProbe {
-            tls: (url.scheme() == "https").then(|| self.trust(reader)).transpose()?,
-            url,
-            target,
-            method,
-            headers,
-            statuses: if listed.is_empty() {
-                vec![200..=299]
-            } else {
-                listed.into_iter().map(|range| range.0).collect()
-            },
-            body,
-            quotes_body: reader.is_for_file(),
-        })
+        let uses_tls = match &target {
+            HttpTarget::Path { .. } => uses_tls,
+            HttpTarget::Url(url) => url.scheme() == "https",
+        };
+        let tls = self.trust(uses_tls, reader)?;
+        Ok(HttpDescription { target, tls, method, headers, statuses, body, quotes_body: reader.is_for_file() })
     }
 
-    fn trust(&self, reader: &Reader) -> Result<Trust, Problem> {
-        match (reader.or(&self.verify, true)?, &self.ca_file, reader.file(&self.ca_file)?) {
-            (false, ..) => Ok(Trust::Any),
-            (true, Some(at), Some(pem)) => match reqwest::Certificate::from_pem_bundle(pem.0.as_bytes()) {
-                Ok(certificates) if !certificates.is_empty() => Ok(Trust::Pem(pem)),
-                _ => Err(at.problem("this file holds no PEM certificate")),
-            },
-            _ => Ok(Trust::System),
+    fn headers(&self, reader: &Reader) -> Result<HeaderMap, Problem> {
+        let mut headers = HeaderMap::new();
+        for (name, written) in self.headers.iter().flatten() {
+            let text = reader.get(written)?;
+            let (Ok(name), Ok(mut value)) = (HeaderName::try_from(name), HeaderValue::try_from(text)) else {
+                return Err(written.problem(format!("{name:?} with this value is not a valid HTTP header")));
+            };
+            value.set_sensitive(true);
+            headers.insert(name, value);
+        }
+        Ok(headers)
+    }
+
+    fn statuses(&self, reader: &Reader) -> Result<Vec<RangeInclusive<u16>>, Problem> {
+        let listed = reader.all(self.status.as_deref().unwrap_or_default())?;
+        if listed.is_empty() {
+            return Ok(vec![DEFAULT_STATUSES]);
+        }
+        Ok(listed.into_iter().map(|statuses| statuses.0).collect())
+    }
+
+    /// Gives `None` for a check without TLS.
+    fn trust(&self, uses_tls: bool, reader: &Reader) -> Result<Option<Trust>, Problem> {
+        if !uses_tls {
+            return Ok(None);
+        }
+        let verifies = reader.or(&self.verify, true)?;
+        let pem = reader.file(&self.ca_file)?;
+        if !verifies {
+            return Ok(Some(Trust::Any));
+        }
+        let (Some(written), Some(pem)) = (&self.ca_file, pem) else { return Ok(Some(Trust::System)) };
+        match reqwest::Certificate::from_pem_bundle(pem.0.as_bytes()) {
+            Ok(certificates) if !certificates.is_empty() => Ok(Some(Trust::Pem(pem))),
+            _ => Err(written.problem("this file holds no PEM certificate")),
         }
     }
 }
 
-fn tcp_target(text: &str, own: &Endpoint) -> Result<Endpoint, String> {
-    if text.contains(':') {
-        return Endpoint::parse(text.trim(), None);
+/// The key that names this kind of probe.
+fn kind_of(probe: &ProbeDescription) -> &'static str {
+    match probe {
+        ProbeDescription::Http(_) => "http",
+        ProbeDescription::Tcp { .. } => "tcp",
+        ProbeDescription::Grpc { .. } => "grpc",
+        ProbeDescription::Exec(_) => "exec",
+        ProbeDescription::Ttl(_) => "ttl",
     }
-    Ok(Endpoint {
-        host: own.host.clone(),
-        port: u16::from_text(text).map_err(|why| format!("use a port or host:port; {why}"))?,
-    })
+}
+
+fn http_target(text: String, port: u16) -> Option<HttpTarget> {
+    if text.starts_with('/') {
+        return Some(HttpTarget::Path { port, path: text });
+    }
+    let url = Url::parse(&text).ok()?;
+    matches!(url.scheme(), "http" | "https").then_some(HttpTarget::Url(url))
+}
+
+fn tcp_probe(written: &Value<String>, reader: &Reader) -> Result<ProbeDescription, Problem> {
+    let text = reader.get(written)?;
+    if text.contains(':') {
+        let target = Endpoint::parse(text.trim(), None).map_err(|why| written.problem(why.to_string()))?;
+        return Ok(ProbeDescription::Tcp { host: Some(target.host), port: target.port });
+    }
+    let port = u16::from_text(&text).map_err(|why| written.problem(format!("use a port or host:port; {why}")))?;
+    Ok(ProbeDescription::Tcp { host: None, port })
 }
 
 impl FromText for Method {
@@ -187,16 +241,21 @@ impl FromText for Method {
     }
 }
 
-/// `204`, `200-399` or `2xx`.
+/// A range of HTTP statuses, written as `204`, `200-399` or `2xx`.
 pub struct Statuses(RangeInclusive<u16>);
 
 impl FromText for Statuses {
     fn from_text(text: &str) -> Result<Self, String> {
         let (low, high) = text.split_once('-').unwrap_or((text, text));
-        let code = |text: &str, digit| {
-            text.trim().replace(['x', 'X'], digit).parse().ok().filter(|code| (100..600).contains(code))
-        };
-        let range = code(low, "0").zip(code(high, "9")).filter(|(low, high)| low <= high);
-        range.map(|(low, high)| Self(low..=high)).ok_or("use a status such as 204, 2xx or 200-399".into())
+        match (status_code(low, "0"), status_code(high, "9")) {
+            (Some(low), Some(high)) if low <= high => Ok(Self(low..=high)),
+            _ => Err("use a status such as 204, 2xx or 200-399".into()),
+        }
     }
+}
+
+/// Reads a status in which each `x` stands for `digit`.
+fn status_code(text: &str, digit: &str) -> Option<u16> {
+    let code = text.trim().replace(['x', 'X'], digit).parse().ok()?;
+    (100..600).contains(&code).then_some(code)
 }

@@ -46,14 +46,13 @@ impl DubboFile {
         interfaces.extend(reader.optional(&self.interface)?);
         interfaces.sort();
         interfaces.dedup();
-        let parameters = self.parameters.iter().map(|(key, value)| Ok((key.as_str(), reader.get(value)?)));
         Ok(DubboExport {
             interfaces,
             application: reader.optional(&self.application)?,
             protocol: reader.optional(&self.protocol)?,
             group: reader.or(&self.group, String::new())?,
             version: reader.or(&self.version, String::new())?,
-            parameters: parameters.collect::<Result<_, Problem>>()?,
+            parameters: reader.map(&self.parameters)?,
         })
     }
 }

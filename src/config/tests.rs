@@ -1,7 +1,6 @@
 use std::path::Path;
 
 use proptest::prelude::*;
-use serde_json::json;
 
 use super::*;
 use crate::agent::validate;
@@ -26,7 +25,7 @@ pub fn with(rest: &str) -> Config {
 #[test]
 fn a_name_and_a_port_are_enough() {
     let config = with("services: [{ name: orders, port: 8080 }]");
-    let service = &config.services[0];
+    let service = &config.resolve_services().unwrap()[0];
     assert_eq!(service.id(), "orders-192.0.2.10-8080");
     assert_eq!(service.checks, [Check::with_defaults(Probe::Tcp(service.endpoint.clone()))]);
     assert_eq!(service.registries[0].root, "/services");
@@ -54,7 +53,7 @@ fn values_stay_text() {
     let config = with(
         "registries: [{ extras: true }]\nservices:\n- name: o\n  port: 1\n  metadata:\n    a: 1.10\n    b: 010\n    c: no\n    d: ${TRICK}",
     );
-    let values: Vec<_> = config.services[0].registration.instance.metadata.iter().map(|(_, value)| value).collect();
+    let values: Vec<_> = config.services[0].metadata.iter().map(|(_, value)| value).collect();
     assert_eq!(values, ["1.10", "010", "no", "x\nservices: [] # }"]);
 }
 
@@ -79,26 +78,6 @@ fn problems_give_a_place_and_a_fix() {
     }
     assert!(parse("# nothing\n").unwrap_err().message.contains("empty"));
     assert!(parse("zone: a").unwrap_err().message.contains("zookeeper.servers"));
-}
-
-#[test]
-fn a_request_reads_no_variable_runs_no_command_and_probes_only_itself() {
-    let placement = with("").placement;
-    let request = |extra: serde_json::Value| {
-        let mut body = json!({ "name": "a", "port": 80 });
-        body.as_object_mut().unwrap().extend(extra.as_object().unwrap().clone());
-        Service::from_request("a-1", &body, &placement)
-    };
-    assert_eq!(request(json!({ "tags": ["${HOME}"] })).unwrap().registration.instance.tags, ["${HOME}"]);
-    assert!(request(json!({ "checks": [{ "http": "/health" }], "lease": "5s" })).is_ok());
-    for check in [
-        json!({ "exec": ["true"] }),
-        json!({ "tcp": 22 }),
-        json!({ "http": "http://other/" }),
-        json!({ "http": "/", "ca_file": "/etc/x" }),
-    ] {
-        assert!(request(json!({ "checks": [check] })).is_err());
-    }
 }
 
 #[test]

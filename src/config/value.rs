@@ -1,6 +1,10 @@
 //! Single values of the file: where they stand, `${VAR}` expansion, and their conversion from text.
 
+mod lenient;
+mod malformed;
+
 use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
 use std::fmt;
 use std::marker::PhantomData;
 use std::net::SocketAddr;
@@ -10,8 +14,10 @@ use std::time::Duration;
 use serde::{Deserialize, Deserializer};
 use serde_saphyr::{Location, Spanned};
 
+pub use self::lenient::from_json;
+pub use self::malformed::{MAX_DEPTH, Malformed};
 use super::schema::Shape;
-use crate::model::{Secret, closest, parse_port};
+use crate::model::{Metadata, Secret, closest, parse_port};
 
 const LONGEST_DURATION: Duration = Duration::from_secs(366 * 24 * 3600);
 /// What variables may add to one value.
@@ -38,33 +44,47 @@ impl Problem {
     }
 }
 
+/// A value with its place in the file. A value of a JSON body has no place.
+pub struct Located<T>(pub Spanned<T>);
+
+impl<'de, T: Deserialize<'de>> Deserialize<'de> for Located<T> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        // Only the YAML parser can fill a `Spanned`, and the reader of JSON bodies does not call itself human-readable.
+        if deserializer.is_human_readable() {
+            return Spanned::deserialize(deserializer).map(Self);
+        }
+        let value = T::deserialize(deserializer)?;
+        Ok(Self(Spanned::new(value, Location::UNKNOWN, Location::UNKNOWN)))
+    }
+}
+
 /// A scalar as written. It stays text until variables are expanded, so `8080`, `"8080"` and `${PORT}` read alike.
 #[derive(Deserialize)]
 #[serde(transparent, bound = "")]
 pub struct Value<T> {
-    text: Spanned<String>,
+    text: Located<String>,
     #[serde(skip)]
     becomes: PhantomData<T>,
 }
 
 impl<T> Value<T> {
     pub fn new(text: String, location: Location) -> Self {
-        Self { text: Spanned::new(text, location, location), becomes: PhantomData }
+        Self { text: Located(Spanned::new(text, location, location)), becomes: PhantomData }
     }
 
     pub fn location(&self) -> Location {
-        self.text.referenced
+        self.text.0.referenced
     }
 
     pub fn problem(&self, message: impl Into<String>) -> Problem {
-        Problem::at(self.text.referenced, message)
+        Problem::at(self.text.0.referenced, message)
     }
 }
 
 impl<T: FromText> Value<T> {
     fn convert(&self, expanded: &str) -> Result<T, Problem> {
         // The message quotes what was written, since a variable's value may be a secret.
-        let written = &self.text.value;
+        let written = &self.text.0.value;
         T::from_text(expanded).map_err(|why| self.problem(format!("{written:?} is not valid here: {why}")))
     }
 }
@@ -93,7 +113,9 @@ impl<T> Default for List<T> {
 
 impl<'de, T: Deserialize<'de>> Deserialize<'de> for List<T> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        Spanned::deserialize(deserializer).map(|list| Self(Some(list)))
+        let Located(list) = Located::<Option<Vec<Located<T>>>>::deserialize(deserializer)?;
+        let entries = list.value.map(|entries| entries.into_iter().map(|Located(entry)| entry).collect());
+        Ok(Self(Some(Spanned::new(entries, list.referenced, list.defined))))
     }
 }
 
@@ -191,7 +213,7 @@ impl<'a> Reader<'a> {
     }
 
     fn text_of<T>(&self, value: &Value<T>) -> Result<String, Problem> {
-        self.expand(&value.text.value).map_err(|why| value.problem(why))
+        self.expand(&value.text.0.value).map_err(|why| value.problem(why))
     }
 
     pub fn optional<T: FromText>(&self, value: &Option<Value<T>>) -> Result<Option<T>, Problem> {
@@ -214,6 +236,14 @@ impl<'a> Reader<'a> {
 
     pub fn all<T: FromText>(&self, values: &[Value<T>]) -> Result<Vec<T>, Problem> {
         values.iter().map(|value| self.get(value)).collect()
+    }
+
+    pub fn map(&self, values: &BTreeMap<String, Value<String>>) -> Result<Metadata, Problem> {
+        let mut pairs = Vec::new();
+        for (key, value) in values {
+            pairs.push((key, self.get(value)?));
+        }
+        Ok(Metadata::from_iter(pairs))
     }
 
     /// Leaves out the items that expand to nothing.

@@ -335,7 +335,8 @@ fn dubbo_rules_select_as_operators_mean_them() {
 fn metadata_never_decides_which_dubbo_consumers_match() {
     let config =
         with("registries: [{layout: dubbo}]\nservices: [{name: a, port: 1, metadata: {version: '2', weight: x}}]");
-    let nodes = layout("dubbo").encode(&config.services[0].registration, Timestamp(1), &RuleNodes::new());
+    let nodes =
+        layout("dubbo").encode(&config.resolve_services().unwrap()[0].registration, Timestamp(1), &RuleNodes::new());
     for Record { instance, .. } in Bench::new("dubbo", "a", stored(nodes)).records() {
         let shown = ["version", "meta.version", "weight"].map(|key| instance.metadata.get(key));
         assert_eq!(shown, [None, Some("2"), None]);
@@ -347,7 +348,11 @@ fn metadata_never_sets_a_dubbo_option() {
     for key in ["loadbalance", "codec", "default.group"] {
         let config =
             with(&format!("registries: [{{layout: dubbo}}]\nservices: [{{name: a, port: 1, metadata: {{{key}: x}}}}]"));
-        let nodes = layout("dubbo").encode(&config.services[0].registration, Timestamp(1), &RuleNodes::new());
+        let nodes = layout("dubbo").encode(
+            &config.resolve_services().unwrap()[0].registration,
+            Timestamp(1),
+            &RuleNodes::new(),
+        );
         let metadata = Bench::new("dubbo", "a", stored(nodes)).records().remove(0).instance.metadata;
         assert_eq!(
             Vec::from_iter(metadata.iter().filter(|(_, value)| *value == "x")),
@@ -364,7 +369,8 @@ fn a_rule_changes_only_its_own_interface_of_a_local_provider() {
         (format!("/dubbo/config/dubbo/{interface}::.configurators"), yaml.into_bytes())
     };
     let rules = RuleNodes::from([rule("b", "disabled: true"), rule("c", "weight: 5")]);
-    let nodes = stored(layout("dubbo").encode(&config.services[0].registration, Timestamp(1), &rules));
+    let nodes =
+        stored(layout("dubbo").encode(&config.resolve_services().unwrap()[0].registration, Timestamp(1), &rules));
     for registry in ["dubbo, mode: interface", "dubbo, mode: application"] {
         let weight = |interface| {
             let providers = Bench::new(registry, interface, nodes.clone()).records();

@@ -5,24 +5,49 @@ use hyper::Method;
 use super::{Caller, Refusal};
 use crate::config::Config;
 use crate::config::service::Placement;
+use crate::layout;
 use crate::model::Registration;
 use crate::model::check::{Check, Probe};
-use crate::model::service::Service;
+use crate::model::service::{Description, Service};
 use crate::net::advertise::is_own;
 
 const MAX_REGISTRATIONS: usize = 1000;
 const MAX_PROBES_PER_SECOND: f64 = 1000.0;
-/// What a slow check counts as: it may hold a connection all the while.
+/// A slower check counts as this much, since it may hold a connection all the while.
 const LEAST_PROBES_PER_SECOND: f64 = 0.5;
 
-/// In Dubbo's layout a service is also found under its interfaces and its application.
+/// Resolves a run-time registration. Whoever made it, it can neither run a command nor probe another port.
+pub fn resolve_registration(description: &Description, placement: &Placement) -> Result<Service, Refusal> {
+    let service = placement.resolve(description).map_err(|misfit| Refusal::Invalid(misfit.to_string()))?;
+    for check in &service.checks {
+        check_probe(&check.probe, &service)?;
+    }
+    layout::check(&service).map_err(|error| Refusal::Invalid(error.to_string()))?;
+    Ok(service)
+}
+
+fn check_probe(probe: &Probe, service: &Service) -> Result<(), Refusal> {
+    if matches!(probe, Probe::Exec(_)) {
+        return Err(Refusal::Invalid("only agent.yaml can declare an `exec` check".into()));
+    }
+    let Some(target) = probe.target() else { return Ok(()) };
+    let own = &service.endpoint;
+    let is_own_port = target.port == own.port || Some(target.port) == service.registration.instance.tls_port;
+    if target.host != own.host || !is_own_port {
+        let message = format!("a run-time registration can only check its own address and port, {own}");
+        return Err(Refusal::Invalid(message));
+    }
+    Ok(())
+}
+
+/// The caller must be free to change each name of the service. Dubbo also finds it by its interfaces and application.
 pub fn check_names(service: &Service, caller: Caller, config: &Config) -> Result<(), Refusal> {
     let Registration { name, dubbo, .. } = &service.registration;
-    [name]
-        .into_iter()
-        .chain(&dubbo.interfaces)
-        .chain(&dubbo.application)
-        .try_for_each(|name| caller.may_change(name, config))
+    caller.may_change(name, config)?;
+    for dubbo_name in dubbo.interfaces.iter().chain(&dubbo.application) {
+        caller.may_change(dubbo_name, config)?;
+    }
+    Ok(())
 }
 
 /// A TCP caller must not borrow the agent's place in the network: its checks stay on this host, change nothing
@@ -32,20 +57,13 @@ pub fn check_reach(service: &Service, caller: Caller, placement: &Placement) -> 
         return Ok(());
     }
     let host = &service.endpoint.host;
-    let is_advertised = placement.advertised.as_ref().is_ok_and(|advertised| advertised.address == *host);
-    if !(is_advertised || host == "localhost" || host.parse().is_ok_and(is_own)) {
+    if !is_this_host(host, placement) {
         return Err(Refusal::Forbidden(format!(
             "over TCP, only this host's addresses can be checked, and {host} is not one; give a `lease` and no \
              checks, or use the control socket"
         )));
     }
-    let is_plain = |check: &Check| match &check.probe {
-        Probe::Http(http) => {
-            matches!(http.method, Method::GET | Method::HEAD) && http.headers.is_empty() && http.body.is_none()
-        }
-        _ => true,
-    };
-    if !service.checks.iter().all(is_plain) {
+    if !service.checks.iter().all(reads_only_a_status) {
         return Err(Refusal::Forbidden(
             "over TCP, an `http` check is a GET or HEAD with no `headers` and no `body`; for more, use the control \
              socket or agent.yaml"
@@ -55,13 +73,23 @@ pub fn check_reach(service: &Service, caller: Caller, placement: &Placement) -> 
     Ok(())
 }
 
+fn is_this_host(host: &str, placement: &Placement) -> bool {
+    let is_advertised = placement.advertised.as_ref().is_ok_and(|advertised| advertised.address == host);
+    is_advertised || host == "localhost" || host.parse().is_ok_and(is_own)
+}
+
+fn reads_only_a_status(check: &Check) -> bool {
+    let Probe::Http(http) = &check.probe else { return true };
+    matches!(http.method, Method::GET | Method::HEAD) && http.headers.is_empty() && http.body.is_none()
+}
+
 /// `active` are all the run-time registrations that there would be, and `set_aside` counts those without a place.
-pub fn check_room<'a>(active: impl Iterator<Item = &'a Service> + Clone, set_aside: usize) -> Result<(), Refusal> {
-    if active.clone().count() + set_aside > MAX_REGISTRATIONS {
+pub fn check_room(active: &[&Service], set_aside: usize) -> Result<(), Refusal> {
+    if active.len() + set_aside > MAX_REGISTRATIONS {
         return Err(Refusal::Full(format!("the limit is {MAX_REGISTRATIONS} run-time registrations")));
     }
-    let polled = active.flat_map(|service| &service.checks).filter(|check| check.is_polled());
-    let rate: f64 = polled.map(|check| check.interval.as_secs_f64().recip().max(LEAST_PROBES_PER_SECOND)).sum();
+    let checks = active.iter().flat_map(|service| &service.checks);
+    let rate: f64 = checks.filter(|check| check.is_polled()).map(probes_per_second).sum();
     if rate > MAX_PROBES_PER_SECOND {
         return Err(Refusal::Full(format!(
             "the limit is {MAX_PROBES_PER_SECOND} probes a second for all run-time registrations; use fewer checks, \
@@ -69,4 +97,33 @@ pub fn check_room<'a>(active: impl Iterator<Item = &'a Service> + Clone, set_asi
         )));
     }
     Ok(())
+}
+
+fn probes_per_second(check: &Check) -> f64 {
+    check.interval.as_secs_f64().recip().max(LEAST_PROBES_PER_SECOND)
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::config::service::body;
+    use crate::config::tests::with;
+
+    #[test]
+    fn a_registration_runs_no_command_and_probes_only_itself() {
+        let placement = with("").placement;
+        for (check, is_admitted) in [
+            (json!({ "http": "/health" }), true),
+            (json!({ "tcp": 443 }), true),
+            (json!({ "exec": ["true"] }), false),
+            (json!({ "tcp": 22 }), false),
+            (json!({ "http": "http://other/" }), false),
+        ] {
+            let request = json!({ "name": "a", "port": 80, "tls_port": 443, "checks": [check] });
+            let description = body::read(&request).unwrap();
+            assert_eq!(resolve_registration(&description, &placement).is_ok(), is_admitted, "{request}");
+        }
+    }
 }

@@ -7,13 +7,13 @@ use std::time::Duration;
 use tracing::{info, warn};
 
 use super::Drain;
-use super::kept::{InService, Kept};
+use super::saved::{InService, Saved};
 use crate::clock::{Calendar, Moment};
 use crate::health::Outcome;
 use crate::health::judge::Judge;
 use crate::layout::{Footprint, Publication};
-use crate::model::check::{Check, Probe};
-use crate::model::service::Service;
+use crate::model::check::Probe;
+use crate::model::service::{Definition, Lease, Service};
 use crate::model::{Health, Timestamp};
 use crate::reconcile::Claim;
 use crate::telemetry::metrics::METRICS;
@@ -21,6 +21,8 @@ use crate::telemetry::metrics::METRICS;
 const HISTORY: usize = 30;
 const WARM_UP_STEPS: u32 = 4;
 const DRAINED_BY_FILE: &str = "`drained: true` in its settings";
+/// The start that a provisional claim gives when none is on record. Such a claim keeps a node but creates none.
+const UNKNOWN_START: Timestamp = Timestamp(0);
 
 /// The present. Every timer runs on `moment`, and the calendar serves only to show times.
 #[derive(Clone, Copy)]
@@ -29,115 +31,216 @@ pub struct Now {
     pub calendar: Calendar,
 }
 
-/// One local service.
+impl Now {
+    pub fn read() -> Self {
+        Self { moment: Moment::now(), calendar: Calendar::now() }
+    }
+}
+
+/// One local service, with all that decides whether it should have a node.
 pub struct Entry {
+    pub definition: Definition,
+    /// The definition as the settings in force resolve it.
     pub service: Arc<Service>,
     pub footprint: Footprint,
-    pub kept: Kept,
+    pub saved: Saved,
+    /// These are in the order of the service's checks.
     pub checks: Vec<CheckState>,
+    /// The heartbeats that have renewed its lease.
+    pub renewals: Results,
     /// Its listening socket was seen, and is gone.
     pub crashed: bool,
     /// A new process may have started, so the checks that do not pass should run now.
     pub wants_checks: bool,
-    /// The last heartbeat, or the entry's start.
-    fed: Moment,
-    announced: Health,
-    /// The claim, and the weight and start that it was encoded with.
-    encoded: Option<(u32, Timestamp, Claim)>,
+    /// Before the first heartbeat, this is the moment from which one has been expected.
+    last_heartbeat: Moment,
+    logged_health: Health,
+    encoded: Option<Encoded>,
     /// The revision of the desired state in which its claim last changed.
     pub revision: u64,
 }
 
+/// The verdict of one check, and the results behind it.
 #[derive(Clone, Default)]
 pub struct CheckState {
     pub judge: Judge,
+    pub results: Results,
+}
+
+/// The latest results of a check or a lease.
+#[derive(Clone, Default)]
+pub struct Results {
+    /// What the last run saw, for people.
     pub output: String,
-    /// The latest results, oldest first.
+    /// Whether each run passed, oldest first.
     pub history: VecDeque<bool>,
 }
 
+/// A claim, with the changing values that went into its nodes.
+struct Encoded {
+    weight: u32,
+    since: Timestamp,
+    claim: Claim,
+}
+
+/// How far a service's warm-up has come.
+pub struct WarmUp {
+    /// The weight to publish now.
+    pub weight: u32,
+    next_rise: Option<Moment>,
+}
+
+impl Results {
+    fn record(&mut self, outcome: Outcome) {
+        let passed = outcome.is_ok();
+        METRICS.checks.with_label_values(&[if passed { "pass" } else { "fail" }]).inc();
+        self.output = match outcome {
+            Ok(output) | Err(output) => output,
+        };
+        if self.history.len() == HISTORY {
+            self.history.pop_front();
+        }
+        self.history.push_back(passed);
+    }
+}
+
+/// The output of a `ttl` check that has run out.
+pub fn no_heartbeat_for(ttl: Duration) -> String {
+    format!("no heartbeat for {}", humantime::format_duration(ttl))
+}
+
 impl Entry {
-    pub fn new(service: Arc<Service>, kept: Kept, now: Now) -> Self {
-        let checks = vec![CheckState::default(); service.checks.len()];
+    pub fn new(definition: Definition, service: Service, saved: Saved, now: Now) -> Self {
         let mut entry = Self {
-            service: service.clone(),
-            footprint: Footprint::default(),
-            kept,
-            checks,
+            definition,
+            footprint: Footprint::of(&service),
+            saved,
+            checks: vec![CheckState::default(); service.checks.len()],
+            service: Arc::new(service),
+            renewals: Results::default(),
             crashed: false,
             wants_checks: false,
-            fed: now.moment,
-            announced: Health::Unknown,
+            last_heartbeat: now.moment,
+            logged_health: Health::Unknown,
             encoded: None,
             revision: 0,
         };
-        entry.redefine(service, now);
-        // The app could not reach us during a restart, so a heartbeat that still holds gets a whole new period.
-        for (position, ttl) in entry.ttls() {
-            if entry.kept.heartbeat.is_some_and(|last| now.moment.since(last) < ttl) {
-                entry.observe(position, Ok("heartbeat before the agent's restart".into()));
-            }
+        entry.follow_drained_setting();
+        // The app could not reach the agent during a restart, so a heartbeat that still holds gets a whole new period.
+        if let Some(last) = entry.saved.heartbeat {
+            entry.pass_heartbeat(now.moment.since(last), "heartbeat before the agent's restart");
         }
         entry
     }
 
-    /// A check of the same thing keeps its state, even if its timing changed.
-    pub fn redefine(&mut self, service: Arc<Service>, now: Now) {
-        if self.ttls().is_empty() {
-            self.fed = now.moment;
+    /// Takes a new definition. A check of the same thing keeps its state, even if its timing changed.
+    pub fn redefine(&mut self, definition: Definition, service: Service, now: Now) {
+        self.definition = definition;
+        if *self.service == service {
+            return;
         }
-        let state_of = |check: &Check| {
-            self.service.checks.iter().position(|old| old.probe == check.probe).map(|old| self.checks[old].clone())
-        };
-        self.checks = service.checks.iter().map(|check| state_of(check).unwrap_or_default()).collect();
-        self.crashed &= service.endpoint == self.service.endpoint;
-        match (std::mem::replace(&mut self.kept.starts_drained, service.starts_drained), service.starts_drained) {
-            // An operator's own drain must still be there when the setting goes.
-            (false, true) if self.kept.drain.as_ref().is_none_or(|drain| drain.until.is_some()) => {
-                self.kept.drain = Some(Drain { reason: DRAINED_BY_FILE.into(), until: None })
-            }
-            (true, false) => _ = self.kept.drain.take_if(|drain| drain.reason == DRAINED_BY_FILE),
-            _ => {}
+        if !self.expects_heartbeats() {
+            self.last_heartbeat = now.moment;
         }
-        (self.footprint, self.service, self.encoded) = (Footprint::of(&service), service, None);
+        self.checks = service.checks.iter().map(|check| self.state_of(&check.probe)).collect();
+        if service.lease.map(Lease::period) != self.lease_period() {
+            self.renewals = Results::default();
+        }
+        if service.endpoint != self.service.endpoint {
+            self.crashed = false;
+        }
+        self.footprint = Footprint::of(&service);
+        self.service = Arc::new(service);
+        self.encoded = None;
+        self.follow_drained_setting();
+    }
+
+    fn state_of(&self, probe: &Probe) -> CheckState {
+        match self.service.checks.iter().position(|check| check.probe == *probe) {
+            Some(position) => self.checks[position].clone(),
+            None => CheckState::default(),
+        }
+    }
+
+    /// Drains or resumes the service if its `drained` setting differs from the one last seen.
+    fn follow_drained_setting(&mut self) {
+        let starts_drained = self.service.starts_drained;
+        if starts_drained == self.saved.starts_drained {
+            return;
+        }
+        self.saved.starts_drained = starts_drained;
+        let drain = self.saved.drain.as_ref();
+        // An operator's own lasting drain must still be there when the setting goes.
+        if starts_drained && drain.is_none_or(|drain| drain.until.is_some()) {
+            self.saved.drain = Some(Drain { reason: DRAINED_BY_FILE.into(), until: None });
+        } else if !starts_drained && drain.is_some_and(|drain| drain.reason == DRAINED_BY_FILE) {
+            self.saved.drain = None;
+        }
+    }
+
+    /// Whether a request registered it, as opposed to a source that declares its whole set.
+    pub fn is_run_time(&self) -> bool {
+        self.saved.request.is_some()
     }
 
     pub fn health(&self) -> Health {
-        let any = |health| self.checks.iter().any(|check| check.judge.health == health);
-        match (self.crashed || any(Health::Down), any(Health::Unknown)) {
-            (true, _) => Health::Down,
-            (false, true) => Health::Unknown,
-            (false, false) => Health::Up,
+        let any_check_is = |health| self.checks.iter().any(|check| check.judge.health == health);
+        if self.crashed || self.is_cancelled() || any_check_is(Health::Down) {
+            Health::Down
+        } else if self.lease_health() == Some(Health::Unknown) || any_check_is(Health::Unknown) {
+            Health::Unknown
+        } else {
+            Health::Up
         }
     }
 
-    /// Says whether the check's verdict changed.
-    pub fn observe(&mut self, position: usize, outcome: Outcome) -> bool {
-        let (state, passed) = (&mut self.checks[position], outcome.is_ok());
-        METRICS.checks.with_label_values(&[if passed { "pass" } else { "fail" }]).inc();
-        let before = state.judge.health;
-        state.judge.observe(passed, &self.service.checks[position]);
-        state.output = outcome.unwrap_or_else(|failure| failure);
-        if state.history.len() == HISTORY {
-            state.history.pop_front();
+    /// A lease is never down, since the service is removed when it runs out.
+    pub fn lease_health(&self) -> Option<Health> {
+        match self.service.lease {
+            None => None,
+            Some(_) if self.renewals.history.is_empty() => Some(Health::Unknown),
+            Some(_) => Some(Health::Up),
         }
-        state.history.push_back(passed);
+    }
+
+    pub fn is_cancelled(&self) -> bool {
+        self.service.lease == Some(Lease::Cancelled)
+    }
+
+    fn lease_period(&self) -> Option<Duration> {
+        self.service.lease.map(Lease::period)
+    }
+
+    /// Takes a result of the check at `position`, and says whether the check's verdict changed.
+    pub fn observe(&mut self, position: usize, outcome: Outcome) -> bool {
+        let state = &mut self.checks[position];
+        let before = state.judge.health;
+        state.judge.observe(outcome.is_ok(), &self.service.checks[position]);
+        state.results.record(outcome);
         state.judge.health != before
     }
 
     pub fn was_listening(&self) -> bool {
-        self.kept.listener == Some(self.service.endpoint.to_string())
+        self.saved.listener == Some(self.service.endpoint.to_string())
     }
 
-    pub fn set_listening(&mut self, listening: bool) {
-        self.kept.listener = listening.then(|| self.service.endpoint.to_string());
-        // The heartbeat is forgotten, so that a restart does not register a dead lease holder again.
-        self.kept.heartbeat = self.kept.heartbeat.filter(|_| listening);
-        // On the return too: what passed while the port was closed says nothing of the new process.
-        if std::mem::replace(&mut self.crashed, !listening) || !listening {
-            self.polled_judges().for_each(Judge::crashed);
+    /// Takes the news that the service's listening socket is there, or that it is gone.
+    pub fn set_listening(&mut self, is_listening: bool) {
+        // This applies on the return too: what passed while the port was closed says nothing of the new process.
+        if self.crashed || !is_listening {
+            for judge in self.polled_judges() {
+                judge.crashed();
+            }
         }
-        self.wants_checks |= listening && self.health() == Health::Down;
+        self.crashed = !is_listening;
+        if is_listening {
+            self.saved.listener = Some(self.service.endpoint.to_string());
+            self.wants_checks |= self.health() == Health::Down;
+        } else {
+            self.saved.listener = None;
+            // The heartbeat is forgotten, so that a restart does not register a dead lease holder again.
+            self.saved.heartbeat = None;
+        }
     }
 
     fn polled_judges(&mut self) -> impl Iterator<Item = &mut Judge> {
@@ -145,129 +248,187 @@ impl Entry {
         checks.filter(|(_, check)| check.is_polled()).map(|(state, _)| &mut state.judge)
     }
 
-    /// The position of each `ttl` check, a lease included, and the silence that fails it.
-    pub fn ttls(&self) -> Vec<(usize, Duration)> {
-        let ttl = |(position, check): (usize, &Check)| {
-            if let Probe::Ttl(ttl) = check.probe { Some((position, ttl * check.fall)) } else { None }
-        };
-        self.service.checks.iter().enumerate().filter_map(ttl).collect()
+    /// The position of each `ttl` check, and the silence that fails it.
+    fn ttl_checks(&self) -> Vec<(usize, Duration)> {
+        let mut ttl_checks = Vec::new();
+        for (position, check) in self.service.checks.iter().enumerate() {
+            if let Probe::Ttl(ttl) = check.probe {
+                ttl_checks.push((position, ttl * check.fall));
+            }
+        }
+        ttl_checks
     }
 
-    /// Says whether a verdict or what is kept changed.
+    /// The shortest silence that fails a `ttl` check or ends the lease.
+    fn shortest_silence(&self) -> Option<Duration> {
+        self.ttl_checks().into_iter().map(|(_, ttl)| ttl).chain(self.lease_period()).min()
+    }
+
+    pub fn expects_heartbeats(&self) -> bool {
+        self.shortest_silence().is_some()
+    }
+
+    /// Renews the lease and passes the `ttl` checks. Says whether a verdict or the saved state changed.
     pub fn heartbeat(&mut self, now: Now) -> bool {
-        self.fed = now.moment;
+        self.last_heartbeat = now.moment;
+        let Some(shortest) = self.shortest_silence() else { return false };
+        let verdict_changed = self.pass_heartbeat(Duration::ZERO, "heartbeat");
+        // A rough time is enough for the next process, and spares the disk a write per heartbeat.
+        let is_save_due = self.saved.heartbeat.is_none_or(|last| now.moment.since(last) >= shortest / 4);
+        if is_save_due {
+            self.saved.heartbeat = Some(now.moment);
+        }
+        verdict_changed || is_save_due
+    }
+
+    /// Counts a heartbeat of this age wherever it still holds, and says whether a verdict changed.
+    fn pass_heartbeat(&mut self, age: Duration, output: &str) -> bool {
         let mut changed = false;
-        for (position, ttl) in self.ttls() {
-            changed |= self.observe(position, Ok("heartbeat".into()));
-            // A rough time is enough for the next process, and spares the disk a write per heartbeat.
-            if self.kept.heartbeat.is_none_or(|last| now.moment.since(last) >= ttl / 4) {
-                self.kept.heartbeat = Some(now.moment);
-                changed = true;
+        for (position, ttl) in self.ttl_checks() {
+            if age < ttl {
+                changed |= self.observe(position, Ok(output.into()));
             }
+        }
+        if self.lease_period().is_some_and(|period| age < period) {
+            changed |= self.lease_health() == Some(Health::Unknown);
+            self.renewals.record(Ok(output.into()));
         }
         changed
     }
 
     /// Takes over the drain that the last process had, or its lack of one.
-    pub fn inherit_drain(&mut self, inherited: Kept, now: Now) {
-        self.kept.drain = inherited.drain;
-        self.kept.starts_drained = inherited.starts_drained;
-        self.redefine(self.service.clone(), now);
+    pub fn inherit_drain(&mut self, inherited: Saved) {
+        self.saved.drain = inherited.drain;
+        self.saved.starts_drained = inherited.starts_drained;
+        self.follow_drained_setting();
     }
 
+    /// Ends any drain. The checks then have to pass afresh.
     pub fn resume(&mut self) {
-        if self.kept.drain.take().is_some() {
-            // A deploy's restart is no flap.
-            self.checks.iter_mut().for_each(|check| check.judge.forgive());
-            self.polled_judges().for_each(Judge::doubt);
-            self.wants_checks = true;
-            info!(id = self.service.id(), "resumed");
+        if self.saved.drain.is_none() {
+            return;
         }
+        self.saved.drain = None;
+        // A deploy's restart does not count as flapping.
+        for check in &mut self.checks {
+            check.judge.forgive();
+        }
+        for judge in self.polled_judges() {
+            judge.doubt();
+        }
+        self.wants_checks = true;
+        info!(id = self.service.id(), "resumed");
     }
 
-    pub fn lease_has_ended(&self, now: Now, deaf_until: Moment) -> bool {
-        self.service.lease.is_some_and(|lease| now.moment >= self.fed.after(lease).max(deaf_until))
+    /// When the lease runs out, unless a heartbeat comes first. See [`Self::advance`] for `grace_until`.
+    pub fn lease_end(&self, grace_until: Moment) -> Option<Moment> {
+        Some(self.heartbeat_deadline(self.lease_period()?, grace_until))
+    }
+
+    fn heartbeat_deadline(&self, silence: Duration, grace_until: Moment) -> Moment {
+        self.last_heartbeat.after(silence).max(grace_until)
     }
 
     /// Applies what time alone changes, and gives the next moment at which that happens.
     ///
-    /// No heartbeat counts as missing before `deaf_until`.
-    pub fn advance(&mut self, now: Now, deaf_until: Moment) -> Option<Moment> {
-        if self.drain_ends().is_some_and(|end| end <= now.moment) {
+    /// No heartbeat counts as missing before `grace_until`.
+    pub fn advance(&mut self, now: Now, grace_until: Moment) -> Option<Moment> {
+        if self.drain_end().is_some_and(|end| end <= now.moment) {
             self.resume();
         }
+        let next_ttl_end = self.fail_silent_checks(now.moment, grace_until);
+        let health = self.health();
+        if self.logged_health != health {
+            self.logged_health = health;
+            self.log_health(health);
+        }
+        if health == Health::Down || self.saved.drain.is_some() {
+            self.saved.in_service = None;
+        } else if health == Health::Up && self.saved.in_service.is_none() {
+            let published = now.calendar.timestamp(now.moment);
+            self.saved.in_service = Some(InService { published, since: now.moment });
+        }
+        let next_rise = self.warm_up(now.moment).next_rise;
+        [next_ttl_end, self.lease_end(grace_until), self.drain_end(), next_rise].into_iter().flatten().min()
+    }
+
+    /// Fails the `ttl` checks that have run out, and gives the moment at which the next one does.
+    fn fail_silent_checks(&mut self, now: Moment, grace_until: Moment) -> Option<Moment> {
         let mut deadlines = Vec::new();
-        for (position, ttl) in self.ttls() {
-            let deadline = self.fed.after(ttl).max(deaf_until);
-            if now.moment < deadline {
+        for (position, ttl) in self.ttl_checks() {
+            let deadline = self.heartbeat_deadline(ttl, grace_until);
+            if now < deadline {
                 deadlines.push(deadline);
             } else if self.checks[position].judge.health != Health::Down {
+                // The silence has already lasted `fall` periods, so the verdict needs no further failures.
                 self.checks[position].judge.crashed();
-                self.observe(position, Err(format!("no heartbeat for {}", humantime::format_duration(ttl))));
+                self.observe(position, Err(no_heartbeat_for(ttl)));
             }
         }
-        let health = self.health();
-        if self.announced != health {
-            self.announced = health;
-            self.announce(health);
-        }
-        if health == Health::Down || self.kept.drain.is_some() {
-            self.kept.in_service = None;
-        } else if health == Health::Up && self.kept.in_service.is_none() {
-            self.kept.in_service = Some(InService { published: now.calendar.timestamp(now.moment), since: now.moment });
-        }
-        let (_, next_rise) = self.warm_up(now.moment);
-        deadlines.into_iter().chain(self.drain_ends()).chain(next_rise).min()
+        deadlines.into_iter().min()
     }
 
-    fn drain_ends(&self) -> Option<Moment> {
-        self.kept.drain.as_ref()?.until
+    fn drain_end(&self) -> Option<Moment> {
+        self.saved.drain.as_ref()?.until
     }
 
-    fn announce(&self, health: Health) {
-        let failing = self.checks.iter().find(|check| check.judge.health == Health::Down).map(|check| &*check.output);
+    fn log_health(&self, health: Health) {
         match health {
             Health::Up => info!(id = self.service.id(), "service is up"),
-            Health::Down => warn!(
-                id = self.service.id(),
-                cause = if self.crashed { Some("its listening socket is gone") } else { failing },
-                "service is down"
-            ),
+            Health::Down => {
+                warn!(id = self.service.id(), cause = self.cause_of_failure().as_deref(), "service is down")
+            }
             Health::Unknown => {}
         }
     }
 
-    /// The weight to publish now, and when it next rises.
-    pub fn warm_up(&self, now: Moment) -> (u32, Option<Moment>) {
-        let full = self.service.registration.instance.weight;
-        let Some(InService { since, .. }) = self.kept.in_service else { return (full, None) };
-        let step = self.service.warm_up / (WARM_UP_STEPS - 1);
-        for reached in 1..WARM_UP_STEPS {
-            let next_rise = since.after(step * reached);
-            if now < next_rise {
-                let weight = (u64::from(full) * u64::from(reached)).div_ceil(WARM_UP_STEPS.into());
-                return (weight as u32, Some(next_rise));
-            }
+    fn cause_of_failure(&self) -> Option<String> {
+        if self.crashed {
+            return Some("its listening socket is gone".into());
         }
-        (full, None)
+        if self.is_cancelled() {
+            return Some(no_heartbeat_for(Lease::CANCELLATION_TTL));
+        }
+        let failing = self.checks.iter().find(|check| check.judge.health == Health::Down)?;
+        Some(failing.results.output.clone())
     }
 
-    /// Call [`Self::advance`] first.
+    pub fn warm_up(&self, now: Moment) -> WarmUp {
+        let full_weight = self.service.registration.instance.weight;
+        if let Some(InService { since, .. }) = self.saved.in_service {
+            let step = self.service.warm_up / (WARM_UP_STEPS - 1);
+            for reached in 1..WARM_UP_STEPS {
+                let next_rise = since.after(step * reached);
+                if now < next_rise {
+                    let weight = (u64::from(full_weight) * u64::from(reached)).div_ceil(WARM_UP_STEPS.into());
+                    return WarmUp { weight: weight as u32, next_rise: Some(next_rise) };
+                }
+            }
+        }
+        WarmUp { weight: full_weight, next_rise: None }
+    }
+
+    /// The nodes that the service wants now, if any. Call [`Self::advance`] first.
     pub fn claim(&mut self, now: Now) -> Option<Claim> {
-        let (weight, _) = self.warm_up(now.moment);
+        let weight = self.warm_up(now.moment).weight;
         let provisional = self.health() == Health::Unknown;
-        let since = match self.kept.in_service {
+        let since = match self.saved.in_service {
             Some(in_service) => in_service.published,
             // With no record of a start, an inherited node is still kept until the verdict.
-            None if provisional && self.kept.drain.is_none() => Timestamp(0),
+            None if provisional && self.saved.drain.is_none() => UNKNOWN_START,
             None => return None,
         };
-        if self.encoded.as_ref().is_none_or(|(old_weight, old_since, _)| (*old_weight, *old_since) != (weight, since)) {
-            let mut registration = self.service.registration.clone();
-            registration.instance.weight = weight;
-            let publication = Publication { registration, registries: self.service.registries.clone(), since };
-            self.encoded = Some((weight, since, Claim::of(publication, provisional)));
+        if let Some(encoded) = &self.encoded
+            && encoded.weight == weight
+            && encoded.since == since
+        {
+            return Some(Claim { provisional, ..encoded.claim.clone() });
         }
-        self.encoded.as_ref().map(|(.., claim)| Claim { provisional, ..claim.clone() })
+        let mut registration = self.service.registration.clone();
+        registration.instance.weight = weight;
+        let publication = Publication { registration, registries: self.service.registries.clone(), since };
+        let claim = Claim::of(publication, provisional);
+        self.encoded = Some(Encoded { weight, since, claim: claim.clone() });
+        Some(claim)
     }
 }

@@ -1,226 +1,371 @@
 //! All local services, and the rules for changing them.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::fmt::Display;
 use std::sync::Arc;
 
 use tracing::{info, warn};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::entry::{Entry, Now};
-use super::kept::{Kept, KeptById};
-use super::{Caller, Change, Refusal, admission};
+use super::saved::{Request, Saved, SavedById};
+use super::{Caller, Change, Drain, Refusal, admission};
 use crate::clock::Moment;
 use crate::config::Config;
-use crate::layout::{self, Directories, Footprint, Layout};
+use crate::layout::{self, Directories, Footprint};
 use crate::model::closest;
-use crate::model::service::Service;
+use crate::model::service::{Definition, Description, Origin, Service};
 use crate::reconcile::Claim;
 
-/// The key of a claim that is no service's: an id has no slash.
+/// The key of the claim for this host's consumer nodes. No service has it, since an id has no slash.
 const CONSUMER: &str = "/consumer";
-/// Ids may come and go for as long as the last process's file cannot be read.
+/// Ids may come and go for as long as the last process's file cannot be read, so the set of them needs a bound.
 const MAX_OVERRULED: usize = 10_000;
 
+/// The local services by id. It reads no clock and does no I/O.
+///
+/// A source either declares its whole set, through [`Self::replace`], or registers one service at a time, through
+/// [`Self::apply`]. Only the second kind is saved with its description, and it yields to the first in a clash.
 pub struct Roster {
-    pub config: Arc<Config>,
+    config: Arc<Config>,
     pub entries: BTreeMap<Arc<str>, Entry>,
-    /// Run-time registrations that the settings in force cannot place. They wait for a reload.
-    dormant: KeptById,
+    /// The set that each source last declared.
+    declared: BTreeMap<Origin, Vec<Arc<Description>>>,
+    /// Run-time registrations that do not fit the settings in force. They wait for a reload.
+    set_aside: SavedById,
     /// The ids that were drained, resumed or removed before the last process's entries came. `None` once they have.
     overruled: Option<BTreeSet<Arc<str>>>,
 }
 
+/// Whether a change has left anything to publish or to save.
+#[derive(Debug, PartialEq)]
+pub enum Effect {
+    Changed,
+    /// Most heartbeats have this effect.
+    Unchanged,
+}
+
 impl Roster {
     /// If `inherited` is `None`, [`Self::inherit_late`] is to follow.
-    pub fn new(config: Arc<Config>, inherited: Option<KeptById>, now: Now) -> Self {
-        let overruled = inherited.is_none().then(BTreeSet::new);
-        let dormant = inherited.unwrap_or_default();
-        let mut roster = Self { config: config.clone(), entries: BTreeMap::new(), dormant, overruled };
+    pub fn new(config: Arc<Config>, inherited: Option<SavedById>, now: Now) -> Self {
+        let overruled = if inherited.is_none() { Some(BTreeSet::new()) } else { None };
+        let mut roster = Self {
+            config: config.clone(),
+            entries: BTreeMap::new(),
+            declared: BTreeMap::new(),
+            set_aside: inherited.unwrap_or_default(),
+            overruled,
+        };
         roster.configure(config, now);
         roster
     }
 
     /// Adds the last process's registrations and drains, but for those that commands have overruled since the start.
-    pub fn inherit_late(&mut self, inherited: KeptById, now: Now) {
+    pub fn inherit_late(&mut self, inherited: SavedById, now: Now) {
         let overruled = self.overruled.take().unwrap_or_default();
-        for (id, kept) in inherited {
+        for (id, saved) in inherited {
             if overruled.contains(&id) {
                 continue;
             }
-            match self.entries.get_mut(&id) {
-                Some(entry) => entry.inherit_drain(kept, now),
-                None => _ = self.dormant.entry(id).or_insert(kept),
+            if let Some(entry) = self.entries.get_mut(&id) {
+                entry.inherit_drain(saved);
+            } else {
+                self.set_aside.entry(id).or_insert(saved);
             }
         }
-        self.configure(self.config.clone(), now);
+        self.rebuild(now);
     }
 
-    /// Applies new settings as a difference: what did not change keeps its state.
+    /// Applies new settings, and takes their services as the file's whole set.
     pub fn configure(&mut self, config: Arc<Config>, now: Now) {
-        let (mut before, mut kept) = (std::mem::take(&mut self.entries), std::mem::take(&mut self.dormant));
-        kept.extend(before.iter().map(|(id, entry)| (id.clone(), entry.kept.clone())));
-        let mut services = config.services.clone();
-        for service in &services {
-            kept.entry(service.id().into()).or_default().request = None;
-        }
-        for (id, kept) in &kept {
-            let read = |request: &Arc<_>| match before.get(id) {
-                Some(old) if config.placement == self.config.placement => Ok(old.service.clone()),
-                _ => Service::from_request(id, request, &config.placement).map(Arc::new),
-            };
-            match kept.request.as_ref().map(read) {
-                Some(Ok(service)) => services.push(service),
-                Some(Err(error)) => self.set_aside(id.clone(), kept.clone(), &error),
-                None => {}
-            }
-        }
-        // The file's services come first, so it is never one of them that has to yield.
-        let mut directories = Directories::default();
-        for service in services {
-            let (id, kept) = (Arc::from(service.id()), kept.remove(service.id()).unwrap_or_default());
-            let entry = renewed(before.remove(&id), service, kept, now);
-            match directories.add(&id, &entry.footprint) {
-                Ok(()) => _ = self.entries.insert(id, entry),
-                Err(error) => self.set_aside(id, entry.kept, &error),
-            }
-        }
         self.config = config;
+        self.replace(Origin::File, self.config.services.clone(), now);
     }
 
-    fn set_aside(&mut self, id: Arc<str>, kept: Kept, error: &str) {
+    /// Replaces all that one source declares. A service that did not change keeps its state.
+    pub fn replace(&mut self, origin: Origin, descriptions: Vec<Arc<Description>>, now: Now) {
+        self.declared.insert(origin, descriptions);
+        self.rebuild(now);
+    }
+
+    /// Resolves every description against the settings in force, and carries each id's state over.
+    fn rebuild(&mut self, now: Now) {
+        let mut previous = std::mem::take(&mut self.entries);
+        let mut saved = std::mem::take(&mut self.set_aside);
+        for (id, entry) in &previous {
+            saved.insert(id.clone(), entry.saved.clone());
+        }
+        // Declared services come first, so that a run-time registration is the one that yields in a clash.
+        let mut directories = Directories::default();
+        for (definition, service) in self.resolve_declared() {
+            let state = Saved { request: None, ..saved.remove(service.id()).unwrap_or_default() };
+            let old = previous.remove(service.id());
+            self.insert_if_fits(updated(old, definition, service, state, now), &mut directories);
+        }
+        for (id, state) in saved {
+            let definition = match state.request.clone() {
+                Some(Request::Described(definition)) => definition,
+                Some(Request::Unreadable(request)) => {
+                    self.put_aside(id, state, &request.error);
+                    continue;
+                }
+                // Its source no longer declares it.
+                None => continue,
+            };
+            match admission::resolve_registration(&definition.description, &self.config.placement) {
+                Ok(service) => {
+                    let old = previous.remove(&id);
+                    self.insert_if_fits(updated(old, definition, service, state, now), &mut directories);
+                }
+                Err(refusal) => self.put_aside(id, state, &refusal),
+            }
+        }
+    }
+
+    fn resolve_declared(&self) -> Vec<(Definition, Service)> {
+        let mut resolved = Vec::new();
+        for (&origin, descriptions) in &self.declared {
+            for description in descriptions {
+                match self.config.placement.resolve(description) {
+                    Ok(service) => resolved.push((Definition { origin, description: description.clone() }, service)),
+                    Err(error) => warn!(name = description.name, %error, "a service does not fit these settings"),
+                }
+            }
+        }
+        resolved
+    }
+
+    fn insert_if_fits(&mut self, entry: Entry, directories: &mut Directories) {
+        let id: Arc<str> = entry.service.id().into();
+        match directories.add(&id, &entry.footprint) {
+            Ok(()) => {
+                self.entries.insert(id, entry);
+            }
+            Err(error) => self.put_aside(id, entry.saved, &error),
+        }
+    }
+
+    fn put_aside(&mut self, id: Arc<str>, saved: Saved, error: &dyn Display) {
+        let error = error.to_string();
         warn!(id = &*id, error, "a run-time registration does not fit these settings, and is set aside");
-        self.dormant.insert(id, kept);
+        self.set_aside.insert(id, saved);
     }
 
-    /// Says whether there is anything new to publish, which after most heartbeats there is not.
-    pub fn apply(&mut self, id: &str, change: Change, caller: Caller, now: Now) -> Result<bool, Refusal> {
-        let overrules = matches!(change, Change::Drain(_) | Change::Resume | Change::Remove);
-        let is_news = self.change(id, change, caller, now)?;
-        if let Some(overruled) = &mut self.overruled
-            && overrules
-            && overruled.len() < MAX_OVERRULED
-        {
-            overruled.insert(id.into());
-        }
-        Ok(is_news)
-    }
-
-    fn change(&mut self, id: &str, change: Change, caller: Caller, now: Now) -> Result<bool, Refusal> {
-        if let Change::Register(request) = change {
-            return self.register(id, request, caller, now).map(|()| true);
-        }
-        if matches!(change, Change::Remove) && self.dormant.contains_key(id) {
-            self.check_may_replace(id, caller)?;
-            self.dormant.remove(id);
-            return Ok(true);
-        }
-        let Some(entry) = self.entries.get_mut(id) else {
-            // The search is slow enough for a stranger's long ids to make the checks late.
-            let known = self.entries.keys().map(|id| &**id).take_while(|_| caller == Caller::Trusted);
-            let hint = closest(id, known).map(|meant| format!("; did you mean {meant:?}?"));
-            return Err(Refusal::Unknown(format!("no local service has the id {id:?}{}", hint.unwrap_or_default())));
-        };
-        let from_file = entry.kept.request.is_none();
-        if !(from_file && matches!(change, Change::Heartbeat)) {
-            caller.may_change(entry.service.name(), &self.config)?;
-        }
+    /// Makes one change, if the rules allow it to this caller.
+    pub fn apply(&mut self, id: &str, change: Change, caller: Caller, now: Now) -> Result<Effect, Refusal> {
         match change {
-            Change::Register(_) | Change::Remove if from_file => return Err(declared_in_file(id)),
-            Change::Register(_) | Change::Remove => {
-                info!(id, "removed at run time");
-                self.entries.remove(id);
-            }
-            Change::Drain(drain) => {
-                let until = drain.until.map(|until| now.calendar.timestamp(until).rfc3339());
-                info!(id, reason = drain.reason, until, "drained");
-                entry.kept.drain = Some(drain);
-            }
-            Change::Resume => entry.resume(),
-            Change::Heartbeat if entry.ttls().is_empty() => {
-                return Err(Refusal::Conflict(format!("{id:?} has no `ttl` check and no lease to feed")));
-            }
-            Change::Heartbeat => return Ok(entry.heartbeat(now)),
+            Change::Heartbeat => return self.heartbeat(id, caller, now),
+            Change::Register(origin, description) => self.register(id, origin, *description, caller, now)?,
+            Change::Remove => self.remove(id, caller)?,
+            Change::Drain(drain) => self.drain(id, drain, caller, now)?,
+            Change::Resume => self.resume(id, caller)?,
         }
-        Ok(true)
+        Ok(Effect::Changed)
     }
 
-    fn register(&mut self, id: &str, request: serde_json::Value, caller: Caller, now: Now) -> Result<(), Refusal> {
-        let service = Service::from_request(id, &request, &self.config.placement).map_err(Refusal::Invalid)?;
+    fn register(
+        &mut self,
+        id: &str,
+        origin: Origin,
+        mut description: Description,
+        caller: Caller,
+        now: Now,
+    ) -> Result<(), Refusal> {
+        if let Some(other) = &description.id
+            && other != id
+        {
+            return Err(Refusal::Invalid(format!("the body's id {other:?} is not the path's id {id:?}")));
+        }
+        description.id = Some(id.into());
+        let service = admission::resolve_registration(&description, &self.config.placement)?;
         admission::check_names(&service, caller, &self.config)?;
         self.check_may_replace(id, caller)?;
         admission::check_reach(&service, caller, &self.config.placement)?;
-        let others = self.entries.values().filter(|entry| entry.kept.request.is_some() && entry.service.id() != id);
-        let set_aside = self.dormant.len() - usize::from(self.dormant.contains_key(id));
-        admission::check_room(others.map(|entry| &*entry.service).chain([&service]), set_aside)?;
-        self.check_fits(&service).map_err(Refusal::Conflict)?;
-        if !self.entries.contains_key(id) {
-            info!(id, name = service.name(), "added at run time");
-        }
+        self.check_room(&service)?;
+        self.check_no_clash(&service)?;
+
         let old = self.entries.remove(id);
-        let mut kept = old.as_ref().map(|old| old.kept.clone()).or(self.dormant.remove(id)).unwrap_or_default();
-        kept.request = Some(Arc::new(request));
-        let mut entry = renewed(old, Arc::new(service), kept, now);
+        let set_aside = self.set_aside.remove(id);
+        let mut saved = match &old {
+            Some(old) => old.saved.clone(),
+            None => {
+                info!(id, name = service.name(), "added at run time");
+                set_aside.unwrap_or_default()
+            }
+        };
+        let definition = Definition { origin, description: Arc::new(description) };
+        saved.request = Some(Request::Described(definition.clone()));
+        let mut entry = updated(old, definition, service, saved, now);
         entry.heartbeat(now);
         self.entries.insert(id.into(), entry);
         Ok(())
     }
 
-    fn check_fits(&self, service: &Service) -> Result<(), String> {
-        let mut own = Directories::default();
-        own.add(service.id(), &Footprint::of(service))?;
-        let mut others = self.entries.iter().filter(|(id, _)| &***id != service.id());
-        others.try_for_each(|(id, other)| own.check(&other.footprint, Some(id)))
+    fn remove(&mut self, id: &str, caller: Caller) -> Result<(), Refusal> {
+        if self.set_aside.contains_key(id) {
+            self.check_may_replace(id, caller)?;
+            self.set_aside.remove(id);
+        } else {
+            let entry = self.entry_to_change(id, caller)?;
+            if !entry.is_run_time() {
+                return Err(declared_in_file(id));
+            }
+            info!(id, "removed at run time");
+            self.entries.remove(id);
+        }
+        self.overrule(id);
+        Ok(())
     }
 
-    fn check_may_replace(&self, id: &str, caller: Caller) -> Result<(), Refusal> {
-        match (self.entries.get(id), self.dormant.get(id).and_then(|kept| kept.request.as_ref())) {
-            (Some(old), _) if old.kept.request.is_none() => Err(declared_in_file(id)),
-            (Some(old), _) => caller.may_change(old.service.name(), &self.config),
-            (None, Some(request)) => caller.may_change(request["name"].as_str().unwrap_or_default(), &self.config),
-            (None, None) => Ok(()),
+    fn drain(&mut self, id: &str, drain: Drain, caller: Caller, now: Now) -> Result<(), Refusal> {
+        let entry = self.entry_to_change(id, caller)?;
+        let until = drain.until.map(|until| now.calendar.timestamp(until).rfc3339());
+        info!(id, reason = drain.reason, until, "drained");
+        entry.saved.drain = Some(drain);
+        self.overrule(id);
+        Ok(())
+    }
+
+    fn resume(&mut self, id: &str, caller: Caller) -> Result<(), Refusal> {
+        let entry = self.entry_to_change(id, caller)?;
+        entry.resume();
+        self.overrule(id);
+        Ok(())
+    }
+
+    fn heartbeat(&mut self, id: &str, caller: Caller, now: Now) -> Result<Effect, Refusal> {
+        let Some(entry) = self.entries.get_mut(id) else { return Err(self.unknown(id, caller)) };
+        // A `ttl` check in the file invites heartbeats, so those need no entry in `http.writable`.
+        if entry.is_run_time() {
+            caller.may_change(entry.service.name(), &self.config)?;
         }
+        if !entry.expects_heartbeats() {
+            return Err(Refusal::Conflict(format!("{id:?} has no `ttl` check and no lease to feed")));
+        }
+        let has_changed = entry.heartbeat(now);
+        Ok(if has_changed { Effect::Changed } else { Effect::Unchanged })
+    }
+
+    /// Keeps what the last process saved for this id from undoing a command, should its file be read later.
+    fn overrule(&mut self, id: &str) {
+        if let Some(overruled) = &mut self.overruled
+            && overruled.len() < MAX_OVERRULED
+        {
+            overruled.insert(id.into());
+        }
+    }
+
+    fn entry_to_change(&mut self, id: &str, caller: Caller) -> Result<&mut Entry, Refusal> {
+        let Some(entry) = self.entries.get(id) else { return Err(self.unknown(id, caller)) };
+        caller.may_change(entry.service.name(), &self.config)?;
+        Ok(self.entries.get_mut(id).expect("the id was found above"))
+    }
+
+    fn unknown(&self, id: &str, caller: Caller) -> Refusal {
+        // The search is slow enough for a stranger's long ids to make the checks late, so a stranger gets no hint.
+        if caller == Caller::Trusted
+            && let Some(meant) = closest(id, self.entries.keys().map(|known| &**known))
+        {
+            return Refusal::Unknown(format!("no local service has the id {id:?}; did you mean {meant:?}?"));
+        }
+        Refusal::Unknown(format!("no local service has the id {id:?}"))
+    }
+
+    /// The caller must be free to change whatever holds the id now.
+    fn check_may_replace(&self, id: &str, caller: Caller) -> Result<(), Refusal> {
+        if let Some(holder) = self.entries.get(id) {
+            if !holder.is_run_time() {
+                return Err(declared_in_file(id));
+            }
+            return caller.may_change(holder.service.name(), &self.config);
+        }
+        match self.set_aside.get(id).and_then(|saved| saved.request.as_ref()) {
+            Some(request) => caller.may_change(request.name().unwrap_or(id), &self.config),
+            None => Ok(()),
+        }
+    }
+
+    /// The limits must hold once `service` has taken the place of whatever has its id.
+    fn check_room(&self, service: &Service) -> Result<(), Refusal> {
+        let mut active = vec![service];
+        for (id, entry) in &self.entries {
+            if entry.is_run_time() && **id != *service.id() {
+                active.push(&entry.service);
+            }
+        }
+        let set_aside = self.set_aside.keys().filter(|id| ***id != *service.id()).count();
+        admission::check_room(&active, set_aside)
+    }
+
+    /// The service's nodes must not get in the way of another's.
+    fn check_no_clash(&self, service: &Service) -> Result<(), Refusal> {
+        let mut own = Directories::default();
+        own.add(service.id(), &Footprint::of(service)).map_err(conflict)?;
+        for (id, other) in &self.entries {
+            if **id != *service.id() {
+                own.check(&other.footprint, Some(id)).map_err(conflict)?;
+            }
+        }
+        Ok(())
     }
 
     /// Lets time pass, and gives the next moment at which that matters. See [`Entry::advance`].
-    pub fn advance(&mut self, now: Now, deaf_until: Moment) -> Option<Moment> {
-        for (id, _) in self.entries.extract_if(.., |_, entry| entry.lease_has_ended(now, deaf_until)) {
+    pub fn advance(&mut self, now: Now, grace_until: Moment) -> Option<Moment> {
+        let has_run_out = |entry: &Entry| entry.lease_end(grace_until).is_some_and(|end| end <= now.moment);
+        for (id, _) in self.entries.extract_if(.., |_, entry| has_run_out(entry)) {
             warn!(id = &*id, "removed: its lease ran out");
         }
-        self.entries.values_mut().filter_map(|entry| entry.advance(now, deaf_until)).min()
+        let mut deadlines = Vec::new();
+        for entry in self.entries.values_mut() {
+            if let Some(deadline) = entry.advance(now, grace_until) {
+                deadlines.push(deadline);
+            }
+        }
+        deadlines.into_iter().min()
     }
 
+    /// The nodes that this host wants now. Call [`Self::advance`] first.
     pub fn claims(&mut self, now: Now) -> BTreeMap<Arc<str>, Claim> {
-        let consumer = consumer_claim(&self.config).map(|claim| (CONSUMER.into(), claim));
-        self.entries
-            .iter_mut()
-            .filter_map(|(id, entry)| Some((id.clone(), entry.claim(now)?)))
-            .chain(consumer)
-            .collect()
+        let mut claims = Vec::new();
+        for (id, entry) in &mut self.entries {
+            if let Some(claim) = entry.claim(now) {
+                claims.push((id.clone(), claim));
+            }
+        }
+        if let Some(claim) = consumer_claim(&self.config) {
+            claims.push((CONSUMER.into(), claim));
+        }
+        BTreeMap::from_iter(claims)
     }
 
-    pub fn kept(&self) -> KeptById {
-        let active = self.entries.iter().map(|(id, entry)| (id, &entry.kept));
-        active.chain(&self.dormant).map(|(id, kept)| (id.clone(), kept.clone())).collect()
+    /// What the state file should hold.
+    pub fn saved(&self) -> SavedById {
+        let active = self.entries.iter().map(|(id, entry)| (id, &entry.saved));
+        active.chain(&self.set_aside).map(|(id, saved)| (id.clone(), saved.clone())).collect()
     }
 }
 
-/// The entries by which a fleet's operators see that this host uses the names in `watch`.
+/// The nodes by which a fleet's operators see that this host uses the names in `watch`.
 fn consumer_claim(config: &Config) -> Option<Claim> {
     let address = &config.placement.advertised.as_ref().ok()?.address;
-    let agent = format!("{:08x}", xxh3_64(config.state_dir.as_os_str().as_encoded_bytes()) as u32);
-    let of_layout = |layout: Arc<dyn Layout>| {
-        Vec::from_iter(config.watch.iter().filter_map(|name| layout.consumer(name, address, &agent)))
-    };
-    let nodes: Arc<[_]> = config.placement.registries.iter().map(layout::of).flat_map(of_layout).collect();
-    (!nodes.is_empty()).then_some(Claim { nodes, provisional: false, ruled: None })
+    let state_dir_hash = xxh3_64(config.state_dir.as_os_str().as_encoded_bytes());
+    let agent = format!("{:08x}", state_dir_hash as u32);
+    let mut nodes = Vec::new();
+    for registry in &config.placement.registries {
+        let layout = layout::of(registry);
+        nodes.extend(config.watch.iter().filter_map(|name| layout.consumer(name, address, &agent)));
+    }
+    if nodes.is_empty() {
+        return None;
+    }
+    Some(Claim { nodes: nodes.into(), provisional: false, ruled: None })
 }
 
-fn renewed(old: Option<Entry>, service: Arc<Service>, kept: Kept, now: Now) -> Entry {
-    let Some(mut entry) = old else { return Entry::new(service, kept, now) };
-    entry.kept = kept;
-    if entry.service != service {
-        entry.redefine(service, now);
-    }
+/// The entry for a service, which takes over the state of the `old` one with its id.
+fn updated(old: Option<Entry>, definition: Definition, service: Service, saved: Saved, now: Now) -> Entry {
+    let Some(mut entry) = old else { return Entry::new(definition, service, saved, now) };
+    entry.saved = saved;
+    entry.redefine(definition, service, now);
     entry
 }
 
@@ -228,133 +373,9 @@ fn declared_in_file(id: &str) -> Refusal {
     Refusal::Conflict(format!("{id:?} is declared in agent.yaml; change it there, or drain it"))
 }
 
-#[cfg(test)]
-mod tests {
-    use std::time::Duration;
-
-    use serde_json::json;
-
-    use super::*;
-    use crate::clock::Calendar;
-    use crate::config::tests::with;
-    use crate::local::Drain;
-
-    struct Bench(Roster, Now);
-
-    impl Bench {
-        fn new(rest: &str) -> Self {
-            let now = Now { moment: Moment::now(), calendar: Calendar::now() };
-            Self(Roster::new(Arc::new(with(rest)), None, now), now)
-        }
-
-        fn apply(&mut self, change: Change) {
-            self.0.apply("a", change, Caller::Trusted, self.1).unwrap();
-        }
-
-        /// The firm node's data after `seconds` more, in which the wall clock steps back an hour.
-        fn after(&mut self, seconds: u64) -> Option<serde_json::Value> {
-            let span = Duration::from_secs(seconds);
-            self.1 = Now { moment: self.1.moment.after(span), calendar: self.1.calendar.stepped(-3_600_000) };
-            self.0.advance(self.1, Moment::LONG_AGO);
-            let claim = self.0.claims(self.1).remove("a").filter(|claim| !claim.provisional)?;
-            serde_json::from_slice(&claim.nodes[0].data).ok()
-        }
-
-        fn restart(&mut self) {
-            self.0 = Roster::new(self.0.config.clone(), Some(self.0.kept()), self.1);
-        }
-    }
-
-    #[test]
-    fn a_lease_ends_on_time_and_outlasts_a_restart() {
-        let mut bench = Bench::new("");
-        bench.apply(Change::Register(json!({ "name": "a", "port": 1, "lease": "10s" })));
-        let first = bench.after(9);
-        bench.apply(Change::Heartbeat);
-        bench.restart();
-        assert!(first.is_some() && bench.after(9) == first);
-        assert!(bench.after(1).is_none() && bench.0.kept().is_empty());
-    }
-
-    #[test]
-    fn a_drain_expires_and_warm_up_then_raises_the_weight() {
-        let mut bench = Bench::new(
-            "registries: [{extras: true}]\nservices: [{name: a, id: a, port: 1, warm_up: 30s, checks: [{ttl: 1h}]}]",
-        );
-        bench.apply(Change::Heartbeat);
-        bench.apply(Change::Drain(Drain {
-            reason: String::new(),
-            until: Some(bench.1.moment.after(Duration::from_secs(5))),
-        }));
-        bench.restart();
-        assert!(bench.after(4).is_none());
-        let weights = [1, 10, 10, 10].map(|seconds| bench.after(seconds).unwrap()["zoocar"]["weight"].as_u64());
-        assert_eq!(weights, [Some(25), Some(50), Some(75), None]);
-    }
-
-    #[test]
-    fn a_drain_outlasts_the_coming_and_going_of_the_setting() {
-        let file = |drained| format!("services: [{{name: a, id: a, port: 1, drained: {drained}}}]");
-        let (mut bench, drain) = (Bench::new(&file(false)), Drain { reason: "bad disk".into(), until: None });
-        bench.apply(Change::Drain(drain.clone()));
-        for drained in [true, false] {
-            bench.0.configure(Arc::new(with(&file(drained))), bench.1);
-            assert_eq!(bench.0.kept()["a"].drain.as_ref(), Some(&drain));
-        }
-    }
-
-    #[test]
-    fn a_service_that_starts_drained_stays_resumed() {
-        let mut bench = Bench::new("services: [{name: a, id: a, port: 1, drained: true, checks: [{ttl: 1h}]}]");
-        bench.apply(Change::Heartbeat);
-        assert!(bench.after(1).is_none());
-        bench.apply(Change::Resume);
-        bench.restart();
-        assert!(bench.after(1).is_some());
-    }
-
-    #[test]
-    fn entries_that_come_late_are_added_but_undo_no_command() {
-        let file = "services: [{name: a, id: a, port: 1}, {name: b, id: b, port: 2}]";
-        let drained = Kept { drain: Some(Drain { reason: String::new(), until: None }), ..Kept::default() };
-        let registered = Kept { request: Some(json!({"name": "c", "port": 3}).into()), ..Kept::default() };
-        let inherited = [("a".into(), drained.clone()), ("b".into(), drained), ("c".into(), registered)];
-        let mut bench = Bench::new(file);
-        bench.apply(Change::Resume);
-        bench.0.inherit_late(inherited.into(), bench.1);
-        let drains = Vec::from_iter(bench.0.entries.iter().map(|(id, entry)| (&**id, entry.kept.drain.is_some())));
-        assert_eq!(drains, [("a", false), ("b", true), ("c", false)]);
-    }
-
-    #[test]
-    fn a_registration_that_collides_with_another_is_refused() {
-        let export =
-            |interface| json!({"name": interface, "port": 1, "registries": ["d"], "dubbo": {"application": "x"}});
-        let registries = "registries: [{name: d, layout: dubbo}, {name: s, layout: spring}]";
-        let mut bench = Bench::new(registries);
-        bench.apply(Change::Register(export("One")));
-        bench.apply(Change::Register(export("Two")));
-        for (request, reason) in [
-            (export("Three"), "\"a\" has the node /services/x/"),
-            (json!({"name": "x", "port": 2, "registries": ["s"]}), "would share /services/x"),
-            (json!({"name": "x/y", "port": 2, "registries": ["s"]}), "would lie inside /services/x"),
-        ] {
-            let refusal = bench.0.apply("b", Change::Register(request), Caller::Trusted, bench.1);
-            assert!(matches!(&refusal, Err(Refusal::Conflict(why)) if why.contains(reason)), "{reason}");
-        }
-
-        for (services, active) in [("[{name: x, id: file, port: 2, registries: [s]}]", "file"), ("[]", "a")] {
-            bench.0.configure(Arc::new(with(&format!("{registries}\nservices: {services}"))), bench.1);
-            assert_eq!(Vec::from_iter(bench.0.entries.keys().map(|id| &**id)), [active]);
-        }
-    }
-
-    #[test]
-    fn a_network_caller_cannot_take_over_the_id_of_another_name() {
-        let mut bench = Bench::new("http: { writable: [cart] }");
-        bench.apply(Change::Register(json!({ "name": "orders", "port": 1 })));
-        let refusal =
-            bench.0.apply("a", Change::Register(json!({ "name": "cart", "port": 1 })), Caller::Network, bench.1);
-        assert!(matches!(refusal, Err(Refusal::Forbidden(_))));
-    }
+fn conflict(error: impl Display) -> Refusal {
+    Refusal::Conflict(error.to_string())
 }
+
+#[cfg(test)]
+mod tests;

@@ -1,17 +1,18 @@
 //! A local service as `/v1/local` shows it.
 
-use std::sync::Arc;
-
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::entry::{Entry, Now};
+use super::entry::{Entry, Now, Results, no_heartbeat_for};
 use crate::model::Health;
+use crate::model::check::Probe;
+use crate::model::service::{Definition, Lease, Origin};
 use crate::reconcile::{Registered, Report, State};
 
 /// A check's output begins with this while its runs decide nothing.
 pub const NO_VERDICT: &str = "no verdict";
 
+// The doc comments in this file's types are published in the OpenAPI document.
 #[derive(Serialize, JsonSchema)]
 pub struct ServiceStatus {
     pub id: String,
@@ -29,9 +30,9 @@ pub struct ServiceStatus {
     pub registration: Registered,
     /// Why callers may not find it, for people. Empty while it is in service and ZooKeeper confirms that.
     pub problems: Vec<String>,
-    /// The body of a run-time registration. Its check headers may be secret.
+    /// What its source gave. The headers of its checks may be secret.
     #[serde(skip)]
-    pub request: Option<Arc<serde_json::Value>>,
+    pub definition: Definition,
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -61,83 +62,120 @@ pub struct CheckStatus {
 impl ServiceStatus {
     /// Whether a probe or a write that is under way is about to decide if it is registered.
     pub(super) fn is_unsettled(&self) -> bool {
-        let awaits_heartbeat = self.checks.iter().any(|check| check.kind == "ttl" && check.health == Health::Unknown);
-        self.registration.state == State::Pending
-            || self.health == Health::Unknown && self.drain.is_none() && !awaits_heartbeat
+        let awaits_heartbeat = self.checks.iter().any(CheckStatus::awaits_heartbeat);
+        let awaits_probe = self.health == Health::Unknown && self.drain.is_none() && !awaits_heartbeat;
+        self.registration.state == State::Pending || awaits_probe
     }
 
     pub(super) fn of(entry: &Entry, report: &Report, now: Now) -> Self {
         let service = &entry.service;
-        let checks = service.checks.iter().zip(&entry.checks).map(|(check, state)| {
-            let (kind, target) = check.probe.describe();
-            CheckStatus {
-                kind,
-                target,
-                health: state.judge.health,
-                output: state.output.clone(),
-                history: state.history.clone().into(),
-            }
+        let source = match entry.definition.origin {
+            Origin::File => Source::File,
+            Origin::Api | Origin::Eureka => Source::Runtime,
+        };
+        let drain = entry.saved.drain.as_ref().map(|drain| DrainStatus {
+            reason: drain.reason.clone(),
+            until: drain.until.map(|until| now.calendar.timestamp(until).rfc3339()),
         });
-        let status = Self {
+        let mut status = Self {
             id: service.id().into(),
             name: service.name().into(),
             address: service.endpoint.host.clone(),
             port: service.endpoint.port,
-            source: if entry.kept.request.is_some() { Source::Runtime } else { Source::File },
+            source,
             health: entry.health(),
             crashed: entry.crashed,
-            weight: entry.warm_up(now.moment).0,
-            drain: entry.kept.drain.as_ref().map(|drain| DrainStatus {
-                reason: drain.reason.clone(),
-                until: drain.until.map(|until| now.calendar.timestamp(until).rfc3339()),
-            }),
-            checks: checks.collect(),
+            weight: entry.warm_up(now.moment).weight,
+            drain,
+            checks: CheckStatus::all_of(entry),
             registration: report.of(service.id(), entry.revision),
             problems: Vec::new(),
-            request: entry.kept.request.clone(),
+            definition: entry.definition.clone(),
         };
-        let mut problems = status.find_problems();
-        // Nothing else keeps a healthy service out of ZooKeeper.
-        if problems.is_empty() && status.registration.state == State::Absent {
-            problems.push("withdrawn until the agent next starts".into());
-        }
-        if !service.registration.instance.enabled {
-            problems.push("it is disabled, so lookups leave it out".into());
-        }
-        Self { problems, ..status }
+        status.problems = status.find_problems();
+        status
     }
 
     fn find_problems(&self) -> Vec<String> {
-        let drained = self.drain.as_ref().map(|DrainStatus { reason, until }| {
-            let until = until.as_ref().map(|until| format!(" until {until}")).unwrap_or_default();
-            format!("drained{until}{}{reason}", if reason.is_empty() { "" } else { ": " })
-        });
-        let crashed = self.crashed.then(|| "its listening socket is gone".to_owned());
-        let checks = self.checks.iter().filter(|_| !self.crashed).filter_map(CheckStatus::problem);
-        let unconfirmed = (self.registration.state == State::Pending)
-            .then(|| "ZooKeeper has not confirmed the state of its node".to_owned());
-        drained
-            .into_iter()
-            .chain(crashed)
-            .chain(checks)
-            .chain(self.registration.error.clone())
-            .chain(unconfirmed)
-            .collect()
+        let mut problems = Vec::new();
+        if let Some(drain) = &self.drain {
+            problems.push(drain.problem());
+        }
+        if self.crashed {
+            problems.push("its listening socket is gone".into());
+        } else {
+            problems.extend(self.checks.iter().filter_map(CheckStatus::problem));
+        }
+        if let Some(error) = &self.registration.error {
+            problems.push(error.clone());
+        }
+        if self.registration.state == State::Pending {
+            problems.push("ZooKeeper has not confirmed the state of its node".into());
+        }
+        // Only a withdrawal keeps a service with no other problem out of ZooKeeper.
+        if problems.is_empty() && self.registration.state == State::Absent {
+            problems.push("withdrawn until the agent next starts".into());
+        }
+        if !self.definition.description.enabled {
+            problems.push("it is disabled, so lookups leave it out".into());
+        }
+        problems
+    }
+}
+
+impl DrainStatus {
+    fn problem(&self) -> String {
+        let mut problem = String::from("drained");
+        if let Some(until) = &self.until {
+            problem += &format!(" until {until}");
+        }
+        if !self.reason.is_empty() {
+            problem += &format!(": {}", self.reason);
+        }
+        problem
     }
 }
 
 impl CheckStatus {
+    /// The API has no field for a lease, so a lease and its cancellation follow the checks in the form of `ttl` checks.
+    fn all_of(entry: &Entry) -> Vec<Self> {
+        let mut all = Vec::new();
+        for (check, state) in entry.service.checks.iter().zip(&entry.checks) {
+            all.push(Self::new(&check.probe, state.judge.health, &state.results));
+        }
+        if entry.is_cancelled() {
+            let results = Results { output: no_heartbeat_for(Lease::CANCELLATION_TTL), history: [true, false].into() };
+            all.push(Self::new(&Probe::Ttl(Lease::CANCELLATION_TTL), Health::Down, &results));
+        }
+        if let (Some(lease), Some(health)) = (entry.service.lease, entry.lease_health()) {
+            all.push(Self::new(&Probe::Ttl(lease.period()), health, &entry.renewals));
+        }
+        all
+    }
+
+    fn new(probe: &Probe, health: Health, results: &Results) -> Self {
+        let (kind, target) = probe.describe();
+        Self { kind, target, health, output: results.output.clone(), history: results.history.clone().into() }
+    }
+
+    fn awaits_heartbeat(&self) -> bool {
+        self.kind == "ttl" && self.health == Health::Unknown
+    }
+
     fn problem(&self) -> Option<String> {
         let Self { kind, output, .. } = self;
-        Some(match (self.health, self.history.last()) {
-            (Health::Up, _) => return None,
+        let passed_last = self.history.last() == Some(&true);
+        let problem = match self.health {
+            Health::Up => return None,
             _ if output.starts_with(NO_VERDICT) => format!("its {kind} check has {output}"),
-            (Health::Unknown, _) if *kind == "ttl" => "no heartbeat has come yet".into(),
-            (Health::Unknown, _) => format!("its {kind} check has not finished yet"),
-            (Health::Down, Some(true)) => format!("its {kind} check passes again, and needs more passes in a row"),
-            (Health::Down, _) => {
-                format!("its {kind} check fails: {}", output.trim().lines().next().unwrap_or_default())
+            Health::Unknown if self.awaits_heartbeat() => "no heartbeat has come yet".into(),
+            Health::Unknown => format!("its {kind} check has not finished yet"),
+            Health::Down if passed_last => format!("its {kind} check passes again, and needs more passes in a row"),
+            Health::Down => {
+                let first_line = output.trim().lines().next().unwrap_or_default();
+                format!("its {kind} check fails: {first_line}")
             }
-        })
+        };
+        Some(problem)
     }
 }

@@ -7,87 +7,94 @@ use tokio::sync::{mpsc, oneshot, watch};
 use tokio::time::sleep_until;
 
 use super::entry::Now;
-use super::keeper::{Keeper, Record};
-use super::kept::KeptById;
 use super::observers::{Observation, Observers};
-use super::roster::Roster;
+use super::roster::{Effect, Roster};
+use super::saved::SavedById;
+use super::state_file::{Record, StateFile};
 use super::status::{NO_VERDICT, ServiceStatus};
 use super::timer::Timer;
 use super::{Accepted, Caller, Change, Local, Refusal};
-use crate::clock::{Calendar, Moment};
+use crate::clock::Moment;
 use crate::config::Live;
 use crate::reconcile::{Claim, Desired, ReportWatch};
 use crate::state_dir::StateDir;
 
 const INBOX: usize = 1024;
-/// The checks and the ZooKeeper session share this thread, and get their turn after this many requests.
+/// The checks and the ZooStateFile session share this thread, and get their turn after this many requests.
 const REQUESTS_PER_TURN: usize = 8;
 /// Publishing takes time for every service, so while requests are queued it waits for this many turns.
 const TURNS_PER_PUBLICATION: u32 = 8;
 
+/// A request from a [`Local`] handle, with the channel for its answer.
 pub enum Message {
-    Change { id: Arc<str>, change: Change, caller: Caller, reply: oneshot::Sender<Result<Accepted, Refusal>> },
+    Change {
+        id: Arc<str>,
+        change: Change,
+        caller: Caller,
+        reply: Reply,
+    },
+    /// It asks about one id, or about all services.
     Describe(Option<Arc<str>>, oneshot::Sender<Vec<ServiceStatus>>),
-    CaughtUp(oneshot::Sender<Accepted>),
-    Withdraw(oneshot::Sender<Accepted>),
+    CaughtUp(Reply),
+    Withdraw(Reply),
 }
 
-/// What the last process left. Loading it is apart from starting, so that no lease runs while the start waits.
+type Reply = oneshot::Sender<Result<Accepted, Refusal>>;
+
+/// What the last process left. Loading it is separate from starting, so that no lease runs while the start waits.
 pub struct Inheritance {
-    keeper: Keeper,
-    entries: Option<KeptById>,
+    state_file: StateFile,
+    entries: Option<SavedById>,
 }
 
 impl Inheritance {
     /// Waits only a short time. A file that is read later is taken in then.
     pub async fn load(directory: StateDir) -> Self {
-        let (keeper, entries) = Keeper::open(directory).await;
-        Self { keeper, entries }
+        let (state_file, entries) = StateFile::open(directory).await;
+        Self { state_file, entries }
     }
 }
 
-struct Owner {
+/// The state of the task that owns the roster.
+struct Task {
     roster: Roster,
     observers: Observers,
-    keeper: Keeper,
+    state_file: StateFile,
     timer: Timer,
     desired: watch::Sender<Desired>,
     reports: ReportWatch,
-    withdrawn: bool,
+    is_withdrawn: bool,
     /// Whether something happened that can change the desired state.
-    stirred: bool,
-    /// Answered after the next publication, which includes their changes.
-    replies: Vec<Box<dyn FnOnce(Accepted) + Send>>,
-}
-
-fn now() -> Now {
-    Now { moment: Moment::now(), calendar: Calendar::now() }
+    is_dirty: bool,
+    /// These are answered after the next publication, which includes their changes.
+    replies: Vec<Reply>,
 }
 
 /// The desired state is whole when this returns, so that no inherited node is taken for unwanted.
 pub fn start(mut config: Live, reports: ReportWatch, inheritance: Inheritance) -> (Local, watch::Receiver<Desired>) {
-    // Two queues, so that no flood of requests can hold up a verdict.
+    // There are two queues, so that no flood of requests can hold up a verdict.
     let (inbox, messages) = mpsc::channel(INBOX);
     let (observed, observations) = mpsc::channel(INBOX);
     let (desired, desired_watch) = watch::channel(Desired::default());
     let observers = Observers::new(observed, config.clone());
-    let mut owner = Owner {
-        roster: Roster::new(config.borrow_and_update().clone(), inheritance.entries, now()),
+    let settings = config.borrow_and_update().clone();
+    let mut task = Task {
+        roster: Roster::new(settings, inheritance.entries, Now::read()),
         observers,
-        keeper: inheritance.keeper,
+        state_file: inheritance.state_file,
         timer: Timer::new(Moment::now()),
         desired,
         reports: reports.clone(),
-        withdrawn: false,
-        stirred: false,
+        is_withdrawn: false,
+        is_dirty: false,
         replies: Vec::new(),
     };
-    owner.publish();
-    tokio::spawn(owner.run(config, messages, observations));
+    task.publish();
+    tokio::spawn(task.run(config, messages, observations));
     (Local { inbox, reports }, desired_watch)
 }
 
-impl Owner {
+impl Task {
     async fn run(
         mut self,
         mut config: Live,
@@ -95,35 +102,40 @@ impl Owner {
         mut observations: mpsc::Receiver<Observation>,
     ) {
         let mut batch = Vec::new();
-        let mut turns = 0;
+        let mut dirty_turns = 0;
         loop {
             let alarm = self.timer.arm(Moment::now());
             tokio::select! {
                 biased;
                 Ok(()) = config.changed() => {
-                    self.roster.configure(config.borrow_and_update().clone(), now());
-                    self.stirred = true;
+                    let settings = config.borrow_and_update().clone();
+                    self.roster.configure(settings, Now::read());
+                    self.is_dirty = true;
                 }
-                entries = self.keeper.read() => {
-                    self.roster.inherit_late(entries, now());
-                    self.stirred = true;
+                entries = self.state_file.read() => {
+                    self.roster.inherit_late(entries, Now::read());
+                    self.is_dirty = true;
                 }
                 _ = messages.recv_many(&mut batch, REQUESTS_PER_TURN) => {}
-                Some(observation) = observations.recv() => self.note(observation),
+                Some(observation) = observations.recv() => self.observe(observation),
                 () = sleep_until(alarm.instant()) => {}
             }
-            self.stirred |= self.timer.woke(Moment::now());
-            self.stirred |= self.keeper.is_out_of_date();
+            let is_deadline_reached = self.timer.woke(Moment::now());
+            if is_deadline_reached || self.state_file.is_out_of_date() {
+                self.is_dirty = true;
+            }
             while let Ok(observation) = observations.try_recv() {
-                self.note(observation);
+                self.observe(observation);
             }
             for message in batch.drain(..) {
                 self.handle(message);
             }
-            turns += u32::from(self.stirred);
-            if self.stirred && (messages.is_empty() || turns >= TURNS_PER_PUBLICATION) {
-                self.publish();
-                turns = 0;
+            if self.is_dirty {
+                dirty_turns += 1;
+                if messages.is_empty() || dirty_turns >= TURNS_PER_PUBLICATION {
+                    self.publish();
+                    dirty_turns = 0;
+                }
             }
             if !messages.is_empty() {
                 tokio::task::yield_now().await;
@@ -131,54 +143,61 @@ impl Owner {
         }
     }
 
-    fn note(&mut self, observation: Observation) {
+    /// Ignores an observation of a service or a check that has since changed or gone.
+    fn observe(&mut self, observation: Observation) {
         match observation {
             Observation::Checked { id, check, finding } => {
                 let Some(entry) = self.roster.entries.get_mut(&id) else { return };
-                if let Some(position) = entry.service.checks.iter().position(|current| *current == *check) {
-                    match finding {
-                        Ok(outcome) => self.stirred |= entry.observe(position, outcome),
-                        Err(cause) => entry.checks[position].output = format!("{NO_VERDICT}: {cause}"),
+                let Some(position) = entry.service.checks.iter().position(|known| *known == *check) else { return };
+                match finding {
+                    Ok(outcome) => {
+                        let verdict_changed = entry.observe(position, outcome);
+                        self.is_dirty |= verdict_changed;
                     }
+                    Err(cause) => entry.checks[position].results.output = format!("{NO_VERDICT}: {cause}"),
                 }
             }
-            Observation::Listening { id, endpoint, listening } => {
-                let Some(entry) = self.roster.entries.get_mut(&id).filter(|entry| entry.service.endpoint == endpoint)
-                else {
-                    return;
-                };
-                entry.set_listening(listening);
-                self.stirred = true;
+            Observation::Listening { id, endpoint, is_listening } => {
+                let Some(entry) = self.roster.entries.get_mut(&id) else { return };
+                if entry.service.endpoint == endpoint {
+                    entry.set_listening(is_listening);
+                    self.is_dirty = true;
+                }
             }
         }
     }
 
     fn handle(&mut self, message: Message) {
         match message {
-            // The other changes matter to the next process: a refused heartbeat would cost a registration.
-            Message::Change { change: Change::Register(_) | Change::Resume, reply, .. } if self.withdrawn => {
-                _ = reply.send(Err(Refusal::Stopping))
-            }
-            Message::Change { id, change, caller, reply } => match self.roster.apply(&id, change, caller, now()) {
-                Ok(true) => self.after_publishing(move |accepted| _ = reply.send(Ok(accepted))),
-                Ok(false) => {
-                    let revision = self.desired.borrow().revision;
-                    _ = reply.send(Ok(Accepted { revision, record: Record::NotNeeded }));
-                }
-                Err(refusal) => _ = reply.send(Err(refusal)),
-            },
+            Message::Change { id, change, caller, reply } => self.change(&id, change, caller, reply),
             Message::Describe(only, reply) => _ = reply.send(self.describe(only.as_deref())),
-            Message::CaughtUp(reply) => self.after_publishing(move |accepted| _ = reply.send(accepted)),
+            Message::CaughtUp(reply) => self.reply_after_publishing(reply),
             Message::Withdraw(reply) => {
-                self.withdrawn = true;
-                self.after_publishing(move |accepted| _ = reply.send(accepted));
+                self.is_withdrawn = true;
+                self.reply_after_publishing(reply);
             }
+        }
+    }
+
+    fn change(&mut self, id: &str, change: Change, caller: Caller, reply: Reply) {
+        // The other changes matter to the next process: a refused heartbeat would cost a registration.
+        if self.is_withdrawn && matches!(change, Change::Register(..) | Change::Resume) {
+            _ = reply.send(Err(Refusal::Stopping));
+            return;
+        }
+        match self.roster.apply(id, change, caller, Now::read()) {
+            Ok(Effect::Changed) => self.reply_after_publishing(reply),
+            Ok(Effect::Unchanged) => {
+                let revision = self.desired.borrow().revision;
+                _ = reply.send(Ok(Accepted { revision, record: Record::NotNeeded }));
+            }
+            Err(refusal) => _ = reply.send(Err(refusal)),
         }
     }
 
     fn describe(&self, only: Option<&str>) -> Vec<ServiceStatus> {
         let report = self.reports.borrow().clone();
-        let now = now();
+        let now = Now::read();
         let describe = |entry| ServiceStatus::of(entry, &report, now);
         match only {
             Some(id) => self.roster.entries.get(id).map(describe).into_iter().collect(),
@@ -186,53 +205,55 @@ impl Owner {
         }
     }
 
-    fn after_publishing(&mut self, reply: impl FnOnce(Accepted) + Send + 'static) {
-        self.replies.push(Box::new(reply));
-        self.stirred = true;
+    fn reply_after_publishing(&mut self, reply: Reply) {
+        self.replies.push(reply);
+        self.is_dirty = true;
     }
 
     /// Lets time pass, and hands the result to the reconciler, to the disk and to those who wait for it.
     fn publish(&mut self) {
-        let now = now();
-        self.stirred = false;
-        let deadline = self.roster.advance(now, self.timer.deaf_until());
+        let now = Now::read();
+        self.is_dirty = false;
+        let deadline = self.roster.advance(now, self.timer.grace_until());
         self.timer.set_deadline(deadline);
         self.observers.follow(&self.roster.entries);
         for entry in self.roster.entries.values_mut() {
-            if std::mem::take(&mut entry.wants_checks) {
+            if entry.wants_checks {
+                entry.wants_checks = false;
                 self.observers.hurry(entry);
             }
         }
         let mut claims = self.roster.claims(now);
-        let mut kept = self.roster.kept();
-        if self.withdrawn {
+        let mut saved = self.roster.saved();
+        if self.is_withdrawn {
             claims.clear();
-            for kept in kept.values_mut() {
-                kept.in_service = None;
+            for state in saved.values_mut() {
+                state.in_service = None;
             }
         }
-        let revision = self.desire(claims);
-        let record = self.keeper.keep(kept, !self.replies.is_empty());
+        let revision = self.set_desired(claims);
+        let is_awaited = !self.replies.is_empty();
+        let record = self.state_file.save(saved, is_awaited);
         for reply in self.replies.drain(..) {
-            reply(Accepted { revision, record: record.clone() });
+            _ = reply.send(Ok(Accepted { revision, record: record.clone() }));
         }
     }
 
-    /// Gives the revision that has these claims.
-    fn desire(&mut self, claims: BTreeMap<Arc<str>, Claim>) -> u64 {
-        self.desired.send_if_modified(|desired| {
-            if desired.claims == claims {
-                return false;
+    /// Gives the revision of the desired state that has these claims.
+    fn set_desired(&mut self, claims: BTreeMap<Arc<str>, Claim>) -> u64 {
+        let current = self.desired.borrow();
+        if current.claims == claims {
+            return current.revision;
+        }
+        let revision = current.revision + 1;
+        for (id, entry) in &mut self.roster.entries {
+            if current.claims.get(id) != claims.get(id) {
+                entry.revision = revision;
             }
-            desired.revision += 1;
-            for (id, entry) in &mut self.roster.entries {
-                if desired.claims.get(id) != claims.get(id) {
-                    entry.revision = desired.revision;
-                }
-            }
-            desired.claims = claims;
-            true
-        });
-        self.desired.borrow().revision
+        }
+        // The borrow holds the channel's lock.
+        drop(current);
+        self.desired.send_replace(Desired { revision, claims });
+        revision
     }
 }

@@ -17,17 +17,17 @@ const LONGEST_SLEEP: Duration = Duration::from_secs(10);
 pub struct Timer {
     deadline: Option<Moment>,
     alarm: Moment,
-    deaf_until: Moment,
+    grace_until: Moment,
 }
 
 impl Timer {
     pub fn new(now: Moment) -> Self {
-        Self { deadline: None, alarm: now, deaf_until: Moment::LONG_AGO }
+        Self { deadline: None, alarm: now, grace_until: Moment::LONG_AGO }
     }
 
     /// Until this moment, a heartbeat may have been sent in time and not yet been read.
-    pub fn deaf_until(&self) -> Moment {
-        self.deaf_until
+    pub fn grace_until(&self) -> Moment {
+        self.grace_until
     }
 
     pub fn set_deadline(&mut self, deadline: Option<Moment>) {
@@ -39,18 +39,19 @@ impl Timer {
         self.alarm = now.after(LONGEST_SLEEP);
         if let Some(deadline) = self.deadline {
             let look_ahead = deadline.before(LOOK_AHEAD);
-            self.alarm = self.alarm.min(if now < look_ahead { look_ahead } else { deadline });
+            let next = if now < look_ahead { look_ahead } else { deadline };
+            self.alarm = self.alarm.min(next);
         }
         self.alarm
     }
 
-    /// Says whether the deadline has come.
+    /// Notes any pause, and says whether the deadline has come.
     pub fn woke(&mut self, now: Moment) -> bool {
         // On a host that is always a little late, leases must still end.
-        let is_catching_up = self.alarm <= self.deaf_until;
+        let is_catching_up = self.alarm <= self.grace_until;
         let tolerance = if is_catching_up { CATCH_UP } else { LATE };
         if now.since(self.alarm) > tolerance {
-            self.deaf_until = now.after(CATCH_UP);
+            self.grace_until = now.after(CATCH_UP);
         }
         self.deadline.is_some_and(|deadline| deadline <= now)
     }
@@ -69,7 +70,7 @@ mod tests {
             timer.set_deadline(Some(at(3_000)));
             timer.arm(start);
             timer.woke(at(end));
-            assert_eq!(timer.deaf_until(), at(end).after(CATCH_UP));
+            assert_eq!(timer.grace_until(), at(end).after(CATCH_UP));
         }
     }
 
@@ -82,10 +83,10 @@ mod tests {
         for _ in 0..10 {
             now = timer.arm(now).after(2 * LATE);
             if timer.woke(now) {
-                if timer.deaf_until() <= now {
+                if timer.grace_until() <= now {
                     break;
                 }
-                timer.set_deadline(Some(timer.deaf_until()));
+                timer.set_deadline(Some(timer.grace_until()));
             }
         }
         assert!(now.since(deadline) < 2 * CATCH_UP);

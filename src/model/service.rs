@@ -1,20 +1,23 @@
-//! A service of this host.
+//! A service of this host: as its source describes it, and as the agent runs it.
+
+mod description;
 
 use std::time::Duration;
 
+pub use self::description::{Definition, Description, Origin};
 use super::check::Check;
 use super::registry::Registry;
 use super::{Endpoint, Registration};
 
+/// A [`Description`] with all that it left to the agent's settings filled in. It is built anew when those change.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Service {
     pub registration: Registration,
     pub endpoint: Endpoint,
     pub registries: Vec<Registry>,
-    /// Never empty. A lease is a `ttl` check.
+    /// The list is empty only if the service has a lease.
     pub checks: Vec<Check>,
-    /// A run-time registration is forgotten after this long without a heartbeat.
-    pub lease: Option<Duration>,
+    pub lease: Option<Lease>,
     pub starts_drained: bool,
     pub warm_up: Duration,
 }
@@ -26,5 +29,29 @@ impl Service {
 
     pub fn name(&self) -> &str {
         &self.registration.name
+    }
+}
+
+/// How long a run-time registration lasts without a heartbeat.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Lease {
+    /// Each heartbeat renews it for this long.
+    Active(Duration),
+    /// The app has left, as each Eureka client does when it restarts. The service is down, and remains only so that
+    /// its drain still holds when the app comes back.
+    Cancelled,
+}
+
+impl Lease {
+    const KEPT_AFTER_CANCELLATION: Duration = Duration::from_secs(3600);
+    /// The status and the state file show a cancellation as a `ttl` check of this length that has run out.
+    pub const CANCELLATION_TTL: Duration = Duration::from_millis(100);
+
+    /// The silence after which the registration is forgotten.
+    pub fn period(self) -> Duration {
+        match self {
+            Self::Active(period) => period,
+            Self::Cancelled => Self::KEPT_AFTER_CANCELLATION,
+        }
     }
 }

@@ -142,7 +142,7 @@ async fn a_refused_rule_is_read_again_and_is_kept_once_known() {
     bench.store.put(RULE, "configs: [{side: provider, parameters: {disabled: true}}]");
     bench.store.set_readable(RULE, false);
     let config = with("registries: [{layout: dubbo, mode: interface}]\nservices: [{name: app, port: 1}]");
-    let service = &config.services[0];
+    let service = &config.resolve_services().unwrap()[0];
     let registration = service.registration.clone();
     let registries = service.registries.clone();
     bench.set("a", Some(Claim::of(Publication { registration, registries, since: Timestamp(1) }, false)));

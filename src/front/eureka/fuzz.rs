@@ -7,7 +7,7 @@ use super::document::Format;
 use super::request::{Lease, native_ids};
 use super::{document, parse, xml};
 use crate::fuzz::CONFIG;
-use crate::model::service::Service;
+use crate::model::service::{Definition, Origin};
 
 /// What is accepted must be a well-formed part of every other client's replies.
 pub fn body(input: &[u8]) {
@@ -16,9 +16,10 @@ pub fn body(input: &[u8]) {
         return;
     };
     let (service, native_id) = (info.app.to_lowercase(), native_ids(&info.app, &info.id).remove(0));
-    let request = Lease { service, native_id: native_id.clone(), address, info, cancelled: false }.to_request(&CONFIG);
-    _ = Service::from_request(&native_id, &request, &CONFIG.placement);
-    let info = Lease::from_request(&native_id, &request).expect("its own request").info;
+    let description = Lease { service, native_id, address, info, cancelled: false }.describe(&CONFIG);
+    _ = crate::local::resolve_registration(&description, &CONFIG.placement);
+    let definition = Definition { origin: Origin::Eureka, description: description.into() };
+    let info = Lease::of(&definition).expect("its own description").info;
     serde_json::from_str::<Value>(&document::instance(Format::Json, &info)).expect("well-formed JSON");
     xml::read(&document::instance(Format::Xml, &info)).expect("well-formed XML");
 }

@@ -1,18 +1,16 @@
-//! A Eureka instance as the body of a run-time registration, which is all the state that the agent keeps of it.
+//! A Eureka instance as a run-time registration, which is all the state that the agent keeps of it.
 
-use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
+use std::time::Duration;
+
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::info;
-use super::info::{EUREKA_KEY, Info};
+use super::info::Info;
 use crate::config::Config;
 use crate::model::registry::{LayoutKind, Registry};
-use crate::model::{Instance, Metadata, check_node_name};
+use crate::model::service::{self, Definition, Description, Origin};
+use crate::model::{Instance, check_node_name};
 use crate::node::{Directory, Spelling};
-
-/// How long a drain waits for an app that has cancelled, as each does when it restarts.
-const CANCELLED_LEASE: &str = "1h";
 
 #[derive(Debug, PartialEq)]
 pub struct Lease {
@@ -25,47 +23,48 @@ pub struct Lease {
     pub cancelled: bool,
 }
 
-#[derive(Serialize, Deserialize)]
-struct Body {
-    name: String,
-    address: String,
-    port: Option<u16>,
-    tls_port: Option<u16>,
-    enabled: bool,
-    weight: u32,
-    zone: Option<String>,
-    tags: Vec<String>,
-    metadata: Metadata,
-    lease: String,
-    #[serde(default)]
-    registries: Vec<String>,
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    checks: Vec<Value>,
-}
-
 impl Lease {
-    /// `None` for a registration that did not come through Eureka.
-    pub fn from_request(native_id: &str, request: &Value) -> Option<Self> {
-        let body = Body::deserialize(request).ok().filter(|body| body.metadata.get(EUREKA_KEY).is_some())?;
-        let Body { name, address, port, tls_port, enabled, weight, metadata, checks, .. } = body;
-        let instance = Instance { tls_port, enabled, weight, metadata, ..Instance::new(native_id, &address, port) };
-        let info = Info::of(&name, &instance);
-        Some(Self { service: name, native_id: native_id.into(), address, info, cancelled: !checks.is_empty() })
+    /// Gives `None` for a registration that did not come through Eureka.
+    pub fn of(definition: &Definition) -> Option<Self> {
+        if definition.origin != Origin::Eureka {
+            return None;
+        }
+        let description = &definition.description;
+        let native_id = description.id.clone()?;
+        let address = description.address.clone()?;
+        let instance = Instance {
+            tls_port: description.tls_port,
+            enabled: description.enabled,
+            weight: description.weight,
+            metadata: description.metadata.clone(),
+            ..Instance::new(&native_id, &address, Some(description.port))
+        };
+        let info = Info::of(&description.name, &instance);
+        let cancelled = description.lease == Some(service::Lease::Cancelled);
+        Some(Self { service: description.name.clone(), native_id, address, info, cancelled })
     }
 
     pub fn instance(&self) -> Instance {
         self.info.to_instance(&self.service, &self.native_id, &self.address)
     }
 
-    pub fn to_request(&self, config: &Config) -> Value {
-        let Instance { address, port, tls_port, enabled, weight, zone, tags, metadata, .. } = self.instance();
-        let (lease, checks) = match self.cancelled {
-            // Nothing feeds this check, so a resume publishes no app that is gone.
-            true => (CANCELLED_LEASE.into(), vec![json!({ "ttl": "100ms" })]),
-            false => (format!("{}s", self.info.lease_seconds), Vec::new()),
-        };
-        let (name, registries) = (self.service.clone(), without_dubbo(&config.placement.registries));
-        json!(Body { name, address, port, tls_port, enabled, weight, zone, tags, metadata, lease, registries, checks })
+    pub fn describe(&self, config: &Config) -> Description {
+        let Instance { id, address, tls_port, enabled, weight, zone, tags, metadata, .. } = self.instance();
+        let period = Duration::from_secs(self.info.lease_seconds.unsigned_abs().into());
+        let lease = if self.cancelled { service::Lease::Cancelled } else { service::Lease::Active(period) };
+        Description {
+            id: Some(id),
+            address: Some(address),
+            tls_port,
+            enabled,
+            weight,
+            zone,
+            tags,
+            metadata,
+            lease: Some(lease),
+            registries: without_dubbo(&config.placement.registries),
+            ..Description::new(&self.service, self.info.main_port())
+        }
     }
 }
 
@@ -100,7 +99,6 @@ mod tests {
     use super::super::info::tests::any_info;
     use super::*;
     use crate::config::tests::with;
-    use crate::model::service::Service;
 
     proptest! {
         #![proptest_config(crate::seeded())]
@@ -115,10 +113,11 @@ mod tests {
             let native_id = native_ids("ORDERS", &info.id).remove(0);
             let lease = Lease { service: "orders".into(), native_id, address: "192.0.2.1".into(), info, cancelled };
             let config = with("registries: [{layout: curator}, {layout: dubbo}]");
-            let request = lease.to_request(&config);
-            let service = Service::from_request(&lease.native_id, &request, &config.placement).unwrap();
+            let description = lease.describe(&config);
+            let service = config.placement.resolve(&description).unwrap();
             prop_assert_eq!(service.registration.instance, lease.instance());
-            prop_assert_eq!(Lease::from_request(&lease.native_id, &request), Some(lease));
+            let definition = Definition { origin: Origin::Eureka, description: description.into() };
+            prop_assert_eq!(Lease::of(&definition), Some(lease));
         }
     }
 }

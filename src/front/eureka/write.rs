@@ -23,6 +23,7 @@ use crate::front::changes::{RECORD_HEARTBEAT_WITHIN, verdict};
 use crate::front::server::reply;
 use crate::front::server::reply::{Error, Reply};
 use crate::front::server::request::read_body;
+use crate::model::service::Origin;
 use crate::model::{Health, Timestamp, authority};
 use crate::node::{Accepted, Caller, Change, NotRecorded, Refusal};
 use crate::{clock, locked};
@@ -182,7 +183,8 @@ async fn amend(eureka: &Eureka, target: &Target, edit: impl FnOnce(&mut Info)) -
 }
 
 fn registering(eureka: &Eureka, lease: &Lease) -> Change {
-    Change::Register(lease.to_request(&eureka.node.config().borrow()))
+    let description = lease.describe(&eureka.node.config().borrow());
+    Change::Register(Origin::Eureka, Box::new(description))
 }
 
 /// Makes the change, and gives what became of its record.
@@ -232,8 +234,8 @@ async fn until_shown(eureka: &Eureka, lease: &Lease, accepted: &Accepted) -> Opt
 
 async fn find(eureka: &Eureka, application: &str, id: &str) -> Option<Lease> {
     for native_id in request::native_ids(application, id) {
-        let request = eureka.node.service(&native_id).await.and_then(|service| service.request);
-        let lease = request.and_then(|request| Lease::from_request(&native_id, &request));
+        let service = eureka.node.service(&native_id).await;
+        let lease = service.and_then(|service| Lease::of(&service.definition));
         if let Some(lease) = lease.filter(|lease| lease.info.app == application && lease.info.id == id) {
             return Some(lease);
         }

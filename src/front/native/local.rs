@@ -9,6 +9,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::clock::Moment;
+use crate::config::service;
 use crate::config::value::FromText;
 use crate::front::App;
 use crate::front::changes::{RECORD_HEARTBEAT_WITHIN, verdict};
@@ -16,7 +17,7 @@ use crate::front::server::reply;
 use crate::front::server::reply::{Error, Reply};
 use crate::front::server::request::read_body;
 use crate::json;
-use crate::model::service::Service;
+use crate::model::service::Origin;
 use crate::node::{Caller, Change, Drain, RegistrationState, ServiceStatus, Unconfirmed};
 
 const MAX_REASON_BYTES: usize = 1024;
@@ -51,10 +52,8 @@ pub async fn one(app: &App, id: &str) -> Reply {
 /// The registration stands even if ZooKeeper is slow or down; the reply's `registration` says how far it is.
 pub async fn register(app: &App, id: &str, body: Incoming, caller: Caller) -> Reply {
     let json::Any(request) = parse(&read_body(body).await?)?;
-    let config = app.node.config().borrow().clone();
-    let service = Service::from_request(id, &request, &config.placement).map_err(Error::bad_request)?;
-    caller.may_change(service.name(), &config)?;
-    let accepted = app.node.change(id, Change::Register(request), caller).await?;
+    let description = service::body::read(&request).map_err(|error| Error::bad_request(error.to_string()))?;
+    let accepted = app.node.change(id, Change::Register(Origin::Api, Box::new(description)), caller).await?;
     let judged = async {
         if app.node.is_connected() {
             app.node.judged(id).await;

@@ -1,0 +1,264 @@
+//! A service's description as JSON: the body of `PUT /v1/local/{id}`, which is also how the state file holds it.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use serde::Serialize;
+
+use super::ServiceFile;
+use crate::config::value::{Malformed, Problem, Reader, from_json};
+use crate::model::check::{CheckDescription, HttpDescription, HttpTarget, ProbeDescription, Trust};
+use crate::model::service::{Description, Lease};
+use crate::model::{DubboExport, Json, Metadata, authority};
+
+/// Why a body describes no service.
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub enum InvalidBody {
+    #[error(transparent)]
+    Shape(#[from] Malformed),
+    #[error("{}", .0.message)]
+    Value(Problem),
+}
+
+/// Reads a body, which has the keys of a service in the file, and `lease`. It can name no variable and no file.
+pub fn read(body: &serde_json::Value) -> Result<Description, InvalidBody> {
+    let file: ServiceFile = from_json(body)?;
+    file.describe(&Reader::for_request()).map_err(InvalidBody::Value)
+}
+
+/// A description in the form that [`read`] takes, without its id.
+///
+/// It suits only what a run-time registration may hold: the certificates of a `ca_file` are left out.
+#[derive(Serialize)]
+pub struct Body<'a> {
+    name: &'a str,
+    address: Option<&'a str>,
+    port: u16,
+    tls_port: Option<u16>,
+    enabled: bool,
+    weight: u32,
+    zone: Option<&'a str>,
+    tags: &'a [String],
+    metadata: &'a Metadata,
+    lease: Option<String>,
+    registries: &'a [String],
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    checks: Vec<CheckBody<'a>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    payload: Option<&'a Json>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    dubbo: Option<DubboBody<'a>>,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    drained: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    warm_up: Option<String>,
+}
+
+#[derive(Serialize)]
+struct DubboBody<'a> {
+    interfaces: &'a [String],
+    application: Option<&'a str>,
+    protocol: Option<&'a str>,
+    group: &'a str,
+    version: &'a str,
+    parameters: &'a Metadata,
+}
+
+/// A key that is null counts as absent, so every kind of check can have all the keys.
+#[derive(Default, Serialize)]
+struct CheckBody<'a> {
+    http: Option<&'a str>,
+    tcp: Option<String>,
+    grpc: Option<&'a str>,
+    exec: Option<&'a [String]>,
+    ttl: Option<String>,
+    interval: Option<String>,
+    timeout: Option<String>,
+    rise: Option<u32>,
+    fall: Option<u32>,
+    port: Option<u16>,
+    tls: Option<bool>,
+    verify: Option<bool>,
+    method: Option<&'a str>,
+    headers: Option<BTreeMap<&'a str, String>>,
+    status: Option<Vec<String>>,
+    body: Option<&'a str>,
+}
+
+impl<'a> Body<'a> {
+    pub fn of(description: &'a Description) -> Self {
+        let mut checks = Vec::from_iter(description.checks.iter().map(CheckBody::of));
+        if description.lease == Some(Lease::Cancelled) {
+            checks.push(CheckBody { ttl: Some(text_of(Lease::CANCELLATION_TTL)), ..CheckBody::default() });
+        }
+        let warm_up = if description.warm_up.is_zero() { None } else { Some(text_of(description.warm_up)) };
+        Self {
+            name: &description.name,
+            address: description.address.as_deref(),
+            port: description.port,
+            tls_port: description.tls_port,
+            enabled: description.enabled,
+            weight: description.weight,
+            zone: description.zone.as_deref(),
+            tags: &description.tags,
+            metadata: &description.metadata,
+            lease: description.lease.map(Lease::period).map(text_of),
+            registries: &description.registries,
+            checks,
+            payload: description.payload.as_ref(),
+            dubbo: description.dubbo.as_deref().map(DubboBody::of),
+            drained: description.starts_drained,
+            warm_up,
+        }
+    }
+}
+
+impl<'a> DubboBody<'a> {
+    fn of(dubbo: &'a DubboExport) -> Self {
+        Self {
+            interfaces: &dubbo.interfaces,
+            application: dubbo.application.as_deref(),
+            protocol: dubbo.protocol.as_deref(),
+            group: &dubbo.group,
+            version: &dubbo.version,
+            parameters: &dubbo.parameters,
+        }
+    }
+}
+
+impl<'a> CheckBody<'a> {
+    fn of(check: &'a CheckDescription) -> Self {
+        let mut body = Self { rise: Some(check.rise), fall: Some(check.fall), ..Self::default() };
+        match &check.probe {
+            ProbeDescription::Http(http) => body.set_http(http),
+            ProbeDescription::Tcp { host: Some(host), port } => body.tcp = Some(authority(host, *port)),
+            ProbeDescription::Tcp { host: None, port } => body.tcp = Some(port.to_string()),
+            ProbeDescription::Grpc { port, service, tls } => {
+                body.grpc = Some(service);
+                body.port = Some(*port);
+                body.set_tls(tls.as_ref());
+            }
+            ProbeDescription::Exec(command) => body.exec = Some(command),
+            ProbeDescription::Ttl(ttl) => body.ttl = Some(text_of(*ttl)),
+        }
+        if body.ttl.is_none() {
+            body.interval = Some(text_of(check.interval));
+            body.timeout = Some(text_of(check.timeout));
+        }
+        body
+    }
+
+    fn set_http(&mut self, http: &'a HttpDescription) {
+        match &http.target {
+            HttpTarget::Path { port, path } => {
+                self.http = Some(path);
+                self.port = Some(*port);
+            }
+            HttpTarget::Url(url) => self.http = Some(url.as_str()),
+        }
+        let mut headers = BTreeMap::new();
+        for (name, value) in &http.headers {
+            headers.insert(name.as_str(), String::from_utf8_lossy(value.as_bytes()).into_owned());
+        }
+        let statuses = http.statuses.iter().map(|range| format!("{}-{}", range.start(), range.end()));
+        self.set_tls(http.tls.as_ref());
+        self.method = Some(http.method.as_str());
+        self.headers = Some(headers);
+        self.status = Some(statuses.collect());
+        self.body = http.body.as_deref();
+    }
+
+    fn set_tls(&mut self, trust: Option<&Trust>) {
+        self.tls = Some(trust.is_some());
+        self.verify = Some(trust != Some(&Trust::Any));
+    }
+}
+
+fn text_of(duration: Duration) -> String {
+    humantime::format_duration(duration).to_string()
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    fn body_with(extra: Value) -> Value {
+        let mut body = json!({ "name": "a", "port": 80 });
+        body.as_object_mut().unwrap().extend(extra.as_object().unwrap().clone());
+        body
+    }
+
+    #[test]
+    fn a_description_is_read_back_as_it_was_written() {
+        let http = json!({
+            "http": "/a?b", "port": 443, "verify": false, "method": "post", "headers": { "X-A": "é" },
+            "status": ["2xx", 301], "body": "UP", "interval": "1500ms", "timeout": "1us 20ms", "rise": 4, "fall": 5,
+        });
+        let other_checks = json!([
+            { "http": "/" }, { "http": "/", "tls": false }, { "http": "https://u:p@[::1]/x" }, { "tcp": 81 },
+            { "tcp": "[::1]:80" }, { "grpc": "" }, { "grpc": "a.B", "port": 9 }, { "ttl": "1m", "fall": 2 },
+        ]);
+        let dubbo = json!({
+            "interface": "a.B", "application": "x", "protocol": "rest", "group": "g", "version": 1.5,
+            "parameters": { "timeout": 5 },
+        });
+        for extra in [
+            json!({}),
+            json!({ "checks": [http] }),
+            json!({ "tls_port": 80, "checks": other_checks }),
+            json!({ "dubbo": dubbo, "registries": ["d"], "drained": true, "warm_up": "45d", "lease": "366d" }),
+            json!({ "address": "::1", "zone": "z", "weight": 0, "enabled": false, "tags": ["${A}"] }),
+            json!({ "metadata": { "k": "" }, "payload": { "$serde_json::private::RawValue": [1.5, null] } }),
+        ] {
+            let description = read(&body_with(extra)).unwrap();
+            let written = crate::json::value_of(&Body::of(&description)).unwrap();
+            assert_eq!(read(&written), Ok(description));
+        }
+    }
+
+    #[test]
+    fn any_scalar_serves_as_text_and_null_as_nothing() {
+        let lenient = json!({ "port": "80", "enabled": "no", "tags": [1, true], "registries": null, "zone": null });
+        let strict = json!({ "enabled": false, "tags": ["1", "true"] });
+        assert_eq!(read(&body_with(lenient)).unwrap(), read(&body_with(strict)).unwrap());
+    }
+
+    #[test]
+    fn a_body_reads_no_variable_and_no_file() {
+        assert_eq!(read(&body_with(json!({ "tags": ["${HOME}"] }))).unwrap().tags, ["${HOME}"]);
+        let with_file = body_with(json!({ "checks": [{ "http": "/", "ca_file": "ca.pem" }] }));
+        assert_eq!(read(&with_file).unwrap_err().to_string(), "only agent.yaml can name a file");
+    }
+
+    #[test]
+    fn a_mistake_is_explained_as_in_the_file() {
+        let nested = |depth| (0..depth).fold(json!(1), |inner, _| json!([inner]));
+        for extra in [
+            json!({ "tag": [] }),
+            json!({ "xyzzy": 1 }),
+            json!({ "a:b": 1 }),
+            json!({ "port": null }),
+            json!({ "port": 1.5 }),
+            json!({ "port": [1] }),
+            json!({ "name": {} }),
+            json!({ "tags": "a" }),
+            json!({ "tags": {} }),
+            json!({ "tags": [null] }),
+            json!({ "metadata": [] }),
+            json!({ "metadata": "a" }),
+            json!({ "dubbo": 1 }),
+            json!({ "checks": null }),
+            json!({ "checks": [null] }),
+            json!({ "checks": ["tcp"] }),
+            json!({ "payload": nested(32) }),
+        ] {
+            let body = body_with(extra);
+            let as_yaml = crate::config::yaml::parse::<ServiceFile>(&body.to_string());
+            let in_file = as_yaml.and_then(|file| file.describe(&Reader::for_request())).unwrap_err();
+            assert_eq!(read(&body).unwrap_err().to_string(), in_file.message, "{body}");
+        }
+        assert!(read(&body_with(json!({ "payload": nested(31) }))).is_ok());
+    }
+}

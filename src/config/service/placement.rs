@@ -1,0 +1,161 @@
+//! From a service's description to the service, given this host's address, zone and registries.
+
+use reqwest::Url;
+
+use super::{InstanceId, ServiceName};
+use crate::config::value::FromText;
+use crate::model::check::{Check, HttpDescription, HttpProbe, HttpTarget, Probe, ProbeDescription};
+use crate::model::registry::Registry;
+use crate::model::service::{Description, Service};
+use crate::model::{Endpoint, Instance, Registration};
+use crate::net::advertise::Advertised;
+
+/// What services take from the top level of the file.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Placement {
+    pub registries: Vec<Registry>,
+    /// This host's address, or why it has none.
+    pub advertised: Result<Advertised, String>,
+    pub zone: Option<String>,
+}
+
+/// Why a description gives no service. A `position` is an index into the list that the variant is about.
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub enum Misfit {
+    #[error("{0}")]
+    NoAddress(String),
+    #[error("{written:?} is not valid here: {why}")]
+    InvalidName { written: String, why: String },
+    #[error("{0:?} is not valid here: an id cannot start or end with white space")]
+    PaddedId(String),
+    #[error("{}", Self::URL_ADVICE)]
+    InvalidUrl { position: usize },
+    #[error("this check is listed twice; keep one")]
+    RepeatedCheck { position: usize },
+    #[error("no registry is named {name:?}; use one of: {}", known.join(", "))]
+    UnknownRegistry { position: usize, name: String, known: Vec<String> },
+}
+
+impl Misfit {
+    pub(in crate::config) const URL_ADVICE: &str = "use a path such as /health, or a whole http:// or https:// URL";
+}
+
+impl Placement {
+    /// Fills in what the description leaves open. Whether the registries' layouts can hold the result is not checked.
+    pub fn resolve(&self, description: &Description) -> Result<Service, Misfit> {
+        let ServiceName(name) = parse_name(&description.name)?;
+        let endpoint = Endpoint { host: self.address_of(description)?, port: description.port };
+        let id = id_of(description, &name, &endpoint)?;
+        // An empty tag or zone counts as absent, as it does in the file.
+        let tags = description.tags.iter().filter(|tag| !tag.is_empty());
+        let own_zone = description.zone.as_ref().filter(|zone| !zone.is_empty());
+        let instance = Instance {
+            tls_port: description.tls_port,
+            weight: description.weight,
+            zone: own_zone.or(self.zone.as_ref()).cloned(),
+            enabled: description.enabled,
+            tags: tags.cloned().collect(),
+            metadata: description.metadata.clone(),
+            payload: description.payload.clone(),
+            ..Instance::new(id, &endpoint.host, Some(endpoint.port))
+        };
+        let dubbo = description.dubbo.as_deref().cloned().unwrap_or_default();
+        Ok(Service {
+            checks: checks_of(description, &endpoint)?,
+            registries: self.registries_named(&description.registries)?,
+            registration: Registration { name, instance, dubbo },
+            endpoint,
+            lease: description.lease,
+            starts_drained: description.starts_drained,
+            warm_up: description.warm_up,
+        })
+    }
+
+    fn address_of(&self, description: &Description) -> Result<String, Misfit> {
+        match (&description.address, &self.advertised) {
+            (Some(address), _) => Ok(address.clone()),
+            (None, Ok(advertised)) => Ok(advertised.address.clone()),
+            (None, Err(why)) => Err(Misfit::NoAddress(why.to_string())),
+        }
+    }
+
+    fn registries_named(&self, names: &[String]) -> Result<Vec<Registry>, Misfit> {
+        if names.is_empty() {
+            return Ok(self.registries.clone());
+        }
+        for (position, name) in names.iter().enumerate() {
+            if !self.registries.iter().any(|registry| registry.name == *name) {
+                let known = self.registries.iter().map(|registry| registry.name.clone()).collect();
+                return Err(Misfit::UnknownRegistry { position, name: name.clone(), known });
+            }
+        }
+        Ok(self.registries.iter().filter(|registry| names.contains(&registry.name)).cloned().collect())
+    }
+}
+
+fn parse_name<T: FromText>(written: &str) -> Result<T, Misfit> {
+    T::from_text(written).map_err(|why| Misfit::InvalidName { written: written.into(), why })
+}
+
+fn id_of(description: &Description, name: &str, endpoint: &Endpoint) -> Result<String, Misfit> {
+    let Some(given) = &description.id else {
+        let default = format!("{}-{}-{}", name.replace('/', "~"), endpoint.host, endpoint.port);
+        let InstanceId(id) = parse_name(&default)?;
+        return Ok(id);
+    };
+    let InstanceId(id) = parse_name(given)?;
+    // The source finds the service again by the id that it gave, so that id must not be altered.
+    if id != *given {
+        return Err(Misfit::PaddedId(given.clone()));
+    }
+    Ok(id)
+}
+
+fn checks_of(description: &Description, own: &Endpoint) -> Result<Vec<Check>, Misfit> {
+    if description.checks.is_empty() && description.lease.is_none() {
+        return Ok(vec![Check::with_defaults(Probe::Tcp(own.clone()))]);
+    }
+    let mut checks = Vec::with_capacity(description.checks.len());
+    for (position, described) in description.checks.iter().enumerate() {
+        let probe = probe_of(&described.probe, &own.host).ok_or(Misfit::InvalidUrl { position })?;
+        let check = described.with_probe(probe);
+        if checks.contains(&check) {
+            return Err(Misfit::RepeatedCheck { position });
+        }
+        checks.push(check);
+    }
+    Ok(checks)
+}
+
+/// Gives `None` if the address and an `http` check's path make no URL.
+fn probe_of(described: &ProbeDescription, address: &str) -> Option<Probe> {
+    let probe = match described {
+        ProbeDescription::Http(http) => Probe::Http(Box::new(http_probe_of(http, address)?)),
+        ProbeDescription::Tcp { host, port } => {
+            let host = host.as_deref().unwrap_or(address);
+            Probe::Tcp(Endpoint { host: host.into(), port: *port })
+        }
+        ProbeDescription::Grpc { port, service, tls } => {
+            let target = Endpoint { host: address.into(), port: *port };
+            Probe::Grpc { target, service: service.clone(), tls: tls.clone() }
+        }
+        ProbeDescription::Exec(command) => Probe::Exec(command.clone()),
+        ProbeDescription::Ttl(ttl) => Probe::Ttl(*ttl),
+    };
+    Some(probe)
+}
+
+fn http_probe_of(described: &HttpDescription, address: &str) -> Option<HttpProbe> {
+    let HttpDescription { target, tls, method, headers, statuses, body, quotes_body } = described.clone();
+    let url = match target {
+        HttpTarget::Url(url) => url,
+        HttpTarget::Path { port, path } => {
+            let scheme = if tls.is_some() { "https" } else { "http" };
+            let authority = Endpoint { host: address.into(), port };
+            Url::parse(&format!("{scheme}://{authority}{path}")).ok()?
+        }
+    };
+    let host = url.host_str()?.trim_matches(['[', ']']);
+    let target = Endpoint { host: host.into(), port: url.port_or_known_default()? };
+    Some(HttpProbe { url, target, tls, method, headers, statuses, body, quotes_body })
+}

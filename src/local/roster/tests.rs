@@ -1,0 +1,184 @@
+use std::time::Duration;
+
+use serde_json::{Value, json};
+
+use super::*;
+use crate::config::service::body;
+use crate::config::tests::with;
+use crate::model::Health;
+use crate::model::service::Lease;
+
+/// A roster with a clock that moves only when it is told to. Its changes are to the id `a`.
+struct Fixture {
+    roster: Roster,
+    now: Now,
+}
+
+impl Fixture {
+    fn new(settings: &str) -> Self {
+        let now = Now::read();
+        Self { roster: Roster::new(Arc::new(with(settings)), None, now), now }
+    }
+
+    fn apply(&mut self, change: Change) {
+        self.roster.apply("a", change, Caller::Trusted, self.now).unwrap();
+    }
+
+    /// The firm node's data after `seconds` more, in which the wall clock steps back an hour.
+    fn after(&mut self, seconds: u64) -> Option<Value> {
+        self.now.moment = self.now.moment.after(Duration::from_secs(seconds));
+        self.now.calendar = self.now.calendar.stepped(-3_600_000);
+        self.roster.advance(self.now, Moment::LONG_AGO);
+        let claim = self.roster.claims(self.now).remove("a").filter(|claim| !claim.provisional)?;
+        serde_json::from_slice(&claim.nodes[0].data).ok()
+    }
+
+    fn restart(&mut self) {
+        self.roster = Roster::new(self.roster.config.clone(), Some(self.roster.saved()), self.now);
+    }
+}
+
+fn register(request: Value) -> Change {
+    Change::Register(Origin::Api, Box::new(body::read(&request).unwrap()))
+}
+
+#[test]
+fn a_lease_ends_on_time_and_outlasts_a_restart() {
+    let mut fixture = Fixture::new("");
+    fixture.apply(register(json!({ "name": "a", "port": 1, "lease": "10s" })));
+    let first = fixture.after(9);
+    fixture.apply(Change::Heartbeat);
+    fixture.restart();
+    assert!(first.is_some());
+    assert_eq!(fixture.after(9), first);
+    assert_eq!(fixture.after(1), None);
+    assert!(fixture.roster.saved().is_empty());
+}
+
+#[test]
+fn a_drain_expires_and_warm_up_then_raises_the_weight() {
+    let mut fixture = Fixture::new(
+        "registries: [{extras: true}]\nservices: [{name: a, id: a, port: 1, warm_up: 30s, checks: [{ttl: 1h}]}]",
+    );
+    fixture.apply(Change::Heartbeat);
+    fixture.apply(Change::Drain(Drain {
+        reason: String::new(),
+        until: Some(fixture.now.moment.after(Duration::from_secs(5))),
+    }));
+    fixture.restart();
+    assert!(fixture.after(4).is_none());
+    let weights = [1, 10, 10, 10].map(|seconds| fixture.after(seconds).unwrap()["zoocar"]["weight"].as_u64());
+    assert_eq!(weights, [Some(25), Some(50), Some(75), None]);
+}
+
+#[test]
+fn a_drain_outlasts_the_coming_and_going_of_the_setting() {
+    let file = |drained| format!("services: [{{name: a, id: a, port: 1, drained: {drained}}}]");
+    let mut fixture = Fixture::new(&file(false));
+    let drain = Drain { reason: "bad disk".into(), until: None };
+    fixture.apply(Change::Drain(drain.clone()));
+    for drained in [true, false] {
+        fixture.roster.configure(Arc::new(with(&file(drained))), fixture.now);
+        assert_eq!(fixture.roster.saved()["a"].drain.as_ref(), Some(&drain));
+    }
+}
+
+#[test]
+fn a_service_that_starts_drained_stays_resumed() {
+    let mut fixture = Fixture::new("services: [{name: a, id: a, port: 1, drained: true, checks: [{ttl: 1h}]}]");
+    fixture.apply(Change::Heartbeat);
+    assert!(fixture.after(1).is_none());
+    fixture.apply(Change::Resume);
+    fixture.restart();
+    assert!(fixture.after(1).is_some());
+}
+
+#[test]
+fn entries_that_come_late_are_added_but_undo_no_command() {
+    let file = "services: [{name: a, id: a, port: 1}, {name: b, id: b, port: 2}]";
+    let drained = Saved { drain: Some(Drain { reason: String::new(), until: None }), ..Saved::default() };
+    let description = Arc::new(Description { id: Some("c".into()), ..Description::new("c", 3) });
+    let request = Request::Described(Definition { origin: Origin::Api, description });
+    let registered = Saved { request: Some(request), ..Saved::default() };
+    let inherited = [("a".into(), drained.clone()), ("b".into(), drained), ("c".into(), registered)];
+    let mut fixture = Fixture::new(file);
+    fixture.apply(Change::Resume);
+    fixture.roster.inherit_late(inherited.into(), fixture.now);
+    let drains = Vec::from_iter(fixture.roster.entries.iter().map(|(id, entry)| (&**id, entry.saved.drain.is_some())));
+    assert_eq!(drains, [("a", false), ("b", true), ("c", false)]);
+}
+
+#[test]
+fn a_registration_that_collides_with_another_is_refused() {
+    let export = |interface| json!({"name": interface, "port": 1, "registries": ["d"], "dubbo": {"application": "x"}});
+    let registries = "registries: [{name: d, layout: dubbo}, {name: s, layout: spring}]";
+    let mut fixture = Fixture::new(registries);
+    fixture.apply(register(export("One")));
+    fixture.apply(register(export("Two")));
+    for (request, reason) in [
+        (export("Three"), "\"a\" has the node /services/x/"),
+        (json!({"name": "x", "port": 2, "registries": ["s"]}), "would share /services/x"),
+        (json!({"name": "x/y", "port": 2, "registries": ["s"]}), "would lie inside /services/x"),
+    ] {
+        let refusal = fixture.roster.apply("b", register(request), Caller::Trusted, fixture.now);
+        assert!(matches!(&refusal, Err(Refusal::Conflict(why)) if why.contains(reason)), "{reason}");
+    }
+
+    for (services, active) in [("[{name: x, id: file, port: 2, registries: [s]}]", "file"), ("[]", "a")] {
+        fixture.roster.configure(Arc::new(with(&format!("{registries}\nservices: {services}"))), fixture.now);
+        assert_eq!(Vec::from_iter(fixture.roster.entries.keys().map(|id| &**id)), [active]);
+    }
+}
+
+#[test]
+fn a_network_caller_cannot_take_over_the_id_of_another_name() {
+    let mut fixture = Fixture::new("http: { writable: [cart] }");
+    fixture.apply(register(json!({ "name": "orders", "port": 1 })));
+    let refusal =
+        fixture.roster.apply("a", register(json!({ "name": "cart", "port": 1 })), Caller::Network, fixture.now);
+    assert!(matches!(refusal, Err(Refusal::Forbidden(_))));
+}
+
+#[test]
+fn a_cancelled_lease_publishes_nothing_and_ends_after_an_hour() {
+    let mut fixture = Fixture::new("");
+    let description = Description { lease: Some(Lease::Cancelled), ..Description::new("a", 1) };
+    fixture.apply(Change::Register(Origin::Eureka, Box::new(description)));
+    assert_eq!(fixture.after(0), None);
+    fixture.apply(Change::Heartbeat);
+    assert_eq!(fixture.after(3599), None);
+    assert_eq!(fixture.roster.entries["a"].health(), Health::Down);
+    fixture.after(1);
+    assert!(fixture.roster.entries.is_empty());
+}
+
+#[test]
+fn a_registration_follows_the_advertised_address_and_the_zone() {
+    let mut fixture = Fixture::new("");
+    fixture.apply(register(json!({ "name": "a", "port": 1, "checks": [{ "http": "/up" }] })));
+    let moved = "zookeeper: { servers: zk }\nadvertise: 192.0.2.11\nzone: west\nregistries: [{ extras: true }]";
+    fixture.roster.configure(Arc::new(crate::config::tests::parse(moved).unwrap()), fixture.now);
+    let service = &fixture.roster.entries["a"].service;
+    assert_eq!(service.checks[0].probe.target().unwrap().to_string(), "192.0.2.11:1");
+    assert_eq!(service.registration.instance.zone.as_deref(), Some("west"));
+}
+
+#[test]
+fn a_source_replaces_its_own_set_and_nothing_else() {
+    let mut fixture = Fixture::new("services: [{name: b, id: b, port: 2}, {name: c, id: c, port: 3}]");
+    fixture.apply(register(json!({ "name": "a", "port": 1 })));
+    let set = with("services: [{name: c, id: c, port: 3}, {name: d, id: d, port: 4}]").services;
+    fixture.roster.replace(Origin::File, set, fixture.now);
+    let origins = Vec::from_iter(fixture.roster.entries.iter().map(|(id, entry)| (&**id, entry.definition.origin)));
+    assert_eq!(origins, [("a", Origin::Api), ("c", Origin::File), ("d", Origin::File)]);
+}
+
+#[test]
+fn an_id_that_would_be_published_as_another_is_refused() {
+    let mut fixture = Fixture::new("");
+    for id in [" a", "a ", ""] {
+        let refusal =
+            fixture.roster.apply(id, register(json!({ "name": "a", "port": 1 })), Caller::Trusted, fixture.now);
+        assert!(matches!(refusal, Err(Refusal::Invalid(_))), "{id:?}");
+    }
+}

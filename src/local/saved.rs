@@ -1,0 +1,231 @@
+//! What is saved of each local service across restarts, and its form in the state file.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize, Serializer};
+use serde_json::Value;
+
+use super::Drain;
+use crate::clock::{Calendar, Moment};
+use crate::config::service::body::{self, Body, InvalidBody};
+use crate::json::Any;
+use crate::model::Timestamp;
+use crate::model::check::ProbeDescription;
+use crate::model::service::{Definition, Description, Lease, Origin};
+
+/// Version 0.1 stored no origin, and only this metadata key marks its Eureka registrations.
+const EUREKA_MARK: &str = "eureka.instance";
+
+pub type SavedById = BTreeMap<Arc<str>, Saved>;
+
+/// The part of a service's state that outlasts the process.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Saved {
+    /// This is `None` for a service whose source declares it again at each start, as the config file does.
+    pub request: Option<Request>,
+    pub drain: Option<Drain>,
+    /// The setting as it was last seen, so that a resume outlasts it.
+    pub starts_drained: bool,
+    /// Saving this leaves the node's data and any warm-up untouched by a restart.
+    pub in_service: Option<InService>,
+    pub heartbeat: Option<Moment>,
+    /// Where its listening socket was seen and not yet missed, so that the next process notices if it is gone.
+    pub listener: Option<String>,
+}
+
+/// A run-time registration, which only the state file remembers.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Request {
+    Described(Definition),
+    /// Another release stored it. It stays in the file as it is, for a release that understands it.
+    Unreadable(Arc<UnreadableRequest>),
+}
+
+#[derive(Debug, PartialEq)]
+pub struct UnreadableRequest {
+    body: Value,
+    origin: Option<Origin>,
+    pub error: InvalidBody,
+}
+
+/// When a service came into service.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct InService {
+    /// The time that its nodes give. A step of the wall clock does not change it.
+    pub published: Timestamp,
+    /// Warm-up counts from here.
+    pub since: Moment,
+}
+
+/// The content of the state file.
+#[derive(Clone, PartialEq)]
+pub struct Snapshot {
+    pub entries: SavedById,
+    pub calendar: Calendar,
+}
+
+/// One entry of the file. Releases ignore the keys that they do not know, so keys can be added within a version.
+#[derive(Serialize, Deserialize)]
+struct StoredEntry<B> {
+    request: Option<B>,
+    drain: Option<StoredDrain>,
+    starts_drained: bool,
+    since: Option<Timestamp>,
+    heartbeat: Option<Timestamp>,
+    listener: Option<String>,
+    /// Version 0.1 has only `since`, which is the same until the wall clock steps.
+    warm_up_since: Option<Timestamp>,
+    calendar: Option<Calendar>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    origin: Option<Origin>,
+}
+
+#[derive(Serialize)]
+#[serde(untagged)]
+enum StoredBody<'a> {
+    Described(Box<Body<'a>>),
+    Unreadable(&'a Value),
+}
+
+#[derive(Serialize, Deserialize)]
+struct StoredDrain {
+    reason: String,
+    until: Option<Timestamp>,
+}
+
+impl Serialize for Snapshot {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_map(self.entries.iter().map(|(id, saved)| (id, saved.stored(self.calendar))))
+    }
+}
+
+impl Saved {
+    fn stored(&self, calendar: Calendar) -> StoredEntry<StoredBody<'_>> {
+        let wall_time = |moment| calendar.timestamp(moment);
+        let stored_drain =
+            |drain: &Drain| StoredDrain { reason: drain.reason.clone(), until: drain.until.map(wall_time) };
+        StoredEntry {
+            request: self.request.as_ref().map(Request::stored),
+            drain: self.drain.as_ref().map(stored_drain),
+            starts_drained: self.starts_drained,
+            since: self.in_service.map(|in_service| in_service.published),
+            heartbeat: self.heartbeat.map(wall_time),
+            listener: self.listener.clone(),
+            warm_up_since: self.in_service.map(|in_service| wall_time(in_service.since)),
+            calendar: Some(calendar),
+            origin: self.request.as_ref().and_then(Request::origin),
+        }
+    }
+
+    /// Reads one entry of the state file.
+    pub fn parse(id: &str, entry: &Value, calendar: Calendar, now: Moment) -> serde_json::Result<Self> {
+        let stored = StoredEntry::<Any>::deserialize(entry)?;
+        let calendar = calendar.for_times_of(stored.calendar);
+        let moment = |time| calendar.moment(time);
+        let mut in_service = None;
+        if let Some(published) = stored.since {
+            let start = moment(stored.warm_up_since.unwrap_or(published));
+            // A start in the future was stored before a clock step of unknown size. Most services are long warm.
+            let since = if start <= now { start } else { Moment::LONG_AGO };
+            in_service = Some(InService { published, since });
+        }
+        Ok(Self {
+            request: stored.request.map(|Any(body)| Request::parse(id, body, stored.origin)),
+            drain: stored.drain.map(|drain| Drain { reason: drain.reason, until: drain.until.map(moment) }),
+            starts_drained: stored.starts_drained,
+            in_service,
+            heartbeat: stored.heartbeat.map(|time| moment(time).min(now)),
+            listener: stored.listener,
+        })
+    }
+}
+
+impl Request {
+    /// The service's name, unless an unreadable body has none.
+    pub fn name(&self) -> Option<&str> {
+        match self {
+            Self::Described(definition) => Some(&definition.description.name),
+            Self::Unreadable(request) => request.body["name"].as_str(),
+        }
+    }
+
+    fn origin(&self) -> Option<Origin> {
+        match self {
+            Self::Described(definition) => Some(definition.origin),
+            Self::Unreadable(request) => request.origin,
+        }
+    }
+
+    fn stored(&self) -> StoredBody<'_> {
+        match self {
+            Self::Described(definition) => StoredBody::Described(Box::new(Body::of(&definition.description))),
+            Self::Unreadable(request) => StoredBody::Unreadable(&request.body),
+        }
+    }
+
+    fn parse(id: &str, body: Value, origin: Option<Origin>) -> Self {
+        let mut description = match body::read(&body) {
+            Ok(description) => description,
+            Err(error) => return Self::Unreadable(Arc::new(UnreadableRequest { body, origin, error })),
+        };
+        description.id = Some(id.into());
+        let origin = origin.unwrap_or_else(|| infer_origin(&description));
+        if origin == Origin::Eureka && shows_cancellation(&description) {
+            description.checks.clear();
+            description.lease = Some(Lease::Cancelled);
+        }
+        Self::Described(Definition { origin, description: Arc::new(description) })
+    }
+}
+
+fn infer_origin(description: &Description) -> Origin {
+    let is_marked = description.metadata.get(EUREKA_MARK).is_some();
+    if is_marked && description.address.is_some() && description.lease.is_some() { Origin::Eureka } else { Origin::Api }
+}
+
+/// Whether the checks are the one that [`Body`] writes for a cancelled lease.
+fn shows_cancellation(description: &Description) -> bool {
+    matches!(&description.checks[..], [check] if check.probe == ProbeDescription::Ttl(Lease::CANCELLATION_TTL))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn parse(entry: &Value) -> Saved {
+        Saved::parse("a", entry, Calendar::now(), Moment::now()).unwrap()
+    }
+
+    fn store(saved: &Saved) -> Value {
+        crate::json::value_of(&saved.stored(Calendar::now())).unwrap()
+    }
+
+    #[test]
+    fn the_origin_and_a_cancellation_are_recognized_in_an_entry_of_version_0_1() {
+        let period = Lease::Active(std::time::Duration::from_secs(3600));
+        let marked = json!({ EUREKA_MARK: "{}" });
+        for (metadata, checks, origin, lease) in [
+            (&marked, json!([]), Origin::Eureka, period),
+            (&marked, json!([{ "ttl": "100ms" }]), Origin::Eureka, Lease::Cancelled),
+            (&json!({}), json!([{ "ttl": "100ms" }]), Origin::Api, period),
+        ] {
+            let body = json!({ "name": "a", "address": "::1", "port": 1, "metadata": metadata, "lease": "1h", "checks": checks });
+            let saved = parse(&json!({ "request": body, "starts_drained": false }));
+            let Some(Request::Described(definition)) = &saved.request else { panic!("{saved:?}") };
+            assert_eq!(definition.origin, origin);
+            assert_eq!(definition.description.lease, Some(lease));
+            assert_eq!(parse(&store(&saved)), saved);
+        }
+    }
+
+    #[test]
+    fn a_body_of_a_later_release_is_stored_again_as_it_was() {
+        let body = json!({ "name": "a", "port": 1, "novelty": true });
+        let saved = parse(&json!({ "request": body, "starts_drained": false }));
+        assert!(matches!(saved.request, Some(Request::Unreadable(_))));
+        assert_eq!(store(&saved)["request"], body);
+    }
+}

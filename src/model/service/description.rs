@@ -1,0 +1,87 @@
+//! What every source of services hands to `local`.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::Lease;
+use crate::model::check::CheckDescription;
+use crate::model::{DEFAULT_WEIGHT, DubboExport, Json, Metadata};
+
+/// A service as its source describes it.
+///
+/// It holds nothing that comes from the agent's `advertise`, `zone` or `registries`, so it can be resolved again
+/// whenever those change.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Description {
+    pub name: String,
+    /// `None` stands for an id made of the name, the address and the port.
+    pub id: Option<String>,
+    /// `None` stands for the address that the agent advertises.
+    pub address: Option<String>,
+    pub port: u16,
+    pub tls_port: Option<u16>,
+    pub tags: Vec<String>,
+    pub metadata: Metadata,
+    pub weight: u32,
+    /// `None` stands for the agent's zone.
+    pub zone: Option<String>,
+    pub enabled: bool,
+    pub payload: Option<Json>,
+    pub dubbo: Option<Box<DubboExport>>,
+    /// The names of the registries to write it to. An empty list stands for all of them.
+    pub registries: Vec<String>,
+    /// A service with neither a check nor a lease gets a TCP check of its port.
+    pub checks: Vec<CheckDescription>,
+    pub lease: Option<Lease>,
+    pub starts_drained: bool,
+    pub warm_up: Duration,
+}
+
+// With `Eq`, two `Arc`s of one description compare by their pointers alone.
+impl Eq for Description {}
+
+impl Description {
+    /// A service that leaves everything else to the defaults.
+    pub fn new(name: impl Into<String>, port: u16) -> Self {
+        Self {
+            name: name.into(),
+            id: None,
+            address: None,
+            port,
+            tls_port: None,
+            tags: Vec::new(),
+            metadata: Metadata::default(),
+            weight: DEFAULT_WEIGHT,
+            zone: None,
+            enabled: true,
+            payload: None,
+            dubbo: None,
+            registries: Vec::new(),
+            checks: Vec::new(),
+            lease: None,
+            starts_drained: false,
+            warm_up: Duration::ZERO,
+        }
+    }
+}
+
+/// The source of a description. Where the sets of two sources clash, the source that is listed first here wins.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Origin {
+    /// The `services` list of agent.yaml.
+    File,
+    /// `PUT /v1/local/{id}`.
+    Api,
+    /// A Eureka client.
+    Eureka,
+}
+
+/// A description with its origin.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Definition {
+    pub origin: Origin,
+    pub description: Arc<Description>,
+}
