@@ -8,7 +8,7 @@ use std::io;
 use std::net::IpAddr;
 use std::time::Duration;
 
-use dns_lookup::LookupErrorKind;
+use dns_lookup::{AddrInfoHints, LookupErrorKind, SockType};
 use tokio::time::{sleep, timeout};
 
 use super::system::Settings;
@@ -102,9 +102,12 @@ async fn ask_system(
 
 /// It blocks.
 fn get_addresses(name: &str) -> Result<Vec<IpAddr>, Failure> {
-    let error = match dns_lookup::lookup_host(name) {
-        Ok(addresses) => {
-            let addresses = Vec::from_iter(addresses.take(MAX_ADDRESSES));
+    // The crate's `lookup_host` calls `res_init` after a failure. If that finds no descriptor, glibc crashes at the
+    // thread's next lookup.
+    let hints = AddrInfoHints { socktype: SockType::Stream.into(), ..AddrInfoHints::default() };
+    let error = match dns_lookup::getaddrinfo(Some(name), None, Some(hints)) {
+        Ok(found) => {
+            let addresses = Vec::from_iter(found.flatten().map(|info| info.sockaddr.ip()).take(MAX_ADDRESSES));
             let none = || Failure::NoSuchName("the name has no address".into());
             return if addresses.is_empty() { Err(none()) } else { Ok(addresses) };
         }
