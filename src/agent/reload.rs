@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::{Context, anyhow};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::sync::{mpsc, watch};
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 use tracing::{error, info, warn};
 
 use super::file_watch::FileWatch;
@@ -19,6 +19,8 @@ use crate::telemetry::metrics::METRICS;
 
 /// A program may be writing a secret into a pipe, so the start is patient.
 const FIRST_READ_WITHIN: Duration = Duration::from_secs(30);
+/// A file may be refused for a cause that passes without a change to it, such as a shortage of descriptors.
+const RETRY_AFTER: Duration = Duration::from_secs(2);
 
 /// Reads the file for the first time. The watch notices any change from then on.
 pub async fn open(path: &Path) -> anyhow::Result<(Config, FileWatch)> {
@@ -53,7 +55,12 @@ struct Follower {
 impl Follower {
     async fn run(mut self, mut hangups: Signal, mut requested: mpsc::Receiver<ReloadRequest>) {
         loop {
+            let is_refused = self.status.borrow().error.is_some();
             let request = tokio::select! {
+                () = sleep(RETRY_AFTER), if is_refused => {
+                    self.retry().await;
+                    continue;
+                }
                 () = self.file.changed() => None,
                 _ = hangups.recv() => None,
                 Some(request) = requested.recv() => Some(request),
@@ -65,6 +72,15 @@ impl Follower {
             if let Some(request) = request {
                 _ = request.send(outcome.map(drop));
             }
+        }
+    }
+
+    /// Reads a refused file again, and reports only an outcome that differs from the last.
+    async fn retry(&mut self) {
+        let outcome = self.reload().await;
+        let error = outcome.as_ref().err().map(ReloadError::to_string);
+        if error != self.status.borrow().error {
+            self.report(&outcome);
         }
     }
 
