@@ -113,6 +113,13 @@ impl FileWatch {
         }
     }
 
+    /// Whether any of the files differs from what was last read whole.
+    pub async fn has_changed(&mut self) -> bool {
+        self.look().await;
+        self.latest != self.applied
+    }
+
+    /// Returns once a file has changed and its writer has finished.
     pub async fn changed(&mut self) {
         loop {
             self.look().await;

@@ -20,7 +20,9 @@ use crate::telemetry::metrics::METRICS;
 /// A program may be writing a secret into a pipe, so the start is patient.
 const FIRST_READ_WITHIN: Duration = Duration::from_secs(30);
 /// A file may be refused for a cause that passes without a change to it, such as a shortage of descriptors.
-const RETRY_AFTER: Duration = Duration::from_secs(2);
+const FIRST_RETRY: Duration = Duration::from_secs(1);
+/// The pause doubles up to this, since most refusals are mistakes in the file.
+const LONGEST_RETRY: Duration = Duration::from_secs(8);
 
 /// Reads the file for the first time. The watch notices any change from then on.
 pub async fn open(path: &Path) -> anyhow::Result<(Config, FileWatch)> {
@@ -54,10 +56,12 @@ struct Follower {
 
 impl Follower {
     async fn run(mut self, mut hangups: Signal, mut requested: mpsc::Receiver<ReloadRequest>) {
+        let mut retry_after = FIRST_RETRY;
         loop {
             let is_refused = self.status.borrow().error.is_some();
             let request = tokio::select! {
-                () = sleep(RETRY_AFTER), if is_refused => {
+                () = sleep(retry_after), if is_refused => {
+                    retry_after = LONGEST_RETRY.min(retry_after * 2);
                     self.retry().await;
                     continue;
                 }
@@ -65,6 +69,7 @@ impl Follower {
                 _ = hangups.recv() => None,
                 Some(request) = requested.recv() => Some(request),
             };
+            retry_after = FIRST_RETRY;
             systemd::reloading();
             let outcome = self.reload().await;
             systemd::ready();
@@ -77,6 +82,11 @@ impl Follower {
 
     /// Reads a refused file again, and reports only an outcome that differs from the last.
     async fn retry(&mut self) {
+        // A file that has changed is read once its writer has finished.
+        let has_changed = self.file.has_changed().await;
+        if has_changed {
+            return;
+        }
         let outcome = self.reload().await;
         let error = outcome.as_ref().err().map(ReloadError::to_string);
         if error != self.status.borrow().error {

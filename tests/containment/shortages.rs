@@ -154,3 +154,13 @@ async fn targets_that_hang_starve_neither_another_check_nor_the_session() {
     link.heal();
     gone(&nodes, ORDERS).await;
 }
+
+#[tokio::test]
+async fn a_reload_that_finds_no_descriptor_is_applied_once_there_is_one() {
+    let Scene { agent, nodes, target, link: _link, zk: _zk } = Scene::start(secs(60)).await;
+    set_limit(&agent, "nofile", 3).await;
+    agent.configure(json!({"services": [target.service("orders"), target.service("cart")]}));
+    agent.logs(&["the config file is refused"]).await;
+    set_limit(&agent, "nofile", 1024).await;
+    holds_node(&agent, &nodes, "cart").await;
+}
