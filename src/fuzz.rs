@@ -158,7 +158,7 @@ fn read_tree(layout: &str, input: &[u8]) -> usize {
     let nodes: RuleNodes = std::iter::from_fn(node).collect();
     layout.encode(&SAMPLE.registration, Timestamp(1), &nodes);
 
-    let (mut reader, mut trees) = (layout.reader(&service), Vec::from_iter(layout.annex(&service)));
+    let (mut reader, mut trees) = (layout.decoder(&service), Vec::from_iter(layout.optional_tree(&service)));
     let (mut decoded, mut paths) = (BTreeMap::<Arc<str>, Decoded>::new(), Vec::new());
     let emit = &mut |key, record| _ = decoded.insert(key, record);
     trees.extend(reader.new_trees());

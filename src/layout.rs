@@ -2,10 +2,12 @@
 
 mod curator;
 mod dubbo;
+mod error;
 mod extensions;
+mod footprint;
 pub mod format;
-mod harm;
 mod nerve;
+mod parse;
 mod plain;
 mod serverset;
 mod spring;
@@ -15,9 +17,12 @@ mod uri_spec;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-pub use self::harm::{Directories, Footprint, check};
+use self::error::TooManyTags;
+pub use self::error::{CheckError, DecodeError};
+pub use self::footprint::{Conflict, Footprint, Footprints};
 use self::tree::Tree;
 use crate::model::registry::{LayoutKind, Registry};
+use crate::model::service::Service;
 use crate::model::{Instance, Registration, Timestamp};
 use crate::store::{Node, Znode};
 
@@ -26,6 +31,9 @@ pub const MAX_NODE_BYTES: usize = 64 << 10;
 /// A tag takes many times its length in memory, so instances with more are neither written nor decoded.
 const MAX_TAGS: usize = 1024;
 
+/// One convention for storing instances, bound to one registry's paths.
+///
+/// A layout does no I/O and reads no clock. It names the paths to read, and turns instances into nodes and back.
 pub trait Layout: Send + Sync {
     /// The directories whose children name the services.
     fn indexes(&self) -> Vec<String>;
@@ -35,19 +43,22 @@ pub trait Layout: Send + Sync {
         Some(child)
     }
 
-    fn reader(&self, service: &str) -> Box<dyn Reader>;
+    /// A decoder for one service, which has seen no node yet.
+    fn decoder(&self, service: &str) -> Box<dyn Decoder>;
 
-    /// A further subtree for the reader. Few services have one, so it is watched only once an index lists it.
-    fn annex(&self, _service: &str) -> Option<String> {
+    /// A further subtree for the decoder. Few services have one, so it is watched only once an index lists it.
+    fn optional_tree(&self, _service: &str) -> Option<String> {
         None
     }
 
-    /// Says why an instance cannot be written here without harm to the layout's own consumers.
-    fn check(&self, _registration: &Registration) -> Result<(), String> {
+    /// Refuses an instance whose nodes the layout's own consumers would misread, or fail on.
+    fn check(&self, _registration: &Registration) -> Result<(), CheckError> {
         Ok(())
     }
 
-    /// `since` is when the instance came into service. A disabled instance has no node where consumers would call it.
+    /// The nodes that publish an instance, which came into service at `since`.
+    ///
+    /// A disabled instance has no node where consumers would call it.
     fn encode(&self, registration: &Registration, since: Timestamp, rules: &RuleNodes) -> Vec<Node>;
 
     /// The subtrees in which operators put rules that a provider must apply to its own nodes.
@@ -62,7 +73,10 @@ pub trait Layout: Send + Sync {
 }
 
 /// Turns one service's nodes in one registry into records.
-pub trait Reader: Send {
+///
+/// The caller passes every node of the [`new_trees`](Self::new_trees) to [`read`](Self::read) until there are no new
+/// trees, and then calls [`finish`](Self::finish). After a change it does the same with the nodes that changed.
+pub trait Decoder: Send {
     /// The subtrees to watch and read from now on. Each is given once, and a node that was read can bring up more.
     fn new_trees(&mut self) -> Vec<String>;
 
@@ -84,8 +98,8 @@ pub trait Reader: Send {
 /// Takes a key, which is usually a path, and what replaces all that was emitted under it before.
 pub type Emit<'a> = &'a mut dyn FnMut(Arc<str>, Decoded);
 
-/// `Ok(None)` for a node that is gone or is no instance. The error says why a node is skipped.
-pub type Decoded = Result<Option<Record>, String>;
+/// What a node means. It is `Ok(None)` if the node is gone or is no instance, and an error if the node is skipped.
+pub type Decoded = Result<Option<Record>, DecodeError>;
 
 /// The data of the nodes in some [`Layout::rule_trees`], by path.
 pub type RuleNodes = BTreeMap<String, Vec<u8>>;
@@ -120,11 +134,13 @@ impl Publication {
         layouts.flat_map(|layout| layout.encode(&self.registration, self.since, rules)).collect()
     }
 
+    /// The [`Layout::rule_trees`] of all of its registries.
     pub fn rule_trees(&self) -> Vec<String> {
         self.registries.iter().flat_map(|registry| of(registry).rule_trees(&self.registration)).collect()
     }
 }
 
+/// The layout in which a registry stores its instances.
 pub fn of(registry: &Registry) -> Arc<dyn Layout> {
     let tree = Tree { root: registry.root.clone(), tail: registry.tail.clone().unwrap_or_default() };
     match registry.layout {
@@ -137,14 +153,36 @@ pub fn of(registry: &Registry) -> Arc<dyn Layout> {
     }
 }
 
-fn within_limit(node: &Znode) -> Result<&[u8], String> {
-    let too_large = || format!("its data is over the limit of {} KiB", MAX_NODE_BYTES >> 10);
-    (node.size() <= MAX_NODE_BYTES).then_some(&*node.data).ok_or_else(too_large)
+/// Checks that a service can be written to each of its registries, as far as its own settings show.
+pub fn check(service: &Service) -> Result<(), CheckError> {
+    check_tags(&service.registration.instance)?;
+    for layout in service.registries.iter().map(of) {
+        layout.check(&service.registration)?;
+        let nodes = sample_nodes(&*layout, &service.registration);
+        if nodes.iter().any(|node| node.path.len() + node.data.len() > MAX_NODE_BYTES) {
+            return Err(CheckError::TooLarge);
+        }
+    }
+    Footprint::of(service).check_alone()?;
+    Ok(())
 }
 
-fn check_tags(instance: &Instance) -> Result<(), String> {
+/// The nodes of a registration with no time and no rules, which show where it is written and how large it is.
+fn sample_nodes(layout: &dyn Layout, registration: &Registration) -> Vec<Node> {
+    layout.encode(registration, Timestamp(0), &RuleNodes::new())
+}
+
+/// A node's data, unless there is too much of it to decode.
+fn within_limit(node: &Znode) -> Result<&[u8], DecodeError> {
+    if node.size() > MAX_NODE_BYTES {
+        return Err(DecodeError::TooLarge);
+    }
+    Ok(&node.data)
+}
+
+fn check_tags(instance: &Instance) -> Result<(), TooManyTags> {
     if instance.tags.len() > MAX_TAGS {
-        return Err(format!("it has more than the limit of {MAX_TAGS} tags"));
+        return Err(TooManyTags);
     }
     Ok(())
 }

@@ -6,7 +6,7 @@ use crate::config::source::{self, LoadError, Loaded, Pipes};
 use crate::config::value::{Problem, Reader};
 use crate::config::{Config, Locations};
 use crate::front::template::render;
-use crate::layout::{self, Directories, Footprint};
+use crate::layout::{self, Footprint, Footprints};
 use crate::net::advertise::Network;
 use crate::zk;
 
@@ -42,7 +42,7 @@ fn check_tls(config: &Config, locations: &Locations) -> Result<(), Problem> {
 
 /// Each service must fit the layouts of its registries, alone and beside the services before it.
 fn check_services(config: &Config, locations: &Locations) -> Result<(), Problem> {
-    let mut directories = Directories::default();
+    let mut directories = Footprints::default();
     let services = config.resolve_services().map_err(|misfit| Problem::at_start(misfit.to_string()))?;
     for (service, &location) in services.iter().zip(&locations.services) {
         if let Err(error) = layout::check(service) {

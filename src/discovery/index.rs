@@ -103,7 +103,7 @@ impl<'a> Index<'a> {
         for child in children {
             let Some(name) = layout.service_name(directory, child.clone()) else { continue };
             if name != child {
-                annexes.extend(layout.annex(&name).map(|root| (self.registry, root)));
+                annexes.extend(layout.optional_tree(&name).map(|root| (self.registry, root)));
             }
             names.push(name.into());
         }

@@ -10,7 +10,7 @@ use super::directories::Directories;
 use super::nodes::NodeKey;
 use super::service::{Reading, Refusal};
 use crate::catalog::list::Listed;
-use crate::layout::{Decoded, Layout, MAX_NODE_BYTES, Reader};
+use crate::layout::{Decoded, Decoder, Layout, MAX_NODE_BYTES};
 use crate::store::audit::{Audit, Audited};
 use crate::store::{Changes, PacedSession, Session, StoreError, Watch, WatchKind, Znode, below, parent};
 
@@ -21,7 +21,7 @@ const LISTINGS_AT_ONCE: usize = 4;
 /// Constant churn must not keep a list from being published.
 const MAX_REPLACEMENT_ROUNDS: usize = 8;
 
-/// The [`Layout::annex`] subtrees that exist, each with its registry's position.
+/// The [`Layout::optional_tree`] subtrees that exist, each with its registry's position.
 pub type Annexes = BTreeSet<(usize, String)>;
 
 pub type Readings = Vec<(NodeKey, Reading)>;
@@ -48,7 +48,7 @@ pub struct Walk<'a> {
 
 /// The service's part of one registry.
 struct Registry {
-    reader: Box<dyn Reader>,
+    reader: Box<dyn Decoder>,
     /// The roots of the trees that are watched.
     roots: BTreeSet<String>,
     directories: Directories,
@@ -71,7 +71,7 @@ struct Leads {
 impl<'a> Walk<'a> {
     pub fn new(name: &'a str, session: &'a PacedSession, layouts: &'a [Arc<dyn Layout>], audit: &Audit) -> Self {
         let registry = |layout: &Arc<dyn Layout>| Registry {
-            reader: layout.reader(name),
+            reader: layout.decoder(name),
             roots: BTreeSet::new(),
             directories: Directories::default(),
         };
@@ -100,7 +100,7 @@ impl<'a> Walk<'a> {
     /// Notes this service's annexes, for the next [`Self::catch_up`] to read.
     pub fn adopt(&mut self, annexes: &Annexes) {
         for (registry, layout) in self.layouts.iter().enumerate() {
-            let Some(root) = layout.annex(self.name) else { continue };
+            let Some(root) = layout.optional_tree(self.name) else { continue };
             let is_followed = self.registries[registry].roots.contains(&root);
             let annex = (registry, root);
             if annexes.contains(&annex) && !is_followed {
@@ -275,6 +275,6 @@ fn reading(decoded: Decoded) -> Reading {
     match decoded {
         Ok(Some(record)) => Reading::Instance(Listed::new(record.nested, record.instance)),
         Ok(None) => Reading::Nothing,
-        Err(why) => Reading::Skipped(why),
+        Err(error) => Reading::Skipped(error.to_string()),
     }
 }

@@ -4,9 +4,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
-use super::tree::{self, Tree, port};
+use super::tree::{Leaf, Tree};
 use super::uri_spec::UriSpec;
-use super::{Layout, Reader, RuleNodes, dubbo, format, spring};
+use super::{CheckError, DecodeError, Decoder, Layout, RuleNodes, dubbo, format, parse, spring};
 use crate::model::{DEFAULT_WEIGHT, Instance, Json, Metadata, Registration, Timestamp, labels};
 use crate::store::{Format, Mode, Node, Parents, Payload};
 
@@ -14,15 +14,16 @@ use crate::store::{Format, Mode, Node, Parents, Payload};
 const MAX_URI_GROWTH: usize = 1024;
 
 /// Spring and most of Curator ignore `enabled`, so a disabled instance is kept under its service's name plus this.
-const DISABLED: &str = "~disabled";
+pub const DISABLED: &str = "~disabled";
 
+/// The `curator` layout.
 pub struct Curator {
     pub tree: Tree,
     /// See [`Registry::extras`](crate::model::registry::Registry::extras).
     pub extras: Option<bool>,
 }
 
-/// As lenient as Curator's own reader, which takes `"80"` for 80 and ignores keys that it does not know.
+/// A node's data. It is as lenient as Curator's own reader, which takes `"80"` for 80 and ignores unknown keys.
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct Stored<'a> {
@@ -67,35 +68,30 @@ impl Layout for Curator {
         Some(service_name(child))
     }
 
-    fn annex(&self, service: &str) -> Option<String> {
-        Some(annex(&self.tree, service))
+    fn optional_tree(&self, service: &str) -> Option<String> {
+        Some(disabled_directory(&self.tree, service))
     }
 
-    fn reader(&self, service: &str) -> Box<dyn Reader> {
-        reader(&self.tree, service)
+    fn decoder(&self, service: &str) -> Box<dyn Decoder> {
+        decoder(&self.tree, service)
     }
 
-    fn check(&self, registration: &Registration) -> Result<(), String> {
+    fn check(&self, registration: &Registration) -> Result<(), CheckError> {
         check_name(&registration.name)?;
         match &registration.instance.payload {
-            Some(payload) if payload.text().starts_with('[') => {
-                Err("Curator's consumers cannot read a list as `payload`; put it inside an object".into())
-            }
+            Some(payload) if payload.text().starts_with('[') => Err(CheckError::ListPayload),
             _ => Ok(()),
         }
     }
 
-    fn encode(&self, Registration { name, instance, .. }: &Registration, since: Timestamp, _: &RuleNodes) -> Vec<Node> {
-        let mut stored = document(name, instance, crate::json::value_of(&instance.payload).unwrap_or_default(), since);
+    fn encode(&self, registration: &Registration, since: Timestamp, _: &RuleNodes) -> Vec<Node> {
+        let Registration { name, instance, .. } = registration;
+        let payload = crate::json::value_of(&instance.payload).unwrap_or_default();
+        let mut stored = document(name, instance, payload, since);
         // Curator before 4.0 rejects keys that it does not know, so only `extras: true` lets us add any.
         let may_add_keys = self.extras == Some(true);
-        let mut directory = self.tree.directory(name);
-        if !instance.enabled {
-            let (top, nested) = name.split_at(name.find('/').unwrap_or(name.len()));
-            directory = annex(&self.tree, top) + nested;
-            if may_add_keys {
-                stored["enabled"] = false.into();
-            }
+        if !instance.enabled && may_add_keys {
+            stored["enabled"] = false.into();
         }
         if has_extras(instance) && self.extras != Some(false) {
             let extras = json!(Extras {
@@ -112,6 +108,7 @@ impl Layout for Curator {
                 stored["uriSpec"] = json!(spec);
             }
         }
+        let directory = if instance.enabled { self.tree.directory(name) } else { disabled_directory(&self.tree, name) };
         vec![node(&self.tree, &directory, &instance.id, &stored)]
     }
 }
@@ -124,37 +121,55 @@ fn has_extras(instance: &Instance) -> bool {
         || instance.zone.is_some()
 }
 
+/// The service that a child of the root stands for.
 pub fn service_name(child: String) -> String {
-    child.strip_suffix(DISABLED).filter(|name| !name.is_empty()).map(String::from).unwrap_or(child)
+    match child.strip_suffix(DISABLED) {
+        Some(name) if !name.is_empty() => name.into(),
+        _ => child,
+    }
 }
 
-pub fn check_name(name: &str) -> Result<(), String> {
-    let is_free = !name.split('/').next().is_some_and(|top| top.ends_with(DISABLED));
-    is_free
-        .then_some(())
-        .ok_or(format!("a name cannot end in {DISABLED}, which marks where disabled instances are kept"))
+pub fn check_name(name: &str) -> Result<(), CheckError> {
+    let (top, _) = split_name(name);
+    if top.ends_with(DISABLED) {
+        return Err(CheckError::ReservedSuffix);
+    }
+    Ok(())
 }
 
-pub fn annex(tree: &Tree, service: &str) -> String {
-    tree.directory(service) + DISABLED
+/// Where a service's disabled instances are kept. In a nested name, the suffix follows the first part.
+pub fn disabled_directory(tree: &Tree, service: &str) -> String {
+    let (top, nested) = split_name(service);
+    format!("{}{DISABLED}{nested}", tree.directory(top))
+}
+
+/// Splits a service's name before its first slash.
+fn split_name(name: &str) -> (&str, &str) {
+    let end = name.find('/').unwrap_or(name.len());
+    name.split_at(end)
+}
+
+pub fn decoder(tree: &Tree, service: &str) -> Box<dyn Decoder> {
+    let mut decoder = tree.decoder(service, decode);
+    decoder.disabled_suffix = Some(DISABLED);
+    decoder
 }
 
 /// The id is the node's name, as in Curator's caches.
-pub fn reader(tree: &Tree, service: &str) -> Box<dyn Reader> {
-    let mut reader =
-        tree.reader(service, |leaf| read(leaf.service, leaf.name, leaf.data).map(|(instance, _)| Some(instance)));
-    reader.annex_suffix = Some(DISABLED);
-    reader
+fn decode(leaf: &Leaf) -> Result<Option<Instance>, DecodeError> {
+    let parsed = read(leaf.service, leaf.name, leaf.data)?;
+    Ok(Some(parsed.instance))
 }
 
 pub fn node(tree: &Tree, directory: &str, id: &str, document: &Value) -> Node {
     let data = document.to_string();
     let format = format::identify(id, data.as_bytes()).unwrap_or(Format::Curator(Payload::Null));
     let parents = Parents::ContainersBelow(tree.root.clone());
-    Node::new(format!("{directory}/{id}"), data, Mode::Ephemeral, parents).guarded(&tree.root, format)
+    let node = Node::new(format!("{directory}/{id}"), data, Mode::Ephemeral, parents);
+    node.guarded(&tree.root, format)
 }
 
-/// The keys that every version of Curator knows.
+/// A node's data, with only the keys that every version of Curator knows.
 pub fn document(name: &str, instance: &Instance, payload: Value, since: Timestamp) -> Value {
     json!({
         "name": name,
@@ -169,15 +184,30 @@ pub fn document(name: &str, instance: &Instance, payload: Value, since: Timestam
     })
 }
 
-/// Also says whether the payload is Dubbo's.
-pub fn read(name: &str, id: &str, data: &[u8]) -> Result<(Instance, bool), String> {
-    let stored: Stored = tree::json(data, "Curator's")?;
-    let address = stored.address.filter(|address| !address.is_empty()).ok_or("no address")?;
-    let tls_port = port(&stored.ssl_port)?;
+/// What a node's data says.
+pub struct Parsed {
+    pub instance: Instance,
+    /// Whether the node is a member of a Dubbo application.
+    pub has_dubbo_payload: bool,
+}
+
+pub fn read(service: &str, id: &str, data: &[u8]) -> Result<Parsed, DecodeError> {
+    let stored: Stored = parse::json(data, "Curator's")?;
+    let address = stored.address.filter(|address| !address.is_empty()).ok_or(DecodeError::NoAddress)?;
+    let tls_port = parse::port(&stored.ssl_port)?;
+    let port = parse::port(&stored.port)?.or(tls_port);
+
     // Curator also takes a bare template in place of the list of parts.
-    let spec_json = stored.uri_spec.map(RawValue::get);
-    let template: Option<String> = spec_json.filter(|json| json.starts_with('"')).and_then(parse_json);
-    let spec = template.as_deref().map(UriSpec::parse).or_else(|| parse_json(spec_json?));
+    let template: String;
+    let spec = match stored.uri_spec.map(RawValue::get) {
+        None => None,
+        Some(json) if json.starts_with('"') => {
+            template = parse_json(json).unwrap_or_default();
+            Some(UriSpec::parse(&template))
+        }
+        Some(json) => parse_json(json),
+    };
+
     let extras = match stored.zoocar {
         Some(extras) => Extras::deserialize(extras.0).ok(),
         None => spec.as_ref().and_then(UriSpec::attachment).and_then(parse_json),
@@ -190,19 +220,23 @@ pub fn read(name: &str, id: &str, data: &[u8]) -> Result<(Instance, bool), Strin
         tags: extras.tags,
         metadata: extras.metadata,
         enabled: stored.enabled == true || stored.enabled == "true",
-        ..Instance::new(id, address.trim_matches(['[', ']']), port(&stored.port)?.or(tls_port))
+        ..Instance::new(id, address.trim_matches(['[', ']']), port)
     };
-    let (class, metadata) = (stored.payload["@class"].as_str(), || labels::from_json(&stored.payload["metadata"]));
-    match class {
-        Some(spring::PAYLOAD_CLASS) => spring::apply(metadata(), &mut instance),
-        Some(dubbo::PAYLOAD_CLASS) => dubbo::apply(metadata().iter(), &mut instance),
-        _ => instance.payload = (!stored.payload.is_null()).then(|| Json::of(&stored.payload)),
-    }
+    apply_payload(&stored.payload, &mut instance);
     if let Some(spec) = &spec {
-        let uri = spec.unusual_uri(name, &instance, data.len() + MAX_URI_GROWTH);
-        instance.uri = uri.map_err(|error| error.to_string())?;
+        instance.uri = spec.unusual_uri(service, &instance, data.len() + MAX_URI_GROWTH)?;
     }
-    Ok((instance, class == Some(dubbo::PAYLOAD_CLASS)))
+    Ok(Parsed { instance, has_dubbo_payload: stored.payload["@class"] == dubbo::PAYLOAD_CLASS })
+}
+
+/// Spring's and Dubbo's payloads are read into the instance's fields. Any other is kept as it is.
+fn apply_payload(payload: &Value, instance: &mut Instance) {
+    match payload["@class"].as_str() {
+        Some(spring::PAYLOAD_CLASS) => spring::apply(labels::from_json(&payload["metadata"]), instance),
+        Some(dubbo::PAYLOAD_CLASS) => dubbo::apply(labels::from_json(&payload["metadata"]).iter(), instance),
+        _ if payload.is_null() => {}
+        _ => instance.payload = Some(Json::of(payload)),
+    }
 }
 
 fn parse_json<'a, T: Deserialize<'a>>(text: &'a str) -> Option<T> {
@@ -215,7 +249,7 @@ mod tests {
 
     #[test]
     fn reads_what_curator_reads() {
-        let read = |json: &str| read("orders", "i", json.as_bytes()).map(|(instance, _)| instance);
+        let read = |json: &str| read("orders", "i", json.as_bytes()).map(|parsed| parsed.instance);
         assert_eq!(read(r#"{"address":"h","port":"80","other":1} junk"#).unwrap(), Instance::new("i", "h", Some(80)));
         assert_eq!(read(r#"{"address":"h","sslPort":443}"#).unwrap().port, Some(443));
         assert!(!read(r#"{"address":"h","port":1,"enabled":null}"#).unwrap().enabled);

@@ -1,15 +1,17 @@
 //! Apache Dubbo: providers by interface, as URLs in node names, and by application, as Curator's nodes.
 
 mod application;
-mod reader;
+mod decoder;
+mod error;
+mod provider;
 mod rules;
-mod source;
 mod url;
 mod writer;
 
 pub use self::application::PAYLOAD_CLASS;
+pub use self::error::{NodeError, ProviderError};
 use super::tree::Tree;
-use super::{Layout, Reader, RuleNodes};
+use super::{CheckError, Decoder, Layout, RuleNodes};
 use crate::model::labels::{self, Labels};
 use crate::model::registry::{DubboMode, Registry};
 use crate::model::{Instance, Metadata, Registration, Timestamp, check_node_name};
@@ -25,6 +27,7 @@ const VERSION: &str = "version";
 const TIMESTAMP: &str = "timestamp";
 const PROTOCOL: &str = "protocol";
 
+/// The `dubbo` layout. A service's name can be an interface or an application.
 #[derive(Clone)]
 pub struct Dubbo {
     root: String,
@@ -41,19 +44,19 @@ struct ServiceKey<'a> {
 }
 
 impl<'a> ServiceKey<'a> {
-    fn of(instance: &'a Instance) -> Self {
-        let get = |key| instance.metadata.get(key).unwrap_or_default();
+    fn of(parameters: &'a Metadata) -> Self {
+        let get = |key| parameters.get(key).unwrap_or_default();
         Self { interface: get(INTERFACE), group: get(GROUP), version: get(VERSION) }
     }
 
-    /// `group/interface:version`.
+    /// The key as Dubbo writes it: `group/interface:version`.
     fn text(self) -> String {
-        let (slash, colon) =
-            (if self.group.is_empty() { "" } else { "/" }, if self.version.is_empty() { "" } else { ":" });
+        let slash = if self.group.is_empty() { "" } else { "/" };
+        let colon = if self.version.is_empty() { "" } else { ":" };
         [self.group, slash, self.interface, colon, self.version].concat()
     }
 
-    /// `interface:version:group`.
+    /// The key as the name of a rule's node has it: `interface:version:group`.
     fn rule_name(self) -> String {
         [self.interface, self.version, self.group].join(":")
     }
@@ -65,6 +68,7 @@ impl Dubbo {
         Self { root: registry.root.clone(), applications, mode: registry.dubbo.mode }
     }
 
+    /// The directory of one kind of URL for an interface, such as its `providers`.
     fn category(&self, interface: &str, category: &str) -> String {
         format!("{}/{}/{category}", self.root, url::encode(interface))
     }
@@ -73,29 +77,49 @@ impl Dubbo {
         format!("{}/mapping", self.root)
     }
 
+    /// The node that lists the applications which provide an interface.
     fn mapping(&self, interface: &str) -> String {
         format!("{}/{interface}", self.mappings())
     }
 
-    /// `None` if the parts, which can come from a foreign node, make no path.
+    /// The path of a revision's metadata document. `None` if the revision, which a foreign node can name, makes no path.
     fn document(&self, application: &str, revision: &str) -> Option<String> {
-        check_node_name(revision).ok().map(|()| format!("{}/metadata/{application}/{revision}", self.root))
+        check_node_name(revision).ok()?;
+        Some(format!("{}/metadata/{application}/{revision}", self.root))
     }
 
     /// The nodes with YAML rules for a provider: its application's, then its interface's, which win.
-    fn rule_paths(&self, provider: &Instance) -> impl Iterator<Item = String> {
-        let key = Some(ServiceKey::of(provider)).filter(|key| !key.interface.is_empty());
-        let subjects = [provider.metadata.get(APPLICATION).map(String::from), key.map(ServiceKey::rule_name)];
-        let names = subjects.into_iter().flatten().map(|subject| subject + rules::EXTENSION);
-        names.filter(|name| check_node_name(name).is_ok()).map(|name| format!("{}/config/dubbo/{name}", self.root))
+    fn rule_paths(&self, parameters: &Metadata) -> Vec<String> {
+        let mut paths = Vec::new();
+        if let Some(application) = parameters.get(APPLICATION) {
+            paths.extend(self.rule_path(application));
+        }
+        let key = ServiceKey::of(parameters);
+        if !key.interface.is_empty() {
+            paths.extend(self.rule_path(&key.rule_name()));
+        }
+        paths
+    }
+
+    /// The node with the YAML rules for an application or an interface. `None` if the name makes no path.
+    fn rule_path(&self, subject: &str) -> Option<String> {
+        let name = [subject, rules::EXTENSION].concat();
+        check_node_name(&name).ok()?;
+        Some(format!("{}/config/dubbo/{name}", self.root))
     }
 }
 
 impl Layout for Dubbo {
     fn indexes(&self) -> Vec<String> {
-        let by_interface = self.mode.by_interface().then(|| self.root.clone());
-        let by_application = self.mode.by_application().then(|| [self.mappings(), self.applications.root.clone()]);
-        by_interface.into_iter().chain(by_application.into_iter().flatten()).collect()
+        let mut indexes = Vec::new();
+        if self.mode.by_interface() {
+            indexes.push(self.root.clone());
+        }
+        if self.mode.by_application() {
+            indexes.push(self.mappings());
+            indexes.push(self.applications.root.clone());
+        }
+        indexes
     }
 
     fn service_name(&self, index: &str, child: String) -> Option<String> {
@@ -105,12 +129,12 @@ impl Layout for Dubbo {
         url::decode(&child).filter(|name| !RESERVED.contains(&&**name) && check_node_name(name).is_ok())
     }
 
-    fn reader(&self, service: &str) -> Box<dyn Reader> {
-        Box::new(reader::DubboReader::new(self.clone(), service))
+    fn decoder(&self, service: &str) -> Box<dyn Decoder> {
+        Box::new(decoder::DubboDecoder::new(self.clone(), service))
     }
 
-    fn check(&self, registration: &Registration) -> Result<(), String> {
-        writer::check(self, registration)
+    fn check(&self, registration: &Registration) -> Result<(), CheckError> {
+        writer::check(self, registration).map_err(CheckError::Dubbo)
     }
 
     fn encode(&self, registration: &Registration, since: Timestamp, rules: &RuleNodes) -> Vec<Node> {
@@ -134,7 +158,8 @@ impl Layout for Dubbo {
         let parameters: Labels = parameters.into_iter().map(|(key, value)| (key.into(), value.into())).collect();
         let name = url::node_name("consumer", &url::host(address), service, &parameters);
         let path = format!("{}/{name}", self.category(service, "consumers"));
-        Some(Node::new(path, "", Mode::Ephemeral, Parents::Persistent).guarded(&self.root, Format::DubboInterface))
+        let node = Node::new(path, "", Mode::Ephemeral, Parents::Persistent);
+        Some(node.guarded(&self.root, Format::DubboInterface))
     }
 }
 
@@ -150,19 +175,19 @@ pub fn is_url(name: &str) -> bool {
 
 /// Takes what a provider's parameters say about it.
 pub fn apply<'a>(parameters: impl Iterator<Item = (&'a str, &'a str)>, instance: &mut Instance) {
-    let metadata: Metadata = parameters.filter(|(key, value)| !is_plumbing(key) && !value.is_empty()).collect();
+    let metadata: Metadata = parameters.filter(|(key, value)| !is_internal(key) && !value.is_empty()).collect();
     instance.enabled = metadata.get("enabled").is_none_or(is_true) && !metadata.get("disabled").is_some_and(is_true);
     labels::apply(metadata, instance);
 }
 
-/// Parameters that say nothing to a caller, and would be most of a large list.
-fn is_plumbing(key: &str) -> bool {
+/// Whether a parameter is Dubbo's own business. Those say nothing to a caller, and would be most of a large list.
+fn is_internal(key: &str) -> bool {
     matches!(key, "anyhost" | "background" | "category" | "deprecated" | "dubbo" | "dynamic" | "generic" | "pid")
         || matches!(key, "side" | "service-name-mapping" | "prefer.serialization" | "meta-v" | "REGISTRY_CLUSTER")
         || matches!(key, "methods" | application::ENDPOINTS | "dubbo.metadata-service.url-params")
 }
 
-/// Java's `parseBoolean`.
+/// Reads a flag as Java's `parseBoolean` does.
 fn is_true(text: &str) -> bool {
     text.eq_ignore_ascii_case("true")
 }

@@ -3,10 +3,9 @@
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
+use super::{dubbo, nerve, parse, serverset, spring};
 use crate::json::Json;
-
-use super::{dubbo, nerve, spring, tree};
-use crate::store::{Format, Payload};
+use crate::store::{Format, Payload, without_sequence};
 
 /// The keys that tell the formats apart.
 #[derive(Default, Deserialize)]
@@ -20,6 +19,7 @@ struct Keys {
     port: Option<IgnoredAny>,
 }
 
+/// A payload that names its Java class.
 #[derive(Deserialize)]
 struct Typed {
     #[serde(rename = "@class")]
@@ -30,11 +30,11 @@ struct Typed {
 pub fn suggested_by(name: &str) -> Option<Format> {
     if dubbo::is_url(name) {
         Some(Format::DubboInterface)
-    } else if tree::instance_named(name).is_ok() {
+    } else if parse::instance_named(name).is_ok() {
         Some(Format::Plain)
-    } else if name.starts_with(super::serverset::MEMBER) {
+    } else if name.starts_with(serverset::MEMBER) {
         Some(Format::ServerSet)
-    } else if crate::store::without_sequence(name).is_some_and(|prefix| prefix.ends_with('_')) {
+    } else if without_sequence(name).is_some_and(|prefix| prefix.ends_with('_')) {
         Some(Format::Nerve)
     } else {
         None
@@ -63,12 +63,12 @@ pub fn identify(name: &str, data: &[u8]) -> Option<Format> {
     }
 }
 
-/// Serde would also fill a struct from a JSON list.
+/// Parses a JSON object. Anything else is refused first, since serde would also fill a struct from a list.
 fn object<'a, T: Deserialize<'a>>(data: &'a [u8]) -> Option<T> {
     if !data.trim_ascii_start().starts_with(b"{") {
         return None;
     }
-    tree::json(data, "an object's").ok()
+    parse::json(data, "an object's").ok()
 }
 
 fn of_payload(payload: Option<Json>) -> Format {
@@ -83,7 +83,7 @@ fn of_payload(payload: Option<Json>) -> Format {
     }
 }
 
-/// Whether the consumers of each can read a directory that holds both.
+/// Whether the consumers of each format can read a directory that holds both.
 pub fn can_share(ours: &Format, theirs: &Format) -> bool {
     match (ours, theirs) {
         // All consumers of Curator's JSON but Dubbo's take a null payload.

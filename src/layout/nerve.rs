@@ -5,8 +5,8 @@ use base64::engine::general_purpose::URL_SAFE;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::tree::{self, Leaf, Tree};
-use super::{Layout, Reader, RuleNodes};
+use super::tree::{Leaf, Tree};
+use super::{DecodeError, Decoder, Layout, RuleNodes, parse};
 use crate::model::registry::Registry;
 use crate::model::{DEFAULT_WEIGHT, Instance, Registration, Timestamp, labels};
 use crate::store::{Format, Mode, Node, Parents};
@@ -16,8 +16,10 @@ const ENCODED: &str = "base64_";
 /// Synapse hands the weight to HAProxy, which refuses a configuration with a larger one.
 const MAX_WEIGHT: u32 = 256;
 
+/// The `nerve` layout.
 pub struct Nerve {
     tree: Tree,
+    /// Whether the registry has a `path` template. Without one, nodes count with or without the usual tail.
     has_template: bool,
     encode_names: bool,
 }
@@ -48,13 +50,14 @@ impl Layout for Nerve {
         vec![self.tree.root.clone()]
     }
 
-    fn reader(&self, service: &str) -> Box<dyn Reader> {
-        let mut reader = self.tree.reader(service, decode);
-        reader.tail_is_optional = !self.has_template;
-        reader
+    fn decoder(&self, service: &str) -> Box<dyn Decoder> {
+        let mut decoder = self.tree.decoder(service, decode);
+        decoder.tail_is_optional = !self.has_template;
+        decoder
     }
 
-    fn encode(&self, Registration { name, instance, .. }: &Registration, _: Timestamp, _: &RuleNodes) -> Vec<Node> {
+    fn encode(&self, registration: &Registration, _: Timestamp, _: &RuleNodes) -> Vec<Node> {
+        let Registration { name, instance, .. } = registration;
         if !instance.enabled {
             return Vec::new();
         }
@@ -66,9 +69,11 @@ impl Layout for Nerve {
             "labels": labels::of(instance),
         })
         .to_string();
-        let prefix = match self.encode_names.then(|| URL_SAFE.encode(&data)) {
-            Some(text) => format!("{ENCODED}{}_{text}", text.len()),
-            None => instance.id.clone(),
+        let prefix = if self.encode_names {
+            let text = URL_SAFE.encode(&data);
+            format!("{ENCODED}{}_{text}", text.len())
+        } else {
+            instance.id.clone()
         };
         let path = format!("{}/{prefix}_", self.tree.directory(name));
         let node = Node::new(path, data, Mode::Sequential, Parents::Persistent);
@@ -77,25 +82,33 @@ impl Layout for Nerve {
 }
 
 /// As in Synapse, a name that decodes wins over the data.
-fn decode(leaf: &Leaf) -> Result<Option<Instance>, String> {
-    match json_in_name(leaf.name).and_then(|data| read(&data).ok()) {
-        None if leaf.is_empty_directory() => Ok(None),
-        None => read(leaf.data).map(Some),
-        named => Ok(named),
+fn decode(leaf: &Leaf) -> Result<Option<Instance>, DecodeError> {
+    if let Some(data) = json_in_name(leaf.name)
+        && let Ok(instance) = read(&data)
+    {
+        return Ok(Some(instance));
     }
+    if leaf.is_empty_directory() {
+        return Ok(None);
+    }
+    read(leaf.data).map(Some)
 }
 
-/// The text can hold underscores itself, so it is cut by its length.
+/// The JSON in a name of the form `base64_<length>_<text>`. The text can hold underscores, so it is cut by its length.
 pub fn json_in_name(name: &str) -> Option<Vec<u8>> {
     let (length, rest) = name.strip_prefix(ENCODED)?.split_once('_')?;
-    URL_SAFE.decode(rest.get(..length.parse().ok()?)?).ok()
+    let length: usize = length.parse().ok()?;
+    let text = rest.get(..length)?;
+    URL_SAFE.decode(text).ok()
 }
 
-fn read(data: &[u8]) -> Result<Instance, String> {
-    let stored: Stored = tree::json(data, "Nerve's")?;
-    let mut instance = tree::instance_at(&stored.host, tree::port(&stored.port)?)?;
+fn read(data: &[u8]) -> Result<Instance, DecodeError> {
+    let stored: Stored = parse::json(data, "Nerve's")?;
+    let port = parse::port(&stored.port)?;
+    let mut instance = parse::instance_at(&stored.host, port)?;
     instance.weight = labels::text(&stored.weight).and_then(|text| labels::weight(&text)).unwrap_or(DEFAULT_WEIGHT);
     let name = stored.name.map(|name| ("name", name));
-    labels::apply(name.into_iter().chain(labels::entries(&stored.labels)).collect(), &mut instance);
+    let metadata = name.into_iter().chain(labels::entries(&stored.labels)).collect();
+    labels::apply(metadata, &mut instance);
     Ok(instance)
 }

@@ -1,10 +1,11 @@
 //! An address as a node's name: `<root>/<name>/<ip>:<port>`, whatever the data.
 
-use super::tree::{Tree, instance_named};
-use super::{Layout, Reader, RuleNodes};
+use super::tree::Tree;
+use super::{Decoder, Layout, RuleNodes, parse};
 use crate::model::{Registration, Timestamp, authority};
 use crate::store::{Format, Mode, Node, Parents};
 
+/// The `plain` layout. It carries an address and a port, and nothing else.
 pub struct Plain(pub Tree);
 
 impl Layout for Plain {
@@ -12,12 +13,16 @@ impl Layout for Plain {
         vec![self.0.root.clone()]
     }
 
-    fn reader(&self, service: &str) -> Box<dyn Reader> {
-        self.0.reader(service, |leaf| instance_named(leaf.name).map(Some))
+    fn decoder(&self, service: &str) -> Box<dyn Decoder> {
+        self.0.decoder(service, |leaf| parse::instance_named(leaf.name).map(Some))
     }
 
-    fn encode(&self, Registration { name, instance, .. }: &Registration, _: Timestamp, _: &RuleNodes) -> Vec<Node> {
-        let Some(port) = instance.port.filter(|_| instance.enabled) else { return Vec::new() };
+    fn encode(&self, registration: &Registration, _: Timestamp, _: &RuleNodes) -> Vec<Node> {
+        let Registration { name, instance, .. } = registration;
+        if !instance.enabled {
+            return Vec::new();
+        }
+        let Some(port) = instance.port else { return Vec::new() };
         let root = &self.0.root;
         let path = format!("{}/{}", self.0.directory(name), authority(&instance.address, port));
         let node = Node::new(path, "", Mode::Ephemeral, Parents::ContainersBelow(root.clone()));

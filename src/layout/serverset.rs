@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::tree::{self, Leaf, Tree};
-use super::{Layout, Reader, RuleNodes};
+use super::tree::{Leaf, Tree};
+use super::{DecodeError, Decoder, Layout, RuleNodes, parse};
 use crate::model::{Instance, Registration, Timestamp, authority, labels};
 use crate::store::{Format, Mode, Node, Parents};
 
@@ -16,6 +16,7 @@ const ALIVE: &str = "ALIVE";
 const TLS_ENDPOINT: &str = "https";
 const SHARD: &str = "shard";
 
+/// The `serverset` layout.
 pub struct ServerSet(pub Tree);
 
 #[derive(Deserialize)]
@@ -40,11 +41,12 @@ impl Layout for ServerSet {
         vec![self.0.root.clone()]
     }
 
-    fn reader(&self, service: &str) -> Box<dyn Reader> {
-        self.0.reader(service, decode)
+    fn decoder(&self, service: &str) -> Box<dyn Decoder> {
+        self.0.decoder(service, decode)
     }
 
-    fn encode(&self, Registration { name, instance, .. }: &Registration, _: Timestamp, _: &RuleNodes) -> Vec<Node> {
+    fn encode(&self, registration: &Registration, _: Timestamp, _: &RuleNodes) -> Vec<Node> {
+        let Registration { name, instance, .. } = registration;
         // Only one of Finagle's resolvers looks at the status, and neither Prometheus nor Synapse does.
         if !instance.enabled {
             return Vec::new();
@@ -68,21 +70,29 @@ impl Layout for ServerSet {
     }
 }
 
-fn decode(leaf: &Leaf) -> Result<Option<Instance>, String> {
+fn decode(leaf: &Leaf) -> Result<Option<Instance>, DecodeError> {
     if !leaf.name.starts_with(MEMBER) {
-        let belongs = leaf.is_empty_directory() || leaf.name.starts_with(WEIGHT_VECTOR);
-        return if belongs { Ok(None) } else { Err(format!("its name does not start with {MEMBER}")) };
+        if leaf.is_empty_directory() || leaf.name.starts_with(WEIGHT_VECTOR) {
+            return Ok(None);
+        }
+        return Err(DecodeError::NotAMember);
     }
-    let stored: Stored = tree::json(leaf.data, "a ServerSet's")?;
-    let (main, mut others) = (stored.service_endpoint, stored.additional_endpoints.unwrap_or_default());
-    let mut instance = tree::instance_at(&main.host, Some(main.port))?;
+    let stored: Stored = parse::json(leaf.data, "a ServerSet's")?;
+    let main = stored.service_endpoint;
+    let mut others = stored.additional_endpoints.unwrap_or_default();
+    let mut instance = parse::instance_at(&main.host, Some(main.port))?;
     instance.enabled = stored.status.as_deref() == Some(ALIVE);
-    if others.get(TLS_ENDPOINT).is_some_and(|tls| tls.host == main.host && tls.port != 0) {
-        instance.tls_port = others.remove(TLS_ENDPOINT).map(|tls| tls.port);
+    if let Some(tls) = others.get(TLS_ENDPOINT)
+        && tls.host == main.host
+        && tls.port != 0
+    {
+        instance.tls_port = Some(tls.port);
+        others.remove(TLS_ENDPOINT);
     }
     let others = others.iter().map(|(name, other)| (format!("endpoint.{name}"), authority(&other.host, other.port)));
     let shard = stored.shard.map(|shard| (SHARD.into(), shard.to_string()));
-    let metadata = labels::entries(&stored.metadata).map(|(key, value)| (key.into(), value));
-    labels::apply(others.chain(shard).chain(metadata).collect(), &mut instance);
+    let own = labels::entries(&stored.metadata).map(|(key, value)| (key.into(), value));
+    let metadata = others.chain(shard).chain(own).collect();
+    labels::apply(metadata, &mut instance);
     Ok(Some(instance))
 }

@@ -3,13 +3,14 @@
 use serde_json::json;
 
 use super::tree::Tree;
-use super::{Layout, Reader, RuleNodes, curator};
+use super::{CheckError, Decoder, Layout, RuleNodes, curator};
 use crate::model::{Instance, Metadata, Registration, Timestamp, labels};
 use crate::store::Node;
 
 pub const PAYLOAD_CLASS: &str = "org.springframework.cloud.zookeeper.discovery.ZookeeperInstance";
 const STATUS: &str = "instance_status";
 
+/// The `spring` layout. It reads all that the `curator` layout reads, and differs only in what it writes.
 pub struct Spring(pub Tree);
 
 impl Layout for Spring {
@@ -21,19 +22,20 @@ impl Layout for Spring {
         Some(curator::service_name(child))
     }
 
-    fn annex(&self, service: &str) -> Option<String> {
-        Some(curator::annex(&self.0, service))
+    fn optional_tree(&self, service: &str) -> Option<String> {
+        Some(curator::disabled_directory(&self.0, service))
     }
 
-    fn reader(&self, service: &str) -> Box<dyn Reader> {
-        curator::reader(&self.0, service)
+    fn decoder(&self, service: &str) -> Box<dyn Decoder> {
+        curator::decoder(&self.0, service)
     }
 
-    fn check(&self, registration: &Registration) -> Result<(), String> {
+    fn check(&self, registration: &Registration) -> Result<(), CheckError> {
         curator::check_name(&registration.name)
     }
 
-    fn encode(&self, Registration { name, instance, .. }: &Registration, since: Timestamp, _: &RuleNodes) -> Vec<Node> {
+    fn encode(&self, registration: &Registration, since: Timestamp, _: &RuleNodes) -> Vec<Node> {
+        let Registration { name, instance, .. } = registration;
         let mut metadata = labels::with_weight(instance);
         let status = metadata.entry(STATUS.into()).or_insert_with(|| "UP".into());
         // Spring ignores Curator's `enabled`.
@@ -52,7 +54,7 @@ pub fn apply(metadata: Metadata, instance: &mut Instance) {
     labels::apply(metadata, instance);
 }
 
-/// The test of Spring's load balancer.
+/// Whether Spring's load balancer would call an instance with this status.
 fn is_up(status: &str) -> bool {
     status.trim().is_empty() || status.eq_ignore_ascii_case("UP")
 }

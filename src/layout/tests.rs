@@ -10,10 +10,10 @@ use crate::store::{Mode, below};
 
 const GREETER: &str = "com.example.Greeter";
 
-/// A reader, the nodes that it can see, and what it has made of them.
-struct Bench {
+/// A decoder, the nodes that it can see, and what it has made of them.
+struct Harness {
     nodes: BTreeMap<String, Znode>,
-    reader: Box<dyn Reader>,
+    decoder: Box<dyn Decoder>,
     trees: Vec<String>,
     decoded: BTreeMap<Arc<str>, Decoded>,
 }
@@ -43,34 +43,40 @@ fn stored(nodes: Vec<Node>) -> Vec<(String, Znode)> {
     nodes.into_iter().map(store).collect()
 }
 
-impl Bench {
+impl Harness {
     fn new(registry: &str, service: &str, nodes: Vec<(String, Znode)>) -> Self {
-        let (reader, annex) = (layout(registry).reader(service), layout(registry).annex(service));
-        let mut bench = Self {
+        let decoder = layout(registry).decoder(service);
+        let optional_tree = layout(registry).optional_tree(service);
+        let mut harness = Self {
             nodes: nodes.into_iter().collect(),
-            reader,
-            trees: Vec::from_iter(annex.clone()),
+            decoder,
+            trees: Vec::from_iter(optional_tree.clone()),
             decoded: BTreeMap::new(),
         };
-        let in_annex = |path: &&String| annex.as_ref().is_some_and(|annex| below(path, annex).is_some());
-        bench.settle(bench.nodes.keys().filter(in_annex).cloned().collect());
-        bench
+        let is_inside = |path: &&String| optional_tree.as_ref().is_some_and(|tree| below(path, tree).is_some());
+        harness.settle(harness.nodes.keys().filter(is_inside).cloned().collect());
+        harness
     }
 
     fn set(&mut self, path: &str, data: Option<&str>) {
         self.nodes.remove(path);
-        self.nodes.extend(data.map(|data| (path.into(), Znode { data: data.into(), ..Znode::default() })));
+        if let Some(data) = data {
+            self.nodes.insert(path.into(), Znode { data: data.into(), ..Znode::default() });
+        }
         let is_watched = self.trees.iter().any(|tree| path == tree || below(path, tree).is_some());
-        self.settle(is_watched.then(|| path.into()).into_iter().collect());
+        let changed = if is_watched { vec![path.into()] } else { Vec::new() };
+        self.settle(changed);
     }
 
     fn settle(&mut self, mut paths: Vec<String>) {
         let emit = &mut |key, decoded| _ = self.decoded.insert(key, decoded);
         loop {
-            paths.drain(..).for_each(|path| self.reader.read(path.as_str().into(), self.nodes.get(&path), emit));
-            let trees = self.reader.new_trees();
+            for path in paths.drain(..) {
+                self.decoder.read(path.as_str().into(), self.nodes.get(&path), emit);
+            }
+            let trees = self.decoder.new_trees();
             if trees.is_empty() {
-                return self.reader.finish(emit);
+                return self.decoder.finish(emit);
             }
             let inside = |path: &&String| trees.iter().any(|tree| *path == tree || below(path, tree).is_some());
             paths.extend(self.nodes.keys().filter(inside).cloned());
@@ -111,7 +117,7 @@ fn instances() -> impl Strategy<Value = Instance> {
 fn round_trip(registry: &str, name: &str, instance: &Instance) -> Vec<Record> {
     let registration = Registration { name: name.into(), instance: instance.clone(), dubbo: DubboExport::default() };
     let nodes = layout(registry).encode(&registration, Timestamp(1), &RuleNodes::new());
-    Bench::new(registry, name.split('/').next().unwrap(), stored(nodes)).records()
+    Harness::new(registry, name.split('/').next().unwrap(), stored(nodes)).records()
 }
 
 proptest! {
@@ -167,15 +173,15 @@ proptest! {
     }
 
     #[test]
-    fn no_node_makes_a_reader_panic(name in "(member_|base64_[0-9]{1,2}_|tri%3A%2F%2F|override%3A%2F%2F)?[ -.0-~é]{1,20}", data: String) {
+    fn no_node_makes_a_decoder_panic(name in "(member_|base64_[0-9]{1,2}_|tri%3A%2F%2F|override%3A%2F%2F)?[ -.0-~é]{1,20}", data: String) {
         for (registry, directory) in [
             ("spring", "/services/a"), ("plain", "/service/a"), ("nerve", "/nerve/services/a/services"),
             ("serverset", "/serversets/a"), ("dubbo", "/dubbo/a/providers"), ("dubbo", "/dubbo/a/configurators"),
         ] {
-            let mut bench = Bench::new(registry, "a", Vec::new());
-            bench.set(&format!("{directory}/{name}"), Some(&data));
-            bench.set(&format!("{directory}/{name}"), None);
-            prop_assert_eq!((bench.records().len(), bench.skipped()), (0, 0));
+            let mut harness = Harness::new(registry, "a", Vec::new());
+            harness.set(&format!("{directory}/{name}"), Some(&data));
+            harness.set(&format!("{directory}/{name}"), None);
+            prop_assert_eq!((harness.records().len(), harness.skipped()), (0, 0));
         }
     }
 
@@ -187,18 +193,18 @@ proptest! {
         let mut all: Vec<_> = files.into_iter().flat_map(fixture).filter(|(_, node)| !node.has_children).collect();
         let rule = format!("/dubbo/{GREETER}/configurators/{}", name_of("override://0.0.0.0/x?group=*&version=*&weight=7"));
         all.push((rule, Znode::default()));
-        let mut bench = Bench::new("dubbo", GREETER, Vec::new());
+        let mut harness = Harness::new("dubbo", GREETER, Vec::new());
         for (index, present) in changes {
             let (path, node) = index.get(&all);
-            bench.set(path, present.then(|| str::from_utf8(&node.data).unwrap()));
+            harness.set(path, present.then(|| str::from_utf8(&node.data).unwrap()));
         }
-        prop_assert_eq!(bench.records(), Bench::new("dubbo", GREETER, bench.nodes.clone().into_iter().collect()).records());
+        prop_assert_eq!(harness.records(), Harness::new("dubbo", GREETER, harness.nodes.clone().into_iter().collect()).records());
     }
 }
 
 #[test]
 fn reads_what_curator_wrote() {
-    let orders = Bench::new("curator", "orders", fixture("curator"));
+    let orders = Harness::new("curator", "orders", fixture("curator"));
     let ids = Vec::from_iter(
         orders
             .records()
@@ -208,12 +214,12 @@ fn reads_what_curator_wrote() {
             .map(|instance| instance.id),
     );
     assert_eq!(ids, ["default", "dynamic_sequential0000000006", "permanent", "static", "tls", "uri"]);
-    assert_eq!(Bench::new("curator", "no-port", fixture("curator")).only().port, None);
+    assert_eq!(Harness::new("curator", "no-port", fixture("curator")).only().port, None);
     for (service, payload) in [("list", r#"["java.util.ArrayList",["a"]]"#), ("number", "5"), ("string", r#""text""#)] {
-        let instance = Bench::new("curator", &format!("{service}-payload"), fixture("curator")).only();
+        let instance = Harness::new("curator", &format!("{service}-payload"), fixture("curator")).only();
         assert_eq!(instance.payload.unwrap().text(), payload);
     }
-    let plain = Bench::new("plain", "orders", fixture("plain")).records();
+    let plain = Harness::new("plain", "orders", fixture("plain")).records();
     assert_eq!(Vec::from_iter(plain.iter().map(|record| &record.instance.address)), ["127.0.0.1", "::1", "localhost"]);
 }
 
@@ -229,7 +235,7 @@ fn reads_what_release_0_1_wrote() {
         ("serverset", true, true, false),
         ("plain", false, false, false),
     ] {
-        let read = Bench::new(registry, "orders", fixture("zoocar-0.1")).only();
+        let read = Harness::new(registry, "orders", fixture("zoocar-0.1")).only();
         assert_eq!((&*read.address, read.port, read.enabled), ("127.0.0.1", Some(8080), true), "{registry}");
         assert_eq!(read.tls_port, has_tls.then_some(8443), "{registry}");
         if has_fields {
@@ -238,7 +244,7 @@ fn reads_what_release_0_1_wrote() {
             assert_eq!(read.zone.as_deref(), Some("eu-1a"), "{registry}");
             assert_eq!(read.metadata.get("build"), Some("{7} \"é\""), "{registry}");
         }
-        let disabled = Bench::new(registry, "off", fixture("zoocar-0.1")).records();
+        let disabled = Harness::new(registry, "off", fixture("zoocar-0.1")).records();
         let states = Vec::from_iter(disabled.iter().map(|record| record.instance.enabled));
         assert_eq!(states, Vec::from_iter(keeps_disabled.then_some(false)), "{registry}");
     }
@@ -247,13 +253,13 @@ fn reads_what_release_0_1_wrote() {
 #[test]
 fn both_layouts_read_what_spring_wrote() {
     for registry in ["curator", "spring"] {
-        let up = Bench::new(registry, "orders", fixture("spring")).only();
+        let up = Harness::new(registry, "orders", fixture("spring")).only();
         assert_eq!((up.enabled, up.zone.as_deref(), &*up.address), (true, Some("eu-1a"), "localhost"));
-        assert!(!Bench::new(registry, "orders", fixture("spring-out-of-service")).only().enabled);
-        let nested = Bench::new(registry, "com", fixture("spring")).records().remove(0).nested;
+        assert!(!Harness::new(registry, "orders", fixture("spring-out-of-service")).only().enabled);
+        let nested = Harness::new(registry, "com", fixture("spring")).records().remove(0).nested;
         assert_eq!(nested.as_deref(), Some("com/example/billing"));
     }
-    assert!(Bench::new("dubbo", "orders", fixture("spring")).decoded.values().all(|decoded| *decoded == Ok(None)));
+    assert!(Harness::new("dubbo", "orders", fixture("spring")).decoded.values().all(|decoded| *decoded == Ok(None)));
 }
 
 #[test]
@@ -264,36 +270,36 @@ fn reads_what_dubbo_wrote() {
         ("dubbo-application-remote", "127.0.0.1:35721:1.0:g", 300),
         ("dubbo-overridden", "127.0.0.1:36397", 50),
     ] {
-        let provider = Bench::new("dubbo", GREETER, fixture(file)).only();
+        let provider = Harness::new("dubbo", GREETER, fixture(file)).only();
         assert_eq!((&*provider.id, provider.weight, provider.metadata.get("protocol")), (id, weight, Some("tri")));
         assert_eq!(provider.metadata.get("methods"), None, "a long list, held three times for each provider");
     }
-    assert_eq!(Bench::new("dubbo", "greeter", fixture("dubbo")).only().id, "127.0.0.1:33645");
+    assert_eq!(Harness::new("dubbo", "greeter", fixture("dubbo")).only().id, "127.0.0.1:33645");
     assert_eq!(
-        Bench::new("dubbo, mode: application", "greeter", fixture("dubbo-overridden")).only().weight,
+        Harness::new("dubbo, mode: application", "greeter", fixture("dubbo-overridden")).only().weight,
         DEFAULT_WEIGHT
     );
-    assert_eq!(Bench::new("dubbo, mode: application", GREETER, fixture("dubbo-overridden")).only().weight, 50);
+    assert_eq!(Harness::new("dubbo, mode: application", GREETER, fixture("dubbo-overridden")).only().weight, 50);
 }
 
 #[test]
 fn a_mapping_alone_is_not_believed_where_java_registers_by_interface() {
-    let mut bench = Bench::new("dubbo", GREETER, fixture("dubbo"));
-    let url = bench.nodes.keys().find(|path| path.contains("/providers/")).unwrap().clone();
-    bench.set(&url, None);
-    assert_eq!(bench.only().id, "127.0.0.1:33645");
-    bench.set(&url.replace("33645", "1"), Some(""));
-    assert_eq!(bench.only().id, "127.0.0.1:1");
+    let mut harness = Harness::new("dubbo", GREETER, fixture("dubbo"));
+    let url = harness.nodes.keys().find(|path| path.contains("/providers/")).unwrap().clone();
+    harness.set(&url, None);
+    assert_eq!(harness.only().id, "127.0.0.1:33645");
+    harness.set(&url.replace("33645", "1"), Some(""));
+    assert_eq!(harness.only().id, "127.0.0.1:1");
 }
 
 #[test]
 fn dubbo_rules_select_as_operators_mean_them() {
-    let mut bench = Bench::new("dubbo", GREETER, fixture("dubbo-interface"));
+    let mut harness = Harness::new("dubbo", GREETER, fixture("dubbo-interface"));
     let mut effect = |path: &str, data: &str| {
-        bench.set(path, Some(data));
-        let provider = bench.only();
-        bench.set(path, None);
-        assert_eq!((bench.only().weight, bench.only().enabled), (300, true));
+        harness.set(path, Some(data));
+        let provider = harness.only();
+        harness.set(path, None);
+        assert_eq!((harness.only().weight, harness.only().enabled), (300, true));
         provider.enabled.then_some(provider.weight)
     };
     for (address, query, expected) in [
@@ -309,7 +315,8 @@ fn dubbo_rules_select_as_operators_mean_them() {
         let name = name_of(&format!("override://{address}/{GREETER}?category=configurators&{query}"));
         assert_eq!(effect(&format!("/dubbo/{GREETER}/configurators/{name}"), ""), expected, "{address} {query}");
     }
-    let (service, application) = (&*format!("{GREETER}:1.0:g"), "greeter");
+    let service = &*format!("{GREETER}:1.0:g");
+    let application = "greeter";
     for (subject, item, applies) in [
         (service, "addresses: ['127.0.0.1:39189']", true),
         (service, "addresses: ['127.0.0.2:39189']", false),
@@ -337,7 +344,7 @@ fn metadata_never_decides_which_dubbo_consumers_match() {
         with("registries: [{layout: dubbo}]\nservices: [{name: a, port: 1, metadata: {version: '2', weight: x}}]");
     let nodes =
         layout("dubbo").encode(&config.resolve_services().unwrap()[0].registration, Timestamp(1), &RuleNodes::new());
-    for Record { instance, .. } in Bench::new("dubbo", "a", stored(nodes)).records() {
+    for Record { instance, .. } in Harness::new("dubbo", "a", stored(nodes)).records() {
         let shown = ["version", "meta.version", "weight"].map(|key| instance.metadata.get(key));
         assert_eq!(shown, [None, Some("2"), None]);
     }
@@ -353,7 +360,7 @@ fn metadata_never_sets_a_dubbo_option() {
             Timestamp(1),
             &RuleNodes::new(),
         );
-        let metadata = Bench::new("dubbo", "a", stored(nodes)).records().remove(0).instance.metadata;
+        let metadata = Harness::new("dubbo", "a", stored(nodes)).records().remove(0).instance.metadata;
         assert_eq!(
             Vec::from_iter(metadata.iter().filter(|(_, value)| *value == "x")),
             [(&*format!("meta.{key}"), "x")]
@@ -373,7 +380,7 @@ fn a_rule_changes_only_its_own_interface_of_a_local_provider() {
         stored(layout("dubbo").encode(&config.resolve_services().unwrap()[0].registration, Timestamp(1), &rules));
     for registry in ["dubbo, mode: interface", "dubbo, mode: application"] {
         let weight = |interface| {
-            let providers = Bench::new(registry, interface, nodes.clone()).records();
+            let providers = Harness::new(registry, interface, nodes.clone()).records();
             providers.iter().find(|record| record.instance.enabled).map(|record| record.instance.weight)
         };
         assert_eq!(["b", "c", "d"].map(weight), [None, Some(5), Some(DEFAULT_WEIGHT)], "{registry}");
@@ -384,14 +391,15 @@ fn a_rule_changes_only_its_own_interface_of_a_local_provider() {
 fn nerve_reads_an_encoded_name_without_its_data() {
     let name = "base64_64_eyJob3N0IjoiMTkyLjAuMi4xMCIsInBvcnQiOjgwODAsIm5hbWUiOiJ3ZWIxIn0=_0000000008";
     for directory in ["/nerve/services/a/services", "/nerve/services/a"] {
-        let instance = Bench::new("nerve", "a", vec![(format!("{directory}/{name}"), Znode::default())]).only();
+        let instance = Harness::new("nerve", "a", vec![(format!("{directory}/{name}"), Znode::default())]).only();
         assert_eq!((&*instance.id, instance.metadata.get("name")), ("192.0.2.10:8080", Some("web1")));
     }
 }
 
 #[test]
-fn settings_that_would_harm_a_fleet_are_refused() {
-    let (dubbo, one) = ("{layout: dubbo}", "{name: a, port: 1}");
+fn settings_that_would_break_other_consumers_are_refused() {
+    let dubbo = "{layout: dubbo}";
+    let one = "{name: a, port: 1}";
     for (registries, services, reason) in [
         ("{layout: spring}, {layout: dubbo}", one, "spring and dubbo nodes would share /services/a"),
         ("{layout: curator}, {layout: plain, root: /services}", one, "would share"),

@@ -2,15 +2,9 @@
 
 use std::sync::Arc;
 
-use serde::Deserialize;
-use serde_json::Value;
-
-use super::{Decoded, Emit, Reader, Record, check_tags, within_limit};
-use crate::model::{Instance, authority};
+use super::{DecodeError, Decoded, Decoder, Emit, Record, check_tags, within_limit};
+use crate::model::Instance;
 use crate::store::{Znode, below};
-
-/// DNS allows no longer name.
-const MAX_HOST_BYTES: usize = 255;
 
 /// Instances live at `<root>/<service><tail>/<leaf>`. A service's name can have slashes.
 #[derive(Clone)]
@@ -27,17 +21,19 @@ pub struct Leaf<'a> {
     pub is_ephemeral: bool,
 }
 
-pub type Decode = fn(&Leaf) -> Result<Option<Instance>, String>;
+/// A layout's way to read one node. It gives `Ok(None)` for a node that belongs there but is no instance.
+pub type DecodeLeaf = fn(&Leaf) -> Result<Option<Instance>, DecodeError>;
 
-pub struct TreeReader {
+/// Decodes a service, and those nested below it, in a layout where each node is one instance by itself.
+pub struct TreeDecoder {
     tree: Tree,
     service: String,
-    decode: Decode,
-    started: bool,
+    decode_leaf: DecodeLeaf,
+    has_given_tree: bool,
     /// Whether nodes right below the service's name count too.
     pub tail_is_optional: bool,
-    /// Nodes under the service's name plus this are the service's too, and are disabled.
-    pub annex_suffix: Option<&'static str>,
+    /// Nodes under the service's name plus this suffix are the service's too, and are disabled.
+    pub disabled_suffix: Option<&'static str>,
 }
 
 impl Tree {
@@ -45,40 +41,63 @@ impl Tree {
         format!("{}/{service}{}", self.root, self.tail)
     }
 
-    pub fn reader(&self, service: &str, decode: Decode) -> Box<TreeReader> {
-        let (tree, service) = (self.clone(), service.into());
-        Box::new(TreeReader { tree, service, decode, started: false, tail_is_optional: false, annex_suffix: None })
+    pub fn decoder(&self, service: &str, decode_leaf: DecodeLeaf) -> Box<TreeDecoder> {
+        Box::new(TreeDecoder {
+            tree: self.clone(),
+            service: service.into(),
+            decode_leaf,
+            has_given_tree: false,
+            tail_is_optional: false,
+            disabled_suffix: None,
+        })
     }
 }
 
-impl TreeReader {
+impl TreeDecoder {
+    /// The node below which lie the service's instances and its nested services.
     fn top(&self) -> String {
         format!("{}/{}", self.tree.root, self.service)
     }
 
-    fn decode(&self, path: &str, node: &Znode) -> Decoded {
-        let inside = below(path, &self.tree.root).and_then(|rest| rest.rsplit_once('/'));
-        let Some((directory, name)) = inside else { return Ok(None) };
-        let is_ephemeral = node.owner != 0;
-        let without_tail = (self.tail_is_optional && !path.ends_with(&self.tree.tail)).then_some(directory);
-        let Some(service) = directory.strip_suffix(&self.tree.tail).or(without_tail) else { return Ok(None) };
-        let in_annex = self.annex_suffix.and_then(|suffix| service.strip_prefix(&self.service)?.strip_prefix(suffix));
-        let whole_name = in_annex.map(|nested| [&self.service, nested].concat());
-        let service = whole_name.as_deref().unwrap_or(service);
-        let instance = (self.decode)(&Leaf { service, name, data: within_limit(node)?, is_ephemeral })?;
-        if let Some(instance) = &instance {
-            check_tags(instance)?;
+    /// The service's name as the path spells it, and the node's name. `None` if no instance can lie at this path.
+    fn split<'a>(&self, path: &'a str) -> Option<(&'a str, &'a str)> {
+        let (directory, name) = below(path, &self.tree.root)?.rsplit_once('/')?;
+        match directory.strip_suffix(&self.tree.tail) {
+            Some(service) => Some((service, name)),
+            None if self.tail_is_optional && !path.ends_with(&self.tree.tail) => Some((directory, name)),
+            None => None,
         }
-        let nested = (service != self.service).then(|| service.into());
-        Ok(instance.map(|instance| {
-            Record::new(nested, Instance { enabled: instance.enabled && in_annex.is_none(), ..instance })
-        }))
+    }
+
+    /// The name without the suffix that marks disabled instances, or `None` if it has no such suffix.
+    fn without_disabled_suffix(&self, spelled: &str) -> Option<String> {
+        let suffix = self.disabled_suffix?;
+        let nested = spelled.strip_prefix(&self.service)?.strip_prefix(suffix)?;
+        Some([&self.service, nested].concat())
+    }
+
+    fn decode(&self, path: &str, node: &Znode) -> Decoded {
+        let Some((spelled, name)) = self.split(path) else { return Ok(None) };
+        let disabled_service = self.without_disabled_suffix(spelled);
+        let service = disabled_service.as_deref().unwrap_or(spelled);
+        let leaf = Leaf { service, name, data: within_limit(node)?, is_ephemeral: node.owner != 0 };
+        let Some(mut instance) = (self.decode_leaf)(&leaf)? else { return Ok(None) };
+        check_tags(&instance)?;
+        if disabled_service.is_some() {
+            instance.enabled = false;
+        }
+        let nested = if service == self.service { None } else { Some(service.into()) };
+        Ok(Some(Record::new(nested, instance)))
     }
 }
 
-impl Reader for TreeReader {
+impl Decoder for TreeDecoder {
     fn new_trees(&mut self) -> Vec<String> {
-        if std::mem::replace(&mut self.started, true) { Vec::new() } else { vec![self.top()] }
+        if self.has_given_tree {
+            return Vec::new();
+        }
+        self.has_given_tree = true;
+        vec![self.top()]
     }
 
     fn hidden_name(&self, path: &str) -> Option<String> {
@@ -87,7 +106,8 @@ impl Reader for TreeReader {
             return Some(self.service.clone());
         }
         let nested = below(path, &self.top())?;
-        Some(format!("{}/{}", self.service, nested.strip_suffix(&self.tree.tail).unwrap_or(nested)))
+        let nested = nested.strip_suffix(&self.tree.tail).unwrap_or(nested);
+        Some(format!("{}/{nested}", self.service))
     }
 
     fn read(&mut self, path: Arc<str>, node: Option<&Znode>, emit: Emit) {
@@ -106,34 +126,4 @@ impl Leaf<'_> {
     pub fn is_empty_directory(&self) -> bool {
         !self.is_ephemeral && self.data.is_empty()
     }
-}
-
-/// Like Jackson, it ignores what follows the value. The error quotes none of the data.
-pub fn json<'a, T: Deserialize<'a>>(data: &'a [u8], whose: &str) -> Result<T, String> {
-    T::deserialize(&mut serde_json::Deserializer::from_slice(data))
-        .map_err(|error| format!("not {whose} JSON ({:?} error at column {})", error.classify(), error.column()))
-}
-
-/// A number or its digits. Null and 0 mean none.
-pub fn port(value: &Value) -> Result<Option<u16>, String> {
-    let number = match value {
-        Value::Null => return Ok(None),
-        Value::String(text) => text.parse().ok(),
-        other => other.as_u64().and_then(|number| u16::try_from(number).ok()),
-    };
-    number.map(|port| Some(port).filter(|port| *port != 0)).ok_or("the port is not a number from 1 to 65535".into())
-}
-
-/// An instance whose id is `host:port`, for layouts in which nothing else is both unique and stable.
-pub fn instance_at(host: &str, port: Option<u16>) -> Result<Instance, String> {
-    let (host, port) = (host.trim_matches(['[', ']']), port.filter(|port| *port != 0).ok_or("no port")?);
-    let is_host =
-        (1..=MAX_HOST_BYTES).contains(&host.len()) && host.chars().all(|c| c.is_alphanumeric() || ".-_:%".contains(c));
-    is_host.then(|| Instance::new(authority(host, port), host, Some(port))).ok_or("no host name or address".into())
-}
-
-/// From `host:port`, with or without brackets.
-pub fn instance_named(text: &str) -> Result<Instance, String> {
-    let (host, port) = text.rsplit_once(':').ok_or("its name has no host:port")?;
-    instance_at(host, port.parse().ok())
 }

@@ -4,9 +4,10 @@ use std::borrow::Cow;
 
 use serde::{Deserialize, Serialize};
 
+use super::DecodeError;
 use crate::model::{Instance, authority};
 
-/// Starts the name of the variable that carries an attachment.
+/// The name of the variable that carries an attachment starts with this.
 const ATTACHMENT: &str = "zoocar:";
 
 /// A list of literal texts and variables. Every version of Curator renders an unknown variable as nothing.
@@ -22,10 +23,6 @@ struct Part<'a> {
     value: Cow<'a, str>,
     variable: bool,
 }
-
-#[derive(Debug, thiserror::Error)]
-#[error("its uriSpec expands to more than {0} bytes")]
-pub struct TooLong(usize);
 
 impl<'a> UriSpec<'a> {
     pub fn parse(template: &'a str) -> Self {
@@ -43,12 +40,13 @@ impl<'a> UriSpec<'a> {
     pub fn for_instance(instance: &Instance) -> Self {
         let is_ipv6 = instance.address.contains(':');
         let has_own_tls_port = instance.tls_port.is_some_and(|tls| Some(tls) != instance.port);
-        Self::parse(match (is_ipv6, has_own_tls_port) {
+        let template = match (is_ipv6, has_own_tls_port) {
             (false, false) => "{scheme}://{address}:{port}",
             (false, true) => "{scheme}://{address}:{ssl-port}",
             (true, false) => "{scheme}://[{address}]:{port}",
             (true, true) => "{scheme}://[{address}]:{ssl-port}",
-        })
+        };
+        Self::parse(template)
     }
 
     /// Adds text that other agents can read, and that leaves the URI as it is.
@@ -61,7 +59,7 @@ impl<'a> UriSpec<'a> {
     }
 
     /// The URI, unless it says no more than the instance's address and ports. It has at most `limit` bytes.
-    pub fn unusual_uri(&self, name: &str, instance: &Instance, limit: usize) -> Result<Option<String>, TooLong> {
+    pub fn unusual_uri(&self, name: &str, instance: &Instance, limit: usize) -> Result<Option<String>, DecodeError> {
         let scheme = if instance.tls_port.is_some() { "https" } else { "http" };
         let mut uri = String::with_capacity(48);
         let mut digits = itoa::Buffer::new();
@@ -79,7 +77,7 @@ impl<'a> UriSpec<'a> {
                 (true, _) => "",
             };
             if uri.len() + text.len() > limit {
-                return Err(TooLong(limit));
+                return Err(DecodeError::UriTooLong { limit });
             }
             uri.push_str(text);
         }

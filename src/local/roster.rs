@@ -12,7 +12,7 @@ use super::saved::{Request, Saved, SavedById};
 use super::{Caller, Change, Drain, Refusal, admission};
 use crate::clock::Moment;
 use crate::config::Config;
-use crate::layout::{self, Directories, Footprint};
+use crate::layout::{self, Footprint, Footprints};
 use crate::model::closest;
 use crate::model::service::{Definition, Description, Origin, Service};
 use crate::reconcile::Claim;
@@ -96,7 +96,7 @@ impl Roster {
             saved.insert(id.clone(), entry.saved.clone());
         }
         // Declared services come first, so that a run-time registration is the one that yields in a clash.
-        let mut directories = Directories::default();
+        let mut directories = Footprints::default();
         for (definition, service) in self.resolve_declared() {
             let state = Saved { request: None, ..saved.remove(service.id()).unwrap_or_default() };
             let old = previous.remove(service.id());
@@ -135,7 +135,7 @@ impl Roster {
         resolved
     }
 
-    fn insert_if_fits(&mut self, entry: Entry, directories: &mut Directories) {
+    fn insert_if_fits(&mut self, entry: Entry, directories: &mut Footprints) {
         let id: Arc<str> = entry.service.id().into();
         match directories.add(&id, &entry.footprint) {
             Ok(()) => {
@@ -299,7 +299,7 @@ impl Roster {
 
     /// The service's nodes must not get in the way of another's.
     fn check_no_clash(&self, service: &Service) -> Result<(), Refusal> {
-        let mut own = Directories::default();
+        let mut own = Footprints::default();
         own.add(service.id(), &Footprint::of(service)).map_err(conflict)?;
         for (id, other) in &self.entries {
             if **id != *service.id() {

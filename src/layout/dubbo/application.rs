@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::{GROUP, INTERFACE, PROTOCOL, VERSION, is_plumbing};
-use crate::layout::tree;
+use super::{GROUP, INTERFACE, NodeError, PROTOCOL, VERSION, is_internal};
+use crate::layout::{DecodeError, parse};
 use crate::model::{Metadata, check_node_name, labels};
 
 pub const PAYLOAD_CLASS: &str = "org.apache.dubbo.registry.zookeeper.ZookeeperInstance";
@@ -17,20 +17,20 @@ pub const REMOTE: &str = "remote";
 pub const ENDPOINTS: &str = "dubbo.endpoints";
 
 /// Each export is an instance for every member of the revision.
-const MAX_EXPORTS: usize = 128;
+pub const MAX_EXPORTS: usize = 128;
 /// Each application in a mapping is a subtree to watch.
-const MAX_APPLICATIONS: usize = 1024;
+pub const MAX_APPLICATIONS: usize = 1024;
 
 /// One way in which a revision provides an interface.
 #[derive(Clone, PartialEq)]
 pub struct Export {
-    /// It overrides each instance's own.
+    /// This port overrides each instance's own.
     pub port: Option<u16>,
     pub parameters: Metadata,
 }
 
 impl Export {
-    /// For want of a document: the interface's name and nothing else.
+    /// The export that is assumed where there is no document. It has the interface's name and nothing else.
     pub fn bare(interface: &str) -> Self {
         Self { port: None, parameters: [(INTERFACE, interface)].into_iter().collect() }
     }
@@ -53,38 +53,44 @@ struct Entry {
     params: Value,
 }
 
-/// What a document says about one interface.
-pub fn exports(data: &[u8], interface: &str) -> Result<Vec<Export>, String> {
-    let entries = tree::json::<Document>(data, "Dubbo's metadata")?.services.into_values();
-    let export = |entry: Entry| {
-        let fields = [
-            (INTERFACE, Some(interface.into())),
-            (GROUP, entry.group),
-            (VERSION, entry.version),
-            (PROTOCOL, entry.protocol),
-        ];
-        let fields = fields.into_iter().filter_map(|(key, value)| Some((key, value?)));
-        Export {
-            port: entry.port.and_then(|port| u16::try_from(port).ok()).filter(|port| *port != 0),
-            parameters: labels::entries(&entry.params).filter(|(key, _)| !is_plumbing(key)).chain(fields).collect(),
+impl Entry {
+    fn provides(&self, interface: &str) -> bool {
+        self.name.as_deref().or(self.path.as_deref()) == Some(interface)
+    }
+
+    fn into_export(self, interface: &str) -> Export {
+        let port = self.port.and_then(|port| u16::try_from(port).ok()).filter(|port| *port != 0);
+        let mut parameters: Vec<_> = labels::entries(&self.params).filter(|(key, _)| !is_internal(key)).collect();
+        parameters.push((INTERFACE, interface.into()));
+        for (key, field) in [(GROUP, self.group), (VERSION, self.version), (PROTOCOL, self.protocol)] {
+            if let Some(value) = field {
+                parameters.push((key, value));
+            }
         }
-    };
-    Ok(entries.filter(|entry| entry.name.as_deref().or(entry.path.as_deref()) == Some(interface)).map(export).collect())
+        Export { port, parameters: parameters.into_iter().collect() }
+    }
 }
 
-pub fn check_export_count(exports: &[Export]) -> Result<(), String> {
+/// What a document says about one interface.
+pub fn exports(data: &[u8], interface: &str) -> Result<Vec<Export>, DecodeError> {
+    let document: Document = parse::json(data, "Dubbo's metadata")?;
+    let entries = document.services.into_values().filter(|entry| entry.provides(interface));
+    Ok(entries.map(|entry| entry.into_export(interface)).collect())
+}
+
+pub fn check_export_count(exports: &[Export]) -> Result<(), NodeError> {
     if exports.len() > MAX_EXPORTS {
-        return Err(format!("it exports one interface in more than the limit of {MAX_EXPORTS} ways"));
+        return Err(NodeError::TooManyExports);
     }
     Ok(())
 }
 
 /// The applications in a mapping node.
-pub fn names(data: &[u8]) -> Result<BTreeSet<String>, String> {
+pub fn names(data: &[u8]) -> Result<BTreeSet<String>, NodeError> {
     let items = str::from_utf8(data).unwrap_or_default().split(',').map(str::trim);
     let names: BTreeSet<String> = items.filter(|name| check_node_name(name).is_ok()).map(String::from).collect();
     if names.len() > MAX_APPLICATIONS {
-        return Err(format!("it names more than the limit of {MAX_APPLICATIONS} applications"));
+        return Err(NodeError::TooManyApplications);
     }
     Ok(names)
 }

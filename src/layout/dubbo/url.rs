@@ -2,8 +2,10 @@
 
 use std::collections::BTreeMap;
 
+use super::{NodeError, ProviderError};
 use crate::model::labels::Labels;
 
+/// The parts of a URL that is no longer escaped.
 pub struct Url<'a> {
     pub protocol: &'a str,
     /// `host` or `host:port`.
@@ -13,17 +15,18 @@ pub struct Url<'a> {
 }
 
 impl<'a> Url<'a> {
-    pub fn parse(text: &'a str) -> Result<Self, String> {
+    pub fn parse(text: &'a str) -> Result<Self, NodeError> {
         let (base, query) = text.split_once('?').unwrap_or((text, ""));
-        let (protocol, rest) = base.split_once("://").ok_or("its name is not a Dubbo URL")?;
+        let (protocol, rest) = base.split_once("://").ok_or(NodeError::NotAUrl)?;
         let (authority, path) = rest.split_once('/').unwrap_or((rest, ""));
         // Credentials are dropped, so that they reach no lookup.
         let authority = authority.rsplit_once('@').map_or(authority, |(_, authority)| authority);
         let mut parameters = BTreeMap::new();
         for (key, value) in query.split(['&', ';']).filter_map(|pair| pair.split_once('=')) {
-            match key.strip_prefix("default.") {
-                Some(key) => _ = parameters.entry(key).or_insert(value),
-                None => _ = parameters.insert(key, value),
+            if let Some(key) = key.strip_prefix("default.") {
+                parameters.entry(key).or_insert(value);
+            } else {
+                parameters.insert(key, value);
             }
         }
         Ok(Self { protocol, authority, path, parameters })
@@ -34,43 +37,52 @@ impl<'a> Url<'a> {
     }
 }
 
+/// The escaped URL that names a node. Parameters with an empty value are left out.
 pub fn node_name(protocol: &str, authority: &str, path: &str, parameters: &Labels) -> String {
-    let pairs = parameters.iter().filter(|(_, value)| !value.is_empty()).map(|(key, value)| format!("{key}={value}"));
-    encode(&format!("{protocol}://{authority}/{path}?{}", pairs.collect::<Vec<_>>().join("&")))
+    let given = parameters.iter().filter(|(_, value)| !value.is_empty());
+    let pairs: Vec<String> = given.map(|(key, value)| format!("{key}={value}")).collect();
+    let query = pairs.join("&");
+    encode(&format!("{protocol}://{authority}/{path}?{query}"))
 }
 
 /// The text of the URL that names the node at `path`.
-pub fn in_path(path: &str) -> Result<String, String> {
-    decode(path.rsplit('/').next().unwrap_or_default()).ok_or("its name is not UTF-8 once decoded".into())
+pub fn in_path(path: &str) -> Result<String, NodeError> {
+    let name = path.rsplit('/').next().unwrap_or_default();
+    decode(name).ok_or(NodeError::NameNotUtf8)
 }
 
+/// An address as a URL has it, with brackets around an IPv6 one.
 pub fn host(address: &str) -> String {
     if address.contains(':') { format!("[{address}]") } else { address.into() }
 }
 
-/// The same bytes as Java's `URLEncoder`, which matters: consumers search the escaped text.
+/// Gives the same bytes as Java's `URLEncoder`, which matters: consumers search the escaped text.
 pub fn encode(text: &str) -> String {
     form_urlencoded::byte_serialize(text.as_bytes()).collect()
 }
 
 pub fn decode(name: &str) -> Option<String> {
-    percent_encoding::percent_decode_str(&name.replace('+', " ")).decode_utf8().ok().map(String::from)
+    let with_spaces = name.replace('+', " ");
+    let decoded = percent_encoding::percent_decode_str(&with_spaces).decode_utf8().ok()?;
+    Some(decoded.into_owned())
 }
 
-/// Says why consumers would not get a parameter back, or would lose others over it.
-pub fn check_parameter(key: &str, value: &str) -> Result<(), String> {
+/// Refuses a parameter that consumers would not get back, or over which they would lose others.
+pub fn check_parameter(key: &str, value: &str) -> Result<(), ProviderError> {
     let pair = format!("{key}={value}");
-    if let Some(separator) = pair.chars().find(|c| "&;#".contains(*c)).or(key.contains('=').then_some('=')) {
-        return Err(format!("Dubbo's {key:?} cannot contain `{separator}`: consumers split a provider's URL there"));
+    if let Some(separator) = pair.chars().find(|c| "&;#".contains(*c)) {
+        return Err(ProviderError::Separator { key: key.into(), separator });
     }
-    match ["pid=", "timestamp="].into_iter().find(|word| pair.contains(word)) {
-        Some(word) => Err(format!(
-            "Dubbo's {key:?} would put `{word}` in the provider's URL; Dubbo 3 cuts that out wherever it stands, \
-             and garbles the next parameter"
-        )),
-        None if key.trim().is_empty() => Err("a Dubbo parameter needs a name".into()),
-        None => Ok(()),
+    if key.contains('=') {
+        return Err(ProviderError::Separator { key: key.into(), separator: '=' });
     }
+    if let Some(word) = ["pid=", "timestamp="].into_iter().find(|word| pair.contains(word)) {
+        return Err(ProviderError::StrippedWord { key: key.into(), word });
+    }
+    if key.trim().is_empty() {
+        return Err(ProviderError::UnnamedParameter);
+    }
+    Ok(())
 }
 
 #[cfg(test)]

@@ -7,18 +7,20 @@ use xxhash_rust::xxh3::xxh3_128;
 
 use super::application::{ENDPOINTS, PAYLOAD_CLASS, REMOTE, REVISION, STORAGE};
 use super::rules::{self, Rules};
-use super::{APPLICATION, Dubbo, GROUP, INTERFACE, PROTOCOL, RESERVED, ServiceKey, TIMESTAMP, VERSION, url};
+use super::{
+    APPLICATION, Dubbo, GROUP, INTERFACE, PROTOCOL, ProviderError, RESERVED, ServiceKey, TIMESTAMP, VERSION, url,
+};
 use crate::layout::{RuleNodes, curator};
 use crate::model::labels::{self, Labels, WEIGHT};
-use crate::model::{Instance, Registration, Timestamp, authority, check_node_name};
+use crate::model::{Instance, Metadata, Registration, Timestamp, authority, check_node_name};
 use crate::store::{Format, Mode, Neighbours, Node, Parents, below, parent};
 
 const DEFAULT_PROTOCOL: &str = "tri";
 /// Consumers add the weights up in a Java `int`.
-const MAX_WEIGHT: u32 = 1_000_000;
-const MAX_INTERFACES: usize = 500;
+pub const MAX_WEIGHT: u32 = 1_000_000;
+pub const MAX_INTERFACES: usize = 500;
 /// Each interface's URL repeats the parameters, and ZooKeeper logs all of a session's paths in one record of 1 MB.
-const MAX_REPEATED_BYTES: usize = 256 << 10;
+pub const MAX_REPEATED_BYTES: usize = 256 << 10;
 
 /// The parameters that say who a provider is, and that the agent writes itself.
 const OWN: [&str; 12] = [
@@ -35,81 +37,96 @@ const OWN: [&str; 12] = [
     "path",
     "side",
 ];
-/// Others that Dubbo acts on, and that an app's metadata could have by chance.
+/// The other parameters that Dubbo acts on, and that an app's metadata could have by chance.
 const INTERPRETED: &str = "actives async cache classifier client cluster codec connections dubbo exchanger filter forks \
     generic heartbeat lazy loadbalance local merger methods mock payload proxy release retries router scope \
     serialization sticky stub timeout token transporter validation warmup";
 
-pub fn check(dubbo: &Dubbo, registration: &Registration) -> Result<(), String> {
-    let Registration { instance, dubbo: export, .. } = registration;
-    interfaces(registration).try_for_each(check_interface)?;
+/// The parameters that consumers parse as a Java `int`.
+const NUMERIC: [&str; 4] = ["warmup", "timeout", "retries", "connections"];
+
+pub fn check(dubbo: &Dubbo, registration: &Registration) -> Result<(), ProviderError> {
+    for interface in interfaces(registration) {
+        check_interface(interface)?;
+    }
     let application = application(registration);
     if dubbo.mode.by_application() && (check_node_name(application).is_err() || application.contains([',', ' '])) {
-        return Err(format!(
-            "{application:?} cannot be a Dubbo application's name; set `dubbo.application` to one with no slash, \
-             comma or space"
-        ));
+        return Err(ProviderError::InvalidApplication(application.into()));
     }
     if !protocol(registration).chars().all(|c| c.is_ascii_alphanumeric() || c == '-') {
-        return Err("`dubbo.protocol` must be the name of a protocol, such as tri, grpc, rest or dubbo".into());
+        return Err(ProviderError::InvalidProtocol);
     }
-    if instance.weight > MAX_WEIGHT {
-        return Err(format!("the largest weight in Dubbo's layout is {MAX_WEIGHT}: consumers' sums would overflow"));
+    if registration.instance.weight > MAX_WEIGHT {
+        return Err(ProviderError::WeightTooLarge);
     }
-    if let Some((key, _)) = export.parameters.iter().find(|(key, _)| OWN.contains(key)) {
-        return Err(format!("the agent writes Dubbo's `{key}` itself; take it out of `dubbo.parameters`"));
-    }
-    let names = [(APPLICATION, application), (GROUP, &export.group), (VERSION, &export.version)];
-    let shared = shared_parameters(registration);
-    let mut all = names.into_iter().chain(shared.iter().map(|(key, value)| (&**key, &**value)));
-    let bytes: usize = all.clone().map(|(key, value)| key.len() + value.len()).sum();
-    if export.interfaces.len() > MAX_INTERFACES || export.interfaces.len() * bytes > MAX_REPEATED_BYTES {
-        return Err(format!(
-            "the limits are {MAX_INTERFACES} Dubbo interfaces, and {} KiB for their parameters together",
-            MAX_REPEATED_BYTES >> 10
-        ));
-    }
-    all.try_for_each(|(key, value)| url::check_parameter(key, value))?;
-    let is_number = |key: &&str| shared.get(*key).is_none_or(|value| value.parse::<i32>().is_ok());
-    match ["warmup", "timeout", "retries", "connections"].into_iter().find(|key| !is_number(key)) {
-        Some(key) => Err(format!("Dubbo's `{key}` must be a whole number, in milliseconds if it is a time")),
-        None => Ok(()),
-    }
+    check_parameters(registration)
 }
 
-pub fn check_interface(name: &str) -> Result<(), String> {
-    let fits = |c: char| c.is_alphanumeric() || "._-$".contains(c);
-    match name.chars().all(fits) && check_node_name(name).is_ok() && !RESERVED.contains(&name) {
-        true => Ok(()),
-        false => {
-            Err(format!("{name:?} cannot be a Dubbo interface; set `dubbo.interfaces`, as in [com.example.Greeter]"))
+fn check_parameters(registration: &Registration) -> Result<(), ProviderError> {
+    let export = &registration.dubbo;
+    if let Some((key, _)) = export.parameters.iter().find(|(key, _)| OWN.contains(key)) {
+        return Err(ProviderError::ReservedParameter(key.into()));
+    }
+    let shared = shared_parameters(registration);
+    let mut all = vec![(APPLICATION, application(registration)), (GROUP, &export.group), (VERSION, &export.version)];
+    all.extend(shared.iter().map(|(key, value)| (key.as_str(), value.as_str())));
+    let bytes: usize = all.iter().map(|(key, value)| key.len() + value.len()).sum();
+    if export.interfaces.len() > MAX_INTERFACES || export.interfaces.len() * bytes > MAX_REPEATED_BYTES {
+        return Err(ProviderError::TooLarge);
+    }
+    for (key, value) in all {
+        url::check_parameter(key, value)?;
+    }
+    for key in NUMERIC {
+        if shared.get(key).is_some_and(|value| value.parse::<i32>().is_err()) {
+            return Err(ProviderError::NotANumber(key));
         }
     }
+    Ok(())
+}
+
+pub fn check_interface(name: &str) -> Result<(), ProviderError> {
+    let has_java_characters = name.chars().all(|c| c.is_alphanumeric() || "._-$".contains(c));
+    if !has_java_characters || check_node_name(name).is_err() || RESERVED.contains(&name) {
+        return Err(ProviderError::InvalidInterface(name.into()));
+    }
+    Ok(())
 }
 
 pub fn rule_trees(dubbo: &Dubbo, registration: &Registration) -> Vec<String> {
-    let of_interface = |interface| {
-        let mut trees = Vec::from_iter(dubbo.rule_paths(&identity(registration, interface)));
+    let mut trees = Vec::new();
+    for interface in interfaces(registration) {
+        trees.extend(dubbo.rule_paths(&identity(registration, interface)));
         trees.push(dubbo.category(interface, rules::CATEGORY));
-        trees
-    };
-    interfaces(registration).flat_map(of_interface).collect()
+    }
+    trees
+}
+
+/// The rules in the nodes that lie in this registration's rule trees.
+fn rules_for(dubbo: &Dubbo, registration: &Registration, rule_nodes: &RuleNodes) -> Rules {
+    let mut rules = Rules::default();
+    if rule_nodes.is_empty() {
+        return rules;
+    }
+    for tree in rule_trees(dubbo, registration) {
+        for (path, data) in rule_nodes {
+            if *path == tree || below(path, &tree).is_some() {
+                // A broken rule binds no Java provider either.
+                _ = rules.insert(path, data);
+            }
+        }
+    }
+    rules
 }
 
 pub fn encode(dubbo: &Dubbo, registration: &Registration, since: Timestamp, rule_nodes: &RuleNodes) -> Vec<Node> {
-    let mut rules = Rules::default();
-    for tree in if rule_nodes.is_empty() { Vec::new() } else { rule_trees(dubbo, registration) } {
-        for (path, data) in rule_nodes.iter().filter(|(path, _)| **path == tree || below(path, &tree).is_some()) {
-            // A broken rule binds no Java provider either.
-            _ = rules.read(path, Some(data));
-        }
-    }
-    let ruled = |interface| {
-        let mut provider = identity(registration, interface);
+    let rules = rules_for(dubbo, registration, rule_nodes);
+    let mut providers = Vec::new();
+    for interface in interfaces(registration) {
+        let mut provider = Instance { metadata: identity(registration, interface), ..registration.instance.clone() };
         rules.apply(dubbo, &mut provider);
-        provider
-    };
-    let mut providers: Vec<Instance> = interfaces(registration).map(ruled).collect();
+        providers.push(provider);
+    }
     let mut shared = shared_parameters(registration);
     shared.insert(TIMESTAMP.into(), since.0.to_string());
     let mut nodes = Vec::new();
@@ -141,8 +158,10 @@ fn guard_together(dubbo: &Dubbo, nodes: &mut [Node]) {
     }
 }
 
-fn interfaces(Registration { name, dubbo, .. }: &Registration) -> impl Iterator<Item = &str> {
-    dubbo.interfaces.iter().chain(dubbo.interfaces.is_empty().then_some(name)).map(String::as_str)
+fn interfaces(registration: &Registration) -> impl Iterator<Item = &str> {
+    let listed = registration.dubbo.interfaces.as_slice();
+    let names = if listed.is_empty() { std::slice::from_ref(&registration.name) } else { listed };
+    names.iter().map(String::as_str)
 }
 
 fn application(registration: &Registration) -> &str {
@@ -153,101 +172,138 @@ fn protocol(registration: &Registration) -> &str {
     registration.dubbo.protocol.as_deref().unwrap_or(DEFAULT_PROTOCOL)
 }
 
-/// The instance as a provider of one interface, with only what rules select by as its metadata.
-fn identity(registration: &Registration, interface: &str) -> Instance {
-    let Registration { instance, dubbo: export, .. } = registration;
-    let metadata = [
+/// The parameters that say which provider of an interface this is. Rules select by them.
+fn identity(registration: &Registration, interface: &str) -> Metadata {
+    let parameters = [
         (APPLICATION, application(registration)),
         (INTERFACE, interface),
-        (GROUP, &export.group),
-        (VERSION, &export.version),
+        (GROUP, &registration.dubbo.group),
+        (VERSION, &registration.dubbo.version),
     ];
-    Instance { metadata: metadata.into_iter().filter(|(_, value)| !value.is_empty()).collect(), ..instance.clone() }
+    parameters.into_iter().filter(|(_, value)| !value.is_empty()).collect()
 }
 
 /// The parameters that do not depend on the interface.
-fn shared_parameters(Registration { instance, dubbo: export, .. }: &Registration) -> Labels {
-    // A build's `version` in the metadata must not hide the provider from consumers that ask for none.
-    let harmless = |(key, value): (String, String)| match means_something(&key) {
-        true => (format!("meta.{key}"), value),
-        false => (key, value),
-    };
-    let mut parameters: Labels =
-        labels::of(instance).into_iter().filter(|(key, _)| key != WEIGHT).map(harmless).collect();
+fn shared_parameters(registration: &Registration) -> Labels {
+    let mut parameters = Labels::new();
+    for (key, value) in labels::of(&registration.instance) {
+        if key == WEIGHT {
+            continue;
+        }
+        // A build's `version` in the metadata must not hide the provider from consumers that ask for none.
+        let key = if is_interpreted(&key) { format!("meta.{key}") } else { key };
+        parameters.insert(key, value);
+    }
     // Dubbo's own default would hold the service back for ten minutes, whatever its `warm_up` says.
     parameters.insert("warmup".into(), "0".into());
-    parameters.extend(export.parameters.iter().map(|(key, value)| (key.into(), value.into())));
-    parameters.extend([weight(instance)]);
+    for (key, value) in registration.dubbo.parameters.iter() {
+        parameters.insert(key.into(), value.into());
+    }
+    // The weight is always written: a consumer ignores all weights if the first provider in its list has none.
+    set_weight(&mut parameters, &registration.instance);
     parameters
 }
 
-/// Dubbo takes `default.group` for `group`.
-fn means_something(key: &str) -> bool {
+/// Whether Dubbo acts on a parameter. It takes `default.group` for `group`.
+fn is_interpreted(key: &str) -> bool {
     let key = key.strip_prefix("default.").unwrap_or(key);
     OWN.contains(&key) || INTERPRETED.split(' ').any(|word| word == key)
 }
 
-/// It is always written: a consumer ignores all weights if the first provider in its list has none.
-fn weight(instance: &Instance) -> (String, String) {
-    (WEIGHT.into(), instance.weight.min(MAX_WEIGHT).to_string())
+fn set_weight(parameters: &mut Labels, instance: &Instance) {
+    let weight = instance.weight.min(MAX_WEIGHT);
+    parameters.insert(WEIGHT.into(), weight.to_string());
 }
 
+/// A provider's node at the interface level.
 fn url_node(dubbo: &Dubbo, registration: &Registration, provider: &Instance, shared: &Labels) -> Node {
     let mut parameters = shared.clone();
-    let own = provider
-        .metadata
-        .iter()
-        .chain([("side", "provider"), ("dynamic", "true")])
-        .chain((!provider.enabled).then_some(("enabled", "false")));
-    parameters.extend(own.map(|(key, value)| (key.into(), value.into())).chain([weight(provider)]));
-    let (interface, address) =
-        (ServiceKey::of(provider).interface, authority(&provider.address, provider.port.unwrap_or(0)));
+    for (key, value) in provider.metadata.iter() {
+        parameters.insert(key.into(), value.into());
+    }
+    parameters.insert("side".into(), "provider".into());
+    parameters.insert("dynamic".into(), "true".into());
+    if !provider.enabled {
+        parameters.insert("enabled".into(), "false".into());
+    }
+    set_weight(&mut parameters, provider);
+
+    let interface = ServiceKey::of(&provider.metadata).interface;
+    let address = authority(&provider.address, provider.port.unwrap_or(0));
     let name = url::node_name(protocol(registration), &address, interface, &parameters);
-    Node::new(format!("{}/{name}", dubbo.category(interface, "providers")), "", Mode::Ephemeral, Parents::Persistent)
+    let path = format!("{}/{name}", dubbo.category(interface, "providers"));
+    Node::new(path, "", Mode::Ephemeral, Parents::Persistent)
 }
 
+/// The nodes of the application level: the metadata document, the member, and an item in each interface's mapping.
 fn application_nodes(
     dubbo: &Dubbo,
     registration: &Registration,
     providers: &[Instance],
-    mut metadata: Labels,
+    shared: Labels,
     since: Timestamp,
 ) -> Vec<Node> {
-    let (name, protocol, own) = (application(registration), protocol(registration), &registration.instance);
-    let entries = providers.iter().map(|provider| document_entry(provider, own, protocol));
+    let name = application(registration);
+    let entries = providers.iter().map(|provider| document_entry(registration, provider));
     let services = Value::Object(entries.collect());
     // Consumers cache documents by revision alone, across applications.
-    let revision = format!("{:032x}", xxh3_128(format!("{name} {services}").as_bytes()));
-    let document = json!({ "app": name, "revision": revision, "services": services }).to_string();
-    let document =
-        dubbo.document(name, &revision).map(|path| Node::new(path, document, Mode::Document, Parents::Persistent));
+    let hash = xxh3_128(format!("{name} {services}").as_bytes());
+    let revision = format!("{hash:032x}");
 
-    let endpoints = json!([{ "port": own.port, "protocol": protocol }]).to_string();
-    metadata.extend([(REVISION.into(), revision), (STORAGE.into(), REMOTE.into()), (ENDPOINTS.into(), endpoints)]);
-    let id = authority(&own.address, own.port.unwrap_or(0));
-    let payload = json!({ "@class": PAYLOAD_CLASS, "id": id, "name": name, "metadata": metadata });
-    let mut stored = curator::document(name, &Instance::new(&id, url::host(&own.address), own.port), payload, since);
-    stored["uriSpec"] = Value::Null;
-    let directory = dubbo.applications.directory(name);
-    let instance = curator::node(&dubbo.applications, &directory, &id, &stored);
-
-    let mapping = |provider| {
-        Node::new(dubbo.mapping(ServiceKey::of(provider).interface), name, Mode::ListItem, Parents::Persistent)
-    };
-    document.into_iter().chain([instance]).chain(providers.iter().map(mapping)).collect()
+    let mut nodes = Vec::new();
+    if let Some(path) = dubbo.document(name, &revision) {
+        let document = json!({ "app": name, "revision": revision, "services": services });
+        nodes.push(Node::new(path, document.to_string(), Mode::Document, Parents::Persistent));
+    }
+    nodes.push(member_node(dubbo, registration, shared, revision, since));
+    for provider in providers {
+        let path = dubbo.mapping(ServiceKey::of(&provider.metadata).interface);
+        nodes.push(Node::new(path, name, Mode::ListItem, Parents::Persistent));
+    }
+    nodes
 }
 
-/// It has no port, and a weight only if a rule changed it, so that all of an application's instances share a revision.
-fn document_entry(provider: &Instance, own: &Instance, protocol: &str) -> (String, Value) {
-    let key = ServiceKey::of(provider);
-    let mut parameters = Labels::from_iter((provider.weight != own.weight).then(|| weight(provider)));
+/// The instance's node in its application's directory.
+fn member_node(
+    dubbo: &Dubbo,
+    registration: &Registration,
+    mut metadata: Labels,
+    revision: String,
+    since: Timestamp,
+) -> Node {
+    let name = application(registration);
+    let Instance { address, port, .. } = &registration.instance;
+    let endpoints = json!([{ "port": port, "protocol": protocol(registration) }]);
+    metadata.insert(REVISION.into(), revision);
+    metadata.insert(STORAGE.into(), REMOTE.into());
+    metadata.insert(ENDPOINTS.into(), endpoints.to_string());
+
+    let id = authority(address, port.unwrap_or(0));
+    let payload = json!({ "@class": PAYLOAD_CLASS, "id": id, "name": name, "metadata": metadata });
+    let member = Instance::new(&id, url::host(address), *port);
+    let mut stored = curator::document(name, &member, payload, since);
+    stored["uriSpec"] = Value::Null;
+    let directory = dubbo.applications.directory(name);
+    curator::node(&dubbo.applications, &directory, &id, &stored)
+}
+
+/// A provider's key and entry in the metadata document.
+///
+/// The entry has no port, and a weight only if a rule changed it, so that an application's instances share a revision.
+fn document_entry(registration: &Registration, provider: &Instance) -> (String, Value) {
+    let key = ServiceKey::of(&provider.metadata);
+    let protocol = protocol(registration);
+    let mut parameters = Labels::new();
+    if provider.weight != registration.instance.weight {
+        set_weight(&mut parameters, provider);
+    }
     parameters.insert("side".into(), "provider".into());
     let mut entry = json!({ "name": key.interface, "path": key.interface, PROTOCOL: protocol });
-    for (field, value) in
-        [(GROUP, key.group), (VERSION, key.version)].into_iter().filter(|(_, value)| !value.is_empty())
-    {
-        entry[field] = value.into();
-        parameters.insert(field.into(), value.into());
+    for (field, value) in [(GROUP, key.group), (VERSION, key.version)] {
+        if !value.is_empty() {
+            entry[field] = value.into();
+            parameters.insert(field.into(), value.into());
+        }
     }
     entry["params"] = json!(parameters);
     (format!("{}:{protocol}", key.text()), entry)

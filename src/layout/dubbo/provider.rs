@@ -5,53 +5,45 @@ use std::sync::Arc;
 use foldhash::HashSet;
 
 use super::application::{Export, REVISION, STORAGE};
-use super::{GROUP, ServiceKey, TIMESTAMP, VERSION};
-use crate::layout::tree::instance_at;
+use super::{GROUP, NodeError, ServiceKey, TIMESTAMP, VERSION};
+use crate::layout::{DecodeError, parse};
 use crate::model::labels;
 use crate::model::{Instance, Metadata, authority};
 
 /// What a document may add to the memory that one member's node takes.
-const MAX_GROWTH: usize = 32 << 10;
+pub const MAX_GROWTH: usize = 32 << 10;
 /// Roughly what an instance takes beside its parameters.
 const INSTANCE_BYTES: usize = 256;
 
-/// Of a provider's two nodes the first is listed, since it says more.
+/// Where a provider is registered. If it has a node at both levels, the interface's is listed, since it says more.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Level {
     Interface,
     Application,
 }
 
-pub struct Source {
+/// What one node says about a provider, before any metadata document or rule is applied.
+pub struct ProviderNode {
     pub level: Level,
     address: Box<str>,
     port: u16,
     timestamp: Option<u64>,
-    /// All the others, which the instances of one release have in common.
+    /// All parameters but the timestamp. The instances of one release have them in common.
     pub parameters: Arc<Metadata>,
 }
 
 /// One copy of each set of parameters.
 #[derive(Default)]
-pub struct Pool(HashSet<Arc<Metadata>>);
+pub struct ParameterPool(HashSet<Arc<Metadata>>);
 
-impl Pool {
-    pub fn source<'a>(
-        &mut self,
-        level: Level,
-        at: &Instance,
-        parameters: impl Iterator<Item = (&'a str, &'a str)>,
-    ) -> Result<Source, String> {
-        let (address, port) = (instance_at(&at.address, at.port)?.address.into(), at.port.unwrap_or(0));
-        let mut timestamp = None;
-        let is_common = |(key, value): &(&str, &str)| {
-            timestamp = timestamp.or_else(|| value.parse().ok().filter(|_| *key == TIMESTAMP));
-            *key != TIMESTAMP && !super::is_plumbing(key)
-        };
-        let common: Metadata = parameters.filter(is_common).collect();
-        let parameters = self.0.get(&common).cloned().unwrap_or_else(|| Arc::new(common));
-        self.0.insert(parameters.clone());
-        Ok(Source { level, address, port, timestamp, parameters })
+impl ParameterPool {
+    fn share(&mut self, parameters: Metadata) -> Arc<Metadata> {
+        if let Some(known) = self.0.get(&parameters) {
+            return known.clone();
+        }
+        let shared = Arc::new(parameters);
+        self.0.insert(shared.clone());
+        shared
     }
 
     pub fn drop_unused(&mut self) {
@@ -59,7 +51,29 @@ impl Pool {
     }
 }
 
-impl Source {
+impl ProviderNode {
+    /// Takes the address and port of `at`, and shares the parameters through the pool.
+    pub fn new<'a>(
+        level: Level,
+        at: &Instance,
+        parameters: impl Iterator<Item = (&'a str, &'a str)>,
+        pool: &mut ParameterPool,
+    ) -> Result<Self, DecodeError> {
+        let (address, port) = parse::endpoint(&at.address, at.port)?;
+        let mut timestamp = None;
+        let mut common = Vec::new();
+        for (key, value) in parameters {
+            if key == TIMESTAMP {
+                timestamp = timestamp.or(value.parse().ok());
+            } else if !super::is_internal(key) {
+                common.push((key, value));
+            }
+        }
+        let parameters = pool.share(common.into_iter().collect());
+        Ok(Self { level, address: address.into(), port, timestamp, parameters })
+    }
+
+    /// A parameter's value. As in Dubbo, a missing one is the same as an empty one.
     pub fn get(&self, key: &str) -> &str {
         self.parameters.get(key).unwrap_or_default()
     }
@@ -70,11 +84,11 @@ impl Source {
     }
 
     /// Refuses a document that would make far more of this node than it is: each export repeats its parameters.
-    pub fn check_growth(&self, exports: &[Export]) -> Result<(), String> {
+    pub fn check_growth(&self, exports: &[Export]) -> Result<(), NodeError> {
         let own = memory_for(&self.parameters);
         let total: usize = exports.iter().map(|export| INSTANCE_BYTES + own + memory_for(&export.parameters)).sum();
         if total > own + MAX_GROWTH {
-            return Err(format!("its metadata document would add over {} KiB to it", MAX_GROWTH >> 10));
+            return Err(NodeError::DocumentAddsTooMuch);
         }
         Ok(())
     }
@@ -84,17 +98,18 @@ impl Source {
         authority(&self.address, self.port)
     }
 
-    /// As in Dubbo, a document's port and parameters win over the instance's own.
-    pub fn provider(&self, export: Option<&Export>) -> Instance {
+    /// The provider as an instance. As in Dubbo, an export's port and parameters win over the node's own.
+    pub fn instance(&self, export: Option<&Export>) -> Instance {
         let port = export.and_then(|export| export.port).unwrap_or(self.port);
         let mut instance = Instance::new(authority(&self.address, port), &*self.address, Some(port));
         let timestamp = self.timestamp.map(|timestamp| timestamp.to_string());
         let own = self.parameters.iter().filter(|(key, _)| ![REVISION, STORAGE].contains(key));
         let exported = export.into_iter().flat_map(|export| export.parameters.iter());
-        super::apply(own.chain(timestamp.as_deref().map(|text| (TIMESTAMP, text))).chain(exported), &mut instance);
+        let timestamp = timestamp.as_deref().map(|text| (TIMESTAMP, text));
+        super::apply(own.chain(timestamp).chain(exported), &mut instance);
         // One port can serve several groups and versions.
         if instance.metadata.get(GROUP).or(instance.metadata.get(VERSION)).is_some() {
-            let ServiceKey { group, version, .. } = ServiceKey::of(&instance);
+            let ServiceKey { group, version, .. } = ServiceKey::of(&instance.metadata);
             instance.id = format!("{}:{version}:{group}", instance.id).trim_end_matches(':').into();
         }
         instance
