@@ -1,25 +1,25 @@
 //! What `scripts/fuzz` runs: each parser of outside input, with what must hold for any input, and inputs to start from.
 
-use std::collections::BTreeMap;
+mod layouts;
+
 use std::path::Path;
 use std::sync::{Arc, LazyLock};
 
-use serde_json::{Value, json};
+use serde_json::json;
 
-use crate::catalog::list::Listed;
 use crate::config::Config;
 use crate::config::service::body;
-use crate::config::value::Reader;
+use crate::config::value::{Problem, Reader};
 use crate::front;
 use crate::front::dns;
-use crate::layout::{self, Decoded, Layout, RuleNodes};
+use crate::layout::{self, RuleNodes};
 use crate::local::resolve_registration;
 use crate::model::check::Probe;
 use crate::model::service::Service;
 use crate::model::{Timestamp, check_node_name};
 use crate::net::advertise::Network;
-use crate::store::{Mode, Znode, below};
 
+/// One parser. `run` panics if an input breaks what must hold.
 pub struct Target {
     pub name: &'static str,
     pub run: fn(&[u8]),
@@ -28,7 +28,7 @@ pub struct Target {
 
 macro_rules! layout {
     ($name:literal) => {
-        Target { name: $name, run: |input| _ = read_tree($name, input), seeds: || tree_seeds($name) }
+        Target { name: $name, run: |input| _ = layouts::read_tree($name, input), seeds: || layouts::seeds($name) }
     };
 }
 
@@ -77,23 +77,13 @@ services:
       - ttl: 30s
 "#;
 
-const DUBBO_RULE: &str = r#"
-configVersion: v3.0
-scope: service
-enabled: true
-configs:
-- { addresses: ["192.0.2.10:8080"], side: provider, parameters: { weight: 0 } }
-- { addresses: ["0.0.0.0"], providerAddresses: ["192.0.2.10:8080"], side: consumer, parameters: { disabled: true } }
-- { match: { providerAddress: { wildcard: "192.0.2.*:8080" } }, side: consumer, parameters: { weight: 5 } }
-"#;
-
-/// It has a registry of each layout, and one service.
+/// These settings have a registry of each layout, and one service.
 pub(crate) static CONFIG: LazyLock<Arc<Config>> = LazyLock::new(|| parse(SETTINGS).expect("a valid sample").into());
 
 static SAMPLE: LazyLock<Service> = LazyLock::new(|| CONFIG.resolve_services().expect("a valid sample").remove(0));
 
-/// With a request's reader, so that no input can name a file to be opened.
-fn parse(text: &str) -> Result<Config, impl std::fmt::Debug> {
+/// Uses a request's reader, so that no input can name a file to be opened.
+fn parse(text: &str) -> Result<Config, Problem> {
     crate::agent::validate::parse(text, &Reader::for_request(), &Network::default())
 }
 
@@ -106,13 +96,15 @@ fn config(input: &[u8]) {
     }
 }
 
+/// ZooKeeper must accept the path of every node of a service that was admitted.
 fn assert_writable(service: &Service) {
-    let layouts = service.registries.iter().map(layout::of);
-    for node in layouts.flat_map(|layout| layout.encode(&service.registration, Timestamp(1), &RuleNodes::new())) {
-        // One character at a time, since a node's name may be longer than a service's.
-        let is_allowed = |c: char| c == '/' || check_node_name(&format!("a{c}")).is_ok();
-        let has_no_gap = node.path[1..].split('/').all(|name| !matches!(name, "" | "." | ".."));
-        assert!(has_no_gap && node.path.chars().all(is_allowed), "ZooKeeper refuses {:?}", node.path);
+    // Characters are checked one at a time, since a node's name may be longer than a service's.
+    let is_allowed = |c: char| c == '/' || check_node_name(&format!("a{c}")).is_ok();
+    for registry in &service.registries {
+        for node in layout::of(registry).encode(&service.registration, Timestamp(1), &RuleNodes::new()) {
+            let has_no_gap = node.path[1..].split('/').all(|name| !matches!(name, "" | "." | ".."));
+            assert!(has_no_gap && node.path.chars().all(is_allowed), "ZooKeeper refuses {:?}", node.path);
+        }
     }
 }
 
@@ -128,8 +120,11 @@ fn registration(input: &[u8]) {
         assert!(!matches!(probe, Probe::Exec(_)));
         assert!(probe.target().is_none_or(|target| target.host == service.endpoint.host));
     }
-    let texts = body["metadata"].as_object().into_iter().flatten().filter(|(_, value)| value.is_string());
-    texts.for_each(|(key, value)| assert_eq!(service.registration.instance.metadata.get(key), value.as_str()));
+    for (key, value) in body["metadata"].as_object().into_iter().flatten() {
+        if let Some(text) = value.as_str() {
+            assert_eq!(service.registration.instance.metadata.get(key), Some(text));
+        }
+    }
 }
 
 fn registration_seeds() -> Vec<Vec<u8>> {
@@ -142,81 +137,6 @@ fn registration_seeds() -> Vec<Vec<u8>> {
     bodies.map(|body| body.to_string().into()).into()
 }
 
-fn layout_named(name: &str) -> Arc<dyn Layout> {
-    layout::of(CONFIG.placement.registries.iter().find(|registry| registry.name == name).expect("a layout's name"))
-}
-
-/// The input is a service's name and then the path and data of each node, with NUL between. The nodes appear and
-/// then go. Gives the number of instances that they made.
-fn read_tree(layout: &str, input: &[u8]) -> usize {
-    let (layout, mut fields) = (layout_named(layout), input.split(|byte| *byte == 0));
-    let service = String::from_utf8_lossy(fields.next().unwrap_or_default());
-    if check_node_name(&service).is_err() {
-        return 0;
-    }
-    let node = || Some((String::from_utf8_lossy(fields.next()?).into_owned(), fields.next()?.to_vec()));
-    let nodes: RuleNodes = std::iter::from_fn(node).collect();
-    layout.encode(&SAMPLE.registration, Timestamp(1), &nodes);
-
-    let (mut reader, mut trees) = (layout.decoder(&service), Vec::from_iter(layout.optional_tree(&service)));
-    let (mut decoded, mut paths) = (BTreeMap::<Arc<str>, Decoded>::new(), Vec::new());
-    let emit = &mut |key, record| _ = decoded.insert(key, record);
-    trees.extend(reader.new_trees());
-    while !trees.is_empty() {
-        let is_inside = |path: &str| trees.iter().any(|tree| path == tree || below(path, tree).is_some());
-        for (path, data) in nodes.iter().filter(|(path, _)| is_inside(path)) {
-            let has_children = nodes.keys().any(|other| below(other, path).is_some());
-            reader.read(
-                path.as_str().into(),
-                Some(&Znode { data: data.clone(), has_children, ..Znode::default() }),
-                emit,
-            );
-            paths.push(path);
-        }
-        trees = reader.new_trees();
-    }
-    reader.finish(emit);
-    let instances = decoded
-        .values()
-        .flatten()
-        .flatten()
-        .cloned()
-        .map(|record| Listed::new(record.nested, record.instance))
-        .collect::<Vec<_>>()
-        .len();
-
-    let emit = &mut |key, record| _ = decoded.insert(key, record);
-    paths.into_iter().for_each(|path| reader.read(path.as_str().into(), None, emit));
-    reader.finish(emit);
-    assert!(decoded.values().flatten().all(Option::is_none), "an instance outlives its nodes");
-    instances
-}
-
-/// The nodes that the agent writes, and those that the real frameworks wrote.
-fn tree_seeds(layout: &str) -> Vec<Vec<u8>> {
-    let sample = &*SAMPLE;
-    let written = layout_named(layout).encode(&sample.registration, Timestamp(1), &RuleNodes::new());
-    let own = written.into_iter().map(|node| {
-        let number = if node.mode == Mode::Sequential { "0000000007" } else { "" };
-        [node.path + number, String::from_utf8_lossy(&node.data).into()]
-    });
-    let rules = layout_named(layout).rule_trees(&sample.registration).into_iter().map(|path| [path, DUBBO_RULE.into()]);
-    let mut trees = vec![(sample.name().to_owned(), own.chain(rules).collect::<Vec<_>>())];
-
-    let fixtures = std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/layouts")).expect("fixtures");
-    for file in fixtures.flatten().filter(|file| file.file_name().to_string_lossy().starts_with(layout)) {
-        let nodes: Vec<Value> = serde_json::from_slice(&std::fs::read(file.path()).expect("a file")).expect("JSON");
-        let text = |node: &Value, key: &str| node[key].as_str().unwrap_or_default().to_owned();
-        let root = if matches!(layout, "curator" | "spring") { layout } else { "services" };
-        let moved =
-            |node: &Value| [text(node, "path").replacen("/services", &format!("/{root}"), 1), text(node, "data")];
-        let nodes: Vec<_> = nodes.iter().map(moved).collect();
-        let names = nodes.iter().filter_map(|[path, _]| path.splitn(3, '/').nth(2)).filter(|name| !name.contains('/'));
-        trees.extend(names.map(|name| (name.to_owned(), nodes.clone())));
-    }
-    trees.into_iter().map(|(service, nodes)| format!("{service}\0{}", nodes.concat().join("\0")).into()).collect()
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -224,14 +144,16 @@ mod tests {
     #[test]
     fn every_target_passes_on_its_seeds() {
         for target in TARGETS {
-            (target.seeds)().iter().for_each(|seed| (target.run)(seed));
+            for seed in (target.seeds)() {
+                (target.run)(&seed);
+            }
         }
     }
 
     #[test]
     fn the_seeds_reach_past_the_refusals() {
         for registry in &CONFIG.placement.registries {
-            assert_ne!(read_tree(&registry.name, &tree_seeds(&registry.name)[0]), 0, "{}", registry.name);
+            assert_ne!(layouts::read_tree(&registry.name, &layouts::seeds(&registry.name)[0]), 0, "{}", registry.name);
         }
         for seed in registration_seeds() {
             let description = body::read(&crate::json::parse(seed).unwrap()).unwrap();

@@ -20,17 +20,18 @@ pub struct Json(Text);
 #[derive(Clone, Debug)]
 enum Text {
     Raw(Box<RawValue>),
-    /// It has the special key, so it is parsed again each time that it is serialized.
+    /// The text has the special key, so it is parsed again each time that it is serialized.
     #[allow(clippy::box_collection, reason = "a thin pointer keeps the common variant's size")]
     Refused(Box<String>),
 }
 
 impl Json {
     pub fn of(value: &impl Serialize) -> Self {
-        Self(match serde_json::value::to_raw_value(value) {
-            Ok(raw) => Text::Raw(raw),
-            Err(_) => Text::Refused(serde_json::to_string(value).expect("our own types have string keys only").into()),
-        })
+        if let Ok(raw) = serde_json::value::to_raw_value(value) {
+            return Self(Text::Raw(raw));
+        }
+        let text = serde_json::to_string(value).expect("our own types have string keys only");
+        Self(Text::Refused(Box::new(text)))
     }
 
     pub fn text(&self) -> &str {
@@ -58,7 +59,10 @@ impl Serialize for Json {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         match &self.0 {
             Text::Raw(raw) => raw.serialize(serializer),
-            Text::Refused(text) => parse_own::<Any>(text.as_bytes()).map_err(ser::Error::custom)?.serialize(serializer),
+            Text::Refused(text) => {
+                let value: Any = parse_own(text.as_bytes()).map_err(ser::Error::custom)?;
+                value.serialize(serializer)
+            }
         }
     }
 }
@@ -74,11 +78,12 @@ impl<'de> Deserialize<'de> for Json {
 #[serde(transparent)]
 pub struct Any(pub Value);
 
+/// Parses JSON from outside, which may be at most 128 deep.
 pub fn parse(text: impl AsRef<[u8]>) -> serde_json::Result<Value> {
     serde_json::from_slice::<Any>(text.as_ref()).map(|any| any.0)
 }
 
-/// For what the agent wrote, which may be a little deeper than anything that it takes in.
+/// Parses what the agent wrote, which may be a little deeper than anything that it takes in.
 pub fn parse_own<T: DeserializeOwned>(text: &[u8]) -> serde_json::Result<T> {
     if depth(text) > MAX_OWN_DEPTH {
         return Err(de::Error::custom(format!("it is nested more than {MAX_OWN_DEPTH} deep")));
@@ -90,6 +95,7 @@ pub fn parse_own<T: DeserializeOwned>(text: &[u8]) -> serde_json::Result<T> {
     Ok(parsed)
 }
 
+/// Counts the deepest nesting of arrays and objects, without parsing and so without recursion.
 fn depth(text: &[u8]) -> usize {
     let mut depth = 0_usize;
     let mut deepest = 0;
@@ -98,6 +104,7 @@ fn depth(text: &[u8]) -> usize {
     while let Some(byte) = bytes.next() {
         match byte {
             b'"' => is_in_string = !is_in_string,
+            // An escaped character cannot end the string.
             b'\\' => _ = bytes.next(),
             b'[' | b'{' if !is_in_string => {
                 depth += 1;
@@ -120,7 +127,7 @@ pub fn value_of(item: &impl Serialize) -> serde_json::Result<Value> {
     parse_own::<Any>(&serde_json::to_vec(item)?).map(|any| any.0)
 }
 
-/// For `#[serde(deserialize_with)]` on a field of the type `Value`.
+/// Serves as `#[serde(deserialize_with)]` on a field of the type `Value`.
 pub fn any<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Value, D::Error> {
     deserializer.deserialize_any(AnyVisitor)
 }

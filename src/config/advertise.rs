@@ -1,6 +1,6 @@
 //! The `advertise` setting, and a service's `address`.
 
-use super::value::{FromText, Problem, Reader, Value};
+use super::value::{FromText, InvalidValue, Problem, Reader, Value};
 use crate::net::advertise::{self, Address, Advertised, Network, Wanted};
 
 /// Chooses this host's address. A setting that matches no address is a problem at once.
@@ -22,13 +22,13 @@ pub fn resolve(
 }
 
 impl FromText for Address {
-    fn from_text(text: &str) -> Result<Self, String> {
-        text.parse::<Self>().map_err(|error| error.to_string())
+    fn from_text(text: &str) -> Result<Self, InvalidValue> {
+        text.parse::<Self>().map_err(InvalidValue::because)
     }
 }
 
 impl FromText for Wanted {
-    fn from_text(text: &str) -> Result<Self, String> {
-        text.parse::<Self>().map_err(|error| error.to_string())
+    fn from_text(text: &str) -> Result<Self, InvalidValue> {
+        text.parse::<Self>().map_err(InvalidValue::because)
     }
 }

@@ -13,7 +13,7 @@ use serde::Deserialize;
 use serde_saphyr::Spanned;
 
 use super::service::Misfit;
-use super::value::{FromText, Problem, Reader, Value};
+use super::value::{FromText, InvalidValue, Problem, Reader, Value};
 use crate::model::Endpoint;
 use crate::model::check::{Check, CheckDescription, HttpDescription, HttpTarget, ProbeDescription, Trust};
 
@@ -228,7 +228,7 @@ fn http_target(text: String, port: u16) -> Option<HttpTarget> {
 fn tcp_probe(written: &Value<String>, reader: &Reader) -> Result<ProbeDescription, Problem> {
     let text = reader.get(written)?;
     if text.contains(':') {
-        let target = Endpoint::parse(text.trim(), None).map_err(|why| written.problem(why.to_string()))?;
+        let target = Endpoint::parse(text.trim(), None).map_err(|why| written.problem(why))?;
         return Ok(ProbeDescription::Tcp { host: Some(target.host), port: target.port });
     }
     let port = u16::from_text(&text).map_err(|why| written.problem(format!("use a port or host:port; {why}")))?;
@@ -236,7 +236,7 @@ fn tcp_probe(written: &Value<String>, reader: &Reader) -> Result<ProbeDescriptio
 }
 
 impl FromText for Method {
-    fn from_text(text: &str) -> Result<Self, String> {
+    fn from_text(text: &str) -> Result<Self, InvalidValue> {
         text.trim().to_ascii_uppercase().parse().map_err(|_| "use an HTTP method such as GET or HEAD".into())
     }
 }
@@ -245,7 +245,7 @@ impl FromText for Method {
 pub struct Statuses(RangeInclusive<u16>);
 
 impl FromText for Statuses {
-    fn from_text(text: &str) -> Result<Self, String> {
+    fn from_text(text: &str) -> Result<Self, InvalidValue> {
         let (low, high) = text.split_once('-').unwrap_or((text, text));
         match (status_code(low, "0"), status_code(high, "9")) {
             (Some(low), Some(high)) if low <= high => Ok(Self(low..=high)),

@@ -9,7 +9,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use wildmatch::WildMatch;
 
-use super::value::{FromText, Problem, Reader, Value, or_empty};
+use super::value::{FromText, InvalidValue, Problem, Reader, Value, or_empty};
 use crate::model::{Secret, is_host_name};
 
 pub const DEFAULT_HTTP: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 8761);
@@ -156,7 +156,7 @@ impl MetricsFile {
 pub struct Resolver(SocketAddr);
 
 impl FromText for Resolver {
-    fn from_text(text: &str) -> Result<Self, String> {
+    fn from_text(text: &str) -> Result<Self, InvalidValue> {
         let address = text.trim().parse().map(|ip: IpAddr| (ip, 53).into()).or_else(|_| SocketAddr::from_text(text));
         let address = address.ok().filter(|address| address.port() != 0 && !address.ip().is_unspecified());
         address.map(Self).ok_or("use a resolver's IP address, such as 192.0.2.53 or 192.0.2.53:5353".into())
@@ -164,7 +164,7 @@ impl FromText for Resolver {
 }
 
 impl FromText for IpNet {
-    fn from_text(text: &str) -> Result<Self, String> {
+    fn from_text(text: &str) -> Result<Self, InvalidValue> {
         let network = text.trim().parse().or_else(|_| text.trim().parse::<IpAddr>().map(Self::from));
         network.map_err(|_| "use an IP address or a network, such as 10.0.0.0/8".into())
     }
@@ -173,7 +173,7 @@ impl FromText for IpNet {
 pub struct Domain(String);
 
 impl FromText for Domain {
-    fn from_text(text: &str) -> Result<Self, String> {
+    fn from_text(text: &str) -> Result<Self, InvalidValue> {
         let domain = text.trim().trim_matches('.').to_ascii_lowercase();
         // Room is left for the longest SRV target under it.
         let fits = is_host_name(&domain) && domain.len() <= 200;

@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::value::{FromText, Keyword, List, Problem, Reader, Value};
+use super::value::{FromText, InvalidValue, Keyword, List, Problem, Reader, Value};
 use crate::model::check_node_name;
 use crate::model::registry::{DubboMode, DubboRegistry, LayoutKind, PLACEHOLDER, Registry};
 
@@ -117,13 +117,13 @@ impl Keyword for LayoutKind {
 pub struct ZnodePath(pub String);
 
 impl FromText for ZnodePath {
-    fn from_text(text: &str) -> Result<Self, String> {
+    fn from_text(text: &str) -> Result<Self, InvalidValue> {
         let names = text.trim().split('/').filter(|name| !name.is_empty());
         names
             .map(|name| check_node_name(name).map(|()| format!("/{name}")))
             .collect::<Result<_, _>>()
             .map(Self)
-            .map_err(|error| error.to_string())
+            .map_err(InvalidValue::because)
     }
 }
 
@@ -134,14 +134,14 @@ pub struct Template {
 }
 
 impl FromText for Template {
-    fn from_text(text: &str) -> Result<Self, String> {
+    fn from_text(text: &str) -> Result<Self, InvalidValue> {
         let path = ZnodePath::from_text(text)?.0;
         let parts = path.split_once(&format!("/{PLACEHOLDER}"));
         parts
             .filter(|(root, tail)| (tail.is_empty() || tail.starts_with('/')) && !format!("{root}{tail}").contains('{'))
             .map(|(root, tail)| Self { root: root.into(), tail: tail.into() })
-            .ok_or(format!(
+            .ok_or(InvalidValue::because(format!(
                 "one whole part of the path must be {PLACEHOLDER}, as in /nerve/services/{PLACEHOLDER}/services"
-            ))
+            )))
     }
 }

@@ -14,7 +14,7 @@ pub use self::placement::{Misfit, Placement};
 use super::Config;
 use super::check::{CheckFile, ServicePorts};
 use super::dubbo::DubboFile;
-use super::value::{FromText, List, Located, Problem, Reader, Value, or_empty};
+use super::value::{ExpansionError, FromText, InvalidValue, List, Located, Problem, Reader, Value, or_empty};
 use crate::model::check::CheckDescription;
 use crate::model::service::{Description, Lease, Service};
 use crate::model::{DEFAULT_WEIGHT, Json, check_node_name};
@@ -177,12 +177,12 @@ impl ServiceFile {
             Misfit::UnknownRegistry { position, .. } => self.registries.get(position).map(Value::location),
             Misfit::NoAddress(_) | Misfit::InvalidName { .. } | Misfit::PaddedId(_) => None,
         };
-        Problem::at(location.unwrap_or(self.name.location()), misfit.to_string())
+        Problem::at(location.unwrap_or(self.name.location()), misfit)
     }
 }
 
 /// Expands the variables in every string of a payload, but not in its keys.
-fn expand_strings(value: &mut serde_json::Value, reader: &Reader) -> Result<(), String> {
+fn expand_strings(value: &mut serde_json::Value, reader: &Reader) -> Result<(), ExpansionError> {
     match value {
         serde_json::Value::String(text) => *text = reader.expand(text)?,
         serde_json::Value::Array(items) => {
@@ -204,13 +204,13 @@ fn expand_strings(value: &mut serde_json::Value, reader: &Reader) -> Result<(), 
 pub struct ServiceName(pub String);
 
 impl FromText for ServiceName {
-    fn from_text(text: &str) -> Result<Self, String> {
+    fn from_text(text: &str) -> Result<Self, InvalidValue> {
         let name = text.trim().trim_start_matches('/');
         for part in name.split('/') {
-            check_node_name(part).map_err(|why| why.to_string())?;
+            check_node_name(part).map_err(InvalidValue::because)?;
         }
         if name.split('/').count() > MAX_NAME_DEPTH {
-            return Err(format!("a name has at most {MAX_NAME_DEPTH} parts"));
+            return Err(InvalidValue::because(format_args!("a name has at most {MAX_NAME_DEPTH} parts")));
         }
         Ok(Self(name.into()))
     }
@@ -220,9 +220,9 @@ impl FromText for ServiceName {
 pub struct InstanceId(String);
 
 impl FromText for InstanceId {
-    fn from_text(text: &str) -> Result<Self, String> {
+    fn from_text(text: &str) -> Result<Self, InvalidValue> {
         let id = text.trim();
-        check_node_name(id).map_err(|why| why.to_string())?;
+        check_node_name(id).map_err(InvalidValue::because)?;
         Ok(Self(id.into()))
     }
 }

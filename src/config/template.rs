@@ -8,7 +8,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_saphyr::Spanned;
 
-use super::value::{FromText, List, Problem, Reader, Value};
+use super::value::{FromText, InvalidValue, List, Problem, Reader, Value};
 use crate::model::Secret;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -92,7 +92,7 @@ impl Template {
 pub struct Mode(u32);
 
 impl FromText for Mode {
-    fn from_text(text: &str) -> Result<Self, String> {
+    fn from_text(text: &str) -> Result<Self, InvalidValue> {
         let bits = u32::from_str_radix(text.trim(), 8).ok().filter(|bits| *bits <= 0o777 && bits & 0o400 != 0);
         bits.map(Self).ok_or("use octal permissions that let the owner read, such as 0640".into())
     }

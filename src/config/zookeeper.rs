@@ -10,7 +10,7 @@ use serde::de::{Deserializer, SeqAccess, Visitor};
 use serde_saphyr::{Location, Spanned};
 
 use super::registry::ZnodePath;
-use super::value::{FromText, Keyword, Problem, Reader, Value};
+use super::value::{FromText, InvalidValue, Keyword, Problem, Reader, Value};
 use crate::model::{Endpoint, Secret};
 
 const DEFAULT_PORT: u16 = 2181;
@@ -195,7 +195,7 @@ struct ConnectString {
 }
 
 impl FromText for ConnectString {
-    fn from_text(text: &str) -> Result<Self, String> {
+    fn from_text(text: &str) -> Result<Self, InvalidValue> {
         if text.contains("://") {
             return Err("write host:port, with no scheme before it".into());
         }
@@ -204,7 +204,8 @@ impl FromText for ConnectString {
             servers: servers
                 .split(',')
                 .map(|server| Endpoint::parse(server.trim(), Some(DEFAULT_PORT)))
-                .collect::<Result<_, _>>()?,
+                .collect::<Result<_, _>>()
+                .map_err(InvalidValue::because)?,
             chroot: ZnodePath::from_text(chroot)?.0,
         })
     }
@@ -215,7 +216,7 @@ impl Keyword for AuthScheme {
 }
 
 impl FromText for Grant {
-    fn from_text(text: &str) -> Result<Self, String> {
+    fn from_text(text: &str) -> Result<Self, InvalidValue> {
         let parts = text.split_once(':').and_then(|(scheme, rest)| Some((scheme, rest.rsplit_once(':')?)));
         match parts {
             Some((scheme, (id, permissions)))

@@ -3,7 +3,7 @@
 use reqwest::Url;
 
 use super::{InstanceId, ServiceName};
-use crate::config::value::FromText;
+use crate::config::value::{FromText, InvalidValue};
 use crate::model::check::{Check, HttpDescription, HttpProbe, HttpTarget, Probe, ProbeDescription};
 use crate::model::registry::Registry;
 use crate::model::service::{Description, Service};
@@ -25,7 +25,7 @@ pub enum Misfit {
     #[error("{0}")]
     NoAddress(String),
     #[error("{written:?} is not valid here: {why}")]
-    InvalidName { written: String, why: String },
+    InvalidName { written: String, why: InvalidValue },
     #[error("{0:?} is not valid here: an id cannot start or end with white space")]
     PaddedId(String),
     #[error("{}", Self::URL_ADVICE)]

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::config::value::{FromText, one_of};
+use crate::config::value::{FromText, InvalidValue, one_of};
 
 /// In the order of the names, which is the census's.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -36,7 +36,7 @@ impl Status {
 }
 
 impl FromText for Status {
-    fn from_text(text: &str) -> Result<Self, String> {
+    fn from_text(text: &str) -> Result<Self, InvalidValue> {
         one_of(text, &Self::ALL.map(|status| (status.name(), status)))
     }
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::reply::Error;
 use crate::config::Live;
-use crate::config::value::{FromText, Keyword};
+use crate::config::value::{FromText, InvalidValue, Keyword};
 use crate::model::closest;
 use crate::node::{Filter, Strategy, ZonePreference};
 
@@ -38,7 +38,7 @@ impl<'a> Params<'a> {
     pub fn parse(query: Option<&'a str>, own: &[&str], config: &Live) -> Result<Self, Error> {
         let mut params = Self::default();
         for (position, (name, value)) in form_urlencoded::parse(query.unwrap_or_default().as_bytes()).enumerate() {
-            let invalid = |why: String| Error::bad_request(format!("`{name}`: {why}"));
+            let invalid = |why: InvalidValue| Error::bad_request(format!("`{name}`: {why}"));
             match (&*name, own.contains(&&*name)) {
                 _ if position == MAX_PARAMS => {
                     return Err(Error::bad_request(format!("the limit is {MAX_PARAMS} parameters")));
@@ -64,7 +64,9 @@ impl<'a> Params<'a> {
                 // The customary cache buster.
                 ("_", _) => {}
                 _ => {
-                    let key = name.strip_prefix("meta.").ok_or_else(|| invalid(unknown(&name, own)))?;
+                    let key = name
+                        .strip_prefix("meta.")
+                        .ok_or_else(|| invalid(InvalidValue::because(unknown(&name, own))))?;
                     params.filter.metadata.push((key.into(), value.into()));
                 }
             }
