@@ -193,7 +193,7 @@ mod tests {
     #[test]
     fn a_description_is_read_back_as_it_was_written() {
         let http = json!({
-            "http": "/a?b", "port": 443, "verify": false, "method": "post", "headers": { "X-A": "é" },
+            "http": "/a?b", "port": 443, "verify": false, "method": "post", "headers": { "X-A": "b c" },
             "status": ["2xx", 301], "body": "UP", "interval": "1500ms", "timeout": "1us 20ms", "rise": 4, "fall": 5,
         });
         let other_checks = json!([
@@ -220,7 +220,7 @@ mod tests {
 
     #[test]
     fn any_scalar_serves_as_text_and_null_as_nothing() {
-        let lenient = json!({ "port": "80", "enabled": "no", "tags": [1, true], "registries": null, "zone": null });
+        let lenient = json!({ "port": "80", "enabled": "no", "tags": [1, true], "metadata": null, "zone": null });
         let strict = json!({ "enabled": false, "tags": ["1", "true"] });
         assert_eq!(read(&body_with(lenient)).unwrap(), read(&body_with(strict)).unwrap());
     }
@@ -233,7 +233,7 @@ mod tests {
     }
 
     #[test]
-    fn a_mistake_is_explained_as_in_the_file() {
+    fn a_body_is_read_and_refused_as_the_file_is() {
         let nested = |depth| (0..depth).fold(json!(1), |inner, _| json!([inner]));
         for extra in [
             json!({ "tag": [] }),
@@ -252,13 +252,20 @@ mod tests {
             json!({ "checks": null }),
             json!({ "checks": [null] }),
             json!({ "checks": ["tcp"] }),
+            json!({ "payload": nested(31) }),
             json!({ "payload": nested(32) }),
+            json!({ "payload": { "a": [1.5, -1, u64::MAX, "1", "null"] } }),
+            json!({ "registries": null }),
+            json!({ "metadata": null, "tags": null, "payload": null, "dubbo": null, "lease": null }),
+            json!({ "dubbo": { "interfaces": null } }),
+            json!({ "dubbo": { "parameters": null } }),
+            json!({ "registries": "", "zone": "", "lease": "" }),
         ] {
             let body = body_with(extra);
             let as_yaml = crate::config::yaml::parse::<ServiceFile>(&body.to_string());
-            let in_file = as_yaml.and_then(|file| file.describe(&Reader::for_request())).unwrap_err();
-            assert_eq!(read(&body).unwrap_err().to_string(), in_file.message, "{body}");
+            let in_file = as_yaml.and_then(|file| file.describe(&Reader::for_request()));
+            let in_body = read(&body).map_err(|error| error.to_string());
+            assert_eq!(in_body, in_file.map_err(|problem| problem.message), "{body}");
         }
-        assert!(read(&body_with(json!({ "payload": nested(31) }))).is_ok());
     }
 }

@@ -1,6 +1,6 @@
 //! Reading JSON into the file's types, as leniently as the file is read.
 //!
-//! Any scalar serves as text, so `8080` and `"8080"` read alike, and null serves as an empty list or map.
+//! Any scalar serves as text, so `8080` and `"8080"` read alike.
 
 use serde::de::value::{MapDeserializer, SeqDeserializer};
 use serde::de::{DeserializeOwned, Deserializer, Error, IntoDeserializer, Visitor};
@@ -56,21 +56,13 @@ impl<'de> Deserializer<'de> for Lenient<'de> {
     }
 
     fn deserialize_seq<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Malformed> {
-        let items = match self.0 {
-            Value::Array(items) => items.as_slice(),
-            Value::Null => &[],
-            _ => return Err(Malformed::NotAList),
-        };
+        let Value::Array(items) = self.0 else { return Err(Malformed::NotAList) };
         visitor.visit_seq(SeqDeserializer::new(items.iter().map(Lenient)))
     }
 
     fn deserialize_map<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Malformed> {
-        let fields = match self.0 {
-            Value::Object(fields) => Some(fields),
-            Value::Null => None,
-            _ => return Err(Malformed::NotAMap),
-        };
-        let pairs = fields.into_iter().flatten().map(|(key, value)| (key.as_str(), Lenient(value)));
+        let Value::Object(fields) = self.0 else { return Err(Malformed::NotAMap) };
+        let pairs = fields.iter().map(|(key, value)| (key.as_str(), Lenient(value)));
         visitor.visit_map(MapDeserializer::new(pairs))
     }
 
