@@ -1,5 +1,13 @@
 //! The front ends, which translate between a protocol and the facade.
+//!
+//! The modules here stand in layers of their own. From the bottom up:
+//!
+//! 1. `server` speaks HTTP and knows no route.
+//! 2. `routes`, `app`, `params`, `changes` and `status` hold what the HTTP front ends share.
+//! 3. `native`, `prometheus`, `dashboard`, `eureka`, `dns` and `template` are the front ends. None imports another.
+//! 4. `openapi` describes the routes, and `router` hands each request to its front end.
 
+mod app;
 mod changes;
 mod dashboard;
 pub mod dns;
@@ -7,36 +15,16 @@ mod eureka;
 #[cfg(any(test, feature = "fuzz"))]
 pub mod fuzz;
 mod native;
+mod openapi;
+mod params;
 mod prometheus;
+mod router;
 mod routes;
 mod server;
+mod status;
 pub mod template;
+#[cfg(test)]
+mod tests;
 
-use std::sync::Arc;
-
-use tokio_util::sync::CancellationToken;
-
-pub use self::eureka::Eureka;
-pub use self::server::{Limits, serve_control, serve_tcp};
-use self::template::Templates;
-use crate::node::Node;
-
-type Request = hyper::Request<hyper::body::Incoming>;
-
-/// All that requests can reach.
-pub struct App {
-    pub node: Arc<Node>,
-    pub eureka: Eureka,
-    pub templates: Templates,
-    pub limits: Limits,
-    /// The process is about to exit: waiting requests are answered, and connections are not kept.
-    pub closing: CancellationToken,
-}
-
-/// Which listener a request came through.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Door {
-    Main,
-    Metrics,
-    Control,
-}
+pub use self::router::{HttpServer, http_server};
+pub use self::server::{Limits, ListenerKind};

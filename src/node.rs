@@ -5,6 +5,7 @@
 
 mod reader;
 mod reload;
+mod services;
 mod status;
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -15,6 +16,7 @@ use tokio::time::timeout;
 
 pub use self::reader::CatalogReader;
 pub use self::reload::{ConfigStatus, ReloadError, ReloadRequest, Reloader};
+pub use self::services::Outcome;
 pub use self::status::{
     Addresses, AdvertiseStatus, LinkState, NodeStatus, TemplateState, TemplateStatus, ZookeeperStatus,
 };
@@ -121,38 +123,6 @@ impl Node {
     pub fn report_error(&self, list: &List, id: &str) -> bool {
         let settings = self.config.borrow().pick;
         locked(&self.picker).report_error(list, id, &settings, Instant::now())
-    }
-}
-
-/// This host's services.
-impl Node {
-    /// Registers, removes, drains, resumes or renews a service. The change is in force when this returns, but the disk
-    /// and ZooKeeper may not have it yet: see [`Accepted::recorded`] and [`Self::confirmed`].
-    pub async fn change(&self, id: &str, change: Change, caller: Caller) -> Result<Accepted, Refusal> {
-        self.local.change(id, change, caller).await
-    }
-
-    /// Waits, for a bounded time, until ZooKeeper shows the change.
-    pub async fn confirmed(&self, id: &str, accepted: &Accepted) -> Result<(), Unconfirmed> {
-        self.local.confirmed(id, accepted).await
-    }
-
-    /// Waits, for a bounded time, until checks that have just started give a verdict and ZooKeeper shows it.
-    pub async fn judged(&self, id: &str) {
-        self.local.judged(id).await;
-    }
-
-    /// Withdraws every service until the process ends, and waits up to `patience` for ZooKeeper to show that.
-    pub async fn withdraw(&self, patience: Duration) -> Result<(), Unconfirmed> {
-        self.local.withdraw(patience).await
-    }
-
-    pub async fn services(&self) -> Vec<ServiceStatus> {
-        self.local.services().await
-    }
-
-    pub async fn service(&self, id: &str) -> Option<ServiceStatus> {
-        self.local.service(id).await
     }
 }
 

@@ -33,18 +33,33 @@ struct Message {
     descriptor: Option<OwnedFd>,
 }
 
+impl Message {
+    /// Only status lines and reloads come in great numbers, and a later one makes up for each.
+    fn is_replaceable(&self) -> bool {
+        self.text.starts_with("STATUS=") || self.text.starts_with("RELOADING=")
+    }
+}
+
+/// systemd's socket is full for now.
+struct NoRoom;
+
 pub fn ready() {
     notify(&[NotifyState::Ready]);
 }
 
-/// [`ready`] ends it.
+/// The reload lasts, for systemd, until [`ready`] is called.
 pub fn reloading() {
-    notify(&Vec::from_iter([NotifyState::Reloading].into_iter().chain(NotifyState::monotonic_usec_now())));
+    let mut states = vec![NotifyState::Reloading];
+    if let Ok(now) = NotifyState::monotonic_usec_now() {
+        states.push(now);
+    }
+    notify(&states);
 }
 
 /// Asks for `needed`, since `shutdown_grace` may be longer than the unit's time to stop.
 pub fn stopping(needed: Duration) {
-    notify(&[NotifyState::Stopping, NotifyState::Custom(&format!("EXTEND_TIMEOUT_USEC={}", needed.as_micros()))]);
+    let extension = format!("EXTEND_TIMEOUT_USEC={}", needed.as_micros());
+    notify(&[NotifyState::Stopping, NotifyState::Custom(&extension)]);
 }
 
 /// Keeps the line in `systemctl status` true.
@@ -64,7 +79,9 @@ pub async fn show_link(mut link: LinkWatch) {
 
 /// Feeds the watchdog for as long as both the calling thread and that of `other` run.
 pub async fn feed_watchdog(other: Handle) {
-    if let Some(period) = sd_notify::watchdog_enabled().filter(|period| !period.is_zero()) {
+    if let Some(period) = sd_notify::watchdog_enabled()
+        && !period.is_zero()
+    {
         while_both_run(other, period / PINGS_PER_PERIOD, || notify(&[NotifyState::Watchdog])).await;
     }
 }
@@ -76,18 +93,36 @@ async fn while_both_run(other: Handle, pause: Duration, mut ping: impl FnMut()) 
     }
 }
 
-/// The sockets that the previous process stored, with their names.
+/// Takes the sockets that the previous process stored, with their names.
 pub fn stored_sockets() -> Vec<(String, Socket)> {
-    let names = Vec::from_iter(sd_notify::listen_fds_with_names().into_iter().flatten().map(|(_, name)| name));
-    let mut passed = ListenFd::from_env();
-    let kinds =
-        [(libc::AF_INET, libc::SOCK_STREAM), (libc::AF_INET, libc::SOCK_DGRAM), (libc::AF_UNIX, libc::SOCK_STREAM)];
-    let mut take = |position| {
-        kinds.iter().find_map(|(family, kind)| passed.take_custom::<Socket>(position, *family, *kind, "socket").ok()?)
+    // The names are read first, since `ListenFd` clears the environment that holds them.
+    let names: Vec<String> = match sd_notify::listen_fds_with_names() {
+        Ok(descriptors) => descriptors.map(|(_, name)| name).collect(),
+        Err(_) => Vec::new(),
     };
-    names.into_iter().enumerate().filter_map(|(position, name)| Some((name, take(position)?))).collect()
+    let mut passed = ListenFd::from_env();
+    let mut sockets = Vec::new();
+    for (position, name) in names.into_iter().enumerate() {
+        if let Some(socket) = take_socket(&mut passed, position) {
+            sockets.push((name, socket));
+        }
+    }
+    sockets
 }
 
+/// Gives `None` if the descriptor is of no kind that the agent listens on.
+fn take_socket(passed: &mut ListenFd, position: usize) -> Option<Socket> {
+    let kinds =
+        [(libc::AF_INET, libc::SOCK_STREAM), (libc::AF_INET, libc::SOCK_DGRAM), (libc::AF_UNIX, libc::SOCK_STREAM)];
+    for (family, kind) in kinds {
+        if let Ok(Some(socket)) = passed.take_custom(position, family, kind, "socket") {
+            return Some(socket);
+        }
+    }
+    None
+}
+
+/// Has systemd keep the socket open for the next process.
 pub fn store(name: &str, socket: &impl AsFd) {
     if is_listening() {
         let descriptor = socket.as_fd().try_clone_to_owned().ok();
@@ -107,32 +142,32 @@ pub async fn flush() {
 }
 
 fn notify(states: &[NotifyState]) {
-    send(Message { text: states.iter().map(|state| format!("{state}\n")).collect(), descriptor: None });
+    let text = states.iter().map(|state| format!("{state}\n")).collect();
+    send(Message { text, descriptor: None });
 }
 
 fn is_listening() -> bool {
     std::env::var_os("NOTIFY_SOCKET").is_some_and(|path| !path.is_empty())
 }
 
-/// It never waits, and keeps the messages in order.
+/// Never waits, and keeps the messages in order.
 fn send(message: Message) {
     if !is_listening() {
         return;
     }
     let mut unsent = locked(&UNSENT);
     if unsent.is_empty() {
-        if is_dealt_with(&message) {
-            return;
+        match deliver(&message) {
+            Ok(()) => return,
+            Err(NoRoom) => {
+                tokio::spawn(send_later());
+            }
         }
-        tokio::spawn(send_later());
     }
     unsent.retain(|earlier| earlier.text != message.text);
     if unsent.len() == MAX_UNSENT {
-        // Only status lines and reloads come in such numbers, and a later one makes up for each.
-        let outdated = unsent
-            .iter()
-            .position(|earlier| earlier.text.starts_with("STATUS=") || earlier.text.starts_with("RELOADING="));
-        unsent.remove(outdated.unwrap_or(0));
+        let oldest_replaceable = unsent.iter().position(Message::is_replaceable);
+        unsent.remove(oldest_replaceable.unwrap_or(0));
     }
     unsent.push_back(message);
 }
@@ -140,24 +175,29 @@ fn send(message: Message) {
 async fn send_later() {
     loop {
         tokio::time::sleep(SEND_AGAIN).await;
-        let mut unsent = locked(&UNSENT);
-        while unsent.front().is_some_and(is_dealt_with) {
-            unsent.pop_front();
-        }
-        if unsent.is_empty() {
+        if deliver_unsent().is_ok() {
             return;
         }
     }
 }
 
-/// Tries to send the message, and says `false` if the socket has no room for it now.
-fn is_dealt_with(message: &Message) -> bool {
+fn deliver_unsent() -> Result<(), NoRoom> {
+    let mut unsent = locked(&UNSENT);
+    while let Some(message) = unsent.front() {
+        deliver(message)?;
+        unsent.pop_front();
+    }
+    Ok(())
+}
+
+/// Only a full socket is worth another try. After any other failure, the message is logged as lost.
+fn deliver(message: &Message) -> Result<(), NoRoom> {
     match try_to_send(message) {
-        Ok(()) => true,
-        Err(error) if error.kind() == io::ErrorKind::WouldBlock => false,
+        Ok(()) => Ok(()),
+        Err(error) if error.kind() == io::ErrorKind::WouldBlock => Err(NoRoom),
         Err(error) => {
             tracing::warn!(%error, "cannot notify systemd");
-            true
+            Ok(())
         }
     }
 }
@@ -170,7 +210,7 @@ fn try_to_send(message: &Message) -> io::Result<()> {
         path => UnixAddr::new(path)?,
     };
     let descriptors = Vec::from_iter(message.descriptor.iter().map(AsRawFd::as_raw_fd));
-    let rights = (!descriptors.is_empty()).then_some(ControlMessage::ScmRights(&descriptors));
+    let rights = if descriptors.is_empty() { None } else { Some(ControlMessage::ScmRights(&descriptors)) };
     let socket = UnixDatagram::unbound()?;
     let text = [IoSlice::new(message.text.as_bytes())];
     sendmsg(socket.as_raw_fd(), &text, rights.as_slice(), MsgFlags::MSG_DONTWAIT, Some(&address))?;

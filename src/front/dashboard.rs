@@ -37,6 +37,8 @@ fn serve(content_type: &'static str, text: &'static str) -> Reply {
         // After an upgrade, old scripts must not read the new feed.
         (CACHE_CONTROL, "no-cache"),
     ];
-    response.headers_mut().extend(headers.map(|(name, value)| (name, HeaderValue::from_static(value))));
+    for (name, value) in headers {
+        response.headers_mut().insert(name, HeaderValue::from_static(value));
+    }
     Ok(response)
 }

@@ -4,12 +4,13 @@ use hyper::HeaderMap;
 use hyper::header::{AUTHORIZATION, HOST, HeaderValue, ORIGIN};
 
 pub use super::eureka::fuzz as eureka;
+use super::params::Params;
 use super::server::guard;
-use super::server::params::Params;
 use crate::fuzz::CONFIG;
 
 pub fn query(input: &[u8]) {
-    let (query, config) = (String::from_utf8_lossy(input), tokio::sync::watch::channel(CONFIG.clone()).1);
+    let query = String::from_utf8_lossy(input);
+    let (_sender, config) = tokio::sync::watch::channel(CONFIG.clone());
     _ = Params::parse(Some(&query), &["all", "index", "wait", "strategy", "key"], &config);
 }
 
@@ -19,11 +20,12 @@ pub fn query_seeds() -> Vec<Vec<u8>> {
         .into()
 }
 
-/// A line each for `Host`, `Origin` and `Authorization`.
+/// The input has a line each for `Host`, `Origin` and `Authorization`.
 pub fn headers(input: &[u8]) {
     let values = input.split(|byte| *byte == b'\n').filter_map(|line| HeaderValue::from_bytes(line).ok());
     let headers: HeaderMap = [HOST, ORIGIN, AUTHORIZATION].into_iter().zip(values).collect();
-    _ = (guard::check_site(&headers, &CONFIG.http), guard::check_token(&headers, &CONFIG.http));
+    _ = guard::check_site(&headers, &CONFIG.http);
+    _ = guard::check_token(&headers, &CONFIG.http);
 }
 
 pub fn header_seeds() -> Vec<Vec<u8>> {

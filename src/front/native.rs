@@ -1,7 +1,7 @@
 //! zoocar's own HTTP API, under `/v1`.
 
 pub mod events;
+mod gauges;
 pub mod local;
 pub mod lookup;
-pub mod openapi;
 pub mod status;

@@ -7,10 +7,10 @@ use futures_util::future::try_join_all;
 use hyper::http::request::Parts;
 use schemars::JsonSchema;
 use serde::Serialize;
+use tokio::time::{Instant, timeout_at};
 
-use super::App;
-use super::native::lookup;
-use super::server::params::Params;
+use super::app::App;
+use super::params::Params;
 use super::server::reply;
 use super::server::reply::{Error, Reply};
 use crate::model::{authority, is_host_name};
@@ -25,36 +25,45 @@ pub struct TargetGroup {
     labels: BTreeMap<String, String>,
 }
 
-/// It fails rather than leave out a service that is merely not loaded, since Prometheus then keeps its targets.
+/// The request fails rather than leave out a service that is merely not loaded, since Prometheus then keeps its targets.
 pub async fn targets(app: &App, head: &Parts) -> Reply {
     let Params { filter, services, .. } = Params::parse(head.uri.query(), &["all", "service"], app.node.config())?;
-    let lists = match services.is_empty() {
-        true => everything(app).await?,
-        false => try_join_all(BTreeSet::from_iter(&services).into_iter().map(|name| lookup::find(app, name))).await?,
+    let lists = if services.is_empty() {
+        everything(app).await?
+    } else {
+        let names = BTreeSet::from_iter(&services);
+        try_join_all(names.into_iter().map(|name| app.find(name))).await?
     };
     let mut groups = Vec::new();
     for list in lists {
-        groups.extend(list.select(&filter).instances.iter().filter_map(|listed| group(&list.name, listed)));
+        let selection = list.select(&filter);
+        groups.extend(selection.instances.iter().filter_map(|listed| target_group(&list.name, listed)));
     }
     Ok(reply::json(&groups))
 }
 
 async fn everything(app: &App) -> Result<Vec<Arc<List>>, Error> {
-    let (catalog, deadline) = (app.node.catalog(), tokio::time::Instant::now() + LOAD_WAIT);
+    let catalog = app.node.catalog();
+    let deadline = Instant::now() + LOAD_WAIT;
     let mut changes = catalog.changes();
     loop {
         let everything = catalog.everything();
         if everything.complete {
             return Ok(everything.lists);
         }
-        if !matches!(tokio::time::timeout_at(deadline, changes.changed()).await, Ok(Ok(()))) {
+        let Ok(Ok(())) = timeout_at(deadline, changes.changed()).await else {
             return Err(Error::unavailable("not every service is cached; ask again, or name some with `service=`"));
-        }
+        };
     }
 }
 
-fn group(service: &str, Listed { instance, ip, .. }: &Listed) -> Option<TargetGroup> {
-    let port = instance.port.filter(|_| ip.is_some() || is_host_name(&instance.address))?;
+/// Gives `None` for an instance that has no address and port to scrape.
+fn target_group(service: &str, listed: &Listed) -> Option<TargetGroup> {
+    let instance = &listed.instance;
+    let port = instance.port?;
+    if listed.ip.is_none() && !is_host_name(&instance.address) {
+        return None;
+    }
     let fixed = [
         ("service", service.to_owned()),
         ("id", instance.id.clone()),
@@ -64,13 +73,26 @@ fn group(service: &str, Listed { instance, ip, .. }: &Listed) -> Option<TargetGr
         ("zone", instance.zone.clone().unwrap_or_default()),
         ("weight", instance.weight.to_string()),
         ("enabled", instance.enabled.to_string()),
-        // With a comma on each side of every tag, one pattern finds it in any position.
-        ("tags", format!(",{}", String::from_iter(instance.tags.iter().map(|tag| format!("{tag},"))))),
+        ("tags", tags_label(&instance.tags)),
     ];
-    // One invalid label name would make Prometheus refuse the whole reply.
-    let metadata = instance.metadata.iter().map(|(key, value)| {
-        (format!("{LABEL_PREFIX}metadata_{}", key.replace(|c: char| !c.is_ascii_alphanumeric(), "_")), value.into())
-    });
-    let labels = fixed.into_iter().map(|(name, value)| (format!("{LABEL_PREFIX}{name}"), value)).chain(metadata);
-    Some(TargetGroup { targets: [authority(&instance.address, port)], labels: labels.collect() })
+    let mut labels = BTreeMap::new();
+    for (name, value) in fixed {
+        labels.insert(format!("{LABEL_PREFIX}{name}"), value);
+    }
+    for (key, value) in instance.metadata.iter() {
+        // One invalid label name would make Prometheus refuse the whole reply.
+        let name = key.replace(|c: char| !c.is_ascii_alphanumeric(), "_");
+        labels.insert(format!("{LABEL_PREFIX}metadata_{name}"), value.into());
+    }
+    Some(TargetGroup { targets: [authority(&instance.address, port)], labels })
+}
+
+/// With a comma on each side of every tag, one pattern finds a tag in any position.
+fn tags_label(tags: &[String]) -> String {
+    let mut label = String::from(",");
+    for tag in tags {
+        label.push_str(tag);
+        label.push(',');
+    }
+    label
 }

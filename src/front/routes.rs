@@ -1,113 +1,187 @@
-//! From method and path to a handler.
+//! The one table of routes. Dispatch, the 405 replies and the OpenAPI document all follow from it.
+//!
+//! To add a route, add a row and an [`Endpoint`]. The compiler then asks for its handler in `router`, and for its
+//! description in `openapi`. Eureka is mounted at [`EUREKA`], and keeps its own routes.
 
-use std::sync::Arc;
+use std::borrow::Cow;
 
-use hyper::header::ALLOW;
-use hyper::{Method, StatusCode};
+use hyper::Method;
 
-use super::native::{events, local, lookup, openapi, status};
-use super::server::guard;
-use super::server::reply::{Error, Reply};
+use super::server::reply::Error;
 use super::server::request::decode;
-use super::{App, Door, Request, dashboard, eureka, prometheus};
-use crate::node::{Caller, Change};
 
-const MAX_SEGMENTS: usize = 8;
+/// The first segment of every path that belongs to Eureka.
+pub const EUREKA: &str = "eureka";
+/// No route has this many segments, so a longer path can be cut short without matching one.
+pub const MAX_SEGMENTS: usize = 8;
 
-pub async fn route(request: Request, door: Door, app: &Arc<App>) -> Reply {
-    let (head, body) = request.into_parts();
-    let mut segments = [""; MAX_SEGMENTS];
-    let path = split(head.uri.path(), &mut segments);
-    let is_probe = matches!(path, ["healthz" | "readyz"]);
-    match door {
-        Door::Main => {
-            let settings = &app.node.config().borrow().http;
-            guard::check_site(&head.headers, settings)?;
-            if !is_probe {
-                guard::check_token(&head.headers, settings)?;
+/// The first row that fits a request wins, so a fixed segment must stand above a variable in the same place.
+pub static ROUTES: &[Route] = &[
+    route(Method::GET, &["v1", "services"], Endpoint::ListServices),
+    route(Method::GET, &["v1", "services", "{name}"], Endpoint::Lookup),
+    route(Method::GET, &["v1", "services", "{name}", "events"], Endpoint::Watch),
+    route(Method::GET, &["v1", "services", "{name}", "pick"], Endpoint::Pick),
+    route(Method::GET, &["v1", "services", "{name}", "instances", "{id}"], Endpoint::GetInstance),
+    route(Method::POST, &["v1", "services", "{name}", "instances", "{id}", "errors"], Endpoint::ReportError),
+    route(Method::GET, &["v1", "prometheus", "targets"], Endpoint::ListTargets),
+    route(Method::GET, &["v1", "local"], Endpoint::ListLocal),
+    route(Method::GET, &["v1", "local", "{id}"], Endpoint::GetLocal),
+    route(Method::PUT, &["v1", "local", "{id}"], Endpoint::Register),
+    route(Method::DELETE, &["v1", "local", "{id}"], Endpoint::Deregister),
+    route(Method::PUT, &["v1", "local", "{id}", "drain"], Endpoint::Drain),
+    route(Method::DELETE, &["v1", "local", "{id}", "drain"], Endpoint::Resume),
+    route(Method::PUT, &["v1", "local", "{id}", "heartbeat"], Endpoint::Heartbeat),
+    route(Method::POST, &["v1", "leave"], Endpoint::Leave),
+    route(Method::GET, &["v1", "status"], Endpoint::Status),
+    route(Method::POST, &["v1", "reload"], Endpoint::Reload),
+    route(Method::GET, &["metrics"], Endpoint::Metrics),
+    route(Method::GET, &["healthz"], Endpoint::Health),
+    route(Method::GET, &["readyz"], Endpoint::Readiness),
+    route(Method::GET, &["openapi.json"], Endpoint::OpenApi),
+    route(Method::GET, &[], Endpoint::Dashboard),
+    route(Method::GET, &["dashboard", "events"], Endpoint::DashboardFeed),
+    route(Method::GET, &["dashboard", "{file}"], Endpoint::DashboardFile),
+];
+
+/// What a route does.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Endpoint {
+    ListServices,
+    Lookup,
+    Watch,
+    Pick,
+    GetInstance,
+    ReportError,
+    ListTargets,
+    ListLocal,
+    GetLocal,
+    Register,
+    Deregister,
+    Drain,
+    Resume,
+    Heartbeat,
+    Leave,
+    Status,
+    Reload,
+    Metrics,
+    Health,
+    Readiness,
+    OpenApi,
+    Dashboard,
+    DashboardFeed,
+    DashboardFile,
+}
+
+/// One method on one path. A route for GET also answers HEAD.
+pub struct Route {
+    pub method: Method,
+    /// A segment in braces is a variable, which fits any one segment.
+    pub segments: &'static [&'static str],
+    pub endpoint: Endpoint,
+}
+
+const fn route(method: Method, segments: &'static [&'static str], endpoint: Endpoint) -> Route {
+    Route { method, segments, endpoint }
+}
+
+impl Route {
+    /// Gives the names of the path's variables, in order.
+    pub fn variables(&self) -> impl Iterator<Item = &'static str> {
+        self.segments.iter().filter_map(|segment| variable_name(segment))
+    }
+
+    /// Gives the segment that `path` has in the place of a variable, as it was sent.
+    pub fn raw_variable<'a>(&self, name: &str, path: &[&'a str]) -> Result<&'a str, Error> {
+        for (segment, value) in self.segments.iter().zip(path) {
+            if variable_name(segment) == Some(name) {
+                return Ok(value);
             }
         }
-        Door::Metrics if !is_probe && path != ["metrics"] => {
-            return Err(Error::not_found("this listener serves only /metrics, /healthz and /readyz"));
-        }
-        Door::Metrics | Door::Control => {}
+        Err(Error::internal(format!("this route has no variable {name:?}")))
     }
-    match (&head.method, path) {
-        (&Method::GET | &Method::HEAD, ["v1", "services", name]) => lookup::instances(app, &decode(name)?, &head).await,
-        (&Method::GET | &Method::HEAD, ["v1", "services", name, "pick"]) => {
-            lookup::pick(app, &decode(name)?, &head).await
-        }
-        // Boxed, so that the lookups above do not pay for the size of the others' futures.
-        _ => Box::pin(route_others(&head, body, path, door, app)).await,
-    }
-}
 
-async fn route_others(
-    head: &hyper::http::request::Parts,
-    body: hyper::body::Incoming,
-    path: &[&str],
-    door: Door,
-    app: &Arc<App>,
-) -> Reply {
-    let caller = if door == Door::Control { Caller::Trusted } else { Caller::Network };
-    let method = if head.method == Method::HEAD { "GET" } else { head.method.as_str() };
-    match (method, path) {
-        ("GET", ["v1", "services"]) => lookup::names(app).await,
-        ("GET", ["v1", "services", name, "events"]) => events::stream(app, &decode(name)?, head).await,
-        ("GET", ["v1", "services", name, "instances", id]) => lookup::instance(app, &decode(name)?, &decode(id)?).await,
-        ("POST", ["v1", "services", name, "instances", id, "errors"]) => {
-            lookup::report_error(app, &decode(name)?, &decode(id)?).await
-        }
-        ("GET", ["v1", "local"]) => local::all(app).await,
-        ("GET", ["v1", "local", id]) => local::one(app, &decode(id)?).await,
-        ("PUT", ["v1", "local", id]) => local::register(app, &decode(id)?, body, caller).await,
-        ("DELETE", ["v1", "local", id]) => local::change(app, &decode(id)?, Change::Remove, caller).await,
-        ("PUT", ["v1", "local", id, "drain"]) => local::drain(app, &decode(id)?, head.uri.query(), body, caller).await,
-        ("DELETE", ["v1", "local", id, "drain"]) => local::change(app, &decode(id)?, Change::Resume, caller).await,
-        ("PUT", ["v1", "local", id, "heartbeat"]) => local::heartbeat(app, &decode(id)?, caller).await,
-        ("GET", ["v1", "status"]) => status::status(app).await,
-        ("GET", ["v1", "prometheus", "targets"]) => prometheus::targets(app, head).await,
-        ("POST", ["v1", "leave"]) => local::leave(app, caller).await,
-        ("POST", ["v1", "reload"]) => status::reload(app, caller).await,
-        (_, ["eureka", rest @ ..]) => eureka::route(&app.eureka, method, rest, head, body, caller).await,
-        ("GET", ["metrics"]) => status::metrics(app).await,
-        ("GET", ["healthz"]) => status::health(app).await,
-        ("GET", ["readyz"]) => status::readiness(app),
-        ("GET", ["openapi.json"]) => openapi::serve(),
-        ("GET", []) => dashboard::page(),
-        ("GET", ["dashboard", "events"]) => dashboard::feed::stream(app),
-        ("GET", ["dashboard", file]) => dashboard::asset(file),
-        _ => Err(match allowed_methods(path) {
-            Some(allowed) => Error::new(StatusCode::METHOD_NOT_ALLOWED, format!("this path takes {allowed}"))
-                .with_header(ALLOW, allowed),
-            None => Error::not_found(
-                "no such route; instances are at /v1/services/{name}, with a slash in a name written %2F",
-            ),
-        }),
+    /// Gives a variable's value, percent-decoded.
+    pub fn variable<'a>(&self, name: &str, path: &[&'a str]) -> Result<Cow<'a, str>, Error> {
+        decode(self.raw_variable(name, path)?)
+    }
+
+    fn fits(&self, path: &[&str]) -> bool {
+        self.segments.len() == path.len()
+            && self.segments.iter().zip(path).all(|(segment, given)| segment.starts_with('{') || segment == given)
     }
 }
 
-fn allowed_methods(path: &[&str]) -> Option<&'static str> {
-    Some(match path {
-        ["v1", "services", _, "instances", _, "errors"] | ["v1", "reload" | "leave"] => "POST",
-        ["v1", "prometheus", "targets"] | [] | ["dashboard", _] => "GET",
-        ["v1", "local", _] => "GET, PUT, DELETE",
-        ["v1", "local", _, "drain"] => "PUT, DELETE",
-        ["v1", "local", _, "heartbeat"] => "PUT",
-        ["v1", "services" | "local" | "status"] | ["metrics" | "healthz" | "readyz" | "openapi.json"] => "GET",
-        ["v1", "services", _] | ["v1", "services", _, "events" | "pick"] | ["v1", "services", _, "instances", _] => {
-            "GET"
-        }
-        _ => return None,
-    })
+fn variable_name(segment: &str) -> Option<&str> {
+    segment.strip_prefix('{')?.strip_suffix('}')
 }
 
-/// No route is as long as `segments`, so a path that is cut short there matches none.
-fn split<'a, 'path>(path: &'path str, segments: &'a mut [&'path str]) -> &'a [&'path str] {
-    let filled = segments
-        .iter_mut()
-        .zip(path.split('/').filter(|segment| !segment.is_empty()))
-        .map(|(place, segment)| *place = segment)
-        .count();
-    &segments[..filled]
+/// Splits a path into `buffer`. Empty segments count for nothing, so `/a//b/` is `/a/b`.
+pub fn split<'a, 'path>(path: &'path str, buffer: &'a mut [&'path str; MAX_SEGMENTS]) -> &'a [&'path str] {
+    let mut filled = 0;
+    for segment in path.split('/').filter(|segment| !segment.is_empty()).take(MAX_SEGMENTS) {
+        buffer[filled] = segment;
+        filled += 1;
+    }
+    &buffer[..filled]
+}
+
+/// The method by which a request is routed.
+pub fn routed_method(method: &Method) -> &Method {
+    if method == Method::HEAD { &Method::GET } else { method }
+}
+
+pub fn find(method: &Method, path: &[&str]) -> Option<&'static Route> {
+    let method = routed_method(method);
+    ROUTES.iter().find(|route| route.fits(path) && route.method == method)
+}
+
+/// The error for a request that has no route: 405 if its path takes other methods, and otherwise 404.
+pub fn refusal(path: &[&str]) -> Error {
+    let mut allowed = Vec::new();
+    for route in ROUTES.iter().filter(|route| route.fits(path)) {
+        if !allowed.contains(&route.method.as_str()) {
+            allowed.push(route.method.as_str());
+        }
+    }
+    if allowed.is_empty() {
+        return Error::not_found(
+            "no such route; instances are at /v1/services/{name}, with a slash in a name written %2F",
+        );
+    }
+    Error::method_not_allowed(&allowed.join(", "))
+}
+
+#[cfg(test)]
+mod tests {
+    use hyper::StatusCode;
+
+    use super::*;
+
+    #[test]
+    fn no_route_is_hidden_by_another_or_by_the_mount_or_too_long() {
+        for route in ROUTES {
+            assert_eq!(find(&route.method, route.segments).unwrap().endpoint, route.endpoint);
+            assert_ne!(route.segments.first(), Some(&EUREKA));
+            assert!(route.segments.len() < MAX_SEGMENTS);
+        }
+    }
+
+    #[test]
+    fn variables_are_decoded_and_head_is_routed_as_get() {
+        let mut buffer = [""; MAX_SEGMENTS];
+        let path = split("/v1//services/a%2Fb/instances/%FF/", &mut buffer);
+        let route = find(&Method::HEAD, path).unwrap();
+        assert_eq!(route.endpoint, Endpoint::GetInstance);
+        assert_eq!(route.variable("name", path).unwrap(), "a/b");
+        assert_eq!(route.variable("id", path).unwrap_err().status, StatusCode::BAD_REQUEST);
+    }
+
+    #[test]
+    fn a_refusal_names_each_allowed_method_once() {
+        assert_eq!(refusal(&["v1", "local", "a"]).error, "this path takes GET, PUT, DELETE");
+        assert_eq!(refusal(&["dashboard", "events"]).error, "this path takes GET");
+        let mut buffer = [""; MAX_SEGMENTS];
+        let too_long = split("/v1/services/a/instances/b/errors/c/d/e", &mut buffer);
+        assert_eq!(refusal(too_long).status, StatusCode::NOT_FOUND);
+    }
 }

@@ -1,133 +1,162 @@
-//! Connections, and the limits on them.
+//! An HTTP/1 server with limits on its connections. It knows no route: a [`Handler`] answers each request.
 
 pub mod guard;
+mod limits;
 mod overflow;
-pub mod params;
 pub mod reply;
 pub mod request;
+pub mod sse;
 
 use std::convert::Infallible;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use hyper::Uri;
 use hyper::header::{CONNECTION, HeaderValue};
 use hyper::server::conn::http1;
+use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use tokio::net::{TcpListener, UnixListener};
+use tokio::sync::OwnedSemaphorePermit;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::task_tracker::TaskTrackerToken;
 
-use super::native::lookup;
-use super::{App, Door, Request, routes};
-use crate::net::accept::{Seat, Stream};
+pub use self::limits::{Limits, ListenerKind};
+use self::reply::{Reply, Response};
+use crate::locked;
+use crate::net::accept::Stream;
 use crate::net::half_close::{End, HalfClose};
 use crate::net::{accept, owed};
-use crate::resources;
 use crate::resources::Use;
 use crate::telemetry::metrics::METRICS;
 
-const MAX_CONNECTIONS: usize = 10_000;
-const MAX_SIDE_CONNECTIONS: usize = 256;
-pub(super) const MAX_HEAD_BYTES: usize = 16 << 10;
-/// It also ends idle connections. Not a round number, which a client's polling period would race with.
+const MAX_HEAD_BYTES: usize = 16 << 10;
+/// This also ends idle connections. It is not a round number, which a client's polling period would race with.
 const HEAD_TIMEOUT: Duration = Duration::from_secs(12);
 /// A client that takes none of a reply for this long loses its connection.
 const STALL_TIMEOUT: Duration = Duration::from_secs(60);
 
 const TOO_SLOW: &[u8] = b"HTTP/1.1 408 Request Timeout\r\ncontent-type: application/json\r\ncontent-length: 46\r\n\
     connection: close\r\n\r\n{\"error\":\"the headers must arrive within 12s\"}";
-pub(super) const TOO_MANY: &[u8] =
-    b"HTTP/1.1 503 Service Unavailable\r\ncontent-type: application/json\r\ncontent-length: 60\r\n\
+const TOO_MANY: &[u8] = b"HTTP/1.1 503 Service Unavailable\r\ncontent-type: application/json\r\ncontent-length: 60\r\n\
     retry-after: 1\r\nconnection: close\r\n\r\n{\"error\":\"too many connections; the limit is in /v1/status\"}";
 
-#[derive(Clone, Copy, serde::Serialize, schemars::JsonSchema)]
-pub struct Limits {
-    pub connections: usize,
-    /// Long polls and event streams. The other connections stay free for plain lookups.
-    pub waiting: usize,
+pub type Request = hyper::Request<hyper::body::Incoming>;
+
+/// Answers the requests of every connection.
+pub trait Handler: Send + Sync + 'static {
+    /// Every open connection holds room for this future, so it should be small.
+    fn handle(&self, request: Request, listener: ListenerKind) -> impl Future<Output = Reply> + Send;
+
+    /// A long poll is dropped when its client stops sending. Any other request is still answered then.
+    fn may_be_long_poll(&self, uri: &Uri) -> bool;
 }
 
-impl Limits {
-    /// Raises the limit on descriptors, and leaves half of them to checks, ZooKeeper and the other listeners.
-    pub fn claim() -> Self {
-        resources::raise_descriptor_limit(4 * MAX_CONNECTIONS as u64);
-        let connections = MAX_CONNECTIONS.min(resources::descriptor_limit() / 2);
-        Self { connections, waiting: connections * 4 / 5 }
+/// Serves any number of listeners with one handler. Each connection is a task on the runtime that accepted it.
+pub struct Server<H> {
+    handler: H,
+    limits: Limits,
+    closing: CancellationToken,
+}
+
+/// What a connection's requests tell the task that serves it.
+struct ConnectionState {
+    end: End,
+    /// While this is held, a stop waits a little for the connection's first reply.
+    first_reply: Mutex<Option<TaskTrackerToken>>,
+    last_was_refused: AtomicBool,
+}
+
+impl<H: Handler> Server<H> {
+    /// Once `closing` is cancelled, the TCP listeners accept no more, and each reply ends its connection.
+    pub fn new(handler: H, limits: Limits, closing: CancellationToken) -> Arc<Self> {
+        Arc::new(Self { handler, limits, closing })
     }
 
-    fn connections_at(self, door: Door) -> usize {
-        if door == Door::Main { self.connections } else { MAX_SIDE_CONNECTIONS.min(self.connections / 4) }
+    pub async fn serve_tcp(self: Arc<Self>, listener: TcpListener, kind: ListenerKind) {
+        // Accepted sockets inherit the timeout.
+        _ = socket2::SockRef::from(&listener).set_tcp_user_timeout(Some(STALL_TIMEOUT));
+        let limit = self.limits.connections_on(kind);
+        let serve = |stream, permit| self.spawn_connection(stream, permit, kind);
+        let accepting = accept::each(limit, Use::Client, || listener.accept(), serve);
+        self.closing.run_until_cancelled(accepting).await;
     }
-}
 
-pub async fn serve_tcp(listener: TcpListener, door: Door, app: Arc<App>) {
-    // Accepted sockets inherit it.
-    _ = socket2::SockRef::from(&listener).set_tcp_user_timeout(Some(STALL_TIMEOUT));
-    let limit = app.limits.connections_at(door);
-    app.closing
-        .run_until_cancelled(accept::each(
-            limit,
-            Use::Client,
-            || listener.accept(),
-            |stream, seat| serve(stream, seat, door, &app),
-        ))
-        .await;
-}
+    /// The control socket accepts until the process exits.
+    pub async fn serve_control(self: Arc<Self>, listener: UnixListener) {
+        let limit = self.limits.connections_on(ListenerKind::Control);
+        let serve = |stream, permit| self.spawn_connection(stream, permit, ListenerKind::Control);
+        accept::each(limit, Use::Supervision, || listener.accept(), serve).await;
+    }
 
-pub async fn serve_control(listener: UnixListener, app: Arc<App>) {
-    let limit = app.limits.connections_at(Door::Control);
-    accept::each(
-        limit,
-        Use::Supervision,
-        || listener.accept(),
-        |stream, seat| serve(stream, seat, Door::Control, &app),
-    )
-    .await;
-}
+    /// A connection past the listener's limit has no permit.
+    fn spawn_connection(
+        self: &Arc<Self>,
+        stream: impl Stream,
+        permit: Option<OwnedSemaphorePermit>,
+        kind: ListenerKind,
+    ) {
+        let server = self.clone();
+        let Some(permit) = permit else {
+            overflow::serve(stream, kind, server);
+            return;
+        };
+        let state = ConnectionState {
+            end: End::default(),
+            first_reply: Mutex::new(Some(owed::first_reply())),
+            last_was_refused: AtomicBool::new(false),
+        };
+        tokio::spawn(async move {
+            server.serve_connection(stream, kind, &state).await;
+            drop(permit);
+        });
+    }
 
-fn serve(stream: impl Stream, seat: Seat, door: Door, app: &Arc<App>) {
-    let Some(seat) = seat else {
-        return overflow::serve(stream, door, app.clone());
-    };
-    let (app, owed) = (app.clone(), Mutex::new(Some(owed::first_reply())));
-    tokio::spawn(async move {
-        let (app, owed, refused) = (&app, &owed, &AtomicBool::new(false));
-        let end = &End::default();
-        let service = hyper::service::service_fn(|request: Request| {
-            // Outside the future, since hyper reads on before it polls that.
-            if !lookup::may_be_long_poll(request.uri()) {
-                end.hide();
+    async fn serve_connection(&self, stream: impl Stream, kind: ListenerKind, state: &ConnectionState) {
+        let service = service_fn(|request: Request| {
+            // This stands outside the future, since hyper reads on before it polls that.
+            if !self.handler.may_be_long_poll(request.uri()) {
+                state.end.hide();
             }
             async move {
-                let mut response = routes::route(request, door, app).await.unwrap_or_else(|error| error.into());
-                end.reveal().await;
-                crate::locked(owed).take();
-                refused.store(response.status().is_client_error(), Relaxed);
-                if app.closing.is_cancelled() {
-                    response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
-                }
+                let mut response = self.handler.handle(request, kind).await.unwrap_or_else(Response::from);
+                state.end.reveal().await;
+                self.note_reply(&mut response, state);
                 Ok::<_, Infallible>(response)
             }
         });
         let mut builder = http1::Builder::new();
         builder.timer(TokioTimer::new()).header_read_timeout(HEAD_TIMEOUT).max_buf_size(MAX_HEAD_BYTES);
-        let mut connection = builder.serve_connection(TokioIo::new(HalfClose { stream, end }), service);
-        let (ending, http1::Parts { io, read_buf, .. }) = ((&mut connection).await, connection.into_parts());
-        match ending {
+        let io = TokioIo::new(HalfClose { stream, end: &state.end });
+        let mut connection = builder.serve_connection(io, service);
+        let outcome = (&mut connection).await;
+        let http1::Parts { io, read_buf, .. } = connection.into_parts();
+        let stream = io.into_inner().stream;
+        match outcome {
             // An idle connection is closed in silence, or its client could take the 408 for its next reply.
             Err(error) if error.is_timeout() && !read_buf.is_empty() => {
                 METRICS.reject("limit");
-                accept::turn_away(io.into_inner().stream, TOO_SLOW);
+                accept::turn_away(stream, TOO_SLOW);
             }
-            // In these two the refusal is sent, but the client may still be writing.
+            // In these two cases the refusal is sent, but the client may still be writing.
             Err(error) if error.is_parse() => {
-                METRICS.reject(if error.is_parse_too_large() { "limit" } else { "malformed" });
-                accept::turn_away(io.into_inner().stream, b"");
+                let reason = if error.is_parse_too_large() { "limit" } else { "malformed" };
+                METRICS.reject(reason);
+                accept::turn_away(stream, b"");
             }
-            _ if refused.load(Relaxed) => accept::turn_away(io.into_inner().stream, b""),
+            _ if state.last_was_refused.load(Relaxed) => accept::turn_away(stream, b""),
             _ => {}
         }
-        drop(seat);
-    });
+    }
+
+    fn note_reply(&self, response: &mut Response, state: &ConnectionState) {
+        *locked(&state.first_reply) = None;
+        state.last_was_refused.store(response.status().is_client_error(), Relaxed);
+        if self.closing.is_cancelled() {
+            response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
+        }
+    }
 }
 
 #[cfg(test)]

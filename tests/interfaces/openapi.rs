@@ -165,20 +165,14 @@ async fn it_has_the_routers_routes_and_each_routes_parameters() {
     agent.launch().await;
     let contract = Contract::of(&agent).await;
 
-    // An arm of the router reads `("PUT", ["v1", "local", id]) =>`, or names its method as `&Method::GET`.
-    let arms = include_str!("../../src/front/routes.rs").lines().filter(|line| line.trim_start().starts_with('('));
-    let routed = arms
-        .filter_map(|arm| arm.split_once("]) =>")?.0.split_once(", ["))
-        .filter(|(_, path)| !path.starts_with("\"eureka\""));
-    let routed = routed.map(|(method, path)| {
-        let method = ["GET", "PUT", "POST", "DELETE"].into_iter().find(|name| method.contains(name)).expect(method);
-        let segments = path.split_terminator(", ").map(|segment| match segment.trim_matches('"') {
-            variable if variable == segment => format!("{{{variable}}}"),
-            fixed => fixed.into(),
-        });
-        format!("{method} /{}", Vec::from_iter(segments).join("/"))
-    });
-    assert_eq!(BTreeSet::from_iter(routed), contract.operations().into_iter().map(|(name, _)| name).collect());
+    // No route takes OPTIONS, so the router answers it with every method that it has for the path.
+    for (path, methods) in contract.document["paths"].as_object().unwrap() {
+        let described = Vec::from_iter(methods.as_object().unwrap().keys().map(|method| method.to_uppercase()));
+        let request = agent.http.request("OPTIONS".parse().unwrap(), path);
+        let reply = Reply::to(request).await.expect(405);
+        let allowed = BTreeSet::from_iter(reply.header("allow").split(", "));
+        assert_eq!(allowed, described.iter().map(String::as_str).collect(), "{path}");
+    }
 
     for (name, operation) in contract.operations() {
         let in_query =

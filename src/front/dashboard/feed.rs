@@ -13,11 +13,10 @@ use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout};
 use xxhash_rust::xxh3::xxh3_64;
 
-use crate::front::App;
-use crate::front::native::events;
-use crate::front::native::lookup::start_waiting;
-use crate::front::native::status::Status;
+use crate::front::app::App;
 use crate::front::server::reply::Reply;
+use crate::front::server::sse;
+use crate::front::status::Status;
 use crate::model::Json;
 use crate::node::{Difference, List, ServiceStatus};
 use crate::telemetry::metrics::Held;
@@ -31,9 +30,9 @@ const KEEP_ALIVE: Duration = Duration::from_secs(5);
 
 #[derive(Default, Serialize)]
 struct Update<'a> {
-    /// The page forgets what it had.
+    /// On the first update, the page forgets what it had.
     first: bool,
-    /// Without its services, and only if it changed.
+    /// The status is sent without its services, and only if it changed.
     status: Option<Json>,
     local: Vec<Json>,
     local_gone: Vec<String>,
@@ -50,10 +49,11 @@ struct ServiceUpdate<'a> {
     removed: Vec<&'a str>,
 }
 
-/// `None` for a name whose instances are not known.
+/// A name has `None` while its instances are not known.
 type Lists = BTreeMap<Arc<str>, Option<Arc<List>>>;
 
-struct Reader {
+/// One page's stream, with what the page has been sent.
+struct Feed {
     app: Arc<App>,
     changes: watch::Receiver<()>,
     updates: u64,
@@ -65,88 +65,125 @@ struct Reader {
 }
 
 pub fn stream(app: &Arc<App>) -> Reply {
-    let reader = Reader {
+    let place = app.start_waiting()?;
+    let feed = Feed {
         app: app.clone(),
         changes: app.node.catalog().changes(),
         updates: 0,
         sent_status: None,
         sent_local: BTreeMap::new(),
         sent_lists: Lists::new(),
-        _place: start_waiting(app)?,
+        _place: place,
     };
-    Ok(events::respond(app, stream::unfold(reader, async |mut reader| Some((reader.next().await, reader)))))
+    let events = stream::unfold(feed, async |mut feed| {
+        let event = feed.next().await;
+        Some((event, feed))
+    });
+    Ok(sse::respond(events, &app.closing))
 }
 
-impl Reader {
+impl Feed {
+    /// Waits for a change. An empty update stands in for one when it is time to show that the stream lives.
     async fn next(&mut self) -> Bytes {
-        let (deadline, first) = (Instant::now() + KEEP_ALIVE, self.updates == 0);
+        let deadline = Instant::now() + KEEP_ALIVE;
+        let first = self.updates == 0;
         loop {
             if !first {
                 sleep(SPACING).await;
                 _ = timeout(LOOK_AGAIN, self.changes.changed()).await;
             }
             let mut status = Status::of(&self.app).await;
-            let (local, local_gone) = self.local_changes(&std::mem::take(&mut status.services));
-            let status = Json::of(&status);
-            let status = (self.sent_status.replace(status.clone()).as_ref() != Some(&status)).then_some(status);
+            let services = std::mem::take(&mut status.services);
+            let mut update = Update { first, ..Update::default() };
+            self.add_local_changes(&services, &mut update);
+            self.add_status_change(&status, &mut update);
             let lists = self.lists();
             let before = std::mem::replace(&mut self.sent_lists, lists);
-            let update = Update { first, status, local, local_gone, ..list_changes(&before, &self.sent_lists) };
+            update.add_list_changes(&before, &self.sent_lists);
             if !update.is_empty() || Instant::now() >= deadline {
                 self.updates += 1;
-                return events::event("update", self.updates, Json::of(&update).text().as_bytes());
+                return sse::event("update", self.updates, Json::of(&update).text().as_bytes());
             }
         }
     }
 
     fn lists(&self) -> Lists {
         let catalog = self.app.node.catalog();
-        let mut lists = Lists::from_iter(catalog.directory().names().into_iter().map(|name| (name, None)));
+        let names = catalog.directory().names();
+        let mut lists: Lists = names.into_iter().map(|name| (name, None)).collect();
         for list in catalog.everything().lists {
-            lists.entry(list.name.clone()).and_modify(|known| *known = Some(list));
+            if let Some(known) = lists.get_mut(&list.name) {
+                *known = Some(list);
+            }
         }
         lists
     }
 
-    fn local_changes(&mut self, services: &[ServiceStatus]) -> (Vec<Json>, Vec<String>) {
-        let (mut before, mut changed) = (std::mem::take(&mut self.sent_local), Vec::new());
+    fn add_status_change(&mut self, status: &Status, update: &mut Update) {
+        let status = Some(Json::of(status));
+        if status != self.sent_status {
+            self.sent_status.clone_from(&status);
+            update.status = status;
+        }
+    }
+
+    fn add_local_changes(&mut self, services: &[ServiceStatus], update: &mut Update) {
+        let mut before = std::mem::take(&mut self.sent_local);
         for service in services {
             let json = Json::of(service);
             let hash = xxh3_64(json.text().as_bytes());
-            if before.remove(&service.id) != Some(hash) {
-                changed.push(json);
+            let sent_hash = before.remove(&service.id);
+            if sent_hash != Some(hash) {
+                update.local.push(json);
             }
             self.sent_local.insert(service.id.clone(), hash);
         }
-        (changed, before.into_keys().collect())
+        update.local_gone = before.into_keys().collect();
     }
 }
 
-impl Update<'_> {
+impl<'a> Update<'a> {
     fn is_empty(&self) -> bool {
-        let counts = [self.local.len(), self.local_gone.len(), self.services.len(), self.services_gone.len()];
-        self.status.is_none() && counts == [0; 4]
+        self.status.is_none()
+            && self.local.is_empty()
+            && self.local_gone.is_empty()
+            && self.services.is_empty()
+            && self.services_gone.is_empty()
+    }
+
+    fn add_list_changes(&mut self, before: &'a Lists, after: &'a Lists) {
+        for (name, list) in after {
+            let new = list.as_deref();
+            let old = before.get(name).and_then(Option::as_deref);
+            let difference = difference(old, new);
+            let is_new_name = !before.contains_key(name);
+            if is_new_name || old.map(is_stale) != new.map(is_stale) || !difference.is_empty() {
+                self.services.push(ServiceUpdate {
+                    name,
+                    loaded: new.is_some(),
+                    stale: new.is_some_and(is_stale),
+                    upserted: difference.upserted.iter().map(|listed| &listed.json).collect(),
+                    removed: difference.removed.iter().map(|listed| &*listed.instance.id).collect(),
+                });
+            }
+        }
+        self.services_gone = before.keys().filter(|name| !after.contains_key(*name)).map(|name| &**name).collect();
     }
 }
 
-fn list_changes<'a>(before: &'a Lists, after: &'a Lists) -> Update<'a> {
-    let staleness = |list: &Option<Arc<List>>| list.as_ref().map(|list| list.stale_since.is_some());
-    let instances = |list: Option<&'a Arc<List>>| list.map_or(&[][..], |list| &list.instances);
-    let change = |(name, new): (&'a Arc<str>, &'a Option<Arc<List>>)| {
-        let old = before.get(name);
-        let (were, are) = (instances(old.and_then(Option::as_ref)), instances(new.as_ref()));
-        let difference = if std::ptr::eq(were, are) { Difference::default() } else { Difference::between(were, are) };
-        (!difference.is_empty() || old.map(staleness) != Some(staleness(new))).then(|| ServiceUpdate {
-            name,
-            loaded: new.is_some(),
-            stale: staleness(new) == Some(true),
-            upserted: difference.upserted.iter().map(|listed| &listed.json).collect(),
-            removed: difference.removed.iter().map(|listed| &*listed.instance.id).collect(),
-        })
+fn is_stale(list: &List) -> bool {
+    list.stale_since.is_some()
+}
+
+/// A list that is not loaded counts as empty.
+fn difference<'a>(old: Option<&'a List>, new: Option<&'a List>) -> Difference<'a> {
+    let instances = |list: Option<&'a List>| match list {
+        Some(list) => &*list.instances,
+        None => &[],
     };
-    Update {
-        services: after.iter().filter_map(change).collect(),
-        services_gone: before.keys().filter(|name| !after.contains_key(*name)).map(|name| &**name).collect(),
-        ..Update::default()
+    // Most services have not changed, and still share their instances with the last update.
+    if std::ptr::eq(instances(old), instances(new)) {
+        return Difference::default();
     }
+    Difference::between(instances(old), instances(new))
 }

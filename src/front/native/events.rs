@@ -1,6 +1,6 @@
 //! Server-sent events: a service's list, then each change to it.
 //!
-//! A reader holds only the last list it was sent. A slow one therefore queues nothing and delays nobody; it gets
+//! A stream holds only the last list it sent. A slow client therefore queues nothing and delays nobody; it gets
 //! fewer, larger changes.
 
 use std::sync::Arc;
@@ -8,25 +8,24 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::{StreamExt, stream};
-use http_body_util::{BodyExt, Either, StreamBody};
-use hyper::body::Frame;
-use hyper::header::{CACHE_CONTROL, HeaderValue};
 use hyper::http::request::Parts;
 use schemars::JsonSchema;
 use serde::Serialize;
 use tokio::time::{Instant, sleep_until};
 
-use super::lookup::{Freshness, find, render, start_waiting};
-use crate::front::App;
-use crate::front::server::params::Params;
-use crate::front::server::reply;
-use crate::front::server::reply::{Reply, Response};
+use super::lookup::{Freshness, render};
+use crate::front::app::App;
+use crate::front::params::Params;
+use crate::front::server::reply::Reply;
+use crate::front::server::sse;
 use crate::model::Json;
-use crate::node::{Difference, Filter, Instances};
+use crate::node::{Difference, Filter, Instances, List};
 use crate::telemetry::metrics::Held;
 
-/// Keeps proxies from closing a quiet stream, and shows us a reader that has gone.
+/// A comment this often keeps proxies from closing a quiet stream, and shows when a client has gone.
 const KEEP_ALIVE: Duration = Duration::from_secs(15);
+/// While a service is unavailable, the catalog answers at once, so the stream pauses between its questions.
+const ASK_AGAIN: Duration = Duration::from_millis(500);
 
 #[derive(Serialize, JsonSchema)]
 pub struct Change<'a> {
@@ -40,10 +39,12 @@ pub struct Change<'a> {
     removed: Vec<&'a str>,
 }
 
-struct Reader {
+/// One client's stream, with what the client has been sent.
+struct Subscription {
     app: Arc<App>,
     name: String,
     filter: Filter,
+    /// The index of the last list that was looked at, whether or not its change passed the filter.
     index: u64,
     sent: Instances,
     sent_stale: bool,
@@ -52,10 +53,12 @@ struct Reader {
 
 pub async fn stream(app: &Arc<App>, name: &str, head: &Parts) -> Reply {
     let filter = Params::parse(head.uri.query(), &["all"], app.node.config())?.filter;
-    let (place, list) = (start_waiting(app)?, find(app, name).await?);
+    let place = app.start_waiting()?;
+    let list = app.find(name).await?;
     let selection = list.select(&filter);
-    let first = event("list", list.index, &render(&list, &selection, app.node.catalog()));
-    let reader = Reader {
+    let body = render(&list, &selection, app.node.catalog());
+    let first = sse::event("list", list.index, &body);
+    let subscription = Subscription {
         app: app.clone(),
         name: name.into(),
         filter,
@@ -64,48 +67,49 @@ pub async fn stream(app: &Arc<App>, name: &str, head: &Parts) -> Reply {
         sent_stale: list.stale_since.is_some(),
         _place: place,
     };
-    let changes = stream::unfold(reader, async |mut reader| Some((reader.next().await, reader)));
-    Ok(respond(app, stream::iter([first]).chain(changes)))
+    let changes = stream::unfold(subscription, async |mut subscription| {
+        let event = subscription.next().await;
+        Some((event, subscription))
+    });
+    Ok(sse::respond(stream::iter([first]).chain(changes), &app.closing))
 }
 
-/// Streams events until the reader or the agent goes.
-pub fn respond(app: &App, events: impl futures_util::Stream<Item = Bytes> + Send + 'static) -> Response {
-    let frames = events.take_until(app.closing.clone().cancelled_owned()).map(|event| Ok(Frame::data(event)));
-    let mut response =
-        reply::body("text/event-stream", "").map(|_| Either::Right(StreamBody::new(frames).boxed_unsync()));
-    response.headers_mut().insert(CACHE_CONTROL, HeaderValue::from_static("no-cache"));
-    response
-}
-
-/// `json` is one line.
-pub fn event(kind: &str, id: u64, json: &[u8]) -> Bytes {
-    [format!("event: {kind}\nid: {id}\ndata: ").as_bytes(), json, b"\n\n"].concat().into()
-}
-
-impl Reader {
+impl Subscription {
+    /// Gives the next change, or a comment if there is none in time.
     async fn next(&mut self) -> Bytes {
-        let (catalog, deadline) = (self.app.node.catalog(), Instant::now() + KEEP_ALIVE);
+        let deadline = Instant::now() + KEEP_ALIVE;
         while Instant::now() < deadline {
-            let Ok(list) =
-                catalog.list(&self.name, catalog.changed(&self.name, self.index, deadline - Instant::now()).await)
-            else {
-                sleep_until(deadline.min(Instant::now() + Duration::from_millis(500))).await;
+            let catalog = self.app.node.catalog();
+            let lookup = catalog.changed(&self.name, self.index, deadline - Instant::now()).await;
+            let Ok(list) = catalog.list(&self.name, lookup) else {
+                sleep_until(deadline.min(Instant::now() + ASK_AGAIN)).await;
                 continue;
             };
-            self.index = list.index;
-            let before = std::mem::replace(&mut self.sent, list.select(&self.filter).instances.clone());
-            let was_stale = std::mem::replace(&mut self.sent_stale, list.stale_since.is_some());
-            let difference = Difference::between(&before, &self.sent);
-            if !difference.is_empty() || was_stale != self.sent_stale {
-                let change = Change {
-                    index: list.index,
-                    freshness: Freshness::of(list.stale_since, catalog),
-                    upserted: difference.upserted.iter().map(|listed| &listed.json).collect(),
-                    removed: difference.removed.iter().map(|listed| &*listed.instance.id).collect(),
-                };
-                return event("change", list.index, Json::of(&change).text().as_bytes());
+            if let Some(event) = self.advance_to(&list) {
+                return event;
             }
         }
         Bytes::from_static(b": keep-alive\n\n")
+    }
+
+    /// Takes `list` as sent, and gives the event that leads to it. There is none if the client would see no change.
+    fn advance_to(&mut self, list: &List) -> Option<Bytes> {
+        let before = self.sent.clone();
+        let was_stale = self.sent_stale;
+        self.index = list.index;
+        self.sent = list.select(&self.filter).instances.clone();
+        self.sent_stale = list.stale_since.is_some();
+
+        let difference = Difference::between(&before, &self.sent);
+        if difference.is_empty() && was_stale == self.sent_stale {
+            return None;
+        }
+        let change = Change {
+            index: list.index,
+            freshness: Freshness::of(list.stale_since, self.app.node.catalog()),
+            upserted: difference.upserted.iter().map(|listed| &listed.json).collect(),
+            removed: difference.removed.iter().map(|listed| &*listed.instance.id).collect(),
+        };
+        Some(sse::event("change", list.index, Json::of(&change).text().as_bytes()))
     }
 }

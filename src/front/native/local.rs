@@ -10,20 +10,18 @@ use serde::{Deserialize, Serialize};
 
 use crate::clock::Moment;
 use crate::config::service;
-use crate::config::value::FromText;
-use crate::front::App;
-use crate::front::changes::{RECORD_HEARTBEAT_WITHIN, verdict};
+use crate::front::app::App;
+use crate::front::changes::verdict;
+use crate::front::params::parse_value;
 use crate::front::server::reply;
 use crate::front::server::reply::{Error, Reply};
 use crate::front::server::request::read_body;
 use crate::json;
 use crate::model::service::Origin;
-use crate::node::{Caller, Change, Drain, RegistrationState, ServiceStatus, Unconfirmed};
+use crate::node::{Caller, Drain, Outcome, ServiceStatus};
 
 const MAX_REASON_BYTES: usize = 1024;
 const LEAVE_WITHIN: Duration = Duration::from_secs(5);
-/// How long a change waits for the disk before its reply says that it is not recorded.
-const RECORD_WITHIN: Duration = Duration::from_secs(4);
 
 #[derive(Serialize, JsonSchema)]
 #[schemars(rename = "LocalServices")]
@@ -40,78 +38,84 @@ pub struct DrainRequest {
     expires_in: Option<String>,
 }
 
+impl DrainRequest {
+    /// The body may be empty. A parameter of the query overrides the same key of the body.
+    fn read(body: &[u8], query: Option<&str>) -> Result<Self, Error> {
+        let mut request = if body.trim_ascii().is_empty() { Self::default() } else { parse(body)? };
+        for (name, value) in form_urlencoded::parse(query.unwrap_or_default().as_bytes()) {
+            match &*name {
+                "reason" => request.reason = value.into(),
+                "expires_in" => request.expires_in = Some(value.into()),
+                // A misspelled expiry would drain for ever.
+                _ => return Err(Error::bad_request(format!("`{name}`: a drain takes only `reason` and `expires_in`"))),
+            }
+        }
+        Ok(request)
+    }
+
+    fn into_drain(self) -> Result<Drain, Error> {
+        let Self { reason, expires_in } = self;
+        if reason.len() > MAX_REASON_BYTES {
+            return Err(Error::bad_request(format!("the limit for `reason` is {MAX_REASON_BYTES} bytes")));
+        }
+        let Some(expires_in) = expires_in else {
+            return Ok(Drain { reason, until: None });
+        };
+        let span: Duration = parse_value("expires_in", &expires_in)?;
+        if span.is_zero() {
+            return Err(Error::bad_request(
+                "a drain that expires at once drains nothing; leave the expiry out for none",
+            ));
+        }
+        Ok(Drain { reason, until: Some(Moment::now().after(span)) })
+    }
+}
+
 pub async fn all(app: &App) -> Reply {
-    Ok(reply::json(&Services { services: app.node.services().await }))
+    let services = app.node.services().await;
+    Ok(reply::json(&Services { services }))
 }
 
 pub async fn one(app: &App, id: &str) -> Reply {
-    let service = app.node.service(id).await;
-    service.as_ref().map(reply::json).ok_or_else(|| Error::not_found(format!("no local service has the id {id:?}")))
+    match app.node.service(id).await {
+        Some(service) => Ok(reply::json(&service)),
+        None => Err(Error::not_found(format!("no local service has the id {id:?}"))),
+    }
 }
 
 /// The registration stands even if ZooKeeper is slow or down; the reply's `registration` says how far it is.
 pub async fn register(app: &App, id: &str, body: Incoming, caller: Caller) -> Reply {
-    let json::Any(request) = parse(&read_body(body).await?)?;
+    let body = read_body(body).await?;
+    let json::Any(request) = parse(&body)?;
     let description = service::body::read(&request).map_err(|error| Error::bad_request(error.to_string()))?;
-    let accepted = app.node.change(id, Change::Register(Origin::Api, Box::new(description)), caller).await?;
-    let judged = async {
-        if app.node.is_connected() {
-            app.node.judged(id).await;
-        }
-    };
-    let (recorded, ()) = tokio::join!(accepted.recorded(RECORD_WITHIN), judged);
+    let recorded = app.node.register(id, Origin::Api, description, caller).await?;
     verdict(recorded, Ok(()))?;
     one(app, id).await
 }
 
+pub async fn deregister(app: &App, id: &str, caller: Caller) -> Reply {
+    let outcome = app.node.deregister(id, caller).await?;
+    answer_change(app, id, outcome).await
+}
+
 pub async fn drain(app: &App, id: &str, query: Option<&str>, body: Incoming, caller: Caller) -> Reply {
     let body = read_body(body).await?;
-    let DrainRequest { mut reason, mut expires_in } =
-        if body.trim_ascii().is_empty() { DrainRequest::default() } else { parse(&body)? };
-    for (name, value) in form_urlencoded::parse(query.unwrap_or_default().as_bytes()) {
-        match &*name {
-            "reason" => reason = value.into(),
-            "expires_in" => expires_in = Some(value.into()),
-            // A misspelled expiry would drain for ever.
-            _ => return Err(Error::bad_request(format!("`{name}`: a drain takes only `reason` and `expires_in`"))),
-        }
-    }
-    if reason.len() > MAX_REASON_BYTES {
-        return Err(Error::bad_request(format!("the limit for `reason` is {MAX_REASON_BYTES} bytes")));
-    }
-    let expires_in = expires_in
-        .as_deref()
-        .map(Duration::from_text)
-        .transpose()
-        .map_err(|why| Error::bad_request(format!("`expires_in`: {why}")))?;
-    if expires_in.is_some_and(|span| span.is_zero()) {
-        return Err(Error::bad_request("a drain that expires at once drains nothing; leave the expiry out for none"));
-    }
-    let drain = Drain { reason, until: expires_in.map(|span| Moment::now().after(span)) };
-    change(app, id, Change::Drain(drain), caller).await
+    let drain = DrainRequest::read(&body, query)?.into_drain()?;
+    let outcome = app.node.drain(id, drain, caller).await?;
+    answer_change(app, id, outcome).await
 }
 
-/// Answers once ZooKeeper shows the change and the disk has it, so that a deploy script can go on safely.
-pub async fn change(app: &App, id: &str, change: Change, caller: Caller) -> Reply {
-    let resumes = matches!(change, Change::Resume);
-    let accepted = app.node.change(id, change, caller).await?;
-    let confirmed = async {
-        app.node.confirmed(id, &accepted).await?;
-        if resumes { registered_if_healthy(app, id).await } else { Ok(()) }
-    };
-    let (recorded, confirmed) = tokio::join!(accepted.recorded(RECORD_WITHIN), confirmed);
-    verdict(recorded, confirmed)?;
-    Ok(app.node.service(id).await.as_ref().map_or_else(|| reply::empty(StatusCode::NO_CONTENT), reply::json))
+pub async fn resume(app: &App, id: &str, caller: Caller) -> Reply {
+    let outcome = app.node.resume(id, caller).await?;
+    answer_change(app, id, outcome).await
 }
 
-/// A resumed service asks for its node only once its checks have passed, and ZooKeeper may refuse it then.
-async fn registered_if_healthy(app: &App, id: &str) -> Result<(), Unconfirmed> {
-    app.node.judged(id).await;
+/// Succeeds only if ZooKeeper shows the change and the disk has it, so that a deploy script can go on safely.
+async fn answer_change(app: &App, id: &str, outcome: Outcome) -> Reply {
+    verdict(outcome.recorded, outcome.confirmed)?;
     match app.node.service(id).await {
-        Some(service) if service.registration.state != RegistrationState::Pending => {
-            Unconfirmed::check(&service.registration)
-        }
-        _ => Ok(()),
+        Some(service) => Ok(reply::json(&service)),
+        None => Ok(reply::empty(StatusCode::NO_CONTENT)),
     }
 }
 
@@ -131,11 +135,11 @@ pub async fn leave(app: &App, caller: Caller) -> Reply {
 }
 
 pub async fn heartbeat(app: &App, id: &str, caller: Caller) -> Reply {
-    let accepted = app.node.change(id, Change::Heartbeat, caller).await?;
-    _ = accepted.recorded(RECORD_HEARTBEAT_WITHIN).await;
+    app.node.heartbeat(id, caller).await?;
     one(app, id).await
 }
 
+/// Skips a byte order mark, which some editors put at the start of a file.
 fn parse<T: DeserializeOwned>(body: &[u8]) -> Result<T, Error> {
     let json = body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body);
     serde_json::from_slice(json)

@@ -5,23 +5,24 @@ use std::time::Duration;
 
 use arc_swap::ArcSwapOption;
 use bytes::Bytes;
-use hyper::header::{ETAG, HeaderValue, IF_NONE_MATCH, RETRY_AFTER};
+use hyper::header::{ETAG, HeaderValue, IF_NONE_MATCH};
 use hyper::http::request::Parts;
-use hyper::{StatusCode, Uri};
+use hyper::{HeaderMap, StatusCode, Uri};
 use schemars::JsonSchema;
 use serde::Serialize;
 
 use crate::clock::Moment;
-use crate::front::App;
-use crate::front::server::params::Params;
+use crate::front::app::App;
+use crate::front::params::Params;
 use crate::front::server::reply;
 use crate::front::server::reply::{Error, JSON, Reply};
 use crate::model::Json;
-use crate::node::{CatalogReader, LOAD_WAIT, List, Listed, Lookup, Selection, Spelling, Strategy};
-use crate::telemetry::metrics::{Held, METRICS};
+use crate::node::{CatalogReader, LOAD_WAIT, List, Listed, Selection, Spelling, Strategy};
 
 const DEFAULT_WAIT: Duration = Duration::from_secs(30);
 const LONGEST_WAIT: Duration = Duration::from_secs(600);
+/// This is room for all of a list's reply but its name and its instances.
+const ENVELOPE_BYTES: usize = 100;
 
 #[derive(Serialize, JsonSchema)]
 pub struct Freshness {
@@ -36,7 +37,8 @@ impl Freshness {
     /// `stale_since` is what a list, or the directory, says of itself.
     pub fn of(stale_since: Option<Moment>, catalog: &CatalogReader) -> Self {
         let stale_since = stale_since.or_else(|| catalog.late_since());
-        Self { stale: stale_since.is_some(), age_seconds: stale_since.map(|since| since.elapsed().as_secs()) }
+        let age_seconds = stale_since.map(|since| since.elapsed().as_secs());
+        Self { stale: stale_since.is_some(), age_seconds }
     }
 }
 
@@ -64,61 +66,73 @@ pub struct ErrorReported {
     hidden: bool,
 }
 
+/// Gives the names that are known. It fails only if there are none, and some may be missing.
 pub async fn names(app: &App) -> Reply {
     let catalog = app.node.catalog();
     let known = catalog.wait_for_names(LOAD_WAIT).await;
     let directory = catalog.directory();
-    match (directory.names(), known) {
-        (services, Err(reason)) if services.is_empty() => Err(Error::unavailable(reason.to_string())),
-        (services, _) => Ok(reply::json(&Names { services, freshness: Freshness::of(directory.stale_since, catalog) })),
+    let services = directory.names();
+    if let Err(reason) = known
+        && services.is_empty()
+    {
+        return Err(Error::unavailable(reason.to_string()));
     }
+    let freshness = Freshness::of(directory.stale_since, catalog);
+    Ok(reply::json(&Names { services, freshness }))
 }
 
+/// Gives a service's list. If the client asks to wait and already has that list, it is a long poll.
 pub async fn instances(app: &App, name: &str, head: &Parts) -> Reply {
     let params = Params::parse(head.uri.query(), &["all", "index", "wait"], app.node.config())?;
-    let is_cached = |index: u64| {
-        let lines = head.headers.get_all(IF_NONE_MATCH).iter().filter_map(|tags| tags.to_str().ok());
-        let mut tags = lines.flat_map(|tags| tags.split(',')).map(str::trim);
-        tags.any(|tag| tag == "*" || tag.trim_start_matches("W/").trim_matches('"').parse() == Ok(index))
+    let mut list = app.find(name).await?;
+    let must_wait = match params.index {
+        Some(index) => index == list.index,
+        None => params.wait.is_some() && client_has(&head.headers, list.index),
     };
-    let mut list = find(app, name).await?;
-    if params.index.map_or_else(|| params.wait.is_some() && is_cached(list.index), |index| index == list.index) {
+    if must_wait {
         let index = list.index;
+        // An old list must not stay alive for the length of the poll.
         drop(list);
-        list = Box::pin(long_poll(app, name, index, params.wait.unwrap_or(DEFAULT_WAIT).min(LONGEST_WAIT))).await?;
+        let wait = params.wait.unwrap_or(DEFAULT_WAIT).min(LONGEST_WAIT);
+        list = Box::pin(long_poll(app, name, index, wait)).await?;
     }
     let catalog = app.node.catalog();
-    // A late writer has yet to give the stale list a new index.
-    let mut response = match is_cached(list.index) && catalog.late_since().is_none() {
-        true => reply::empty(StatusCode::NOT_MODIFIED),
-        false => reply::body(JSON, render(&list, &list.select(&params.filter), catalog)),
+    // When the writer is late, the list has become stale without getting a new index.
+    let is_unchanged = client_has(&head.headers, list.index) && catalog.late_since().is_none();
+    let mut response = if is_unchanged {
+        reply::empty(StatusCode::NOT_MODIFIED)
+    } else {
+        let selection = list.select(&params.filter);
+        reply::body(JSON, render(&list, &selection, catalog))
     };
-    let tag = HeaderValue::try_from(["\"", itoa::Buffer::new().format(list.index), "\""].concat());
-    response.headers_mut().extend(tag.map(|tag| (ETAG, tag)));
+    let tag = ["\"", itoa::Buffer::new().format(list.index), "\""].concat();
+    if let Ok(tag) = HeaderValue::try_from(tag) {
+        response.headers_mut().insert(ETAG, tag);
+    }
     Ok(response)
 }
 
+/// Whether `If-None-Match` names the list with this index.
+fn client_has(headers: &HeaderMap, index: u64) -> bool {
+    let lines = headers.get_all(IF_NONE_MATCH).iter().filter_map(|line| line.to_str().ok());
+    let mut tags = lines.flat_map(|line| line.split(',')).map(str::trim);
+    tags.any(|tag| tag == "*" || tag.trim_start_matches("W/").trim_matches('"').parse() == Ok(index))
+}
+
 pub fn may_be_long_poll(uri: &Uri) -> bool {
-    form_urlencoded::parse(uri.query().unwrap_or_default().as_bytes())
-        .any(|(name, _)| name == "index" || name == "wait")
+    let query = uri.query().unwrap_or_default();
+    form_urlencoded::parse(query.as_bytes()).any(|(name, _)| name == "index" || name == "wait")
 }
 
+/// Gives the list once its index is other than `index`, the wait is over, or the agent is about to exit.
 async fn long_poll(app: &App, name: &str, index: u64, wait: Duration) -> Result<Arc<List>, Error> {
-    let (_place, catalog) = (start_waiting(app)?, app.node.catalog());
-    let changed = app.closing.run_until_cancelled(catalog.changed(name, index, wait)).await;
-    as_list(app, name, changed.unwrap_or_else(|| catalog.peek(name, Spelling::AsGiven)))
-}
-
-pub fn start_waiting(app: &App) -> Result<Held, Error> {
-    if METRICS.waiting.get() >= app.limits.waiting as i64 {
-        let limit = app.limits.waiting;
-        return Err(Error::new(
-            StatusCode::TOO_MANY_REQUESTS,
-            format!("the limit is {limit} long polls and event streams"),
-        )
-        .with_header(RETRY_AFTER, "1"));
-    }
-    Ok(Held::one(&METRICS.waiting))
+    let _place = app.start_waiting()?;
+    let catalog = app.node.catalog();
+    let lookup = match app.closing.run_until_cancelled(catalog.changed(name, index, wait)).await {
+        Some(lookup) => lookup,
+        None => catalog.peek(name, Spelling::AsGiven),
+    };
+    app.list_or_error(name, lookup)
 }
 
 /// A selection's latest reply, which all of its readers share.
@@ -143,7 +157,7 @@ pub fn render(list: &List, selection: &Selection, catalog: &CatalogReader) -> By
     }
     let instances: Vec<_> = selection.instances.iter().map(|listed| &listed.json).collect();
     let instance_bytes: usize = instances.iter().map(|json| json.text().len() + 1).sum();
-    let mut body = Vec::with_capacity(list.name.len() + 100 + instance_bytes);
+    let mut body = Vec::with_capacity(list.name.len() + ENVELOPE_BYTES + instance_bytes);
     _ = serde_json::to_writer(&mut body, &Instances { name: &list.name, index: list.index, freshness, instances });
     let body = Bytes::from(body);
     cached.store(Some(Arc::new(Rendered { age_seconds, body: body.clone() })));
@@ -156,43 +170,34 @@ pub async fn pick(app: &App, name: &str, head: &Parts) -> Reply {
     if strategy == Strategy::Hash && key.is_none() {
         return Err(Error::bad_request("`strategy=hash` needs a `key`"));
     }
-    let list = find(app, name).await?;
-    let picked = app.node.pick(&list, &filter, strategy, &key.unwrap_or_default());
-    picked
-        .as_deref()
-        .map(show)
-        .ok_or_else(|| Error::unavailable(format!("{name:?} has no usable instance that matches")))
+    let list = app.find(name).await?;
+    match app.node.pick(&list, &filter, strategy, &key.unwrap_or_default()) {
+        Some(picked) => Ok(show(&picked)),
+        None => Err(Error::unavailable(format!("{name:?} has no usable instance that matches"))),
+    }
 }
 
 pub async fn instance(app: &App, name: &str, id: &str) -> Reply {
-    Ok(show(member(&*find(app, name).await?, id)?))
+    let list = app.find(name).await?;
+    let listed = find_instance(&list, id)?;
+    Ok(show(listed))
 }
 
 pub async fn report_error(app: &App, name: &str, id: &str) -> Reply {
-    let list = find(app, name).await?;
-    member(&list, id)?;
-    Ok(reply::json(&ErrorReported { hidden: app.node.report_error(&list, id) }))
+    let list = app.find(name).await?;
+    // Errors are remembered only for instances that exist.
+    find_instance(&list, id)?;
+    let hidden = app.node.report_error(&list, id);
+    Ok(reply::json(&ErrorReported { hidden }))
 }
 
-fn member<'a>(list: &'a List, id: &str) -> Result<&'a Listed, Error> {
-    list.get(id)
-        .map(|listed| &**listed)
-        .ok_or_else(|| Error::not_found(format!("{:?} has no instance {id:?}", list.name)))
+fn find_instance<'a>(list: &'a List, id: &str) -> Result<&'a Listed, Error> {
+    match list.get(id) {
+        Some(listed) => Ok(listed),
+        None => Err(Error::not_found(format!("{:?} has no instance {id:?}", list.name))),
+    }
 }
 
 fn show(listed: &Listed) -> reply::Response {
     reply::body(JSON, listed.json.text().to_owned())
-}
-
-pub async fn find(app: &App, name: &str) -> Result<Arc<List>, Error> {
-    let lookup = app.node.catalog().lookup(name, Spelling::AsGiven, LOAD_WAIT).await;
-    lookup.count_in(&METRICS.http_lookups);
-    as_list(app, name, lookup)
-}
-
-fn as_list(app: &App, name: &str, lookup: Lookup) -> Result<Arc<List>, Error> {
-    app.node
-        .catalog()
-        .list(name, lookup)
-        .map_err(|reason| Error::unavailable(format!("{name:?} is not cached: {reason}")))
 }

@@ -1,35 +1,45 @@
 //! Keeping web pages and strangers off the main listener.
 
+use std::borrow::Cow;
 use std::net::IpAddr;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use hyper::header::{AUTHORIZATION, HOST, ORIGIN, WWW_AUTHENTICATE};
+use hyper::header::{AUTHORIZATION, HOST, HeaderValue, ORIGIN, WWW_AUTHENTICATE};
 use hyper::{HeaderMap, StatusCode};
 use subtle::ConstantTimeEq;
 
 use super::reply::Error;
 use crate::config::listeners::Http;
 
-/// A page that rebinds its own name to this host still sends that name as `Host`, and any page sends its `Origin`.
+/// Refuses requests that a foreign web page makes. A page that rebinds its own name to this host still sends that name
+/// as `Host`, and any page sends its `Origin`.
 pub fn check_site(headers: &HeaderMap, settings: &Http) -> Result<(), Error> {
     let authority = headers.get(HOST).map(|host| host.to_str().unwrap_or("?"));
-    if let Some(host) = authority.filter(|authority| !is_allowed(authority, settings)).map(without_port) {
-        return Err(Error::new(
-            StatusCode::FORBIDDEN,
-            format!("the Host {host:?} is not allowed; add it to http.allowed_hosts"),
-        ));
+    if let Some(authority) = authority
+        && !is_allowed(authority, settings)
+    {
+        let host = without_port(authority);
+        let message = format!("the Host {host:?} is not allowed; add it to http.allowed_hosts");
+        return Err(Error::new(StatusCode::FORBIDDEN, message));
     }
-    let origin = headers.get(ORIGIN).map(|origin| origin.to_str().ok().and_then(|origin| origin.split_once("://")));
-    match (origin, authority) {
-        (None, _) => Ok(()),
-        (Some(Some((_, site))), Some(authority)) if site.eq_ignore_ascii_case(authority) => Ok(()),
-        _ => Err(Error::new(StatusCode::FORBIDDEN, "requests from another site's Origin are not allowed")),
+    if let Some(origin) = headers.get(ORIGIN)
+        && !authority.is_some_and(|authority| is_origin_of(origin, authority))
+    {
+        return Err(Error::new(StatusCode::FORBIDDEN, "requests from another site's Origin are not allowed"));
     }
+    Ok(())
+}
+
+fn is_origin_of(origin: &HeaderValue, authority: &str) -> bool {
+    let Ok(origin) = origin.to_str() else { return false };
+    origin.split_once("://").is_some_and(|(_scheme, site)| site.eq_ignore_ascii_case(authority))
 }
 
 fn without_port(authority: &str) -> &str {
-    let port = authority.rsplit_once(':').filter(|(_, port)| port.bytes().all(|digit| digit.is_ascii_digit()));
-    port.map_or(authority, |(host, _)| host)
+    match authority.rsplit_once(':') {
+        Some((host, port)) if port.bytes().all(|digit| digit.is_ascii_digit()) => host,
+        _ => authority,
+    }
 }
 
 fn is_allowed(authority: &str, settings: &Http) -> bool {
@@ -40,18 +50,26 @@ fn is_allowed(authority: &str, settings: &Http) -> bool {
         || settings.allowed_hosts.iter().any(|allowed| allowed.matches(host) || allowed.matches(authority))
 }
 
-/// The token comes as a bearer token or, since browsers and Eureka clients know nothing else, as a Basic password.
+/// Refuses a request without `http.token`, if that is set.
 pub fn check_token(headers: &HeaderMap, settings: &Http) -> Result<(), Error> {
     let Some(token) = &settings.token else { return Ok(()) };
-    let given = headers.get(AUTHORIZATION).and_then(|value| match value.to_str().ok()?.split_once(' ')? {
-        (scheme, token) if scheme.eq_ignore_ascii_case("bearer") => Some(token.trim().to_owned()),
-        (_, encoded) => {
-            Some(String::from_utf8(BASE64_STANDARD.decode(encoded.trim()).ok()?).ok()?.split_once(':')?.1.into())
-        }
-    });
-    if given.is_some_and(|given| given.as_bytes().ct_eq(token.0.as_bytes()).into()) {
+    if let Some(given) = given_token(headers)
+        && bool::from(given.as_bytes().ct_eq(token.0.as_bytes()))
+    {
         return Ok(());
     }
     let error = Error::new(StatusCode::UNAUTHORIZED, "send this agent's http.token as `Authorization: Bearer TOKEN`");
     Err(error.with_header(WWW_AUTHENTICATE, "Basic realm=\"zoocar\""))
+}
+
+/// The token comes as a bearer token or, since browsers and Eureka clients know nothing else, as a Basic password.
+fn given_token(headers: &HeaderMap) -> Option<Cow<'_, str>> {
+    let authorization = headers.get(AUTHORIZATION)?.to_str().ok()?;
+    let (scheme, credentials) = authorization.split_once(' ')?;
+    if scheme.eq_ignore_ascii_case("bearer") {
+        return Some(credentials.trim().into());
+    }
+    let decoded = BASE64_STANDARD.decode(credentials.trim()).ok()?;
+    let (_user, password) = str::from_utf8(&decoded).ok()?.split_once(':')?;
+    Some(password.to_owned().into())
 }

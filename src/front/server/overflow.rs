@@ -3,6 +3,7 @@
 //! A supervisor would take a refused probe for a dead agent, and restart one that is only busy.
 
 use std::collections::VecDeque;
+use std::convert::Infallible;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -12,8 +13,8 @@ use tokio::io::{AsyncRead, AsyncReadExt};
 use tokio::sync::{Semaphore, oneshot};
 use tokio::time::timeout;
 
-use super::{MAX_HEAD_BYTES, TOO_MANY};
-use crate::front::{App, Door, routes};
+use super::reply::Response;
+use super::{Handler, ListenerKind, MAX_HEAD_BYTES, Server, TOO_MANY};
 use crate::locked;
 use crate::net::accept;
 use crate::net::accept::Stream;
@@ -24,25 +25,30 @@ const PROBES: [&[u8]; 4] = [b"GET /healthz", b"GET /readyz", b"HEAD /healthz", b
 const REQUEST_WAIT: Duration = Duration::from_secs(1);
 const EXCHANGE_WAIT: Duration = Duration::from_secs(2);
 const MAX_SILENT: usize = 16;
+const MAX_ANSWERING: usize = 16;
 
 /// The connections that have yet to show what they want, oldest first. Dropping an entry turns its connection away.
 static SILENT: Mutex<VecDeque<oneshot::Sender<()>>> = Mutex::new(VecDeque::new());
-static ANSWERING: Semaphore = Semaphore::const_new(16);
+static ANSWERING: Semaphore = Semaphore::const_new(MAX_ANSWERING);
 
-pub fn serve(mut stream: impl Stream, door: Door, app: Arc<App>) {
+pub fn serve(mut stream: impl Stream, kind: ListenerKind, server: Arc<Server<impl Handler>>) {
     if !Use::Supervision.may_keep(&stream) {
-        return turn_away(stream);
+        turn_away(stream);
+        return;
     }
-    let displaced = join_the_silent();
+    let displaced = register_as_silent();
     tokio::spawn(async move {
         let start = tokio::select! {
             biased;
             start = timeout(REQUEST_WAIT, read_start_of_probe(&mut stream)) => start.ok().flatten(),
             _ = displaced => None,
         };
-        match (start, ANSWERING.try_acquire()) {
-            (Some(start), Ok(_place)) => _ = timeout(EXCHANGE_WAIT, answer(&start, stream, door, &app)).await,
-            _ => turn_away(stream),
+        if let Some(start) = start
+            && let Ok(_permit) = ANSWERING.try_acquire()
+        {
+            _ = timeout(EXCHANGE_WAIT, answer(&start, stream, kind, &server.handler)).await;
+        } else {
+            turn_away(stream);
         }
     });
 }
@@ -53,7 +59,7 @@ fn turn_away(stream: impl Stream) {
 }
 
 /// The oldest connection gives way, so that silent ones cannot keep a probe out.
-fn join_the_silent() -> oneshot::Receiver<()> {
+fn register_as_silent() -> oneshot::Receiver<()> {
     let (entry, displaced) = oneshot::channel();
     let mut silent = locked(&SILENT);
     silent.retain(|entry| !entry.is_closed());
@@ -73,15 +79,16 @@ async fn read_start_of_probe(stream: &mut (impl AsyncRead + Unpin)) -> Option<Ve
             return None;
         }
     }
-    PROBES.iter().any(|probe| start.starts_with(probe)).then_some(start)
+    let is_probe = PROBES.iter().any(|probe| start.starts_with(probe));
+    is_probe.then_some(start)
 }
 
-async fn answer(start: &[u8], stream: impl Stream, door: Door, app: &Arc<App>) {
+async fn answer(start: &[u8], stream: impl Stream, kind: ListenerKind, handler: &impl Handler) {
     let (rest, writer) = tokio::io::split(stream);
     let stream = tokio::io::join(start.chain(rest), writer);
     let service = hyper::service::service_fn(|request| async move {
-        let response = routes::route(request, door, app).await.unwrap_or_else(Into::into);
-        Ok::<_, std::convert::Infallible>(response)
+        let response = handler.handle(request, kind).await.unwrap_or_else(Response::from);
+        Ok::<_, Infallible>(response)
     });
     let mut builder = http1::Builder::new();
     builder.keep_alive(false).half_close(true).max_buf_size(MAX_HEAD_BYTES);

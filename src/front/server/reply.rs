@@ -6,7 +6,7 @@ use bytes::Bytes;
 use http_body_util::combinators::UnsyncBoxBody;
 use http_body_util::{Either, Full};
 use hyper::StatusCode;
-use hyper::header::{CONTENT_TYPE, HeaderName, HeaderValue, RETRY_AFTER};
+use hyper::header::{ALLOW, CONTENT_TYPE, HeaderName, HeaderValue, RETRY_AFTER};
 use schemars::JsonSchema;
 use serde::Serialize;
 
@@ -16,7 +16,9 @@ use crate::telemetry::metrics::METRICS;
 
 pub const JSON: &str = "application/json";
 
+/// Its body is either whole or a stream.
 pub type Response = hyper::Response<Either<Full<Bytes>, UnsyncBoxBody<Bytes, Infallible>>>;
+/// What a handler gives. The server turns an error into a JSON response.
 pub type Reply = Result<Response, Error>;
 
 pub fn body(content_type: &'static str, body: impl Into<Bytes>) -> Response {
@@ -35,6 +37,7 @@ pub fn empty(status: StatusCode) -> Response {
     response
 }
 
+// A request that is refused or has failed. A doc comment here would appear in the OpenAPI document.
 #[derive(Debug, Serialize, JsonSchema)]
 pub struct Error {
     #[serde(skip)]
@@ -42,7 +45,7 @@ pub struct Error {
     /// The cause, for people.
     pub error: String,
     #[serde(skip)]
-    header: Option<(HeaderName, &'static str)>,
+    header: Option<(HeaderName, HeaderValue)>,
 }
 
 impl Error {
@@ -62,12 +65,27 @@ impl Error {
         Self::new(StatusCode::SERVICE_UNAVAILABLE, error).with_header(RETRY_AFTER, "1")
     }
 
+    pub fn internal(error: impl Into<String>) -> Self {
+        Self::new(StatusCode::INTERNAL_SERVER_ERROR, error)
+    }
+
+    /// `allowed` lists the path's methods, as in `GET, PUT`.
+    pub fn method_not_allowed(allowed: &str) -> Self {
+        let mut error = Self::new(StatusCode::METHOD_NOT_ALLOWED, format!("this path takes {allowed}"));
+        if let Ok(value) = HeaderValue::from_str(allowed) {
+            error.header = Some((ALLOW, value));
+        }
+        error
+    }
+
+    /// An error carries one extra header, so this replaces any earlier one.
     pub fn with_header(self, name: HeaderName, value: &'static str) -> Self {
-        Self { header: Some((name, value)), ..self }
+        Self { header: Some((name, HeaderValue::from_static(value))), ..self }
     }
 }
 
 impl From<Error> for Response {
+    /// Also counts a refusal in the metrics, since each error passes here once.
     fn from(error: Error) -> Self {
         match error.status.as_u16() {
             400 => METRICS.reject("malformed"),
@@ -77,7 +95,9 @@ impl From<Error> for Response {
         }
         let mut response = json(&error);
         *response.status_mut() = error.status;
-        response.headers_mut().extend(error.header.map(|(name, value)| (name, HeaderValue::from_static(value))));
+        if let Some((name, value)) = error.header {
+            response.headers_mut().insert(name, value);
+        }
         response
     }
 }

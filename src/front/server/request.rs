@@ -14,6 +14,7 @@ use super::reply::Error;
 const MAX_BODY_BYTES: usize = 64 << 10;
 const BODY_TIMEOUT: Duration = Duration::from_secs(5);
 
+/// Undoes the percent-encoding of one segment of a path.
 pub fn decode(segment: &str) -> Result<Cow<'_, str>, Error> {
     percent_encoding::percent_decode_str(segment).decode_utf8().map_err(|_| Error::bad_request("the path is not UTF-8"))
 }
@@ -24,15 +25,20 @@ pub async fn read_body(body: Incoming) -> Result<Bytes, Error> {
 }
 
 async fn read_within_limits(body: Incoming) -> Result<Bytes, Error> {
-    let too_large =
-        || Error::new(StatusCode::PAYLOAD_TOO_LARGE, format!("the limit for a body is {} KiB", MAX_BODY_BYTES >> 10));
     if body.size_hint().lower() > MAX_BODY_BYTES as u64 {
         return Err(too_large());
     }
-    match tokio::time::timeout(BODY_TIMEOUT, Limited::new(body, MAX_BODY_BYTES).collect()).await {
-        Ok(Ok(collected)) => Ok(collected.to_bytes()),
-        Ok(Err(error)) if error.is::<LengthLimitError>() => Err(too_large()),
-        Ok(Err(error)) => Err(Error::bad_request(format!("cannot read the body: {error}"))),
-        Err(_) => Err(Error::new(StatusCode::REQUEST_TIMEOUT, format!("the body must arrive within {BODY_TIMEOUT:?}"))),
+    let reading = Limited::new(body, MAX_BODY_BYTES).collect();
+    let Ok(outcome) = tokio::time::timeout(BODY_TIMEOUT, reading).await else {
+        return Err(Error::new(StatusCode::REQUEST_TIMEOUT, format!("the body must arrive within {BODY_TIMEOUT:?}")));
+    };
+    match outcome {
+        Ok(collected) => Ok(collected.to_bytes()),
+        Err(error) if error.is::<LengthLimitError>() => Err(too_large()),
+        Err(error) => Err(Error::bad_request(format!("cannot read the body: {error}"))),
     }
+}
+
+fn too_large() -> Error {
+    Error::new(StatusCode::PAYLOAD_TOO_LARGE, format!("the limit for a body is {} KiB", MAX_BODY_BYTES >> 10))
 }

@@ -1,0 +1,54 @@
+//! The gauges that follow from the status. They are set at each scrape, so nothing has to keep them true in between.
+
+use crate::front::status::Status;
+use crate::model::Health;
+use crate::node::{LinkState, RegistrationState, ServiceStatus, TemplateState};
+use crate::telemetry::faults;
+use crate::telemetry::metrics::METRICS;
+
+const HEALTH_LABELS: [(&str, Health); 3] = [("unknown", Health::Unknown), ("up", Health::Up), ("down", Health::Down)];
+const REGISTRATION_LABELS: [(&str, RegistrationState); 5] = [
+    ("absent", RegistrationState::Absent),
+    ("registered", RegistrationState::Registered),
+    ("pending", RegistrationState::Pending),
+    ("conflict", RegistrationState::Conflict),
+    ("refused", RegistrationState::Refused),
+];
+const TEMPLATE_LABELS: [(&str, TemplateState); 3] =
+    [("waiting", TemplateState::Waiting), ("current", TemplateState::Current), ("failed", TemplateState::Failed)];
+
+pub fn set(status: &Status) {
+    set_local_services(&status.services);
+    for (label, state) in TEMPLATE_LABELS {
+        let templates = count(&status.templates, |template| template.state == state);
+        METRICS.templates.with_label_values(&[label]).set(templates);
+    }
+    for kind in faults::Kind::ALL {
+        let faults = count(&status.faults, |fault| fault.kind == kind);
+        METRICS.faults.with_label_values(&[kind.label()]).set(faults);
+    }
+    let is_connected = status.zookeeper.state == LinkState::Connected;
+    METRICS.connected.set(is_connected.into());
+    METRICS.cached_services.set(status.cache.services as i64);
+    METRICS.cached_instances.set(status.cache.instances as i64);
+    METRICS.stale_services.set(status.cache.stale as i64);
+    METRICS.stale_seconds.set(status.cache.stale_seconds as i64);
+    METRICS.refused_reads.set(status.cache.errors.len() as i64);
+    METRICS.config_valid.set(status.config.error.is_none().into());
+}
+
+fn set_local_services(services: &[ServiceStatus]) {
+    for (label, health) in HEALTH_LABELS {
+        let with_health = count(services, |service| service.health == health);
+        METRICS.local_services.with_label_values(&[label]).set(with_health);
+    }
+    for (label, state) in REGISTRATION_LABELS {
+        let in_state = count(services, |service| service.registration.state == state);
+        METRICS.registrations.with_label_values(&[label]).set(in_state);
+    }
+    METRICS.drained.set(count(services, |service| service.drain.is_some()));
+}
+
+fn count<T>(items: &[T], matches: impl Fn(&T) -> bool) -> i64 {
+    items.iter().filter(|item| matches(item)).count() as i64
+}

@@ -1,0 +1,134 @@
+//! Admitting a request, and handing it to the front end that its route names.
+
+use std::sync::Arc;
+
+use hyper::body::Incoming;
+use hyper::http::request::Parts;
+use hyper::{HeaderMap, Uri};
+use tokio_util::sync::CancellationToken;
+
+use super::app::App;
+use super::eureka::{self, Eureka};
+use super::native::{events, local, lookup, status};
+use super::routes::{self, EUREKA, Endpoint, MAX_SEGMENTS, Route};
+use super::server::reply::{Error, Reply};
+use super::server::{Handler, Limits, ListenerKind, Request, Server, guard};
+use super::template::Templates;
+use super::{dashboard, openapi, prometheus};
+use crate::node::{Caller, Node};
+use crate::state_dir::StateDir;
+
+/// The server of every HTTP front end.
+pub type HttpServer = Arc<Server<Router>>;
+
+/// Once `closing` is cancelled, waiting requests are answered and no connection is kept.
+pub fn http_server(
+    node: Arc<Node>,
+    templates: Templates,
+    directory: StateDir,
+    limits: Limits,
+    closing: CancellationToken,
+) -> HttpServer {
+    let eureka = Eureka::new(node.clone(), directory);
+    let template_status = Box::new(move || templates.status());
+    let app = Arc::new(App { node, template_status, limits, closing: closing.clone() });
+    Server::new(Router { app, eureka }, limits, closing)
+}
+
+/// Holds the state of the HTTP front ends, and is the only part that knows them all.
+pub struct Router {
+    app: Arc<App>,
+    eureka: Eureka,
+}
+
+impl Handler for Router {
+    async fn handle(&self, request: Request, listener: ListenerKind) -> Reply {
+        let (head, body) = request.into_parts();
+        let mut buffer = [""; MAX_SEGMENTS];
+        let path = routes::split(head.uri.path(), &mut buffer);
+        self.admit(&head.headers, path, listener)?;
+        match routes::find(&head.method, path) {
+            Some(route) if route.endpoint == Endpoint::Lookup => {
+                lookup::instances(&self.app, &route.variable("name", path)?, &head).await
+            }
+            Some(route) if route.endpoint == Endpoint::Pick => {
+                lookup::pick(&self.app, &route.variable("name", path)?, &head).await
+            }
+            // The others are boxed, so that the two lookups above do not pay for the size of their futures.
+            Some(route) => Box::pin(self.dispatch(route, path, &head, body, caller_on(listener))).await,
+            None => Box::pin(self.dispatch_unlisted(path, &head, body, caller_on(listener))).await,
+        }
+    }
+
+    fn may_be_long_poll(&self, uri: &Uri) -> bool {
+        lookup::may_be_long_poll(uri)
+    }
+}
+
+impl Router {
+    /// Applies the listener's rules. They go by the path alone, so a stranger learns nothing from a 404 or a 405.
+    fn admit(&self, headers: &HeaderMap, path: &[&str], listener: ListenerKind) -> Result<(), Error> {
+        let is_probe = matches!(path, ["healthz" | "readyz"]);
+        match listener {
+            ListenerKind::Main => {
+                let config = self.app.node.config().borrow();
+                guard::check_site(headers, &config.http)?;
+                if !is_probe {
+                    guard::check_token(headers, &config.http)?;
+                }
+                Ok(())
+            }
+            ListenerKind::Metrics if is_probe || path == ["metrics"] => Ok(()),
+            ListenerKind::Metrics => Err(Error::not_found("this listener serves only /metrics, /healthz and /readyz")),
+            ListenerKind::Control => Ok(()),
+        }
+    }
+
+    async fn dispatch(&self, route: &Route, path: &[&str], head: &Parts, body: Incoming, caller: Caller) -> Reply {
+        let app = &self.app;
+        let name = || route.variable("name", path);
+        let id = || route.variable("id", path);
+        match route.endpoint {
+            Endpoint::ListServices => lookup::names(app).await,
+            Endpoint::Lookup => lookup::instances(app, &name()?, head).await,
+            Endpoint::Watch => events::stream(app, &name()?, head).await,
+            Endpoint::Pick => lookup::pick(app, &name()?, head).await,
+            Endpoint::GetInstance => lookup::instance(app, &name()?, &id()?).await,
+            Endpoint::ReportError => lookup::report_error(app, &name()?, &id()?).await,
+            Endpoint::ListTargets => prometheus::targets(app, head).await,
+            Endpoint::ListLocal => local::all(app).await,
+            Endpoint::GetLocal => local::one(app, &id()?).await,
+            Endpoint::Register => local::register(app, &id()?, body, caller).await,
+            Endpoint::Deregister => local::deregister(app, &id()?, caller).await,
+            Endpoint::Drain => local::drain(app, &id()?, head.uri.query(), body, caller).await,
+            Endpoint::Resume => local::resume(app, &id()?, caller).await,
+            Endpoint::Heartbeat => local::heartbeat(app, &id()?, caller).await,
+            Endpoint::Leave => local::leave(app, caller).await,
+            Endpoint::Status => status::status(app).await,
+            Endpoint::Reload => status::reload(app, caller).await,
+            Endpoint::Metrics => status::metrics(app).await,
+            Endpoint::Health => status::health(app).await,
+            Endpoint::Readiness => status::readiness(app),
+            Endpoint::OpenApi => openapi::serve(),
+            Endpoint::Dashboard => dashboard::page(),
+            Endpoint::DashboardFeed => dashboard::feed::stream(app),
+            Endpoint::DashboardFile => dashboard::asset(route.raw_variable("file", path)?),
+        }
+    }
+
+    /// Answers a request that the table has no row for.
+    async fn dispatch_unlisted(&self, path: &[&str], head: &Parts, body: Incoming, caller: Caller) -> Reply {
+        let [EUREKA, rest @ ..] = path else {
+            return Err(routes::refusal(path));
+        };
+        let method = routes::routed_method(&head.method);
+        eureka::route(&self.eureka, method.as_str(), rest, head, body, caller).await
+    }
+}
+
+fn caller_on(listener: ListenerKind) -> Caller {
+    match listener {
+        ListenerKind::Control => Caller::Trusted,
+        ListenerKind::Main | ListenerKind::Metrics => Caller::Network,
+    }
+}

@@ -1,0 +1,28 @@
+//! Replies that are streams of server-sent events.
+
+use bytes::Bytes;
+use futures_util::{Stream, StreamExt};
+use http_body_util::{BodyExt, Either, StreamBody};
+use hyper::body::Frame;
+use hyper::header::{CACHE_CONTROL, CONTENT_TYPE, HeaderValue};
+use tokio_util::sync::CancellationToken;
+
+use super::reply::Response;
+
+pub const EVENT_STREAM: &str = "text/event-stream";
+
+/// Streams the events until the client goes or `closing` is cancelled.
+pub fn respond(events: impl Stream<Item = Bytes> + Send + 'static, closing: &CancellationToken) -> Response {
+    let events = events.take_until(closing.clone().cancelled_owned());
+    let frames = events.map(|event| Ok(Frame::data(event)));
+    let mut response = Response::new(Either::Right(StreamBody::new(frames).boxed_unsync()));
+    response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(EVENT_STREAM));
+    response.headers_mut().insert(CACHE_CONTROL, HeaderValue::from_static("no-cache"));
+    response
+}
+
+/// Frames one event. `json` must hold no line break.
+pub fn event(kind: &str, id: u64, json: &[u8]) -> Bytes {
+    let head = format!("event: {kind}\nid: {id}\ndata: ");
+    [head.as_bytes(), json, b"\n\n"].concat().into()
+}
