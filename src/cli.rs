@@ -10,6 +10,7 @@ mod manual;
 mod output;
 mod replies;
 mod status;
+mod suggest;
 mod watch;
 
 use std::io::Write;
@@ -25,6 +26,7 @@ use crate::agent::{self, Options};
 use crate::config::{self, Pipes};
 use crate::telemetry::logging;
 
+/// A command that makes one call per service keeps at most this many in flight.
 const CALLS_AT_ONCE: usize = 64;
 
 /// A service-discovery agent for ZooKeeper
@@ -87,17 +89,12 @@ struct RunArgs {
     keep_registrations: bool,
 }
 
+/// Runs the command that the process's arguments name.
 pub fn main() -> ExitCode {
-    let command = Cli::parse().command;
-    let outcome = agent::runtime().map_err(anyhow::Error::from).and_then(|runtime| {
-        let outcome = runtime.block_on(execute(command));
-        // A name lookup that hangs must not hold up the exit.
-        runtime.shutdown_background();
-        outcome
-    });
-    match outcome {
+    match run_to_completion(Cli::parse().command) {
         Err(error) if !output::is_closed_pipe(&error) => {
-            logging::finish(Some(&output::inert_lines(format!("error: {error:#}"))));
+            let message = output::inert_lines(format!("error: {error:#}"));
+            logging::finish(Some(&message));
             Exit::of(&error).into()
         }
         _ => {
@@ -105,6 +102,14 @@ pub fn main() -> ExitCode {
             ExitCode::SUCCESS
         }
     }
+}
+
+fn run_to_completion(command: Command) -> anyhow::Result<()> {
+    let runtime = agent::runtime()?;
+    let outcome = runtime.block_on(execute(command));
+    // A name lookup that hangs must not hold up the exit.
+    runtime.shutdown_background();
+    outcome
 }
 
 async fn execute(command: Command) -> anyhow::Result<()> {
@@ -132,13 +137,16 @@ async fn execute(command: Command) -> anyhow::Result<()> {
 }
 
 async fn run(RunArgs { file, keep_registrations }: RunArgs) -> anyhow::Result<()> {
-    let (config, file) = agent::reload::open(&config::source::find(file.config)?).await?;
-    agent::run(Options { config, file: Some(file), in_memory: false, keep_registrations }, |_| ()).await
+    let path = config::source::find(file.config)?;
+    let (config, file) = agent::reload::open(&path).await?;
+    let options = Options { config, file: Some(file), in_memory: false, keep_registrations };
+    agent::run(options, |_| ()).await
 }
 
-/// Our own text, whose tabs must stay tabs.
+/// Prints our own text without escapes, since its tabs must stay tabs.
 fn print_document(text: &str) -> anyhow::Result<()> {
-    Ok(writeln!(std::io::stdout(), "{}", text.trim_end())?)
+    writeln!(std::io::stdout(), "{}", text.trim_end())?;
+    Ok(())
 }
 
 fn validate(path: Option<PathBuf>) -> anyhow::Result<()> {

@@ -9,78 +9,137 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use super::Exit;
-use super::locate::Place;
+use super::locate::AgentAddress;
 use super::output::inert;
+use super::replies::{List, Local, Names, Service};
 
 const TIMEOUT: Duration = Duration::from_secs(20);
-/// Well within [`TIMEOUT`].
+/// A long poll waits this long, which is well within [`TIMEOUT`].
 pub const LONG_POLL: &str = "10s";
 
 pub type Query = [(String, String)];
 
+/// Calls the HTTP API of one agent. Its errors carry the [`Exit`] status that they call for.
 pub struct Client {
     http: reqwest::Client,
-    pub place: Place,
+    pub address: AgentAddress,
+}
+
+/// A reply both as this program reads it, and whole for `--json`.
+pub struct Reply<T> {
+    pub parsed: T,
+    pub json: Value,
 }
 
 impl Client {
-    pub fn new(place: Place) -> anyhow::Result<Self> {
-        let builder = reqwest::Client::builder().no_proxy().tls_certs_only([]).redirect(redirect::Policy::none());
-        let builder = if let Place::Socket(path) = &place { builder.unix_socket(path.clone()) } else { builder };
-        Ok(Self { http: builder.timeout(TIMEOUT).build()?, place })
+    pub fn new(address: AgentAddress) -> anyhow::Result<Self> {
+        let mut builder =
+            reqwest::Client::builder().no_proxy().tls_certs_only([]).redirect(redirect::Policy::none()).timeout(TIMEOUT);
+        if let AgentAddress::Socket(path) = &address {
+            builder = builder.unix_socket(path.clone());
+        }
+        Ok(Self { http: builder.build()?, address })
     }
 
     /// `path` is given in segments, which are encoded here.
     pub async fn call(&self, method: Method, path: &[&str], body: Option<&Value>) -> anyhow::Result<Value> {
-        let request = self.request(method, path, &[]);
-        self.send(if let Some(body) = body { request.json(body) } else { request }).await
+        let mut request = self.request(method, path, &[]);
+        if let Some(body) = body {
+            request = request.json(body);
+        }
+        self.send(request).await
     }
 
-    /// The reply as this program reads it, and whole.
-    pub async fn get<T: DeserializeOwned>(&self, path: &[&str], query: &Query) -> anyhow::Result<(T, Value)> {
-        let reply = self.send(self.request(Method::GET, path, query)).await?;
-        let read = T::deserialize(&reply)
-            .map_err(|error| anyhow!("cannot read the reply from {}: {error}; is it another version?", self.place))?;
-        Ok((read, reply))
+    pub async fn get<T: DeserializeOwned>(&self, path: &[&str], query: &Query) -> anyhow::Result<Reply<T>> {
+        let json = self.send(self.request(Method::GET, path, query)).await?;
+        match T::deserialize(&json) {
+            Ok(parsed) => Ok(Reply { parsed, json }),
+            Err(error) => Err(anyhow!("cannot read the reply from {}: {error}; is it another version?", self.address)),
+        }
+    }
+
+    pub async fn names(&self) -> anyhow::Result<Reply<Names>> {
+        self.get(&["v1", "services"], &[]).await
+    }
+
+    pub async fn list(&self, name: &str, query: &Query) -> anyhow::Result<Reply<List>> {
+        self.get(&["v1", "services", name], query).await
+    }
+
+    /// Includes the instances that lookups leave out.
+    pub async fn whole_list(&self, name: &str) -> anyhow::Result<List> {
+        let reply = self.list(name, &[("all".into(), "true".into())]).await?;
+        Ok(reply.parsed)
+    }
+
+    pub async fn local_services(&self) -> anyhow::Result<Vec<Service>> {
+        let reply = self.get::<Local>(&["v1", "local"], &[]).await?;
+        Ok(reply.parsed.services)
     }
 
     fn request(&self, method: Method, path: &[&str], query: &Query) -> RequestBuilder {
+        let base = match &self.address {
+            AgentAddress::Socket(_) => "http://localhost".into(),
+            AgentAddress::Http { .. } => self.address.to_string(),
+        };
         let path: String =
             path.iter().map(|segment| format!("/{}", utf8_percent_encode(segment, NON_ALPHANUMERIC))).collect();
         let query = form_urlencoded::Serializer::new(String::new()).extend_pairs(query).finish();
-        let (base, token) = match &self.place {
-            Place::Socket(_) => ("http://localhost".into(), &None),
-            Place::Http { token, .. } => (self.place.to_string(), token),
-        };
-        let request = self.http.request(method, format!("{base}{path}?{query}"));
-        if let Some(token) = token { request.bearer_auth(&token.0) } else { request }
+        let mut request = self.http.request(method, format!("{base}{path}?{query}"));
+        if let AgentAddress::Http { token: Some(token), .. } = &self.address {
+            request = request.bearer_auth(&token.0);
+        }
+        request
     }
 
     async fn send(&self, request: RequestBuilder) -> anyhow::Result<Value> {
-        let place = &self.place;
-        let silent = |error: reqwest::Error| {
-            Exit::NoAgent.because(format!("no agent answers at {place}: {}", anyhow::Error::from(error).root_cause()))
-        };
-        let response = request.send().await.map_err(silent)?;
-        let (status, body) = (response.status(), response.bytes().await.map_err(silent)?);
+        let response = request.send().await.map_err(|error| self.no_answer(error))?;
+        let status = response.status();
+        let body = response.bytes().await.map_err(|error| self.no_answer(error))?;
         let reply = crate::json::parse_own::<crate::json::Any>(&body).unwrap_or_default().0;
-        let exit = match status {
-            StatusCode::NOT_FOUND => Exit::Missing,
-            StatusCode::SERVICE_UNAVAILABLE | StatusCode::GATEWAY_TIMEOUT => Exit::CannotKnow,
-            _ => Exit::Failed,
+        if status.is_success() && reply.is_object() {
+            return Ok(reply);
+        }
+        Err(self.refusal(status, &reply))
+    }
+
+    fn no_answer(&self, error: reqwest::Error) -> anyhow::Error {
+        let error = anyhow::Error::from(error);
+        Exit::NoAgent.because(format!("no agent answers at {}: {}", self.address, error.root_cause()))
+    }
+
+    fn refusal(&self, status: StatusCode, reply: &Value) -> anyhow::Error {
+        let address = &self.address;
+        let Some(message) = agent_error(reply) else {
+            return Exit::NoAgent.because(format!("what answers at {address} is not zoocar: it said {status}"));
         };
-        // Spring's errors, as from a Eureka server on the same port, have more keys than ours.
-        match reply["error"].as_str().filter(|_| reply.get("timestamp").is_none()) {
-            _ if status.is_success() && reply.is_object() => Ok(reply),
-            Some(_) if status == StatusCode::UNAUTHORIZED => Err(Exit::NoAgent
-                .because(format!("the agent at {place} needs its http.token; put it in ZOOCAR_TOKEN, or use sudo"))),
-            Some(error) => Err(exit.because(inert(error))),
-            None => Err(Exit::NoAgent.because(format!("what answers at {place} is not zoocar: it said {status}"))),
+        match status {
+            StatusCode::UNAUTHORIZED => Exit::NoAgent
+                .because(format!("the agent at {address} needs its http.token; put it in ZOOCAR_TOKEN, or use sudo")),
+            StatusCode::NOT_FOUND => Exit::Missing.because(inert(message)),
+            StatusCode::SERVICE_UNAVAILABLE | StatusCode::GATEWAY_TIMEOUT => Exit::CannotKnow.because(inert(message)),
+            _ => Exit::Failed.because(inert(message)),
         }
     }
 }
 
-/// For a name or an id on the command line. A URL's path has no way to carry the refused ones.
-pub fn path_segment(text: &str) -> Result<String, String> {
-    if matches!(text, "" | "." | "..") { Err("nothing can have this name".into()) } else { Ok(text.into()) }
+/// Returns the message of an error reply, unless some other server made it.
+fn agent_error(reply: &Value) -> Option<&str> {
+    // Spring's errors, as from a Eureka server on the same port, have more keys than ours.
+    if reply.get("timestamp").is_some() {
+        return None;
+    }
+    reply["error"].as_str()
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("nothing can have this name")]
+pub struct InvalidSegment;
+
+/// Parses a name or an id on the command line. A URL's path has no way to carry the refused ones.
+pub fn path_segment(text: &str) -> Result<String, InvalidSegment> {
+    match text {
+        "" | "." | ".." => Err(InvalidSegment),
+        _ => Ok(text.into()),
+    }
 }

@@ -10,11 +10,14 @@ use tokio::time::{Instant, sleep};
 
 use super::client::{Client, path_segment};
 use super::locate::{AgentArgs, Purpose};
-use super::lookup::did_you_mean;
 use super::output::say;
-use super::replies::{Local, Service};
+use super::replies::Service;
+use super::suggest::{advice, names_and_ids};
 use super::{CALLS_AT_ONCE, Exit};
 use crate::config::value::FromText;
+
+/// `resume --wait` asks this often whether the service is registered.
+const POLL_INTERVAL: Duration = Duration::from_millis(25);
 
 #[derive(clap::Args)]
 #[group(required = true, multiple = false)]
@@ -59,57 +62,70 @@ pub struct ResumeArgs {
 }
 
 impl Which {
+    /// Returns the ids of the chosen services. An id wins over a name that is spelled the same.
     async fn ids(self, client: &Client) -> anyhow::Result<Vec<String>> {
-        let (Local { services }, _) = client.get(&["v1", "local"], &[]).await?;
-        let ids_where = |matches: fn(&Service, &str) -> bool| {
-            let chosen =
-                services.iter().filter(|service| self.id.as_ref().is_none_or(|wanted| matches(service, wanted)));
-            Vec::from_iter(chosen.map(|service| service.id.clone()))
-        };
-        let found = [ids_where(|service, id| service.id == id), ids_where(Service::is_called)]
-            .into_iter()
-            .find(|ids| !ids.is_empty());
-        match (found, self.id) {
-            (None, Some(wanted)) => {
-                let known = Vec::from_iter(services.into_iter().flat_map(|service| [service.name, service.id]));
-                let advice = did_you_mean(&wanted, &known).unwrap_or("`zoocar status` lists them".into());
-                Err(Exit::Missing.because(format!("no local service has the id or name {wanted:?}; {advice}")))
-            }
-            (found, _) => Ok(found.unwrap_or_default()),
+        let services = client.local_services().await?;
+        let Some(wanted) = self.id else { return Ok(ids_where(&services, |_| true)) };
+        let mut ids = ids_where(&services, |service| service.id == wanted);
+        if ids.is_empty() {
+            ids = ids_where(&services, |service| service.is_called(&wanted));
+        }
+        if ids.is_empty() {
+            let advice = advice(&wanted, &names_and_ids(services), "zoocar status");
+            return Err(Exit::Missing.because(format!("no local service has the id or name {wanted:?}; {advice}")));
+        }
+        Ok(ids)
+    }
+}
+
+fn ids_where(services: &[Service], is_chosen: impl Fn(&Service) -> bool) -> Vec<String> {
+    services.iter().filter(|service| is_chosen(service)).map(|service| service.id.clone()).collect()
+}
+
+/// One failure does not keep the other services from being changed. The first decides the exit status.
+async fn change_each(ids: &[String], change: impl AsyncFn(&str) -> anyhow::Result<()>) -> anyhow::Result<()> {
+    let outcomes: Vec<_> = stream::iter(ids).map(|id| change(id)).buffered(CALLS_AT_ONCE).collect().await;
+    let mut first_exit = None;
+    let mut messages = Vec::new();
+    for (id, outcome) in ids.iter().zip(outcomes) {
+        if let Err(error) = outcome {
+            first_exit.get_or_insert(Exit::of(&error));
+            messages.push(format!("{id}: {error:#}"));
         }
     }
+    match first_exit {
+        Some(exit) => Err(exit.because(messages.join("\n"))),
+        None => Ok(()),
+    }
 }
 
-/// One failure does not keep the other services from being changed.
-async fn for_each(ids: &[String], change: impl AsyncFn(&str) -> anyhow::Result<()>) -> anyhow::Result<()> {
-    let change = async |id: &String| change(id).await.err().map(|error| (Exit::of(&error), format!("{id}: {error:#}")));
-    let (exits, messages): (Vec<_>, Vec<_>) =
-        stream::iter(ids).map(change).buffered(CALLS_AT_ONCE).flat_map(stream::iter).unzip().await;
-    exits.first().map_or(Ok(()), |exit| Err(exit.because(messages.join("\n"))))
-}
-
-pub async fn drain(
-    DrainArgs { which, reason, expires_in, until_restart, wait, agent }: DrainArgs,
-) -> anyhow::Result<()> {
+pub async fn drain(arguments: DrainArgs) -> anyhow::Result<()> {
+    let DrainArgs { which, reason, expires_in, until_restart, wait, agent } = arguments;
     let outcome = if until_restart {
-        leave(&agent.connect(Purpose::Control)?).await
+        let client = agent.connect(Purpose::Control)?;
+        leave(&client).await
     } else {
         let client = agent.connect(Purpose::Change)?;
+        let ids = which.ids(&client).await?;
         let expires_in = expires_in.map(|span| humantime::format_duration(span).to_string());
         let body = json!({ "reason": reason, "expires_in": expires_in });
-        for_each(&which.ids(&client).await?, async |id| {
-            client.call(Method::PUT, &["v1", "local", id, "drain"], Some(&body)).await?;
-            _ = say!("{id} is drained");
-            Ok(())
-        })
-        .await
+        change_each(&ids, async |id| drain_one(&client, id, &body).await).await
     };
     // A drain that fails may still have removed nodes, and a hook goes on to stop the service whatever the status.
-    let may_have_applied = outcome.as_ref().err().is_none_or(|error| Exit::of(error) != Exit::NoAgent);
-    if may_have_applied {
-        sleep(wait.unwrap_or_default()).await;
+    let may_have_applied = match &outcome {
+        Ok(()) => true,
+        Err(error) => Exit::of(error) != Exit::NoAgent,
+    };
+    if may_have_applied && let Some(wait) = wait {
+        sleep(wait).await;
     }
     outcome
+}
+
+async fn drain_one(client: &Client, id: &str, body: &Value) -> anyhow::Result<()> {
+    client.call(Method::PUT, &["v1", "local", id, "drain"], Some(body)).await?;
+    _ = say!("{id} is drained");
+    Ok(())
 }
 
 async fn leave(client: &Client) -> anyhow::Result<()> {
@@ -118,30 +134,40 @@ async fn leave(client: &Client) -> anyhow::Result<()> {
     Ok(())
 }
 
-pub async fn resume(ResumeArgs { which, wait, agent }: ResumeArgs) -> anyhow::Result<()> {
-    let (client, deadline) = (agent.connect(Purpose::Change)?, wait.map(|wait| Instant::now() + wait));
-    let is_registered = |service: &Value| service["registration"]["state"] == "registered";
-    for_each(&which.ids(&client).await?, async |id| {
-        let mut service = client.call(Method::DELETE, &["v1", "local", id, "drain"], None).await?;
-        while let Some(deadline) = deadline.filter(|_| !is_registered(&service)) {
+pub async fn resume(arguments: ResumeArgs) -> anyhow::Result<()> {
+    let client = arguments.agent.connect(Purpose::Change)?;
+    let deadline = arguments.wait.map(|wait| Instant::now() + wait);
+    let ids = arguments.which.ids(&client).await?;
+    change_each(&ids, async |id| resume_one(&client, id, deadline).await).await
+}
+
+/// With a deadline, it waits until the service is registered.
+async fn resume_one(client: &Client, id: &str, deadline: Option<Instant>) -> anyhow::Result<()> {
+    let mut service = client.call(Method::DELETE, &["v1", "local", id, "drain"], None).await?;
+    if let Some(deadline) = deadline {
+        while !is_registered(&service) {
             ensure!(Instant::now() < deadline, "resumed, but not registered in time; `zoocar status` says why");
-            sleep(Duration::from_millis(25)).await;
+            sleep(POLL_INTERVAL).await;
             service = client.call(Method::GET, &["v1", "local", id], None).await?;
         }
-        _ = say!(
-            "{id} is resumed{}",
-            if is_registered(&service) { "" } else { "; it is registered once its checks pass" }
-        );
-        Ok(())
-    })
-    .await
+    }
+    let caveat = if is_registered(&service) { "" } else { "; it is registered once its checks pass" };
+    _ = say!("{id} is resumed{caveat}");
+    Ok(())
+}
+
+fn is_registered(service: &Value) -> bool {
+    service["registration"]["state"] == "registered"
 }
 
 pub async fn reload(agent: AgentArgs) -> anyhow::Result<()> {
-    let status = agent.connect(Purpose::Control)?.call(Method::POST, &["v1", "reload"], None).await?;
+    let client = agent.connect(Purpose::Control)?;
+    let status = client.call(Method::POST, &["v1", "reload"], None).await?;
     say!("reloaded {}", status["path"].as_str().unwrap_or_default())?;
-    for setting in status["restart_needed"].as_array().into_iter().flatten().filter_map(Value::as_str) {
-        say!("{setting} takes effect only after a restart")?;
+    if let Some(settings) = status["restart_needed"].as_array() {
+        for setting in settings.iter().filter_map(Value::as_str) {
+            say!("{setting} takes effect only after a restart")?;
+        }
     }
     Ok(())
 }

@@ -7,14 +7,19 @@ use std::path::Path;
 use anyhow::anyhow;
 use hyper_util::rt::TokioIo;
 use serde_json::json;
-use tokio::net::TcpListener;
+use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::OwnedSemaphorePermit;
 
 use super::output::print;
 use crate::agent::{self, Options, validate};
+use crate::config::Config;
 use crate::config::listeners::DEFAULT_HTTP;
 use crate::config::value::Reader;
 use crate::net::accept;
 use crate::net::advertise::Network;
+use crate::resources::Use;
+
+const MAX_SAMPLE_CONNECTIONS: usize = 64;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -29,40 +34,53 @@ pub struct Args {
     dns: SocketAddr,
 }
 
-pub async fn run(Args { zookeeper, http, dns }: Args) -> anyhow::Result<()> {
-    let (state_dir, sample) =
-        (tempfile::Builder::new().prefix("zoocar-dev-").tempdir()?, TcpListener::bind("127.0.0.1:0").await?);
-    let port = sample.local_addr()?.port();
+pub async fn run(arguments: Args) -> anyhow::Result<()> {
+    let state_dir = tempfile::Builder::new().prefix("zoocar-dev-").tempdir()?;
+    let sample = TcpListener::bind("127.0.0.1:0").await?;
+    let sample_port = sample.local_addr()?.port();
     tokio::spawn(serve_sample(sample));
-    let settings = json!({
-        "zookeeper": { "servers": zookeeper.as_deref().unwrap_or("memory") },
-        "registries": [{ "extras": true }],
-        "advertise": "127.0.0.1",
-        "state_dir": state_dir.path(),
-        "http": { "listen": http, "writable": ["*"] },
-        "dns": { "listen": dns },
-        "services": [{ "name": "hello", "port": port, "tags": ["sample"], "checks": [{ "http": "/health" }] }],
-    });
-    let config =
-        validate::parse(&settings.to_string(), &Reader::for_file(Path::new(""), &|_| None), &Network::default());
-    let config = config.map_err(|problem| anyhow!(problem.message))?;
-    agent::run(Options { config, file: None, in_memory: zookeeper.is_none(), keep_registrations: false }, |at| {
-        let store = zookeeper.as_ref().map_or("a store in memory".into(), |servers| format!("ZooKeeper at {servers}"));
-        let (http, url) = (at.http, format!(" --url http://{}", at.http));
-        let lines = [
-            format!(
-                "\nThe sample service `hello` runs at http://127.0.0.1:{port} and is registered in {store}. Try:\n"
-            ),
-            format!("  zoocar lookup hello{}", if http == DEFAULT_HTTP { "" } else { &url }),
-            format!("  curl http://{http}/v1/services/hello"),
-            format!("  dig @{} -p {} hello.service.zk.internal SRV", at.dns.ip(), at.dns.port()),
-            // Named in any case, since another agent's control socket would be found first.
-            format!("  zoocar drain hello --for 10s{url}"),
-            format!("\nThe dashboard is at http://{http}/\n"),
-        ];
-        _ = print(lines.join("\n"));
+
+    let config = sample_config(&arguments, state_dir.path(), sample_port)?;
+    let options = Options { config, file: None, in_memory: arguments.zookeeper.is_none(), keep_registrations: false };
+    agent::run(options, |bound| {
+        _ = print(welcome(arguments.zookeeper.as_deref(), sample_port, bound.http, bound.dns));
     })
     .await
+}
+
+/// The settings take the way of a config file, so that they get the same defaults and checks.
+fn sample_config(arguments: &Args, state_dir: &Path, sample_port: u16) -> anyhow::Result<Config> {
+    let settings = json!({
+        "zookeeper": { "servers": arguments.zookeeper.as_deref().unwrap_or("memory") },
+        "registries": [{ "extras": true }],
+        "advertise": "127.0.0.1",
+        "state_dir": state_dir,
+        "http": { "listen": arguments.http, "writable": ["*"] },
+        "dns": { "listen": arguments.dns },
+        "services": [{ "name": "hello", "port": sample_port, "tags": ["sample"], "checks": [{ "http": "/health" }] }],
+    });
+    let reader = Reader::for_file(Path::new(""), &|_| None);
+    validate::parse(&settings.to_string(), &reader, &Network::default()).map_err(|problem| anyhow!(problem.message))
+}
+
+/// Says what runs, and which commands to try.
+fn welcome(zookeeper: Option<&str>, sample_port: u16, http: SocketAddr, dns: SocketAddr) -> String {
+    let store = match zookeeper {
+        Some(servers) => format!("ZooKeeper at {servers}"),
+        None => "a store in memory".into(),
+    };
+    let url_option = format!(" --url http://{http}");
+    let lookup_option = if http == DEFAULT_HTTP { "" } else { &url_option };
+    let lines = [
+        format!("\nThe sample service `hello` runs at http://127.0.0.1:{sample_port} and is registered in {store}. Try:\n"),
+        format!("  zoocar lookup hello{lookup_option}"),
+        format!("  curl http://{http}/v1/services/hello"),
+        format!("  dig @{} -p {} hello.service.zk.internal SRV", dns.ip(), dns.port()),
+        // A drain always names the URL, since another agent's control socket would be found first.
+        format!("  zoocar drain hello --for 10s{url_option}"),
+        format!("\nThe dashboard is at http://{http}/\n"),
+    ];
+    lines.join("\n")
 }
 
 async fn hello(_: hyper::Request<hyper::body::Incoming>) -> Result<hyper::Response<String>, Infallible> {
@@ -70,15 +88,15 @@ async fn hello(_: hyper::Request<hyper::body::Incoming>) -> Result<hyper::Respon
 }
 
 async fn serve_sample(listener: TcpListener) {
-    let hello = hyper::service::service_fn(hello);
-    accept::each(
-        64,
-        crate::resources::Use::Client,
-        || listener.accept(),
-        |stream, seat| {
-            let connection = hyper::server::conn::http1::Builder::new().serve_connection(TokioIo::new(stream), hello);
-            seat.map(|seat| tokio::spawn(async move { (connection.await, seat) }));
-        },
-    )
-    .await;
+    let serve = |stream, permit| {
+        if let Some(permit) = permit {
+            tokio::spawn(serve_connection(stream, permit));
+        }
+    };
+    accept::each(MAX_SAMPLE_CONNECTIONS, Use::Client, || listener.accept(), serve).await;
+}
+
+async fn serve_connection(stream: TcpStream, _permit: OwnedSemaphorePermit) {
+    let service = hyper::service::service_fn(hello);
+    _ = hyper::server::conn::http1::Builder::new().serve_connection(TokioIo::new(stream), service).await;
 }

@@ -3,6 +3,7 @@
 use std::fmt::Display;
 use std::process::ExitCode;
 
+/// The status of a command that has failed. [`MEANINGS`] explains each.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Exit {
     Failed = 1,
@@ -11,7 +12,7 @@ pub enum Exit {
     CannotKnow = 5,
 }
 
-/// For the help and the man page. Status 2 is clap's.
+/// The help and the man page list these. Status 2 is clap's.
 pub const MEANINGS: [(u8, &str); 6] = [
     (0, "Success"),
     (Exit::Failed as u8, "The file is not valid, or the agent refused or failed"),
@@ -21,6 +22,7 @@ pub const MEANINGS: [(u8, &str); 6] = [
     (Exit::CannotKnow as u8, "The answer needs ZooKeeper, which is out of reach or refuses"),
 ];
 
+/// An error that decides the exit status.
 #[derive(Debug, thiserror::Error)]
 #[error("{message}")]
 struct Failure {
@@ -29,10 +31,12 @@ struct Failure {
 }
 
 impl Exit {
+    /// Makes an error that ends the command with this status.
     pub fn because(self, message: impl Display) -> anyhow::Error {
         Failure { exit: self, message: message.to_string() }.into()
     }
 
+    /// An error that names no status counts as [`Exit::Failed`].
     pub fn of(error: &anyhow::Error) -> Self {
         error.downcast_ref::<Failure>().map_or(Self::Failed, |failure| failure.exit)
     }
@@ -45,5 +49,9 @@ impl From<Exit> for ExitCode {
 }
 
 pub fn help() -> String {
-    MEANINGS.iter().fold("Exit status:".into(), |help, (code, meaning)| format!("{help}\n  {code}  {meaning}"))
+    let mut help = String::from("Exit status:");
+    for (code, meaning) in MEANINGS {
+        help += &format!("\n  {code}  {meaning}");
+    }
+    help
 }

@@ -7,13 +7,13 @@ use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::Context;
+use anyhow::{Context, bail};
 use reqwest::Url;
 
 use super::client::Client;
 use super::{ConfigArg, Exit};
 use crate::config::listeners::DEFAULT_HTTP;
-use crate::config::salvage::Whereabouts;
+use crate::config::salvage::ClientSettings;
 use crate::config::value::Reader;
 use crate::config::{self, STATE_DIR_IN_HOME, SYSTEM_STATE_DIR};
 use crate::model::Secret;
@@ -34,127 +34,178 @@ pub struct AgentArgs {
     config: ConfigArg,
 }
 
+/// What a command wants of the agent. The more harm it could do to the wrong agent, the fewer addresses are tried.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Purpose {
     Read,
     Change,
-    /// Only the control socket takes it.
+    /// The command is one that only the control socket takes.
     Control,
 }
 
+/// Where an agent may be listening.
 #[derive(Debug, PartialEq)]
-pub enum Place {
+pub enum AgentAddress {
     Socket(PathBuf),
     Http { url: Url, token: Option<Secret> },
 }
 
+#[derive(Debug, thiserror::Error)]
+#[error("use an address such as http://127.0.0.1:8761, and put any token in ZOOCAR_TOKEN")]
+struct InvalidUrl;
+
 impl AgentArgs {
     pub fn connect(self, purpose: Purpose) -> anyhow::Result<Client> {
-        let (url, token) = (variable("ZOOCAR_URL"), variable("ZOOCAR_TOKEN").map(Secret));
-        let place = match (self.url, self.socket, url) {
-            (Some(url), ..) => Place::Http { url, token },
-            (None, Some(socket), _) => first_alive(vec![Place::Socket(socket)], purpose)?,
-            (None, None, Some(url)) => {
-                Place::Http { url: parse_url(&url).map_err(anyhow::Error::msg).context("ZOOCAR_URL")?, token }
-            }
-            (None, None, None) => {
-                let is_named = self.config.config.is_some();
-                let path = config::source::find(self.config.config).ok();
-                if let Some(missing) = path.as_ref().filter(|path| matches!(path.try_exists(), Ok(false))) {
-                    anyhow::bail!("there is no file {}", missing.display());
-                }
-                let file = path.map(|path| Whereabouts::of(&path)).unwrap_or_default();
-                first_alive(candidates(file, is_named, usual_state_dirs(), token, purpose), purpose)?
-            }
-        };
-        anyhow::ensure!(
-            purpose != Purpose::Control || matches!(place, Place::Socket(_)),
-            "this works only on the control socket; leave out --url and ZOOCAR_URL, or give --socket"
-        );
-        Client::new(place)
+        let address = self.locate(purpose)?;
+        if purpose == Purpose::Control && !matches!(address, AgentAddress::Socket(_)) {
+            bail!("this works only on the control socket; leave out --url and ZOOCAR_URL, or give --socket");
+        }
+        Client::new(address)
+    }
+
+    /// Takes the address that the user named, or else searches where the config file points.
+    fn locate(self, purpose: Purpose) -> anyhow::Result<AgentAddress> {
+        let token = variable("ZOOCAR_TOKEN").map(Secret);
+        if let Some(url) = self.url {
+            return Ok(AgentAddress::Http { url, token });
+        }
+        if let Some(socket) = self.socket {
+            return first_alive(vec![AgentAddress::Socket(socket)], purpose);
+        }
+        if let Some(text) = variable("ZOOCAR_URL") {
+            let url = parse_url(&text).context("ZOOCAR_URL")?;
+            return Ok(AgentAddress::Http { url, token });
+        }
+        let is_named = self.config.config.is_some();
+        let file = client_settings(self.config.config)?;
+        first_alive(candidates(file, is_named, usual_state_dirs(), token, purpose), purpose)
     }
 }
 
+/// A command needs no config file, but one that the user names must exist.
+fn client_settings(given: Option<PathBuf>) -> anyhow::Result<ClientSettings> {
+    let Ok(path) = config::source::find(given) else { return Ok(ClientSettings::default()) };
+    if let Ok(false) = path.try_exists() {
+        bail!("there is no file {}", path.display());
+    }
+    Ok(ClientSettings::of(&path))
+}
+
+/// An empty variable counts as unset.
 fn variable(name: &str) -> Option<String> {
     std::env::var(name).ok().filter(|value| !value.is_empty())
 }
 
-fn parse_url(text: &str) -> Result<Url, String> {
-    let url = Url::parse(&if text.contains("://") { text.into() } else { format!("http://{text}") }).ok();
-    let url = url.filter(|url| url.scheme() == "http" && url.username().is_empty() && url.password().is_none());
-    url.ok_or("use an address such as http://127.0.0.1:8761, and put any token in ZOOCAR_TOKEN".into())
+fn parse_url(text: &str) -> Result<Url, InvalidUrl> {
+    let with_scheme = if text.contains("://") { text.into() } else { format!("http://{text}") };
+    let url = Url::parse(&with_scheme).map_err(|_| InvalidUrl)?;
+    let has_credentials = !url.username().is_empty() || url.password().is_some();
+    if url.scheme() != "http" || has_credentials {
+        return Err(InvalidUrl);
+    }
+    Ok(url)
 }
 
+/// Returns this user's state directory, the system's, and that of the user who ran `sudo`.
 fn usual_state_dirs() -> Vec<PathBuf> {
-    let sudo_user = variable("SUDO_USER").and_then(|name| nix::unistd::User::from_name(&name).ok()?);
     let own = config::default_state_dir(&Reader::for_file(Path::new(""), &variable));
-    [own, SYSTEM_STATE_DIR.into()].into_iter().chain(sudo_user.map(|user| user.dir.join(STATE_DIR_IN_HOME))).collect()
+    let mut directories = vec![own, SYSTEM_STATE_DIR.into()];
+    if let Some(name) = variable("SUDO_USER")
+        && let Ok(Some(user)) = nix::unistd::User::from_name(&name)
+    {
+        directories.push(user.dir.join(STATE_DIR_IN_HOME));
+    }
+    directories
 }
 
-/// In the order to try. `is_named` says that the user chose the file.
+/// Returns the addresses in the order to try. `is_named` says that the user chose the file.
 fn candidates(
-    file: Whereabouts,
+    file: ClientSettings,
     is_named: bool,
     usual: Vec<PathBuf>,
     token: Option<Secret>,
     purpose: Purpose,
-) -> Vec<Place> {
-    // A file that names its state directory settles a change: draining some other agent would be worse than failing.
-    let may_use_http = purpose == Purpose::Read || purpose == Purpose::Change && file.state_dir.is_none();
-    let directories = file.state_dir.map_or(usual, |directory| vec![directory]);
-    let mut places = Vec::from_iter(directories.iter().map(|directory| Place::Socket(directory.join(CONTROL_SOCKET))));
+) -> Vec<AgentAddress> {
+    let may_use_http = match purpose {
+        Purpose::Read => true,
+        // A file that names its state directory settles it: draining some other agent would be worse than failing.
+        Purpose::Change => file.state_dir.is_none(),
+        Purpose::Control => false,
+    };
+    let directories = match file.state_dir {
+        Some(directory) => vec![directory],
+        None => usual,
+    };
+    let mut addresses = Vec::new();
+    for directory in directories {
+        addresses.push(AgentAddress::Socket(directory.join(CONTROL_SOCKET)));
+    }
     if may_use_http {
         let listen = file.listen.unwrap_or(DEFAULT_HTTP);
-        places.extend(Place::listener(listen, token.clone().or(file.token)));
+        addresses.extend(AgentAddress::of_listener(listen, token.clone().or(file.token)));
         // `zoocar dev` is there whatever file lies around. The file's token is not for it.
         if purpose == Purpose::Read && !is_named && listen != DEFAULT_HTTP {
-            places.extend(Place::listener(DEFAULT_HTTP, token));
+            addresses.extend(AgentAddress::of_listener(DEFAULT_HTTP, token));
         }
     }
-    places.dedup();
-    places
+    addresses.dedup();
+    addresses
 }
 
-fn first_alive(candidates: Vec<Place>, purpose: Purpose) -> anyhow::Result<Place> {
-    let (mut tried, mut forbidden) = (Vec::new(), None);
-    for place in candidates {
+fn first_alive(candidates: Vec<AgentAddress>, purpose: Purpose) -> anyhow::Result<AgentAddress> {
+    let mut tried = Vec::new();
+    let mut forbidden = None;
+    for address in candidates {
         // The agent behind a socket that is closed to us would refuse the change over TCP, or is not the one there.
-        if forbidden.is_some() && purpose != Purpose::Read && matches!(place, Place::Http { .. }) {
+        if forbidden.is_some() && purpose != Purpose::Read && matches!(address, AgentAddress::Http { .. }) {
             break;
         }
-        match place.knock() {
-            Ok(()) => return Ok(place),
-            Err(error) if error.kind() == ErrorKind::PermissionDenied => forbidden = Some(place),
-            Err(_) => tried.push(place.to_string()),
+        match address.try_connect() {
+            Ok(()) => return Ok(address),
+            Err(error) if error.kind() == ErrorKind::PermissionDenied => forbidden = Some(address),
+            Err(_) => tried.push(address.to_string()),
         }
     }
     let options = if purpose == Purpose::Control { "--socket" } else { "--socket or --url" };
-    Err(Exit::NoAgent.because(match forbidden {
+    let message = match forbidden {
         Some(socket) => format!("no permission to use {socket}; run this with sudo, or as the agent's user"),
         None => format!("no agent answers at {}; start one, or name it with {options}", tried.join(" or ")),
-    }))
+    };
+    Err(Exit::NoAgent.because(message))
 }
 
-impl Place {
-    fn listener(mut address: SocketAddr, token: Option<Secret>) -> Option<Self> {
+impl AgentAddress {
+    /// Returns where to reach the listener that `http.listen` binds. With port 0 that cannot be known.
+    fn of_listener(mut address: SocketAddr, token: Option<Secret>) -> Option<Self> {
+        if address.port() == 0 {
+            return None;
+        }
         match address.ip() {
             IpAddr::V4(Ipv4Addr::UNSPECIFIED) => address.set_ip(Ipv4Addr::LOCALHOST.into()),
             IpAddr::V6(Ipv6Addr::UNSPECIFIED) => address.set_ip(Ipv6Addr::LOCALHOST.into()),
             _ => {}
         }
-        Some(Self::Http { url: parse_url(&address.to_string()).ok().filter(|_| address.port() != 0)?, token })
+        let url = parse_url(&address.to_string()).ok()?;
+        Some(Self::Http { url, token })
     }
 
-    fn knock(&self) -> io::Result<()> {
+    /// Opens a connection and closes it.
+    fn try_connect(&self) -> io::Result<()> {
         match self {
-            Self::Socket(path) => UnixStream::connect(path).map(drop),
-            Self::Http { url, .. } => (url.socket_addrs(|| None)?.iter())
-                .try_for_each(|address| TcpStream::connect_timeout(address, CONNECT_TIMEOUT).map(drop)),
+            Self::Socket(path) => {
+                UnixStream::connect(path)?;
+            }
+            Self::Http { url, .. } => {
+                for address in url.socket_addrs(|| None)? {
+                    TcpStream::connect_timeout(&address, CONNECT_TIMEOUT)?;
+                }
+            }
         }
+        Ok(())
     }
 }
 
-impl fmt::Display for Place {
+impl fmt::Display for AgentAddress {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
         match self {
             Self::Socket(path) => path.display().fmt(formatter),
@@ -167,23 +218,26 @@ impl fmt::Display for Place {
 mod tests {
     use super::*;
 
-    fn places(state_dir: Option<&str>, is_named: bool, purpose: Purpose) -> Vec<String> {
-        let (listen, token) = ("0.0.0.0:9000".parse().ok(), Some(Secret("t".into())));
-        let file = Whereabouts { state_dir: state_dir.map(Into::into), listen, token };
-        let show = |place: &Place| match place {
-            Place::Http { token: Some(_), .. } => format!("{place} with token"),
-            _ => place.to_string(),
+    fn addresses(state_dir: Option<&str>, is_named: bool, purpose: Purpose) -> Vec<String> {
+        let listen = "0.0.0.0:9000".parse().ok();
+        let token = Some(Secret("t".into()));
+        let file = ClientSettings { state_dir: state_dir.map(Into::into), listen, token };
+        let show = |address: &AgentAddress| match address {
+            AgentAddress::Http { token: Some(_), .. } => format!("{address} with token"),
+            _ => address.to_string(),
         };
         candidates(file, is_named, vec!["/usual".into()], None, purpose).iter().map(show).collect()
     }
 
     #[test]
     fn reads_look_further_than_changes() {
-        let (own, usual, listener) = ("/own/control.sock", "/usual/control.sock", "http://127.0.0.1:9000 with token");
-        assert_eq!(places(Some("/own"), false, Purpose::Read), [own, listener, "http://127.0.0.1:8761"]);
-        assert_eq!(places(Some("/own"), true, Purpose::Read), [own, listener]);
-        assert_eq!(places(Some("/own"), false, Purpose::Change), [own]);
-        assert_eq!(places(None, false, Purpose::Change), [usual, listener]);
-        assert_eq!(places(None, false, Purpose::Control), [usual]);
+        let own = "/own/control.sock";
+        let usual = "/usual/control.sock";
+        let listener = "http://127.0.0.1:9000 with token";
+        assert_eq!(addresses(Some("/own"), false, Purpose::Read), [own, listener, "http://127.0.0.1:8761"]);
+        assert_eq!(addresses(Some("/own"), true, Purpose::Read), [own, listener]);
+        assert_eq!(addresses(Some("/own"), false, Purpose::Change), [own]);
+        assert_eq!(addresses(None, false, Purpose::Change), [usual, listener]);
+        assert_eq!(addresses(None, false, Purpose::Control), [usual]);
     }
 }

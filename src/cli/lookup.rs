@@ -1,18 +1,24 @@
 //! `zoocar services` and `zoocar lookup`.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use futures_util::{StreamExt, stream};
 
-use super::client::{Client, path_segment};
+use super::client::{Client, Reply, path_segment};
 use super::locate::{AgentArgs, Purpose};
 use super::output::{count, inert, print, remark, say, table};
-use super::replies::{List, Local, Names, defect, endpoint, staleness};
+use super::replies::{List, Names, endpoint, staleness, why_unusable};
+use super::suggest::advice;
 use super::{CALLS_AT_ONCE, Exit};
-use crate::model::{Instance, closest};
+use crate::model::Instance;
 
 /// Dubbo's metadata would fill several lines. `--json` has all of it.
 const WIDEST_CELL: usize = 64;
+
+const SUMMARY_HEADINGS: [&str; 6] = ["SERVICE", "USABLE", "UNUSABLE", "ZONES", "TAGS", "NOTE"];
+const INSTANCE_HEADINGS: [&str; 8] = ["ID", "ADDRESS", "TLS", "UNUSABLE", "WEIGHT", "ZONE", "TAGS", "METADATA"];
+
+type Summary = [String; SUMMARY_HEADINGS.len()];
 
 #[derive(clap::Args)]
 pub struct ServicesArgs {
@@ -50,35 +56,51 @@ pub struct LookupArgs {
     pub agent: AgentArgs,
 }
 
-fn metadata_filter(text: &str) -> Result<(String, String), String> {
-    let (key, value) = text.split_once('=').ok_or("write it as KEY=VALUE")?;
+#[derive(Debug, thiserror::Error)]
+#[error("write it as KEY=VALUE")]
+struct InvalidFilter;
+
+/// Turns `KEY=VALUE` into a query parameter.
+fn metadata_filter(text: &str) -> Result<(String, String), InvalidFilter> {
+    let (key, value) = text.split_once('=').ok_or(InvalidFilter)?;
     Ok((format!("meta.{key}"), value.into()))
 }
 
 impl LookupArgs {
+    /// Returns the filters as query parameters.
     pub fn query(&self) -> Vec<(String, String)> {
-        let tags = self.tag.iter().map(|tag| ("tag".into(), tag.clone()));
-        let zone = self.zone.iter().map(|zone| ("zone".into(), zone.clone()));
-        tags.chain(zone).chain(self.meta.clone()).chain([("all".into(), self.all.to_string())]).collect()
+        let mut query = Vec::new();
+        for tag in &self.tag {
+            query.push(("tag".into(), tag.clone()));
+        }
+        if let Some(zone) = &self.zone {
+            query.push(("zone".into(), zone.clone()));
+        }
+        query.extend_from_slice(&self.meta);
+        query.push(("all".into(), self.all.to_string()));
+        query
     }
 }
 
-pub async fn services(ServicesArgs { quiet, json, agent }: ServicesArgs) -> anyhow::Result<()> {
-    let client = agent.connect(Purpose::Read)?;
-    let (mut names, reply) = client.get::<Names>(&["v1", "services"], &[]).await?;
-    if json {
-        return Ok(say!("{reply:#}")?);
+pub async fn services(arguments: ServicesArgs) -> anyhow::Result<()> {
+    let client = arguments.agent.connect(Purpose::Read)?;
+    let Reply { parsed: mut names, json } = client.names().await?;
+    if arguments.json {
+        say!("{json:#}")?;
+        return Ok(());
     }
-    if quiet {
-        names.services.iter().try_for_each(|name| print(inert(name)))?;
+    if arguments.quiet {
+        for name in &names.services {
+            print(inert(name))?;
+        }
     } else if !names.services.is_empty() {
-        let mut rows = BTreeMap::new();
-        summarize(&client, &names, &mut rows).await;
+        let mut summaries = BTreeMap::new();
+        add_missing_summaries(&client, &names, &mut summaries).await;
         // Nested names show only once their parents are loaded.
-        names = client.get(&["v1", "services"], &[]).await?.0;
-        summarize(&client, &names, &mut rows).await;
-        let rows = Vec::from_iter(names.services.iter().filter_map(|name| rows.remove(name)));
-        print(table(["SERVICE", "USABLE", "UNUSABLE", "ZONES", "TAGS", "NOTE"], &rows))?;
+        names = client.names().await?.parsed;
+        add_missing_summaries(&client, &names, &mut summaries).await;
+        let rows: Vec<Summary> = names.services.iter().filter_map(|name| summaries.get(name).cloned()).collect();
+        print(table(SUMMARY_HEADINGS, &rows))?;
     }
     if names.services.is_empty() {
         remark("no service is registered");
@@ -87,112 +109,101 @@ pub async fn services(ServicesArgs { quiet, json, agent }: ServicesArgs) -> anyh
     Ok(())
 }
 
-/// Adds the rows that are missing.
-async fn summarize(client: &Client, names: &Names, rows: &mut BTreeMap<String, [String; 6]>) {
-    let row = async |name: &String| {
-        let row = match whole_list(client, name).await {
-            Ok(list) => summary(name, &list),
-            Err(error) => [name, "?", "", "", "", &error.to_string()].map(String::from),
-        };
-        (name.clone(), row)
-    };
-    let missing = names.services.iter().filter(|name| !rows.contains_key(*name));
-    let found: Vec<_> = stream::iter(missing).map(row).buffer_unordered(CALLS_AT_ONCE).collect().await;
-    rows.extend(found);
+async fn add_missing_summaries(client: &Client, names: &Names, summaries: &mut BTreeMap<String, Summary>) {
+    let missing = names.services.iter().filter(|name| !summaries.contains_key(*name));
+    let fetch = async |name: &String| (name.clone(), fetch_summary(client, name).await);
+    let fetched: Vec<_> = stream::iter(missing).map(fetch).buffer_unordered(CALLS_AT_ONCE).collect().await;
+    summaries.extend(fetched);
 }
 
-fn summary(name: &str, List { instances, age_seconds, .. }: &List) -> [String; 6] {
-    let (usable, unusable): (Vec<_>, Vec<_>) = instances.iter().partition(|instance| instance.is_usable());
-    let distinct = |mut values: Vec<&String>| {
-        values.sort_unstable();
-        values.dedup();
-        listed(values)
-    };
+/// A service that cannot be listed gets a row too, with the error as its note.
+async fn fetch_summary(client: &Client, name: &str) -> Summary {
+    match client.whole_list(name).await {
+        Ok(list) => summary(name, &list),
+        Err(error) => [name, "?", "", "", "", &error.to_string()].map(String::from),
+    }
+}
+
+fn summary(name: &str, list: &List) -> Summary {
+    let usable: Vec<&Instance> = list.instances.iter().filter(|instance| instance.is_usable()).collect();
+    let unusable_count = list.instances.len() - usable.len();
+    let zones: BTreeSet<_> = usable.iter().flat_map(|instance| &instance.zone).collect();
+    let tags: BTreeSet<_> = usable.iter().flat_map(|instance| &instance.tags).collect();
     [
         name.into(),
         usable.len().to_string(),
-        if unusable.is_empty() { String::new() } else { unusable.len().to_string() },
-        distinct(usable.iter().flat_map(|instance| &instance.zone).collect()),
-        distinct(usable.iter().flat_map(|instance| &instance.tags).collect()),
-        age_seconds.map(|_| "stale".into()).unwrap_or_default(),
+        if unusable_count == 0 { String::new() } else { unusable_count.to_string() },
+        joined_cell(zones),
+        joined_cell(tags),
+        if list.age_seconds.is_some() { "stale".into() } else { String::new() },
     ]
 }
 
 pub async fn lookup(arguments: LookupArgs) -> anyhow::Result<()> {
-    let (query, name) = (arguments.query(), &arguments.name);
+    let query = arguments.query();
     let client = arguments.agent.connect(Purpose::Read)?;
-    let (list, reply) = client.get::<List>(&["v1", "services", name], &query).await?;
+    let Reply { parsed: list, json } = client.list(&arguments.name, &query).await?;
     if arguments.json {
-        say!("{reply:#}")?;
+        say!("{json:#}")?;
     } else if !list.instances.is_empty() {
         print(instance_table(&list.instances))?;
     }
     warn_if_stale(list.age_seconds);
-    if list.instances.is_empty() { Err(Exit::Missing.because(why_none(&client, name).await?)) } else { Ok(()) }
+    if list.instances.is_empty() {
+        let explanation = why_none(&client, &arguments.name).await?;
+        return Err(Exit::Missing.because(explanation));
+    }
+    Ok(())
 }
 
-fn warn_if_stale(age_seconds: Option<u64>) {
+pub fn warn_if_stale(age_seconds: Option<u64>) {
     if let Some(age) = age_seconds {
         remark(format!("warning: this list is {}", staleness(age)));
     }
 }
 
-/// With the instances that lookups leave out.
-pub async fn whole_list(client: &Client, name: &str) -> anyhow::Result<List> {
-    Ok(client.get(&["v1", "services", name], &[("all".into(), "true".into())]).await?.0)
-}
-
-/// Why a lookup gave nothing, and what to try.
+/// Says why a lookup gave nothing, and what to try.
 pub async fn why_none(client: &Client, name: &str) -> anyhow::Result<String> {
-    let instances = whole_list(client, name).await?.instances;
-    let usable = instances.iter().filter(|instance| instance.is_usable()).count();
+    let usable = client.whole_list(name).await?.usable_count();
     if usable > 0 {
         return Ok(format!("{name} has {}, but none passes the filters", count(usable, "usable instance")));
     }
-    let (Local { services }, _) = client.get(&["v1", "local"], &[]).await?;
-    let (Names { services: mut names, .. }, _) = client.get(&["v1", "services"], &[]).await?;
-    if let Some(service) = services.iter().find(|service| service.id == name && service.name != name) {
+    let local = client.local_services().await?;
+    let mut names = client.names().await?.parsed.services;
+    if let Some(service) = local.iter().find(|service| service.id == name && service.name != name) {
         return Ok(format!("{name} is an instance's id; did you mean `{}`?", service.name));
     }
-    names.extend(services.into_iter().map(|service| service.name));
-    Ok(if names.iter().any(|known| known.eq_ignore_ascii_case(name)) {
-        format!("{name} has no usable instance; `zoocar status {name}` says what this agent knows of it")
-    } else {
-        format!("no service is named {name:?}; {}", suggestion(name, &names))
-    })
-}
-
-pub fn suggestion(typed: &str, names: &[String]) -> String {
-    did_you_mean(typed, names).unwrap_or("`zoocar services` lists them".into())
-}
-
-pub fn did_you_mean(typed: &str, names: &[String]) -> Option<String> {
-    let by_lower_case = BTreeMap::from_iter(names.iter().map(|name| (name.to_lowercase(), name)));
-    let lower_case = || by_lower_case.keys().map(String::as_str);
-    // People know `com.example.Greeter` as `greeter`.
-    let ending_in = |last: &str| lower_case().find(|name| name.rsplit(['.', '/']).next() == Some(last));
-    let meant = ending_in(&typed.to_lowercase()).or_else(|| closest(typed, lower_case()))?;
-    Some(format!("did you mean `{}`?", inert(by_lower_case[meant])))
+    names.extend(local.into_iter().map(|service| service.name));
+    if names.iter().any(|known| known.eq_ignore_ascii_case(name)) {
+        return Ok(format!("{name} has no usable instance; `zoocar status {name}` says what this agent knows of it"));
+    }
+    Ok(format!("no service is named {name:?}; {}", advice(name, &names, "zoocar services")))
 }
 
 pub fn instance_table(instances: &[Instance]) -> String {
-    let row = |instance: &Instance| {
-        [
-            instance.id.clone(),
-            endpoint(instance),
-            instance.tls_port.map(|port| port.to_string()).unwrap_or_default(),
-            defect(instance).unwrap_or_default().into(),
-            instance.weight.to_string(),
-            instance.zone.clone().unwrap_or_default(),
-            listed(&instance.tags),
-            listed(instance.metadata.iter().map(|(key, value)| format!("{key}={value}"))),
-        ]
-    };
-    let headings = ["ID", "ADDRESS", "TLS", "UNUSABLE", "WEIGHT", "ZONE", "TAGS", "METADATA"];
-    table(headings, &Vec::from_iter(instances.iter().map(row)))
+    let rows: Vec<_> = instances.iter().map(instance_row).collect();
+    table(INSTANCE_HEADINGS, &rows)
 }
 
-fn listed(values: impl IntoIterator<Item = impl ToString>) -> String {
-    let text = Vec::from_iter(values.into_iter().map(|value| value.to_string())).join(",");
-    text.char_indices().nth(WIDEST_CELL).map_or_else(|| text.clone(), |(cut, _)| format!("{}…", &text[..cut]))
+fn instance_row(instance: &Instance) -> [String; INSTANCE_HEADINGS.len()] {
+    [
+        instance.id.clone(),
+        endpoint(instance),
+        instance.tls_port.map(|port| port.to_string()).unwrap_or_default(),
+        why_unusable(instance).unwrap_or_default().into(),
+        instance.weight.to_string(),
+        instance.zone.clone().unwrap_or_default(),
+        joined_cell(&instance.tags),
+        joined_cell(instance.metadata.iter().map(|(key, value)| format!("{key}={value}"))),
+    ]
+}
+
+/// Joins the values with commas, and cuts the text at [`WIDEST_CELL`] characters.
+fn joined_cell(values: impl IntoIterator<Item = impl ToString>) -> String {
+    let values: Vec<String> = values.into_iter().map(|value| value.to_string()).collect();
+    let text = values.join(",");
+    match text.char_indices().nth(WIDEST_CELL) {
+        Some((cut, _)) => format!("{}…", &text[..cut]),
+        None => text,
+    }
 }

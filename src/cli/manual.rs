@@ -33,11 +33,12 @@ pub fn completions(shell: Shell, mut command: Command) -> String {
     String::from_utf8_lossy(&script).into()
 }
 
-/// One page for all commands, where `clap_mangen` would refer to a page for each.
+/// Makes one page for all commands, where `clap_mangen` would refer to a page for each.
 pub fn page(command: Command) -> io::Result<String> {
     let mut command = command.disable_help_subcommand(true);
     command.build();
-    let (mut page, whole) = (Vec::new(), Man::new(command.clone()).title("ZOOCAR").manual("User Commands"));
+    let whole = Man::new(command.clone()).title("ZOOCAR").manual("User Commands");
+    let mut page = Vec::new();
     whole.render_title(&mut page)?;
     // Justified lines would stretch and hyphenate the options.
     writeln!(page, ".ad l\n.nh")?;
@@ -46,22 +47,30 @@ pub fn page(command: Command) -> io::Result<String> {
     whole.render_description_section(&mut page)?;
     writeln!(page, ".SH COMMANDS")?;
     for subcommand in command.get_subcommands() {
-        writeln!(page, ".SS {}", subcommand.get_name())?;
-        let (mut sections, part) = (Vec::new(), Man::new(subcommand.clone()));
-        part.render_synopsis_section(&mut sections)?;
-        part.render_description_section(&mut sections)?;
-        part.render_options_section(&mut sections)?;
-        for line in String::from_utf8_lossy(&sections).lines().filter(|line| !line.contains(".ds Aq")) {
-            match line.strip_prefix(".SH ") {
-                Some("DESCRIPTION") => writeln!(page, ".PP")?,
-                Some(_) => {}
-                None => writeln!(page, "{line}")?,
-            }
-        }
+        render_subcommand(subcommand, &mut page)?;
     }
     writeln!(page, ".SH \"EXIT STATUS\"")?;
     for (code, meaning) in MEANINGS {
         writeln!(page, ".TP\n.B {code}\n{}.", meaning.replace('-', r"\-"))?;
     }
     Ok(String::from_utf8_lossy(&page).into_owned() + CLOSING_SECTIONS)
+}
+
+/// Writes a command's own page as one subsection, without that page's headings and preamble.
+fn render_subcommand(subcommand: &Command, page: &mut Vec<u8>) -> io::Result<()> {
+    let own_page = Man::new(subcommand.clone());
+    let mut sections = Vec::new();
+    own_page.render_synopsis_section(&mut sections)?;
+    own_page.render_description_section(&mut sections)?;
+    own_page.render_options_section(&mut sections)?;
+
+    writeln!(page, ".SS {}", subcommand.get_name())?;
+    for line in String::from_utf8_lossy(&sections).lines().filter(|line| !line.contains(".ds Aq")) {
+        match line.strip_prefix(".SH ") {
+            Some("DESCRIPTION") => writeln!(page, ".PP")?,
+            Some(_) => {}
+            None => writeln!(page, "{line}")?,
+        }
+    }
+    Ok(())
 }

@@ -11,22 +11,24 @@ macro_rules! say {
 }
 pub(super) use say;
 
-/// Text as one line that a terminal only displays. The escapes are JSON's, so JSON keeps its meaning.
+/// Returns the text as one line that a terminal only displays. The escapes are JSON's, so JSON keeps its meaning.
 pub fn inert(text: &str) -> String {
-    let reorders_or_breaks =
-        |c| matches!(c, '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
     let mut line = String::with_capacity(text.len());
     for c in text.chars() {
         match c {
             '\n' => line.push_str(r"\n"),
-            c if c.is_control() || reorders_or_breaks(c) => _ = write!(line, r"\u{:04x}", u32::from(c)),
+            c if c.is_control() || reorders_or_breaks_text(c) => _ = write!(line, r"\u{:04x}", u32::from(c)),
             c => line.push(c),
         }
     }
     line
 }
 
-/// Each line of the text made [`inert`], and ended.
+fn reorders_or_breaks_text(c: char) -> bool {
+    matches!(c, '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
+/// Makes each line of the text [`inert`], and ends it.
 pub fn inert_lines(text: impl Display) -> String {
     text.to_string().split('\n').map(|line| inert(line) + "\n").collect()
 }
@@ -39,37 +41,47 @@ pub fn print(text: impl Display) -> io::Result<()> {
     write_lines(io::stdout(), text)
 }
 
-/// On standard error, where it does not disturb a script.
+/// Prints on standard error, where it does not disturb a script.
 pub fn remark(text: impl Display) {
     _ = write_lines(io::stderr(), text);
 }
 
-/// Whether the reader has had enough, as after `| head`.
+/// Says whether the reader has had enough, as after `| head`.
 pub fn is_closed_pipe(error: &anyhow::Error) -> bool {
     error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
 }
 
-/// Aligned columns, with no borders, so that `awk` and `grep` can read them too.
+/// Aligns columns without borders, so that `awk` and `grep` can read them too.
 pub fn columns(rows: impl IntoIterator<Item = impl IntoIterator<Item = impl AsRef<str>>>) -> String {
     let mut table = Table::new();
     table.load_style(presets::NOTHING);
     for row in rows {
-        table.add_row(Vec::from_iter(row.into_iter().map(|cell| inert(cell.as_ref()))));
+        let cells: Vec<String> = row.into_iter().map(|cell| inert(cell.as_ref())).collect();
+        table.add_row(cells);
     }
-    table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 2)));
+    for column in table.column_iter_mut() {
+        column.set_padding((0, 2));
+    }
     table.trim_fmt()
 }
 
-/// Columns under headings. A column with nothing in it is left out, and any other gap shows as `-`.
+/// Aligns columns under headings. A column with nothing in it is left out, and any other gap shows as `-`.
 pub fn table<const N: usize>(headings: [&str; N], rows: &[[String; N]]) -> String {
-    let used = Vec::from_iter((0..N).filter(|column| rows.iter().any(|row| !row[*column].is_empty())));
-    let rows = rows.iter().map(|row| row.each_ref().map(|cell| if cell.is_empty() { "-" } else { cell }));
-    columns([headings].into_iter().chain(rows).map(|row| Vec::from_iter(used.iter().map(|column| row[*column]))))
+    let is_used = |column: &usize| rows.iter().any(|row| !row[*column].is_empty());
+    let used: Vec<usize> = (0..N).filter(is_used).collect();
+    let used_cells = |row: [&str; N]| -> Vec<String> { used.iter().map(|column| row[*column].into()).collect() };
+    let mut lines = vec![used_cells(headings)];
+    for row in rows {
+        let filled = row.each_ref().map(|cell| if cell.is_empty() { "-" } else { cell });
+        lines.push(used_cells(filled));
+    }
+    columns(lines)
 }
 
-/// As in `1 instance` and `2 instances`.
+/// Puts a number before its noun, as in `1 instance` and `2 instances`.
 pub fn count(number: usize, noun: &str) -> String {
-    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+    let ending = if number == 1 { "" } else { "s" };
+    format!("{number} {noun}{ending}")
 }
 
 #[cfg(test)]

@@ -7,12 +7,14 @@ use serde::Deserialize;
 
 use crate::model::{Instance, authority};
 
+/// The reply to `GET /v1/services`. It has an age only if it is stale.
 #[derive(Deserialize)]
 pub struct Names {
     pub services: Vec<String>,
     pub age_seconds: Option<u64>,
 }
 
+/// The reply to `GET /v1/services/{name}`. It has an age only if it is stale.
 #[derive(Deserialize)]
 pub struct List {
     pub index: u64,
@@ -20,6 +22,13 @@ pub struct List {
     pub instances: Vec<Instance>,
 }
 
+impl List {
+    pub fn usable_count(&self) -> usize {
+        self.instances.iter().filter(|instance| instance.is_usable()).count()
+    }
+}
+
+/// The reply to `GET /v1/status`.
 #[derive(Deserialize)]
 pub struct Status {
     pub version: String,
@@ -88,7 +97,7 @@ pub struct Config {
 pub struct Fault {
     pub subject: String,
     pub error: String,
-    /// `None` if it affects every service.
+    /// This is `None` if the fault affects every service.
     services: Option<Vec<String>>,
 }
 
@@ -112,11 +121,13 @@ pub struct Template {
     pub error: Option<String>,
 }
 
+/// The reply to `GET /v1/local`.
 #[derive(Deserialize)]
 pub struct Local {
     pub services: Vec<Service>,
 }
 
+/// One of the services that the agent checks and registers.
 #[derive(Deserialize)]
 pub struct Service {
     pub id: String,
@@ -151,15 +162,26 @@ impl Service {
     }
 }
 
+/// Returns the instance's address, with its port if it has one.
 pub fn endpoint(instance: &Instance) -> String {
-    instance.port.map_or_else(|| instance.address.clone(), |port| authority(&instance.address, port))
+    match instance.port {
+        Some(port) => authority(&instance.address, port),
+        None => instance.address.clone(),
+    }
 }
 
-/// Why lookups leave the instance out, if they do.
-pub fn defect(instance: &Instance) -> Option<&'static str> {
-    (!instance.is_usable()).then_some(if instance.enabled { "no port" } else { "disabled" })
+/// Says why lookups leave the instance out, if they do.
+pub fn why_unusable(instance: &Instance) -> Option<&'static str> {
+    if instance.is_usable() {
+        None
+    } else if instance.enabled {
+        Some("no port")
+    } else {
+        Some("disabled")
+    }
 }
 
 pub fn staleness(age_seconds: u64) -> String {
-    format!("stale, last confirmed by ZooKeeper {} ago", humantime::format_duration(Duration::from_secs(age_seconds)))
+    let age = humantime::format_duration(Duration::from_secs(age_seconds));
+    format!("stale, last confirmed by ZooKeeper {age} ago")
 }

@@ -1,88 +1,150 @@
 //! `zoocar watch`: a service's list, then each change to it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use tokio::time::sleep;
 
 use super::Exit;
-use super::client::LONG_POLL;
+use super::client::{Client, LONG_POLL, Reply};
 use super::locate::Purpose;
-use super::lookup::{LookupArgs, instance_table, why_none};
+use super::lookup::{LookupArgs, instance_table, warn_if_stale, why_none};
 use super::output::{inert, print, remark, say};
-use super::replies::{List, defect, endpoint, staleness};
+use super::replies::{List, endpoint, why_unusable};
 use crate::model::{Instance, Timestamp};
 
 const RETRY: Duration = Duration::from_millis(250);
 
-/// It outlasts a restart of the agent, and then shows what changed meanwhile.
+/// The watch outlasts a restart of the agent, and then shows what changed meanwhile.
 pub async fn watch(arguments: LookupArgs) -> anyhow::Result<()> {
-    let (filters, name) = (arguments.query(), &arguments.name);
+    let filters = arguments.query();
     let client = arguments.agent.connect(Purpose::Read)?;
-    let (mut shown, mut is_waiting) = (None::<List>, false);
+    let mut watch = Watch { client, name: arguments.name, filters, is_json: arguments.json, shown: None };
     loop {
-        let mut query = filters.clone();
-        if let Some(shown) = shown.as_ref().filter(|_| !is_waiting) {
-            query.extend([("index".into(), shown.index.to_string()), ("wait".into(), LONG_POLL.into())]);
+        let reply = watch.next_reply().await?;
+        watch.show(reply).await?;
+    }
+}
+
+struct Watch {
+    client: Client,
+    name: String,
+    filters: Vec<(String, String)>,
+    is_json: bool,
+    /// The list as the user last saw it.
+    shown: Option<List>,
+}
+
+impl Watch {
+    /// Waits for the list to change. After a failure that may pass, it asks again without waiting for a change.
+    async fn next_reply(&self) -> anyhow::Result<Reply<List>> {
+        let mut long_poll = self.filters.clone();
+        if let Some(shown) = &self.shown {
+            long_poll.push(("index".into(), shown.index.to_string()));
+            long_poll.push(("wait".into(), LONG_POLL.into()));
         }
-        let (list, reply) = match client.get::<List>(&["v1", "services", name], &query).await {
-            Ok(answer) => answer,
-            Err(error)
-                if Exit::of(&error) == Exit::CannotKnow || Exit::of(&error) == Exit::NoAgent && shown.is_some() =>
-            {
-                if !std::mem::replace(&mut is_waiting, true) {
-                    remark(format!("warning: {error}; still trying"));
+        match self.client.list(&self.name, &long_poll).await {
+            Err(error) if self.is_transient(&error) => remark(format!("warning: {error}; still trying")),
+            outcome => return outcome,
+        }
+        loop {
+            sleep(RETRY).await;
+            match self.client.list(&self.name, &self.filters).await {
+                Ok(reply) => {
+                    remark("the agent answers again");
+                    return Ok(reply);
                 }
-                sleep(RETRY).await;
-                continue;
+                Err(error) if self.is_transient(&error) => {}
+                Err(error) => return Err(error),
             }
-            Err(error) => return Err(error),
-        };
-        if std::mem::take(&mut is_waiting) {
-            remark("the agent answers again");
         }
-        let news = shown.as_ref().map(|shown| changes(shown, &list));
-        match news {
+    }
+
+    /// An agent that has never answered is not waited for.
+    fn is_transient(&self, error: &anyhow::Error) -> bool {
+        match Exit::of(error) {
+            Exit::CannotKnow => true,
+            Exit::NoAgent => self.shown.is_some(),
+            Exit::Failed | Exit::Missing => false,
+        }
+    }
+
+    async fn show(&mut self, reply: Reply<List>) -> anyhow::Result<()> {
+        match &self.shown {
+            None => self.show_first(&reply).await?,
+            Some(shown) => self.show_changes(shown, &reply).await?,
+        }
+        self.shown = Some(reply.parsed);
+        Ok(())
+    }
+
+    async fn show_first(&self, reply: &Reply<List>) -> anyhow::Result<()> {
+        let list = &reply.parsed;
+        if self.is_json {
+            print(&reply.json)?;
+        } else if list.instances.is_empty() {
+            match why_none(&self.client, &self.name).await {
+                Ok(explanation) => remark(explanation),
+                Err(error) => remark(error),
+            }
+        } else {
+            print(instance_table(&list.instances))?;
+        }
+        warn_if_stale(list.age_seconds);
+        Ok(())
+    }
+
+    async fn show_changes(&self, shown: &List, reply: &Reply<List>) -> anyhow::Result<()> {
+        let lines = changes(shown, &reply.parsed);
+        if lines.is_empty() {
             // An agent that is stopping answers long polls at once.
-            Some(news) if news.is_empty() => sleep(RETRY).await,
-            _ if arguments.json => say!("{reply}")?,
-            Some(news) => news.iter().try_for_each(|line| say!("{} {}", Timestamp::now().rfc3339(), inert(line)))?,
-            None if list.instances.is_empty() => {
-                remark(why_none(&client, name).await.unwrap_or_else(|error| error.to_string()))
+            sleep(RETRY).await;
+        } else if self.is_json {
+            print(&reply.json)?;
+        } else {
+            for line in lines {
+                say!("{} {}", Timestamp::now().rfc3339(), inert(&line))?;
             }
-            None => print(instance_table(&list.instances))?,
         }
-        if let (None, Some(age)) = (&shown, list.age_seconds) {
-            remark(format!("warning: this list is {}", staleness(age)));
-        }
-        shown = Some(list);
+        Ok(())
     }
 }
 
 fn changes(before: &List, after: &List) -> Vec<String> {
-    let mut lines = Vec::from_iter(match (before.age_seconds, after.age_seconds) {
-        (None, Some(_)) => Some("! stale: ZooKeeper no longer confirms this list".to_owned()),
-        (Some(_), None) => Some("! confirmed by ZooKeeper again".to_owned()),
-        _ => None,
-    });
-    let line = |sign, instance: &Instance, note: &str| {
-        format!("{sign} {} {} {note}", instance.id, endpoint(instance)).trim_end().to_owned()
-    };
-    let mut gone = BTreeMap::from_iter(before.instances.iter().map(|instance| (&instance.id, instance)));
+    let mut lines = Vec::new();
+    match (before.age_seconds, after.age_seconds) {
+        (None, Some(_)) => lines.push("! stale: ZooKeeper no longer confirms this list".to_owned()),
+        (Some(_), None) => lines.push("! confirmed by ZooKeeper again".to_owned()),
+        _ => {}
+    }
+    let mut gone: BTreeMap<_, _> = before.instances.iter().map(|instance| (&instance.id, instance)).collect();
     for new in &after.instances {
         match gone.remove(&new.id) {
-            None => lines.push(line('+', new, defect(new).unwrap_or_default())),
-            Some(old) if old != new => lines.push(line('~', new, &changed_fields(old, new))),
+            None => lines.push(change_line('+', new, why_unusable(new).unwrap_or_default())),
+            Some(old) if old != new => lines.push(change_line('~', new, &changed_fields(old, new))),
             Some(_) => {}
         }
     }
-    lines.extend(gone.values().map(|old| line('-', old, "")));
+    for old in gone.values() {
+        lines.push(change_line('-', old, ""));
+    }
     lines
 }
 
+fn change_line(sign: char, instance: &Instance, note: &str) -> String {
+    let line = format!("{sign} {} {} {note}", instance.id, endpoint(instance));
+    line.trim_end().to_owned()
+}
+
+/// Returns `key=value` for each field of the instance's JSON that differs, in the order of the keys.
 fn changed_fields(old: &Instance, new: &Instance) -> String {
-    let [old, new] = [old, new].map(|instance| crate::json::value_of(instance).unwrap_or_default());
-    let keys = [&old, &new].into_iter().filter_map(|fields| fields.as_object()).flat_map(|fields| fields.keys());
-    let changed = BTreeMap::from_iter(keys.filter(|key| old[key] != new[key]).map(|key| (key, &new[key])));
-    Vec::from_iter(changed.iter().map(|(key, value)| format!("{key}={value}"))).join(" ")
+    let old = crate::json::value_of(old).unwrap_or_default();
+    let new = crate::json::value_of(new).unwrap_or_default();
+    let mut keys = BTreeSet::new();
+    for fields in [old.as_object(), new.as_object()].into_iter().flatten() {
+        keys.extend(fields.keys());
+    }
+    let changed = keys.into_iter().filter(|key| old[key] != new[key]);
+    let pairs: Vec<String> = changed.map(|key| format!("{key}={}", new[key])).collect();
+    pairs.join(" ")
 }

@@ -6,13 +6,16 @@ use std::path::{Path, PathBuf};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
-use super::value::{Reader, Value};
-use super::{Pipes, read_text, yaml};
+use super::source::{self, Pipes};
+use super::value::Value;
+use super::yaml;
 use crate::model::Secret;
 
-/// Each is `None` if the file leaves it out, or if this user cannot read it.
+const MAX_SECTION_LINES: usize = 100;
+
+/// How to reach the agent that runs with a file. Each is `None` if the file leaves it out, or if this user cannot read it.
 #[derive(Default)]
-pub struct Whereabouts {
+pub struct ClientSettings {
     pub state_dir: Option<PathBuf>,
     pub listen: Option<SocketAddr>,
     pub token: Option<Secret>,
@@ -36,11 +39,12 @@ struct Listener {
     token_file: Option<Value<PathBuf>>,
 }
 
-impl Whereabouts {
+impl ClientSettings {
     pub fn of(path: &Path) -> Self {
-        let text = read_text(path, Pipes::Read).unwrap_or_default();
-        let reader = Reader::for_file(path.parent().unwrap_or(path), &|name| std::env::var(name).ok());
-        let (OnlyStateDir { state_dir }, OnlyHttp { http }) = (salvage(&text, "state_dir"), salvage(&text, "http"));
+        let text = source::read_text(path, Pipes::Read).unwrap_or_default();
+        let reader = source::reader_for(path);
+        let OnlyStateDir { state_dir } = salvage(&text, "state_dir");
+        let OnlyHttp { http } = salvage(&text, "http");
         Self {
             state_dir: reader.path(&state_dir).unwrap_or_default(),
             listen: reader.optional(&http.listen).unwrap_or_default(),
@@ -51,11 +55,22 @@ impl Whereabouts {
 
 /// Tries the whole text, then the lines of one top-level key, then fewer and fewer of those.
 fn salvage<T: DeserializeOwned + Default>(text: &str, key: &str) -> T {
-    const LONGEST_SECTION: usize = 100;
+    if let Ok(parsed) = yaml::parse(text) {
+        return parsed;
+    }
+    let lines = section(text, key);
+    for length in (1..=lines.len()).rev() {
+        if let Ok(parsed) = yaml::parse(&lines[..length].join("\n")) {
+            return parsed;
+        }
+    }
+    T::default()
+}
+
+/// Returns the lines from a top-level key up to the next one.
+fn section<'a>(text: &'a str, key: &str) -> Vec<&'a str> {
     let mut lines = text.trim_start_matches('\u{feff}').lines().skip_while(|line| !line.starts_with(key));
-    let first = lines.next();
+    let Some(first) = lines.next() else { return Vec::new() };
     let below = lines.take_while(|line| !line.starts_with(char::is_alphabetic));
-    let section = Vec::from_iter(first.into_iter().chain(below).take(LONGEST_SECTION));
-    let beginnings = (1..=section.len()).rev().map(|length| section[..length].join("\n"));
-    [text.to_owned()].into_iter().chain(beginnings).find_map(|text| yaml::parse(&text).ok()).unwrap_or_default()
+    std::iter::once(first).chain(below).take(MAX_SECTION_LINES).collect()
 }

@@ -1,0 +1,183 @@
+//! The status as text for people.
+
+use super::Subject;
+use crate::cli::locate::AgentAddress;
+use crate::cli::output::{columns, count, inert};
+use crate::cli::replies::{
+    Cache, Check, Config, Fault, Listeners, Service, SkippedNode, Status, Template, Zookeeper, endpoint, staleness,
+    why_unusable,
+};
+use crate::model::authority;
+
+const RESULTS_SHOWN: usize = 10;
+
+/// Two columns: a label, and the lines that belong to it.
+#[derive(Default)]
+struct Rows(Vec<[String; 2]>);
+
+impl Rows {
+    /// The label stands on the first line only, and is left out if there are no lines.
+    fn add(&mut self, label: &str, lines: impl IntoIterator<Item = String>) {
+        for (position, line) in lines.into_iter().enumerate() {
+            let label = if position == 0 { label } else { "" };
+            self.0.push([label.into(), line]);
+        }
+    }
+
+    fn render(self) -> String {
+        columns(self.0)
+    }
+}
+
+pub(super) fn render(status: &Status, asked_at: &AgentAddress, subject: Option<&Subject>) -> String {
+    let mut blocks = vec![overview(status, asked_at, subject), tally(status, subject)];
+    for service in &status.services {
+        blocks.push(explain_service(service));
+    }
+    if let Some(subject) = subject {
+        blocks.push(explain_lookups(subject, &status.cache.skipped_nodes));
+    }
+    blocks.join("\n\n")
+}
+
+fn overview(status: &Status, asked_at: &AgentAddress, subject: Option<&Subject>) -> String {
+    // A subject's own skipped nodes are shown with its lookups instead.
+    let skipped = if subject.is_some() { &[] } else { status.cache.skipped_nodes.as_slice() };
+    let address = status.advertise.address.as_deref().unwrap_or("none");
+    let mut rows = Rows::default();
+    rows.add("Agent", [format!("zoocar {}, pid {}, asked at {asked_at}", status.version, status.pid)]);
+    rows.add("ZooKeeper", zookeeper_lines(&status.zookeeper));
+    rows.add("Config", config_lines(&status.config));
+    rows.add("Address", [format!("{address} ({})", status.advertise.reason)]);
+    rows.add("Zone", status.zone.clone());
+    rows.add("Listeners", [listeners_line(&status.listeners)]);
+    rows.add("Cache", cache_lines(&status.cache, skipped));
+    rows.add("Templates", status.templates.iter().flat_map(template_lines));
+    rows.add("Faults", status.faults.iter().map(Fault::describe));
+    rows.render()
+}
+
+fn zookeeper_lines(zookeeper: &Zookeeper) -> Vec<String> {
+    let connection = match (&zookeeper.server, &zookeeper.session) {
+        (Some(server), Some(session)) => format!("{} to {server}, session {session}", zookeeper.state),
+        _ => zookeeper.state.clone(),
+    };
+    let mut lines = vec![connection];
+    lines.extend(zookeeper.error.clone());
+    lines
+}
+
+fn config_lines(config: &Config) -> Vec<String> {
+    let path = config.path.as_deref().unwrap_or("none");
+    let mut lines = vec![path.to_owned()];
+    if let Some(error) = &config.error {
+        lines.push(format!("not in force: {error}"));
+    }
+    if !config.restart_needed.is_empty() {
+        lines.push(format!("a restart applies {}", config.restart_needed.join(", ")));
+    }
+    lines
+}
+
+fn listeners_line(listeners: &Listeners) -> String {
+    let mut line = format!("HTTP {}, DNS {}", listeners.http, listeners.dns);
+    if let Some(metrics) = &listeners.metrics {
+        line += &format!(", metrics {metrics}");
+    }
+    line
+}
+
+fn cache_lines(cache: &Cache, skipped: &[SkippedNode]) -> Vec<String> {
+    let services = count(cache.services, "service");
+    let instances = count(cache.instances, "instance");
+    let names = count(cache.names, "name");
+    let mut lines = vec![format!("{services} with {instances} loaded; {names} known")];
+    if cache.stale > 0 {
+        lines.push(format!("{} {}", count(cache.stale, "list"), staleness(cache.stale_seconds)));
+    }
+    if cache.skipped > 0 {
+        lines.push(format!("{} skipped", count(cache.skipped, "node")));
+    }
+    lines.extend(skipped.iter().map(skipped_line));
+    lines.extend_from_slice(&cache.errors);
+    lines
+}
+
+fn template_lines(template: &Template) -> Vec<String> {
+    let mut lines = vec![format!("{}: {}", template.destination, template.state)];
+    if let Some(error) = &template.error {
+        lines.extend(error.lines().map(String::from));
+    }
+    lines
+}
+
+fn skipped_line(node: &SkippedNode) -> String {
+    format!("{}: {}", node.path, node.reason)
+}
+
+/// Says how many of this host's services are registered.
+fn tally(status: &Status, subject: Option<&Subject>) -> String {
+    if !status.services.is_empty() {
+        let registered = status.services.iter().filter(|service| service.registration.state == "registered").count();
+        return format!("Registered from this host: {registered} of {}", status.services.len());
+    }
+    match subject {
+        Some(Subject { typed, .. }) => {
+            format!("This host has no instance of {typed}; the agent on an instance's own host knows its checks.")
+        }
+        None => "This host has no services.".into(),
+    }
+}
+
+fn explain_service(service: &Service) -> String {
+    let verdict = match service.registration.state.as_str() {
+        "registered" => "registered",
+        "pending" => "NOT CONFIRMED",
+        _ => "NOT REGISTERED",
+    };
+    let source = if service.source == "file" { "from the file" } else { "added at run time" };
+    let address = authority(&service.address, service.port);
+    let mut rows = Rows::default();
+    rows.add("  why", service.problems.clone());
+    rows.add("  service", [format!("{} at {address}, weight {}, {source}", service.name, service.weight)]);
+    for check in &service.checks {
+        rows.add("  check", check_lines(check));
+    }
+    rows.add("  znode", service.registration.paths.clone());
+    format!("{}: {verdict}\n{}", inert(&service.id), rows.render())
+}
+
+fn check_lines(check: &Check) -> Vec<String> {
+    let mut verdict = format!("{} {}: {}", check.kind, check.target, check.health);
+    let latest = &check.history[check.history.len().saturating_sub(RESULTS_SHOWN)..];
+    if !latest.is_empty() {
+        verdict += ", last runs ";
+        verdict.extend(latest.iter().map(|passed| if *passed { '+' } else { '-' }));
+    }
+    let mut lines = vec![verdict];
+    lines.extend(check.output.trim().lines().map(String::from));
+    lines
+}
+
+fn explain_lookups(subject: &Subject, skipped: &[SkippedNode]) -> String {
+    let name = &subject.service;
+    let list = match &subject.list {
+        Ok(list) => list,
+        Err(error) => return format!("Lookups of {name} fail: {error}"),
+    };
+    let mut left_out = Vec::new();
+    for instance in &list.instances {
+        if let Some(reason) = why_unusable(instance) {
+            left_out.push(format!("{} at {}: {reason}", instance.id, endpoint(instance)));
+        }
+    }
+    let top_level = name.split('/').next().unwrap_or(name);
+    let skipped = skipped.iter().filter(|node| node.service.eq_ignore_ascii_case(top_level));
+
+    let mut rows = Rows::default();
+    rows.add("  list", list.age_seconds.map(staleness));
+    rows.add("  left out", left_out);
+    rows.add("  skipped", skipped.map(skipped_line));
+    let text = format!("Lookups of {name} give {}\n{}", count(list.usable_count(), "instance"), rows.render());
+    text.trim_end().into()
+}
