@@ -154,12 +154,11 @@ fn validate(path: Option<PathBuf>) -> anyhow::Result<()> {
     let config = agent::validate::load(&path, Pipes::Read).config?;
     say!("{} is valid", path.display())?;
     for service in config.resolve_services()? {
-        let checks: Vec<_> = service
-            .checks
-            .iter()
-            .map(|check| check.probe.describe())
-            .map(|(kind, target)| format!("{kind} {target}"))
-            .collect();
+        let mut checks = Vec::new();
+        for check in &service.checks {
+            let (kind, target) = check.probe.describe();
+            checks.push(format!("{kind} {target}"));
+        }
         say!("  {} at {}, id {}, checked by {}", service.name(), service.endpoint, service.id(), checks.join(" and "))?;
     }
     Ok(())

@@ -170,21 +170,24 @@ impl Config {
 
     /// Puts back the settings that cannot change while the agent runs, and names those that differed.
     pub fn keep_fixed_settings(&mut self, running: &Self) -> Vec<&'static str> {
-        fn keep<T: Clone + PartialEq>(name: &'static str, new: &mut T, running: &T) -> Option<&'static str> {
-            (std::mem::replace(new, running.clone()) != *running).then_some(name)
+        let mut differing = Vec::new();
+        keep("http.listen", &mut self.http.listen, &running.http.listen, &mut differing);
+        // The token may only go together with the listener that it guards.
+        if !running.http.listen.ip().is_loopback() && self.http.token.is_none() {
+            keep("http.token", &mut self.http.token, &running.http.token, &mut differing);
         }
-        let exposed = !running.http.listen.ip().is_loopback() && self.http.token.is_none();
-        [
-            keep("http.listen", &mut self.http.listen, &running.http.listen),
-            // The token may only go together with the listener that it guards.
-            exposed.then(|| keep("http.token", &mut self.http.token, &running.http.token)).flatten(),
-            keep("dns.listen", &mut self.dns.listen, &running.dns.listen),
-            keep("metrics.listen", &mut self.metrics.listen, &running.metrics.listen),
-            keep("state_dir", &mut self.state_dir, &running.state_dir),
-        ]
-        .into_iter()
-        .flatten()
-        .collect()
+        keep("dns.listen", &mut self.dns.listen, &running.dns.listen, &mut differing);
+        keep("metrics.listen", &mut self.metrics.listen, &running.metrics.listen, &mut differing);
+        keep("state_dir", &mut self.state_dir, &running.state_dir, &mut differing);
+        differing
+    }
+}
+
+/// Puts back one running value. If the new one differed, it adds the setting's name to `differing`.
+fn keep<T: Clone + PartialEq>(name: &'static str, new: &mut T, running: &T, differing: &mut Vec<&'static str>) {
+    if new != running {
+        new.clone_from(running);
+        differing.push(name);
     }
 }
 
@@ -196,12 +199,17 @@ fn entry_locations<T>(list: &List<T>, key: &str) -> Result<Vec<Location>, Proble
 pub const SYSTEM_STATE_DIR: &str = "/var/lib/zoocar";
 pub const STATE_DIR_IN_HOME: &str = ".local/state/zoocar";
 
+/// Returns the directory that systemd gives, or else the user's, or else the system's.
 pub fn default_state_dir(reader: &Reader) -> PathBuf {
-    let under = |variable, tail| Some(Path::new(&reader.variable(variable)?).join(tail));
-    (reader.variable("STATE_DIRECTORY").map(PathBuf::from))
-        .or_else(|| under("XDG_STATE_HOME", "zoocar"))
-        .or_else(|| under("HOME", STATE_DIR_IN_HOME))
-        .unwrap_or_else(|| SYSTEM_STATE_DIR.into())
+    if let Some(directory) = reader.variable("STATE_DIRECTORY") {
+        directory.into()
+    } else if let Some(state_home) = reader.variable("XDG_STATE_HOME") {
+        Path::new(&state_home).join("zoocar")
+    } else if let Some(home) = reader.variable("HOME") {
+        Path::new(&home).join(STATE_DIR_IN_HOME)
+    } else {
+        SYSTEM_STATE_DIR.into()
+    }
 }
 
 #[cfg(test)]

@@ -2,6 +2,6 @@
 
 pub mod accept;
 pub mod advertise;
+pub mod first_replies;
 pub mod half_close;
-pub mod owed;
 pub mod resolver;

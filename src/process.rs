@@ -21,6 +21,8 @@ use crate::{locked, resources};
 
 const MAX_OUTPUT_BYTES: usize = 1024;
 const STARTS_AT_ONCE: usize = 16;
+/// Output is read for this long after the program has exited.
+const LAST_OUTPUT_WAIT: Duration = Duration::from_millis(20);
 
 /// A start blocks until the program is loaded, which on a stalled file system may be never.
 static STARTER: Pool = Pool::new("starter", STARTS_AT_ONCE);
@@ -28,13 +30,15 @@ static STARTER: Pool = Pool::new("starter", STARTS_AT_ONCE);
 static STARTS: Turns = Turns::new(STARTS_AT_ONCE, 1);
 static CHILDREN: Mutex<Children> = Mutex::new(Children { awaited: BTreeSet::new(), starting: 0 });
 
+/// The children that [`reap_orphans`] must leave alone.
 struct Children {
-    /// Those whose exit status someone is waiting for.
+    /// Someone is waiting for the exit status of each of these.
     awaited: BTreeSet<Pid>,
-    /// The number of those whose pid is not known yet.
+    /// This many are being started, so their pids are not known yet.
     starting: usize,
 }
 
+/// Why a command did not succeed.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error("the command is empty")]
@@ -93,7 +97,7 @@ pub async fn start(command: &[String]) -> Result<Running, Error> {
     STARTER.run(job).await
 }
 
-/// It blocks.
+/// Starts the program in a process group of its own, with both outputs in one pipe. It blocks.
 fn spawn(program: &str, arguments: &[String]) -> io::Result<Running> {
     let (reader, writer) = io::pipe()?;
     let output = pipe::Receiver::from_owned_fd(reader.into())?;
@@ -106,7 +110,8 @@ fn spawn(program: &str, arguments: &[String]) -> io::Result<Running> {
         .process_group(0)
         .kill_on_drop(true)
         .spawn()?;
-    let pid = Pid::from_raw(child.id().ok_or(io::ErrorKind::NotFound)? as i32);
+    let id = child.id().ok_or(io::ErrorKind::NotFound)?;
+    let pid = Pid::from_raw(id as i32);
     locked(&CHILDREN).awaited.insert(pid);
     Ok(Running { program: program.into(), group: Group(pid), child, output })
 }
@@ -117,16 +122,13 @@ impl Running {
         let Self { program, group, mut child, output: mut reader } = self;
         let mut output = Vec::new();
         let status = {
-            let mut reading = std::pin::pin!(async {
-                (&mut reader).take(MAX_OUTPUT_BYTES as u64).read_to_end(&mut output).await?;
-                tokio::io::copy(&mut reader, &mut tokio::io::sink()).await
-            });
+            let mut reading = std::pin::pin!(read_output(&mut reader, &mut output));
             tokio::select! {
                 _ = &mut reading => child.wait().await,
                 status = child.wait() => {
                     // A background child may hold the pipe open.
                     drop(group);
-                    _ = tokio::time::timeout(Duration::from_millis(20), reading).await;
+                    _ = tokio::time::timeout(LAST_OUTPUT_WAIT, reading).await;
                     status
                 }
             }
@@ -137,10 +139,18 @@ impl Running {
     }
 }
 
-/// The start of some program's output, as one printable line.
+/// Keeps the start of the output. It reads the rest too, or the program would block on a full pipe.
+async fn read_output(reader: &mut pipe::Receiver, output: &mut Vec<u8>) -> io::Result<()> {
+    reader.take(MAX_OUTPUT_BYTES as u64).read_to_end(output).await?;
+    tokio::io::copy(reader, &mut tokio::io::sink()).await?;
+    Ok(())
+}
+
+/// Returns the start of some program's output, as one printable line.
 pub fn excerpt(output: &[u8]) -> String {
-    let text = String::from_utf8_lossy(&output[..output.len().min(MAX_OUTPUT_BYTES)]).replace(char::is_control, " ");
-    text.trim().into()
+    let start = &output[..output.len().min(MAX_OUTPUT_BYTES)];
+    let line = String::from_utf8_lossy(start).replace(char::is_control, " ");
+    line.trim().into()
 }
 
 /// Adopts and collects the orphans of our commands. A container's first process, ours or another, often would not.
@@ -159,7 +169,7 @@ pub async fn reap_orphans() -> io::Result<()> {
     Ok(())
 }
 
-/// A child that has exited. It is not collected.
+/// Returns a child that has exited, without collecting it.
 fn next_exited() -> Option<Pid> {
     waitid(Id::All, WaitPidFlag::WEXITED | WaitPidFlag::WNOHANG | WaitPidFlag::WNOWAIT).ok()?.pid()
 }

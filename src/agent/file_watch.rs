@@ -3,7 +3,6 @@
 //! Any call that takes a path may hang, as on a lost network mount, so all of them run on threads of their own.
 
 use std::collections::BTreeSet;
-use std::fs::Metadata;
 use std::io;
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
@@ -17,6 +16,8 @@ use tokio::sync::Notify;
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::blocking::Pool;
+use crate::config::Config;
+use crate::config::source::{LoadError, Loaded};
 use crate::telemetry::faults::{Affected, Indicator, Kind};
 
 /// These are apart from the state directory's threads, so that neither can use up the other's.
@@ -24,7 +25,7 @@ static THREADS: Pool = Pool::new("config", 4);
 
 /// A file counts as whole once it is closed and has stayed the same for this long.
 const QUIET: Duration = Duration::from_millis(600);
-/// Catches what events cannot: a replaced directory, a network file system, a secret elsewhere.
+/// Polling catches what events cannot: a replaced directory, a network file system, a secret elsewhere.
 const POLL: Duration = Duration::from_secs(1);
 /// Events come through another thread, so those of a write just made, or just ended, may be this far behind.
 const EVENT_DELAY: Duration = Duration::from_millis(10);
@@ -38,6 +39,7 @@ pub struct FileWatch {
     paths: Vec<PathBuf>,
     /// The files as they were last read whole.
     applied: Vec<Option<Stamp>>,
+    /// The files as they were last seen, in the order of `paths`. One that is missing has `None`.
     latest: Vec<Option<Stamp>>,
     latest_since: Instant,
     /// Where the config file's links led when `events` was last set up.
@@ -45,6 +47,13 @@ pub struct FileWatch {
     events: Option<Events>,
     stall: Indicator,
     pipe: Indicator,
+}
+
+/// One reading of the config file.
+pub struct Reading {
+    pub config: Result<Config, LoadError>,
+    /// Whether no writer had the file open, or changed it meanwhile.
+    pub is_whole: bool,
 }
 
 /// What tells one state of a file from another, through any symbolic links.
@@ -78,27 +87,24 @@ impl FileWatch {
         &self.paths[0]
     }
 
-    /// Runs `read`, which also gives the files that the config includes. Says whether what it read was whole: no
-    /// writer had the file open, or changed it meanwhile.
-    pub async fn read<T: Send + 'static>(
-        &mut self,
-        read: impl FnOnce() -> (T, Vec<PathBuf>) + Send + 'static,
-    ) -> (T, bool) {
+    /// Runs `load` on the config file, and follows the files that it includes from then on.
+    pub async fn read(&mut self, load: impl FnOnce(&Path) -> Loaded + Send + 'static) -> Reading {
         sleep(EVENT_DELAY).await;
-        self.look().await;
+        self.refresh_stamps().await;
         let before = self.latest.clone();
-        let (content, included) = self.call(read).await;
-        self.look().await;
+        let path = self.path().to_owned();
+        let Loaded { config, included_files } = self.run_blocking(move || load(&path)).await;
+        self.refresh_stamps().await;
         let is_whole = !self.is_being_written() && self.latest == before;
         self.paths.truncate(1);
-        self.paths.extend(BTreeSet::from_iter(included));
-        self.look().await;
+        self.paths.extend(BTreeSet::from_iter(included_files));
+        self.refresh_stamps().await;
         self.applied.clear();
         if is_whole {
             self.applied.clone_from(&self.latest);
             self.applied[0] = before[0];
         }
-        (content, is_whole)
+        Reading { config, is_whole }
     }
 
     /// Call this after each reload. If that has failed and one of the files is a pipe, this shows it as a fault.
@@ -115,21 +121,21 @@ impl FileWatch {
 
     /// Whether any of the files differs from what was last read whole.
     pub async fn has_changed(&mut self) -> bool {
-        self.look().await;
+        self.refresh_stamps().await;
         self.latest != self.applied
     }
 
     /// Returns once a file has changed and its writer has finished.
     pub async fn changed(&mut self) {
         loop {
-            self.look().await;
+            self.refresh_stamps().await;
             let is_pending = self.latest != self.applied && !self.is_being_written();
             let wait = if is_pending { QUIET.saturating_sub(self.latest_since.elapsed()) } else { POLL };
             if wait.is_zero() {
                 return;
             }
             match &self.events {
-                Some(events) => _ = timeout(wait, events.signals.stirred.notified()).await,
+                Some(events) => _ = timeout(wait, events.state.activity.notified()).await,
                 None => sleep(wait).await,
             }
             // A busy neighbour in the directory may cause any number of events.
@@ -138,13 +144,13 @@ impl FileWatch {
     }
 
     fn is_being_written(&self) -> bool {
-        let is_open = self.events.as_ref().is_some_and(|events| events.signals.is_open_for_writing.load(Relaxed));
+        let is_open = self.events.as_ref().is_some_and(|events| events.state.is_open_for_writing.load(Relaxed));
         is_open && self.latest[0].is_some_and(|stamp| stamp.was_written)
     }
 
-    async fn look(&mut self) {
+    async fn refresh_stamps(&mut self) {
         let paths = self.paths.clone();
-        let current = self.call(move || Vec::from_iter(paths.iter().map(|path| Stamp::of(path)))).await;
+        let current = self.run_blocking(move || Vec::from_iter(paths.iter().map(|path| Stamp::of(path)))).await;
         if current != self.latest {
             self.follow_links().await;
             self.latest = current;
@@ -152,15 +158,16 @@ impl FileWatch {
         }
     }
 
+    /// Asks for the kernel's events anew if the config file's links now lead elsewhere.
     async fn follow_links(&mut self) {
         let path = self.path().to_owned();
-        let Ok(target) = self.call(move || path.canonicalize()).await else { return };
+        let Ok(target) = self.run_blocking(move || path.canonicalize()).await else { return };
         if self.events.is_some() && self.target.as_ref() == Some(&target) {
             return;
         }
         let link = self.path().to_owned();
         let watched = target.clone();
-        let events = self.call(move || Events::watch(&link, &watched)).await;
+        let events = self.run_blocking(move || Events::watch(&link, &watched)).await;
         if let Err(error) = &events {
             tracing::warn!(%error, "no file events for the config; it is polled each second");
         }
@@ -168,7 +175,8 @@ impl FileWatch {
         self.target = Some(target);
     }
 
-    async fn call<T: Send + 'static>(&self, work: impl FnOnce() -> T + Send + 'static) -> T {
+    /// Runs `work` on a thread, and shows a fault while it is late.
+    async fn run_blocking<T: Send + 'static>(&self, work: impl FnOnce() -> T + Send + 'static) -> T {
         let mut call = std::pin::pin!(THREADS.run(work));
         let outcome = match timeout(STALLED_AFTER, &mut call).await {
             Ok(outcome) => outcome,
@@ -185,7 +193,7 @@ impl FileWatch {
 
 impl Stamp {
     fn of(path: &Path) -> Option<Self> {
-        let file: Metadata = path.metadata().ok()?;
+        let file = path.metadata().ok()?;
         let changed = (file.ctime(), file.ctime_nsec());
         Some(Self {
             inode: file.ino(),
@@ -200,38 +208,39 @@ impl Stamp {
 /// The kernel's events for one config file, for as long as this lives.
 struct Events {
     _watcher: RecommendedWatcher,
-    signals: Arc<Signals>,
+    state: Arc<EventState>,
 }
 
 /// What the events have said.
 #[derive(Default)]
-struct Signals {
-    /// Notified of each event that may have changed the file.
-    stirred: Notify,
+struct EventState {
+    /// This is notified of each event that may have changed the file.
+    activity: Notify,
     is_open_for_writing: AtomicBool,
 }
 
 impl Events {
-    /// It blocks. It watches directories, since editors and ConfigMaps replace the file.
+    /// Watches the file's directories, since editors and ConfigMaps replace the file. It blocks.
     fn watch(link: &Path, target: &Path) -> notify::Result<Self> {
-        let signals = Arc::<Signals>::default();
+        let state = Arc::<EventState>::default();
         let handler = {
-            let signals = signals.clone();
+            let state = state.clone();
             let target = target.to_owned();
-            move |event| signals.note(event, &target)
+            move |event| state.note(event, &target)
         };
         let mut watcher = notify::recommended_watcher(handler)?;
         let link = std::path::absolute(link)?;
         for directory in [target.parent(), link.parent()].into_iter().flatten() {
-            watcher.watch(&directory.canonicalize()?, RecursiveMode::NonRecursive)?;
+            let directory = directory.canonicalize()?;
+            watcher.watch(&directory, RecursiveMode::NonRecursive)?;
         }
         // A file that is mounted by itself, as with `docker -v`, is written through a directory that we cannot see.
         _ = watcher.watch(target, RecursiveMode::NonRecursive);
-        Ok(Self { _watcher: watcher, signals })
+        Ok(Self { _watcher: watcher, state })
     }
 }
 
-impl Signals {
+impl EventState {
     fn note(&self, event: notify::Result<notify::Event>, file: &Path) {
         let Ok(event) = event else { return };
         let is_ours = event.paths.iter().any(|path| path == file);
@@ -247,6 +256,6 @@ impl Signals {
         } else if !is_rename && !event.kind.is_create() {
             return;
         }
-        self.stirred.notify_one();
+        self.activity.notify_one();
     }
 }

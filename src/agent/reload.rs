@@ -1,17 +1,17 @@
 //! Reading the config file: at the start, on a change to it, on SIGHUP, and on request.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, anyhow};
+use anyhow::{Context, bail};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::sync::{mpsc, watch};
 use tokio::time::{sleep, timeout};
 use tracing::{error, info, warn};
 
 use super::file_watch::FileWatch;
-use super::systemd;
+use super::{systemd, validate};
 use crate::config::{Config, Live, Pipes};
 use crate::node::{ConfigStatus, ReloadError, ReloadRequest, Reloader};
 use crate::telemetry::logging;
@@ -27,13 +27,14 @@ const LONGEST_RETRY: Duration = Duration::from_secs(8);
 /// Reads the file for the first time. The watch notices any change from then on.
 pub async fn open(path: &Path) -> anyhow::Result<(Config, FileWatch)> {
     let mut file = FileWatch::new(path).context("cannot start a thread")?;
-    let owned_path = path.to_owned();
-    let read = file.read(move || load(&owned_path, Pipes::Read));
-    let stalled = |_| anyhow!("{}, or a file that it names, does not answer", path.display());
-    let (config, _) = timeout(FIRST_READ_WITHIN, read).await.map_err(stalled)?;
-    Ok((config?, file))
+    let read = file.read(|path| validate::load(path, Pipes::Read));
+    let Ok(reading) = timeout(FIRST_READ_WITHIN, read).await else {
+        bail!("{}, or a file that it names, does not answer", path.display());
+    };
+    Ok((reading.config?, file))
 }
 
+/// Puts `config` in force. With a file, it starts the task that reloads it.
 pub fn start(config: Config, file: Option<FileWatch>) -> std::io::Result<(Reloader, Live)> {
     log_address(&config);
     let path = file.as_ref().map(|file| file.path().display().to_string());
@@ -42,19 +43,19 @@ pub fn start(config: Config, file: Option<FileWatch>) -> std::io::Result<(Reload
     let (reloader, requested) = Reloader::new(status_watch);
     if let Some(file) = file {
         let hangups = signal(SignalKind::hangup())?;
-        tokio::spawn(Follower { file, config, status }.run(hangups, requested));
+        tokio::spawn(ReloadTask { file, config, status }.run(hangups, requested));
     }
     Ok((reloader, live))
 }
 
 /// The only writer of the running settings. Nothing else waits while it waits for a file.
-struct Follower {
+struct ReloadTask {
     file: FileWatch,
     config: watch::Sender<Arc<Config>>,
     status: watch::Sender<ConfigStatus>,
 }
 
-impl Follower {
+impl ReloadTask {
     async fn run(mut self, mut hangups: Signal, mut requested: mpsc::Receiver<ReloadRequest>) {
         let mut retry_after = FIRST_RETRY;
         loop {
@@ -94,15 +95,14 @@ impl Follower {
         }
     }
 
-    /// Gives the settings that have to wait for a restart.
+    /// Puts the file in force, and returns the settings that have to wait for a restart.
     async fn reload(&mut self) -> Result<Vec<&'static str>, ReloadError> {
-        let path = self.file.path().to_owned();
-        let (loaded, is_whole) = self.file.read(move || load(&path, Pipes::Refuse)).await;
-        self.file.report_pipes(loaded.is_err());
-        if !is_whole {
+        let reading = self.file.read(|path| validate::load(path, Pipes::Refuse)).await;
+        self.file.report_pipes(reading.config.is_err());
+        if !reading.is_whole {
             return Err(ReloadError::BeingWritten(self.file.path().into()));
         }
-        let mut next = loaded.map_err(ReloadError::Invalid)?;
+        let mut next = reading.config.map_err(|error| ReloadError::Invalid(error.into()))?;
         let running = self.config.borrow().clone();
         let restart_needed = next.keep_fixed_settings(&running);
         if !restart_needed.is_empty() {
@@ -121,7 +121,8 @@ impl Follower {
     }
 
     fn report(&self, outcome: &Result<Vec<&'static str>, ReloadError>) {
-        METRICS.reloads.with_label_values(&[if outcome.is_ok() { "applied" } else { "refused" }]).inc();
+        let label = if outcome.is_ok() { "applied" } else { "refused" };
+        METRICS.reloads.with_label_values(&[label]).inc();
         match outcome {
             Ok(restart_needed) => self.status.send_modify(|status| {
                 status.error = None;
@@ -136,14 +137,9 @@ impl Follower {
     }
 }
 
-fn load(path: &Path, pipes: Pipes) -> (anyhow::Result<Config>, Vec<PathBuf>) {
-    let loaded = super::validate::load(path, pipes);
-    (loaded.config.map_err(anyhow::Error::from), loaded.included_files)
-}
-
 fn log_address(config: &Config) {
     match &config.placement.advertised {
         Ok(advertised) => info!(address = advertised.address, reason = advertised.reason, "advertising"),
-        Err(reason) => info!(reason, "no address to advertise"),
+        Err(error) => info!(reason = error.to_string(), "no address to advertise"),
     }
 }

@@ -13,7 +13,7 @@ use super::systemd;
 use crate::config::Live;
 use crate::discovery::Discovery;
 use crate::local::Local;
-use crate::net::owed;
+use crate::net::first_replies;
 use crate::state_dir::StateDir;
 
 /// Each step that depends on ZooKeeper or the disk gets this long.
@@ -91,5 +91,5 @@ impl Running {
 
 async fn last_replies() {
     sleep(LAST_REPLIES).await;
-    _ = timeout(FIRST_REPLIES, owed::until_none()).await;
+    _ = timeout(FIRST_REPLIES, first_replies::all_sent()).await;
 }

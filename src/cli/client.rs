@@ -33,8 +33,11 @@ pub struct Reply<T> {
 
 impl Client {
     pub fn new(address: AgentAddress) -> anyhow::Result<Self> {
-        let mut builder =
-            reqwest::Client::builder().no_proxy().tls_certs_only([]).redirect(redirect::Policy::none()).timeout(TIMEOUT);
+        let mut builder = reqwest::Client::builder()
+            .no_proxy()
+            .tls_certs_only([])
+            .redirect(redirect::Policy::none())
+            .timeout(TIMEOUT);
         if let AgentAddress::Socket(path) = &address {
             builder = builder.unix_socket(path.clone());
         }

@@ -8,14 +8,13 @@ use anyhow::anyhow;
 use hyper_util::rt::TokioIo;
 use serde_json::json;
 use tokio::net::{TcpListener, TcpStream};
-use tokio::sync::OwnedSemaphorePermit;
 
 use super::output::print;
 use crate::agent::{self, Options, validate};
 use crate::config::Config;
-use crate::config::listeners::DEFAULT_HTTP;
+use crate::config::listeners::{DEFAULT_DNS, DEFAULT_HTTP};
 use crate::config::value::Reader;
-use crate::net::accept;
+use crate::net::accept::{self, Permit};
 use crate::net::advertise::Network;
 use crate::resources::Use;
 
@@ -30,7 +29,7 @@ pub struct Args {
     #[arg(long, value_name = "ADDR", default_value_t = DEFAULT_HTTP)]
     http: SocketAddr,
     /// Where to serve DNS
-    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:8753")]
+    #[arg(long, value_name = "ADDR", default_value_t = DEFAULT_DNS)]
     dns: SocketAddr,
 }
 
@@ -72,7 +71,9 @@ fn welcome(zookeeper: Option<&str>, sample_port: u16, http: SocketAddr, dns: Soc
     let url_option = format!(" --url http://{http}");
     let lookup_option = if http == DEFAULT_HTTP { "" } else { &url_option };
     let lines = [
-        format!("\nThe sample service `hello` runs at http://127.0.0.1:{sample_port} and is registered in {store}. Try:\n"),
+        format!(
+            "\nThe sample service `hello` runs at http://127.0.0.1:{sample_port} and is registered in {store}. Try:\n"
+        ),
         format!("  zoocar lookup hello{lookup_option}"),
         format!("  curl http://{http}/v1/services/hello"),
         format!("  dig @{} -p {} hello.service.zk.internal SRV", dns.ip(), dns.port()),
@@ -96,7 +97,7 @@ async fn serve_sample(listener: TcpListener) {
     accept::each(MAX_SAMPLE_CONNECTIONS, Use::Client, || listener.accept(), serve).await;
 }
 
-async fn serve_connection(stream: TcpStream, _permit: OwnedSemaphorePermit) {
+async fn serve_connection(stream: TcpStream, _permit: Permit) {
     let service = hyper::service::service_fn(hello);
     _ = hyper::server::conn::http1::Builder::new().serve_connection(TokioIo::new(stream), service).await;
 }

@@ -1,7 +1,7 @@
 //! The `advertise` setting, and a service's `address`.
 
 use super::value::{FromText, InvalidValue, Problem, Reader, Value};
-use crate::net::advertise::{self, Address, Advertised, Network, Wanted};
+use crate::net::advertise::{self, Address, Advertised, Network, NoAddress, Wanted};
 
 /// Chooses this host's address. A setting that matches no address is a problem at once.
 ///
@@ -11,14 +11,14 @@ pub fn resolve(
     setting: &Option<Value<Wanted>>,
     reader: &Reader,
     network: &Network,
-) -> Result<Result<Advertised, String>, Problem> {
+) -> Result<Result<Advertised, NoAddress>, Problem> {
     if let Some(value) = setting
         && let Some(wanted) = reader.unless_empty(value)?
     {
         let advertised = advertise::choose(&wanted, network).map_err(|error| value.problem(error.to_string()))?;
         return Ok(Ok(advertised));
     }
-    Ok(advertise::choose_default(network).map_err(|error| error.to_string()))
+    Ok(advertise::choose_default(network))
 }
 
 impl FromText for Address {

@@ -13,8 +13,10 @@ use super::value::{FromText, InvalidValue, Problem, Reader, Value, or_empty};
 use crate::model::{Secret, is_host_name};
 
 pub const DEFAULT_HTTP: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 8761);
+pub const DEFAULT_DNS: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 8753);
 const MAX_RESOLVERS: usize = 4;
 
+/// The HTTP listener. Unless it is on loopback, it has a token.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Http {
     pub listen: SocketAddr,
@@ -24,10 +26,11 @@ pub struct Http {
     pub token: Option<Secret>,
 }
 
+/// The DNS server.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Dns {
     pub listen: SocketAddr,
-    /// In lower case, with no dot at either end.
+    /// This is in lower case, with no dot at either end.
     pub domain: String,
     /// A label that may stand before the domain, as Consul's datacenter does.
     pub datacenter: Option<String>,
@@ -45,6 +48,7 @@ impl Dns {
     }
 }
 
+/// The optional listener for probes and scraping.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Metrics {
     pub listen: Option<SocketAddr>,
@@ -80,7 +84,7 @@ pub struct DnsFile {
     ttl: Option<Value<Duration>>,
     /// Up to four resolvers, each an IP address with an optional port, for names outside `domain`.
     #[serde(default, deserialize_with = "or_empty")]
-    forward: Vec<Value<Resolver>>,
+    forward: Vec<Value<ResolverAddress>>,
     /// The addresses and networks, beside loopback, whose queries may be forwarded.
     #[serde(default, deserialize_with = "or_empty")]
     forward_for: Vec<Value<IpNet>>,
@@ -114,33 +118,30 @@ impl HttpFile {
 impl DnsFile {
     pub fn resolve(&self, reader: &Reader) -> Result<Dns, Problem> {
         let domain = reader.or(&self.domain, Domain("zk.internal".into()))?.0;
-        let listen = reader.or(&self.listen, (Ipv4Addr::LOCALHOST, 8753).into())?;
-        Ok(Dns {
-            listen,
-            forward: self.resolvers(listen, reader)?,
-            forward_for: reader.all_given(&self.forward_for)?,
-            datacenter: reader
-                .optional(&self.datacenter)?
-                .map(|label| label.0)
-                .or((domain == "consul").then(|| "dc1".into())),
-            domain,
-            ttl_seconds: reader.or(&self.ttl, Duration::ZERO)?.as_secs() as u32,
-        })
+        let listen = reader.or(&self.listen, DEFAULT_DNS)?;
+        let forward = self.resolvers(listen, reader)?;
+        let forward_for = reader.all_given(&self.forward_for)?;
+        let datacenter = match reader.optional(&self.datacenter)? {
+            Some(Domain(label)) => Some(label),
+            None if domain == "consul" => Some("dc1".into()),
+            None => None,
+        };
+        let ttl_seconds = reader.or(&self.ttl, Duration::ZERO)?.as_secs() as u32;
+        Ok(Dns { listen, domain, datacenter, ttl_seconds, forward, forward_for })
     }
 
     fn resolvers(&self, listen: SocketAddr, reader: &Reader) -> Result<Vec<SocketAddr>, Problem> {
-        let is_ours = |ip: IpAddr| ip == listen.ip() || ip.is_loopback() && listen.ip().is_unspecified();
+        let is_ours = |ip: IpAddr| ip == listen.ip() || (ip.is_loopback() && listen.ip().is_unspecified());
         let mut resolvers = Vec::new();
         for value in &self.forward {
-            match reader.unless_empty(value)? {
-                Some(Resolver(address)) if address.port() == listen.port() && is_ours(address.ip()) => {
-                    return Err(value.problem("this is the agent's own `dns.listen`; name another resolver"));
-                }
-                Some(_) if resolvers.len() == MAX_RESOLVERS => {
-                    return Err(value.problem(format!("the limit is {MAX_RESOLVERS} resolvers")));
-                }
-                resolver => resolvers.extend(resolver.map(|resolver| resolver.0)),
+            let Some(ResolverAddress(address)) = reader.unless_empty(value)? else { continue };
+            if address.port() == listen.port() && is_ours(address.ip()) {
+                return Err(value.problem("this is the agent's own `dns.listen`; name another resolver"));
             }
+            if resolvers.len() == MAX_RESOLVERS {
+                return Err(value.problem(format!("the limit is {MAX_RESOLVERS} resolvers")));
+            }
+            resolvers.push(address);
         }
         Ok(resolvers)
     }
@@ -152,10 +153,10 @@ impl MetricsFile {
     }
 }
 
-/// Never a host name, which the agent might have to ask itself about.
-pub struct Resolver(SocketAddr);
+/// An upstream resolver. It is never a host name, which the agent might have to ask itself about.
+pub struct ResolverAddress(SocketAddr);
 
-impl FromText for Resolver {
+impl FromText for ResolverAddress {
     fn from_text(text: &str) -> Result<Self, InvalidValue> {
         let address = text.trim().parse().map(|ip: IpAddr| (ip, 53).into()).or_else(|_| SocketAddr::from_text(text));
         let address = address.ok().filter(|address| address.port() != 0 && !address.ip().is_unspecified());
@@ -170,6 +171,7 @@ impl FromText for IpNet {
     }
 }
 
+/// A DNS name in lower case, with no dot at either end.
 pub struct Domain(String);
 
 impl FromText for Domain {

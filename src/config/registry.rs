@@ -21,11 +21,13 @@ impl LayoutKind {
     }
 
     /// Refuses a key that is given but belongs to other layouts.
-    fn takes<T>(self, key: &str, value: &Option<Value<T>>, layouts: &[Self]) -> Result<(), Problem> {
-        value.as_ref().filter(|_| !layouts.contains(&self)).map_or(Ok(()), |value| {
-            let names: Vec<_> = layouts.iter().map(|layout| layout.name()).collect();
-            Err(value.problem(format!("`{key}` is not for the {} layout, only for: {}", self.name(), names.join(", "))))
-        })
+    fn check_key<T>(self, key: &str, value: &Option<Value<T>>, layouts: &[Self]) -> Result<(), Problem> {
+        let Some(value) = value else { return Ok(()) };
+        if layouts.contains(&self) {
+            return Ok(());
+        }
+        let names: Vec<_> = layouts.iter().map(|layout| layout.name()).collect();
+        Err(value.problem(format!("`{key}` is not for the {} layout, only for: {}", self.name(), names.join(", "))))
     }
 }
 
@@ -39,7 +41,7 @@ pub struct RegistryFile {
     /// The znode that holds the services. Default: the layout's usual one, such as /services.
     root: Option<Value<ZnodePath>>,
     /// For `plain`, `nerve` and `serverset`, instead of `root`: a path with `{name}` as one of its parts.
-    path: Option<Value<Template>>,
+    path: Option<Value<PathTemplate>>,
     /// For `curator`: true puts tags, metadata, weight and zone in a key that Curator before 4.0 rejects, and false
     /// leaves them out. Default: they are carried in a form that every Curator accepts.
     extras: Option<Value<bool>>,
@@ -55,16 +57,18 @@ impl RegistryFile {
     fn resolve(&self, reader: &Reader) -> Result<Registry, Problem> {
         use LayoutKind::{Curator, Dubbo, Nerve, Plain, ServerSet};
         let layout = reader.or(&self.layout, Curator)?;
-        layout.takes("path", &self.path, &[Plain, Nerve, ServerSet])?;
-        layout.takes("encode_names", &self.encode_names, &[Nerve])?;
-        layout.takes("mode", &self.mode, &[Dubbo])?;
-        layout.takes("application_root", &self.application_root, &[Dubbo])?;
+        layout.check_key("path", &self.path, &[Plain, Nerve, ServerSet])?;
+        layout.check_key("encode_names", &self.encode_names, &[Nerve])?;
+        layout.check_key("mode", &self.mode, &[Dubbo])?;
+        layout.check_key("application_root", &self.application_root, &[Dubbo])?;
         let (root, tail) = match (reader.optional(&self.path)?, &self.root) {
             (Some(_), Some(root)) => return Err(root.problem("give `root` or `path`, not both")),
-            (Some(Template { root, tail }), None) => (root, Some(tail)),
+            (Some(PathTemplate { root, tail }), None) => (root, Some(tail)),
             (None, root) => (reader.or(root, ZnodePath(layout.default_root().into()))?.0, None),
         };
-        if let Some(value) = self.root.as_ref().filter(|_| root.contains(PLACEHOLDER)) {
+        if let Some(value) = &self.root
+            && root.contains(PLACEHOLDER)
+        {
             return Err(value.problem(format!("a root has no {PLACEHOLDER}; a template goes under `path`")));
         }
         let dubbo = DubboRegistry {
@@ -74,7 +78,10 @@ impl RegistryFile {
         if layout == Dubbo && dubbo.mode.by_application() && root == dubbo.application_root {
             let why = "interfaces and applications need roots of their own; change `root` or `application_root`";
             let given = self.root.as_ref().or(self.application_root.as_ref());
-            return Err(given.map_or_else(|| Problem::at_start(why), |value| value.problem(why)));
+            return Err(match given {
+                Some(value) => value.problem(why),
+                None => Problem::at_start(why),
+            });
         }
         Ok(Registry {
             name: reader.or(&self.name, layout.name().into())?,
@@ -99,8 +106,8 @@ impl Registry {
         let mut registries: Vec<Self> = Vec::new();
         for entry in entries {
             let registry = entry.value.resolve(reader)?;
-            if registries.iter().any(|earlier| (earlier.layout, earlier.place()) == (registry.layout, registry.place()))
-            {
+            let is_same = |earlier: &Self| earlier.layout == registry.layout && earlier.place() == registry.place();
+            if registries.iter().any(is_same) {
                 return Err(Problem::at(entry.referenced, "this registry is listed twice; keep one"));
             }
             registries.push(registry);
@@ -128,12 +135,12 @@ impl FromText for ZnodePath {
 }
 
 /// A service's directory, as the parts before and after its name.
-pub struct Template {
+pub struct PathTemplate {
     root: String,
     tail: String,
 }
 
-impl FromText for Template {
+impl FromText for PathTemplate {
     fn from_text(text: &str) -> Result<Self, InvalidValue> {
         let path = ZnodePath::from_text(text)?.0;
         let parts = path.split_once(&format!("/{PLACEHOLDER}"));

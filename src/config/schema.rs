@@ -24,12 +24,14 @@ pub fn of_file() -> serde_json::Value {
     // Serializing, unlike `to_value`, puts the keywords in their usual order.
     let schema = generator(SchemaSettings::draft07()).into_root_schema_for::<ConfigFile>();
     let mut schema = serde_json::json!(schema);
-    // Only a run-time registration takes it.
-    schema["properties"]["services"]["items"]["properties"].as_object_mut().map(|keys| keys.shift_remove("lease"));
+    // Only a run-time registration takes a lease.
+    if let Some(keys) = schema["properties"]["services"]["items"]["properties"].as_object_mut() {
+        keys.shift_remove("lease");
+    }
     schema
 }
 
-/// For types that are read as the file is.
+/// Returns a generator for types that are read as the file is.
 pub fn generator(settings: SchemaSettings) -> SchemaGenerator {
     let settings = settings.with(|settings| settings.inline_subschemas = true);
     settings.with_transform(RecursiveTransform(read_description)).into_generator()
@@ -38,11 +40,38 @@ pub fn generator(settings: SchemaSettings) -> SchemaGenerator {
 fn read_description(schema: &mut Schema) {
     let Some(text) = schema.get("description").and_then(|text| text.as_str()) else { return };
     let text = text.replace('\n', " ");
-    let default = text.rsplit_once("Default: ").and_then(|(_, rest)| rest.strip_suffix('.'));
-    if let Some(word) = default.filter(|default| !default.contains(' ')) {
-        schema.insert("default".into(), word.parse().unwrap_or_else(|_| word.into()));
+    if let Some(default) = stated_default(&text) {
+        schema.insert("default".into(), default);
     }
     schema.insert("description".into(), text.into());
+}
+
+/// Only a default of one word is a value. A longer one is prose.
+fn stated_default(description: &str) -> Option<serde_json::Value> {
+    let (_, rest) = description.rsplit_once("Default: ")?;
+    let word = rest.strip_suffix('.')?;
+    if word.contains(' ') {
+        return None;
+    }
+    Some(word.parse().unwrap_or_else(|_| word.into()))
+}
+
+/// Widens a regular expression, since any value may be quoted, hold a variable, or be empty for "not set".
+fn pattern(written: &str) -> String {
+    format!(r"^\s*({written})\s*$|^$|\$\{{")
+}
+
+/// Returns a [`pattern`] for any of the words in any letter case, for which JSON Schema has no flag.
+fn any_case(words: &[&str]) -> String {
+    let mut written = String::new();
+    for c in words.join("|").chars() {
+        if c.is_alphabetic() {
+            written += &format!("[{c}{}]", c.to_ascii_uppercase());
+        } else {
+            written.push(c);
+        }
+    }
+    pattern(&written)
 }
 
 impl<T: FromText> JsonSchema for Value<T> {
@@ -51,12 +80,6 @@ impl<T: FromText> JsonSchema for Value<T> {
     }
 
     fn json_schema(_: &mut SchemaGenerator) -> Schema {
-        // Any value may be quoted, hold a variable, or be empty for "not set".
-        let pattern = |written: &str| format!(r"^\s*({written})\s*$|^$|\$\{{");
-        let any_case = |words: &[&str]| {
-            let both = |c: char| if c.is_alphabetic() { format!("[{c}{}]", c.to_ascii_uppercase()) } else { c.into() };
-            pattern(&String::from_iter(words.join("|").chars().map(both)))
-        };
         match T::shape() {
             Shape::Text => json_schema!({ "type": ["string", "number", "boolean"] }),
             Shape::Boolean => json_schema!({
@@ -99,10 +122,16 @@ mod tests {
 
     /// Each key of the schema, as a pointer into a file that has one entry in each list.
     fn keys<'a>(schema: &'a Value, at: &str) -> BTreeMap<String, &'a Value> {
-        let (section, at) = schema.get("items").map_or((schema, at.into()), |entry| (entry, format!("{at}/0")));
-        let own =
-            section["properties"].as_object().into_iter().flatten().map(|(key, rule)| (format!("{at}/{key}"), rule));
-        own.flat_map(|(pointer, rule)| keys(rule, &pointer).into_iter().chain([(pointer, rule)])).collect()
+        if let Some(entry) = schema.get("items") {
+            return keys(entry, &format!("{at}/0"));
+        }
+        let mut found = BTreeMap::new();
+        for (key, rule) in schema["properties"].as_object().into_iter().flatten() {
+            let pointer = format!("{at}/{key}");
+            found.extend(keys(rule, &pointer));
+            found.insert(pointer, rule);
+        }
+        found
     }
 
     #[test]

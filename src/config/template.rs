@@ -11,6 +11,7 @@ use serde_saphyr::Spanned;
 use super::value::{FromText, InvalidValue, List, Problem, Reader, Value};
 use crate::model::Secret;
 
+/// A file to render, with the text of its source. No two templates have the same destination.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Template {
     /// The source's path, for messages.
@@ -18,7 +19,7 @@ pub struct Template {
     pub text: Secret,
     pub destination: PathBuf,
     pub mode: u32,
-    /// Empty for none, as is `reload`.
+    /// This and `reload` are each a program with its arguments, or empty if there is none.
     pub check: Vec<String>,
     pub reload: Vec<String>,
     pub debounce: Duration,
@@ -63,11 +64,12 @@ impl Template {
     }
 
     fn resolve(entry: &Spanned<TemplateFile>, reader: &Reader) -> Result<Self, Problem> {
-        let (file, here) = (&entry.value, |message: String| Problem::at(entry.referenced, message));
+        let file = &entry.value;
+        let here = |message: String| Problem::at(entry.referenced, message);
         let destination = reader.path(&file.destination)?.filter(|path| path.file_name().is_some());
-        let (Some(source), Some(text), Some(destination)) =
-            (reader.path(&file.source)?, reader.file(&file.source)?, destination)
-        else {
+        let source = reader.path(&file.source)?;
+        let text = reader.file(&file.source)?;
+        let (Some(source), Some(text), Some(destination)) = (source, text, destination) else {
             return Err(here("a template needs a `source` file and a `destination` file".into()));
         };
         let name = source.display().to_string();
@@ -89,6 +91,7 @@ impl Template {
     }
 }
 
+/// The permission bits of a file.
 pub struct Mode(u32);
 
 impl FromText for Mode {

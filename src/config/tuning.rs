@@ -10,6 +10,7 @@ use wildmatch::WildMatch;
 use super::value::{Keyword, Problem, Reader, Value, or_empty};
 use crate::telemetry::logging::{Log, LogFormat};
 
+/// How long discovery keeps lists and their instances.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Cache {
     /// How long instances that went missing during an outage stay listed after it.
@@ -20,6 +21,7 @@ pub struct Cache {
     pub protect: Vec<WildMatch>,
 }
 
+/// How one instance is chosen for a caller.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Pick {
     /// With fewer usable instances than this in the agent's zone, a zone preference takes in all zones.

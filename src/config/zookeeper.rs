@@ -14,19 +14,22 @@ use super::value::{FromText, InvalidValue, Keyword, Problem, Reader, Value};
 use crate::model::{Endpoint, Secret};
 
 const DEFAULT_PORT: u16 = 2181;
+const NO_SERVERS: &str = "`zookeeper.servers` is missing; add `zookeeper: { servers: [zk1:2181] }`";
 
+/// The ensemble and how to connect to it. There is at least one server, and at least one entry in the ACL.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Zookeeper {
     pub servers: Vec<Endpoint>,
-    /// Empty, or a path that prefixes every other.
+    /// This is empty, or a path that prefixes every other.
     pub chroot: String,
     pub session_timeout: Duration,
     pub auth: Option<Auth>,
     pub tls: Option<Tls>,
-    /// For our instance nodes.
+    /// Our instance nodes are created with this.
     pub acl: Vec<Grant>,
 }
 
+/// The credentials for ZooKeeper.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Auth {
     pub scheme: AuthScheme,
@@ -40,10 +43,11 @@ pub enum AuthScheme {
     Sasl,
 }
 
-/// PEM text.
+/// The contents of the PEM files for TLS to ZooKeeper.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Tls {
     pub ca: Secret,
+    /// The client's certificate and its key.
     pub identity: Option<(Secret, Secret)>,
 }
 
@@ -99,28 +103,20 @@ pub struct TlsFile {
 
 impl ZookeeperFile {
     pub fn resolve(file: Option<&Self>, reader: &Reader) -> Result<Zookeeper, Problem> {
-        const NO_SERVERS: &str = "`zookeeper.servers` is missing; add `zookeeper: { servers: [zk1:2181] }`";
         let Some(file @ Self { servers: Some(listed), .. }) = file else { return Err(Problem::at_start(NO_SERVERS)) };
-        let here = |message: &str| Problem::at(listed.referenced, message);
-        let mut parts =
-            listed.value.0.iter().map(|text| reader.get(&Value::<ConnectString>::new(text.clone(), listed.referenced)));
-        let ConnectString { mut servers, mut chroot } = parts.next().ok_or_else(|| here(NO_SERVERS))??;
-        for part in parts {
-            let part = part?;
-            if !chroot.is_empty() && part.chroot != chroot {
-                return Err(here("the servers name different chroots; give one, after the last server"));
-            }
-            servers.extend(part.servers);
-            chroot = part.chroot;
-        }
-        let auth = file.auth.as_ref().map(|auth| auth.resolve(reader)).transpose()?;
-        let tls = file.tls.as_ref().map(|tls| tls.resolve(reader, listed.referenced)).transpose()?;
-        let has_credentials = auth.is_some() || tls.as_ref().is_some_and(|tls| tls.identity.is_some());
+        let ConnectString { servers, chroot } = ConnectString::join(listed, reader)?;
+        let auth = match &file.auth {
+            Some(auth) => Some(auth.resolve(reader)?),
+            None => None,
+        };
+        let tls = match &file.tls {
+            Some(tls) => Some(tls.resolve(reader, listed.referenced)?),
+            None => None,
+        };
         let mut acl = reader.all(&file.acl)?;
         if acl.is_empty() {
-            let default =
-                if has_credentials { &["auth::cdrwa", "world:anyone:r"][..] } else { &["world:anyone:cdrwa"] };
-            acl.extend(default.iter().flat_map(|text| Grant::from_text(text)));
+            let has_credentials = auth.is_some() || tls.as_ref().is_some_and(|tls| tls.identity.is_some());
+            acl = default_acl(has_credentials);
         }
         let session_timeout =
             reader.at_least(&file.session_timeout, Duration::from_secs(1), Duration::from_secs(20))?;
@@ -129,6 +125,20 @@ impl ZookeeperFile {
 
     pub fn tls_location(&self) -> Location {
         self.tls.as_ref().and_then(TlsFile::location).unwrap_or(Location::UNKNOWN)
+    }
+}
+
+fn default_acl(has_credentials: bool) -> Vec<Grant> {
+    if has_credentials {
+        vec![Grant::new("auth", "", "cdrwa"), Grant::new("world", "anyone", "r")]
+    } else {
+        vec![Grant::new("world", "anyone", "cdrwa")]
+    }
+}
+
+impl Grant {
+    fn new(scheme: &str, id: &str, permissions: &str) -> Self {
+        Self { scheme: scheme.into(), id: id.into(), permissions: permissions.into() }
     }
 }
 
@@ -155,7 +165,9 @@ impl TlsFile {
         let location = self.location().unwrap_or(nearby);
         let here = |message: &str| Problem::at(location, message);
         let ca = reader.file(&self.ca_file)?.ok_or_else(|| here("`tls` needs `ca_file`, the CA of the servers"))?;
-        let identity = match (reader.file(&self.cert_file)?, reader.file(&self.key_file)?) {
+        let certificate = reader.file(&self.cert_file)?;
+        let key = reader.file(&self.key_file)?;
+        let identity = match (certificate, key) {
             (Some(certificate), Some(key)) => Some((certificate, key)),
             (None, None) => None,
             _ => return Err(here("give both `cert_file` and `key_file`, or neither")),
@@ -182,16 +194,42 @@ impl<'de> Deserialize<'de> for ServersFile {
             }
 
             fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<Self::Value, A::Error> {
-                std::iter::from_fn(|| items.next_element().transpose()).collect()
+                let mut texts = Vec::new();
+                while let Some(text) = items.next_element()? {
+                    texts.push(text);
+                }
+                Ok(texts)
             }
         }
         deserializer.deserialize_any(OneOrMany).map(Self)
     }
 }
 
+/// ZooKeeper's own notation: `zk1:2181,zk2:2181/chroot`.
+#[derive(Default)]
 struct ConnectString {
     servers: Vec<Endpoint>,
     chroot: String,
+}
+
+impl ConnectString {
+    /// Joins the items of `servers`. Once an item has named a chroot, each later one must name the same.
+    fn join(listed: &Spanned<ServersFile>, reader: &Reader) -> Result<Self, Problem> {
+        let here = |message: &str| Problem::at(listed.referenced, message);
+        let mut joined = Self::default();
+        for text in &listed.value.0 {
+            let part: Self = reader.get(&Value::new(text.clone(), listed.referenced))?;
+            if !joined.chroot.is_empty() && part.chroot != joined.chroot {
+                return Err(here("the servers name different chroots; give one, after the last server"));
+            }
+            joined.servers.extend(part.servers);
+            joined.chroot = part.chroot;
+        }
+        if joined.servers.is_empty() {
+            return Err(here(NO_SERVERS));
+        }
+        Ok(joined)
+    }
 }
 
 impl FromText for ConnectString {

@@ -27,7 +27,7 @@ use self::reply::{Reply, Response};
 use crate::locked;
 use crate::net::accept::Stream;
 use crate::net::half_close::{End, HalfClose};
-use crate::net::{accept, owed};
+use crate::net::{accept, first_replies};
 use crate::resources::Use;
 use crate::telemetry::metrics::METRICS;
 
@@ -104,7 +104,7 @@ impl<H: Handler> Server<H> {
         };
         let state = ConnectionState {
             end: End::default(),
-            first_reply: Mutex::new(Some(owed::first_reply())),
+            first_reply: Mutex::new(Some(first_replies::pending())),
             last_was_refused: AtomicBool::new(false),
         };
         tokio::spawn(async move {

@@ -10,7 +10,7 @@ use futures_util::future::{BoxFuture, Shared};
 use reqwest::dns::{Addrs, Name, Resolve, Resolving};
 use reqwest::{Client, RequestBuilder, Response};
 
-use super::{Miss, tcp};
+use super::{ProbeError, tcp};
 use crate::blocking::DISK;
 use crate::locked;
 use crate::model::check::Trust;
@@ -29,8 +29,8 @@ tokio::task_local! {
 #[derive(Clone, Default)]
 pub struct Clients(Arc<Mutex<HashMap<ClientKind, Building>>>);
 
-/// It is kept when its callers give up, so that a stalled disk costs only one thread.
-type Building = Shared<BoxFuture<'static, Result<Client, String>>>;
+/// A client, or the work of building it. That goes on when its callers give up, so a stalled disk costs one thread.
+type Building = Shared<BoxFuture<'static, Result<Client, Arc<reqwest::Error>>>>;
 
 #[derive(Clone, PartialEq, Eq, Hash)]
 struct ClientKind {
@@ -39,16 +39,16 @@ struct ClientKind {
 }
 
 impl Clients {
-    pub async fn get(&self, tls: &Option<Trust>, http2: bool) -> Result<Client, Miss> {
+    pub async fn get(&self, tls: &Option<Trust>, http2: bool) -> Result<Client, ProbeError> {
         let kind = ClientKind { tls: tls.clone(), http2 };
-        let cause = match self.building(&kind).await {
+        let error = match self.building(&kind).await {
             Ok(client) => return Ok(client),
-            Err(cause) => cause,
+            Err(error) => error,
         };
         locked(&self.0).remove(&kind);
         // With no descriptor to read them, the system seems to have no CAs.
         Use::Check.check_room()?;
-        Err(Miss::Failed(cause))
+        Err(ProbeError::Failed(root_cause(&error)))
     }
 
     fn building(&self, kind: &ClientKind) -> Building {
@@ -56,14 +56,15 @@ impl Clients {
         if clients.len() >= MAX_CLIENTS && !clients.contains_key(kind) {
             clients.clear();
         }
-        clients.entry(kind.clone()).or_insert_with(|| load(kind.clone()).boxed().shared()).clone()
+        let building = clients.entry(kind.clone()).or_insert_with(|| load(kind.clone()).boxed().shared());
+        building.clone()
     }
 }
 
-async fn load(kind: ClientKind) -> Result<Client, String> {
+async fn load(kind: ClientKind) -> Result<Client, Arc<reqwest::Error>> {
     let reads_the_disk = kind.tls == Some(Trust::System);
     let built = if reads_the_disk { DISK.run(move || build(&kind)).await } else { build(&kind) };
-    built.map_err(|error| anyhow::Error::from(error).root_cause().to_string())
+    built.map_err(Arc::new)
 }
 
 fn build(kind: &ClientKind) -> reqwest::Result<Client> {
@@ -95,8 +96,9 @@ impl Resolve for AlreadyResolved {
 }
 
 /// Sends the request to one of `addresses`, whatever host its URL names.
-pub async fn send(request: RequestBuilder, addresses: &[SocketAddr]) -> Result<Response, Miss> {
-    let error = match ADDRESSES.scope(addresses.to_vec(), async { request.send().await }).await {
+pub async fn send(request: RequestBuilder, addresses: &[SocketAddr]) -> Result<Response, ProbeError> {
+    let sending = ADDRESSES.scope(addresses.to_vec(), async { request.send().await });
+    let error = match sending.await {
         Ok(response) => return Ok(response),
         Err(error) => error,
     };
@@ -112,24 +114,27 @@ pub async fn send(request: RequestBuilder, addresses: &[SocketAddr]) -> Result<R
     Err(explain(error))
 }
 
-/// Stops at the size limit.
-pub async fn read_body(response: &mut Response, body: &mut Vec<u8>) -> Result<(), Miss> {
-    while body.len() < MAX_BODY_BYTES
-        && let Some(chunk) = response.chunk().await.map_err(explain)?
-    {
+/// Appends to `body`, and stops at the size limit.
+pub async fn read_body(response: &mut Response, body: &mut Vec<u8>) -> Result<(), ProbeError> {
+    while body.len() < MAX_BODY_BYTES {
+        let Some(chunk) = response.chunk().await.map_err(explain)? else { break };
         body.extend(chunk.iter().take(MAX_BODY_BYTES - body.len()));
     }
     Ok(())
 }
 
 /// Gives the root cause, which is the useful part, and never the URL, which may hold a secret.
-fn explain(error: reqwest::Error) -> Miss {
+fn explain(error: reqwest::Error) -> ProbeError {
     let is_shortage = os_error(&error).is_some_and(resources::is_shortage);
-    let cause = anyhow::Error::from(error.without_url()).root_cause().to_string();
-    if is_shortage { Miss::shortage(cause) } else { Miss::Failed(cause) }
+    let cause = root_cause(&error.without_url());
+    if is_shortage { ProbeError::shortage(cause) } else { ProbeError::Failed(cause) }
+}
+
+fn root_cause(error: &reqwest::Error) -> String {
+    anyhow::Chain::new(error).last().unwrap_or(error).to_string()
 }
 
 fn os_error(error: &reqwest::Error) -> Option<&io::Error> {
-    let causes = anyhow::Chain::new(error).filter_map(|cause| cause.downcast_ref::<io::Error>());
-    causes.into_iter().find(|cause| cause.raw_os_error().is_some())
+    let mut causes = anyhow::Chain::new(error).filter_map(|cause| cause.downcast_ref::<io::Error>());
+    causes.find(|cause| cause.raw_os_error().is_some())
 }

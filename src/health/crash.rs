@@ -8,7 +8,7 @@ use std::time::Duration;
 use tokio::sync::Semaphore;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
-use super::listener::Listeners;
+use super::sock_diag::SockDiag;
 use super::tcp::connect;
 use crate::model::Endpoint;
 use crate::net::advertise::own_addresses;
@@ -17,7 +17,7 @@ use crate::resources::{self, SHORTAGE};
 
 /// Waking is most of what an idle agent costs, so this is as long as removal within 250 ms comfortably allows.
 const PERIOD: Duration = Duration::from_millis(150);
-/// Time for a server that closes its socket and binds again to do so.
+/// This is the time for a server that closes its socket and binds again to do so.
 const REBIND: Duration = Duration::from_millis(20);
 /// A service may come back where the kernel does not show it to us, so a closed port is also tried this often.
 const RETRY: Duration = Duration::from_secs(2);
@@ -27,9 +27,10 @@ const RESOLVE_AGAIN: Duration = Duration::from_secs(30);
 /// One process may have held thousands of the ports, and each confirmation takes a descriptor.
 static CONFIRMING: Semaphore = Semaphore::const_new(16);
 
+/// Polls the kernel for the listening sockets of local services. Its clones share one socket, on one thread.
 #[derive(Clone)]
 pub struct CrashDetector {
-    listeners: Arc<Listeners>,
+    kernel: Arc<SockDiag>,
     /// All services are looked at on one beat, so the idle agent wakes once per period.
     origin: Instant,
 }
@@ -44,10 +45,15 @@ enum Port {
 }
 
 impl CrashDetector {
+    /// Returns `None`, with a warning, if the kernel cannot be asked.
     pub fn new() -> Option<Self> {
-        let unavailable = |error: &_| tracing::warn!(%error, "crash detection is off, so only the checks decide");
-        let listeners = Listeners::open().inspect_err(unavailable).ok()?;
-        Some(Self { listeners: Arc::new(listeners), origin: Instant::now() })
+        match SockDiag::open() {
+            Ok(kernel) => Some(Self { kernel: Arc::new(kernel), origin: Instant::now() }),
+            Err(error) => {
+                tracing::warn!(%error, "crash detection is off, so only the checks decide");
+                None
+            }
+        }
     }
 
     /// Reports `true` when a listener appears, and `false` when one that was seen is gone. Of a listener that is
@@ -65,7 +71,10 @@ impl CrashDetector {
                 sleep(RETRY).await;
                 continue;
             };
-            if is_seen || timeout(RESOLVE_AGAIN, self.until(&addresses, true)).await.is_ok() {
+            if !is_seen {
+                is_seen = timeout(RESOLVE_AGAIN, self.until(&addresses, true)).await.is_ok();
+            }
+            if is_seen {
                 self.follow_while_visible(&service, &addresses, &report).await;
             }
             is_seen = false;
@@ -81,7 +90,8 @@ impl CrashDetector {
     ) {
         loop {
             report(true).await;
-            if !self.until_gone(service, addresses).await {
+            let is_closed = self.until_gone(service, addresses).await;
+            if !is_closed {
                 return;
             }
             report(false).await;
@@ -113,18 +123,23 @@ impl CrashDetector {
     /// Gives `None` if the kernel cannot be asked.
     fn sees(&self, addresses: &[SocketAddr]) -> Option<bool> {
         for address in addresses {
-            if self.listeners.exists(*address).ok()? {
+            if self.kernel.has_listener(*address).ok()? {
                 return Some(true);
             }
         }
         Some(false)
     }
 
+    /// Waits until the kernel shows a listener, or shows none.
     async fn until(&self, addresses: &[SocketAddr], listening: bool) {
         while self.sees(addresses) != Some(listening) {
-            let beats = self.origin.elapsed().as_millis() / PERIOD.as_millis() + 1;
-            sleep_until(self.origin + Duration::from_millis((beats * PERIOD.as_millis()) as u64)).await;
+            sleep_until(self.next_beat()).await;
         }
+    }
+
+    fn next_beat(&self) -> Instant {
+        let beats = self.origin.elapsed().as_millis() / PERIOD.as_millis() + 1;
+        self.origin + Duration::from_millis((beats * PERIOD.as_millis()) as u64)
     }
 }
 

@@ -8,6 +8,7 @@ const MAX_DOUBLINGS: u32 = 3;
 /// This many passes in a row clear the record: five minutes at the default interval.
 const PASSES_TO_FORGIVE: u32 = 150;
 
+/// Keeps the verdict of one check. The first pass ever counts at once, and after it only runs of results do.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Judge {
     pub health: Health,
@@ -25,13 +26,23 @@ impl Default for Judge {
 
 impl Judge {
     pub fn observe(&mut self, passed: bool, check: &Check) {
-        (self.passes, self.failures) =
-            if passed { (self.passes.saturating_add(1), 0) } else { (0, self.failures.saturating_add(1)) };
+        if passed {
+            self.passes = self.passes.saturating_add(1);
+            self.failures = 0;
+        } else {
+            self.passes = 0;
+            self.failures = self.failures.saturating_add(1);
+        }
+        if passed && !self.has_passed {
+            self.has_passed = true;
+            self.health = Health::Up;
+            return;
+        }
         match self.health {
-            _ if passed && !self.has_passed => (self.health, self.has_passed) = (Health::Up, true),
             Health::Unknown => self.health = if passed { Health::Up } else { Health::Down },
             Health::Up if self.failures >= check.fall => {
-                (self.health, self.falls) = (Health::Down, self.falls.saturating_add(1))
+                self.health = Health::Down;
+                self.falls = self.falls.saturating_add(1);
             }
             Health::Down if self.passes >= self.rise(check) => self.health = Health::Up,
             Health::Up if self.passes >= PASSES_TO_FORGIVE => self.forgive(),
@@ -41,7 +52,8 @@ impl Judge {
 
     /// The process is gone, so its successor has to pass afresh. A crash is no flap: it was caught at once.
     pub fn crashed(&mut self) {
-        (self.health, self.passes) = (Health::Down, 0);
+        self.health = Health::Down;
+        self.passes = 0;
     }
 
     /// The passes so far may be an earlier process's, so the next result decides.
@@ -51,6 +63,7 @@ impl Judge {
         }
     }
 
+    /// Forgets the earlier falls, so that the next return needs no extra passes.
     pub fn forgive(&mut self) {
         self.falls = 0;
     }
@@ -69,12 +82,14 @@ mod tests {
 
     /// `+` passes and `-` fails; the answer has `U` or `D` after each.
     fn verdicts(results: &str) -> String {
-        let (mut judge, check) = (Judge::default(), Check::with_defaults(Probe::Exec(Vec::new())));
-        let verdict = |result| {
+        let check = Check::with_defaults(Probe::Exec(Vec::new()));
+        let mut judge = Judge::default();
+        let mut verdicts = String::new();
+        for result in results.chars() {
             judge.observe(result == '+', &check);
-            if judge.health == Health::Up { 'U' } else { 'D' }
-        };
-        results.chars().map(verdict).collect()
+            verdicts.push(if judge.health == Health::Up { 'U' } else { 'D' });
+        }
+        verdicts
     }
 
     #[test]

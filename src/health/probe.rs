@@ -9,7 +9,7 @@ use tokio::time::{Instant, timeout, timeout_at};
 use super::client::Clients;
 use super::slots::{self, Speed};
 use super::target::{self, Target};
-use super::{Miss, grpc, http, tcp};
+use super::{ProbeError, grpc, http, tcp};
 use crate::config::Live;
 use crate::model::check::{Check, Probe};
 use crate::process;
@@ -29,7 +29,7 @@ pub struct Prober {
 
 /// What a probe found, and how long the service took over it.
 struct Run {
-    finding: Result<String, Miss>,
+    finding: Result<String, ProbeError>,
     took: Duration,
 }
 
@@ -38,7 +38,7 @@ impl Prober {
         Self { service: Arc::default(), clients: Clients::default(), config }
     }
 
-    /// A prober that shares this one's clients, and whose troubles are put down to `service`.
+    /// Returns a prober that shares this one's clients, and whose faults name `service`.
     pub fn for_service(&self, service: &str) -> Self {
         Self { service: service.into(), ..self.clone() }
     }
@@ -48,27 +48,27 @@ impl Prober {
     }
 
     /// Only the service's own time counts against the timeout, and no wait for the resolver, a slot or the disk.
-    pub(super) async fn run(&self, check: &Check, speed: &mut Speed) -> Result<String, Miss> {
-        let Target { addresses, doubt } = match check.probe.target() {
+    pub(super) async fn run(&self, check: &Check, speed: &mut Speed) -> Result<String, ProbeError> {
+        let Target { addresses, unresolved } = match check.probe.target() {
             Some(endpoint) => target::locate(endpoint, &self.service, &self.config).await?,
-            None => Target { addresses: Vec::new(), doubt: None },
+            None => Target { addresses: Vec::new(), unresolved: None },
         };
-        // Boxed, so that a check holds little memory between its runs.
+        // The probe is boxed, so that a check holds little memory between its runs.
         let run = slots::run(*speed, &self.service, || Box::pin(self.probe(check, &addresses))).await?;
         METRICS.check_duration.observe(run.took.as_secs_f64());
         *speed = Speed::of(run.took, check.timeout);
-        match (run.finding, doubt) {
-            (Err(Miss::Failed(_)), Some(doubt)) => Err(Miss::NoVerdict(doubt)),
+        match (run.finding, unresolved) {
+            (Err(ProbeError::Failed(_)), Some(unresolved)) => Err(ProbeError::NoVerdict(unresolved)),
             (finding, _) => finding,
         }
     }
 
     /// An error means that the probe could not begin.
-    async fn probe(&self, check: &Check, addresses: &[SocketAddr]) -> Result<Run, Miss> {
+    async fn probe(&self, check: &Check, addresses: &[SocketAddr]) -> Result<Run, ProbeError> {
         if let Err(error) = Use::Check.check_room() {
-            return Err(Miss::shortage(error));
+            return Err(ProbeError::shortage(error));
         }
-        Ok(match &check.probe {
+        let run = match &check.probe {
             Probe::Http(probe) => {
                 let client = loaded("the certificates", self.clients.get(&probe.tls, false)).await??;
                 timed(check, |deadline| http::probe(&client, probe, addresses, deadline)).await
@@ -82,25 +82,30 @@ impl Prober {
                 let running = loaded("the program", process::start(command)).await??;
                 timed(check, async |_| Ok(running.finish().await?)).await
             }
-            Probe::Ttl(_) => return Err(Miss::Failed("a ttl check is fed by heartbeats".into())),
-        })
+            Probe::Ttl(_) => return Err(ProbeError::Failed("a ttl check is fed by heartbeats".into())),
+        };
+        Ok(run)
     }
 }
 
-async fn loaded<T>(what: &str, loading: impl Future<Output = T>) -> Result<T, Miss> {
-    let late = |_| Miss::shortage(format_args!("loading {what} takes over {LOAD_WAIT:?}"));
+/// Gives up after [`LOAD_WAIT`]. A slow disk is the agent's problem, and not the service's.
+async fn loaded<T>(what: &str, loading: impl Future<Output = T>) -> Result<T, ProbeError> {
+    let late = |_| ProbeError::shortage(format_args!("loading {what} takes over {LOAD_WAIT:?}"));
     timeout(LOAD_WAIT, loading).await.map_err(late)
 }
 
-async fn timed<F: Future<Output = Result<String, Miss>>>(check: &Check, probe: impl FnOnce(Instant) -> F) -> Run {
+/// Runs a probe under the check's timeout. The probe is told its deadline.
+async fn timed<F: Future<Output = Result<String, ProbeError>>>(check: &Check, probe: impl FnOnce(Instant) -> F) -> Run {
     let began = Instant::now();
     let deadline = began + check.timeout;
-    let timed_out = |_| Err(Miss::Failed(format!("timed out after {}", humantime::format_duration(check.timeout))));
-    let finding = timeout_at(deadline, probe(deadline)).await.unwrap_or_else(timed_out);
+    let finding = match timeout_at(deadline, probe(deadline)).await {
+        Ok(finding) => finding,
+        Err(_) => Err(ProbeError::Failed(format!("timed out after {}", humantime::format_duration(check.timeout)))),
+    };
     Run { finding, took: began.elapsed() }
 }
 
-impl From<process::Error> for Miss {
+impl From<process::Error> for ProbeError {
     fn from(error: process::Error) -> Self {
         if error.is_shortage() { Self::shortage(error) } else { Self::Failed(error.to_string()) }
     }

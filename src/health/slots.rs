@@ -93,7 +93,7 @@ fn reserve_start(now: Instant) -> Instant {
     start
 }
 
-/// Their number follows the limit on descriptors, which can change while the agent runs.
+/// The slots of one speed. Their number follows the limit on descriptors, which can change while the agent runs.
 struct Slots {
     free: Semaphore,
     count: Mutex<usize>,
@@ -105,14 +105,7 @@ impl Slots {
     }
 
     async fn take(&self, service: &str) -> SemaphorePermit<'_> {
-        let mut turn = pin!(async {
-            loop {
-                let slot = self.free.acquire().await.expect("the semaphore is never closed");
-                if let Some(slot) = self.resize(slot) {
-                    return slot;
-                }
-            }
-        });
+        let mut turn = pin!(self.acquire());
         loop {
             match timeout(NOTE_EVERY, &mut turn).await {
                 Ok(slot) => return slot,
@@ -123,8 +116,18 @@ impl Slots {
         }
     }
 
+    async fn acquire(&self) -> SemaphorePermit<'_> {
+        loop {
+            let slot = self.free.acquire().await.expect("the semaphore is never closed");
+            if let Some(slot) = self.resize(slot) {
+                return slot;
+            }
+        }
+    }
+
     fn try_take(&self) -> Option<SemaphorePermit<'_>> {
-        self.resize(self.free.try_acquire().ok()?)
+        let slot = self.free.try_acquire().ok()?;
+        self.resize(slot)
     }
 
     /// Brings the number of slots to what the limit allows. That may cost the slot that was just taken.
@@ -135,7 +138,8 @@ impl Slots {
             self.free.add_permits(wanted - *count);
             *count = wanted;
         }
-        *count -= self.free.forget_permits(*count - wanted);
+        let removed = self.free.forget_permits(*count - wanted);
+        *count -= removed;
         if *count == wanted {
             return Some(slot);
         }

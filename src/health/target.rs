@@ -3,7 +3,7 @@
 use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
-use super::{Miss, NoVerdict};
+use super::{NoVerdict, ProbeError};
 use crate::config::Live;
 use crate::model::Endpoint;
 use crate::net::advertise::own_addresses;
@@ -12,26 +12,27 @@ use crate::net::resolver::{self, Failure, Resolution, User};
 /// After this long, a lookup is left to finish by itself and the last addresses are used.
 const LOOKUP_WAIT: Duration = Duration::from_millis(250);
 
+/// The addresses that one run of a check tries.
 pub struct Target {
     pub addresses: Vec<SocketAddr>,
-    /// Set if the addresses are only a guess, at which a pass counts and a failure does not.
-    pub doubt: Option<NoVerdict>,
+    /// This is set if the addresses are only a guess, at which a pass counts and a failure does not.
+    pub unresolved: Option<NoVerdict>,
 }
 
-pub async fn locate(endpoint: &Endpoint, service: &str, config: &Live) -> Result<Target, Miss> {
+pub async fn locate(endpoint: &Endpoint, service: &str, config: &Live) -> Result<Target, ProbeError> {
     let Endpoint { host, port } = endpoint;
     let with_port = |addresses: Vec<IpAddr>| addresses.into_iter().map(|ip| SocketAddr::new(ip, *port)).collect();
     let Resolution { addresses, failure } = resolver::resolve(host, User::Checks(service), LOOKUP_WAIT).await;
     let failure = match failure {
-        Some(Failure::NoSuchName(cause)) => return Err(Miss::Failed(format!("{host}: {cause}"))),
+        Some(Failure::NoSuchName(cause)) => return Err(ProbeError::Failed(format!("{host}: {cause}"))),
         Some(failure) if addresses.is_empty() => failure,
-        _ => return Ok(Target { addresses: with_port(addresses), doubt: None }),
+        _ => return Ok(Target { addresses: with_port(addresses), unresolved: None }),
     };
     let unresolved = NoVerdict::Unresolved { host: host.clone(), cause: failure.to_string() };
     // The advertised name stands for this host, so a silent resolver need not keep its services from registering.
     let is_advertised = config.borrow().placement.advertised.as_ref().is_ok_and(|own| own.address == *host);
-    match is_advertised.then(own_addresses) {
-        Some(Ok(addresses)) => Ok(Target { addresses: with_port(addresses), doubt: Some(unresolved) }),
-        Some(Err(_)) | None => Err(Miss::NoVerdict(unresolved)),
+    if is_advertised && let Ok(addresses) = own_addresses() {
+        return Ok(Target { addresses: with_port(addresses), unresolved: Some(unresolved) });
     }
+    Err(ProbeError::NoVerdict(unresolved))
 }

@@ -5,18 +5,19 @@ use std::net::{Ipv6Addr, SocketAddr, UdpSocket};
 
 use tokio::net::TcpStream;
 
-use super::Miss;
+use super::ProbeError;
 
 /// Passes if any of the addresses accepts a connection. It fails only if each of them could be tried.
-pub async fn probe(addresses: &[SocketAddr]) -> Result<String, Miss> {
-    let mut miss = Miss::Failed("there is no address to connect to".into());
+pub async fn probe(addresses: &[SocketAddr]) -> Result<String, ProbeError> {
+    let mut failure = ProbeError::Failed("there is no address to connect to".into());
     for address in addresses {
         let Err(error) = connect(*address).await else { return Ok("connected".into()) };
-        if matches!(miss, Miss::Failed(_)) {
-            miss = error.into();
+        // An address that could not be tried outweighs the others' refusals.
+        if matches!(failure, ProbeError::Failed(_)) {
+            failure = error.into();
         }
     }
-    Err(miss)
+    Err(failure)
 }
 
 /// Opens a connection and closes it. `AddrNotAvailable` always means that we have no local port left.
@@ -36,6 +37,9 @@ pub async fn connect(address: SocketAddr) -> io::Result<()> {
 
 /// The kernel gives the same error when IPv6 is off as when the ports have run out. A UDP socket needs no TCP port.
 fn has_no_source(address: SocketAddr) -> bool {
-    let route = || UdpSocket::bind((Ipv6Addr::UNSPECIFIED, 0))?.connect(address);
-    address.is_ipv6() && route().is_err_and(|error| error.kind() == ErrorKind::AddrNotAvailable)
+    if address.is_ipv4() {
+        return false;
+    }
+    let routed = UdpSocket::bind((Ipv6Addr::UNSPECIFIED, 0)).and_then(|socket| socket.connect(address));
+    routed.is_err_and(|error| error.kind() == ErrorKind::AddrNotAvailable)
 }

@@ -92,11 +92,9 @@ pub struct WarmUp {
 
 impl Results {
     fn record(&mut self, outcome: Outcome) {
-        let passed = outcome.is_ok();
+        let passed = outcome.passed;
         METRICS.checks.with_label_values(&[if passed { "pass" } else { "fail" }]).inc();
-        self.output = match outcome {
-            Ok(output) | Err(output) => output,
-        };
+        self.output = outcome.output;
         if self.history.len() == HISTORY {
             self.history.pop_front();
         }
@@ -215,7 +213,7 @@ impl Entry {
     pub fn observe(&mut self, position: usize, outcome: Outcome) -> bool {
         let state = &mut self.checks[position];
         let before = state.judge.health;
-        state.judge.observe(outcome.is_ok(), &self.service.checks[position]);
+        state.judge.observe(outcome.passed, &self.service.checks[position]);
         state.results.record(outcome);
         state.judge.health != before
     }
@@ -286,12 +284,12 @@ impl Entry {
         let mut changed = false;
         for (position, ttl) in self.ttl_checks() {
             if age < ttl {
-                changed |= self.observe(position, Ok(output.into()));
+                changed |= self.observe(position, Outcome::pass(output.into()));
             }
         }
         if self.lease_period().is_some_and(|period| age < period) {
             changed |= self.lease_health() == Some(Health::Unknown);
-            self.renewals.record(Ok(output.into()));
+            self.renewals.record(Outcome::pass(output.into()));
         }
         changed
     }
@@ -362,7 +360,7 @@ impl Entry {
             } else if self.checks[position].judge.health != Health::Down {
                 // The silence has already lasted `fall` periods, so the verdict needs no further failures.
                 self.checks[position].judge.crashed();
-                self.observe(position, Err(no_heartbeat_for(ttl)));
+                self.observe(position, Outcome::fail(no_heartbeat_for(ttl)));
             }
         }
         deadlines.into_iter().min()

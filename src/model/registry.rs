@@ -3,12 +3,13 @@
 /// Stands for a service's name in a registry's `path`.
 pub const PLACEHOLDER: &str = "{name}";
 
+/// One place in ZooKeeper with one layout. Lookups read every registry, and a service is written to those it names.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Registry {
     /// What a service's `registries` list calls it.
     pub name: String,
     pub layout: LayoutKind,
-    /// Empty for ZooKeeper's own root.
+    /// This has no trailing slash, so it is empty for ZooKeeper's own root.
     pub root: String,
     /// What follows a service's name in the `path` template, if there is one.
     pub tail: Option<String>,
@@ -20,6 +21,7 @@ pub struct Registry {
     pub dubbo: DubboRegistry,
 }
 
+/// Whose convention the nodes of a registry follow.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum LayoutKind {
     Curator,
@@ -32,16 +34,28 @@ pub enum LayoutKind {
 
 impl LayoutKind {
     pub const NAMES: &[(&str, Self)] = &[
-        ("curator", Self::Curator),
-        ("spring", Self::Spring),
-        ("dubbo", Self::Dubbo),
-        ("plain", Self::Plain),
-        ("nerve", Self::Nerve),
-        ("serverset", Self::ServerSet),
+        Self::Curator.named(),
+        Self::Spring.named(),
+        Self::Dubbo.named(),
+        Self::Plain.named(),
+        Self::Nerve.named(),
+        Self::ServerSet.named(),
     ];
 
-    pub fn name(self) -> &'static str {
-        Self::NAMES.iter().find(|(_, kind)| *kind == self).map_or("", |(name, _)| name)
+    /// Returns the word for it in the config file.
+    pub const fn name(self) -> &'static str {
+        match self {
+            Self::Curator => "curator",
+            Self::Spring => "spring",
+            Self::Dubbo => "dubbo",
+            Self::Plain => "plain",
+            Self::Nerve => "nerve",
+            Self::ServerSet => "serverset",
+        }
+    }
+
+    const fn named(self) -> (&'static str, Self) {
+        (self.name(), self)
     }
 
     /// Whether its consumers fail on a child that is no instance.
@@ -61,6 +75,7 @@ impl Registry {
     }
 }
 
+/// The settings that only the `dubbo` layout reads.
 #[derive(Clone, Debug, PartialEq)]
 pub struct DubboRegistry {
     pub mode: DubboMode,

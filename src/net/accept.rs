@@ -11,35 +11,35 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use crate::resources::{self, SHORTAGE, Use};
 
 const ACCEPT_AGAIN: Duration = Duration::from_millis(50);
+const LINGER: Duration = Duration::from_millis(250);
 
-/// A place among a listener's connections. `None` once the limit is reached.
-pub type Seat = Option<OwnedSemaphorePermit>;
+/// The connections that may linger at once after being turned away.
+static LINGERING: Semaphore = Semaphore::const_new(128);
+
+/// A connection counts against its listener's limit for as long as this lives.
+pub type Permit = OwnedSemaphorePermit;
 
 /// An accepted TCP or Unix connection.
 pub trait Stream: AsyncRead + AsyncWrite + AsRawFd + Unpin + Send + 'static {}
 
 impl<S: AsyncRead + AsyncWrite + AsRawFd + Unpin + Send + 'static> Stream for S {}
 
-/// Accepts for ever. A connection gets no seat past `limit`, or if its descriptor is one that `purpose` may not keep.
-pub async fn each<S, A, F>(limit: usize, purpose: Use, accept: impl Fn() -> F, mut serve: impl FnMut(S, Seat))
+/// Accepts for ever. A connection gets no permit past `limit`, or if its descriptor is one that `purpose` may not keep.
+pub async fn each<S, A, F>(limit: usize, purpose: Use, accept: impl Fn() -> F, mut serve: impl FnMut(S, Option<Permit>))
 where
     S: Stream,
     F: Future<Output = io::Result<(S, A)>>,
 {
-    let seats = Arc::new(Semaphore::new(limit));
+    let permits = Arc::new(Semaphore::new(limit));
     // Giving this up lets one more client in when there is no other descriptor, if only to be told so.
     let mut spare = resources::spare_descriptor().ok();
     loop {
         match accept().await {
             Ok((stream, _)) => {
-                let mut seat = seats.clone().try_acquire_owned().ok();
-                if seat.is_some() && !purpose.may_keep(&stream) {
-                    SHORTAGE.note("clients are turned away, since few descriptors are left", []);
-                    seat = None;
-                }
-                let is_seated = seat.is_some();
-                serve(stream, seat);
-                if !is_seated {
+                let permit = admit(&stream, &permits, purpose);
+                let is_admitted = permit.is_some();
+                serve(stream, permit);
+                if !is_admitted {
                     // The connection is dealt with before the next, so that a flood holds few descriptors.
                     tokio::task::yield_now().await;
                 } else if spare.is_none() {
@@ -57,17 +57,26 @@ where
     }
 }
 
-/// Sends a last word and closes. Closing with the request unread would reset the connection and lose the word, so
+fn admit(stream: &impl Stream, permits: &Arc<Semaphore>, purpose: Use) -> Option<Permit> {
+    let permit = permits.clone().try_acquire_owned().ok()?;
+    if !purpose.may_keep(stream) {
+        SHORTAGE.note("clients are turned away, since few descriptors are left", []);
+        return None;
+    }
+    Some(permit)
+}
+
+/// Sends a last reply and closes. Closing with the request unread would reset the connection and lose the reply, so
 /// a few connections at a time linger briefly.
-pub fn turn_away(mut stream: impl Stream, last_word: &'static [u8]) {
-    static LINGERING: Semaphore = Semaphore::const_new(128);
-    let permit = LINGERING.try_acquire().ok().filter(|_| Use::Client.may_keep(&stream));
-    tokio::spawn(tokio::time::timeout(Duration::from_millis(250), async move {
-        stream.write_all(last_word).await?;
+pub fn turn_away(mut stream: impl Stream, reply: &'static [u8]) {
+    let lingering = if Use::Client.may_keep(&stream) { LINGERING.try_acquire().ok() } else { None };
+    let send_and_close = async move {
+        stream.write_all(reply).await?;
         _ = stream.shutdown().await;
-        if permit.is_some() {
+        if lingering.is_some() {
             tokio::io::copy(&mut stream, &mut tokio::io::sink()).await?;
         }
         io::Result::Ok(())
-    }));
+    };
+    tokio::spawn(tokio::time::timeout(LINGER, send_and_close));
 }

@@ -14,6 +14,7 @@ pub struct HalfClose<'a, S> {
     pub end: &'a End,
 }
 
+/// The switch that decides whether a [`HalfClose`] shows the end of its input.
 #[derive(Default)]
 pub struct End {
     hidden: AtomicBool,
@@ -25,7 +26,7 @@ impl End {
         self.hidden.store(true, Relaxed);
     }
 
-    /// Call it on the task that reads the stream.
+    /// Shows the end again. It wakes the calling task if the end has come, so that task must be the stream's reader.
     pub async fn reveal(&self) {
         self.hidden.store(false, Relaxed);
         if self.reached.load(Relaxed) {

@@ -3,7 +3,7 @@
 //! Names are looked up in the background, once for all who ask, and keep their last addresses while lookups fail.
 
 mod lookup;
-mod scout;
+mod probe;
 mod system;
 mod table;
 
@@ -18,7 +18,7 @@ use tokio::time::{Instant, interval_at, sleep, timeout, timeout_at};
 
 pub use self::lookup::start_threads;
 pub use self::table::User;
-use self::table::{Order, Table};
+use self::table::{Job, Table};
 use crate::locked;
 use crate::state_dir::{StateDir, Survives};
 use crate::telemetry::faults::Kind;
@@ -49,7 +49,7 @@ pub enum Failure {
 
 /// What is known of a name.
 pub struct Resolution {
-    /// From the last lookup that worked. It is empty only if there is a failure.
+    /// These come from the last lookup that worked. There are none only if there is a failure.
     pub addresses: Vec<IpAddr>,
     /// Why the addresses may be out of date.
     pub failure: Option<Failure>,
@@ -78,14 +78,14 @@ impl Resolver {
         let now = Instant::now();
         let mut is_worth_waiting = false;
         for name in names {
-            let visited = table.visit(name, User::Instances(service), now, |host| {
+            let job = table.visit(name, User::Instances(service), now, |host| {
                 for address in &host.addresses {
                     found(*address);
                 }
                 is_worth_waiting |= host.is_awaited(now);
             });
-            if let Some(order) = visited {
-                self.runtime.spawn(carry_out(order));
+            if let Some(job) = job {
+                self.runtime.spawn(run_job(job));
             }
         }
         is_worth_waiting
@@ -97,15 +97,15 @@ impl Resolver {
     }
 }
 
-/// The addresses to connect to now. It waits for a lookup until that is `patience` old, or for a little longer if
+/// Returns the addresses to connect to now. It waits for a lookup until that is `patience` old, or for a little longer if
 /// there are no last addresses to fall back on.
 pub async fn resolve(name: &str, user: User<'_>, patience: Duration) -> Resolution {
     if let Ok(address) = name.parse() {
         return Resolution { addresses: vec![address], failure: None };
     }
-    let order = locked(&TABLE).visit(name, user, Instant::now(), |_| ());
-    if let Some(order) = order {
-        tokio::spawn(carry_out(order));
+    let job = locked(&TABLE).visit(name, user, Instant::now(), |_| ());
+    if let Some(job) = job {
+        tokio::spawn(run_job(job));
     }
     loop {
         let lookup_ended = LOOKUP_ENDED.notified();
@@ -118,37 +118,39 @@ pub async fn resolve(name: &str, user: User<'_>, patience: Duration) -> Resoluti
 }
 
 /// Looks a name up until that works or nobody asks for it any more, and shows a fault meanwhile.
-async fn carry_out(order: Order) {
-    let look_up = async {
-        let mut has_failed = false;
-        loop {
-            let outcome = lookup::look_up(&order.name, &order.owner, has_failed).await;
-            has_failed = outcome.is_err();
-            let is_news = locked(&TABLE).record(&order.name, outcome, Instant::now());
-            if is_news {
-                WORTH_SAVING.notify_one();
-            }
-            if !has_failed {
-                return;
-            }
-            LOOKUP_ENDED.notify_waiters();
-            sleep(RETRY_AFTER).await;
-        }
-    };
-    let show_trouble = async {
-        let mut ticks = interval_at(Instant::now() + NOTE_EVERY, NOTE_EVERY);
-        loop {
-            ticks.tick().await;
-            let Some((failure, services)) = locked(&TABLE).trouble(&order.name, Instant::now()) else { return };
-            UNRESOLVED.note(format_args!("{}: {failure}", order.name), services.iter().map(String::as_str));
-        }
-    };
+async fn run_job(job: Job) {
     tokio::select! {
-        () = look_up => {}
-        () = show_trouble => {}
+        () = look_up_until_found(&job) => {}
+        () = show_fault_while_wanted(&job) => {}
     }
-    locked(&TABLE).finish(&order);
+    locked(&TABLE).finish(&job);
     LOOKUP_ENDED.notify_waiters();
+}
+
+async fn look_up_until_found(job: &Job) {
+    let mut has_failed = false;
+    loop {
+        let outcome = lookup::look_up(&job.name, &job.owner, has_failed).await;
+        has_failed = outcome.is_err();
+        let has_changed = locked(&TABLE).record(&job.name, outcome, Instant::now());
+        if has_changed {
+            WORTH_SAVING.notify_one();
+        }
+        if !has_failed {
+            return;
+        }
+        LOOKUP_ENDED.notify_waiters();
+        sleep(RETRY_AFTER).await;
+    }
+}
+
+async fn show_fault_while_wanted(job: &Job) {
+    let mut ticks = interval_at(Instant::now() + NOTE_EVERY, NOTE_EVERY);
+    loop {
+        ticks.tick().await;
+        let Some((failure, services)) = locked(&TABLE).pending_failure(&job.name, Instant::now()) else { return };
+        UNRESOLVED.note(format_args!("{}: {failure}", job.name), services.iter().map(String::as_str));
+    }
 }
 
 /// Takes the last addresses from the previous process, and keeps them for the next.

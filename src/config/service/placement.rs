@@ -8,14 +8,14 @@ use crate::model::check::{Check, HttpDescription, HttpProbe, HttpTarget, Probe, 
 use crate::model::registry::Registry;
 use crate::model::service::{Description, Service};
 use crate::model::{Endpoint, Instance, Registration};
-use crate::net::advertise::Advertised;
+use crate::net::advertise::{Advertised, NoAddress};
 
 /// What services take from the top level of the file.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Placement {
     pub registries: Vec<Registry>,
     /// This host's address, or why it has none.
-    pub advertised: Result<Advertised, String>,
+    pub advertised: Result<Advertised, NoAddress>,
     pub zone: Option<String>,
 }
 

@@ -12,7 +12,7 @@ use tokio::time::timeout;
 
 use super::wire::Transport;
 use super::{Client, Server};
-use crate::net::{accept, owed};
+use crate::net::{accept, first_replies};
 use crate::resources::Use;
 use crate::telemetry::metrics::METRICS;
 
@@ -33,7 +33,7 @@ pub async fn serve(listener: TcpListener, server: Arc<Server>) {
 /// Answers one query after another, until the client closes, errs or is too slow. From this call on, the process waits
 /// for the first reply before it exits.
 fn serve_connection(stream: TcpStream, permit: OwnedSemaphorePermit, server: Arc<Server>) -> impl Future<Output = ()> {
-    let mut first_reply = Some(owed::first_reply());
+    let mut first_reply = Some(first_replies::pending());
     let ip = stream.peer_addr().ok().map(|peer| peer.ip());
     let client = Client { ip, transport: Transport::Tcp };
     let mut stream = BufReader::with_capacity(1024, stream);

@@ -14,7 +14,7 @@ use super::answer::Outcome;
 use super::peer::{Peer, destination_buffer};
 use super::wire::Transport;
 use super::{Client, Server};
-use crate::net::owed;
+use crate::net::first_replies;
 
 const BATCH: usize = 32;
 const MAX_QUERY_BYTES: usize = 1232;
@@ -31,7 +31,7 @@ pub fn serve(socket: UdpSocket, server: &Arc<Server>, runtime: &Handle, closing:
         if inbox.receive(&socket).is_err() {
             continue;
         }
-        let _owed = owed::first_reply();
+        let _first_reply = first_replies::pending();
         for (query, peer) in inbox.queries() {
             let client = Client { ip: peer.ip(), transport: Transport::Udp };
             let may_wait = WAITING.available_permits() > 0;
@@ -57,14 +57,14 @@ fn answer_later(
     client: Client,
     peer: Peer,
 ) -> impl Future<Output = ()> {
-    let owed = owed::first_reply();
+    let first_reply = first_replies::pending();
     let permit = WAITING.try_acquire();
     async move {
         if let Some(reply) = server.answer(&query, client).await {
             peer.send(&socket, &reply);
         }
         drop(permit);
-        drop(owed);
+        drop(first_reply);
     }
 }
 

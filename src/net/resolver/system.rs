@@ -23,6 +23,7 @@ pub struct Settings {
 }
 
 impl Settings {
+    /// Returns the files as they were at most [`READ_AGAIN_AFTER`] ago. It reads them on `pool`.
     pub async fn current(pool: &'static Pool) -> Arc<Self> {
         let mut last_read = LAST_READ.lock().await;
         if let Some((read_at, settings)) = &*last_read
@@ -36,14 +37,10 @@ impl Settings {
     }
 
     fn read() -> Self {
-        let text = |path: &str| {
-            let size = std::fs::metadata(path).ok()?.len();
-            if size <= MAX_FILE_BYTES { std::fs::read_to_string(path).ok() } else { None }
-        };
         Self {
-            hosts: text("/etc/hosts").unwrap_or_default(),
-            resolv_conf: text("/etc/resolv.conf").unwrap_or_default(),
-            nsswitch_conf: text("/etc/nsswitch.conf").unwrap_or_default(),
+            hosts: read_small_file("/etc/hosts"),
+            resolv_conf: read_small_file("/etc/resolv.conf"),
+            nsswitch_conf: read_small_file("/etc/nsswitch.conf"),
         }
     }
 
@@ -63,7 +60,7 @@ impl Settings {
                 addresses.push(address);
             }
         }
-        (!addresses.is_empty()).then_some(addresses)
+        if addresses.is_empty() { None } else { Some(addresses) }
     }
 
     pub fn name_server(&self) -> IpAddr {
@@ -76,24 +73,49 @@ impl Settings {
         if name.ends_with('.') {
             return vec![name.into()];
         }
-        let domains = values(&self.resolv_conf, "search").last().or_else(|| values(&self.resolv_conf, "domain").last());
-        let mut candidates = Vec::from_iter(domains.into_iter().flatten().map(|domain| format!("{name}.{domain}")));
-        let options = values(&self.resolv_conf, "options").flatten();
-        let ndots = options.filter_map(|option| option.strip_prefix("ndots:")?.parse().ok()).last().unwrap_or(1);
-        let position = if name.matches('.').count() >= ndots { 0 } else { candidates.len() };
-        candidates.insert(position, name.into());
+        let mut candidates = Vec::new();
+        for domain in self.search_domains() {
+            candidates.push(format!("{name}.{domain}"));
+        }
+        if name.matches('.').count() >= self.ndots() {
+            candidates.insert(0, name.into());
+        } else {
+            candidates.push(name.into());
+        }
         candidates
+    }
+
+    fn search_domains(&self) -> impl Iterator<Item = &str> {
+        let search = values(&self.resolv_conf, "search").last();
+        let domain = values(&self.resolv_conf, "domain").last();
+        search.or(domain).into_iter().flatten()
+    }
+
+    /// A name with this many dots is tried as it is before the search list.
+    fn ndots(&self) -> usize {
+        let options = values(&self.resolv_conf, "options").flatten();
+        options.filter_map(|option| option.strip_prefix("ndots:")?.parse().ok()).last().unwrap_or(1)
     }
 }
 
-/// The words of each line, without its comment.
+fn read_small_file(path: &str) -> String {
+    match std::fs::metadata(path) {
+        Ok(file) if file.len() <= MAX_FILE_BYTES => std::fs::read_to_string(path).unwrap_or_default(),
+        _ => String::new(),
+    }
+}
+
+/// Returns the words of each line, without its comment.
 fn lines(text: &str) -> impl Iterator<Item = impl Iterator<Item = &str>> {
     text.lines().map(|line| line.split('#').next().unwrap_or_default().split_whitespace())
 }
 
-/// The other words of each line that begins with `key`.
+/// Returns the other words of each line that begins with `key`.
 fn values<'a>(text: &'a str, key: &str) -> impl Iterator<Item = impl Iterator<Item = &'a str>> {
-    lines(text).filter_map(move |mut words| (words.next() == Some(key)).then_some(words))
+    lines(text).filter_map(move |mut words| {
+        let first = words.next()?;
+        if first == key { Some(words) } else { None }
+    })
 }
 
 #[cfg(test)]

@@ -61,21 +61,23 @@ impl<'a> User<'a> {
 }
 
 /// A lookup that its receiver must carry out, and then hand to [`Table::finish`].
-pub struct Order {
+pub struct Job {
     pub name: Arc<str>,
     pub owner: Arc<str>,
 }
 
+/// Every host name in use. It does no input or output, and its callers pass the time in.
 #[derive(Default)]
 pub struct Table {
     hosts: HashMap<Arc<str>, Host>,
-    /// The number of unfinished orders of each owner that has any.
-    orders: HashMap<Arc<str>, usize>,
-    all_orders: usize,
+    /// The number of unfinished jobs of each owner that has any.
+    jobs_by_owner: HashMap<Arc<str>, usize>,
+    all_jobs: usize,
 }
 
+/// What is known of one name.
 pub struct Host {
-    /// From the last lookup that worked.
+    /// These come from the last lookup that worked.
     pub addresses: Vec<IpAddr>,
     /// When this process last found them.
     confirmed: Option<Instant>,
@@ -84,7 +86,7 @@ pub struct Host {
     lookup: Option<Box<Lookup>>,
 }
 
-/// An order that has not yet found addresses.
+/// A job that has not yet found addresses.
 struct Lookup {
     began: Instant,
     failure: Option<Failure>,
@@ -96,6 +98,7 @@ impl Host {
         Self { addresses: Vec::new(), confirmed: None, used: now, is_connected_to: false, lookup: None }
     }
 
+    /// Says whether a query should wait for the lookup under way.
     /// Nothing is refreshed between queries, so after a lull a query waits as the first one did.
     pub fn is_awaited(&self, now: Instant) -> bool {
         let Some(lookup) = &self.lookup else { return false };
@@ -106,12 +109,13 @@ impl Host {
         self.confirmed.is_none_or(|confirmed| now >= confirmed + age)
     }
 
-    /// Says whether a lookup is due.
+    /// Notes a use, and says whether a lookup is due.
     fn note_use(&mut self, user: User, now: Instant) -> bool {
         self.used = now;
         self.is_connected_to |= user.connects();
         let Some(lookup) = &mut self.lookup else {
-            return self.is_older_than(if user.connects() { CONNECTION_REFRESH } else { INSTANCE_REFRESH }, now);
+            let refresh = if user.connects() { CONNECTION_REFRESH } else { INSTANCE_REFRESH };
+            return self.is_older_than(refresh, now);
         };
         if let Some(service) = user.service()
             && !lookup.services.contains(service)
@@ -124,8 +128,8 @@ impl Host {
 }
 
 impl Table {
-    /// Notes a use of the name, shows its entry to `read`, and orders a lookup if one is due.
-    pub fn visit(&mut self, name: &str, user: User, now: Instant, read: impl FnOnce(&Host)) -> Option<Order> {
+    /// Notes a use of the name, shows its entry to `read`, and returns a job if a lookup is due.
+    pub fn visit(&mut self, name: &str, user: User, now: Instant, read: impl FnOnce(&Host)) -> Option<Job> {
         if let Some(host) = self.hosts.get_mut(name) {
             let is_due = host.note_use(user, now);
             if !is_due {
@@ -137,25 +141,26 @@ impl Table {
         } else {
             return None;
         }
-        let order = self.order(name, user);
+        let job = self.start_job(name, user);
         let host = self.hosts.entry(name.into()).or_insert_with(|| Host::new(now));
-        if order.is_some() {
+        if job.is_some() {
             host.lookup = Some(Box::new(Lookup { began: now, failure: None, services: BTreeSet::new() }));
             host.note_use(user, now);
         }
         read(host);
-        order
+        job
     }
 
-    fn order(&mut self, name: &str, user: User) -> Option<Order> {
+    /// Counts a new job, unless its owner has had its share.
+    fn start_job(&mut self, name: &str, user: User) -> Option<Job> {
         let owner = user.owner();
-        let unfinished = self.orders.entry(owner.clone()).or_default();
-        if !user.connects() && self.all_orders >= MAX_LOOKUPS && *unfinished >= ASSURED_LOOKUPS {
+        let unfinished = self.jobs_by_owner.entry(owner.clone()).or_default();
+        if !user.connects() && self.all_jobs >= MAX_LOOKUPS && *unfinished >= ASSURED_LOOKUPS {
             return None;
         }
         *unfinished += 1;
-        self.all_orders += 1;
-        Some(Order { name: name.into(), owner })
+        self.all_jobs += 1;
+        Some(Job { name: name.into(), owner })
     }
 
     /// Sweeping only when the table would grow keeps the cost per name constant.
@@ -165,14 +170,22 @@ impl Table {
             return;
         }
         self.hosts.retain(|_, host| {
-            // A server's name is asked for only when the connection breaks, which may be after months.
-            let is_essential = host.is_connected_to && !is_full;
-            let is_spare = now >= host.used + FORGET_AFTER || (is_full && !host.is_connected_to && fastrand::bool());
-            host.lookup.is_some() || is_essential || !is_spare
+            let is_idle = now >= host.used + FORGET_AFTER;
+            if host.lookup.is_some() {
+                true
+            } else if host.is_connected_to {
+                // A server's name is asked for only when the connection breaks, which may be after months.
+                !(is_idle && is_full)
+            } else if is_full {
+                // A full table also loses half of the names that are in use.
+                !is_idle && fastrand::bool()
+            } else {
+                !is_idle
+            }
         });
     }
 
-    /// What is known now, and until when a better answer is worth waiting for.
+    /// Returns what is known now, and until when a better answer is worth waiting for.
     pub fn resolution(&self, name: &str, patience: Duration, now: Instant) -> (Resolution, Option<Instant>) {
         let Some(host) = self.hosts.get(name) else {
             let failure = Failure::NoSuchName("this is not a valid host name".into());
@@ -180,25 +193,27 @@ impl Table {
         };
         let addresses = host.addresses.clone();
         let Some(lookup) = &host.lookup else {
-            let failure = addresses.is_empty().then_some(Failure::NoAnswer);
+            let failure = if addresses.is_empty() { Some(Failure::NoAnswer) } else { None };
             return (Resolution { addresses, failure }, None);
         };
+        if lookup.failure.is_some() {
+            return (Resolution { addresses, failure: lookup.failure.clone() }, None);
+        }
         let patience = if addresses.is_empty() { patience.max(FIRST_WAIT) } else { patience };
-        let wait_until = lookup.failure.is_none().then(|| lookup.began + patience);
         let is_overdue = addresses.is_empty() || now >= lookup.began + FIRST_WAIT;
-        let failure = lookup.failure.clone().or(is_overdue.then_some(Failure::NoAnswer));
-        (Resolution { addresses, failure }, wait_until)
+        let failure = if is_overdue { Some(Failure::NoAnswer) } else { None };
+        (Resolution { addresses, failure }, Some(lookup.began + patience))
     }
 
-    /// Says whether the name's addresses changed.
+    /// Records the outcome of a lookup, and says whether the name's addresses changed.
     pub fn record(&mut self, name: &str, outcome: Result<Vec<IpAddr>, Failure>, now: Instant) -> bool {
         let Some(host) = self.hosts.get_mut(name) else { return false };
         match outcome {
             Ok(addresses) => {
-                let is_news = BTreeSet::from_iter(&addresses) != BTreeSet::from_iter(&host.addresses);
+                let has_changed = BTreeSet::from_iter(&addresses) != BTreeSet::from_iter(&host.addresses);
                 host.addresses = addresses;
                 host.confirmed = Some(now);
-                is_news
+                has_changed
             }
             Err(failure) => {
                 if let Some(lookup) = &mut host.lookup {
@@ -209,24 +224,29 @@ impl Table {
         }
     }
 
-    /// Why a lookup has not worked yet, and the services that want it. `None` if it is to be given up.
-    pub fn trouble(&self, name: &str, now: Instant) -> Option<(Failure, BTreeSet<String>)> {
-        let host = self.hosts.get(name).filter(|host| now < host.used + GIVE_UP_AFTER)?;
+    /// Says why a lookup has not worked yet, and which services want it. `None` means that it is to be given up.
+    pub fn pending_failure(&self, name: &str, now: Instant) -> Option<(Failure, BTreeSet<String>)> {
+        let host = self.hosts.get(name)?;
+        if now >= host.used + GIVE_UP_AFTER {
+            return None;
+        }
         let lookup = host.lookup.as_ref()?;
-        Some((lookup.failure.clone().unwrap_or(Failure::NoAnswer), lookup.services.clone()))
+        let failure = lookup.failure.clone().unwrap_or(Failure::NoAnswer);
+        Some((failure, lookup.services.clone()))
     }
 
-    pub fn finish(&mut self, order: &Order) {
-        if let Some(host) = self.hosts.get_mut(&order.name) {
+    pub fn finish(&mut self, job: &Job) {
+        if let Some(host) = self.hosts.get_mut(&job.name) {
             host.lookup = None;
         }
-        self.all_orders -= 1;
-        if let Some(unfinished) = self.orders.remove(&order.owner).filter(|unfinished| *unfinished > 1) {
-            self.orders.insert(order.owner.clone(), unfinished - 1);
+        self.all_jobs -= 1;
+        match self.jobs_by_owner.get_mut(&job.owner) {
+            Some(unfinished) if *unfinished > 1 => *unfinished -= 1,
+            _ => _ = self.jobs_by_owner.remove(&job.owner),
         }
     }
 
-    /// The names that matter most to the next process: those that we connect to, and then those used last.
+    /// Returns the names that matter most to the next process: those that we connect to, and then those used last.
     pub fn last_addresses(&self) -> BTreeMap<Arc<str>, Vec<IpAddr>> {
         let mut hosts = Vec::from_iter(self.hosts.iter().filter(|(_, host)| !host.addresses.is_empty()));
         hosts.sort_unstable_by_key(|(_, host)| Reverse((host.is_connected_to, host.used)));
@@ -234,6 +254,7 @@ impl Table {
         hosts.into_iter().map(|(name, host)| (name.clone(), host.addresses.clone())).collect()
     }
 
+    /// Adds saved addresses, but never over those that this process has found.
     pub fn restore(&mut self, saved: BTreeMap<Arc<str>, Vec<IpAddr>>, now: Instant) {
         for (name, addresses) in saved.into_iter().take(MAX_SAVED_HOSTS) {
             let host = self.hosts.entry(name).or_insert_with(|| Host::new(now));
@@ -256,9 +277,9 @@ mod tests {
             let mut table = Table::default();
             let start = Instant::now();
             let address = IpAddr::from([192, 0, 2, 1]);
-            let order = table.visit("a.test", ORDERS, start, |host| assert!(host.is_awaited(start))).unwrap();
+            let job = table.visit("a.test", ORDERS, start, |host| assert!(host.is_awaited(start))).unwrap();
             table.record("a.test", Ok(vec![address]), start);
-            table.finish(&order);
+            table.finish(&job);
 
             let later = start + age;
             table.visit("a.test", ORDERS, later, |host| assert_eq!(host.is_awaited(later), waits)).unwrap();
@@ -272,8 +293,8 @@ mod tests {
         let mut table = Table::default();
         let now = Instant::now();
         let names = (0..2 * MAX_LOOKUPS).map(|number| format!("h{number}.test"));
-        let orders = names.filter_map(|name| table.visit(&name, ORDERS, now, |_| ()));
-        assert_eq!(orders.count(), MAX_LOOKUPS);
+        let jobs = names.filter_map(|name| table.visit(&name, ORDERS, now, |_| ()));
+        assert_eq!(jobs.count(), MAX_LOOKUPS);
         assert!(table.visit("cart.test", User::Instances("cart"), now, |_| ()).is_some());
     }
 }

@@ -11,25 +11,26 @@ const SOCK_DIAG_BY_FAMILY: u16 = 20;
 const TCP_LISTEN: u32 = 10;
 const REQUEST_BYTES: usize = 72;
 
-/// For one thread: a query is a write followed by a read.
-pub struct Listeners(Socket);
+/// A netlink socket. Only one thread may use it, since a query is a write followed by a read.
+pub struct SockDiag(Socket);
 
-impl Listeners {
+impl SockDiag {
     pub fn open() -> io::Result<Self> {
         let kind = Type::DGRAM.nonblocking();
         Socket::new(libc::AF_NETLINK.into(), kind, Some(libc::NETLINK_SOCK_DIAG.into())).map(Self)
     }
 
     /// Finds the listener that a connection would reach, so wildcard and dual-stack sockets count.
-    pub fn exists(&self, address: SocketAddr) -> io::Result<bool> {
+    pub fn has_listener(&self, address: SocketAddr) -> io::Result<bool> {
         let mut reply = [0; 256];
         (&self.0).write_all(&request(address))?;
         let length = (&self.0).read(&mut reply)?;
-        Ok(reply[..length].get(4..6) == Some(&SOCK_DIAG_BY_FAMILY.to_ne_bytes()))
+        let message_type = reply[..length].get(4..6);
+        Ok(message_type == Some(&SOCK_DIAG_BY_FAMILY.to_ne_bytes()))
     }
 }
 
-/// An `nlmsghdr` and an `inet_diag_req_v2` for one socket with no peer.
+/// Builds an `nlmsghdr` and an `inet_diag_req_v2` for one socket with no peer.
 fn request(address: SocketAddr) -> [u8; REQUEST_BYTES] {
     let mut local = [0; 16];
     match address.ip() {
@@ -59,12 +60,12 @@ mod tests {
 
     #[test]
     fn sees_a_listener_come_and_go() {
-        let listeners = Listeners::open().unwrap();
+        let kernel = SockDiag::open().unwrap();
         let listener = std::net::TcpListener::bind("127.0.0.77:0").unwrap();
         let address = listener.local_addr().unwrap();
-        assert!(listeners.exists(address).unwrap());
-        assert!(!listeners.exists(([127, 0, 0, 78], address.port()).into()).unwrap());
+        assert!(kernel.has_listener(address).unwrap());
+        assert!(!kernel.has_listener(([127, 0, 0, 78], address.port()).into()).unwrap());
         drop(listener);
-        assert!(!listeners.exists(address).unwrap());
+        assert!(!kernel.has_listener(address).unwrap());
     }
 }

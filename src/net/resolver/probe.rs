@@ -43,7 +43,7 @@ fn query(name: &str) -> Option<Message<Packet>> {
     Some(questions.into_message())
 }
 
-/// Says whether the reply has any record.
+/// Sends the query, and says whether the reply has any record.
 async fn exchange(socket: &UdpSocket, query: &Message<Packet>) -> io::Result<bool> {
     socket.send(query.as_slice()).await?;
     let mut packet = vec![0; 512];
