@@ -23,7 +23,8 @@ use self::exit::Exit;
 use self::locate::AgentArgs;
 use self::output::say;
 use crate::agent::{self, Options};
-use crate::config::{self, Pipes};
+use crate::config;
+use crate::config::source::Pipes;
 use crate::telemetry::logging;
 
 /// A command that makes one call per service keeps at most this many in flight.

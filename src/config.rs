@@ -30,8 +30,6 @@ use serde_saphyr::Location;
 use self::listeners::{Dns, DnsFile, Http, HttpFile, Metrics, MetricsFile};
 use self::registry::RegistryFile;
 use self::service::{Placement, ServiceFile, ServiceName};
-pub use self::source::Pipes;
-use self::source::read_text;
 use self::template::{Template, TemplateFile};
 use self::tuning::{Cache, CacheFile, LogFile, Pick, PickFile};
 use self::value::{List, Problem, Reader, Value, or_empty};

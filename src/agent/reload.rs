@@ -12,7 +12,8 @@ use tracing::{error, info, warn};
 
 use super::file_watch::FileWatch;
 use super::{systemd, validate};
-use crate::config::{Config, Live, Pipes};
+use crate::config::source::Pipes;
+use crate::config::{Config, Live};
 use crate::node::{ConfigStatus, ReloadError, ReloadRequest, Reloader};
 use crate::telemetry::logging;
 use crate::telemetry::metrics::METRICS;

@@ -228,7 +228,7 @@ fn http_target(text: String, port: u16) -> Option<HttpTarget> {
 fn tcp_probe(written: &Value<String>, reader: &Reader) -> Result<ProbeDescription, Problem> {
     let text = reader.get(written)?;
     if text.contains(':') {
-        let target = Endpoint::parse(text.trim(), None).map_err(|why| written.problem(why))?;
+        let target = Endpoint::parse(text.trim(), None).map_err(|why| written.problem(why.to_string()))?;
         return Ok(ProbeDescription::Tcp { host: Some(target.host), port: target.port });
     }
     let port = u16::from_text(&text).map_err(|why| written.problem(format!("use a port or host:port; {why}")))?;

@@ -15,6 +15,9 @@ use crate::model::{Secret, is_host_name};
 pub const DEFAULT_HTTP: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 8761);
 pub const DEFAULT_DNS: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 8753);
 const MAX_RESOLVERS: usize = 4;
+const RESOLVER_PORT: u16 = 53;
+/// This leaves room for the longest SRV target under the domain.
+const MAX_DOMAIN_BYTES: usize = 200;
 
 /// The HTTP listener. Unless it is on loopback, it has a token.
 #[derive(Clone, Debug, PartialEq)]
@@ -158,16 +161,24 @@ pub struct ResolverAddress(SocketAddr);
 
 impl FromText for ResolverAddress {
     fn from_text(text: &str) -> Result<Self, InvalidValue> {
-        let address = text.trim().parse().map(|ip: IpAddr| (ip, 53).into()).or_else(|_| SocketAddr::from_text(text));
-        let address = address.ok().filter(|address| address.port() != 0 && !address.ip().is_unspecified());
-        address.map(Self).ok_or("use a resolver's IP address, such as 192.0.2.53 or 192.0.2.53:5353".into())
+        let address = match text.trim().parse::<IpAddr>() {
+            Ok(ip) => Ok(SocketAddr::new(ip, RESOLVER_PORT)),
+            Err(_) => SocketAddr::from_text(text),
+        };
+        match address {
+            Ok(address) if address.port() != 0 && !address.ip().is_unspecified() => Ok(Self(address)),
+            _ => Err("use a resolver's IP address, such as 192.0.2.53 or 192.0.2.53:5353".into()),
+        }
     }
 }
 
 impl FromText for IpNet {
     fn from_text(text: &str) -> Result<Self, InvalidValue> {
-        let network = text.trim().parse().or_else(|_| text.trim().parse::<IpAddr>().map(Self::from));
-        network.map_err(|_| "use an IP address or a network, such as 10.0.0.0/8".into())
+        let text = text.trim();
+        if let Ok(ip) = text.parse::<IpAddr>() {
+            return Ok(ip.into());
+        }
+        text.parse().map_err(|_| "use an IP address or a network, such as 10.0.0.0/8".into())
     }
 }
 
@@ -177,8 +188,9 @@ pub struct Domain(String);
 impl FromText for Domain {
     fn from_text(text: &str) -> Result<Self, InvalidValue> {
         let domain = text.trim().trim_matches('.').to_ascii_lowercase();
-        // Room is left for the longest SRV target under it.
-        let fits = is_host_name(&domain) && domain.len() <= 200;
-        fits.then_some(Self(domain)).ok_or("use a DNS name such as zk.internal".into())
+        if !is_host_name(&domain) || domain.len() > MAX_DOMAIN_BYTES {
+            return Err("use a DNS name such as zk.internal".into());
+        }
+        Ok(Self(domain))
     }
 }

@@ -125,12 +125,13 @@ pub struct ZnodePath(pub String);
 
 impl FromText for ZnodePath {
     fn from_text(text: &str) -> Result<Self, InvalidValue> {
-        let names = text.trim().split('/').filter(|name| !name.is_empty());
-        names
-            .map(|name| check_node_name(name).map(|()| format!("/{name}")))
-            .collect::<Result<_, _>>()
-            .map(Self)
-            .map_err(InvalidValue::because)
+        let mut path = String::new();
+        for name in text.trim().split('/').filter(|name| !name.is_empty()) {
+            check_node_name(name).map_err(InvalidValue::because)?;
+            path.push('/');
+            path.push_str(name);
+        }
+        Ok(Self(path))
     }
 }
 
@@ -143,12 +144,15 @@ pub struct PathTemplate {
 impl FromText for PathTemplate {
     fn from_text(text: &str) -> Result<Self, InvalidValue> {
         let path = ZnodePath::from_text(text)?.0;
-        let parts = path.split_once(&format!("/{PLACEHOLDER}"));
-        parts
-            .filter(|(root, tail)| (tail.is_empty() || tail.starts_with('/')) && !format!("{root}{tail}").contains('{'))
-            .map(|(root, tail)| Self { root: root.into(), tail: tail.into() })
-            .ok_or(InvalidValue::because(format!(
-                "one whole part of the path must be {PLACEHOLDER}, as in /nerve/services/{PLACEHOLDER}/services"
-            )))
+        if let Some((root, tail)) = path.split_once(&format!("/{PLACEHOLDER}")) {
+            let is_whole_part = tail.is_empty() || tail.starts_with('/');
+            let has_other_brace = root.contains('{') || tail.contains('{');
+            if is_whole_part && !has_other_brace {
+                return Ok(Self { root: root.into(), tail: tail.into() });
+            }
+        }
+        Err(InvalidValue::because(format!(
+            "one whole part of the path must be {PLACEHOLDER}, as in /nerve/services/{PLACEHOLDER}/services"
+        )))
     }
 }

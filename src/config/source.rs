@@ -67,7 +67,7 @@ pub fn read_text(path: &Path, pipes: Pipes) -> Result<String, LoadError> {
     String::from_utf8(bytes).map_err(|error| LoadError::Invalid { path: path.into(), problem: not_utf8(&error) })
 }
 
-pub fn is_pipe(path: &Path) -> bool {
+fn is_pipe(path: &Path) -> bool {
     path.metadata().is_ok_and(|file| file.file_type().is_fifo())
 }
 

@@ -96,7 +96,9 @@ pub struct Mode(u32);
 
 impl FromText for Mode {
     fn from_text(text: &str) -> Result<Self, InvalidValue> {
-        let bits = u32::from_str_radix(text.trim(), 8).ok().filter(|bits| *bits <= 0o777 && bits & 0o400 != 0);
-        bits.map(Self).ok_or("use octal permissions that let the owner read, such as 0640".into())
+        match u32::from_str_radix(text.trim(), 8) {
+            Ok(bits) if bits <= 0o777 && bits & 0o400 != 0 => Ok(Self(bits)),
+            _ => Err("use octal permissions that let the owner read, such as 0640".into()),
+        }
     }
 }

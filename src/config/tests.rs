@@ -85,7 +85,8 @@ fn listeners_keep_their_running_values() {
     let running = with("http: { listen: 0.0.0.0:1, token: t }");
     let mut next = with("dns: { domain: consul }");
     assert_eq!(next.keep_fixed_settings(&running), ["http.listen", "http.token"]);
-    assert_eq!((&next.http, &*next.dns.domain), (&running.http, "consul"));
+    assert_eq!(next.http, running.http);
+    assert_eq!(next.dns.domain, "consul");
 }
 
 proptest! {

@@ -237,15 +237,14 @@ impl FromText for ConnectString {
         if text.contains("://") {
             return Err("write host:port, with no scheme before it".into());
         }
-        let (servers, chroot) = text.split_at(text.find('/').unwrap_or(text.len()));
-        Ok(Self {
-            servers: servers
-                .split(',')
-                .map(|server| Endpoint::parse(server.trim(), Some(DEFAULT_PORT)))
-                .collect::<Result<_, _>>()
-                .map_err(InvalidValue::because)?,
-            chroot: ZnodePath::from_text(chroot)?.0,
-        })
+        let (listed, path) = text.split_once('/').unwrap_or((text, ""));
+        let mut servers = Vec::new();
+        for server in listed.split(',') {
+            let server = Endpoint::parse(server.trim(), Some(DEFAULT_PORT)).map_err(InvalidValue::because)?;
+            servers.push(server);
+        }
+        let ZnodePath(chroot) = ZnodePath::from_text(&format!("/{path}"))?;
+        Ok(Self { servers, chroot })
     }
 }
 
@@ -255,14 +254,14 @@ impl Keyword for AuthScheme {
 
 impl FromText for Grant {
     fn from_text(text: &str) -> Result<Self, InvalidValue> {
-        let parts = text.split_once(':').and_then(|(scheme, rest)| Some((scheme, rest.rsplit_once(':')?)));
-        match parts {
-            Some((scheme, (id, permissions)))
-                if !permissions.is_empty() && permissions.chars().all(|c| "cdrwa".contains(c)) =>
-            {
-                Ok(Self { scheme: scheme.into(), id: id.into(), permissions: permissions.into() })
-            }
-            _ => Err("write scheme:id:permissions, such as world:anyone:r or auth::cdrwa".into()),
+        // The id may hold colons, so it is what lies between the first and the last.
+        if let Some((scheme, rest)) = text.split_once(':')
+            && let Some((id, permissions)) = rest.rsplit_once(':')
+            && !permissions.is_empty()
+            && permissions.chars().all(|c| "cdrwa".contains(c))
+        {
+            return Ok(Self::new(scheme, id, permissions));
         }
+        Err("write scheme:id:permissions, such as world:anyone:r or auth::cdrwa".into())
     }
 }

@@ -10,18 +10,38 @@ pub struct Endpoint {
     pub port: u16,
 }
 
+/// Why some text is not an [`Endpoint`] or a port. The message says what to write instead.
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub enum InvalidEndpoint {
+    #[error("use host:port")]
+    NoPort,
+    #[error("a port is a number from 1 to 65535")]
+    Port,
+    #[error("use host:port, with an IPv6 address in brackets")]
+    Host,
+}
+
 impl Endpoint {
-    pub fn parse(text: &str, default_port: Option<u16>) -> Result<Self, String> {
-        let (host, port) = match text.rsplit_once(':').filter(|_| !text.ends_with(']')) {
-            Some((host, port)) => (host, parse_port(port)?),
-            None => (text, default_port.ok_or("use host:port")?),
+    /// Parses `host:port`. The port may be left out if there is a default.
+    pub fn parse(text: &str, default_port: Option<u16>) -> Result<Self, InvalidEndpoint> {
+        let (host, port) = match text.rsplit_once(':') {
+            // A colon inside brackets is part of an IPv6 address.
+            Some((host, port)) if !text.ends_with(']') => (host, parse_port(port)?),
+            _ => (text, default_port.ok_or(InvalidEndpoint::NoPort)?),
         };
-        let host = match host.strip_prefix('[').and_then(|host| host.strip_suffix(']')) {
-            Some(bracketed) => bracketed.parse::<Ipv6Addr>().ok().map(|ip| ip.to_string()),
-            None => is_host_name(host).then(|| host.into()),
-        };
-        Ok(Self { host: host.ok_or("use host:port, with an IPv6 address in brackets")?, port })
+        Ok(Self { host: parse_host(host)?, port })
     }
+}
+
+fn parse_host(text: &str) -> Result<String, InvalidEndpoint> {
+    if let Some(bracketed) = text.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')) {
+        let ip: Ipv6Addr = bracketed.parse().map_err(|_| InvalidEndpoint::Host)?;
+        return Ok(ip.to_string());
+    }
+    if !is_host_name(text) {
+        return Err(InvalidEndpoint::Host);
+    }
+    Ok(text.into())
 }
 
 impl fmt::Display for Endpoint {
@@ -32,18 +52,23 @@ impl fmt::Display for Endpoint {
 
 /// Whether `text` has the form of a DNS host name, which a dotted IPv4 address has too.
 pub fn is_host_name(text: &str) -> bool {
-    let is_label = |label: &str| {
-        (1..=63).contains(&label.len())
-            && label.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte))
-    };
-    text.len() <= 253 && text.strip_suffix('.').unwrap_or(text).split('.').all(is_label)
+    let labels = text.strip_suffix('.').unwrap_or(text);
+    text.len() <= 253 && labels.split('.').all(is_label)
 }
 
-/// `host:port`, with brackets around an IPv6 address.
+fn is_label(text: &str) -> bool {
+    let is_allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"-_".contains(&byte);
+    (1..=63).contains(&text.len()) && text.bytes().all(is_allowed)
+}
+
+/// Returns `host:port`, with brackets around an IPv6 address.
 pub fn authority(host: &str, port: u16) -> String {
     if host.contains(':') { format!("[{host}]:{port}") } else { format!("{host}:{port}") }
 }
 
-pub fn parse_port(text: &str) -> Result<u16, String> {
-    text.trim().parse().ok().filter(|port| *port != 0).ok_or("a port is a number from 1 to 65535".into())
+pub fn parse_port(text: &str) -> Result<u16, InvalidEndpoint> {
+    match text.trim().parse() {
+        Ok(0) | Err(_) => Err(InvalidEndpoint::Port),
+        Ok(port) => Ok(port),
+    }
 }
