@@ -183,6 +183,11 @@ impl Local {
         self.describe(Some(id.into())).await.pop()
     }
 
+    /// Returns once the task has answered, or has ended.
+    pub async fn ping(&self) {
+        _ = self.ask(Message::Ping).await;
+    }
+
     /// Returns once the settings now in force are applied. The result stands for every change so far.
     pub async fn caught_up(&self) -> Result<Accepted, Refusal> {
         self.ask(Message::CaughtUp).await?

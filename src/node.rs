@@ -154,7 +154,7 @@ impl Node {
 
     /// Returns once the thread that runs checks and ZooKeeper has answered, so a hang there shows.
     pub async fn ping(&self) {
-        self.local.service("").await;
+        self.local.ping().await;
     }
 
     pub async fn status(&self) -> NodeStatus {

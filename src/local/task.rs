@@ -35,6 +35,7 @@ pub enum Message {
     },
     /// It asks about one id, or about all services.
     Describe(Option<Arc<str>>, oneshot::Sender<Vec<ServiceStatus>>),
+    Ping(oneshot::Sender<()>),
     CaughtUp(Reply),
     Withdraw(Reply),
 }
@@ -171,6 +172,7 @@ impl Task {
         match message {
             Message::Change { id, change, caller, reply } => self.change(&id, change, caller, reply),
             Message::Describe(only, reply) => _ = reply.send(self.describe(only.as_deref())),
+            Message::Ping(reply) => _ = reply.send(()),
             Message::CaughtUp(reply) => self.reply_after_publishing(reply),
             Message::Withdraw(reply) => {
                 self.is_withdrawn = true;
