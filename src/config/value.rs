@@ -14,7 +14,7 @@ use serde_saphyr::{Location, Spanned};
 pub use self::lenient::from_json;
 pub use self::malformed::{MAX_DEPTH, Malformed};
 pub use self::reader::Reader;
-pub use self::text::{FromText, InvalidValue, Keyword, one_of};
+pub use self::text::{FromText, InvalidValue, Keyword};
 pub use self::variables::ExpansionError;
 
 /// What is wrong with a file, and where.

@@ -1,57 +1,60 @@
 //! The Eureka protocol: writes become run-time registrations, and reads come from the catalog.
+//!
+//! `routes` hands a request to `read` or `write`. `info` maps Eureka's record of an instance to a native instance and
+//! back, and `registry` holds what clients were last shown, from which their deltas follow.
 
 mod address;
-mod audience;
+mod cache;
+mod clients;
 mod document;
+mod encoding;
+mod files;
 #[cfg(any(test, feature = "fuzz"))]
 pub mod fuzz;
 mod history;
 mod info;
+mod local_instance;
+mod lookup;
 mod member;
-mod memory;
 mod parse;
 mod read;
+mod refusal_log;
 mod registry;
 mod rendering;
-mod request;
+mod routes;
 mod status;
+mod visibility;
 mod write;
 mod xml;
 
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex};
 
-use hyper::StatusCode;
-use hyper::body::Incoming;
-use hyper::header::ALLOW;
-use hyper::http::request::Parts;
 use tokio::sync::Semaphore;
 
-use self::memory::Memory;
-use self::read::Vip;
-use self::registry::{Registry, Scope};
-use self::write::{RefusalLog, Target};
-use super::server::reply::{Error, Reply};
-use super::server::request::decode;
+use self::cache::RegistryCache;
+use self::refusal_log::RefusalLog;
 use crate::clock;
 use crate::model::Timestamp;
-use crate::node::{Caller, Node};
+use crate::node::Node;
 use crate::state_dir::StateDir;
 
 const RENDERS_AT_ONCE: usize = 2;
 
+/// The Eureka front end, with all of its state.
+///
+/// It keeps no registrations of its own: each is a local service of the [`Node`]. It starts no task and loads nothing
+/// until a client asks.
 pub struct Eureka {
     node: Arc<Node>,
-    memory: Memory,
-    /// `None` while no client asks for the whole registry.
-    registry: Arc<tokio::sync::Mutex<Option<Registry>>>,
-    /// Bounds the threads that render replies for which there is no cache.
+    registry: RegistryCache,
+    /// This bounds the threads that render replies for which there is no cache.
     renders: Arc<Semaphore>,
-    /// Each write depends on the registration as it stands, so they take turns.
-    writing: tokio::sync::Mutex<()>,
+    /// Each write depends on the registration as it stands, so writes take turns.
+    write_lock: tokio::sync::Mutex<()>,
     refusals: Mutex<RefusalLog>,
     started: Timestamp,
-    /// See [`audience::Fetch`].
+    /// See [`clients::Fetch::heard_older_app`].
     heard_older_app: AtomicBool,
 }
 
@@ -59,59 +62,12 @@ impl Eureka {
     pub fn new(node: Arc<Node>, directory: StateDir) -> Self {
         Self {
             node,
-            memory: Memory::new(directory),
-            registry: Arc::default(),
+            registry: RegistryCache::new(directory),
             renders: Arc::new(Semaphore::new(RENDERS_AT_ONCE)),
-            writing: Default::default(),
+            write_lock: tokio::sync::Mutex::default(),
             refusals: Mutex::default(),
             started: clock::steady_timestamp(),
             heard_older_app: AtomicBool::new(false),
         }
     }
-}
-
-/// `path` is what follows `/eureka`.
-pub async fn route(
-    eureka: &Eureka,
-    method: &str,
-    path: &[&str],
-    head: &Parts,
-    body: Incoming,
-    caller: Caller,
-) -> Reply {
-    let path = path.strip_prefix(&["v2"]).unwrap_or(path);
-    let query = head.uri.query().unwrap_or_default();
-    let application = |name| decode(name).map(|name| info::application(&name));
-    let target = |name, id| Ok::<_, Error>(Target { application: application(name)?, id: decode(id)?.into(), caller });
-    match (method, path) {
-        ("GET", ["apps"]) => read::registry(eureka, Scope::Full, head).await,
-        ("GET", ["apps", "delta"]) => read::registry(eureka, Scope::Delta, head).await,
-        ("GET", ["apps", name]) => read::application(eureka, &application(name)?, head).await,
-        ("GET", ["apps", name, id]) => read::instance(eureka, &application(name)?, &decode(id)?, head).await,
-        ("GET", ["instances", id]) => read::instance_anywhere(eureka, &decode(id)?, head).await,
-        ("GET", ["vips", vip]) => read::vip(eureka, Vip::Plain, &decode(vip)?, head).await,
-        ("GET", ["svips", vip]) => read::vip(eureka, Vip::Secure, &decode(vip)?, head).await,
-        ("POST", ["apps", name]) => write::register(eureka, &application(name)?, body, caller).await,
-        ("PUT", ["apps", name, id]) => write::renew(eureka, &target(name, id)?, query).await,
-        ("DELETE", ["apps", name, id]) => write::cancel(eureka, &target(name, id)?).await,
-        ("PUT", ["apps", name, id, "status"]) => write::set_override(eureka, &target(name, id)?, query).await,
-        ("DELETE", ["apps", name, id, "status"]) => write::clear_override(eureka, &target(name, id)?, query).await,
-        ("PUT", ["apps", name, id, "metadata"]) => write::merge_metadata(eureka, &target(name, id)?, query).await,
-        _ => Err(match allowed_methods(path) {
-            Some(allowed) => Error::new(StatusCode::METHOD_NOT_ALLOWED, format!("this path takes {allowed}"))
-                .with_header(ALLOW, allowed),
-            None => Error::not_found("no such Eureka route; the registry is at /eureka/apps"),
-        }),
-    }
-}
-
-fn allowed_methods(path: &[&str]) -> Option<&'static str> {
-    Some(match path {
-        ["apps"] | ["instances" | "vips" | "svips", _] => "GET",
-        ["apps", _] => "GET, POST",
-        ["apps", _, _] => "GET, PUT, DELETE",
-        ["apps", _, _, "status"] => "PUT, DELETE",
-        ["apps", _, _, "metadata"] => "PUT",
-        _ => return None,
-    })
 }

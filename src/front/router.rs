@@ -8,7 +8,7 @@ use hyper::{HeaderMap, Uri};
 use tokio_util::sync::CancellationToken;
 
 use super::app::App;
-use super::eureka::{self, Eureka};
+use super::eureka::Eureka;
 use super::native::{events, local, lookup, status};
 use super::routes::{self, EUREKA, Endpoint, MAX_SEGMENTS, Route};
 use super::server::reply::{Error, Reply};
@@ -121,8 +121,7 @@ impl Router {
         let [EUREKA, rest @ ..] = path else {
             return Err(routes::refusal(path));
         };
-        let method = routes::routed_method(&head.method);
-        eureka::route(&self.eureka, method.as_str(), rest, head, body, caller).await
+        self.eureka.handle(rest, head, body, caller).await
     }
 }
 

@@ -3,12 +3,10 @@
 //! To add a route, add a row and an [`Endpoint`]. The compiler then asks for its handler in `router`, and for its
 //! description in `openapi`. Eureka is mounted at [`EUREKA`], and keeps its own routes.
 
-use std::borrow::Cow;
-
 use hyper::Method;
 
 use super::server::reply::Error;
-use super::server::request::decode;
+use super::server::routing::{self, route};
 
 /// The first segment of every path that belongs to Eureka.
 pub const EUREKA: &str = "eureka";
@@ -72,48 +70,7 @@ pub enum Endpoint {
     DashboardFile,
 }
 
-/// One method on one path. A route for GET also answers HEAD.
-pub struct Route {
-    pub method: Method,
-    /// A segment in braces is a variable, which fits any one segment.
-    pub segments: &'static [&'static str],
-    pub endpoint: Endpoint,
-}
-
-const fn route(method: Method, segments: &'static [&'static str], endpoint: Endpoint) -> Route {
-    Route { method, segments, endpoint }
-}
-
-impl Route {
-    /// Gives the names of the path's variables, in order.
-    pub fn variables(&self) -> impl Iterator<Item = &'static str> {
-        self.segments.iter().filter_map(|segment| variable_name(segment))
-    }
-
-    /// Gives the segment that `path` has in the place of a variable, as it was sent.
-    pub fn raw_variable<'a>(&self, name: &str, path: &[&'a str]) -> Result<&'a str, Error> {
-        for (segment, value) in self.segments.iter().zip(path) {
-            if variable_name(segment) == Some(name) {
-                return Ok(value);
-            }
-        }
-        Err(Error::internal(format!("this route has no variable {name:?}")))
-    }
-
-    /// Gives a variable's value, percent-decoded.
-    pub fn variable<'a>(&self, name: &str, path: &[&'a str]) -> Result<Cow<'a, str>, Error> {
-        decode(self.raw_variable(name, path)?)
-    }
-
-    fn fits(&self, path: &[&str]) -> bool {
-        self.segments.len() == path.len()
-            && self.segments.iter().zip(path).all(|(segment, given)| segment.starts_with('{') || segment == given)
-    }
-}
-
-fn variable_name(segment: &str) -> Option<&str> {
-    segment.strip_prefix('{')?.strip_suffix('}')
-}
+pub type Route = routing::Route<Endpoint>;
 
 /// Splits a path into `buffer`. Empty segments count for nothing, so `/a//b/` is `/a/b`.
 pub fn split<'a, 'path>(path: &'path str, buffer: &'a mut [&'path str; MAX_SEGMENTS]) -> &'a [&'path str] {
@@ -125,30 +82,18 @@ pub fn split<'a, 'path>(path: &'path str, buffer: &'a mut [&'path str; MAX_SEGME
     &buffer[..filled]
 }
 
-/// The method by which a request is routed.
-pub fn routed_method(method: &Method) -> &Method {
-    if method == Method::HEAD { &Method::GET } else { method }
-}
-
 pub fn find(method: &Method, path: &[&str]) -> Option<&'static Route> {
-    let method = routed_method(method);
-    ROUTES.iter().find(|route| route.fits(path) && route.method == method)
+    routing::find(ROUTES, method, path)
 }
 
 /// The error for a request that has no route: 405 if its path takes other methods, and otherwise 404.
 pub fn refusal(path: &[&str]) -> Error {
-    let mut allowed = Vec::new();
-    for route in ROUTES.iter().filter(|route| route.fits(path)) {
-        if !allowed.contains(&route.method.as_str()) {
-            allowed.push(route.method.as_str());
+    match routing::allowed_methods(ROUTES, path) {
+        Some(allowed) => Error::method_not_allowed(&allowed),
+        None => {
+            Error::not_found("no such route; instances are at /v1/services/{name}, with a slash in a name written %2F")
         }
     }
-    if allowed.is_empty() {
-        return Error::not_found(
-            "no such route; instances are at /v1/services/{name}, with a slash in a name written %2F",
-        );
-    }
-    Error::method_not_allowed(&allowed.join(", "))
 }
 
 #[cfg(test)]

@@ -5,6 +5,7 @@ mod limits;
 mod overflow;
 pub mod reply;
 pub mod request;
+pub mod routing;
 pub mod sse;
 
 use std::convert::Infallible;

@@ -56,7 +56,7 @@ impl<T: Keyword> FromText for T {
 }
 
 /// Picks among fixed words, in any letter case.
-pub fn one_of<T: Copy>(text: &str, words: &[(&str, T)]) -> Result<T, InvalidValue> {
+fn one_of<T: Copy>(text: &str, words: &[(&str, T)]) -> Result<T, InvalidValue> {
     if let Some((_, value)) = words.iter().find(|(word, _)| word.eq_ignore_ascii_case(text.trim())) {
         return Ok(*value);
     }

@@ -3,45 +3,65 @@
 use std::net::IpAddr;
 
 use super::info::Info;
-use crate::config::value::FromText;
 use crate::net::advertise::Address;
 
+/// What the agent knows of the host that it shares with the app.
 pub struct ThisHost<'a> {
-    /// The kernel's name for it.
+    /// The kernel's name for the host.
     pub name: &'a str,
     pub advertised: Option<&'a str>,
 }
 
-/// Gives the native address, and puts it in the place of any host name or IP address that works only on this host.
-pub fn make_reachable(info: &mut Info, host: &ThisHost) -> Result<String, String> {
-    let given = [info.host_name.trim(), info.ip_addr.trim()];
-    // Eureka's clients connect to `hostName`, so an IP address there is the one that is meant.
-    let ips = given.into_iter().filter(|text| ip(text).is_some());
-    let usable = |text: &str| Address::from_text(text).ok().map(|address| address.0);
-    let name = Some(given[0]).filter(|name| !is_own_name(name, host));
-    let candidates = ips.chain(name).chain(host.advertised).filter_map(usable);
-    // An agent that advertises loopback has its whole fleet on one host.
-    let fleet_is_local = host.advertised.is_some_and(is_loopback);
-    let address = candidates
-        .min_by_key(|address| is_loopback(address) && !fleet_is_local)
-        .ok_or("neither `ipAddr` nor `hostName` is an address that can be connected to")?;
+#[derive(Debug, thiserror::Error)]
+#[error("neither `ipAddr` nor `hostName` is an address that can be connected to")]
+pub struct NoAddress;
 
-    let is_lost = |text: &str| is_loopback(text) && !is_loopback(&address);
-    if is_lost(&info.ip_addr) {
+/// Gives the native address, and puts it in the place of any host name or IP address that works only on this host.
+pub fn make_reachable(info: &mut Info, host: &ThisHost) -> Result<String, NoAddress> {
+    let address = choose_address(info, host)?;
+    let works_only_here = |text: &str| is_loopback(text) && !is_loopback(&address);
+    if works_only_here(&info.ip_addr) {
         info.ip_addr = address.clone();
     }
     // A certificate is for the name, so an app that uses TLS has seen to it that the name resolves.
-    if is_lost(&info.host_name) || is_own_name(&info.host_name, host) && !info.secure_port.enabled {
-        let old = std::mem::replace(&mut info.host_name, address.clone());
-        let [old, new] =
-            [&old, &address].map(|host| if host.contains(':') { format!("[{host}]") } else { host.clone() });
-        for url in info.urls() {
-            *url = [':', '/']
-                .iter()
-                .fold(url.clone(), |url, end| url.replacen(&format!("://{old}{end}"), &format!("://{new}{end}"), 1));
-        }
+    let may_not_resolve = is_own_name(&info.host_name, host) && !info.secure_port.enabled;
+    if works_only_here(&info.host_name) || may_not_resolve {
+        replace_host_name(info, &address);
     }
     Ok(address)
+}
+
+fn choose_address(info: &Info, host: &ThisHost) -> Result<String, NoAddress> {
+    let host_name = info.host_name.trim();
+    // Eureka's clients connect to `hostName`, so an IP address there is the one that is meant.
+    let mut candidates: Vec<&str> =
+        [host_name, info.ip_addr.trim()].into_iter().filter(|text| ip(text).is_some()).collect();
+    if !is_own_name(host_name, host) {
+        candidates.push(host_name);
+    }
+    candidates.extend(host.advertised);
+    let usable = candidates.into_iter().filter_map(|text| text.parse::<Address>().ok());
+    // An agent that advertises loopback has its whole fleet on one host. Elsewhere, loopback is the last resort.
+    let fleet_is_local = host.advertised.is_some_and(is_loopback);
+    let best = usable.min_by_key(|address| is_loopback(&address.0) && !fleet_is_local).ok_or(NoAddress)?;
+    Ok(best.0)
+}
+
+/// Replaces the host name in the record, and in its URLs.
+fn replace_host_name(info: &mut Info, address: &str) {
+    let old = in_url(&info.host_name);
+    let new = in_url(address);
+    info.host_name = address.into();
+    for url in info.urls() {
+        for end in [':', '/'] {
+            *url = url.replacen(&format!("://{old}{end}"), &format!("://{new}{end}"), 1);
+        }
+    }
+}
+
+/// A host as a URL has it, with brackets around an IPv6 address.
+fn in_url(host: &str) -> String {
+    if host.contains(':') { format!("[{host}]") } else { host.into() }
 }
 
 fn ip(text: &str) -> Option<IpAddr> {
@@ -49,13 +69,13 @@ fn ip(text: &str) -> Option<IpAddr> {
 }
 
 fn is_loopback(host: &str) -> bool {
-    ip(host).map_or_else(
-        || first_label(host).eq_ignore_ascii_case("localhost"),
-        |ip| ip.is_loopback() || ip.is_unspecified(),
-    )
+    match ip(host) {
+        Some(ip) => ip.is_loopback() || ip.is_unspecified(),
+        None => first_label(host).eq_ignore_ascii_case("localhost"),
+    }
 }
 
-/// This host's name with no domain that DNS could serve: the default of a client in a pod, a container or a bare VM.
+/// Whether it is this host's name with no domain that DNS could serve. Clients default to that in a pod or a bare VM.
 fn is_own_name(name: &str, host: &ThisHost) -> bool {
     let (label, domain) = name.split_once('.').unwrap_or((name, ""));
     label.eq_ignore_ascii_case(first_label(host.name)) && matches!(domain, "" | "local" | "localdomain")
@@ -73,7 +93,7 @@ mod tests {
     #[test]
     fn only_what_other_hosts_cannot_use_is_replaced() {
         const LAN: &str = "192.0.2.10";
-        // Advertised, `hostName` and `ipAddr`; then the native address, `hostName` and `ipAddr`.
+        // A row has the advertised address, the given `hostName` and `ipAddr`, and the native address with those two.
         for (advertised, given, expected) in [
             (LAN, ["pod-7", "10.0.0.7"], ["10.0.0.7", "10.0.0.7", "10.0.0.7"]),
             (LAN, ["pod-7.localdomain", "127.0.1.1"], [LAN, LAN, LAN]),

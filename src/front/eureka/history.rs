@@ -12,7 +12,7 @@ use super::document::Action;
 use super::member::{Identity, Summary};
 use crate::model::Timestamp;
 
-/// As in Eureka.
+/// How long a change stays in deltas, as in Eureka.
 pub const RETENTION: Duration = Duration::from_secs(180);
 /// Changes are forgotten in batches, at most this often, since that costs a write of the whole registry.
 const EXPIRY_SPACING: Duration = Duration::from_secs(30);
@@ -25,17 +25,19 @@ struct Change {
     at: Timestamp,
 }
 
+/// The instances that changed lately. If there are too many, it gives up on deltas until those have expired.
 #[derive(Default)]
 pub struct History {
-    /// The latest of each instance.
+    /// The latest change of each instance.
     changes: BTreeMap<Identity, Change>,
     next_expiry: Option<Timestamp>,
     /// When changes were last dropped before their time.
     overflowed: Option<Timestamp>,
 }
 
+/// A [`History`] as its file has it.
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Saved {
+pub struct SavedHistory {
     /// The registry's version, from which the next process goes on whatever its clock says.
     #[serde(default)]
     pub version: i64,
@@ -55,23 +57,32 @@ impl History {
         let mut before: HashMap<_, _> = before.into_iter().map(|summary| (&summary.identity, summary)).collect();
         let mut changed = false;
         for new in after {
-            let was_modified = || self.changes.get(&new.identity).is_some_and(|last| last.action == Action::Modified);
-            let action = match before.remove(&new.identity) {
+            let old = before.remove(&new.identity);
+            let action = match old {
                 Some(old) if old.fingerprint == new.fingerprint => continue,
-                Some(old) if old.status != new.status || was_modified() => Action::Modified,
+                Some(old) if old.status != new.status => Action::Modified,
+                Some(_) if self.last_action(&new.identity) == Some(Action::Modified) => Action::Modified,
                 _ => Action::Added,
             };
             self.record(&new.identity, action, now);
             changed = true;
         }
-        before.keys().for_each(|gone| self.record(gone, Action::Deleted, now));
-        changed || !before.is_empty()
+        for gone in before.into_keys() {
+            self.record(gone, Action::Deleted, now);
+            changed = true;
+        }
+        changed
+    }
+
+    fn last_action(&self, identity: &Identity) -> Option<Action> {
+        self.changes.get(identity).map(|change| change.action)
     }
 
     /// Counts these instances as changed now, whether they did or not.
     pub fn repeat<'a>(&mut self, identities: impl IntoIterator<Item = &'a Identity>, now: Timestamp) {
         for identity in identities {
-            self.record(identity, self.changes.get(identity).map_or(Action::Added, |last| last.action), now);
+            let action = self.last_action(identity).unwrap_or(Action::Added);
+            self.record(identity, action, now);
         }
     }
 
@@ -81,7 +92,9 @@ impl History {
             self.overflowed = Some(now);
         }
         self.changes.insert(identity.clone(), Change { action, at: now });
-        self.next_expiry.get_or_insert(now.after(RETENTION));
+        if self.next_expiry.is_none() {
+            self.next_expiry = Some(now.after(RETENTION));
+        }
     }
 
     pub fn expiry_is_due(&self, now: Timestamp) -> bool {
@@ -96,26 +109,34 @@ impl History {
 
     fn forget(&mut self, now: Timestamp) {
         self.changes.retain(|_, change| now.since(change.at) < RETENTION);
-        self.overflowed.take_if(|at| now.since(*at) >= RETENTION);
+        if self.overflowed.is_some_and(|at| now.since(at) >= RETENTION) {
+            self.overflowed = None;
+        }
     }
 
+    /// Whether it has every change of the last [`RETENTION`].
     pub fn is_whole(&self) -> bool {
         self.overflowed.is_none()
     }
 
-    /// By application, deletions first: a later entry may take the place of one, by its id or by its address.
+    /// The changes by application. Deletions come first, since a later entry may reuse a deleted one's id or address.
     pub fn changes(&self) -> Vec<(&Identity, Action)> {
         let mut changes = Vec::from_iter(self.changes.iter().map(|(identity, change)| (identity, change.action)));
         changes.sort_by_key(|&(identity, action)| (&identity.app, action != Action::Deleted));
         changes
     }
 
-    pub fn save(&self, version: i64, now: Timestamp) -> Saved {
-        Saved { version, at: now, changes: self.changes.clone().into_iter().collect(), overflowed: self.overflowed }
+    pub fn save(&self, version: i64, now: Timestamp) -> SavedHistory {
+        SavedHistory {
+            version,
+            at: now,
+            changes: self.changes.clone().into_iter().collect(),
+            overflowed: self.overflowed,
+        }
     }
 
-    /// `exists` tells which instances there are now.
-    pub fn restore(saved: Saved, exists: impl Fn(&Identity) -> bool, now: Timestamp) -> Self {
+    /// Goes on from an earlier process. `exists` tells which instances there are now.
+    pub fn restore(saved: SavedHistory, exists: impl Fn(&Identity) -> bool, now: Timestamp) -> Self {
         let mut history = Self {
             changes: saved.changes.into_iter().collect(),
             // No client could fetch during the pause, so it does not count against them.

@@ -1,4 +1,4 @@
-//! An instance as Eureka sees it, and how that rides on a native one.
+//! An instance as Eureka sees it, and how a native instance carries that.
 //!
 //! Any instance implies a whole Eureka record. One that a Eureka client registered carries, under a single metadata
 //! key, just the fields in which its record differs from that.
@@ -8,35 +8,37 @@ use serde_json::{Map, Value, json};
 
 use super::status::Status;
 use crate::config::value::FromText;
-use crate::model::labels;
-use crate::model::labels::Labels;
+use crate::model::labels::{self, Labels};
 use crate::model::{DEFAULT_WEIGHT, Instance, Json, authority};
 
 /// The metadata key under which a registration, and so its node, carries the details of its Eureka record.
-pub const EUREKA_KEY: &str = "eureka.instance";
+const DETAILS_KEY: &str = "eureka.instance";
 /// The extension in which an instance that was read from a node has those details.
 const EXTENSION: &str = "eureka";
 const SPRING_STATUS_KEY: &str = "instance_status";
 /// These say something to a registry or a codec, and are no app's own metadata.
-const RESERVED_KEYS: [&str; 3] = [EUREKA_KEY, SPRING_STATUS_KEY, "@class"];
+const RESERVED_KEYS: [&str; 3] = [DETAILS_KEY, SPRING_STATUS_KEY, "@class"];
 /// At the start of a stored URL it stands for the instance's own scheme, host and port.
 const ORIGIN: &str = "~";
 
 pub const DEFAULT_RENEWAL_SECONDS: i32 = 30;
 pub const DEFAULT_LEASE_SECONDS: i32 = 90;
 
-/// The numbers are signed as in Java, so that no node can hold one that a client fails to read.
+/// Eureka's record of an instance, which its own code calls `InstanceInfo`.
+///
+/// Its serialized form is that of the stored details, not that of a reply. The numbers are signed as in Java, so that
+/// no node can hold one that a client fails to read.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Info {
-    /// In upper case.
+    /// The application's name, in upper case.
     #[serde(skip)]
     pub app: String,
     pub id: String,
     pub host_name: String,
     pub ip_addr: String,
     pub status: Status,
-    /// `Unknown` when there is no override.
+    /// An operator's override of the status. As in Eureka, `Unknown` means that there is none.
     pub overridden: Status,
     pub port: Port,
     pub secure_port: Port,
@@ -81,7 +83,7 @@ pub fn application(service: &str) -> String {
 
 /// The fields that a Eureka client added, in an instance that was read or one that is to be written.
 pub fn details(instance: &Instance) -> Option<&str> {
-    instance.extensions.get(EXTENSION).map(Json::text).or_else(|| instance.metadata.get(EUREKA_KEY))
+    instance.extensions.get(EXTENSION).map(Json::text).or_else(|| instance.metadata.get(DETAILS_KEY))
 }
 
 /// A quick first test of whether an instance was registered under an id, which decodes nothing.
@@ -91,12 +93,14 @@ pub fn may_have_id(id: &str) -> impl Fn(&Instance) -> bool {
 }
 
 impl Info {
+    /// The record that Eureka's clients are shown of a native instance.
     pub fn of(service: &str, instance: &Instance) -> Self {
         let implied = Self::implied(service, instance);
         let details = details(instance).and_then(crate::json::parse_object);
         // Spring's weighted balancer takes a missing weight for 1, so only a client that sent none shows none.
         let shows_weight = details.as_ref().is_none_or(|details| details.contains_key(labels::WEIGHT));
-        let mut info = match details.and_then(|details| implied.amended(details)) {
+        let amended = details.and_then(|details| implied.amended(details));
+        let mut info = match amended {
             // The node has the last word on whether the instance gets traffic.
             Some(info) if (info.status == Status::Up) != instance.is_usable() => {
                 Self { status: implied.status, ..info }
@@ -104,15 +108,10 @@ impl Info {
             Some(info) => info,
             None => implied,
         };
-        (info.app, info.metadata) =
-            (application(service), if shows_weight { labels::with_weight(instance) } else { labels::of(instance) });
+        info.app = application(service);
+        info.metadata = if shows_weight { labels::with_weight(instance) } else { labels::of(instance) };
         info.drop_reserved_metadata();
-        let origin = info.origin();
-        for url in info.urls() {
-            if let Some(rest) = url.strip_prefix(ORIGIN) {
-                *url = if rest.starts_with(ORIGIN) { rest.into() } else { format!("{origin}{rest}") };
-            }
-        }
+        info.expand_urls();
         info
     }
 
@@ -123,37 +122,65 @@ impl Info {
             enabled: self.status == Status::Up,
             ..Instance::new(id, address, Some(self.main_port()))
         };
-        let (mut stored, origin) = (self.clone(), self.origin());
-        for url in stored.urls() {
+        let mut stored = self.clone();
+        stored.abbreviate_urls();
+        let details = stored.details_beyond(&Self::implied(service, &instance));
+        stored.drop_reserved_metadata();
+        stored.metadata.insert(DETAILS_KEY.into(), Value::Object(details).to_string());
+        labels::apply(stored.metadata.into_iter().collect(), &mut instance);
+        // py-eureka-client sends this when it has no zone.
+        if instance.zone.as_deref() == Some("default") {
+            instance.zone = None;
+        }
+        if instance.zone.is_none()
+            && let DataCenter::Amazon(metadata) = &self.data_center
+        {
+            instance.zone = metadata.get("availability-zone").cloned();
+        }
+        instance
+    }
+
+    /// The fields that a node must store, since its native fields do not imply them.
+    fn details_beyond(&self, implied: &Self) -> Map<String, Value> {
+        let implied = implied.fields();
+        // Some layouts give a node an id of their own, and have no place for a second port.
+        let may_be_lost = |key: &str| key == "id" || (key == "securePort" && self.secure_port.enabled);
+        let mut details = self.fields();
+        details.retain(|key, value| may_be_lost(key) || implied.get(key) != Some(value));
+        // A node's metadata does not keep a default weight.
+        let weight = self.metadata.get(labels::WEIGHT).and_then(|text| labels::weight(text));
+        if weight == Some(DEFAULT_WEIGHT) {
+            details.insert(labels::WEIGHT.into(), DEFAULT_WEIGHT.into());
+        }
+        details
+    }
+
+    /// Writes [`ORIGIN`] for the instance's own origin. A URL that starts with that sign itself gets a second one.
+    fn abbreviate_urls(&mut self) {
+        let origin = self.origin();
+        for url in self.urls() {
             match url.strip_prefix(&origin) {
                 Some(path) if path.starts_with('/') => *url = format!("{ORIGIN}{path}"),
                 _ if url.starts_with(ORIGIN) => url.insert_str(0, ORIGIN),
                 _ => {}
             }
         }
-        let (mut details, implied) = (stored.fields(), Self::implied(service, &instance).fields());
-        // Some layouts give a node an id of their own, and have no place for a second port.
-        let may_be_lost = |key: &str| key == "id" || key == "securePort" && self.secure_port.enabled;
-        details.retain(|key, value| may_be_lost(key) || implied.get(key) != Some(value));
-        // A node's metadata does not keep a default weight.
-        if self.metadata.get(labels::WEIGHT).and_then(|text| labels::weight(text)) == Some(DEFAULT_WEIGHT) {
-            details.insert(labels::WEIGHT.into(), DEFAULT_WEIGHT.into());
+    }
+
+    /// Undoes [`Self::abbreviate_urls`].
+    fn expand_urls(&mut self) {
+        let origin = self.origin();
+        for url in self.urls() {
+            if let Some(rest) = url.strip_prefix(ORIGIN) {
+                *url = if rest.starts_with(ORIGIN) { rest.into() } else { format!("{origin}{rest}") };
+            }
         }
-        stored.drop_reserved_metadata();
-        stored.metadata.insert(EUREKA_KEY.into(), Value::Object(details).to_string());
-        labels::apply(stored.metadata.into_iter().collect(), &mut instance);
-        // py-eureka-client's word for none.
-        instance.zone.take_if(|zone| zone == "default");
-        if let (None, DataCenter::Amazon(metadata)) = (&instance.zone, &self.data_center) {
-            instance.zone = metadata.get("availability-zone").cloned();
-        }
-        instance
     }
 
     /// The plain port, unless only the secure one is enabled.
     pub fn main_port(&self) -> u16 {
-        let plain = self.port.enabled && self.port.number != 0;
-        if self.secure_port.enabled && !plain { self.secure_port.number } else { self.port.number }
+        let has_plain_port = self.port.enabled && self.port.number != 0;
+        if self.secure_port.enabled && !has_plain_port { self.secure_port.number } else { self.port.number }
     }
 
     pub fn urls(&mut self) -> impl Iterator<Item = &mut String> {
@@ -167,19 +194,19 @@ impl Info {
         .flatten()
     }
 
+    /// The record of an instance that has no details. Its URLs are abbreviated, and it lacks `app` and `metadata`.
     fn implied(service: &str, instance: &Instance) -> Self {
-        let spring_status = instance.metadata.get(SPRING_STATUS_KEY).and_then(|text| Status::from_text(text).ok());
-        let status = match instance.port {
-            _ if instance.is_usable() => Status::Up,
-            None => Status::Unknown,
-            Some(_) => spring_status.filter(|status| *status != Status::Up).unwrap_or(Status::OutOfService),
+        let home_page_url = match &instance.uri {
+            Some(uri) => Some(uri.clone()),
+            None if instance.port.is_some() => Some(format!("{ORIGIN}/")),
+            None => None,
         };
         Self {
             app: String::new(),
             id: instance.id.clone(),
             host_name: instance.address.clone(),
             ip_addr: instance.address.clone(),
-            status,
+            status: implied_status(instance),
             overridden: Status::Unknown,
             port: Port { number: instance.port.unwrap_or(0), enabled: instance.port != instance.tls_port },
             secure_port: Port { number: instance.tls_port.unwrap_or(443), enabled: instance.tls_port.is_some() },
@@ -188,7 +215,7 @@ impl Info {
             renewal_seconds: DEFAULT_RENEWAL_SECONDS,
             lease_seconds: DEFAULT_LEASE_SECONDS,
             metadata: Labels::new(),
-            home_page_url: instance.uri.clone().or_else(|| instance.port.map(|_| format!("{ORIGIN}/"))),
+            home_page_url,
             status_page_url: None,
             health_check_url: None,
             secure_health_check_url: None,
@@ -204,11 +231,15 @@ impl Info {
         }
     }
 
+    /// This record with some fields replaced, or `None` if that makes no valid record.
     fn amended(&self, details: Map<String, Value>) -> Option<Self> {
         let mut fields = self.fields();
         fields.extend(details);
-        let amended = serde_json::from_value::<Self>(fields.into()).ok();
-        amended.filter(|info| !info.id.trim().is_empty() && !info.host_name.trim().is_empty())
+        let info: Self = serde_json::from_value(fields.into()).ok()?;
+        if info.id.trim().is_empty() || info.host_name.trim().is_empty() {
+            return None;
+        }
+        Some(info)
     }
 
     fn fields(&self) -> Map<String, Value> {
@@ -225,18 +256,33 @@ impl Info {
     }
 }
 
+fn implied_status(instance: &Instance) -> Status {
+    if instance.is_usable() {
+        return Status::Up;
+    }
+    if instance.port.is_none() {
+        return Status::Unknown;
+    }
+    let spring_status = instance.metadata.get(SPRING_STATUS_KEY).and_then(|text| Status::from_text(text).ok());
+    match spring_status {
+        Some(Status::Up) | None => Status::OutOfService,
+        Some(status) => status,
+    }
+}
+
 #[cfg(test)]
 pub mod tests {
     use proptest::prelude::*;
     use proptest::{collection, option, sample};
 
     use super::*;
+    use crate::config::value::Keyword;
 
     prop_compose! {
         /// A record such as a client may register, with values that match the pattern `text`.
         pub fn any_info(text: &'static str)(
             (id, host_name) in ("[a-z:/<&]{1,9}", "[a-z]{1,5}|fd00::1"),
-            [status, overridden] in proptest::array::uniform2(sample::select(Status::ALL.to_vec())),
+            [status, overridden] in proptest::array::uniform2(sample::select(Status::WORDS).prop_map(|word| word.1)),
             [port, secure_port] in proptest::array::uniform2(
                 (1..3u16, any::<bool>()).prop_map(|(number, enabled)| Port { number, enabled })
             ),
@@ -265,7 +311,7 @@ pub mod tests {
             let instance = info.to_instance("orders", "i", "192.0.2.1");
             prop_assert_eq!(&Info::of("orders", &instance), &info);
             let instance = crate::layout::Record::new(None, instance).instance;
-            prop_assert_eq!(instance.metadata.get(EUREKA_KEY), None);
+            prop_assert_eq!(instance.metadata.get(DETAILS_KEY), None);
             prop_assert_eq!(instance.is_usable(), info.status == Status::Up);
             prop_assert_eq!(Info::of("orders", &instance), info);
         }
@@ -275,7 +321,7 @@ pub mod tests {
     fn details_that_are_broken_or_contradict_the_node_are_ignored() {
         let plain = Instance::new("i", "h", Some(80));
         for details in ["", "[]", r#"{"status":"DOWN"}"#, r#"{"countryId":3000000000}"#, r#"{"id":""}"#] {
-            let instance = Instance { metadata: [(EUREKA_KEY, details)].into_iter().collect(), ..plain.clone() };
+            let instance = Instance { metadata: [(DETAILS_KEY, details)].into_iter().collect(), ..plain.clone() };
             assert_eq!(Info::of("orders", &instance).fields(), Info::of("orders", &plain).fields(), "{details}");
         }
     }

@@ -11,19 +11,29 @@ use super::status::Status;
 use crate::model::Instance;
 use crate::node::{List, Listed};
 
+/// One instance of an application. Its whole record is worked out again for each reply that is rendered.
 pub struct Member {
     service: Arc<str>,
     listed: Arc<Listed>,
     pub summary: Summary,
-    pub secure_vip: Option<Arc<str>>,
+    secure_vip: Option<Arc<str>>,
+    /// When its record last changed, by its own agent's clock.
     pub updated: i64,
 }
 
+/// Eureka gives an instance virtual host names (VIPs) for its plain port, and others for its secure port.
+#[derive(Clone, Copy)]
+pub enum VipKind {
+    Plain,
+    Secure,
+}
+
+/// Enough of an instance to tell whether it has changed. The disk keeps one of each.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Summary {
     pub identity: Identity,
     pub status: Status,
-    /// Changes with anything that a reply shows of the instance.
+    /// It changes with anything that a reply shows of the instance.
     pub fingerprint: u64,
 }
 
@@ -40,20 +50,22 @@ pub struct Identity {
 impl Member {
     fn new(app: &Arc<str>, service: &Arc<str>, listed: &Arc<Listed>) -> Self {
         let info = Info::of(service, &listed.instance);
-        let shared = |vip: Option<String>| vip.map(|vip| if *vip == **service { service.clone() } else { vip.into() });
+        // Most VIPs are the service's name, and share its memory.
+        let share = |vip: String| if *vip == **service { service.clone() } else { vip.into() };
         let identity = Identity {
             app: app.clone(),
             id: info.id.into(),
             host: info.host_name.into(),
             port: info.port.number,
-            vip: shared(info.vip),
+            vip: info.vip.map(share),
         };
-        let fingerprint = xxh3_64_with_seed(listed.json.text().as_bytes(), xxh3_64(service.as_bytes()));
+        let seed = xxh3_64(service.as_bytes());
+        let fingerprint = xxh3_64_with_seed(listed.json.text().as_bytes(), seed);
         Self {
             service: service.clone(),
             listed: listed.clone(),
             summary: Summary { identity, status: info.status, fingerprint },
-            secure_vip: shared(info.secure_vip),
+            secure_vip: info.secure_vip.map(share),
             updated: info.updated,
         }
     }
@@ -64,6 +76,14 @@ impl Member {
 
     pub fn info(&self) -> Info {
         Info::of(&self.service, &self.listed.instance)
+    }
+
+    pub fn has_vip(&self, kind: VipKind, wanted: &str) -> bool {
+        let vips = match kind {
+            VipKind::Plain => &self.summary.identity.vip,
+            VipKind::Secure => &self.secure_vip,
+        };
+        vips.as_deref().is_some_and(|vips| vips.split(',').any(|vip| vip == wanted))
     }
 }
 
@@ -82,16 +102,21 @@ impl Identity {
     }
 }
 
-/// Sorted by id, and unique in it. There are several lists where services differ in letter case alone.
+/// An application's members, sorted by id and unique in it. Those in `known` that have not changed are used again.
+///
+/// There are several lists where services differ in letter case alone. Of two members with one id, one that is up wins.
 pub fn members(app: &Arc<str>, lists: &[Arc<List>], known: &[Arc<Member>]) -> Vec<Arc<Member>> {
     let known: HashMap<_, _> = known.iter().map(|member| (Arc::as_ptr(&member.listed), member)).collect();
-    let member = |list: &List, listed| match known.get(&Arc::as_ptr(listed)) {
-        Some(&member) => member.clone(),
-        None => Arc::new(Member::new(app, &list.name, listed)),
-    };
-    let mut members = Vec::with_capacity(lists.iter().map(|list| list.instances.len()).sum());
+    let count = lists.iter().map(|list| list.instances.len()).sum();
+    let mut members = Vec::with_capacity(count);
     for list in lists {
-        members.extend(list.instances.iter().map(|listed| member(list, listed)));
+        for listed in list.instances.iter() {
+            let member = match known.get(&Arc::as_ptr(listed)) {
+                Some(&member) => member.clone(),
+                None => Arc::new(Member::new(app, &list.name, listed)),
+            };
+            members.push(member);
+        }
     }
     let rank = |member: &Member| (member.summary.status != Status::Up, member.summary.fingerprint);
     members.sort_by(|a, b| (a.id(), rank(a)).cmp(&(b.id(), rank(b))));
@@ -100,5 +125,6 @@ pub fn members(app: &Arc<str>, lists: &[Arc<List>], known: &[Arc<Member>]) -> Ve
 }
 
 pub fn find<'a>(members: &'a [Arc<Member>], id: &str) -> Option<&'a Arc<Member>> {
-    members.binary_search_by(|member| member.id().cmp(id)).ok().map(|position| &members[position])
+    let position = members.binary_search_by(|member| member.id().cmp(id)).ok()?;
+    Some(&members[position])
 }

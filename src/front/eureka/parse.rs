@@ -4,41 +4,64 @@ use std::str::FromStr;
 
 use serde_json::Value;
 
+use super::info;
 use super::info::{DEFAULT_LEASE_SECONDS, DEFAULT_RENEWAL_SECONDS, DataCenter, Info, Port};
 use super::status::Status;
-use super::{info, xml};
-use crate::config::value::FromText;
-use crate::model::labels;
-use crate::model::labels::Labels;
+use super::xml::{self, XmlError};
+use crate::config::value::{FromText, InvalidValue};
+use crate::model::labels::{self, Labels};
 
-/// Eureka's, for a client that gives none.
+/// These are Eureka's ports for a client that gives none.
 const DEFAULT_PORT: Port = Port { number: 7001, enabled: true };
 const DEFAULT_SECURE_PORT: Port = Port { number: 7002, enabled: false };
 const LONGEST_LEASE_SECONDS: i32 = 365 * 24 * 3600;
 const MAX_ID_BYTES: usize = 1024;
 
-/// `now` is in milliseconds.
-pub fn registration(body: &[u8], now: i64) -> Result<Info, String> {
-    let body = str::from_utf8(body).map_err(|_| "the body is not UTF-8")?.trim_start_matches('\u{feff}').trim_start();
-    let document = match body.starts_with('<') {
-        true => xml::read(body).map_err(|error| format!("the body is not XML: {error}"))?,
-        false => crate::json::parse(body).map_err(|error| format!("the body is not JSON: {error}"))?,
-    };
-    let instance = document.get("instance").filter(|instance| instance.is_object());
-    let fields = Fields(instance.ok_or("the body has no `instance` at its top")?);
-    let (host_name, data_center) = (fields.required("hostName")?, fields.data_center()?);
-    let amazon_id = if let DataCenter::Amazon(metadata) = &data_center { metadata.get("instance-id") } else { None };
-    let mut ids = fields.text("instanceId")?.into_iter().chain(amazon_id.cloned());
+/// Why a registration's body is refused. A `path` names a field, as in `leaseInfo.durationInSecs`.
+#[derive(Debug, thiserror::Error)]
+pub enum ParseError {
+    #[error("the body is not UTF-8")]
+    NotUtf8,
+    #[error("the body is not XML: {0}")]
+    NotXml(#[from] XmlError),
+    #[error("the body is not JSON: {0}")]
+    NotJson(#[from] serde_json::Error),
+    #[error("the body has no `instance` at its top")]
+    NoInstance,
+    #[error("`{path}` is missing")]
+    Missing { path: String },
+    #[error("`{path}` must be {expected}")]
+    Invalid { path: String, expected: &'static str },
+    #[error("`{path}`: {advice}")]
+    UnknownStatus { path: String, advice: InvalidValue },
+    #[error("`instanceId` can have up to {MAX_ID_BYTES} bytes, and no control character")]
+    InvalidId,
+    #[error("nobody can connect to port 0; an app that only discovers need not register")]
+    PortZero,
+}
+
+fn invalid(path: &str, expected: &'static str) -> ParseError {
+    ParseError::Invalid { path: path.into(), expected }
+}
+
+/// Reads the record in a registration's body. `now` is the wall clock in milliseconds.
+pub fn registration(body: &[u8], now: i64) -> Result<Info, ParseError> {
+    let document = document(body)?;
+    let instance = &document["instance"];
+    if !instance.is_object() {
+        return Err(ParseError::NoInstance);
+    }
+    let fields = Fields(instance);
+    let host_name = fields.required("hostName")?;
+    let data_center = fields.data_center()?;
+    let id = instance_id(fields.text("instanceId")?, &data_center, &host_name);
     let info = Info {
         app: info::application(fields.required("app")?.trim()),
-        id: ids.find(|id| !id.trim().is_empty()).unwrap_or_else(|| host_name.clone()),
+        id,
         host_name,
         ip_addr: fields.required("ipAddr")?,
         status: fields.status("status")?.unwrap_or(Status::Up),
-        overridden: fields
-            .status("overriddenStatus")?
-            .or(fields.status("overriddenstatus")?)
-            .unwrap_or(Status::Unknown),
+        overridden: fields.overridden_status()?,
         port: fields.port("port", DEFAULT_PORT)?,
         secure_port: fields.port("securePort", DEFAULT_SECURE_PORT)?,
         country_id: fields.parsed("countryId", "a whole number")?.unwrap_or(1),
@@ -60,15 +83,38 @@ pub fn registration(body: &[u8], now: i64) -> Result<Info, String> {
         updated: now,
     };
     if info.id.len() > MAX_ID_BYTES || info.id.contains(char::is_control) {
-        return Err(format!("`instanceId` can have up to {MAX_ID_BYTES} bytes, and no control character"));
+        return Err(ParseError::InvalidId);
     }
-    if info.main_port() == 0 || info.secure_port == (Port { number: 0, enabled: true }) {
-        return Err("nobody can connect to port 0; an app that only discovers need not register".into());
+    if info.main_port() == 0 || (info.secure_port.enabled && info.secure_port.number == 0) {
+        return Err(ParseError::PortZero);
     }
     Ok(info)
 }
 
-/// Read by dotted paths. Null and empty text count as absent.
+/// Parses a body by its first character, whatever its `Content-Type` says.
+fn document(body: &[u8]) -> Result<Value, ParseError> {
+    let text = str::from_utf8(body).map_err(|_| ParseError::NotUtf8)?;
+    let text = text.trim_start_matches('\u{feff}').trim_start();
+    if text.starts_with('<') { Ok(xml::read(text)?) } else { Ok(crate::json::parse(text)?) }
+}
+
+/// As in Eureka, an instance with no id takes Amazon's id for its machine, or else its host name.
+fn instance_id(given: Option<String>, data_center: &DataCenter, host_name: &str) -> String {
+    if let Some(id) = given
+        && !id.trim().is_empty()
+    {
+        return id;
+    }
+    if let DataCenter::Amazon(metadata) = data_center
+        && let Some(id) = metadata.get("instance-id")
+        && !id.trim().is_empty()
+    {
+        return id.clone();
+    }
+    host_name.into()
+}
+
+/// An instance's fields, which are read by dotted paths. Null and empty text count as absent.
 struct Fields<'a>(&'a Value);
 
 impl Fields<'_> {
@@ -76,34 +122,55 @@ impl Fields<'_> {
         path.split('.').fold(self.0, |value, key| &value[key])
     }
 
-    fn text(&self, path: &str) -> Result<Option<String>, String> {
+    fn text(&self, path: &str) -> Result<Option<String>, ParseError> {
         match self.at(path) {
             Value::Null => Ok(None),
-            Value::String(text) => Ok(Some(text.clone()).filter(|text| !text.is_empty())),
+            Value::String(text) if text.is_empty() => Ok(None),
+            Value::String(text) => Ok(Some(text.clone())),
             scalar @ (Value::Number(_) | Value::Bool(_)) => Ok(Some(scalar.to_string())),
-            _ => Err(format!("`{path}` must be a single value")),
+            _ => Err(invalid(path, "a single value")),
         }
     }
 
-    fn required(&self, path: &str) -> Result<String, String> {
-        self.text(path)?.filter(|text| !text.trim().is_empty()).ok_or_else(|| format!("`{path}` is missing"))
+    fn required(&self, path: &str) -> Result<String, ParseError> {
+        match self.text(path)? {
+            Some(text) if !text.trim().is_empty() => Ok(text),
+            _ => Err(ParseError::Missing { path: path.into() }),
+        }
     }
 
-    fn parsed<T: FromStr>(&self, path: &str, expected: &str) -> Result<Option<T>, String> {
-        let parse = |text: String| text.trim().to_ascii_lowercase().parse();
-        self.text(path)?.map(parse).transpose().map_err(|_| format!("`{path}` must be {expected}"))
+    fn parsed<T: FromStr>(&self, path: &str, expected: &'static str) -> Result<Option<T>, ParseError> {
+        let Some(text) = self.text(path)? else { return Ok(None) };
+        match text.trim().to_ascii_lowercase().parse() {
+            Ok(value) => Ok(Some(value)),
+            Err(_) => Err(invalid(path, expected)),
+        }
     }
 
-    fn seconds(&self, path: &str) -> Result<Option<i32>, String> {
-        let seconds = self.parsed::<i32>(path, "a whole number of seconds")?;
-        Ok(seconds.filter(|seconds| *seconds > 0).map(|seconds| seconds.min(LONGEST_LEASE_SECONDS)))
+    /// A number that is not positive counts as absent.
+    fn seconds(&self, path: &str) -> Result<Option<i32>, ParseError> {
+        match self.parsed::<i32>(path, "a whole number of seconds")? {
+            Some(seconds @ 1..) => Ok(Some(seconds.min(LONGEST_LEASE_SECONDS))),
+            _ => Ok(None),
+        }
     }
 
-    fn status(&self, path: &str) -> Result<Option<Status>, String> {
-        self.text(path)?.map(|text| Status::from_text(&text)).transpose().map_err(|why| format!("`{path}`: {why}"))
+    fn status(&self, path: &str) -> Result<Option<Status>, ParseError> {
+        let Some(text) = self.text(path)? else { return Ok(None) };
+        match Status::from_text(&text) {
+            Ok(status) => Ok(Some(status)),
+            Err(advice) => Err(ParseError::UnknownStatus { path: path.into(), advice }),
+        }
     }
 
-    fn port(&self, path: &str, default: Port) -> Result<Port, String> {
+    /// Eureka's JSON and its XML spell this field differently, and clients send either.
+    fn overridden_status(&self) -> Result<Status, ParseError> {
+        let as_in_json = self.status("overriddenStatus")?;
+        let as_in_xml = self.status("overriddenstatus")?;
+        Ok(as_in_json.or(as_in_xml).unwrap_or(Status::Unknown))
+    }
+
+    fn port(&self, path: &str, default: Port) -> Result<Port, ParseError> {
         let number = if self.at(path).is_object() { &format!("{path}.$") } else { path };
         Ok(Port {
             number: self.parsed(number, "a port number")?.unwrap_or(default.number),
@@ -111,22 +178,22 @@ impl Fields<'_> {
         })
     }
 
-    fn labels(&self, path: &str) -> Result<Labels, String> {
+    fn labels(&self, path: &str) -> Result<Labels, ParseError> {
         let value = self.at(path);
         if !value.is_object() && self.text(path)?.is_some_and(|text| !text.trim().is_empty()) {
-            return Err(format!("`{path}` must be keys with values"));
+            return Err(invalid(path, "keys with values"));
         }
-        let own = |(key, value): (&str, &str)| (key != "@class").then(|| (key.into(), value.into()));
-        Ok(labels::from_json(value).iter().filter_map(own).collect())
+        let entries = labels::entries(value).filter(|(key, _)| *key != "@class");
+        Ok(entries.map(|(key, text)| (key.into(), text)).collect())
     }
 
     /// Any other name would cost Spring's client the whole registry.
-    fn data_center(&self) -> Result<DataCenter, String> {
+    fn data_center(&self) -> Result<DataCenter, ParseError> {
         match self.required("dataCenterInfo.name")?.trim() {
             "MyOwn" => Ok(DataCenter::MyOwn),
             "Netflix" => Ok(DataCenter::Netflix),
             "Amazon" => self.labels("dataCenterInfo.metadata").map(DataCenter::Amazon),
-            _ => Err("`dataCenterInfo.name` must be MyOwn, Amazon or Netflix".into()),
+            _ => Err(invalid("dataCenterInfo.name", "MyOwn, Amazon or Netflix")),
         }
     }
 }
@@ -140,7 +207,7 @@ mod tests {
     use super::super::info::tests::any_info;
     use super::*;
 
-    fn with(key: &str, value: Value) -> Result<Info, String> {
+    fn with(key: &str, value: Value) -> Result<Info, ParseError> {
         let mut instance = json!({"app": "a", "hostName": "h", "ipAddr": "i", "dataCenterInfo": {"name": "MyOwn"}});
         instance[key] = value;
         registration(json!({"instance": instance}).to_string().as_bytes(), 1)
@@ -173,7 +240,7 @@ mod tests {
             ("leaseInfo", json!({"durationInSecs": "long"})),
             ("dataCenterInfo", json!({"name": "Cellar"})),
         ] {
-            let refusal = with(key, value).unwrap_err();
+            let refusal = with(key, value).unwrap_err().to_string();
             assert!(refusal.contains(key), "{refusal}");
         }
     }

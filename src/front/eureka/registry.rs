@@ -10,43 +10,47 @@ use std::time::{Duration, Instant};
 use bytes::Bytes;
 use foldhash::{HashMap, HashSet};
 
-use super::audience::{Audience, Fetch};
+use super::clients::{ClientTracker, Fetch};
 use super::document::{Action, Frame};
+use super::encoding::Encoding;
+use super::files::{Loaded, Unsaved};
 use super::history::{History, RETENTION};
 use super::member::{Identity, Member, Summary};
-use super::memory::{Recalled, Unsaved};
-use super::rendering::{Encoding, Rendering, Row};
-use super::status::census;
+use super::rendering::{Rendering, Row};
+use super::status::hash_code;
 use super::{info, member};
 use crate::clock;
 use crate::model::Timestamp;
 use crate::node::List;
 
-/// No client arrives at this census, so each fetches everything.
+/// No client arrives at this hash code, so each fetches everything.
 const NO_MATCH: &str = "INCOMPLETE_1_";
 const KEEP_UNUSED_BODY: Duration = Duration::from_secs(600);
 
+/// Whether a client asks for every instance, or for the recent changes.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub enum Scope {
+pub enum FetchKind {
     Full,
     Delta,
 }
 
+/// The registry as it was last served, with its recent changes and its rendered replies. It does no I/O.
+///
 /// Its times come from [`clock::steady_timestamp`], so that a step of the wall clock expires no change.
-pub struct Registry {
+pub struct ServedRegistry {
     /// What has changed since [`Self::take_unsaved`].
     unsaved: Option<Unsaved>,
-    /// What it was made from.
+    /// The catalog's lists that it was made from.
     lists: Vec<Arc<List>>,
     applications: BTreeMap<Arc<str>, Application>,
-    census: String,
+    hash_code: String,
     history: History,
-    /// Only after a start with no history, until a delta has had every instance.
-    audience: Option<Audience>,
+    /// It exists only after a start with no history, until a delta has had every instance.
+    clients: Option<ClientTracker>,
     /// It only grows, and follows the clock: Python skips a delta whose version it has seen, even before a restart.
     version: i64,
-    bodies: HashMap<(Scope, Encoding), Body>,
-    pub used: Instant,
+    bodies: HashMap<(FetchKind, Encoding), Body>,
+    pub last_used: Instant,
 }
 
 #[derive(Default)]
@@ -55,58 +59,79 @@ struct Application {
     members: Vec<Arc<Member>>,
 }
 
+/// A rendered reply, which is valid while the registry has this version.
 struct Body {
     rendering: Rendering,
     version: i64,
-    used: Instant,
+    last_used: Instant,
 }
 
-impl Registry {
-    pub fn open(recalled: Option<Recalled>, lists: Vec<Arc<List>>, now: Timestamp) -> Self {
+/// How the members differ after new lists. A changed instance is in both.
+#[derive(Default)]
+struct MemberChanges {
+    gone: Vec<Arc<Member>>,
+    new: Vec<Arc<Member>>,
+}
+
+impl ServedRegistry {
+    /// Builds the registry from the lists. Its history goes on from what was `loaded` from the disk, if anything was.
+    pub fn open(loaded: Option<Loaded>, lists: Vec<Arc<List>>, now: Timestamp) -> Self {
         let mut registry = Self {
             unsaved: None,
             lists: Vec::new(),
             applications: BTreeMap::new(),
-            census: String::new(),
+            hash_code: String::new(),
             history: History::default(),
-            audience: None,
+            clients: None,
             version: 0,
             bodies: HashMap::default(),
-            used: Instant::now(),
+            last_used: Instant::now(),
         };
-        registry.adopt(lists);
-        registry.recall(recalled, now);
-        registry.publish(true, now);
+        registry.replace_lists(lists);
+        match loaded {
+            Some(loaded) => registry.resume_history(loaded, now),
+            None => registry.start_history(now),
+        }
+        registry.publish_with_summaries(now);
         registry
     }
 
-    fn recall(&mut self, recalled: Option<Recalled>, now: Timestamp) {
-        let mut history = History::default();
-        if let Some(Recalled { summaries: shown, history: saved }) = recalled {
-            self.version = saved.version;
-            history = History::restore(saved, |identity| self.find(identity).is_some(), now);
-            history.note(&shown, self.summaries(), now);
-        } else {
-            let is_news =
-                |member: &&Arc<Member>| now.since(clock::to_steady(Timestamp(member.updated as u64))) < RETENTION;
-            history.repeat(self.members().filter(is_news).map(|member| &member.summary.identity), now);
-            self.audience = Some(Audience::new(now));
-        }
+    fn resume_history(&mut self, loaded: Loaded, now: Timestamp) {
+        self.version = loaded.history.version;
+        let mut history = History::restore(loaded.history, |identity| self.find(identity).is_some(), now);
+        history.note(&loaded.summaries, self.summaries(), now);
         self.history = history;
     }
 
-    /// Notes a fetch, and says whether [`Self::repeat_all`] must come before its answer.
-    pub fn admit(&mut self, fetch: &Fetch, now: Timestamp) -> bool {
-        self.audience.take_if(|audience| audience.has_unknown_copy(fetch, now)).is_some()
+    /// With no earlier history, the instances that say they changed lately are taken for the recent changes.
+    fn start_history(&mut self, now: Timestamp) {
+        let recent = self.members().filter(|member| was_updated_lately(member, now));
+        let mut history = History::default();
+        history.repeat(recent.map(|member| &member.summary.identity), now);
+        self.history = history;
+        self.clients = Some(ClientTracker::new(now));
     }
 
-    /// Once a client has taken in every instance, any that it still has to drop shows in the census.
+    pub fn note_fetch(&mut self, fetch: &Fetch) {
+        if let Some(clients) = &mut self.clients {
+            clients.note(fetch);
+        }
+    }
+
+    /// Whether [`Self::repeat_all`] must come before the answer to this fetch.
+    pub fn must_repeat_all(&self, fetch: &Fetch, now: Timestamp) -> bool {
+        self.clients.as_ref().is_some_and(|clients| clients.may_have_older_copy(fetch, now))
+    }
+
+    /// Puts every instance in the delta. Once a client has them all, any that it still has to drop shows in the hash code.
     pub fn repeat_all(&mut self, now: Timestamp) {
+        self.clients = None;
         let members = self.applications.values().flat_map(|application| &application.members);
         self.history.repeat(members.map(|member| &member.summary.identity), now);
-        self.publish(false, now);
+        self.publish(now);
     }
 
+    /// Whether [`Self::update`] would have nothing to do.
     pub fn is_current(&self, lists: &[Arc<List>], now: Timestamp) -> bool {
         are_same(&self.lists, lists) && !self.history.expiry_is_due(now)
     }
@@ -116,46 +141,59 @@ impl Registry {
         if expires {
             self.history.expire(now);
         }
-        let [gone, new] = self.adopt(lists);
-        let changed =
-            self.history.note(gone.iter().map(|member| &member.summary), new.iter().map(|member| &member.summary), now);
-        if changed || expires {
-            self.publish(expires, now);
+        let MemberChanges { gone, new } = self.replace_lists(lists);
+        let before = gone.iter().map(|member| &member.summary);
+        let after = new.iter().map(|member| &member.summary);
+        let has_changed = self.history.note(before, after, now);
+        if expires {
+            self.publish_with_summaries(now);
+        } else if has_changed {
+            self.publish(now);
         }
     }
 
-    /// Gives the members that went and those that came. A changed instance is in both.
-    fn adopt(&mut self, lists: Vec<Arc<List>>) -> [Vec<Arc<Member>>; 2] {
+    /// Works out the members again, but only for the applications whose lists have changed.
+    fn replace_lists(&mut self, lists: Vec<Arc<List>>) -> MemberChanges {
         let mut grouped = BTreeMap::<String, Vec<_>>::new();
         for list in lists.iter().filter(|list| !list.instances.is_empty()) {
             grouped.entry(info::application(&list.name)).or_default().push(list.clone());
         }
-        let (mut before, mut gone, mut new) = (std::mem::take(&mut self.applications), Vec::new(), Vec::new());
+        let mut before = std::mem::take(&mut self.applications);
+        let mut changes = MemberChanges::default();
         for (name, lists) in grouped {
-            let (name, mut application) =
-                before.remove_entry(&*name).unwrap_or_else(|| (name.into(), Application::default()));
+            let known = before.remove_entry(&*name);
+            let (name, mut application) = known.unwrap_or_else(|| (name.into(), Application::default()));
             if !are_same(&application.lists, &lists) {
                 let members = member::members(&name, &lists, &application.members);
-                gone.extend(without(&application.members, &members));
-                new.extend(without(&members, &application.members));
+                changes.gone.extend(without(&application.members, &members));
+                changes.new.extend(without(&members, &application.members));
                 application = Application { lists, members };
             }
             self.applications.insert(name, application);
         }
-        gone.extend(before.into_values().flat_map(|application| application.members));
+        changes.gone.extend(before.into_values().flat_map(|application| application.members));
         self.lists = lists;
-        [gone, new]
+        changes
     }
 
-    /// The summaries on disk may lag for as long as the history has every change since.
-    fn publish(&mut self, with_summaries: bool, now: Timestamp) {
-        self.census = census(self.summaries().map(|summary| summary.status));
+    /// Starts a new version, and marks its history to be saved.
+    fn publish(&mut self, now: Timestamp) {
+        self.hash_code = hash_code(self.summaries().map(|summary| summary.status));
         self.version = (self.version + 1).max(now.0 as i64);
-        let mut members = self.unsaved.take().and_then(|unsaved| unsaved.members);
-        if with_summaries {
-            members = Some(self.members().cloned().collect());
+        let history = self.history.save(self.version, now);
+        match &mut self.unsaved {
+            Some(unsaved) => unsaved.history = history,
+            None => self.unsaved = Some(Unsaved { members: None, history }),
         }
-        self.unsaved = Some(Unsaved { members, history: self.history.save(self.version, now) });
+    }
+
+    /// Marks the summaries to be saved too. Those on disk may lag only while the history has every change since.
+    fn publish_with_summaries(&mut self, now: Timestamp) {
+        self.publish(now);
+        let members = self.members().cloned().collect();
+        if let Some(unsaved) = &mut self.unsaved {
+            unsaved.members = Some(members);
+        }
     }
 
     /// Gives what the disk should have before a reply shows the registry as it is now.
@@ -172,44 +210,55 @@ impl Registry {
     }
 
     fn find(&self, identity: &Identity) -> Option<&Arc<Member>> {
-        let member = member::find(&self.applications.get(&identity.app)?.members, &identity.id);
+        let application = self.applications.get(&identity.app)?;
+        let member = member::find(&application.members, &identity.id);
         member.filter(|member| member.summary.identity == *identity)
     }
 
-    pub fn cached(&mut self, scope: Scope, encoding: Encoding) -> Option<Bytes> {
-        let body = self.bodies.get_mut(&(scope, encoding)).filter(|body| body.version == self.version)?;
-        body.used = Instant::now();
+    /// The body of a reply, if it has been rendered for this version.
+    pub fn cached(&mut self, kind: FetchKind, encoding: Encoding) -> Option<Bytes> {
+        let body = self.bodies.get_mut(&(kind, encoding)).filter(|body| body.version == self.version)?;
+        body.last_used = Instant::now();
         Some(body.rendering.body.clone())
     }
 
-    pub fn render(&mut self, scope: Scope, encoding: Encoding) -> Bytes {
-        if let Some(body) = self.cached(scope, encoding) {
+    /// Renders the body of a reply, and keeps it. This can take long.
+    pub fn render(&mut self, kind: FetchKind, encoding: Encoding) -> Bytes {
+        if let Some(body) = self.cached(kind, encoding) {
             return body;
         }
-        let earlier = self.bodies.remove(&(scope, encoding)).map(|body| body.rendering).unwrap_or_default();
-        let changed = |(identity, action)| match self.find(identity) {
-            Some(member) if action != Action::Deleted => Row::Present(member, action),
-            _ => Row::Deleted(identity),
+        let earlier = self.bodies.remove(&(kind, encoding)).map(|body| body.rendering).unwrap_or_default();
+        let (rows, hash_code) = match kind {
+            FetchKind::Full => (self.members().map(Row::of).collect(), &*self.hash_code),
+            FetchKind::Delta if self.history.is_whole() => (self.delta_rows(), &*self.hash_code),
+            FetchKind::Delta => (Vec::new(), NO_MATCH),
         };
-        let (rows, census): (Vec<_>, _) = match scope {
-            Scope::Full => (self.members().map(Row::of).collect(), &*self.census),
-            Scope::Delta if self.history.is_whole() => {
-                (self.history.changes().into_iter().map(changed).collect(), &*self.census)
-            }
-            Scope::Delta => (Vec::new(), NO_MATCH),
-        };
-        let frame = Frame::Applications { version: self.version, census: census.into() };
+        let frame = Frame::Applications { version: self.version, hash_code: hash_code.into() };
         let rendering = Rendering::new(encoding, &frame, &rows, earlier);
         let body = rendering.body.clone();
-        self.bodies.insert((scope, encoding), Body { rendering, version: self.version, used: Instant::now() });
+        self.bodies.insert((kind, encoding), Body { rendering, version: self.version, last_used: Instant::now() });
         body
     }
 
+    fn delta_rows(&self) -> Vec<Row<'_>> {
+        let row = |(identity, action)| match self.find(identity) {
+            Some(member) if action != Action::Deleted => Row::Present(member, action),
+            _ => Row::Deleted(identity),
+        };
+        self.history.changes().into_iter().map(row).collect()
+    }
+
     pub fn drop_unused_bodies(&mut self) {
-        self.bodies.retain(|_, body| body.used.elapsed() < KEEP_UNUSED_BODY);
+        self.bodies.retain(|_, body| body.last_used.elapsed() < KEEP_UNUSED_BODY);
     }
 }
 
+fn was_updated_lately(member: &Member, now: Timestamp) -> bool {
+    let updated = clock::to_steady(Timestamp(member.updated as u64));
+    now.since(updated) < RETENTION
+}
+
+/// The catalog never changes a list in place, so the same allocations hold the same instances.
 fn are_same(a: &[Arc<List>], b: &[Arc<List>]) -> bool {
     a.iter().map(Arc::as_ptr).eq(b.iter().map(Arc::as_ptr))
 }
@@ -245,17 +294,19 @@ mod tests {
         fleet.iter().map(list).collect()
     }
 
-    /// Applies a reply as Java does, and gives its census.
-    fn apply(copy: &mut Copy, registry: &mut Registry, scope: Scope) -> Value {
-        let body = registry.render(scope, Encoding { format: Format::Json, gzip: false });
+    /// Applies a reply as Java does, and gives its hash code.
+    fn apply(copy: &mut Copy, registry: &mut ServedRegistry, kind: FetchKind) -> Value {
+        let body = registry.render(kind, Encoding { format: Format::Json, gzip: false });
         let reply = serde_json::from_slice::<Value>(&body).unwrap()["applications"].take();
         let applications = reply["application"].as_array().unwrap();
         for mut instance in applications.iter().flat_map(|app| app["instance"].as_array().unwrap().clone()) {
             let key = ["app", "instanceId"].map(|key| instance[key].to_string());
-            match instance["actionType"].take() == "DELETED" {
-                true => copy.remove(&key),
-                false => copy.insert(key, instance),
-            };
+            let action = instance["actionType"].take();
+            if action == "DELETED" {
+                copy.remove(&key);
+            } else {
+                copy.insert(key, instance);
+            }
         }
         reply["apps__hashcode"].clone()
     }
@@ -272,7 +323,7 @@ mod tests {
             steps in vec((any_fleet(), 0..100u64, prop::bool::weighted(0.3)), 1..8),
         ) {
             let mut now = Timestamp(1 << 40);
-            let mut registry = Registry::open(None, Vec::new(), now);
+            let mut registry = ServedRegistry::open(None, Vec::new(), now);
             let mut summaries = Vec::new();
             let mut history = None;
             let mut copies = vec![(now, Copy::new())];
@@ -285,19 +336,19 @@ mod tests {
                     history = Some(unsaved.history);
                 }
                 if restarts {
-                    let recalled = history.clone().map(|history| Recalled { summaries: summaries.clone(), history });
-                    registry = Registry::open(recalled, lists(&fleet), now);
+                    let loaded = history.clone().map(|history| Loaded { summaries: summaries.clone(), history });
+                    registry = ServedRegistry::open(loaded, lists(&fleet), now);
                 } else {
                     registry.update(lists(&fleet), now);
                 }
                 let mut full = Copy::new();
-                apply(&mut full, &mut registry, Scope::Full);
+                apply(&mut full, &mut registry, FetchKind::Full);
                 let count = |status: &str| full.values().filter(|record| record["status"] == status).count();
                 let present = ["OUT_OF_SERVICE", "UP"].into_iter().filter(|status| count(status) > 0);
                 let expected: String = present.map(|status| format!("{status}_{}_", count(status))).collect();
                 for (_, copy) in copies.iter().filter(|(fetched, _)| now.since(*fetched) < RETENTION) {
                     let mut copy = copy.clone();
-                    prop_assert_eq!(apply(&mut copy, &mut registry, Scope::Delta), &*expected);
+                    prop_assert_eq!(apply(&mut copy, &mut registry, FetchKind::Delta), &*expected);
                     prop_assert_eq!(&copy, &full);
                 }
                 copies.push((now, full));
@@ -309,14 +360,15 @@ mod tests {
     fn with_nothing_on_disk_a_first_delta_has_everything_until_that_expires() {
         let now = Timestamp(1 << 40);
         let lists = lists(&Fleet::from([("a".into(), [("x".into(), (1, 1, true))].into())]));
-        let mut registry = Registry::open(None, lists.clone(), now);
-        let fetch = Fetch { scope: Scope::Delta, kind: 0, heard_older_app: false };
-        assert_eq!([registry.admit(&fetch, now), registry.admit(&fetch, now)], [true, false]);
+        let mut registry = ServedRegistry::open(None, lists.clone(), now);
+        let fetch = Fetch { kind: FetchKind::Delta, user_agent: 0, heard_older_app: false };
+        assert!(registry.must_repeat_all(&fetch, now));
         registry.repeat_all(now);
+        assert!(!registry.must_repeat_all(&fetch, now));
         for (later, expected) in [(RETENTION / 2, 1), (RETENTION, 0)] {
             registry.update(lists.clone(), now.after(later));
             let mut copy = Copy::new();
-            assert_eq!(apply(&mut copy, &mut registry, Scope::Delta), "UP_1_");
+            assert_eq!(apply(&mut copy, &mut registry, FetchKind::Delta), "UP_1_");
             assert_eq!(copy.len(), expected);
         }
     }

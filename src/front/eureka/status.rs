@@ -1,12 +1,12 @@
-//! Eureka's statuses, the rules that settle an instance's, and the census that clients check their copy against.
+//! Eureka's statuses, the rules that settle an instance's, and the hash code that clients check their copy against.
 
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::config::value::{FromText, InvalidValue, one_of};
+use crate::config::value::Keyword;
 
-/// In the order of the names, which is the census's.
+/// An instance's status. The variants are in the order of their names, which the hash code needs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "SCREAMING_SNAKE_CASE")]
 pub enum Status {
@@ -18,33 +18,46 @@ pub enum Status {
 }
 
 impl Status {
-    pub const ALL: [Self; 5] = [Self::Down, Self::OutOfService, Self::Starting, Self::Unknown, Self::Up];
-
     pub fn name(self) -> &'static str {
-        ["DOWN", "OUT_OF_SERVICE", "STARTING", "UNKNOWN", "UP"][self as usize]
+        Self::WORDS[self as usize].0
     }
 
     /// The status that a registration gets. An app may report trouble, but cannot undo an operator's decision.
     pub fn settled(reported: Self, overridden: Self, stored: Option<Self>) -> Self {
-        let is_operators = |status: &Self| matches!(status, Self::Up | Self::OutOfService);
-        match overridden {
-            _ if !is_operators(&reported) => reported,
-            Self::Unknown => stored.filter(is_operators).unwrap_or(reported),
-            overridden => overridden,
+        if !reported.is_set_by_operators() {
+            return reported;
+        }
+        if overridden != Self::Unknown {
+            return overridden;
+        }
+        match stored {
+            Some(stored) if stored.is_set_by_operators() => stored,
+            _ => reported,
         }
     }
-}
 
-impl FromText for Status {
-    fn from_text(text: &str) -> Result<Self, InvalidValue> {
-        one_of(text, &Self::ALL.map(|status| (status.name(), status)))
+    /// Whether it is one of the two statuses between which operators switch an instance.
+    fn is_set_by_operators(self) -> bool {
+        matches!(self, Self::Up | Self::OutOfService)
     }
 }
 
-/// `apps__hashcode`, such as `DOWN_1_UP_3_`.
-pub fn census(statuses: impl IntoIterator<Item = Status>) -> String {
+impl Keyword for Status {
+    const WORDS: &[(&str, Self)] = &[
+        ("DOWN", Self::Down),
+        ("OUT_OF_SERVICE", Self::OutOfService),
+        ("STARTING", Self::Starting),
+        ("UNKNOWN", Self::Unknown),
+        ("UP", Self::Up),
+    ];
+}
+
+/// The `apps__hashcode`, which counts the instances of each status, such as `DOWN_1_UP_3_`.
+pub fn hash_code(statuses: impl IntoIterator<Item = Status>) -> String {
     let mut counts = BTreeMap::<Status, usize>::new();
-    statuses.into_iter().for_each(|status| *counts.entry(status).or_default() += 1);
+    for status in statuses {
+        *counts.entry(status).or_default() += 1;
+    }
     counts.iter().map(|(status, count)| format!("{}_{count}_", status.name())).collect()
 }
 
@@ -54,10 +67,10 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_census_is_in_the_order_of_the_names() {
-        assert_eq!(census([]), "");
+    fn the_hash_code_is_in_the_order_of_the_names() {
+        assert_eq!(hash_code([]), "");
         assert_eq!(
-            census([Up, Unknown, Starting, Up, OutOfService, Down]),
+            hash_code([Up, Unknown, Starting, Up, OutOfService, Down]),
             "DOWN_1_OUT_OF_SERVICE_1_STARTING_1_UNKNOWN_1_UP_2_"
         );
     }

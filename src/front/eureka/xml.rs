@@ -1,28 +1,47 @@
 //! Between XML and the JSON that Eureka writes for it, where `@name` is an attribute and `$` an element's text.
 
-use std::borrow::Cow;
-
 use quick_xml::events::{BytesStart, Event};
 use quick_xml::{Reader, XmlVersion, escape};
 use serde_json::{Map, Value};
 
 const MAX_DEPTH: usize = 16;
 
+/// Why a text is not read as XML.
+#[derive(Debug, thiserror::Error)]
+pub enum XmlError {
+    #[error(transparent)]
+    Syntax(#[from] quick_xml::Error),
+    #[error(transparent)]
+    Entity(#[from] escape::EscapeError),
+    #[error("its elements are nested too deeply")]
+    TooDeep,
+    #[error("an element is closed twice")]
+    ClosedTwice,
+    #[error("<{0}> is not closed")]
+    NotClosed(String),
+}
+
 /// Whether every client's parser takes `name` for an element's. They follow old editions of the standard, and a
 /// colon would need a namespace.
 pub fn is_name(name: &str) -> bool {
-    let starts = |c: char| matches!(c, 'a'..='z' | 'A'..='Z' | '_' | 'À'..='Ö' | 'Ø'..='ö' | 'ø'..='ÿ' | 'А'..='я' | '\u{4e00}'..='\u{9fa5}');
-    name.starts_with(starts) && name.chars().all(|c| starts(c) || matches!(c, '0'..='9' | '.' | '-'))
+    name.starts_with(can_start_name) && name.chars().all(|c| can_start_name(c) || matches!(c, '0'..='9' | '.' | '-'))
 }
 
-/// `name` and the keys below it must pass [`is_name`].
+fn can_start_name(c: char) -> bool {
+    let is_latin = matches!(c, 'a'..='z' | 'A'..='Z' | 'À'..='Ö' | 'Ø'..='ö' | 'ø'..='ÿ');
+    is_latin || matches!(c, '_' | 'А'..='я' | '\u{4e00}'..='\u{9fa5}')
+}
+
+/// Appends an element. `name` and the keys below it must pass [`is_name`].
 pub fn write(out: &mut String, name: &str, value: &Value) {
     let fields = || value.as_object().into_iter().flatten();
     out.extend(["<", name]);
-    for (attribute, value) in fields().filter_map(|(key, value)| Some((key.strip_prefix('@')?, value))) {
-        out.extend([" ", attribute, "=\""]);
-        write_scalar(out, value);
-        out.push('"');
+    for (key, value) in fields() {
+        if let Some(attribute) = key.strip_prefix('@') {
+            out.extend([" ", attribute, "=\""]);
+            write_scalar(out, value);
+            out.push('"');
+        }
     }
     out.push('>');
     write_scalar(out, value.get("$").unwrap_or(value));
@@ -34,7 +53,11 @@ pub fn write(out: &mut String, name: &str, value: &Value) {
 
 fn write_scalar(out: &mut String, value: &Value) {
     match value {
-        Value::String(text) => text.chars().for_each(|c| write_character(out, c)),
+        Value::String(text) => {
+            for c in text.chars() {
+                write_character(out, c);
+            }
+        }
         Value::Number(_) | Value::Bool(_) => out.push_str(&value.to_string()),
         _ => {}
     }
@@ -55,6 +78,7 @@ fn write_character(out: &mut String, c: char) {
     }
 }
 
+/// An element whose end has not been read yet.
 #[derive(Default)]
 struct Element {
     name: String,
@@ -84,32 +108,34 @@ impl Element {
     }
 }
 
-/// Of two elements with one name, the later wins. Only XML's own five entities are known.
-pub fn read(text: &str) -> Result<Value, Box<dyn std::error::Error>> {
+/// Reads a document. Of two elements with one name, the later wins. Only XML's own five entities are known.
+pub fn read(text: &str) -> Result<Value, XmlError> {
     let mut reader = Reader::from_str(text);
     reader.config_mut().expand_empty_elements = true;
-    let (mut current, mut parents) = (Element::default(), Vec::new());
+    let mut current = Element::default();
+    let mut parents = Vec::new();
     loop {
-        let text: Cow<str> = match reader.read_event()? {
-            Event::Start(_) if parents.len() == MAX_DEPTH => return Err("its elements are nested too deeply".into()),
+        match reader.read_event()? {
+            Event::Start(_) if parents.len() == MAX_DEPTH => return Err(XmlError::TooDeep),
             Event::Start(tag) => {
-                parents.push(std::mem::replace(&mut current, Element::open(&tag)?));
-                continue;
+                parents.push(current);
+                current = Element::open(&tag)?;
             }
             Event::End(_) => {
-                let parent = parents.pop().ok_or("an element is closed twice")?;
-                let closed = std::mem::replace(&mut current, parent).close();
-                current.fields.extend([closed]);
-                continue;
+                let (name, value) = current.close();
+                current = parents.pop().ok_or(XmlError::ClosedTwice)?;
+                current.fields.insert(name, value);
             }
-            Event::Text(text) => text.xml10_content(),
-            Event::CData(text) => text.xml10_content(),
-            Event::GeneralRef(name) => escape::unescape(&format!("&{};", &*name))?.into_owned().into(),
+            Event::Text(text) => current.text.push_str(&text.xml10_content()),
+            Event::CData(text) => current.text.push_str(&text.xml10_content()),
+            Event::GeneralRef(name) => {
+                let reference = format!("&{};", &*name);
+                current.text.push_str(&escape::unescape(&reference)?);
+            }
             Event::Eof if parents.is_empty() => return Ok(current.fields.into()),
-            Event::Eof => return Err(format!("<{}> is not closed", current.name).into()),
-            _ => continue,
-        };
-        current.text.push_str(&text);
+            Event::Eof => return Err(XmlError::NotClosed(current.name)),
+            _ => {}
+        }
     }
 }
 

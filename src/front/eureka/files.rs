@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde::{Serialize, Serializer};
 use tokio::time::timeout;
 
-use super::history::Saved;
+use super::history::SavedHistory;
 use super::member::{Member, Summary};
 use crate::locked;
 use crate::state_dir::{StateDir, Survives, Write};
@@ -18,25 +18,26 @@ const WRITE_WAIT: Duration = Duration::from_millis(250);
 /// Without the files, clients are sent every instance again, which is better than a late reply.
 const READ_WAIT: Duration = Duration::from_secs(1);
 
-/// The two files. Nothing here waits long for the disk, or fails with it.
-pub struct Memory {
+/// The summaries' file and the history's file. Nothing here waits long for the disk, or fails with it.
+pub struct RegistryFiles {
     directory: StateDir,
     last_writes: Mutex<Vec<Write>>,
 }
 
 /// What an earlier registry left.
-pub struct Recalled {
+pub struct Loaded {
     pub summaries: Vec<Summary>,
-    pub history: Saved,
+    pub history: SavedHistory,
 }
 
 /// What the files lack.
 pub struct Unsaved {
-    /// `None` while the history has every change since the summaries were written.
+    /// This is `None` while the history has every change since the summaries were written.
     pub members: Option<Vec<Arc<Member>>>,
-    pub history: Saved,
+    pub history: SavedHistory,
 }
 
+/// Serializes as the members' summaries, without a copy of them.
 struct Summaries(Vec<Arc<Member>>);
 
 impl Serialize for Summaries {
@@ -45,24 +46,24 @@ impl Serialize for Summaries {
     }
 }
 
-impl Memory {
+impl RegistryFiles {
     pub fn new(directory: StateDir) -> Self {
         Self { directory, last_writes: Mutex::default() }
     }
 
     /// Gives `None` unless both files can be read, and have all that this process wrote to them.
-    pub async fn recall(&self) -> Option<Recalled> {
-        if !locked(&self.last_writes).iter().all(|write| matches!(write.outcome(), Some(Ok(())))) {
+    pub async fn load(&self) -> Option<Loaded> {
+        let is_up_to_date = locked(&self.last_writes).iter().all(|write| matches!(write.outcome(), Some(Ok(()))));
+        if !is_up_to_date {
             return None;
         }
         let read = async { tokio::join!(self.directory.read(SUMMARIES_FILE), self.directory.read(HISTORY_FILE)) };
-        let (summaries, history) = timeout(READ_WAIT, read).await.ok()?;
-        Some(Recalled { summaries: summaries.ok()??.data, history: history.ok()??.data })
+        let Ok((Ok(Some(summaries)), Ok(Some(history)))) = timeout(READ_WAIT, read).await else { return None };
+        Some(Loaded { summaries: summaries.data, history: history.data })
     }
 
     /// Waits briefly for the writes, and not at all while the disk is behind with earlier ones.
-    pub async fn keep(&self, unsaved: Option<Unsaved>) {
-        let Some(unsaved) = unsaved else { return };
+    pub async fn save(&self, unsaved: Unsaved) {
         let is_disk_behind = locked(&self.last_writes).iter().any(|write| write.outcome().is_none());
         let patience = if is_disk_behind { Duration::ZERO } else { WRITE_WAIT };
         let mut writes = Vec::new();

@@ -4,26 +4,28 @@ use std::time::Duration;
 
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::info;
-use super::info::Info;
+use super::info::{self, Info};
 use crate::config::Config;
 use crate::model::registry::{LayoutKind, Registry};
 use crate::model::service::{self, Definition, Description, Origin};
 use crate::model::{Instance, check_node_name};
 use crate::node::{Directory, Spelling};
 
+/// An instance that a Eureka client registered with this agent. It converts to a local service and back.
 #[derive(Debug, PartialEq)]
-pub struct Lease {
+pub struct LocalInstance {
+    /// The service's native name, whose letter case can differ from the application's.
     pub service: String,
     /// The id of the local service and of its nodes.
     pub native_id: String,
+    /// The address at which other hosts reach the app.
     pub address: String,
     pub info: Info,
     /// The app has left, and the registration remains only to keep its drain.
     pub cancelled: bool,
 }
 
-impl Lease {
+impl LocalInstance {
     /// Gives `None` for a registration that did not come through Eureka.
     pub fn of(definition: &Definition) -> Option<Self> {
         if definition.origin != Origin::Eureka {
@@ -68,28 +70,52 @@ impl Lease {
     }
 }
 
-/// An HTTP app is no Dubbo provider, and cannot pick its registries itself. No names means all, also after a reload.
+/// The names of the registries that an app is written to. It is no Dubbo provider, and cannot pick them itself.
+///
+/// If there is no Dubbo registry the list is empty, which means all registries, also after a reload.
 fn without_dubbo(all: &[Registry]) -> Vec<String> {
     let others = all.iter().filter(|registry| !matches!(registry.layout, LayoutKind::Dubbo));
     let names: Vec<_> = others.map(|registry| registry.name.clone()).collect();
     if names.len() < all.len() { names } else { Vec::new() }
 }
 
-/// The native ids that an instance can have, the better first. Eureka's need only be unique in their application,
-/// and may hold what a znode's name cannot.
-pub fn native_ids(application: &str, id: &str) -> Vec<String> {
-    let as_it_is = (check_node_name(id).is_ok() && id.trim() == id).then(|| id.to_owned());
-    let derived = format!("eureka-{:016x}", xxh3_64(format!("{application}\n{id}").as_bytes()));
-    as_it_is.into_iter().chain([derived]).collect()
+/// The native ids that an instance can have.
+///
+/// Eureka's id need only be unique in its application, and may hold what a znode's name cannot.
+pub struct NativeIds {
+    /// Eureka's id itself, if it can be a znode's name.
+    pub verbatim: Option<String>,
+    /// An id made from a hash of the application and Eureka's id.
+    pub derived: String,
 }
 
-/// Eureka loses a name's letter case, which ZooKeeper's consumers go by. It is taken from a service that exists,
-/// else from the VIP, where Spring keeps it.
+impl NativeIds {
+    /// Gives the preferred id first.
+    pub fn iter(&self) -> impl Iterator<Item = &str> {
+        self.verbatim.as_deref().into_iter().chain([self.derived.as_str()])
+    }
+}
+
+pub fn native_ids(application: &str, id: &str) -> NativeIds {
+    let is_node_name = check_node_name(id).is_ok() && id.trim() == id;
+    let verbatim = if is_node_name { Some(id.to_owned()) } else { None };
+    let hash = xxh3_64(format!("{application}\n{id}").as_bytes());
+    NativeIds { verbatim, derived: format!("eureka-{hash:016x}") }
+}
+
+/// The native name of an instance's service.
+///
+/// Eureka loses a name's letter case, which ZooKeeper's consumers go by. The case is taken from a service that exists,
+/// or else from the VIP, where Spring keeps it.
 pub fn service_name(info: &Info, directory: &Directory) -> String {
-    let from_vip = info.vip.clone().filter(|vip| *vip != info.app && info::application(vip) == info.app);
-    let name = from_vip.unwrap_or_else(|| info.app.to_ascii_lowercase());
-    let existing = directory.find(&name, Spelling::AsGiven).filter(|slot| slot.name.eq_ignore_ascii_case(&name));
-    existing.map_or(name, |slot| slot.name.to_string())
+    let name = match &info.vip {
+        Some(vip) if *vip != info.app && info::application(vip) == info.app => vip.clone(),
+        _ => info.app.to_ascii_lowercase(),
+    };
+    match directory.find(&name, Spelling::AsGiven) {
+        Some(existing) if existing.name.eq_ignore_ascii_case(&name) => existing.name.to_string(),
+        _ => name,
+    }
 }
 
 #[cfg(test)]
@@ -104,20 +130,22 @@ mod tests {
         #![proptest_config(crate::seeded())]
 
         #[test]
-        fn a_lease_survives_as_a_run_time_registration(
+        fn an_instance_survives_as_a_run_time_registration(
             mut info in any_info(r"(?s).{0,8}|[\x7f-\xa0\u{2028}\u{feff}\u{fffe}]|null|~|\$\{A\}"),
             key in r"<<|null|~|1|(?s).{0,4}",
             cancelled: bool,
         ) {
             info.metadata.insert(key, "value".into());
-            let native_id = native_ids("ORDERS", &info.id).remove(0);
-            let lease = Lease { service: "orders".into(), native_id, address: "192.0.2.1".into(), info, cancelled };
+            let ids = native_ids("ORDERS", &info.id);
+            let native_id = ids.verbatim.unwrap_or(ids.derived);
+            let address = "192.0.2.1".into();
+            let local = LocalInstance { service: "orders".into(), native_id, address, info, cancelled };
             let config = with("registries: [{layout: curator}, {layout: dubbo}]");
-            let description = lease.describe(&config);
+            let description = local.describe(&config);
             let service = config.placement.resolve(&description).unwrap();
-            prop_assert_eq!(service.registration.instance, lease.instance());
+            prop_assert_eq!(service.registration.instance, local.instance());
             let definition = Definition { origin: Origin::Eureka, description: description.into() };
-            prop_assert_eq!(Lease::of(&definition), Some(lease));
+            prop_assert_eq!(LocalInstance::of(&definition), Some(local));
         }
     }
 }
