@@ -19,6 +19,8 @@ use crate::reconcile::Claim;
 use crate::telemetry::metrics::METRICS;
 
 const HISTORY: usize = 30;
+/// The results that the status and the metrics show for a cancellation: see [`Lease::CANCELLATION_TTL`].
+pub const CANCELLATION_RESULTS: [bool; 2] = [true, false];
 const WARM_UP_STEPS: u32 = 4;
 const DRAINED_BY_FILE: &str = "`drained: true` in its settings";
 /// The start that a provisional claim gives when none is on record. Such a claim keeps a node but creates none.
@@ -92,14 +94,19 @@ pub struct WarmUp {
 
 impl Results {
     fn record(&mut self, outcome: Outcome) {
-        let passed = outcome.passed;
-        METRICS.checks.with_label_values(&[if passed { "pass" } else { "fail" }]).inc();
-        self.output = outcome.output;
+        let Outcome { passed, output } = outcome;
+        count_result(passed);
+        self.output = output;
         if self.history.len() == HISTORY {
             self.history.pop_front();
         }
         self.history.push_back(passed);
     }
+}
+
+fn count_result(passed: bool) {
+    let result = if passed { "pass" } else { "fail" };
+    METRICS.checks.with_label_values(&[result]).inc();
 }
 
 /// The output of a `ttl` check that has run out.
@@ -143,6 +150,11 @@ impl Entry {
         self.checks = service.checks.iter().map(|check| self.state_of(&check.probe)).collect();
         if service.lease.map(Lease::period) != self.lease_period() {
             self.renewals = Results::default();
+        }
+        if service.lease == Some(Lease::Cancelled) && !self.is_cancelled() {
+            for passed in CANCELLATION_RESULTS {
+                count_result(passed);
+            }
         }
         if service.endpoint != self.service.endpoint {
             self.crashed = false;

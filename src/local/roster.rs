@@ -98,6 +98,10 @@ impl Roster {
         // Declared services come first, so that a run-time registration is the one that yields in a clash.
         let mut directories = Footprints::default();
         for (definition, service) in self.resolve_declared() {
+            if self.entries.contains_key(service.id()) {
+                warn!(id = service.id(), "a service is left out, since another source declares its id");
+                continue;
+            }
             let state = Saved { request: None, ..saved.remove(service.id()).unwrap_or_default() };
             let old = previous.remove(service.id());
             self.insert_if_fits(updated(old, definition, service, state, now), &mut directories);

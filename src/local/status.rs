@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::entry::{Entry, Now, Results, no_heartbeat_for};
+use super::entry::{CANCELLATION_RESULTS, Entry, Now, Results, no_heartbeat_for};
 use crate::model::Health;
 use crate::model::check::Probe;
 use crate::model::service::{Definition, Lease, Origin};
@@ -144,7 +144,8 @@ impl CheckStatus {
             all.push(Self::new(&check.probe, state.judge.health, &state.results));
         }
         if entry.is_cancelled() {
-            let results = Results { output: no_heartbeat_for(Lease::CANCELLATION_TTL), history: [true, false].into() };
+            let results =
+                Results { output: no_heartbeat_for(Lease::CANCELLATION_TTL), history: CANCELLATION_RESULTS.into() };
             all.push(Self::new(&Probe::Ttl(Lease::CANCELLATION_TTL), Health::Down, &results));
         }
         if let (Some(lease), Some(health)) = (entry.service.lease, entry.lease_health()) {

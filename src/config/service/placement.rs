@@ -22,8 +22,8 @@ pub struct Placement {
 /// Why a description gives no service. A `position` is an index into the list that the variant is about.
 #[derive(Debug, PartialEq, thiserror::Error)]
 pub enum Misfit {
-    #[error("{0}")]
-    NoAddress(String),
+    #[error(transparent)]
+    NoAddress(NoAddress),
     #[error("{written:?} is not valid here: {why}")]
     InvalidName { written: String, why: InvalidValue },
     #[error("{0:?} is not valid here: an id cannot start or end with white space")]
@@ -75,7 +75,7 @@ impl Placement {
         match (&description.address, &self.advertised) {
             (Some(address), _) => Ok(address.clone()),
             (None, Ok(advertised)) => Ok(advertised.address.clone()),
-            (None, Err(why)) => Err(Misfit::NoAddress(why.to_string())),
+            (None, Err(why)) => Err(Misfit::NoAddress(why.clone())),
         }
     }
 

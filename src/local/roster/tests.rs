@@ -174,6 +174,14 @@ fn a_source_replaces_its_own_set_and_nothing_else() {
 }
 
 #[test]
+fn of_two_sources_that_declare_one_id_the_first_keeps_it() {
+    let mut fixture = Fixture::new("services: [{name: first, id: a, port: 1}]");
+    let set = with("services: [{name: second, id: a, port: 2}]").services;
+    fixture.roster.replace(Origin::Api, set, fixture.now);
+    assert_eq!(fixture.roster.entries["a"].service.name(), "first");
+}
+
+#[test]
 fn an_id_that_would_be_published_as_another_is_refused() {
     let mut fixture = Fixture::new("");
     for id in [" a", "a ", ""] {
