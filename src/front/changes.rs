@@ -1,14 +1,9 @@
 //! What the HTTP front ends share when they answer a change to a local service.
 
-use std::time::Duration;
-
 use hyper::StatusCode;
 
 use super::server::reply::Error;
 use crate::node::{NotRecorded, Unconfirmed};
-
-/// A heartbeat succeeds without the disk. A healthy one is still given time, for the sake of a crash just after.
-pub const RECORD_HEARTBEAT_WITHIN: Duration = Duration::from_millis(100);
 
 /// The error for a change that is in force, and that the disk, ZooKeeper or both do not have.
 pub fn verdict(recorded: Result<(), NotRecorded>, confirmed: Result<(), Unconfirmed>) -> Result<(), Error> {

@@ -19,7 +19,7 @@ use super::status::Status;
 use super::{Eureka, parse, visibility};
 use crate::config::Config;
 use crate::config::value::FromText;
-use crate::front::changes::{RECORD_HEARTBEAT_WITHIN, verdict};
+use crate::front::changes::verdict;
 use crate::front::server::reply::{self, Error, Reply};
 use crate::front::server::request::read_body;
 use crate::model::Timestamp;
@@ -128,11 +128,8 @@ pub async fn renew(eureka: &Eureka, target: &Target, query: &str) -> Reply {
     if client_has_newer_record || local.info.status == Status::Unknown {
         return register_again();
     }
-    match eureka.node.change(&local.native_id, Change::Heartbeat, target.caller).await {
-        Ok(accepted) => {
-            _ = accepted.recorded(RECORD_HEARTBEAT_WITHIN).await;
-            Ok(reply::empty(StatusCode::OK))
-        }
+    match eureka.node.heartbeat(&local.native_id, target.caller).await {
+        Ok(()) => Ok(reply::empty(StatusCode::OK)),
         Err(Refusal::Unknown(_)) => register_again(),
         Err(refusal) => Err(refusal.into()),
     }
