@@ -76,9 +76,14 @@ mod tests {
         std::fs::write(directory.path().join("good"), "text").unwrap();
         std::fs::write(directory.path().join("bad"), "{% for").unwrap();
         let head = "advertise: 192.0.2.10\nzookeeper:\n  servers: zk\n";
+        let tags = "x, ".repeat(1025);
+        let too_many_tags = format!("services:\n- {{ name: a, port: 1 }}\n- {{ name: b, port: 1, tags: [{tags}] }}");
+        let two_layouts_in_one_directory = "registries: [{ layout: curator }, { layout: plain, root: /services }]\n\
+            services:\n- { name: a, port: 1, registries: [curator] }\n- { name: a, port: 2, registries: [plain] }";
         for (rest, place, expected) in [
             ("  tls:\n    ca_file: bad", "5:14", "`ca_file`"),
-            ("services:\n- { name: a, port: 1 }\n- { name: b, port: 1, tags: [x] }", "6:3", "extras"),
+            (&too_many_tags, "6:3", "limit of 1024 tags"),
+            (two_layouts_in_one_directory, "7:3", "/services/a"),
             ("templates:\n- { source: good, destination: a }\n- { source: bad, destination: b }", "6:3", "syntax"),
         ] {
             std::fs::write(&path, format!("{head}{rest}")).unwrap();
