@@ -3,10 +3,13 @@
 //! Start-up, a reconnection, an expiry and a tampered node all take one path: read, plan, write, read again.
 
 mod journal;
+mod leftovers;
 mod neighbours;
 mod path;
 mod paths;
 mod plan;
+mod protect;
+mod room;
 mod rules;
 mod survey;
 mod task;
@@ -35,6 +38,8 @@ pub struct Desired {
 /// The nodes that one instance wants.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Claim {
+    /// The service that the nodes stand for, if they stand for one.
+    pub service: Option<Arc<str>>,
     pub nodes: Arc<[Node]>,
     /// The service has no verdict yet: a node that is there is kept as it is, and none is created.
     pub provisional: bool,
@@ -45,8 +50,9 @@ pub struct Claim {
 impl Claim {
     pub fn of(publication: Publication, provisional: bool) -> Self {
         let nodes = publication.nodes(&RuleNodes::new());
+        let service = Some(publication.registration.name.as_str().into());
         let ruled = if publication.rule_trees().is_empty() { None } else { Some(Arc::new(publication)) };
-        Self { nodes, provisional, ruled }
+        Self { service, nodes, provisional, ruled }
     }
 }
 

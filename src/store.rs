@@ -29,6 +29,11 @@ pub trait Session: Send + Sync {
     /// Whether the connection is over, so that every request fails.
     fn has_ended(&self) -> bool;
 
+    /// The same connection with paths that start at ZooKeeper's own root, unless this one's do.
+    fn without_chroot(&self) -> Option<Arc<dyn Session>> {
+        None
+    }
+
     async fn list(&self, path: &str) -> Result<Vec<String>, StoreError>;
 
     /// The node with its data omitted.
@@ -50,7 +55,7 @@ pub trait Session: Send + Sync {
     async fn delete(&self, node: &Version) -> Result<(), StoreError>;
 
     /// Makes a container persistent if it was given an ACL of its own, which would go with it. That is possible
-    /// only while it is empty, or holds a single node of this session.
+    /// only while all below it is one line of containers, with at most a node of this session at its end.
     async fn keep_if_protected(&self, _directory: &str) -> Result<(), StoreError> {
         Ok(())
     }

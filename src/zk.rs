@@ -9,6 +9,7 @@ mod connect;
 mod diagnose;
 mod dial;
 mod link;
+mod persist;
 mod retiring;
 mod servers;
 mod session;

@@ -18,7 +18,9 @@ use crate::store::audit::Audit;
 use crate::store::{Connection, PacedSession, Priority, Session, StoreError};
 
 /// The loads under way at each priority.
-pub const LOADS_AT_ONCE: usize = 32;
+pub const LOADS_AT_ONCE: usize = 64;
+/// A caller is waiting for each of these, so a small one must not have to wait until large ones are done.
+const AWAITED_LOADS_AT_ONCE: usize = 512;
 /// A list whose changes, or whose reload, take longer than this to read is stale meanwhile.
 const LATE_AFTER: Duration = Duration::from_secs(2);
 const SPARE_TREES: usize = 64;
@@ -69,9 +71,9 @@ impl Mirror {
     }
 
     pub fn allow_loads(&self) {
-        for loads in &self.loads {
-            loads.add_permits(LOADS_AT_ONCE);
-        }
+        self.loads[Priority::Bulk as usize].add_permits(LOADS_AT_ONCE);
+        self.loads[Priority::InUse as usize].add_permits(LOADS_AT_ONCE);
+        self.loads[Priority::Awaited as usize].add_permits(AWAITED_LOADS_AT_ONCE);
     }
 
     /// Sends [`Update::CaughtUp`], unless the connection turns out to be over.

@@ -362,7 +362,7 @@ fn consumer_claim(config: &Config) -> Option<Claim> {
     if nodes.is_empty() {
         return None;
     }
-    Some(Claim { nodes: nodes.into(), provisional: false, ruled: None })
+    Some(Claim { service: None, nodes: nodes.into(), provisional: false, ruled: None })
 }
 
 /// The entry for a service, which takes over the state of the `old` one with its id.

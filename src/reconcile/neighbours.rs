@@ -2,22 +2,32 @@
 
 use super::survey::Survey;
 use crate::layout::format;
-use crate::store::{Format, Neighbours, Session, StoreError, below, parent};
+use crate::store::{Format, Neighbours, StoreError, below, parent};
 
 /// The subdirectories that are looked into, in a directory without instances.
 const SAMPLED_SUBDIRECTORIES: usize = 3;
 /// The levels that are followed down to a directory's instances. A name has at most six parts.
 const MAX_DEPTH: usize = 6;
 
-/// The checks that come before a node, or any parent of it, is created.
-pub struct Inspection<'a> {
-    pub survey: &'a Survey,
-    pub session: &'a dyn Session,
+/// Makes the checks that come before a node, or any parent of it, is created. A refusal names a node that is in the
+/// way, and its layout.
+pub async fn check(places: &[Neighbours], survey: &Survey) -> Result<(), StoreError> {
+    // A chroot may itself lie in another layout's directory, so the checks go by whole paths.
+    let whole = |place: &Neighbours| Neighbours {
+        root: survey.whole_path(&place.root),
+        directory: survey.whole_path(&place.directory),
+        format: place.format.clone(),
+    };
+    let places: Vec<_> = places.iter().map(whole).collect();
+    Inspection { survey }.check(&places).await
+}
+
+struct Inspection<'a> {
+    survey: &'a Survey,
 }
 
 impl Inspection<'_> {
-    /// A refusal names a node that is in the way, and its layout.
-    pub async fn check(&self, places: &[Neighbours]) -> Result<(), StoreError> {
+    async fn check(&self, places: &[Neighbours]) -> Result<(), StoreError> {
         let mut unused = Vec::new();
         let mut roots_in_use = Vec::new();
         for place in places {
@@ -41,13 +51,13 @@ impl Inspection<'_> {
     }
 
     async fn is_dubbo_interface(&self, directory: &str) -> Result<bool, StoreError> {
-        let contents = self.survey.look(directory, self.session).await?;
+        let contents = self.survey.look(directory).await?;
         Ok(contents.instances.iter().any(|(path, _)| below(path, directory) == Some("configurators")))
     }
 
     /// Returns whether the directory has instances.
     async fn check_directory(&self, place: &Neighbours) -> Result<bool, StoreError> {
-        let contents = self.survey.look(&place.directory, self.session).await?;
+        let contents = self.survey.look(&place.directory).await?;
         for (path, theirs) in &contents.instances {
             if !format::can_share(&place.format, theirs) {
                 return Err(cannot_share(place, path, theirs));
@@ -70,7 +80,7 @@ impl Inspection<'_> {
         let mut child = place.directory.as_str();
         while !parent(child).is_empty() {
             let ancestor = parent(child);
-            let contents = self.survey.look(ancestor, self.session).await?;
+            let contents = self.survey.look(ancestor).await?;
             // One stray node among the services of a root must not keep all of them from registering.
             let holds_services =
                 ancestor.len() <= place.root.len() && contents.subdirectories.iter().any(|other| other != child);
@@ -95,7 +105,7 @@ impl Inspection<'_> {
         let mut depth = MAX_DEPTH;
         loop {
             let mut example = None;
-            for service in self.survey.look(level, self.session).await?.subdirectories {
+            for service in self.survey.look(level).await?.subdirectories {
                 let Some((path, theirs)) = self.first_instance(&service, depth).await? else { continue };
                 if !format::claims_root(&place.format, &theirs) {
                     return Ok(());
@@ -122,7 +132,7 @@ impl Inspection<'_> {
     async fn first_instance(&self, directory: &str, depth: usize) -> Result<Option<(String, Format)>, StoreError> {
         let mut directory = directory.to_owned();
         for _ in 0..depth {
-            let contents = self.survey.look(&directory, self.session).await?;
+            let contents = self.survey.look(&directory).await?;
             if let Some(instance) = contents.instances.into_iter().next() {
                 return Ok(Some(instance));
             }

@@ -4,18 +4,18 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::future::join_all;
 use tokio::time::Instant;
 use tracing::{info, warn};
 
-use super::neighbours::Inspection;
-use super::paths::MAX_SESSION_BYTES;
+use super::neighbours;
 use super::plan::{self, Found, NodeState, Owners, Step, Wanted};
+use super::protect::containers_above;
 use super::survey::Survey;
 use super::{Registered, State};
 use crate::backoff::Backoff;
 use crate::store::{
-    Changes, Mode, PacedSession, Parents, Session, StoreError, Version, Watch, WatchKind, Znode, parent,
-    without_sequence,
+    Changes, Mode, PacedSession, Session, StoreError, Version, Watch, WatchKind, Znode, parent, without_sequence,
 };
 use crate::telemetry::metrics::METRICS;
 
@@ -40,13 +40,13 @@ pub struct ManagedPath {
     pub sequential: bool,
     /// Whether an earlier process wrote to this path.
     pub is_inherited: bool,
-    /// Whether its nodes fit within [`MAX_SESSION_BYTES`].
+    /// Whether its nodes fit within the session's [`Room`](super::room::Room).
     pub has_room: bool,
     /// Whether an instance that leaves this path wants no node anywhere.
     pub is_withdrawing: bool,
     wanted: Vec<Wanted>,
-    /// Whether ZooKeeper may remove the directory once our node has left it.
-    is_in_container: bool,
+    /// The directories that ZooKeeper may remove once our node has left them, from its parent up.
+    containers: Vec<String>,
     /// Instances that no longer want a node here, until its removal is confirmed.
     leaving: Vec<Arc<str>>,
     /// Instances that had a node here under an earlier process and want none now, until its removal is confirmed.
@@ -77,17 +77,12 @@ pub enum Stage {
 
 /// What one pass over the paths shares.
 pub struct Pass<'a> {
-    session: &'a PacedSession,
-    owners: Owners<'a>,
-    changes: &'a Arc<Changes>,
-    survey: &'a Survey,
-}
-
-impl<'a> Pass<'a> {
-    /// `earlier` are the sessions whose nodes may be replaced.
-    pub fn new(session: &'a PacedSession, earlier: &'a [i64], changes: &'a Arc<Changes>, survey: &'a Survey) -> Self {
-        Self { session, owners: Owners { live: session.id(), earlier }, changes, survey }
-    }
+    pub session: &'a PacedSession,
+    pub owners: Owners<'a>,
+    pub changes: &'a Arc<Changes>,
+    pub survey: &'a Survey,
+    /// The bytes of paths that the session may hold.
+    pub room: usize,
 }
 
 /// A write that succeeded.
@@ -106,7 +101,7 @@ impl ManagedPath {
             has_room: false,
             is_withdrawing: false,
             wanted: Vec::new(),
-            is_in_container: false,
+            containers: Vec::new(),
             leaving: Vec::new(),
             left_behind: Vec::new(),
             outcome: None,
@@ -137,7 +132,9 @@ impl ManagedPath {
         if wanted == self.wanted {
             return;
         }
-        self.is_in_container |= wanted.iter().any(|wanted| wanted.node.parents != Parents::Persistent);
+        if let Some(first) = wanted.first() {
+            self.containers = containers_above(&first.node);
+        }
         self.leaving.extend(self.wanted.iter().map(|old| old.id.clone()));
         self.leaving.retain(|id| wanted.iter().all(|new| new.id != *id));
         self.left_behind.retain(|id| wanted.iter().all(|new| new.id != *id));
@@ -191,7 +188,11 @@ impl ManagedPath {
 
     /// A path that the server does not even let us ask about has no node to remove.
     pub fn is_finished(&self) -> bool {
-        self.wanted.is_empty() && (matches!(self.outcome, Some(Ok(_))) || self.drops_connections())
+        let is_clear = match &self.outcome {
+            Some(Ok(rivals)) => rivals.is_empty() || !self.is_withdrawing,
+            Some(Err(_)) | None => false,
+        };
+        self.wanted.is_empty() && (is_clear || self.drops_connections())
     }
 
     /// What the wanted nodes add to the transaction that ends the session.
@@ -213,12 +214,13 @@ impl ManagedPath {
     }
 
     /// Refuses what would harm ZooKeeper, or cost the other services their connection.
-    fn check_harmless(&self, now: Instant) -> Result<(), StoreError> {
+    fn check_harmless(&self, room: usize, now: Instant) -> Result<(), StoreError> {
         let path = excerpt_of(&self.path);
         if !self.has_room && self.session_bytes() > 0 {
             return Err(StoreError::Refused(format!(
-                "cannot create {path}: the paths of one agent's nodes may add up to {MAX_SESSION_BYTES} bytes, since \
-                 ZooKeeper removes them in one transaction; spread the services over more agents"
+                "cannot create {path}: the paths of one agent's nodes may add up to {room} bytes, since \
+                 ZooKeeper removes them in one transaction, which its jute.maxbuffer limits; \
+                 spread the services over more agents"
             )));
         }
         if self.drops_connections() && now < self.losses.1 + SUSPENSION {
@@ -233,7 +235,7 @@ impl ManagedPath {
 
     /// It may be cancelled at any point.
     pub async fn settle(&mut self, pass: &Pass<'_>) {
-        let outcome = match self.check_harmless(Instant::now()) {
+        let outcome = match self.check_harmless(pass.room, Instant::now()) {
             Ok(()) => self.attempt(pass).await,
             Err(refusal) => Err(refusal),
         };
@@ -270,9 +272,12 @@ impl ManagedPath {
                 if let Some(NodeState::HeldBy(owner)) = states.first() {
                     warn!(error = self.conflict(*owner), "registration conflict");
                 }
-                self.leaving.clear();
+                let has_rival = self.wanted.is_empty() && !states.is_empty();
+                if !has_rival {
+                    self.leaving.clear();
+                    self.is_withdrawing = false;
+                }
                 self.left_behind.clear();
-                self.is_withdrawing = false;
                 self.backoff = Backoff::default();
             }
         }
@@ -293,6 +298,7 @@ impl ManagedPath {
                 self.check_neighbours(pass).await?;
             }
             let written = match step {
+                Step::Settled(states) if self.wanted.is_empty() => return Ok(self.rivals(&found).unwrap_or(states)),
                 Step::Settled(states) => return Ok(states),
                 Step::Create { node, replacing } => {
                     let operation = if replacing.is_some() { "replace" } else { "create" };
@@ -316,10 +322,16 @@ impl ManagedPath {
         Err(StoreError::Raced)
     }
 
+    /// An instance has not left while another session's node stands for it. That gives one state for each instance.
+    fn rivals(&self, found: &[Found]) -> Option<Vec<NodeState>> {
+        let owner = found.first()?.node.owner;
+        let has_rival = self.is_withdrawing && !self.sequential && owner != 0;
+        if has_rival { Some(vec![NodeState::HeldBy(owner); self.leaving.len()]) } else { None }
+    }
+
     async fn check_neighbours(&self, pass: &Pass<'_>) -> Result<(), StoreError> {
-        let inspection = Inspection { survey: pass.survey, session: pass.session };
         for wanted in self.wanted.iter().filter(|wanted| !wanted.provisional) {
-            inspection.check(&wanted.node.neighbours).await?;
+            neighbours::check(&wanted.node.neighbours, pass.survey).await?;
         }
         Ok(())
     }
@@ -327,15 +339,15 @@ impl ManagedPath {
     /// ZooKeeper may remove a container as soon as it is empty, so a protected one is made persistent beforehand.
     /// The second attempt is for instances that leave together, each while the other's node is still there.
     async fn delete(&self, node: &Version, session: &dyn Session) -> Result<(), StoreError> {
-        if !self.is_in_container {
-            return session.delete(node).await;
-        }
-        // The node goes whether or not its directory can be kept.
-        let directory = parent(&node.path);
-        _ = session.keep_if_protected(directory).await;
+        // The node goes whether or not its directories can be kept.
+        let attempts = join_all(self.containers.iter().map(|directory| session.keep_if_protected(directory))).await;
         session.delete(node).await?;
-        if let Err(StoreError::Refused(error)) = session.keep_if_protected(directory).await {
-            warn!(error, "a protected directory may be removed with its ACL; create it as a persistent node");
+        let Some(directory) = self.containers.first() else { return Ok(()) };
+        let last_attempt = session.keep_if_protected(directory).await;
+        for attempt in attempts.into_iter().skip(1).chain([last_attempt]) {
+            if let Err(StoreError::Refused(error)) = attempt {
+                warn!(error, "a protected directory may be removed with its ACL; create it as a persistent node");
+            }
         }
         Ok(())
     }

@@ -11,10 +11,7 @@ use super::plan::Wanted;
 use super::{Registered, journal};
 use crate::store::{Mode, Node, parent, without_sequence};
 
-const PATHS_AT_ONCE: usize = 64;
-/// ZooKeeper logs the end of a session with all of its paths in one transaction, and its servers cannot exchange a
-/// transaction that is much over a megabyte.
-pub const MAX_SESSION_BYTES: usize = 1_000_000;
+const PATHS_AT_ONCE: usize = 128;
 
 /// The nodes that this host's instances want, by path.
 #[derive(Default)]
@@ -76,16 +73,22 @@ impl ManagedPaths {
             };
             managed.await_successor(awaits_successor, now);
         }
-        self.admit();
+        self.0.retain(|_, managed| !managed.is_finished());
+    }
+
+    /// What the wanted nodes add to the transaction that ends the session.
+    pub fn session_bytes(&self) -> usize {
+        self.0.values().map(ManagedPath::session_bytes).sum()
     }
 
     /// Those that have room in the session keep it, so that a newcomer is the one to be refused.
-    fn admit(&mut self) {
+    pub fn admit(&mut self, room: usize) {
         let mut used: usize = self.0.values().filter(|managed| managed.has_room).map(ManagedPath::session_bytes).sum();
         for managed in self.0.values_mut().filter(|managed| !managed.has_room) {
-            if managed.session_bytes() == 0 || used + managed.session_bytes() <= MAX_SESSION_BYTES {
+            let bytes = managed.session_bytes();
+            if bytes > 0 && used + bytes <= room {
                 managed.has_room = true;
-                used += managed.session_bytes();
+                used += bytes;
             }
         }
     }

@@ -8,7 +8,7 @@ use tokio::time::Instant;
 
 use super::plan::Found;
 use crate::layout::format;
-use crate::store::{Format, Session, StoreError};
+use crate::store::{Connection, Format, PacedSession, Session, StoreError, Znode};
 
 /// A directory's nodes are all of one format unless it is broken already, so a few of them tell.
 const SAMPLED: usize = 6;
@@ -16,13 +16,19 @@ const SAMPLED: usize = 6;
 const CROWDED: usize = 64;
 /// A crowded directory is listed again after this long, unless its sampled instances are still there.
 const RELIST_AFTER: Duration = Duration::from_secs(60);
+/// A larger node is fetched once, and afterwards only measured.
+const MAX_REREAD_BYTES: usize = 16 << 10;
 const MAX_REMEMBERED: usize = 1024;
 
 /// The samples of directories, which all registrations on one connection share.
 ///
 /// A directory is looked into once in a pass. In later passes a crowded one costs a single read of its sample.
-#[derive(Default)]
 pub struct Survey {
+    /// Its paths start at ZooKeeper's own root.
+    session: PacedSession,
+    chroot: String,
+    /// The format of each large node that was sampled, and the transaction that had last changed it.
+    large_nodes: Mutex<HashMap<String, (i64, Option<Format>)>>,
     directories: Mutex<HashMap<String, SharedSample>>,
 }
 
@@ -48,6 +54,20 @@ struct Sample {
 }
 
 impl Survey {
+    pub fn new(connection: &Connection) -> Self {
+        Self {
+            session: connection.session.above_chroot().unwrap_or_else(|| connection.session.clone()),
+            chroot: connection.chroot.clone(),
+            large_nodes: Mutex::default(),
+            directories: Mutex::default(),
+        }
+    }
+
+    /// A path below the chroot, as [`Self::look`] takes it.
+    pub fn whole_path(&self, path: &str) -> String {
+        format!("{}{path}", self.chroot)
+    }
+
     /// Forgets all but the samples of crowded directories, and has those read again before their next use.
     pub fn end_pass(&self) {
         let mut directories = crate::locked(&self.directories);
@@ -63,21 +83,57 @@ impl Survey {
     }
 
     /// A directory that is missing, or that an ACL hides, shows as empty: an ACL may let us write but not read.
-    pub async fn look(&self, directory: &str, session: &dyn Session) -> Result<Contents, StoreError> {
+    pub async fn look(&self, directory: &str) -> Result<Contents, StoreError> {
         let slot = self.slot_of(directory);
         let mut slot = slot.lock().await;
         if let Some(sample) = slot.as_mut() {
             if !sample.is_from_this_pass {
-                sample.confirm(session).await?;
+                sample.confirm(self).await?;
             }
             if sample.is_from_this_pass {
                 return Ok(sample.contents.clone());
             }
         }
-        let sample = Sample::take(directory, session).await?;
+        let sample = Sample::take(directory, self).await?;
         let contents = sample.contents.clone();
         *slot = Some(sample);
         Ok(contents)
+    }
+
+    /// Gives those of the nodes that exist and may be read, in the order of their paths.
+    async fn readable(&self, paths: Vec<String>) -> Result<Vec<Found>, StoreError> {
+        let mut found = Vec::new();
+        let mut keep = |path: String, node: Result<Znode, StoreError>| {
+            if let Ok(node) = node {
+                found.push(Found { path, node });
+            }
+        };
+        self.session.read_each(paths, MAX_REREAD_BYTES, &mut keep).await?;
+        found.sort_by(|a, b| a.path.cmp(&b.path));
+        Ok(found)
+    }
+
+    async fn identify(&self, Found { path, node }: &Found) -> Result<Option<Format>, StoreError> {
+        let name = path.rsplit('/').next().unwrap_or_default();
+        if node.omitted_bytes == 0 {
+            return Ok(format::identify(name, &node.data));
+        }
+        if let Some((modified, format)) = crate::locked(&self.large_nodes).get(path)
+            && *modified == node.stamp.modified
+        {
+            return Ok(format.clone());
+        }
+        let mut format = None;
+        let mut take = |_, whole: Result<Znode, StoreError>| {
+            format = whole.ok().and_then(|whole| format::identify(name, &whole.data));
+        };
+        self.session.read_each(vec![path.clone()], usize::MAX, &mut take).await?;
+        let mut large_nodes = crate::locked(&self.large_nodes);
+        if large_nodes.len() == MAX_REMEMBERED {
+            large_nodes.clear();
+        }
+        large_nodes.insert(path.clone(), (node.stamp.modified, format.clone()));
+        Ok(format)
     }
 
     fn slot_of(&self, directory: &str) -> SharedSample {
@@ -87,8 +143,8 @@ impl Survey {
 }
 
 impl Sample {
-    async fn take(directory: &str, session: &dyn Session) -> Result<Self, StoreError> {
-        let names = match session.list(directory).await {
+    async fn take(directory: &str, survey: &Survey) -> Result<Self, StoreError> {
+        let names = match survey.session.list(directory).await {
             Err(StoreError::Refused(_)) => Vec::new(),
             listed => listed?,
         };
@@ -103,16 +159,16 @@ impl Sample {
             sample.contents.instances.push((format!("{directory}/configurators"), Format::DubboInterface));
         } else {
             let paths = choose(&names).into_iter().map(|name| format!("{directory}/{name}"));
-            sample.read(paths.collect(), session).await?;
+            sample.read(paths.collect(), survey).await?;
         }
         Ok(sample)
     }
 
     /// Reads the same children again, and counts the sample for this pass if they still speak for the directory.
-    async fn confirm(&mut self, session: &dyn Session) -> Result<(), StoreError> {
+    async fn confirm(&mut self, survey: &Survey) -> Result<(), StoreError> {
         let before = self.contents.instances.clone();
         let paths = before.iter().map(|(path, _)| path).chain(&self.others).cloned().collect();
-        let read = self.read(paths, session).await?;
+        let read = self.read(paths, survey).await?;
         let is_still_there = |format: &Format| self.contents.instances.iter().any(|(_, now)| now == format);
         self.is_from_this_pass = if before.is_empty() {
             read > 0 && self.listed_at.elapsed() < RELIST_AFTER
@@ -123,17 +179,16 @@ impl Sample {
     }
 
     /// Returns how many of the nodes exist.
-    async fn read(&mut self, paths: Vec<String>, session: &dyn Session) -> Result<usize, StoreError> {
-        let nodes = readable(paths, session).await?;
+    async fn read(&mut self, paths: Vec<String>, survey: &Survey) -> Result<usize, StoreError> {
+        let nodes = survey.readable(paths).await?;
         let count = nodes.len();
         self.contents = Contents::default();
         self.others.clear();
         for found in nodes {
-            let name = found.path.rsplit('/').next().unwrap_or_default();
             if found.node.has_children {
                 self.contents.subdirectories.push(found.path.clone());
                 self.others.push(found.path);
-            } else if let Some(format) = format::identify(name, &found.node.data) {
+            } else if let Some(format) = survey.identify(&found).await? {
                 self.contents.instances.push((found.path, format));
             } else {
                 self.others.push(found.path);
@@ -141,11 +196,6 @@ impl Sample {
         }
         Ok(count)
     }
-}
-
-async fn readable(paths: Vec<String>, session: &dyn Session) -> Result<Vec<Found>, StoreError> {
-    let nodes = session.read(&paths).await?;
-    Ok(paths.into_iter().zip(nodes).filter_map(|(path, node)| Some(Found { path, node: node.ok()? })).collect())
 }
 
 /// Picks names from all over the list, and one more for each other style of name, which hints at another layout.

@@ -6,14 +6,19 @@ use std::time::Duration;
 
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
+use tokio_util::task::AbortOnDropHandle;
 
 use super::journal::Journal;
+use super::leftovers::Leftovers;
 use super::path::{Pass, Stage};
 use super::paths::{ManagedPaths, WantedNodes};
+use super::plan::Owners;
+use super::protect;
+use super::room::Room;
 use super::rules::{Rules, Trees};
 use super::survey::Survey;
 use super::{Desired, Progress, State};
-use crate::store::{Changes, Connection, LinkWatch, Session};
+use crate::store::{Changes, Connection, LinkWatch, Priority, Session};
 
 /// Once a pass has taken this long, a service that has to leave ZooKeeper cuts it short.
 const UNINTERRUPTED: Duration = Duration::from_millis(200);
@@ -24,6 +29,8 @@ struct Reconciler {
     paths: ManagedPaths,
     journal: Journal,
     rules: Rules,
+    room: Room,
+    leftovers: Leftovers,
     /// The desired state that `paths` follow.
     adopted: Desired,
     /// The instances that keep what nodes they have until their rules are read.
@@ -40,6 +47,8 @@ pub async fn run(desired: watch::Receiver<Desired>, mut link: LinkWatch, progres
         paths,
         journal,
         rules: Rules::new(),
+        room: Room::new(),
+        leftovers: Leftovers::new(),
         adopted: Desired::default(),
         awaiting_rules: BTreeSet::new(),
     };
@@ -60,13 +69,23 @@ impl Reconciler {
     /// It never returns. The end of the connection cancels it.
     async fn serve(&mut self, connection: &Connection) -> Option<()> {
         let changes = Arc::new(Changes::default());
-        let survey = Survey::default();
+        let survey = Survey::new(connection);
+        let guarding = protect::watch_over(self.desired.clone(), connection.session.at(Priority::Bulk));
+        let _guarding = AbortOnDropHandle::new(tokio::spawn(guarding));
         let mut has_tried_all = false;
         self.adopt_desired(connection);
         loop {
             self.journal.record(connection.session.id(), self.paths.for_journal()).await;
             let earlier = self.journal.sessions().to_vec();
-            let pass = Pass::new(&connection.session, &earlier, &changes, &survey);
+            self.room.grow(self.paths.session_bytes(), &connection.session).await;
+            self.paths.admit(self.room.bytes());
+            let pass = Pass {
+                session: &connection.session,
+                owners: Owners { live: connection.session.id(), earlier: &earlier },
+                changes: &changes,
+                survey: &survey,
+                room: self.room.bytes(),
+            };
             let is_whole = self.settle(&pass, has_tried_all.then_some(connection.number)).await;
             survey.end_pass();
             if !is_whole {
@@ -138,13 +157,14 @@ impl Reconciler {
         self.paths.want(wishes, Instant::now());
     }
 
-    fn report(&self, connection: Option<u64>) {
+    fn report(&mut self, connection: Option<u64>) {
         let mut instances = BTreeMap::new();
         self.paths.report(&mut instances);
         for id in &self.awaiting_rules {
             let instance = instances.entry(id.clone()).or_default();
             instance.state = instance.state.max(State::Pending);
         }
+        self.leftovers.show(&self.adopted, &instances);
         self.progress.publish(connection, self.adopted.revision, instances);
     }
 }

@@ -24,7 +24,7 @@ struct Bench {
 
 fn claim(path: &str, data: &str) -> Claim {
     let node = Node::new(path.into(), data, Mode::Ephemeral, Parents::Persistent);
-    Claim { nodes: [node].into(), provisional: false, ruled: None }
+    Claim { service: None, nodes: [node].into(), provisional: false, ruled: None }
 }
 
 impl Bench {
@@ -110,7 +110,7 @@ async fn a_node_that_moves_stays_until_the_verdict_on_its_successor() {
 #[tokio::test]
 async fn a_newcomer_is_refused_once_the_session_is_full() {
     let bench = Bench::start().await;
-    let long = |id: &str| claim(&format!("/s/{}", id.repeat(paths::MAX_SESSION_BYTES * 2 / 5)), "");
+    let long = |id: &str| claim(&format!("/s/{}", id.repeat(room::MAX_SESSION_BYTES * 2 / 5)), "");
     for (id, state) in [("c", State::Registered), ("b", State::Registered), ("a", State::Refused)] {
         bench.set(id, Some(long(id)));
         assert_eq!(bench.after(SETTLED, id).await.state, state);

@@ -20,6 +20,11 @@ const FIRST_NODES: usize = 4;
 /// The nodes in flight are at most this multiple of those already read. Nodes are read in random order, so many large
 /// ones are very unlikely to follow a sample that had none.
 const GROWTH: usize = 4;
+/// A batch that follows a sample of `n` nodes may hold about one surprise in each `n + 1`, and a surprise may weigh a
+/// megabyte. Risk is counted in this many parts of one surprise.
+const RISK_PARTS: usize = 16;
+/// The risk that all reads of one lane may take together. It is just enough for a single read's window.
+pub const MAX_RISK: usize = (GROWTH + 1) * RISK_PARTS - 1;
 const MAX_HALVINGS: u32 = 6;
 /// Each such period without a lost connection undoes one halving.
 const RECOVERY: Duration = Duration::from_secs(30);
@@ -33,6 +38,14 @@ pub struct Sample {
 }
 
 impl Sample {
+    /// Stands for nodes that we wrote ourselves, and so have no surprise to fear from.
+    pub const FAMILIAR: Self = Self { nodes: 1 << 10, bytes: 0 };
+
+    /// The risk of fetching this many more nodes without asking for their sizes.
+    pub fn risk(self, nodes: usize) -> usize {
+        (nodes * RISK_PARTS).div_ceil(self.nodes + 1)
+    }
+
     pub fn add(&mut self, bytes: usize) {
         self.nodes += 1;
         self.bytes += bytes;
@@ -42,6 +55,11 @@ impl Sample {
         self.bytes.checked_div(self.nodes)
     }
 
+    /// What the next node is taken to weigh.
+    pub fn expected_bytes(self) -> usize {
+        self.mean_bytes().unwrap_or(UNKNOWN_BYTES)
+    }
+
     /// The most nodes that this read may have in flight.
     pub fn window(self) -> usize {
         FIRST_NODES.max(self.nodes * GROWTH)
@@ -49,8 +67,7 @@ impl Sample {
 }
 
 /// The units that one node takes, in its request or in its reply.
-pub fn cost(path: &str, sample: Sample, halvings: u32) -> usize {
-    let reply_bytes = sample.mean_bytes().unwrap_or(UNKNOWN_BYTES);
+pub fn cost(path: &str, reply_bytes: usize, halvings: u32) -> usize {
     let units = reply_bytes.max(path.len()).div_ceil(UNIT_BYTES).max(1);
     units << halvings
 }
@@ -90,8 +107,11 @@ impl ReadHistory {
         oversized.insert(xxh3_64(path.as_bytes()));
     }
 
-    pub fn forget_oversized(&self, path: &str) {
-        locked(&self.oversized).remove(&xxh3_64(path.as_bytes()));
+    /// Readers have different limits, so a node that one of them fetches may still be too large for the next.
+    pub fn forget_if_small(&self, path: &str, bytes: usize) {
+        if bytes <= UNKNOWN_BYTES {
+            locked(&self.oversized).remove(&xxh3_64(path.as_bytes()));
+        }
     }
 }
 

@@ -9,7 +9,8 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use futures_util::StreamExt;
-use futures_util::stream::{self, FuturesUnordered};
+use futures_util::future::join_all;
+use futures_util::stream::FuturesUnordered;
 use tokio::sync::{Semaphore, watch};
 use tokio::time::{Instant, sleep};
 
@@ -19,6 +20,8 @@ use crate::backoff::Backoff;
 
 /// ZooKeeper works on the next request of a bulk read while we decode the reply to one.
 const REQUESTS_PER_READ: usize = 2;
+/// A request of at most this many units is small.
+const SMALL_UNITS: usize = 16;
 const STATS_AT_ONCE: usize = 32;
 const THROTTLED_ATTEMPTS: usize = 4;
 const LONGEST_PAUSE: Duration = Duration::from_millis(200);
@@ -54,15 +57,34 @@ struct Shared {
 
 /// A share of the budget, which the other priorities cannot use up.
 struct Lane {
+    /// The units that large requests share.
     units: usize,
-    free: Semaphore,
+    for_large: Semaphore,
+    /// Small requests have units of their own, so that they never queue behind large ones.
+    for_small: Semaphore,
+    /// See [`Sample::risk`].
+    risk: Semaphore,
 }
 
 impl Lane {
-    fn new(units: usize) -> Self {
-        Self { units, free: Semaphore::new(units) }
+    fn new(units: usize, small_units: usize) -> Self {
+        Self {
+            units,
+            for_large: Semaphore::new(units),
+            for_small: Semaphore::new(small_units),
+            risk: Semaphore::new(budget::MAX_RISK),
+        }
     }
 }
+
+/// Paths to read in one request, and what that is expected to cost.
+#[derive(Default)]
+struct Batch {
+    paths: Vec<String>,
+    units: usize,
+}
+
+type Replies = Vec<(String, Result<Znode, StoreError>)>;
 
 /// Takes each path with what was read of it.
 pub type Sink<'a> = &'a mut (dyn FnMut(String, Result<Znode, StoreError>) + Send);
@@ -74,9 +96,9 @@ impl PacedSession {
             session,
             history,
             has_halved: AtomicBool::new(false),
-            own: Lane::new(64),
-            in_use: Lane::new(128),
-            bulk: Lane::new(64),
+            own: Lane::new(64, 128),
+            in_use: Lane::new(128, 64),
+            bulk: Lane::new(64, 64),
         };
         Self { shared: Arc::new(shared), priority: watch::channel(Priority::Own).1 }
     }
@@ -91,13 +113,32 @@ impl PacedSession {
     }
 
     /// Reads any number of nodes, in any order. Data over `max_bytes` is omitted, and is fetched once at most.
-    pub async fn read_each(&self, mut paths: Vec<String>, max_bytes: usize, sink: Sink<'_>) -> Result<(), StoreError> {
-        let doubtful = paths.extract_if(.., |path| self.shared.history.was_oversized(path)).collect();
-        paths.extend(self.without_oversized(doubtful, max_bytes, sink).await?);
+    pub async fn read_each(&self, paths: Vec<String>, max_bytes: usize, sink: Sink<'_>) -> Result<(), StoreError> {
+        self.read_from(Sample::default(), paths, max_bytes, sink).await
+    }
+
+    /// The same connection with paths that start at ZooKeeper's own root, unless this one's do. It has its own budget.
+    pub fn above_chroot(&self) -> Option<Self> {
+        let session = self.shared.session.without_chroot()?;
+        Some(Self::new(session, self.shared.history.clone()))
+    }
+
+    /// `sample` is what is known of the nodes' sizes beforehand.
+    async fn read_from(
+        &self,
+        sample: Sample,
+        mut paths: Vec<String>,
+        max_bytes: usize,
+        sink: Sink<'_>,
+    ) -> Result<(), StoreError> {
+        let mut doubtful: Vec<_> = paths.extract_if(.., |path| self.shared.history.was_oversized(path)).collect();
         fastrand::shuffle(&mut paths);
-        while !paths.is_empty() {
-            let unread = self.read_while_worthwhile(paths, max_bytes, sink).await?;
-            paths = self.without_oversized(unread, max_bytes, sink).await?;
+        let unread = self.read_while_worthwhile(sample, paths, max_bytes, sink).await?;
+        doubtful.extend(unread);
+        for paths in doubtful.chunks(STATS_AT_ONCE) {
+            for (path, node) in self.measure_and_fetch(paths.to_vec(), max_bytes).await? {
+                sink(path, node);
+            }
         }
         Ok(())
     }
@@ -105,91 +146,114 @@ impl PacedSession {
     /// Stops once most of the bytes are of no use, and gives the paths that it has not read.
     async fn read_while_worthwhile(
         &self,
+        mut sample: Sample,
         mut paths: Vec<String>,
         max_bytes: usize,
         sink: Sink<'_>,
     ) -> Result<Vec<String>, StoreError> {
-        let mut sample = Sample::default();
         let mut requests = FuturesUnordered::new();
         let mut nodes_in_flight = 0;
         loop {
             let is_worthwhile = sample.mean_bytes().is_none_or(|mean| mean <= max_bytes);
             let room = sample.window() - nodes_in_flight;
             if is_worthwhile && room > 0 && requests.len() < REQUESTS_PER_READ && !paths.is_empty() {
-                let (batch, units) = self.next_batch(&mut paths, room, sample);
-                nodes_in_flight += batch.len();
-                requests.push(self.read_batch(batch, units));
+                let batch = self.next_batch(&mut paths, room, sample);
+                nodes_in_flight += batch.paths.len();
+                requests.push(self.read_batch(batch, sample, max_bytes));
                 continue;
             }
-            let Some(reply) = requests.next().await else { return Ok(paths) };
-            for (path, mut node) in reply? {
+            let Some(replies) = requests.next().await else { return Ok(paths) };
+            for (path, node) in replies? {
                 nodes_in_flight -= 1;
-                if let Ok(node) = &mut node {
-                    sample.add(node.data.len());
-                    if node.data.len() > max_bytes {
-                        self.shared.history.note_oversized(&path);
-                        node.omit_data();
-                    }
+                if let Ok(node) = &node {
+                    sample.add(node.size());
                 }
                 sink(path, node);
             }
         }
     }
 
-    /// Takes at least one path, and gives the cost of those taken.
-    fn next_batch(&self, paths: &mut Vec<String>, max_nodes: usize, sample: Sample) -> (Vec<String>, usize) {
-        let max_units = self.lane().units / REQUESTS_PER_READ;
+    /// Takes at least one path.
+    fn next_batch(&self, paths: &mut Vec<String>, max_nodes: usize, sample: Sample) -> Batch {
         let halvings = self.shared.history.halvings(Instant::now());
-        let mut batch = Vec::new();
-        let mut units = 0;
-        while let Some(path) = paths.last() {
-            let cost = budget::cost(path, sample, halvings);
-            let is_full = batch.len() == max_nodes || units + cost > max_units;
-            if is_full && !batch.is_empty() {
+        let max_units = self.max_batch_units();
+        let mut batch = Batch::default();
+        while let Some(path) = paths.pop() {
+            let cost = budget::cost(&path, sample.expected_bytes(), halvings);
+            let is_full = batch.paths.len() == max_nodes || batch.units + cost > max_units;
+            if is_full && !batch.paths.is_empty() {
+                paths.push(path);
                 break;
             }
-            units += cost;
-            batch.extend(paths.pop());
+            batch.units += cost;
+            batch.paths.push(path);
         }
-        (batch, units)
+        batch
     }
 
-    async fn read_batch(
-        &self,
-        paths: Vec<String>,
-        units: usize,
-    ) -> Result<impl Iterator<Item = (String, Result<Znode, StoreError>)> + use<>, StoreError> {
+    fn max_batch_units(&self) -> usize {
+        self.lane().units / REQUESTS_PER_READ
+    }
+
+    /// Many reads that have each seen little could add up to a flood, so only so many go by their samples at once.
+    async fn read_batch(&self, batch: Batch, sample: Sample, max_bytes: usize) -> Result<Replies, StoreError> {
+        let risk = sample.risk(batch.paths.len());
+        match self.lane().risk.try_acquire_many(risk as u32) {
+            Ok(_taken) => self.fetch(batch, max_bytes).await,
+            Err(_) => self.measure_and_fetch(batch.paths, max_bytes).await,
+        }
+    }
+
+    /// Asks for the nodes' sizes first, and then fetches those that are worth it at their true cost.
+    async fn measure_and_fetch(&self, paths: Vec<String>, max_bytes: usize) -> Result<Replies, StoreError> {
+        let measured = join_all(paths.iter().map(|path| self.stat(path))).await;
+        let halvings = self.shared.history.halvings(Instant::now());
+        let mut replies = Replies::new();
+        let mut batch = Batch::default();
+        for (path, node) in paths.into_iter().zip(measured) {
+            let bytes = match node {
+                Err(error @ (StoreError::Disconnected | StoreError::Throttled)) => return Err(error),
+                Ok(node) if node.size() <= max_bytes => node.size(),
+                not_to_fetch => {
+                    replies.push((path, not_to_fetch));
+                    continue;
+                }
+            };
+            self.shared.history.forget_if_small(&path, bytes);
+            let cost = budget::cost(&path, bytes, halvings);
+            if batch.units + cost > self.max_batch_units() {
+                let full_batch = std::mem::take(&mut batch);
+                replies.extend(self.fetch(full_batch, max_bytes).await?);
+            }
+            batch.units += cost;
+            batch.paths.push(path);
+        }
+        replies.extend(self.fetch(batch, max_bytes).await?);
+        for (path, node) in &replies {
+            if node.as_ref().is_ok_and(|node| node.size() > max_bytes) {
+                self.shared.history.note_oversized(path);
+            }
+        }
+        Ok(replies)
+    }
+
+    async fn fetch(&self, Batch { paths, units }: Batch, max_bytes: usize) -> Result<Replies, StoreError> {
+        if paths.is_empty() {
+            return Ok(Replies::new());
+        }
         let mut in_flight = InFlight { shared: &self.shared, is_batch: paths.len() > 1, outcome: None };
         let nodes = self.request(units, || self.shared.session.read(&paths)).await;
         in_flight.outcome = Some(nodes.as_ref().map(drop).map_err(StoreError::clone));
-        Ok(paths.into_iter().zip(nodes?))
-    }
-
-    /// Asks for the nodes' sizes. Those that are missing or too large go to `sink`, and the others are given back.
-    async fn without_oversized(
-        &self,
-        paths: Vec<String>,
-        max_bytes: usize,
-        sink: Sink<'_>,
-    ) -> Result<Vec<String>, StoreError> {
-        let measure = |path: String| async move { (self.stat(&path).await, path) };
-        let mut replies = stream::iter(paths).map(measure).buffer_unordered(STATS_AT_ONCE);
-        let mut worth_reading = Vec::new();
-        while let Some((node, path)) = replies.next().await {
-            match node {
-                Err(error @ (StoreError::Disconnected | StoreError::Throttled)) => return Err(error),
-                Ok(node) if node.size() > max_bytes => {
-                    self.shared.history.note_oversized(&path);
-                    sink(path, Ok(node));
-                }
-                Ok(_) => {
-                    self.shared.history.forget_oversized(&path);
-                    worth_reading.push(path);
-                }
-                Err(error) => sink(path, Err(error)),
+        let mut replies: Replies = paths.into_iter().zip(nodes?).collect();
+        for (path, node) in &mut replies {
+            if let Ok(node) = node
+                && node.data.len() > max_bytes
+            {
+                self.shared.history.note_oversized(path);
+                node.omit_data();
             }
         }
-        Ok(worth_reading)
+        Ok(replies)
     }
 
     fn lane(&self) -> &Lane {
@@ -206,7 +270,8 @@ impl PacedSession {
         F: Future<Output = Result<T, StoreError>>,
     {
         let lane = self.lane();
-        let _units = lane.free.acquire_many(units.min(lane.units) as u32).await;
+        let pool = if units <= SMALL_UNITS { &lane.for_small } else { &lane.for_large };
+        let _units = pool.acquire_many(units.min(lane.units) as u32).await;
         let mut backoff = Backoff::default();
         for _ in 1..THROTTLED_ATTEMPTS {
             match send().await {
@@ -262,10 +327,12 @@ impl Session for PacedSession {
         self.request(1, || self.shared.session.stat(path)).await
     }
 
-    /// It holds all of the data at once, so it is for a few nodes. [`Self::read_each`] is for many.
+    /// It holds all of the data at once, and expects no large node, so it is for a few of our own.
+    /// [`Self::read_each`] is for all others.
     async fn read(&self, paths: &[String]) -> Result<Vec<Result<Znode, StoreError>>, StoreError> {
         let mut nodes = foldhash::HashMap::default();
-        self.read_each(paths.to_vec(), usize::MAX, &mut |path, node| _ = nodes.insert(path, node)).await?;
+        let mut keep = |path, node| _ = nodes.insert(path, node);
+        self.read_from(Sample::FAMILIAR, paths.to_vec(), usize::MAX, &mut keep).await?;
         Ok(paths.iter().map(|path| nodes.get(path).cloned().unwrap_or(Err(StoreError::Missing))).collect())
     }
 
@@ -324,6 +391,29 @@ mod tests {
             assert_eq!(sizes(&session, &paths).await, Ok(200_000 + 200 * LIMIT));
             assert!(store.traffic().largest_reply <= 16 * LIMIT, "{seed}: {}", store.traffic().largest_reply);
         }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn many_short_reads_together_fetch_no_more_oversized_nodes_than_one() {
+        let (store, paths) = store_with([1 << 20; 64]);
+        let session = PacedSession::new(store.clone(), Arc::default()).at(Priority::InUse);
+        let sums = join_all(paths.chunks(4).map(|paths| sizes(&session, paths))).await;
+        assert_eq!(sums, vec![Ok(4 << 20); 16]);
+        assert_eq!(store.traffic().bytes, 4 << 20);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_small_read_does_not_queue_behind_large_ones_of_its_priority() {
+        let (store, paths) = store_with([10].into_iter().chain([50_000; 400]));
+        let session = PacedSession::new(store, Arc::default()).at(Priority::Awaited);
+        let small = async {
+            sleep(Duration::from_millis(200)).await;
+            let began = Instant::now();
+            sizes(&session, &paths[..1]).await.unwrap();
+            began.elapsed()
+        };
+        let (waited, _) = tokio::join!(small, join_all(paths[1..].chunks(4).map(|paths| sizes(&session, paths))));
+        assert!(waited <= Duration::from_millis(20), "{waited:?}");
     }
 
     #[tokio::test(start_paused = true)]

@@ -35,6 +35,8 @@ pub enum Kind {
     Template,
     /// ZooKeeper refuses a read.
     Read,
+    /// ZooKeeper refuses to remove a node of ours.
+    Removal,
     /// A host name cannot be resolved.
     Resolver,
     /// The agent is short of descriptors, local ports, threads or memory.
@@ -44,12 +46,13 @@ pub enum Kind {
 }
 
 impl Kind {
-    pub const ALL: [Self; 8] = [
+    pub const ALL: [Self; 9] = [
         Self::StateDirectory,
         Self::Config,
         Self::Log,
         Self::Template,
         Self::Read,
+        Self::Removal,
         Self::Resolver,
         Self::Resources,
         Self::Zookeeper,
@@ -62,6 +65,7 @@ impl Kind {
             Self::Log => "log",
             Self::Template => "template",
             Self::Read => "read",
+            Self::Removal => "removal",
             Self::Resolver => "resolver",
             Self::Resources => "resources",
             Self::Zookeeper => "zookeeper",

@@ -48,7 +48,7 @@ struct LinkState<D: Dial> {
 enum Event<L> {
     Close,
     Lost,
-    NewSettings(Zookeeper),
+    NewSettings(Box<Zookeeper>),
     TakenOver,
     Reconnected(L),
     Moved(L),
@@ -83,7 +83,7 @@ impl<D: Dial> LinkState<D> {
             match self.next_event(&close).await {
                 Event::Close => break,
                 Event::Lost => self.lose(),
-                Event::NewSettings(settings) => self.change_settings(settings),
+                Event::NewSettings(settings) => self.change_settings(*settings),
                 Event::TakenOver => self.end_earlier_sessions(),
                 Event::Reconnected(line) => self.reconnect(line),
                 Event::Moved(line) => self.move_to(line),
@@ -117,7 +117,7 @@ impl<D: Dial> LinkState<D> {
             biased;
             () = close.cancelled() => Event::Close,
             Some(()) = lost => Event::Lost,
-            Some(settings) = new_settings => Event::NewSettings(settings),
+            Some(settings) = new_settings => Event::NewSettings(Box::new(settings)),
             true = taken_over => Event::TakenOver,
             Some(line) = moved => Event::Moved(line),
             line = reconnected, if !is_connected => Event::Reconnected(line),

@@ -11,7 +11,7 @@ use zookeeper_client::{
     Permission, Stat,
 };
 
-use super::acl;
+use super::{acl, persist};
 use crate::config::zookeeper::{Grant, Zookeeper};
 use crate::store::{
     Changes, Mode, Node, Parents, Session, Stamp, StoreError, Version, Watch, WatchKind, Znode, parent,
@@ -19,8 +19,9 @@ use crate::store::{
 use crate::telemetry::metrics::{Held, METRICS};
 
 /// One connection of the client crate. It sends what it is asked for, and `PacedSession` sets the limits.
+#[derive(Clone)]
 pub struct ZkSession {
-    client: ArcSwapOption<Client>,
+    client: Arc<ArcSwapOption<Client>>,
     id: i64,
     /// Applied here and not by the crate, so that a missing chroot can be created like any parent.
     chroot: String,
@@ -32,7 +33,7 @@ impl ZkSession {
     pub fn new(client: Client, settings: &Zookeeper, called_off: CancellationToken) -> Self {
         Self {
             id: client.session_id().0,
-            client: ArcSwapOption::from_pointee(client),
+            client: Arc::new(ArcSwapOption::from_pointee(client)),
             chroot: settings.chroot.clone(),
             instance_acl: settings.acl.iter().map(acl_entry).collect(),
             called_off,
@@ -167,6 +168,13 @@ impl Session for ZkSession {
         self.called_off.is_cancelled()
     }
 
+    fn without_chroot(&self) -> Option<Arc<dyn Session>> {
+        if self.chroot.is_empty() {
+            return None;
+        }
+        Some(Arc::new(Self { chroot: String::new(), ..self.clone() }))
+    }
+
     async fn list(&self, path: &str) -> Result<Vec<String>, StoreError> {
         let path = &self.absolute(path);
         match self.request("list", path, async |client| client.list_children(path).await).await {
@@ -267,7 +275,7 @@ impl Session for ZkSession {
         let (acl, stat) = self.acl_of(directory).await?;
         // A client cannot tell a container from a persistent node. The replacement's ACL is at version 0 again, so
         // a directory is replaced once at most.
-        if stat.num_children > 1 || stat.aversion == 0 || acl.iter().any(acl::is_masked) {
+        if stat.num_children > 1 || stat.aversion == 0 {
             return Ok(());
         }
         let (inherited, _) = self.acl_of(parent(directory)).await?;
@@ -275,32 +283,10 @@ impl Session for ZkSession {
             return Ok(());
         }
         let path = &self.absolute(directory);
-        let replace = async |client: Arc<Client>| {
-            let (data, stat) = client.get_data(path).await?;
-            let mut transaction = client.new_multi_writer();
-            let mut last_child = None;
-            if let Some(name) = client.list_children(path).await?.pop() {
-                let child = format!("{path}/{name}");
-                let (data, stat) = client.get_data(&child).await?;
-                let (acl, _) = client.get_acl(&child).await?;
-                if stat.ephemeral_owner != self.id || acl.iter().any(acl::is_masked) {
-                    return Ok(());
-                }
-                transaction.add_delete(&child, Some(stat.version))?;
-                last_child = Some((child, data, acl));
-            }
-            transaction.add_delete(path, Some(stat.version))?;
-            transaction.add_create(path, &data, &CreateMode::Persistent.with_acls(Acls::new(&acl)))?;
-            if let Some((child, data, acl)) = &last_child {
-                transaction.add_create(child, data, &CreateMode::Ephemeral.with_acls(Acls::new(acl)))?;
-            }
-            match transaction.commit().await.map_err(Error::from) {
-                // Another instance has come meanwhile, and keeps the directory.
-                Ok(_) | Err(Error::NotEmpty) => Ok(()),
-                Err(error) => Err(error),
-            }
-        };
-        self.request("create", path, replace).await
+        if acl.iter().any(acl::is_masked) {
+            return Err(StoreError::Refused(format!("cannot copy the ACL of {path}, which hides its digests from us")));
+        }
+        self.request("create", path, async |client| persist::make_persistent(&client, path).await).await
     }
 }
 

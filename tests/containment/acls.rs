@@ -85,3 +85,75 @@ async fn a_takeover_keeps_a_narrowed_acl_but_not_a_widened_one() {
         }
     }
 }
+
+#[tokio::test]
+async fn a_protected_directory_above_a_nested_service_outlasts_it() {
+    let zk = sweeping_zookeeper().await;
+    let target = Target::start().await;
+    let nodes = zk.client().await;
+    let agent =
+        Agent::start(&zk, json!({"services": [{"name": "team/web", "id": "web-1", "port": target.port()}]})).await;
+    registration(&agent, "web-1", "registered").await;
+    nodes.set_acl("/services/team", &only_loopback(), None).await.unwrap();
+    agent.cli(&["drain", "web-1"]).await.success();
+    holds_for(ms(500), "the directory stays", async || nodes.node("/services/team").await.is_some()).await;
+    assert_eq!(nodes.get_acl("/services/team").await.unwrap().0, only_loopback());
+}
+
+#[tokio::test]
+async fn a_protected_directory_outlasts_the_session_of_its_last_instance() {
+    let zk = sweeping_zookeeper().await;
+    let target = Target::start().await;
+    let nodes = zk.client().await;
+    let config = json!({"zookeeper": {"session_timeout": "4s"}, "services": [target.service("orders")]});
+    let mut agent = Agent::start(&zk, config).await;
+    holds_node(&agent, &nodes, "orders").await;
+    nodes.set_acl("/services/orders", &only_loopback(), None).await.unwrap();
+    holds_for(secs(10), "the node stays", async || nodes.node(ORDERS).await.is_some()).await;
+    eventually_eq(0, async || nodes.get_acl("/services/orders").await.unwrap().1.aversion).await;
+    agent.kill();
+    gone(&nodes, ORDERS).await;
+    holds_for(ms(500), "the directory stays", async || nodes.node("/services/orders").await.is_some()).await;
+    assert_eq!(nodes.get_acl("/services/orders").await.unwrap().0, only_loopback());
+}
+
+#[tokio::test]
+async fn a_node_that_cannot_be_removed_is_a_fault_after_its_service_has_gone() {
+    let Scene { agent, nodes, link: _link, target: _target, zk: _zk } = Scene::start(secs(20)).await;
+    nodes.register("orders", "other", "192.0.2.1", 80).await;
+    let allow = async |permission| _ = nodes.set_acl("/services/orders", &[anyone(permission)], None).await.unwrap();
+    allow(Permission::READ | Permission::ADMIN).await;
+    agent.reload("").await;
+    assert_eq!(agent.shows_fault("removal").await["services"], json!(["orders"]));
+    assert_contains(agent.cli(&["status", "--check"]).await.failure(), ORDERS);
+    allow(Permission::ALL).await;
+    gone(&nodes, ORDERS).await;
+    agent.recovers_from("removal").await;
+}
+
+#[tokio::test]
+async fn a_drain_fails_while_a_forgotten_session_holds_the_node() {
+    let Scene { mut agent, nodes, link: _link, target: _target, zk: _zk } = Scene::start(secs(60)).await;
+    agent.kill();
+    std::fs::remove_dir_all(agent.state_dir()).unwrap();
+    agent.launch().await;
+    registration(&agent, "orders-1", "conflict").await;
+    assert_contains(agent.cli(&["drain", "orders"]).await.failure(), "another live session");
+    nodes.remove(ORDERS).await;
+    registration(&agent, "orders-1", "absent").await;
+}
+
+#[tokio::test]
+async fn a_chroot_inside_the_directory_of_another_layout_is_refused() {
+    let zk = Zookeeper::start().await;
+    let target = Target::start().await;
+    let nodes = zk.client().await;
+    nodes.register("web", "a", "192.0.2.1", 80).await;
+    for (chroot, layout) in [("/services/web", "curator"), ("/services/web/deeper", "nerve"), ("/services", "nerve")] {
+        let config = json!({"registries": [{"layout": layout}], "services": [target.service("orders")]});
+        let agent = Agent::start(format!("{zk}{chroot}"), config).await;
+        assert_contains(registration(&agent, "orders-1", "refused").await, "/services/web/a");
+        assert_eq!(nodes.children("/services").await, ["web"]);
+        assert_eq!(nodes.children("/services/web").await, ["a"]);
+    }
+}

@@ -154,3 +154,53 @@ async fn new_names_hold_up_neither_eureka_nor_prometheus() {
         () = callers => {}
     }
 }
+
+#[tokio::test]
+async fn large_nodes_in_many_services_are_no_more_in_flight_than_in_one() {
+    let zk = Zookeeper::start().await;
+    let link = Proxy::start(zk.address).await;
+    let nodes = zk.client().await;
+    for number in 0..10 {
+        let name = format!("s{number}");
+        nodes.put(&format!("/services/{name}"), "").await;
+        create_all(&nodes, (0..4).map(|number| instance(&name, number, MEGABYTE))).await;
+    }
+    let agent = Agent::start(&link, "").await;
+    link.latency(ms(50));
+    eventually_eq(200, async || agent.http.get("/v1/prometheus/targets").await.status).await;
+    assert_eq!(agent.status().await["cache"]["skipped"], 40);
+    assert!(link.most_bytes_in_flight() < 6 * MEGABYTE, "{}", link.most_bytes_in_flight());
+}
+
+#[tokio::test]
+async fn a_refused_registration_fetches_its_large_neighbours_only_at_first() {
+    let zk = Zookeeper::start().await;
+    let link = Proxy::start(zk.address).await;
+    let nodes = zk.client().await;
+    let target = Target::start().await;
+    nodes.put("/services/orders", "").await;
+    create_all(&nodes, (0..6).map(|number| instance("orders", number, MEGABYTE))).await;
+    let config =
+        json!({"registries": [{"layout": "plain", "root": "/services"}], "services": [target.service("orders")]});
+    let agent = Agent::start(&link, config).await;
+    assert_contains(registration(&agent, "orders-1", "refused").await, "curator");
+    link.reset_counts();
+    holds_for(secs(2), "little is read", async || link.reply_bytes() < MEGABYTE).await;
+}
+
+#[tokio::test]
+async fn a_session_holds_no_more_paths_than_the_server_can_log() {
+    let properties = vec!["jute.maxbuffer=65536".into()];
+    let zk = Zookeeper::start_with(ZookeeperOptions { properties, ..ZookeeperOptions::default() }).await;
+    let nodes = zk.client().await;
+    let target = Target::start().await;
+    let part = "n".repeat(240);
+    let name = |number: usize| format!("s{number}/{part}/{part}/{part}");
+    let service = |number| json!({"name": name(number), "id": format!("{number}{part}"), "port": target.port()});
+    let agent = Agent::start(&zk, json!({"services": Vec::from_iter((0..200).map(service))})).await;
+    let count = async |state| agent.metric("zoocar_registrations", &[("state", state)]).await as usize;
+    eventually("each is decided", async || count("registered").await + count("refused").await == 200).await;
+    let registered = count("registered").await;
+    assert!((100..=131_072 / 1000).contains(&registered), "{registered}");
+    assert_eq!(nodes.children("/services").await.len(), registered);
+}

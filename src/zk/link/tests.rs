@@ -176,6 +176,7 @@ async fn the_old_session_ends_once_its_nodes_are_taken_over() {
 #[tokio::test(start_paused = true)]
 async fn while_writes_are_refused_the_old_session_outlasts_cuts_but_no_change() {
     let bench = Bench::connected_to("a").await;
+    bench.settle(0, false).await;
     bench.reach(&["a", "b"]).await;
     bench.configure("b").await;
     bench.settle(0, true).await;
