@@ -63,6 +63,30 @@ async fn an_unresolvable_service_keeps_its_backends_and_holds_up_no_other() {
 }
 
 #[tokio::test]
+async fn a_template_whose_only_service_is_unresolvable_gets_a_first_file_and_never_loses_a_good_one() {
+    isolated(async {
+        let _names = NameServer::start().await;
+        let zk = Zookeeper::start().await;
+        let nodes = zk.client().await;
+        nodes.register("payments", "a", "missing.test", 80).await;
+        let mut agent = rendering(&zk, &NGINX.replace(r#""orders", "#, ""), &["out"]).await;
+        agent.launch().await;
+        has_servers(&agent, &[NO_SERVER]).await;
+        agent.shows_fault("template").await;
+        nodes.register("payments", "a", "192.0.2.9", 80).await;
+        has_servers(&agent, &["192.0.2.9:80"]).await;
+
+        agent.stop(Signal::SIGTERM).await;
+        fs::remove_dir_all(agent.state_dir()).unwrap();
+        nodes.register("payments", "a", "missing.test", 80).await;
+        agent.launch().await;
+        agent.shows_fault("template").await;
+        has_servers(&agent, &["192.0.2.9:80"]).await;
+    })
+    .await;
+}
+
+#[tokio::test]
 async fn a_refused_service_keeps_its_instances_and_a_file_that_cannot_be_read_back_is_left_alone() {
     let zk = Zookeeper::start().await;
     let nodes = zk.client().await;

@@ -195,6 +195,10 @@ impl Updater {
     ) -> Result<Answers, InstallError> {
         let calls = inputs.open_gaps().map(|(call, _)| call.clone()).collect();
         let file = present_text(template).await?.unwrap_or_default();
+        // With no answer at all, a file has nothing to follow. But a program may need some file in order to start.
+        if inputs.answers.is_empty() && !file.trim_ascii().is_empty() {
+            return Ok(Answers::new());
+        }
         let record = self.memory.record().await;
         let evidence = Evidence { template: template.clone(), file, record, answers: inputs.answers.clone(), text };
         Ok(COMPUTE.run(move || evidence.recall(calls)).await)
@@ -287,8 +291,7 @@ impl Updater {
 /// Whether to leave the file alone instead of finding out what it holds for the open gaps.
 fn should_wait(inputs: &Inputs, held_for: Duration) -> bool {
     let is_loading = inputs.open_gaps().any(|(_, gap)| gap.is_closing);
-    // With no answer at all, there is nothing for the file to follow.
-    inputs.answers.is_empty() || (is_loading && held_for < LOAD_WAIT)
+    is_loading && (inputs.answers.is_empty() || held_for < LOAD_WAIT)
 }
 
 /// A template that asks for the names may be about any service.
