@@ -92,6 +92,7 @@ async fn start(options: Options, set_link: &watch::Sender<Link>) -> anyhow::Resu
         "started"
     );
     tokio::spawn(process::reap_orphans());
+    tokio::spawn(directory.clone().keep_whole());
     tokio::spawn(resolver::remember(directory.clone()));
 
     // The engine starts on this thread.
@@ -128,7 +129,7 @@ async fn start(options: Options, set_link: &watch::Sender<Link>) -> anyhow::Resu
     let templates = Templates::start(config.clone(), node.catalog().clone(), directory.clone());
     let http = front::http_server(node.clone(), templates, directory.clone(), limits, closing.clone());
     let http_thread = serve(listeners, &node, &http, closing.clone()).context("cannot start serving")?;
-    let control_served = http_thread.spawn(serve_control_once_bound(control_binding, http));
+    let control_served = http_thread.spawn(serve_control_once_bound(control_binding, directory.clone(), http));
     _ = timeout_at(control_deadline, control_served).await;
 
     systemd::ready();
@@ -176,12 +177,20 @@ fn spawn_thread(name: &str, run: impl FnOnce() + Send + 'static) -> io::Result<(
 }
 
 /// Returns once the control socket is served, or never will be.
-async fn serve_control_once_bound(binding: JoinHandle<Option<UnixListener>>, http: HttpServer) {
-    let Ok(Some(listener)) = binding.await else { return };
-    match listener.try_into() {
-        Ok(listener) => {
-            tokio::spawn(http.serve_control(listener));
-        }
-        Err(error) => warn!(%error, "cannot serve the control socket"),
+async fn serve_control_once_bound(binding: JoinHandle<Option<UnixListener>>, directory: StateDir, http: HttpServer) {
+    if let Ok(Some(listener)) = binding.await {
+        tokio::spawn(keep_serving_control(listener, directory, http));
+    }
+}
+
+/// Moves to a new socket whenever the state directory has lost the present one.
+async fn keep_serving_control(mut listener: UnixListener, directory: StateDir, http: HttpServer) {
+    loop {
+        let serving = match listener.try_into() {
+            Ok(listener) => tokio::spawn(http.clone().serve_control(listener)),
+            Err(error) => return warn!(%error, "cannot serve the control socket"),
+        };
+        listener = listeners::next_control(&directory).await;
+        serving.abort();
     }
 }

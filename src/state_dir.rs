@@ -2,6 +2,8 @@
 
 mod calls;
 mod files;
+mod held;
+mod repair;
 mod writes;
 
 use std::io;
@@ -16,6 +18,7 @@ use tokio::time::{Instant, sleep, timeout};
 
 use self::calls::{Access, Calls};
 use self::files::Files;
+use self::repair::Losses;
 pub use self::writes::Write;
 use self::writes::{Operation, Writes};
 use crate::model::Timestamp;
@@ -42,6 +45,7 @@ const ITSELF: &str = "";
 pub struct StateDir {
     calls: Arc<Calls>,
     writes: Arc<Writes>,
+    losses: Arc<Losses>,
 }
 
 /// What a write must outlast once it is reported as done.
@@ -71,6 +75,10 @@ pub enum Error {
 }
 
 impl Error {
+    pub fn is_not_found(&self) -> bool {
+        self.has_kind(io::ErrorKind::NotFound)
+    }
+
     fn has_kind(&self, kind: io::ErrorKind) -> bool {
         matches!(self, Self::Failed { cause, .. } if cause.kind() == kind)
     }
@@ -86,7 +94,7 @@ impl StateDir {
     /// A directory that fails or stalls is no error. It is locked once it can be, and nothing is written before that.
     pub async fn lock(path: &Path) -> Result<Self, InUse> {
         let calls = Arc::new(Calls::new(Files::new(path)));
-        let directory = Self { writes: Arc::new(Writes::new(calls.clone())), calls };
+        let directory = Self { writes: Arc::new(Writes::new(calls.clone())), calls, losses: Arc::default() };
         let deadline = Instant::now() + LOCK_WAIT;
         loop {
             match directory.call(ITSELF, Access::Lock, Files::claim).await {
@@ -105,10 +113,15 @@ impl StateDir {
         self.call_until_done(ITSELF, Access::Lock, Files::ensure_locked).await;
     }
 
-    /// Runs `create` on the path of something that is no JSON file, until it succeeds. It has no deadline.
-    pub async fn create_eventually<T: Send + 'static>(&self, name: &str, create: fn(&Path) -> io::Result<T>) -> T {
-        let path = self.path(name);
-        self.call_until_done(name, Access::Write, move |files| files.ensure_locked().and_then(|()| create(&path))).await
+    /// Runs `create` on the path of the control socket, until it succeeds. It has no deadline.
+    pub async fn create_socket<T: Send + 'static>(&self, create: fn(&Path) -> io::Result<T>) -> T {
+        let work = move |files: &Files| {
+            files.ensure_locked()?;
+            let created = create(&files.path(CONTROL_SOCKET))?;
+            files.watch(CONTROL_SOCKET)?;
+            Ok(created)
+        };
+        self.call_until_done(CONTROL_SOCKET, Access::Write, work).await
     }
 
     pub fn path(&self, name: &str) -> PathBuf {

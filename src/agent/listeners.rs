@@ -104,16 +104,27 @@ impl ControlSocket {
             return None;
         }
         if let Some(stored) = self.stored {
-            if self.directory.create_eventually(CONTROL_SOCKET, Path::try_exists).await {
+            if self.directory.create_socket(Path::try_exists).await {
                 stored.set_nonblocking(true).ok()?;
                 return Some(stored.into());
             }
             systemd::remove_from_store(CONTROL);
         }
-        let socket = self.directory.create_eventually(CONTROL_SOCKET, control).await;
-        systemd::store(CONTROL, &socket);
-        Some(socket.into())
+        Some(bind_control(&self.directory).await)
     }
+}
+
+/// Waits until someone has removed the control socket, and gives a new one.
+pub async fn next_control(directory: &StateDir) -> UnixListener {
+    directory.until_socket_is_lost().await;
+    systemd::remove_from_store(CONTROL);
+    bind_control(directory).await
+}
+
+async fn bind_control(directory: &StateDir) -> UnixListener {
+    let socket = directory.create_socket(control).await;
+    systemd::store(CONTROL, &socket);
+    socket.into()
 }
 
 /// An agent that cannot start calls this, or lookups would wait in vain in the sockets that systemd keeps open.

@@ -371,6 +371,13 @@ impl Cache {
         slot
     }
 
+    /// All that the disk should have.
+    pub fn take_all_as_unsaved(&mut self) -> Unsaved {
+        self.has_unsaved_names = true;
+        self.unsaved_services.extend(self.entries.keys().cloned());
+        self.take_unsaved()
+    }
+
     /// What has changed since the last call, for the disk.
     pub fn take_unsaved(&mut self) -> Unsaved {
         let mut unsaved = Unsaved { is_confirmed: self.names.is_confirmed(), ..Unsaved::default() };

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use tokio::sync::watch;
 use tokio::time::timeout;
 
 use super::files::{NAMES_FILE, NamesFile, ServiceFile, StoredService, file_of};
@@ -37,6 +38,7 @@ pub struct Unsaved {
 /// Brings the files in line with the cache, and records which of them it could not.
 pub struct Writer {
     directory: StateDir,
+    losses: watch::Receiver<()>,
     names: KnownNames,
     /// The moment as of which every file that is not `behind` is current.
     current_as_of: Moment,
@@ -74,6 +76,7 @@ pub async fn restore(directory: StateDir) -> (Restored, Writer) {
         restored.services.push(stored.data.into_service(date_of(&file).max(stored.modified)));
     }
     let writer = Writer {
+        losses: directory.cache_losses(),
         directory,
         names: KnownNames::default(),
         // A file that is first written by this process has its own modification time until the names date it.
@@ -86,6 +89,13 @@ pub async fn restore(directory: StateDir) -> (Restored, Writer) {
 }
 
 impl Writer {
+    /// Says whether files have been removed since the last call, so that the next write needs the whole cache.
+    pub fn take_loss(&mut self) -> bool {
+        let is_folder_lost = self.losses.borrow_and_update().has_changed();
+        let last_outcome = self.last_names_write.as_ref().and_then(Write::outcome);
+        is_folder_lost || matches!(last_outcome, Some(Err(error)) if error.is_not_found())
+    }
+
     /// It waits only briefly for the disk. The state directory tries a failed write again by itself.
     pub async fn write(&mut self, unsaved: Unsaved) {
         let taken_at = Moment::now();

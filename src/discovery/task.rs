@@ -37,6 +37,7 @@ pub struct Discovery {
 pub(super) enum Request {
     Status(oneshot::Sender<CacheStatus>),
     Unsaved(oneshot::Sender<Unsaved>),
+    AllAsUnsaved(oneshot::Sender<Unsaved>),
 }
 
 impl Discovery {
@@ -47,17 +48,23 @@ impl Discovery {
     /// Hands all changes to the state directory, which writes them in its own time.
     pub async fn write_to_disk(&self) {
         let mut writer = self.writer.lock().await;
-        let unsaved = self.ask(Request::Unsaved).await;
+        let has_lost_files = writer.take_loss();
+        let request = if has_lost_files { Request::AllAsUnsaved } else { Request::Unsaved };
+        let unsaved = self.ask(request).await;
         writer.write(unsaved).await;
     }
 
-    async fn keep_on_disk(self) {
+    async fn keep_on_disk(self, directory: StateDir) {
+        let mut losses = directory.cache_losses();
         let mut changes = self.catalog.changes();
         loop {
             let next = Instant::now() + WRITE_SPACING;
             self.write_to_disk().await;
             sleep_until(next).await;
-            _ = timeout(persist::TOUCH_EVERY - WRITE_SPACING, changes.changed()).await;
+            tokio::select! {
+                _ = timeout(persist::TOUCH_EVERY - WRITE_SPACING, changes.changed()) => {}
+                _ = losses.changed() => {}
+            }
         }
     }
 
@@ -70,10 +77,10 @@ impl Discovery {
 
 /// The catalog holds the disk cache when this returns.
 pub async fn start(config: Live, link: LinkWatch, settled: SettledWatch, directory: StateDir) -> Discovery {
-    let (restored, writer) = persist::restore(directory).await;
+    let (restored, writer) = persist::restore(directory.clone()).await;
     let (catalog, requests) = spawn(config, link, settled, restored);
     let discovery = Discovery { catalog, requests, writer: Arc::new(Mutex::new(writer)) };
-    tokio::spawn(discovery.clone().keep_on_disk());
+    tokio::spawn(discovery.clone().keep_on_disk(directory));
     discovery
 }
 
@@ -153,6 +160,7 @@ impl Task {
                 Event::Demand(Demand::Everything) => self.cache.want_everything(Instant::now()),
                 Event::Request(Request::Status(reply)) => _ = reply.send(self.cache.status()),
                 Event::Request(Request::Unsaved(reply)) => _ = reply.send(self.cache.take_unsaved()),
+                Event::Request(Request::AllAsUnsaved(reply)) => _ = reply.send(self.cache.take_all_as_unsaved()),
                 Event::Tick => {
                     tick = Instant::now() + PULSE;
                     self.let_time_pass();

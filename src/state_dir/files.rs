@@ -1,10 +1,11 @@
 //! The blocking calls on the directory, and the format of its files.
 
+use std::collections::BTreeMap;
 use std::fs::{self, DirBuilder, File, OpenOptions, TryLockError};
 use std::io::{self, BufWriter, ErrorKind, Read, Write};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
-use std::sync::OnceLock;
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use nix::libc::O_NONBLOCK;
@@ -12,19 +13,29 @@ use serde::de::{DeserializeOwned, IgnoredAny};
 use serde::{Deserialize, Serialize};
 use tracing::warn;
 
+use super::calls::is_in_cache;
+use super::held::Held;
 use super::{CACHE_FOLDER, Stored, Survives};
-use crate::json;
 use crate::model::Timestamp;
+use crate::{json, locked};
 
 const FORMAT_VERSION: u32 = 1;
 const DRAFT: &str = "draft";
 const SET_ASIDE: &str = "unreadable";
 const BUFFER_BYTES: usize = 32 << 10;
+const TEMPLATES_FOLDER: &str = "templates";
+/// Each held file costs a descriptor. Beyond this many, no more of the templates' files are held.
+const MAX_HELD: usize = 64;
 
-/// The directory as the file system has it. Every method but `path` may block for any length of time.
+/// The directory as the file system has it. Every method but `path` and `forget` may block for any length of time.
 pub struct Files {
     root: PathBuf,
-    lock: OnceLock<File>,
+    /// The directory that we have locked, which may no longer be the one at `root`.
+    lock: Mutex<Option<Arc<Held>>>,
+    /// One thread at a time takes the lock, or it would take another of ours for another agent.
+    claiming: Mutex<()>,
+    /// What was last read, written or created under each name. Of the cache, only the folder is held.
+    held: Mutex<BTreeMap<String, Arc<Held>>>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -56,30 +67,40 @@ enum Damage {
 
 impl Files {
     pub fn new(root: &Path) -> Self {
-        Self { root: root.into(), lock: OnceLock::new() }
+        Self { root: root.into(), lock: Mutex::default(), claiming: Mutex::default(), held: Mutex::default() }
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
         if name.is_empty() { self.root.clone() } else { self.root.join(name) }
     }
 
-    fn is_locked(&self) -> bool {
-        self.lock.get().is_some()
+    fn is_locked(&self) -> io::Result<bool> {
+        let lock = locked(&self.lock).clone();
+        match lock {
+            Some(directory) => directory.is_at(&self.root),
+            None => Ok(false),
+        }
     }
 
-    /// Says whether the lock is ours, which it is not while another process holds it.
+    /// Says whether the lock is ours, which it is not while another process holds it. A directory that was removed
+    /// or replaced is created and locked anew.
     pub fn claim(&self) -> io::Result<bool> {
-        if self.is_locked() {
+        if self.is_locked()? {
+            return Ok(true);
+        }
+        let _claiming = locked(&self.claiming);
+        if self.is_locked()? {
             return Ok(true);
         }
         create_private(&self.root)?;
         let directory = File::open(&self.root)?;
-        if let Err(TryLockError::WouldBlock) = directory.try_lock() {
-            // Another thread of ours may have come first.
-            return Ok(self.is_locked());
-        }
         // A file system that has no locks is used without one.
-        if self.lock.set(directory).is_ok() {
+        if let Err(TryLockError::WouldBlock) = directory.try_lock() {
+            return Ok(false);
+        }
+        let directory = Arc::new(Held::new(directory)?);
+        let earlier = locked(&self.lock).replace(directory);
+        if earlier.is_none() {
             self.remove_drafts();
         }
         Ok(true)
@@ -89,12 +110,58 @@ impl Files {
         if self.claim()? { Ok(()) } else { Err(in_use()) }
     }
 
+    /// Gives the names under which the directory no longer has what is held.
+    pub fn lost(&self) -> io::Result<Vec<String>> {
+        self.ensure_locked()?;
+        let held = locked(&self.held).clone();
+        let mut lost = Vec::new();
+        for (name, file) in held {
+            // A path that cannot be examined may be whole.
+            let is_gone = matches!(file.is_at(&self.path(&name)), Ok(false));
+            let is_latest = locked(&self.held).get(&name).is_some_and(|latest| Arc::ptr_eq(latest, &file));
+            if is_gone && is_latest {
+                lost.push(name);
+            }
+        }
+        Ok(lost)
+    }
+
+    /// Makes [`Self::lost`] watch a folder or a socket, if it exists.
+    pub fn watch(&self, name: &str) -> io::Result<()> {
+        match Held::without_content(&self.path(name)) {
+            Ok(held) => self.hold(name, held),
+            Err(error) if is_missing(&error) => {}
+            Err(error) => return Err(error),
+        }
+        Ok(())
+    }
+
+    pub fn forget(&self, name: &str) {
+        let _closed_outside_the_lock = locked(&self.held).remove(name);
+    }
+
+    fn hold(&self, name: &str, file: Held) {
+        let _closed_outside_the_lock = locked(&self.held).insert(name.into(), Arc::new(file));
+    }
+
+    fn should_hold(&self, name: &str) -> bool {
+        let held = locked(&self.held);
+        let has_room = held.len() < MAX_HELD || held.contains_key(name) || !name.starts_with(TEMPLATES_FOLDER);
+        has_room && !is_in_cache(name)
+    }
+
+    /// Writes a lost file again, with the content that it had.
+    pub fn restore(&self, name: &str) -> io::Result<()> {
+        let Some(held) = locked(&self.held).get(name).cloned() else { return Ok(()) };
+        self.replace(name, &*held, Survives::PowerLoss, Timestamp::now())
+    }
+
     /// The directory may hold files that are not ours, so this looks only where the agent writes.
     fn remove_drafts(&self) {
         for name in ["local", "sessions"] {
             _ = fs::remove_file(self.path(name).with_extension(DRAFT));
         }
-        for folder in [CACHE_FOLDER, "eureka", "templates"] {
+        for folder in [CACHE_FOLDER, "eureka", TEMPLATES_FOLDER] {
             remove_drafts_below(&self.path(folder));
         }
     }
@@ -117,7 +184,14 @@ impl Files {
             parsed = parse(&bytes);
         }
         match parsed {
-            Ok(data) => Ok(Some(Stored { data, modified: metadata.modified()?.into() })),
+            Ok(data) => {
+                if self.should_hold(name) {
+                    let file = Arc::new(Held::new(file)?);
+                    // What this process has written is at least as new.
+                    locked(&self.held).entry(name.into()).or_insert_with(|| file.clone());
+                }
+                Ok(Some(Stored { data, modified: metadata.modified()?.into() }))
+            }
             Err(error) => {
                 warn!(path = %path.display(), %error, "cannot use this state file; going on without it");
                 // After a slow read, a new file may have taken the damaged one's place.
@@ -157,7 +231,11 @@ impl Files {
         let folder = path.parent().unwrap_or(&self.root);
         let draft = path.with_extension(DRAFT);
         create_private(folder)?;
-        let installed = write_draft(&draft, content, survives, modified).and_then(|()| install(&draft, &path));
+        if is_in_cache(name) && !locked(&self.held).contains_key(CACHE_FOLDER) {
+            self.watch(CACHE_FOLDER)?;
+        }
+        let written = write_draft(&draft, content, survives, modified);
+        let installed = written.and_then(|()| self.install_and_hold(&draft, name));
         if installed.is_err() {
             // A part of a file would keep a full disk full.
             _ = fs::remove_file(&draft);
@@ -169,8 +247,20 @@ impl Files {
         Ok(())
     }
 
+    fn install_and_hold(&self, draft: &Path, name: &str) -> io::Result<()> {
+        if !self.should_hold(name) {
+            return install(draft, &self.path(name));
+        }
+        // It is opened anew, since a descriptor for writing would keep the file system from being made read-only.
+        let file = Held::new(open_without_waiting(draft)?)?;
+        install(draft, &self.path(name))?;
+        self.hold(name, file);
+        Ok(())
+    }
+
     pub fn remove(&self, name: &str) -> io::Result<()> {
         self.ensure_locked()?;
+        self.forget(name);
         make_way(&self.path(name))
     }
 
@@ -260,7 +350,7 @@ fn create_private(directory: &Path) -> io::Result<()> {
     DirBuilder::new().recursive(true).mode(0o700).create(directory)
 }
 
-fn is_missing(error: &io::Error) -> bool {
+pub fn is_missing(error: &io::Error) -> bool {
     matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory)
 }
 

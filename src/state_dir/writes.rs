@@ -23,9 +23,17 @@ const MAX_WAITING_FILES: usize = 50_000;
 
 #[derive(Clone)]
 pub enum Operation {
-    Replace { content: Arc<dyn Content>, survives: Survives, modified: Timestamp },
+    Replace {
+        content: Arc<dyn Content>,
+        survives: Survives,
+        modified: Timestamp,
+    },
     Remove,
-    Touch { modified: Timestamp },
+    /// Puts back what the file last held.
+    Restore,
+    Touch {
+        modified: Timestamp,
+    },
 }
 
 /// The files that are not yet as asked. Each has one task, which ends when it is.
@@ -92,6 +100,7 @@ impl Operation {
                 Self::Replace { content: content.clone(), survives: *survives, modified }
             }
             (Self::Remove, Self::Touch { .. }) => Self::Remove,
+            (Self::Replace { .. } | Self::Remove, Self::Restore) => self.clone(),
             (_, next) => next,
         }
     }
@@ -104,6 +113,7 @@ impl Operation {
         match self {
             Self::Replace { content, survives, modified } => files.replace(name, &**content, *survives, *modified),
             Self::Remove => files.remove(name),
+            Self::Restore => files.restore(name),
             Self::Touch { modified } => files.touch(name, *modified),
         }
     }
@@ -137,6 +147,11 @@ impl Writes {
         tokio::spawn(self.clone().work_on(name.clone(), file.requested.clone()));
         waiting.insert(name, file);
         write
+    }
+
+    /// Whether a write of this file is unfinished.
+    pub fn has(&self, name: &str) -> bool {
+        locked(&self.waiting).contains_key(name)
     }
 
     pub fn unfinished(&self) -> Vec<Write> {

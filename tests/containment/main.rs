@@ -10,6 +10,7 @@ mod loads;
 mod log;
 mod names;
 mod refusals;
+mod removals;
 mod settings;
 mod shortages;
 mod tampering;
