@@ -79,7 +79,10 @@ async fn start(options: Options, set_link: &watch::Sender<Link>) -> anyhow::Resu
     logging::start(config.log).context("cannot start a thread")?;
     start_threads().context("cannot start a thread")?;
     let limits = Limits::claim();
-    let directory = StateDir::lock(&config.state_dir).await?;
+    let directory = tokio::select! {
+        locked = StateDir::lock(&config.state_dir) => locked?,
+        never = process::kill_stalled_orphans(&config.state_dir) => never,
+    };
     let (listeners, control) = Listeners::bind(&config, &directory)?;
     let control_binding = tokio::spawn(control.bind());
     let control_deadline = Instant::now() + CONTROL_WITHIN;

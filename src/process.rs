@@ -1,7 +1,10 @@
 //! Running a command from the config file, and leaving nothing of it behind.
 
+mod stalled;
+
 use std::collections::BTreeSet;
 use std::io;
+use std::path::Path;
 use std::process::{ExitStatus, Stdio};
 use std::sync::Mutex;
 use std::time::Duration;
@@ -15,7 +18,8 @@ use tokio::process::{Child, Command};
 use tokio::runtime::Handle;
 use tokio::signal::unix::{SignalKind, signal};
 
-use crate::blocking::Pool;
+use self::stalled::{KillOnDrop, StartingThread};
+use crate::blocking::{DISK, Pool};
 use crate::turns::Turns;
 use crate::{locked, resources};
 
@@ -23,9 +27,11 @@ const MAX_OUTPUT_BYTES: usize = 1024;
 const STARTS_AT_ONCE: usize = 16;
 /// Output is read for this long after the program has exited.
 const LAST_OUTPUT_WAIT: Duration = Duration::from_millis(20);
+const STARTER_NAME: &str = "starter";
+const ORPHAN_SEARCH_SPACING: Duration = Duration::from_millis(250);
 
 /// A start blocks until the program is loaded, which on a stalled file system may be never.
-static STARTER: Pool = Pool::new("starter", STARTS_AT_ONCE);
+static STARTER: Pool = Pool::new(STARTER_NAME, STARTS_AT_ONCE);
 /// Each program has one start under way, so one that stalls holds up no other.
 static STARTS: Turns = Turns::new(STARTS_AT_ONCE, 1);
 static CHILDREN: Mutex<Children> = Mutex::new(Children { awaited: BTreeSet::new(), starting: 0 });
@@ -79,22 +85,34 @@ pub fn start_thread() -> io::Result<()> {
     STARTER.start()
 }
 
-/// Starts a program with no shell. It has no deadline, and a program that starts after its caller has gone is killed.
+/// Starts a program with no shell. It has no deadline. Dropping the future kills the child, loaded or not.
 pub async fn start(command: &[String]) -> Result<Running, Error> {
     let (program, arguments) = command.split_first().ok_or(Error::Empty)?;
     let turn = STARTS.take(program).await;
     let program = program.clone();
     let arguments = arguments.to_vec();
     let runtime = Handle::current();
+    let thread = StartingThread::default();
+    let _kill_if_stalled = KillOnDrop(thread.clone());
     let job = move || {
         let _turn = turn;
         let _entered = runtime.enter();
         locked(&CHILDREN).starting += 1;
-        let started = spawn(&program, &arguments);
+        let started = thread.during(|| spawn(&program, &arguments));
         locked(&CHILDREN).starting -= 1;
         started.map_err(|cause| Error::CannotRun { program, cause })
     };
     STARTER.run(job).await
+}
+
+/// Keeps killing the children that a crashed agent left before their programs had loaded, since they hold its lock on
+/// the state directory and its listeners. It begins after a pause, so that it costs a prompt start nothing.
+pub async fn kill_stalled_orphans<T>(state_dir: &Path) -> T {
+    loop {
+        tokio::time::sleep(ORPHAN_SEARCH_SPACING).await;
+        let state_dir = state_dir.to_owned();
+        DISK.run(move || stalled::kill_orphans_holding(&state_dir)).await;
+    }
 }
 
 /// Starts the program in a process group of its own, with both outputs in one pipe. It blocks.

@@ -9,6 +9,7 @@ mod disk;
 mod loads;
 mod log;
 mod names;
+mod programs;
 mod refusals;
 mod removals;
 mod settings;
