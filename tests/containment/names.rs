@@ -3,6 +3,7 @@
 use std::net::Ipv4Addr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Duration;
 
 use hickory_proto::op::MessageType;
 use tempfile::NamedTempFile;
@@ -23,6 +24,10 @@ pub struct NameServer {
 
 impl NameServer {
     pub async fn start() -> Self {
+        Self::answering_after(Duration::ZERO).await
+    }
+
+    async fn answering_after(delay: Duration) -> Self {
         let files = [
             replace("/etc/resolv.conf", "nameserver 127.0.0.1\noptions timeout:30 attempts:5\n").await,
             replace("/etc/hosts", "127.0.0.1 localhost\n127.0.0.7 listed.test\n").await,
@@ -30,7 +35,7 @@ impl NameServer {
         ];
         let socket = UdpSocket::bind("127.0.0.1:53").await.unwrap();
         let is_silent = Arc::new(AtomicBool::new(false));
-        let task = AbortOnDropHandle::new(tokio::spawn(serve(socket, is_silent.clone())));
+        let task = AbortOnDropHandle::new(tokio::spawn(serve(Arc::new(socket), is_silent.clone(), delay)));
         Self { is_silent, _files: files, _task: task }
     }
 
@@ -46,7 +51,7 @@ async fn replace(path: &str, text: &str) -> NamedTempFile {
     file
 }
 
-async fn serve(socket: UdpSocket, is_silent: Arc<AtomicBool>) {
+async fn serve(socket: Arc<UdpSocket>, is_silent: Arc<AtomicBool>, delay: Duration) {
     let mut packet = [0; 2048];
     loop {
         let (length, peer) = socket.recv_from(&mut packet).await.unwrap();
@@ -63,7 +68,11 @@ async fn serve(socket: UdpSocket, is_silent: Arc<AtomicBool>) {
         } else if asked.query_type() == RecordType::A {
             reply.add_answer(Record::from_rdata(asked.name().clone(), 30, RData::A(Ipv4Addr::LOCALHOST.into())));
         }
-        socket.send_to(&reply.to_vec().unwrap(), peer).await.unwrap();
+        let socket = socket.clone();
+        tokio::spawn(async move {
+            tokio::time::sleep(delay).await;
+            socket.send_to(&reply.to_vec().unwrap(), peer).await.unwrap();
+        });
     }
 }
 
@@ -95,6 +104,31 @@ async fn the_dead_names_of_many_services_delay_no_other_name() {
         assert!(threads(&agent) < 50, "{}", threads(&agent));
         agent.shows_fault("resolver").await;
         eventually_eq(json!(broken), async || agent.faults("resolver").await[0]["services"].take()).await;
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn dead_names_delay_no_other_name_of_a_slow_resolver() {
+    isolated(async {
+        let _names = NameServer::answering_after(ms(600)).await;
+        let zk = Zookeeper::start().await;
+        let nodes = zk.client().await;
+        let broken = Vec::from_iter((0..30).map(|number| format!("broken{number}")));
+        for service in &broken {
+            for id in 0..8 {
+                nodes.register(service, &id.to_string(), &format!("dead{id}.{service}.test"), 80).await;
+            }
+        }
+        nodes.register("orders", "a", "live.test", 80).await;
+        let agent = Agent::start(&zk, "").await;
+        let names = Vec::from_iter(broken.iter().map(|service| format!("{service}.service.zk.internal")));
+        futures_util::future::join_all(names.iter().map(|name| agent.dns.query(name, RecordType::A))).await;
+
+        within(secs(5), "the healthy name resolves", async || {
+            agent.dns.query("orders.service.zk.internal", RecordType::A).await.answers.len() == 1
+        })
+        .await;
     })
     .await;
 }

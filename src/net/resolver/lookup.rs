@@ -6,10 +6,11 @@
 
 use std::io;
 use std::net::IpAddr;
+use std::pin::pin;
 use std::time::Duration;
 
 use dns_lookup::{AddrInfoHints, LookupError, LookupErrorKind, SockType};
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::system::Settings;
 use super::{Failure, probe};
@@ -19,10 +20,11 @@ use crate::turns::Turns;
 
 const MAX_ADDRESSES: usize = 64;
 const HEAD_START: Duration = Duration::from_millis(50);
-/// Probes hold a socket each, so the first is brief. A server that is slower has the answer ready for the second.
-const FIRST_PROBE_WAIT: Duration = Duration::from_millis(100);
-const LATER_PROBE_WAIT: Duration = Duration::from_millis(500);
-const PROBE_PAUSE: Duration = Duration::from_secs(2);
+/// A name's first probe has brief turns, so that it soon gets one. It waits as long as the system's resolver would.
+static FIRST_PROBES: Probes =
+    Probes { turns: Turns::new(32, 8), turn: Duration::from_millis(100), patience: Duration::from_secs(5) };
+static LATER_PROBES: Probes =
+    Probes { turns: Turns::new(16, 4), turn: Duration::from_millis(500), patience: Duration::from_millis(2500) };
 
 const FIRST_TRY_THREADS: usize = 12;
 const RETRY_THREADS: usize = 4;
@@ -36,8 +38,15 @@ static PROMPT: Pool = Pool::new("resolver", ANSWERED_THREADS + 1);
 static FIRST_TRIES: Turns = Turns::new(FIRST_TRY_THREADS, 3);
 static RETRIES: Turns = Turns::new(RETRY_THREADS, 1);
 static ANSWERED: Turns = Turns::new(ANSWERED_THREADS, 3);
-static FIRST_PROBES: Turns = Turns::new(32, 8);
-static LATER_PROBES: Turns = Turns::new(16, 4);
+
+/// One kind of probe. The turns limit only how fast they are sent, and an answer that comes after its turn counts.
+struct Probes {
+    turns: Turns,
+    /// The longest that a probe keeps its turn.
+    turn: Duration,
+    /// How long it waits for each answer.
+    patience: Duration,
+}
 
 /// Starts the first threads, while the host still allows that.
 pub fn start_threads() -> io::Result<()> {
@@ -64,29 +73,44 @@ async fn in_hosts_file(name: &str) -> Option<Vec<IpAddr>> {
 /// Asks the system only after the name server has answered a probe.
 async fn ask_once_answered(name: &str, owner: &str, has_failed: bool) -> Result<Vec<IpAddr>, Failure> {
     sleep(HEAD_START).await;
-    let mut is_answered = false;
-    if !has_failed {
-        is_answered = probe_server(name, owner, &FIRST_PROBES, FIRST_PROBE_WAIT).await;
-    }
-    while !is_answered {
-        // An operator may get round a dead name server by adding the name to the file.
-        if let Some(addresses) = in_hosts_file(name).await {
-            return Ok(addresses);
-        }
-        is_answered = probe_server(name, owner, &LATER_PROBES, LATER_PROBE_WAIT).await;
-        if !is_answered {
-            sleep(PROBE_PAUSE).await;
+    tokio::select! {
+        true = probe_server(name, owner, &FIRST_PROBES), if !has_failed => {}
+        listed = probe_until_answered(name, owner) => {
+            if let Some(addresses) = listed {
+                return Ok(addresses);
+            }
         }
     }
     ask_system(name, owner, &ANSWERED, &PROMPT).await
 }
 
-/// Says whether the name server answered within `patience`.
-async fn probe_server(name: &str, owner: &str, turns: &'static Turns, patience: Duration) -> bool {
-    let _turn = turns.take(owner).await;
+/// Returns once the name server has answered, or with the addresses once the hosts file has the name.
+async fn probe_until_answered(name: &str, owner: &str) -> Option<Vec<IpAddr>> {
+    sleep(FIRST_PROBES.turn).await;
+    loop {
+        // An operator may get round a dead name server by adding the name to the file.
+        if let Some(addresses) = in_hosts_file(name).await {
+            return Some(addresses);
+        }
+        let next_probe = Instant::now() + LATER_PROBES.patience;
+        if probe_server(name, owner, &LATER_PROBES).await {
+            return None;
+        }
+        sleep_until(next_probe).await;
+    }
+}
+
+/// Says whether the name server answered.
+async fn probe_server(name: &str, owner: &str, probes: &'static Probes) -> bool {
+    let turn = probes.turns.take(owner).await;
     let settings = Settings::current(&PROMPT).await;
-    let outcome = timeout(patience, probe::ask(name, &settings)).await;
-    matches!(outcome, Ok(Ok(())))
+    let mut asking = pin!(probe::ask(name, &settings, probes.patience));
+    let within_turn = timeout(probes.turn, &mut asking).await;
+    drop(turn);
+    match within_turn {
+        Ok(outcome) => outcome.is_ok(),
+        Err(_) => asking.await.is_ok(),
+    }
 }
 
 async fn ask_system(
