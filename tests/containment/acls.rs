@@ -157,3 +157,18 @@ async fn a_chroot_inside_the_directory_of_another_layout_is_refused() {
         assert_eq!(nodes.children("/services/web").await, ["a"]);
     }
 }
+
+#[tokio::test]
+async fn a_eureka_override_or_cancellation_that_an_acl_refuses_fails() {
+    let zk = Zookeeper::start().await;
+    let nodes = zk.client().await;
+    let agent = Agent::start(&zk, json!({"http": {"writable": ["*"]}})).await;
+    agent.http.post("/eureka/apps/CART", crate::disk::eureka_registration("cart-1", json!({}))).await.expect(204);
+    agent.lists("cart", &["cart-1"]).await;
+    nodes.register("cart", "other", "192.0.2.2", 80).await;
+    nodes.set_acl("/services/cart", &[anyone(Permission::READ | Permission::ADMIN)], None).await.unwrap();
+    let reply = agent.http.put("/eureka/apps/CART/cart-1/status?value=OUT_OF_SERVICE", Value::Null).await;
+    assert_contains(reply.error(504), "NoAuth");
+    assert_contains(agent.http.delete("/eureka/apps/CART/cart-1").await.error(504), "NoAuth");
+    agent.shows_fault("removal").await;
+}

@@ -5,13 +5,10 @@ use std::sync::Arc;
 use super::local_instance::LocalInstance;
 use super::{info, lookup};
 use crate::model::{Health, Instance, authority};
-use crate::node::{Accepted, List, Node};
+use crate::node::{List, Node};
 
-/// Returns once the catalog shows the instance as `accepted` left it, or cannot tell. The caller bounds the wait.
-pub async fn until_shown(node: &Node, local: &LocalInstance, accepted: &Accepted) {
-    if node.confirmed(&local.native_id, accepted).await.is_err() {
-        return;
-    }
+/// Returns once the catalog shows the instance as this agent publishes it, or cannot tell. The caller bounds the wait.
+pub async fn until_shown(node: &Node, local: &LocalInstance) {
     let service = node.service(&local.native_id).await;
     let is_published = service.is_some_and(|service| service.health == Health::Up && service.drain.is_none());
     let expected = if is_published { Some(local.instance()) } else { None };

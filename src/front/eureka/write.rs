@@ -1,7 +1,8 @@
-//! Registrations and changes to them. None depends on the state of ZooKeeper.
+//! Registrations and changes to them. None needs ZooKeeper to be within reach.
 //!
 //! A registration or a renewal also succeeds without the disk: after a restart that has lost it, the client's next
-//! renewal gets 404 and it registers again. Nobody repeats the other changes, so they fail unless they are recorded.
+//! renewal gets 404 and it registers again. Nobody repeats the other changes, so they fail unless they are recorded,
+//! and if ZooKeeper refuses them.
 
 use std::borrow::Cow;
 use std::sync::atomic::Ordering::Relaxed;
@@ -10,7 +11,7 @@ use std::time::Duration;
 use hyper::StatusCode;
 use hyper::body::Incoming;
 use tokio::sync::MutexGuard;
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout_at};
 
 use super::address::{ThisHost, make_reachable};
 use super::info::{self, Info};
@@ -24,7 +25,7 @@ use crate::front::server::reply::{self, Error, Reply};
 use crate::front::server::request::read_body;
 use crate::model::Timestamp;
 use crate::model::service::Origin;
-use crate::node::{Accepted, Caller, Change, Node, NotRecorded, Refusal};
+use crate::node::{Accepted, Caller, Change, Node, Refusal, Unconfirmed};
 use crate::{clock, locked};
 
 /// How long a write waits for the disk, and for ZooKeeper so that a read that follows it sees it.
@@ -218,21 +219,28 @@ async fn submit(
     accepted
 }
 
-/// Waits a short time for the disk and for lookups to have a change. Only the disk's lack of it is an error.
-async fn until_recorded_and_shown(node: &Node, local: &LocalInstance, accepted: &Accepted) -> Result<(), NotRecorded> {
+/// Waits a short time for the disk and for lookups to have a change. It fails if the disk lacks the change or if
+/// ZooKeeper refuses it, but not if ZooKeeper is out of reach or slow.
+async fn until_recorded_and_shown(node: &Node, local: &LocalInstance, accepted: &Accepted) -> Result<(), Error> {
     let shown = async {
-        if node.is_connected() {
-            _ = timeout(SHOW_WITHIN, visibility::until_shown(node, local, accepted)).await;
+        if !node.is_connected() {
+            return Ok(());
         }
+        let deadline = Instant::now() + SHOW_WITHIN;
+        match timeout_at(deadline, node.confirmed(&local.native_id, accepted)).await {
+            Ok(Ok(())) => _ = timeout_at(deadline, visibility::until_shown(node, local)).await,
+            Ok(Err(refusal @ Unconfirmed::Refused(_))) => return Err(refusal),
+            Ok(Err(Unconfirmed::OutOfReach)) | Err(_) => {}
+        }
+        Ok(())
     };
-    let (recorded, ()) = tokio::join!(accepted.recorded(SHOW_WITHIN), shown);
-    recorded
+    let (recorded, confirmed) = tokio::join!(accepted.recorded(SHOW_WITHIN), shown);
+    verdict(recorded, confirmed)
 }
 
 /// The reply to a change that no client repeats.
 async fn reply_once_recorded(node: &Node, local: &LocalInstance, accepted: &Accepted) -> Reply {
-    let recorded = until_recorded_and_shown(node, local, accepted).await;
-    verdict(recorded, Ok(()))?;
+    until_recorded_and_shown(node, local, accepted).await?;
     Ok(reply::empty(StatusCode::OK))
 }
 
