@@ -1,74 +1,92 @@
 //! Eureka's full fetch and delta.
 
+use std::ops::Range;
+
 use crate::load::{Load, compare, pin_to_server_core};
 use crate::seed;
-use crate::support::{Http, Peer, eventually, json};
-use crate::table::{megabytes, millis, rate, row, table, times};
+use crate::support::{Http, Nodes, Peer, Reply, Zookeeper, eventually, json};
+use crate::table::{millis, rate, row, table, times};
+use crate::usage::memory;
 
-/// As Spring's client asks.
-const HEADERS: [&str; 2] = ["Accept: application/json", "Accept-Encoding: gzip"];
+const ACCEPT_JSON: &str = "Accept: application/json";
 const PER_APPLICATION: u32 = 20;
 
-async fn holds(http: &Http, instances: u32) {
-    let expected = format!("UP_{instances}_");
-    let whole =
-        async || http.get_with("/eureka/apps/", &[("accept", "application/json")]).await.text.contains(&expected);
-    eventually("the whole registry is served", whole).await;
+/// A fetch with the headers that Spring's client sends.
+pub fn fetch(http: &Http, path: &str) -> Load {
+    Load::Http { url: http.url(path), headers: vec![ACCEPT_JSON, "Accept-Encoding: gzip"] }
+}
+
+async fn registry(http: &Http) -> Reply {
+    http.get_with("/eureka/apps/", &[("accept", "application/json")]).await
+}
+
+pub async fn wait_for_registry(http: &Http, instances: u32) {
+    let hash_code = format!("UP_{instances}_");
+    eventually("the whole registry is served", async || registry(http).await.text.contains(&hash_code)).await;
 }
 
 pub async fn fetches() {
     let (zk, nodes) = seed::sized(&[]).await;
-    let add = async |applications: std::ops::Range<u32>| {
-        for n in applications {
-            seed::service(&nodes, &format!("app{n}"), PER_APPLICATION).await;
-        }
-    };
-    add(0..50).await;
-    let server = Peer::java(
-        "eureka-server",
-        &["eureka.server.use-read-only-response-cache=true", "eureka.server.response-cache-update-interval-ms=5000"],
-    )
-    .await;
-    let theirs = Http::tcp(([127, 0, 0, 1], server.details["port"].as_u64().unwrap() as u16).into());
-    let agent = seed::pinned_agent(&zk, json!({})).await;
-    holds(&agent.http, 1000).await;
-    // The server gets the very instances that the agent shows.
-    let registry = agent.http.get_with("/eureka/apps/", &[("accept", "application/json")]).await.json();
-    for application in registry["applications"]["application"].as_array().unwrap() {
-        for mut instance in application["instance"].as_array().unwrap().clone() {
-            instance["leaseInfo"] = json!({ "durationInSecs": 3600 });
-            theirs
-                .post(
-                    &format!("/eureka/apps/{}", application["name"].as_str().unwrap()),
-                    json!({ "instance": instance }),
-                )
-                .await
-                .expect(204);
-        }
+    add_applications(&nodes, 0..50).await;
+    beside_eureka_server(&zk).await;
+    add_applications(&nodes, 50..500).await;
+    large_registry(&zk).await;
+}
+
+async fn add_applications(nodes: &Nodes, numbers: Range<u32>) {
+    for n in numbers {
+        seed::service(nodes, &format!("app{n}"), PER_APPLICATION).await;
     }
-    holds(&theirs, 1000).await;
-    let load = |http: &Http, path| Load::Http { url: http.url(path), headers: HEADERS.into() };
-    // Time for the JVM to compile its hot path.
-    load(&theirs, "/eureka/apps/").apply(20).await;
+}
+
+async fn beside_eureka_server(zk: &Zookeeper) {
+    let properties =
+        ["eureka.server.use-read-only-response-cache=true", "eureka.server.response-cache-update-interval-ms=5000"];
+    let server = Peer::java("eureka-server", &properties).await;
+    let port = server.details["port"].as_u64().unwrap() as u16;
+    let server_http = Http::tcp(([127, 0, 0, 1], port).into());
+    let agent = seed::pinned_agent(zk, json!({})).await;
+    wait_for_registry(&agent.http, 1000).await;
+    copy_registry(&agent.http, &server_http).await;
+    wait_for_registry(&server_http, 1000).await;
+
+    // The JVM needs this long to compile its hot path.
+    fetch(&server_http, "/eureka/apps/").apply(20).await;
     pin_to_server_core(server.process.pid()).await;
-    let pid = agent.process().pid();
-    let [a, b] =
-        compare([(pid, load(&agent.http, "/eureka/apps/")), (server.process.pid(), load(&theirs, "/eureka/apps/"))], 3)
-            .await;
+    let servers = [
+        (agent.process().pid(), fetch(&agent.http, "/eureka/apps/")),
+        (server.process.pid(), fetch(&server_http, "/eureka/apps/")),
+    ];
+    let [ours, theirs] = compare(servers, 3).await;
     table(
         "Eureka full fetches per CPU-second, 1,000 instances",
-        &["zoocar", "Eureka server", "Ratio", "Memory: zoocar", "Eureka server"],
+        &["zoocar", "Eureka server", "Ratio", "Private memory: zoocar", "Eureka server"],
     );
-    row(&[&rate(a), &rate(b), &times(a / b), &megabytes(agent.process().rss()), &megabytes(server.process.rss())]);
-    drop((server, agent));
+    row(&[&rate(ours), &rate(theirs), &times(ours / theirs), &memory(agent.process()), &memory(&server.process)]);
+}
 
-    add(50..500).await;
-    let agent = seed::pinned_agent(&zk, json!({})).await;
-    holds(&agent.http, 10_000).await;
-    let plain = Load::Http { url: agent.http.url("/eureka/apps/"), headers: vec![HEADERS[0]] };
-    let loads = [load(&agent.http, "/eureka/apps/"), plain, load(&agent.http, "/eureka/apps/delta")];
-    let [zipped, plain, delta] =
-        compare(loads.map(|load| (agent.process().pid(), load)), 1).await.map(|rate| millis(1.0 / rate));
-    table("Agent CPU per Eureka fetch, 10,000 instances", &["Full, gzip", "Full, plain", "Delta", "Memory"]);
-    row(&[&zipped, &plain, &delta, &megabytes(agent.process().rss())]);
+/// Registers the very instances that one server shows with the other.
+async fn copy_registry(from: &Http, to: &Http) {
+    let registry = registry(from).await.json();
+    for application in registry["applications"]["application"].as_array().unwrap() {
+        let path = format!("/eureka/apps/{}", application["name"].as_str().unwrap());
+        for mut instance in application["instance"].as_array().unwrap().clone() {
+            instance["leaseInfo"] = json!({ "durationInSecs": 3600 });
+            to.post(&path, json!({ "instance": instance })).await.expect(204);
+        }
+    }
+}
+
+async fn large_registry(zk: &Zookeeper) {
+    let agent = seed::pinned_agent(zk, json!({})).await;
+    wait_for_registry(&agent.http, 10_000).await;
+    let loads = [
+        fetch(&agent.http, "/eureka/apps/"),
+        Load::Http { url: agent.http.url("/eureka/apps/"), headers: vec![ACCEPT_JSON] },
+        fetch(&agent.http, "/eureka/apps/delta"),
+    ];
+    let rates = compare(loads.map(|load| (agent.process().pid(), load)), 1).await;
+    let [zipped, plain, delta] = rates.map(|rate| millis(1.0 / rate));
+    table("Agent CPU per Eureka fetch, 10,000 instances", &["Full, gzip", "Full, plain", "Delta", "Private memory"]);
+    row(&[&zipped, &plain, &delta, &memory(agent.process())]);
 }

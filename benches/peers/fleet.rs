@@ -5,12 +5,12 @@ use std::time::Instant;
 use futures_util::future::join_all;
 use tokio::time::sleep;
 
-use crate::changes::{Wire, traffic, wall_seconds};
-use crate::load::cpu_seconds;
 use crate::scale::until;
 use crate::seed;
 use crate::support::{Agent, Ensemble, Target, Value, json, secs};
-use crate::table::{megabytes, millis, percentile, row, table};
+use crate::table::{millis, percentile, row, table};
+use crate::usage::{cpu_seconds, memory, traffic};
+use crate::wire::{Wire, wall_seconds};
 
 const AGENTS: usize = 200;
 const SERVICES: usize = 10;
@@ -21,9 +21,13 @@ struct Fleet {
     agents: Vec<Agent>,
 }
 
-/// What the ensemble has done so far: requests and CPU-seconds in all, and one agent's bytes.
+/// What the ensemble has done so far.
 #[derive(Default)]
-struct Work(u64, f64, u64);
+struct Work {
+    requests: u64,
+    cpu_seconds: f64,
+    bytes_of_one_agent: u64,
+}
 
 impl Fleet {
     async fn figure(&self, name: &str) -> u64 {
@@ -32,20 +36,19 @@ impl Fleet {
 
     async fn work(&self) -> Work {
         let servers = &self.ensemble.servers;
-        let bytes =
-            traffic(self.agents[AGENTS - 1].process().pid(), &servers.each_ref().map(|server| server.address.port()))
-                .await;
-        Work(
-            self.figure("zk_packets_received").await,
-            servers.iter().map(|server| cpu_seconds(server.process().pid())).sum(),
-            bytes,
-        )
+        let ports = servers.each_ref().map(|server| server.address.port());
+        let bytes_of_one_agent = traffic(self.agents[AGENTS - 1].process().pid(), &ports).await;
+        let requests = self.figure("zk_packets_received").await;
+        let cpu_seconds = servers.iter().map(|server| cpu_seconds(server.process().pid())).sum();
+        Work { requests, cpu_seconds, bytes_of_one_agent }
     }
 
     async fn report(&self, event: &str, took: String, before: Work) {
         let after = self.work().await;
-        let requests = format!("{:.1}", (after.0 - before.0) as f64 / AGENTS as f64);
-        row(&[&event, &took, &requests, &(after.2 - before.2), &format!("{:.2} s", after.1 - before.1)]);
+        let requests = (after.requests - before.requests) as f64 / AGENTS as f64;
+        let bytes = after.bytes_of_one_agent - before.bytes_of_one_agent;
+        let cpu = after.cpu_seconds - before.cpu_seconds;
+        row(&[&event, &took, &format!("{requests:.1}"), &bytes, &format!("{cpu:.2} s")]);
     }
 
     /// Seconds from `began` until every agent is registered and shows every watched service whole and fresh.
@@ -65,7 +68,8 @@ impl Fleet {
 }
 
 pub async fn run() {
-    let (ensemble, target) = (Ensemble::start().await, Target::start().await);
+    let ensemble = Ensemble::start().await;
+    let target = Target::start().await;
     let watch: Value = (0..WATCHED).map(|n| format!("s{n}")).collect();
     let mut fleet = Fleet { ensemble, agents: Vec::new() };
     for n in 0..AGENTS {
@@ -81,50 +85,54 @@ pub async fn run() {
     sleep(secs(30)).await;
     fleet.report("Nothing", "30 s".into(), before).await;
 
-    let (nodes, mut spreads, before) = (fleet.ensemble.client().await, Vec::new(), fleet.work().await);
+    spread_changes(&fleet).await;
+    drain_and_resume(&fleet).await;
+
+    fleet.ensemble.stop();
+    sleep(secs(30)).await;
+    fleet.ensemble.restart().await;
+    let recovery = fleet.settled(Instant::now()).await;
+    // The new servers and connections count from zero.
+    fleet.report("Recovery after 30 s with every server down", millis(recovery), Work::default()).await;
+
+    let watches = fleet.figure("zk_watch_count").await as f64 / AGENTS as f64;
+    let largest = fleet.agents.iter().map(Agent::process).max_by_key(|process| process.private_memory()).unwrap();
+    println!("\nWatches per agent: {watches:.1}. Private memory of the largest agent: {}.", memory(largest));
+}
+
+async fn spread_changes(fleet: &Fleet) {
+    let nodes = fleet.ensemble.client().await;
+    let before = fleet.work().await;
     let mut wires: Vec<_> = fleet.agents.iter().map(|agent| Wire::connect(agent.http_address)).collect();
+    let (path, data) = seed::instance("s0", 0);
+    let mut spreads = Vec::new();
     for change in 0..50 {
-        wires.iter_mut().for_each(|wire| wire.long_poll("s0"));
-        let ((path, data), began) = (seed::instance("s0", 0), wall_seconds());
-        if change % 2 == 0 {
-            nodes.put(&path, data).await
-        } else {
-            nodes.delete(&path, None).await.unwrap()
+        for wire in &mut wires {
+            wire.long_poll("s0");
         }
-        wires.iter_mut().for_each(|wire| _ = wire.reply());
+        let began = wall_seconds();
+        if change % 2 == 0 {
+            nodes.put(&path, &data).await;
+        } else {
+            nodes.delete(&path, None).await.unwrap();
+        }
+        for wire in &mut wires {
+            wire.reply();
+        }
         spreads.push(wall_seconds() - began);
     }
-    fleet
-        .report(
-            "50 changes, each until the last agent has it",
-            format!("median {}, worst {}", millis(percentile(&spreads, 50)), millis(percentile(&spreads, 100))),
-            before,
-        )
-        .await;
+    let took = format!("median {}, worst {}", millis(percentile(&spreads, 50)), millis(percentile(&spreads, 100)));
+    fleet.report("50 changes, each until the last agent has it", took, before).await;
+}
 
-    let (before, began) = (fleet.work().await, Instant::now());
+async fn drain_and_resume(fleet: &Fleet) {
+    let before = fleet.work().await;
+    let began = Instant::now();
     for (n, agent) in fleet.agents.iter().enumerate().step_by(SERVICES) {
         let path = format!("/v1/local/host-{n}/drain");
         agent.control.put(&path, json!({})).await.expect(200);
         agent.control.delete(&path).await.expect(200);
     }
-    fleet.report("Draining and resuming 20 instances in turn", millis(fleet.settled(began).await), before).await;
-
-    fleet.ensemble.stop();
-    sleep(secs(30)).await;
-    fleet.ensemble.restart().await;
-    fleet
-        .report(
-            "Recovery after 30 s with every server down",
-            millis(fleet.settled(Instant::now()).await),
-            Work::default(),
-        )
-        .await;
-
-    let memory = fleet.agents.iter().map(|agent| agent.process().rss()).max().unwrap();
-    println!(
-        "\nWatches per agent: {:.1}. Largest agent: {}.",
-        fleet.figure("zk_watch_count").await as f64 / AGENTS as f64,
-        megabytes(memory)
-    );
+    let took = fleet.settled(began).await;
+    fleet.report("Draining and resuming 20 instances in turn", millis(took), before).await;
 }

@@ -4,38 +4,50 @@ use crate::load::{Load, compare};
 use crate::rivals::Rival;
 use crate::seed;
 use crate::support::{Dns, json};
-use crate::table::{megabytes, rate, row, table, times};
+use crate::table::{rate, row, table, times};
+use crate::usage::memory;
 
 pub async fn http() {
     let sizes = [10, 1000];
     let (zk, _nodes) = seed::sized(&sizes).await;
-    let (agent, consul) = (seed::pinned_agent(&zk, json!({})).await, Rival::consul(&sizes).await);
-    table(
-        "HTTP lookups per CPU-second",
-        &["Instances", "Reply", "zoocar", "Consul", "nginx", "Of Consul", "Of nginx", "Memory: zoocar", "Consul"],
-    );
+    let agent = seed::pinned_agent(&zk, json!({})).await;
+    let consul = Rival::consul(&sizes).await;
+    let columns = [
+        "Instances",
+        "Reply",
+        "zoocar",
+        "Consul",
+        "nginx",
+        "Of Consul",
+        "Of nginx",
+        "Private memory: zoocar",
+        "Consul",
+        "nginx",
+    ];
+    table("HTTP lookups per CPU-second", &columns);
     for size in sizes {
-        let (ours, theirs) = (format!("/v1/services/s{size}"), format!("/v1/health/service/s{size}?passing&cached"));
-        let body = agent.http.get(&ours).await.expect(200).text;
-        assert_eq!(consul.http.json(&theirs).await.as_array().unwrap().len(), size as usize);
-        let nginx = Rival::nginx(&[("reply".into(), body.clone())]).await;
-        let entrants = [
-            (agent.process().pid(), agent.http.url(&ours)),
-            (consul.pid(), consul.http.url(&theirs)),
-            (nginx.pid(), nginx.http.url("/reply")),
+        let our_path = format!("/v1/services/s{size}");
+        let consul_path = format!("/v1/health/service/s{size}?passing&cached");
+        let body = agent.http.get(&our_path).await.expect(200).text;
+        assert_eq!(consul.http.json(&consul_path).await.as_array().unwrap().len(), size as usize);
+        let nginx = Rival::nginx("reply", &body).await;
+        let servers = [
+            (agent.process().pid(), Load::http(agent.http.url(&our_path))),
+            (consul.pid(), Load::http(consul.http.url(&consul_path))),
+            (nginx.pid(), Load::http(nginx.http.url("/reply"))),
         ];
-        let [a, b, c] = compare(entrants.map(|(pid, url)| (pid, Load::http(url))), 2).await;
-        let memory = [agent.process().rss(), consul.process.rss()].map(megabytes);
+        let [ours, of_consul, of_nginx] = compare(servers, 2).await;
         row(&[
             &size,
             &format!("{} B", body.len()),
-            &rate(a),
-            &rate(b),
-            &rate(c),
-            &times(a / b),
-            &times(a / c),
-            &memory[0],
-            &memory[1],
+            &rate(ours),
+            &rate(of_consul),
+            &rate(of_nginx),
+            &times(ours / of_consul),
+            &times(ours / of_nginx),
+            &memory(agent.process()),
+            &memory(&consul.process),
+            &memory(&nginx.process),
         ]);
     }
 }
@@ -57,21 +69,26 @@ pub async fn dns() {
             (nsd.pid(), nsd.dns, "zk.internal"),
         ];
         for (_, server, domain) in servers {
-            assert_eq!(
-                Dns::new(server).dig(&format!("+short s{size}.service.{domain}")).await.lines().count(),
-                size as usize
-            );
+            let addresses = Dns::new(server).dig(&format!("+short s{size}.service.{domain}")).await;
+            assert_eq!(addresses.lines().count(), size as usize);
         }
-        let [a, b, c, d] = compare(
-            servers.map(|(pid, server, domain)| (pid, Load::dns(server, format!("s{size}.service.{domain} A")))),
-            2,
-        )
-        .await;
-        row(&[&size, &rate(a), &rate(b), &rate(c), &rate(d), &times(a / b), &times(a / c), &times(a / d)]);
+        let loads =
+            servers.map(|(pid, server, domain)| (pid, Load::dns(server, format!("s{size}.service.{domain} A"))));
+        let [ours, of_consul, of_coredns, of_nsd] = compare(loads, 2).await;
+        row(&[
+            &size,
+            &rate(ours),
+            &rate(of_consul),
+            &rate(of_coredns),
+            &rate(of_nsd),
+            &times(ours / of_consul),
+            &times(ours / of_coredns),
+            &times(ours / of_nsd),
+        ]);
     }
 }
 
-/// Each path beside the plain lookup whose reply has about the same size.
+/// Measures each path beside the plain lookup whose reply has about the same size.
 pub async fn other_paths() {
     let (zk, nodes) = seed::sized(&[1, 7, 14, 28, 700, 1400]).await;
     for n in 0..7 {
@@ -86,13 +103,17 @@ pub async fn other_paths() {
         expect,
     };
     let dns = |name: &str, kind: &str| query(name, kind, false, "NOERROR");
-    let picks = ["round_robin", "random", "sticky", "weighted", "hash&key=user-17"].into_iter().flat_map(|strategy| {
-        [7, 1400]
-            .map(|size| (format!("Pick `{strategy}` among {size}"), http(&format!("s{size}/pick?strategy={strategy}"))))
-    });
+    let mut one_instance_paths = Vec::new();
+    for strategy in ["round_robin", "random", "sticky", "weighted", "hash&key=user-17"] {
+        for size in [7, 1400] {
+            let pick = http(&format!("s{size}/pick?strategy={strategy}"));
+            one_instance_paths.push((format!("Pick `{strategy}` among {size}"), pick));
+        }
+    }
+    one_instance_paths.push(("Unknown name".into(), http("nowhere")));
     let closing = Load::Http { url: agent.http.url("/v1/services/s7"), headers: vec!["Connection: close"] };
     let groups = [
-        ("HTTP, 1 instance", http("s1"), picks.chain([("Unknown name".into(), http("nowhere"))]).collect()),
+        ("HTTP, 1 instance", http("s1"), one_instance_paths),
         (
             "HTTP, 7 instances",
             http("s7"),
@@ -129,7 +150,7 @@ pub async fn other_paths() {
     table("Other paths, per CPU-second", &["Path", "Rate", "Plain lookup of that size", "Rate", "Ratio"]);
     let measure = async |load: Load| compare([(agent.process().pid(), load)], 1).await[0];
     for (plain_name, plain, paths) in groups {
-        let (plain, paths): (f64, Vec<(String, Load)>) = (measure(plain).await, paths);
+        let plain = measure(plain).await;
         for (name, load) in paths {
             let own = measure(load).await;
             row(&[&name, &rate(own), &plain_name, &rate(plain), &times(own / plain)]);

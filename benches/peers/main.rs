@@ -4,6 +4,7 @@
 #[path = "../../tests/support/mod.rs"]
 pub mod support;
 
+mod baseline;
 mod changes;
 mod crash;
 mod eureka;
@@ -15,10 +16,13 @@ mod scale;
 mod seed;
 mod soak;
 mod table;
+mod usage;
+mod wire;
 
 use futures_util::FutureExt;
 use futures_util::future::LocalBoxFuture;
 
+/// A part of the benchmark, with the name that chooses it.
 type Section = (&'static str, fn() -> LocalBoxFuture<'static, ()>);
 
 const USUAL: &[Section] = &[
@@ -33,8 +37,12 @@ const USUAL: &[Section] = &[
     ("local", || scale::local().boxed_local()),
     ("fleet", || fleet::run().boxed_local()),
 ];
-const ON_REQUEST: &[Section] =
-    &[("soak", || soak::run(false).boxed_local()), ("soak-eureka", || soak::run(true).boxed_local())];
+const ON_REQUEST: &[Section] = &[
+    ("baseline", || baseline::run().boxed_local()),
+    ("soak", || soak::run("/v1/services/s10").boxed_local()),
+    // Deltas hold minutes of changes, and their size would hide a slow leak elsewhere, so they have their own run.
+    ("soak-eureka", || soak::run("/eureka/apps/delta").boxed_local()),
+];
 
 #[tokio::main]
 async fn main() {
@@ -42,15 +50,19 @@ async fn main() {
     if let [mode, port] = &names[..]
         && mode == crash::VICTIM
     {
-        return crash::be_the_victim(port);
+        return crash::listen_until_killed(port);
     }
-    let all = || USUAL.iter().chain(ON_REQUEST);
-    let named = |name: &String| {
-        all().find(|section| section.0 == name).unwrap_or_else(|| {
-            panic!("no section {name}; there are {:?}", all().map(|section| section.0).collect::<Vec<_>>())
-        })
-    };
-    for (_, run) in if names.is_empty() { Vec::from_iter(USUAL) } else { names.iter().map(named).collect() } {
+    let sections = if names.is_empty() { USUAL.to_vec() } else { names.iter().map(|name| section(name)).collect() };
+    for (_, run) in sections {
         run().await;
     }
+}
+
+fn section(name: &str) -> Section {
+    let all = [USUAL, ON_REQUEST].concat();
+    let Some(section) = all.iter().find(|(known, _)| *known == name) else {
+        let names: Vec<_> = all.iter().map(|(known, _)| known).collect();
+        panic!("no section {name}; there are {names:?}");
+    };
+    *section
 }

@@ -8,11 +8,19 @@ use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use tempfile::TempDir;
 
-use crate::load::{family, on_server_core};
+use crate::load::on_server_core;
 use crate::seed::{address, tag};
 use crate::support::peer::peers_dir;
 use crate::support::{Http, Log, Process, eventually, free_address, free_port, json};
+use crate::usage::process_tree;
 
+/// The listener that shows that a server has started.
+enum Listener {
+    Http,
+    Dns,
+}
+
+/// A running server. It and its children are killed on drop.
 pub struct Rival {
     pub process: Process,
     pub http: Http,
@@ -22,11 +30,18 @@ pub struct Rival {
 
 impl Rival {
     /// `prepare` writes the files, and gives the command for the HTTP and DNS addresses.
-    async fn start(prepare: impl FnOnce(&TempDir, SocketAddr, SocketAddr) -> Command, is_http: bool) -> Self {
-        let (dir, log, http, dns) = (TempDir::new().unwrap(), Log::new("peer"), free_address(), free_address());
-        let process = Process::spawn(prepare(&dir, http, dns).current_dir(&dir), &log);
-        eventually("the peer listens", async || tokio::net::TcpStream::connect(if is_http { http } else { dns }).await)
-            .await;
+    async fn start(prepare: impl FnOnce(&TempDir, SocketAddr, SocketAddr) -> Command, awaited: Listener) -> Self {
+        let dir = TempDir::new().unwrap();
+        let log = Log::new("peer");
+        let http = free_address();
+        let dns = free_address();
+        let mut command = prepare(&dir, http, dns);
+        let process = Process::spawn(command.current_dir(&dir), &log);
+        let address = match awaited {
+            Listener::Http => http,
+            Listener::Dns => dns,
+        };
+        eventually("the peer listens", async || tokio::net::TcpStream::connect(address).await).await;
         Self { process, http: Http::tcp(http), dns, _files: (dir, log) }
     }
 
@@ -34,7 +49,7 @@ impl Rival {
         self.process.pid()
     }
 
-    /// A normal server, since `-dev` is slower, with its DNS cache on.
+    /// Starts a normal server, since `-dev` is slower, with its DNS cache on.
     pub async fn consul(sizes: &[u32]) -> Self {
         let prepare = |dir: &TempDir, http: SocketAddr, dns: SocketAddr| {
             let config = json!({
@@ -48,10 +63,9 @@ impl Rival {
             command.args(["agent", "-config-file=consul.json"]);
             command
         };
-        let consul = Self::start(prepare, true).await;
+        let consul = Self::start(prepare, Listener::Http).await;
         eventually("Consul has a leader", async || consul.http.json("/v1/status/leader").await != "").await;
-        for (size, n) in sizes.iter().flat_map(|size| (0..*size).map(move |n| (size, n))) {
-            let name = format!("s{size}");
+        for (name, n) in instances(sizes) {
             let service = json!({ "ID": name, "Service": name, "Port": 8080, "Tags": [tag(n)], "Meta": { "version": "2.10", "team": "checkout" } });
             let entry = json!({ "Node": format!("n{n}"), "Address": address(n), "Service": service });
             consul.http.put("/v1/catalog/register", entry).await.expect(200);
@@ -59,10 +73,10 @@ impl Rival {
         consul
     }
 
-    /// Serves each body as a static file.
-    pub async fn nginx(files: &[(String, String)]) -> Self {
+    /// Serves the body as a static file.
+    pub async fn nginx(file_name: &str, body: &str) -> Self {
         let prepare = |dir: &TempDir, http, _| {
-            files.iter().for_each(|(name, body)| fs::write(dir.path().join(name), body).unwrap());
+            fs::write(dir.path().join(file_name), body).unwrap();
             let temp = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"]
                 .map(|kind| format!("{kind}_temp_path temp;"))
                 .concat();
@@ -75,20 +89,17 @@ impl Rival {
             command.args(["-e", "stderr", "-c", "nginx.conf", "-p"]).arg(dir.path());
             command
         };
-        Self::start(prepare, true).await
+        Self::start(prepare, Listener::Http).await
     }
 
     pub async fn coredns(sizes: &[u32]) -> Self {
         let prepare = |dir: &TempDir, _, dns: SocketAddr| {
             write_zone(dir, sizes);
-            fs::write(
-                dir.path().join("Corefile"),
-                format!("zk.internal:{} {{\nbind 127.0.0.1\nfile zone\n}}", dns.port()),
-            )
-            .unwrap();
+            let config = format!("zk.internal:{} {{\nbind 127.0.0.1\nfile zone\n}}", dns.port());
+            fs::write(dir.path().join("Corefile"), config).unwrap();
             on_server_core(peers_dir().join("bench/bin/coredns"))
         };
-        Self::start(prepare, false).await
+        Self::start(prepare, Listener::Dns).await
     }
 
     pub async fn nsd(sizes: &[u32]) -> Self {
@@ -106,21 +117,26 @@ impl Rival {
             command.args(["-d", "-c", "nsd.conf"]);
             command
         };
-        Self::start(prepare, false).await
+        Self::start(prepare, Listener::Dns).await
     }
 }
 
 impl Drop for Rival {
     fn drop(&mut self) {
-        family(self.pid()).into_iter().for_each(|pid| _ = kill(Pid::from_raw(pid.cast_signed()), Signal::SIGKILL));
+        for pid in process_tree(self.pid()) {
+            // This fails only if the process is gone already.
+            let _ = kill(Pid::from_raw(pid.cast_signed()), Signal::SIGKILL);
+        }
     }
 }
 
+/// The service's name and the number of each instance that [`crate::seed::sized`] makes.
+fn instances(sizes: &[u32]) -> impl Iterator<Item = (String, u32)> {
+    sizes.iter().flat_map(|&size| (0..size).map(move |n| (format!("s{size}"), n)))
+}
+
 fn write_zone(dir: &TempDir, sizes: &[u32]) {
-    let records: String = sizes
-        .iter()
-        .flat_map(|size| (0..*size).map(move |n| format!("s{size}.service 0 IN A {}\n", address(n))))
-        .collect();
+    let records: String = instances(sizes).map(|(name, n)| format!("{name}.service 0 IN A {}\n", address(n))).collect();
     let head = "$ORIGIN zk.internal.\n@ 0 IN SOA ns hostmaster 1 3600 600 86400 0\n@ 0 IN NS ns\nns 0 IN A 127.0.0.1\n";
     fs::write(dir.path().join("zone"), format!("{head}{records}")).unwrap();
 }

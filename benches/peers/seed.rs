@@ -10,7 +10,7 @@ use crate::support::{Agent, Nodes, Value, Zookeeper, curator_node, json};
 
 pub const PERSISTENT: CreateOptions<'static> = CreateMode::Persistent.with_acls(Acls::anyone_all());
 
-/// In the range set aside for benchmarks. Nothing connects to these.
+/// An address in the range that is set aside for benchmarks. Nothing connects to it.
 pub fn address(n: u32) -> Ipv4Addr {
     Ipv4Addr::from_bits(Ipv4Addr::new(198, 18, 0, 1).to_bits() + n)
 }
@@ -19,11 +19,12 @@ pub fn tag(n: u32) -> &'static str {
     ["even", "odd"][n as usize % 2]
 }
 
-/// Shaped like a fleet's: a UUID, a tag, two metadata keys and a zone.
+/// The path and data of a typical node, which has a UUID, a tag, two metadata keys and a zone.
 pub fn instance(service: &str, n: u32) -> (String, String) {
     let id = format!("{:08x}-0b6e-4f0a-9d55-{n:012x}", n.wrapping_mul(2_654_435_761));
     let mut node = curator_node(service, &id, &address(n).to_string(), 8080);
-    node["zoocar"] = json!({ "tags": [tag(n)], "metadata": { "version": "2.10", "team": "checkout" }, "zone": format!("eu-1{}", ["a", "b"][n as usize % 2]) });
+    let zone = ["eu-1a", "eu-1b"][n as usize % 2];
+    node["zoocar"] = json!({ "tags": [tag(n)], "metadata": { "version": "2.10", "team": "checkout" }, "zone": zone });
     (format!("/services/{service}/{id}"), node.to_string())
 }
 
@@ -38,7 +39,7 @@ pub async fn service(nodes: &Nodes, name: &str, instances: u32) {
     }
 }
 
-/// Services `s<size>`, one for each size.
+/// Starts a ZooKeeper that holds a service `s<size>` for each size.
 pub async fn sized(sizes: &[u32]) -> (Zookeeper, Nodes) {
     let zk = Zookeeper::start().await;
     let nodes = zk.client().await;
@@ -60,12 +61,17 @@ pub async fn churn(nodes: &Nodes, service: &str, per_second: u32, count: &std::c
     let mut beat = tokio::time::interval(Duration::from_secs(1) * BURST / per_second);
     for round in 0.. {
         beat.tick().await;
-        let burst = (0..BURST).map(|n| instance(service, 50_000 + round / 2 * BURST % 50_000 + n));
-        futures_util::future::join_all(burst.map(async |(path, data)| match round % 2 {
-            0 => nodes.put(&path, data).await,
-            _ => nodes.delete(&path, None).await.unwrap(),
-        }))
-        .await;
+        // An odd round removes the instances that the round before it added.
+        let first = 50_000 + round / 2 * BURST % 50_000;
+        let change = async |n| {
+            let (path, data) = instance(service, n);
+            if round % 2 == 0 {
+                nodes.put(&path, data).await;
+            } else {
+                nodes.delete(&path, None).await.unwrap();
+            }
+        };
+        futures_util::future::join_all((first..first + BURST).map(change)).await;
         count.set(count.get() + BURST);
     }
 }

@@ -6,40 +6,42 @@ use std::time::Instant;
 use crate::load::Load;
 use crate::seed;
 use crate::support::{Agent, Behaviour, Proxy, Target, eventually_eq, json, secs};
-use crate::table::{megabytes, row, table};
+use crate::table::{row, table};
+use crate::usage::memory;
 
-/// Eureka deltas hold minutes of changes, and their size would hide a slow leak elsewhere.
-pub async fn run(with_eureka: bool) {
+/// Runs the soak, with lookups of `last_path` as one of its loads.
+pub async fn run(last_path: &str) {
     let minutes: u64 = std::env::var("SOAK_MINUTES").map_or(20, |text| text.parse().unwrap());
-    let ((zk, nodes), target) = (seed::sized(&[10, 1000]).await, Target::start().await);
+    let (zk, nodes) = seed::sized(&[10, 1000]).await;
+    let target = Target::start().await;
     let proxy = Proxy::start(zk.address).await;
     let config = |round: u64| {
         let exec = json!({ "name": format!("job{}", round % 7), "port": target.port(), "checks": [{ "exec": ["true"], "interval": "200ms" }] });
         json!({ "services": [target.service("orders"), exec], "cache": { "idle": "5s" }, "http": { "writable": ["*"] } })
     };
     let agent = Agent::start(&proxy, config(0)).await;
-    let (changes, began) = (Cell::new(0), Instant::now());
+    let changes = Cell::new(0);
+    let began = Instant::now();
     let http = |path: &str| Load::http(agent.http.url(path));
     let loads = [
         http("/v1/services/s1000"),
         Load::dns(agent.dns.address, "s1000.service.zk.internal SRV"),
         http("/v1/services/s1000/pick?strategy=hash&key=k&tag=odd"),
         Load::Http { url: agent.http.url("/v1/services/s1000?tag=even"), headers: vec!["Connection: close"] },
-        http(if with_eureka { "/eureka/apps/delta" } else { "/v1/services/s10" }),
+        http(last_path),
     ];
-    table("Soak", &["Minute", "Memory", "Descriptors", "Lookups", "Changes"]);
+    table("Soak", &["Minute", "Private memory", "Descriptors", "Lookups", "Changes"]);
     let work = async {
-        let (mut lookups, mut next_row) = (0.0, 1);
+        let mut lookups = 0.0;
+        let mut next_row = 1;
         for round in 0.. {
             let _reader = agent.http.events("/v1/services/s1000/events").await;
             agent.reload(config(round)).await;
             target.set(Behaviour::Status(if round % 2 == 0 { 200 } else { 503 }));
-            agent
-                .http
-                .put(&format!("/v1/local/lease{round}"), json!({ "name": "leased", "port": 1, "lease": "5s" }))
-                .await
-                .expect(200);
-            lookups += loads[round as usize % loads.len()].apply(3).await.answers;
+            let leased = json!({ "name": "leased", "port": 1, "lease": "5s" });
+            agent.http.put(&format!("/v1/local/lease{round}"), leased).await.expect(200);
+            let report = loads[round as usize % loads.len()].apply(3).await;
+            lookups += report.answers;
             if round % 7 == 0 {
                 proxy.cut();
                 eventually_eq(true, async || agent.lookup("s1000").await["stale"].take()).await;
@@ -47,7 +49,7 @@ pub async fn run(with_eureka: bool) {
                 eventually_eq(false, async || agent.lookup("s1000").await["stale"].take()).await;
             }
             if began.elapsed() >= secs(60 * next_row) {
-                row(&[&next_row, &megabytes(agent.process().rss()), &agent.process().fds(), &lookups, &changes.get()]);
+                row(&[&next_row, &memory(agent.process()), &agent.process().fds(), &lookups, &changes.get()]);
                 next_row += 1;
                 if next_row > minutes {
                     break;

@@ -5,7 +5,8 @@ pub fn table(title: &str, columns: &[&str]) {
 }
 
 pub fn row(cells: &[&dyn std::fmt::Display]) {
-    println!("| {} |", cells.iter().map(ToString::to_string).collect::<Vec<_>>().join(" | "));
+    let texts: Vec<_> = cells.iter().map(ToString::to_string).collect();
+    println!("| {} |", texts.join(" | "));
 }
 
 pub fn rate(per_second: f64) -> String {
@@ -24,8 +25,10 @@ pub fn megabytes(bytes: u64) -> String {
     format!("{:.1} MB", bytes as f64 / 1e6)
 }
 
+/// The percentile by nearest rank: 0 gives the least sample, and 100 the greatest.
 pub fn percentile(samples: &[f64], percent: usize) -> f64 {
     let mut sorted = samples.to_vec();
     sorted.sort_by(f64::total_cmp);
-    sorted[(sorted.len() * percent).div_ceil(100).max(1) - 1]
+    let rank = (sorted.len() * percent).div_ceil(100).max(1);
+    sorted[rank - 1]
 }

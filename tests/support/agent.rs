@@ -48,6 +48,8 @@ pub struct Agent {
     pub http_address: SocketAddr,
     /// Variables for the next start, and for [`cli`](Self::cli).
     pub env: Vec<(String, String)>,
+    /// The binary for the next start.
+    pub binary: PathBuf,
     /// A program and its arguments that run the binary at the next start, such as `unshare --pid`.
     pub wrapper: Vec<String>,
     defaults: Value,
@@ -77,6 +79,7 @@ impl Agent {
             dns: Dns::new(dns),
             http_address: http,
             env: Vec::new(),
+            binary: binary(),
             wrapper: Vec::new(),
             defaults: json!({
                 "zookeeper": {"servers": servers.to_string(), "session_timeout": "20s"},
@@ -146,7 +149,7 @@ impl Agent {
 
     /// The command line that runs this agent.
     pub fn command(&self) -> Command {
-        let mut words = self.wrapper.iter().map(OsString::from).chain([binary().into()]);
+        let mut words = self.wrapper.iter().map(OsString::from).chain([self.binary.clone().into()]);
         let mut command = Command::new(words.next().unwrap());
         without_ambient_settings(&mut command).args(words).args(["run", "--config"]).arg(self.config_path());
         command.envs(self.env.clone()).current_dir(self.dir.path());

@@ -85,8 +85,19 @@ impl Process {
 
     /// Resident memory in bytes.
     pub fn rss(&self) -> u64 {
+        self.memory_figure("VmRSS:")
+    }
+
+    /// The resident memory that no file backs (`RssAnon`), in bytes, which is what one more copy would add.
+    ///
+    /// The rest is mostly code, which the kernel shares between processes and can evict.
+    pub fn private_memory(&self) -> u64 {
+        self.memory_figure("RssAnon:")
+    }
+
+    fn memory_figure(&self, label: &str) -> u64 {
         let status = fs::read_to_string(format!("/proc/{}/status", self.pid())).unwrap();
-        let field = status.lines().find_map(|line| line.strip_prefix("VmRSS:")).expect("the process is alive");
+        let field = status.lines().find_map(|line| line.strip_prefix(label)).expect("the process is alive");
         field.trim_end_matches("kB").trim().parse::<u64>().unwrap() * 1024
     }
 
