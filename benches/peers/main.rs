@@ -25,7 +25,7 @@ use futures_util::future::LocalBoxFuture;
 /// A part of the benchmark, with the name that chooses it.
 type Section = (&'static str, fn() -> LocalBoxFuture<'static, ()>);
 
-const USUAL: &[Section] = &[
+const SECTIONS: &[Section] = &[
     ("http", || lookups::http().boxed_local()),
     ("dns", || lookups::dns().boxed_local()),
     ("paths", || lookups::other_paths().boxed_local()),
@@ -36,8 +36,6 @@ const USUAL: &[Section] = &[
     ("cache", || scale::cache().boxed_local()),
     ("local", || scale::local().boxed_local()),
     ("fleet", || fleet::run().boxed_local()),
-];
-const ON_REQUEST: &[Section] = &[
     ("baseline", || baseline::run().boxed_local()),
     ("soak", || soak::run("/v1/services/s10").boxed_local()),
     // Deltas hold minutes of changes, and their size would hide a slow leak elsewhere, so they have their own run.
@@ -52,17 +50,18 @@ async fn main() {
     {
         return crash::listen_until_killed(port);
     }
-    let sections = if names.is_empty() { USUAL.to_vec() } else { names.iter().map(|name| section(name)).collect() };
+    assert!(!names.is_empty(), "scripts/bench runs this program, and names the sections");
+    // A wrong name is refused before any section has run.
+    let sections: Vec<_> = names.iter().map(|name| section(name)).collect();
     for (_, run) in sections {
         run().await;
     }
 }
 
-fn section(name: &str) -> Section {
-    let all = [USUAL, ON_REQUEST].concat();
-    let Some(section) = all.iter().find(|(known, _)| *known == name) else {
-        let names: Vec<_> = all.iter().map(|(known, _)| known).collect();
+fn section(name: &str) -> &'static Section {
+    let Some(section) = SECTIONS.iter().find(|(known, _)| *known == name) else {
+        let names: Vec<_> = SECTIONS.iter().map(|(known, _)| known).collect();
         panic!("no section {name}; there are {names:?}");
     };
-    *section
+    section
 }
