@@ -20,19 +20,24 @@ use super::wait::{eventually, eventually_eq};
 
 /// The binary under test: `ZOOCAR_BIN`, else the one that Cargo built.
 pub fn binary() -> PathBuf {
-    std::env::var_os("ZOOCAR_BIN")
-        .map_or_else(|| env!("CARGO_BIN_EXE_zoocar").into(), |path| fs::canonicalize(path).unwrap())
+    match std::env::var_os("ZOOCAR_BIN") {
+        Some(path) => fs::canonicalize(path).unwrap(),
+        None => env!("CARGO_BIN_EXE_zoocar").into(),
+    }
 }
 
 /// A command line of the binary, cut off from any agent that really runs on this machine.
 pub fn zoocar(args: &[&str]) -> Command {
     let mut command = Command::new(binary());
-    without_ambient_settings(&mut command).args(args);
+    remove_ambient_settings(&mut command);
+    command.args(args);
     command
 }
 
-fn without_ambient_settings(command: &mut Command) -> &mut Command {
-    ["ZOOCAR_SOCKET", "ZOOCAR_CONFIG", "NOTIFY_SOCKET", "STATE_DIRECTORY"].iter().fold(command, Command::env_remove)
+fn remove_ambient_settings(command: &mut Command) {
+    for name in ["ZOOCAR_SOCKET", "ZOOCAR_CONFIG", "NOTIFY_SOCKET", "STATE_DIRECTORY"] {
+        command.env_remove(name);
+    }
 }
 
 /// An agent that keeps its ports, file and state across restarts.
@@ -72,7 +77,9 @@ impl Agent {
     pub fn new(servers: impl Display, config: impl Display) -> Self {
         let dir = TempDir::new().unwrap();
         fs::create_dir(dir.path().join("etc")).unwrap();
-        let (http, dns, state) = (free_address(), free_address(), dir.path().join("state"));
+        let http = free_address();
+        let dns = free_address();
+        let state = dir.path().join("state");
         let agent = Self {
             http: Http::tcp(http),
             control: Http::unix(&state.join("control.sock")),
@@ -121,7 +128,8 @@ impl Agent {
 
     /// The file's text for a configuration. Each top-level key has one line, so block YAML can be appended.
     pub fn render(&self, config: impl Display) -> String {
-        let (text, mut merged) = (config.to_string(), self.defaults.clone());
+        let text = config.to_string();
+        let mut merged = self.defaults.clone();
         if !text.trim().is_empty() {
             let parsed = serde_json::from_str(&text).or_else(|_| serde_saphyr::from_str(&text));
             merge(&mut merged, parsed.unwrap_or_else(|error| panic!("{error} in:\n{text}")));
@@ -151,7 +159,8 @@ impl Agent {
     pub fn command(&self) -> Command {
         let mut words = self.wrapper.iter().map(OsString::from).chain([self.binary.clone().into()]);
         let mut command = Command::new(words.next().unwrap());
-        without_ambient_settings(&mut command).args(words).args(["run", "--config"]).arg(self.config_path());
+        remove_ambient_settings(&mut command);
+        command.args(words).args(["run", "--config"]).arg(self.config_path());
         command.envs(self.env.clone()).current_dir(self.dir.path());
         command
     }
@@ -165,7 +174,7 @@ impl Agent {
     /// Starts the process and waits until it listens, with or without ZooKeeper.
     pub async fn launch(&mut self) {
         self.spawn();
-        // New clients, because the old ones may hold connections to the previous process.
+        // The clients are made anew, because the old ones may hold connections to the previous process.
         self.control = Http::unix(&self.socket());
         let reply = eventually("the agent listens", async || {
             assert_eq!(self.process.as_mut().unwrap().ended(), None, "the agent exited");
@@ -198,7 +207,7 @@ impl Agent {
         self.process.is_some()
     }
 
-    /// For the pid, memory and descriptors.
+    /// The running process, which gives the pid, memory and descriptors.
     pub fn process(&self) -> &Process {
         self.process.as_ref().expect("the agent is stopped")
     }
@@ -218,7 +227,7 @@ impl Agent {
         self.exit().await
     }
 
-    /// SIGKILL.
+    /// Kills the process with SIGKILL, and waits for it to end.
     pub fn kill(&mut self) {
         self.process = None;
     }
@@ -304,8 +313,11 @@ impl Agent {
         expected.sort_unstable();
         eventually(format!("{service} lists {ids:?}"), async move || {
             let reply = self.http.get(&format!("/v1/services/{service}")).await;
-            let seen = (reply.status == 200).then(|| pluck(&reply.json()["instances"], "id"));
-            if seen.as_ref().is_some_and(|seen| *seen == expected) { Ok(()) } else { Err((reply.status, seen)) }
+            if reply.status != 200 {
+                return Err((reply.status, None));
+            }
+            let seen = pluck(&reply.json()["instances"], "id");
+            if seen == expected { Ok(()) } else { Err((reply.status, Some(seen))) }
         })
     }
 

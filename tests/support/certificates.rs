@@ -13,6 +13,7 @@ pub struct Identity {
     pub key_file: PathBuf,
 }
 
+/// A certificate authority. Its files and those that it issued are deleted on drop.
 pub struct Certificates {
     pub ca_file: PathBuf,
     dir: TempDir,

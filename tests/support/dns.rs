@@ -18,7 +18,9 @@ pub fn question(name: &str, kind: RecordType, edns: Option<u16>) -> Message {
     let mut message = Message::query();
     message.add_query(Query::query(name, kind));
     if let Some(size) = edns {
-        message.edns.insert(Edns::new()).set_max_payload(size);
+        let mut edns = Edns::new();
+        edns.set_max_payload(size);
+        message.edns = Some(edns);
     }
     message
 }
@@ -39,6 +41,7 @@ pub fn srv(reply: &Message) -> Vec<&SRV> {
         .collect()
 }
 
+/// A client of one DNS server. It panics if a reply is malformed or does not come.
 #[derive(Clone, Copy)]
 pub struct Dns {
     pub address: SocketAddr,
@@ -56,10 +59,12 @@ impl Dns {
 
     /// The sorted IPv4 addresses of a service in the default domain.
     pub async fn addresses(&self, service: &str) -> Vec<String> {
-        texts(&self.tcp(&question(&format!("{service}.service.zk.internal"), RecordType::A, None)).await.0.answers)
+        let query = question(&format!("{service}.service.zk.internal"), RecordType::A, None);
+        let (reply, _) = self.tcp(&query).await;
+        texts(&reply.answers)
     }
 
-    /// The reply, and its size in bytes.
+    /// Asks over UDP, and returns the reply and its size in bytes.
     pub async fn udp(&self, query: &Message) -> (Message, usize) {
         let socket = self.socket().await;
         socket.send(&query.to_vec().unwrap()).await.unwrap();
@@ -68,11 +73,12 @@ impl Dns {
         decode(query, &packet)
     }
 
-    /// The reply, and its size in bytes.
+    /// Asks over TCP, and returns the reply and its size in bytes.
     pub async fn tcp(&self, query: &Message) -> (Message, usize) {
         let mut stream = TcpStream::connect(self.address).await.unwrap();
         stream.write_all(&framed(query)).await.unwrap();
-        decode(query, &read_frame(&mut stream).await)
+        let packet = read_frame(&mut stream).await;
+        decode(query, &packet)
     }
 
     /// A UDP socket connected to the server, for packets that no codec would write.
@@ -98,7 +104,8 @@ pub fn framed(message: &Message) -> Vec<u8> {
 
 pub async fn read_frame(stream: &mut TcpStream) -> Vec<u8> {
     promptly("a DNS reply", async {
-        let mut packet = vec![0; stream.read_u16().await.unwrap().into()];
+        let length = stream.read_u16().await.unwrap();
+        let mut packet = vec![0; length.into()];
         stream.read_exact(&mut packet).await.unwrap();
         packet
     })

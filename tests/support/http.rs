@@ -9,6 +9,7 @@ use serde_json::Value;
 
 use super::wait::{promptly, secs};
 
+/// A client that uses no proxy and follows no redirect. Only [`try_get`](Self::try_get) survives a failed request.
 #[derive(Clone)]
 pub struct Http {
     client: Client,
@@ -37,14 +38,15 @@ impl Http {
         format!("{}{path}", self.base)
     }
 
-    /// For a request that needs more than the helpers give; [`Reply::to`] sends it.
+    /// Begins a request that needs more than the other methods give. [`Reply::to`] sends it.
     pub fn request(&self, method: Method, path: &str) -> RequestBuilder {
         self.client.request(method, self.url(path))
     }
 
     /// A GET that may find nobody listening.
     pub async fn try_get(&self, path: &str) -> reqwest::Result<Reply> {
-        Reply::read(self.request(Method::GET, path).send().await?).await
+        let response = self.request(Method::GET, path).send().await?;
+        Reply::read(response).await
     }
 
     pub async fn get(&self, path: &str) -> Reply {
@@ -52,8 +54,11 @@ impl Http {
     }
 
     pub async fn get_with(&self, path: &str, headers: &[(&str, &str)]) -> Reply {
-        let request = self.request(Method::GET, path);
-        Reply::to(headers.iter().fold(request, |request, (name, value)| request.header(*name, *value))).await
+        let mut request = self.request(Method::GET, path);
+        for (name, value) in headers {
+            request = request.header(*name, *value);
+        }
+        Reply::to(request).await
     }
 
     /// The body of a GET that must give 200.
@@ -89,6 +94,7 @@ impl Http {
     }
 }
 
+/// A response whose body has been read whole.
 #[derive(Debug)]
 pub struct Reply {
     pub status: u16,
@@ -98,12 +104,15 @@ pub struct Reply {
 
 impl Reply {
     pub async fn to(request: RequestBuilder) -> Self {
-        Self::read(request.send().await.unwrap()).await.unwrap()
+        let response = request.send().await.unwrap();
+        Self::read(response).await.unwrap()
     }
 
     async fn read(response: Response) -> reqwest::Result<Self> {
-        let (status, headers) = (response.status().as_u16(), response.headers().clone());
-        Ok(Self { status, headers, text: response.text().await? })
+        let status = response.status().as_u16();
+        let headers = response.headers().clone();
+        let text = response.text().await?;
+        Ok(Self { status, headers, text })
     }
 
     #[track_caller]
@@ -130,6 +139,7 @@ impl Reply {
     }
 }
 
+/// An open stream of server-sent events.
 pub struct Events {
     response: Response,
     buffer: Vec<u8>,
@@ -140,17 +150,26 @@ impl Events {
     pub async fn next(&mut self) -> (String, Value) {
         promptly("an event", async {
             loop {
-                let Some(end) = self.buffer.windows(2).position(|pair| pair == b"\n\n") else {
-                    self.buffer.extend(self.response.chunk().await.unwrap().expect("the stream has ended"));
-                    continue;
-                };
-                let block = String::from_utf8(self.buffer.drain(..end + 2).collect()).unwrap();
+                let block = self.next_block().await;
                 let field = |name| block.lines().find_map(|line| line.strip_prefix(name)).map(str::trim);
                 if let Some(data) = field("data:") {
-                    return (field("event:").unwrap_or("message").to_owned(), serde_json::from_str(data).unwrap());
+                    let name = field("event:").unwrap_or("message");
+                    return (name.to_owned(), serde_json::from_str(data).unwrap());
                 }
             }
         })
         .await
+    }
+
+    /// Reads the lines up to the next empty one.
+    async fn next_block(&mut self) -> String {
+        loop {
+            if let Some(end) = self.buffer.windows(2).position(|pair| pair == b"\n\n") {
+                let block = self.buffer.drain(..end + 2).collect();
+                return String::from_utf8(block).unwrap();
+            }
+            let chunk = self.response.chunk().await.unwrap().expect("the stream has ended");
+            self.buffer.extend(chunk);
+        }
     }
 }

@@ -10,7 +10,7 @@ use nix::sys::resource::{Resource, getrlimit, setrlimit};
 
 use super::process::{FORK, Process, run_unhurried, sh};
 
-/// Below the kernel's ephemeral range, so that no outgoing connection takes a port while its server is stopped.
+/// These lie below the ephemeral range, so that no outgoing connection takes a port while its server is stopped.
 const PORTS: Range<u16> = 12_000..32_000;
 /// This variable is set for a test that runs in its own namespaces.
 const INSIDE: &str = "ZOOCAR_TEST_ISOLATED";
@@ -26,7 +26,8 @@ pub fn free_port() -> u16 {
     let (_, hard) = getrlimit(Resource::RLIMIT_NOFILE).unwrap();
     setrlimit(Resource::RLIMIT_NOFILE, hard.min(65_536), hard).unwrap();
 
-    for port in std::iter::repeat_with(|| fastrand::u16(PORTS)).take(PORTS.len()) {
+    for _ in 0..PORTS.len() {
+        let port = fastrand::u16(PORTS);
         let name = net::SocketAddr::from_abstract_name(format!("zoocar-test-port-{port}")).unwrap();
         let Ok(claim) = UnixDatagram::bind_addr(&name) else { continue };
         if is_unused(port) {
@@ -63,8 +64,11 @@ pub async fn isolated(body: impl Future<Output = ()>) {
     command.args(["--exact", "--include-ignored", &test]).env(INSIDE, "1");
     if std::env::args().any(|argument| argument == "--nocapture") {
         // A long test shows its progress, so its output is passed on as it comes.
-        let status = Process::spawn_as_is(command.arg("--nocapture")).child.wait().unwrap();
-        return assert!(status.success(), "failed in its own namespaces");
+        command.arg("--nocapture");
+        let mut process = Process::spawn_as_is(&mut command);
+        let status = process.child.wait().unwrap();
+        assert!(status.success(), "failed in its own namespaces");
+        return;
     }
     let output = run_unhurried(&mut command).await;
     assert!(

@@ -18,6 +18,7 @@ pub fn curator_node(service: &str, id: &str, address: &str, port: u16) -> Value 
     })
 }
 
+/// A znode as one read found it.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Node {
     pub data: Vec<u8>,
@@ -31,7 +32,10 @@ impl Node {
 
     /// The owning session as the agent's status shows it, or `None` for a persistent node.
     pub fn owner(&self) -> Option<String> {
-        (self.stat.ephemeral_owner != 0).then(|| format!("{:#x}", self.stat.ephemeral_owner))
+        match self.stat.ephemeral_owner {
+            0 => None,
+            session => Some(format!("{session:#x}")),
+        }
     }
 }
 
@@ -82,9 +86,8 @@ impl Nodes {
             let mut writer = self.new_multi_writer();
             for n in batch {
                 let node = curator_node(service, &format!("i{n}"), &format!("198.18.{}.{}", n / 256, n % 256), 8080);
-                writer
-                    .add_create(&format!("/services/{service}/i{n}"), node.to_string().as_bytes(), &PERSISTENT)
-                    .unwrap();
+                let path = format!("/services/{service}/i{n}");
+                writer.add_create(&path, node.to_string().as_bytes(), &PERSISTENT).unwrap();
             }
             writer.commit().await.unwrap();
         }
@@ -95,21 +98,22 @@ impl Nodes {
         for child in self.children(path).await {
             Box::pin(self.remove(&format!("{path}/{child}"))).await;
         }
-        unless_missing(path, self.delete(path, None).await);
+        let deleted = self.delete(path, None).await;
+        unless_missing(path, deleted);
     }
 
     pub async fn node(&self, path: &str) -> Option<Node> {
         unless_missing(path, self.get_data(path).await).map(|(data, stat)| Node { data, stat })
     }
 
-    /// Sorted; a missing node has none.
+    /// The sorted names of the children. A missing node has none.
     pub async fn children(&self, path: &str) -> Vec<String> {
         let mut names = unless_missing(path, self.list_children(path).await).unwrap_or_default();
         names.sort();
         names
     }
 
-    /// See [`Node::owner`]; a missing node has none.
+    /// The [owning session](Node::owner). A missing node has none.
     pub async fn owner(&self, path: &str) -> Option<String> {
         self.node(path).await?.owner()
     }

@@ -48,10 +48,12 @@ impl Peer {
     /// Starts the command and waits for its `READY` line.
     pub async fn start(name: &str, command: &mut Command) -> Self {
         let log = Log::new(name);
-        let mut process =
-            Process::spawn_as_is(command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(log.writer()));
-        let input = ChildStdin::from_std(process.child.stdin.take().unwrap()).unwrap();
-        let output = BufReader::new(ChildStdout::from_std(process.child.stdout.take().unwrap()).unwrap()).lines();
+        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(log.writer());
+        let mut process = Process::spawn_as_is(command);
+        let stdin = process.child.stdin.take().unwrap();
+        let stdout = process.child.stdout.take().unwrap();
+        let input = ChildStdin::from_std(stdin).unwrap();
+        let output = BufReader::new(ChildStdout::from_std(stdout).unwrap()).lines();
         let mut peer = Self { details: Value::Null, process, log, input, output };
         peer.details = peer.line("READY ").await;
         peer
@@ -63,7 +65,7 @@ impl Peer {
         Self::start(name, java(name).args(properties).arg("zoocar.Main")).await
     }
 
-    /// Stock Curator, connected to these servers.
+    /// Starts stock Curator, connected to these servers.
     pub async fn curator(servers: impl Display) -> Self {
         Self::java("curator", &[&format!("zookeeper={servers}")]).await
     }

@@ -12,7 +12,7 @@ use tempfile::{NamedTempFile, TempPath};
 
 use super::wait::{eventually, promptly};
 
-/// Held while a child is being started.
+/// This lock is held while a child is being started, when it has a copy of every open descriptor.
 pub(super) static FORK: Mutex<()> = Mutex::new(());
 
 /// A file that collects a program's output over all its runs. A failing test prints its end.
@@ -56,12 +56,16 @@ pub struct Process {
 impl Process {
     /// Starts the command with both its outputs going to the log.
     pub fn spawn(command: &mut Command, log: &Log) -> Self {
-        Self::spawn_as_is(command.stdin(Stdio::null()).stdout(log.writer()).stderr(log.writer()))
+        command.stdin(Stdio::null()).stdout(log.writer()).stderr(log.writer());
+        Self::spawn_as_is(command)
     }
 
     /// Starts the command with the streams that the caller gave it.
     pub fn spawn_as_is(command: &mut Command) -> Self {
-        let child = FORK.lock().map(|_fork| command.spawn()).unwrap();
+        let fork = FORK.lock().unwrap();
+        let child = command.spawn();
+        // A panic must not poison the lock for the other tests.
+        drop(fork);
         Self { child: child.unwrap_or_else(|error| panic!("cannot run {:?}: {error}", command.get_program())) }
     }
 
@@ -118,7 +122,7 @@ impl Drop for Process {
 /// What a finished command left behind.
 #[derive(Debug)]
 pub struct Output {
-    /// `None` if a signal ended it.
+    /// The exit code, or `None` if a signal ended the command.
     pub code: Option<i32>,
     pub stdout: String,
     pub stderr: String,
@@ -158,9 +162,10 @@ pub async fn run(command: &mut Command) -> Output {
 }
 
 pub(super) async fn run_unhurried(command: &mut Command) -> Output {
-    let (stdout, stderr) = (Log::new("stdout"), Log::new("stderr"));
-    let mut process =
-        Process::spawn_as_is(command.stdin(Stdio::null()).stdout(stdout.writer()).stderr(stderr.writer()));
+    let stdout = Log::new("stdout");
+    let stderr = Log::new("stderr");
+    command.stdin(Stdio::null()).stdout(stdout.writer()).stderr(stderr.writer());
+    let mut process = Process::spawn_as_is(command);
     loop {
         if let Some(status) = process.ended() {
             return Output { code: status.code(), stdout: stdout.text(), stderr: stderr.text() };

@@ -62,7 +62,7 @@ impl Opcode {
 struct Link {
     open: bool,
     flowing: bool,
-    /// Lets a connection see a cut that was healed before it looked.
+    /// This count lets a connection see a cut that was healed before it looked.
     cuts: usize,
 }
 
@@ -89,7 +89,7 @@ struct Exchange {
 #[derive(Default)]
 struct Traffic {
     connections: Vec<Instant>,
-    /// Their opcodes, in order.
+    /// The opcode of each request, in order.
     requests: Vec<i32>,
     reply_bytes: usize,
     dropped_replies: usize,
@@ -107,7 +107,9 @@ struct Shared {
     traffic: Mutex<Traffic>,
 }
 
-/// It displays as its connect string. It runs on the test's runtime, so a test that blocks its thread stalls it.
+/// A link to one server that a test can break or slow down. It displays as its connect string.
+///
+/// It runs on the test's runtime, so a test that blocks its thread stalls it.
 pub struct Proxy {
     pub address: SocketAddr,
     shared: Arc<Shared>,
@@ -135,11 +137,13 @@ impl Proxy {
             link,
             traffic: Mutex::default(),
         });
-        let (mut server, accepting) = (JoinSet::new(), shared.clone());
+        let mut server = JoinSet::new();
+        let accepting = shared.clone();
         server.spawn(async move {
             let mut connections = JoinSet::new();
             loop {
-                connections.spawn(accepting.clone().serve(listener.accept().await.unwrap().0));
+                let (client, _) = listener.accept().await.unwrap();
+                connections.spawn(accepting.clone().serve(client));
                 while connections.try_join_next().is_some() {}
             }
         });
@@ -153,11 +157,11 @@ impl Proxy {
 
     /// Passes nothing either way, not even a close. What was held back arrives on healing, as TCP would resend it.
     pub fn blackhole(&self) {
-        self.shared.link.send_modify(|link| (link.open, link.flowing) = (true, false));
+        self.shared.link.send_modify(|link| *link = Link { open: true, flowing: false, ..*link });
     }
 
     pub fn heal(&self) {
-        self.shared.link.send_modify(|link| (link.open, link.flowing) = (true, true));
+        self.shared.link.send_modify(|link| *link = Link { open: true, flowing: true, ..*link });
     }
 
     /// Holds each frame back for this long, both ways and one after another, which sets frames apart in time.
@@ -499,7 +503,8 @@ impl Shared {
                 return Ok(frame);
             }
             let mut bytes = Vec::with_capacity(16_384);
-            if reader.read_buf(&mut bytes).await? == 0 { Err(io::ErrorKind::UnexpectedEof.into()) } else { Ok(bytes) }
+            let length = reader.read_buf(&mut bytes).await?;
+            if length == 0 { Err(io::ErrorKind::UnexpectedEof.into()) } else { Ok(bytes) }
         };
         let result = read.await;
         let delay = self.settings().delay;

@@ -35,8 +35,10 @@ impl Scene {
     }
 
     pub async fn with(session_timeout: Duration, mut config: Value) -> Self {
-        let (zk, target) = (Zookeeper::start().await, Target::start().await);
-        let (link, nodes) = (Proxy::start(zk.address).await, zk.client().await);
+        let zk = Zookeeper::start().await;
+        let target = Target::start().await;
+        let link = Proxy::start(zk.address).await;
+        let nodes = zk.client().await;
         config["zookeeper"] = json!({"session_timeout": span(session_timeout)});
         config["services"] = json!([target.service("orders")]);
         let agent = Agent::start(&link, config).await;
@@ -56,8 +58,11 @@ pub async fn has_node(agent: &Agent, nodes: &Nodes, name: &str) -> Result<(), St
     let session = agent.connected().await;
     let children = nodes.children(&format!("/services/{name}")).await;
     let owner = nodes.owner(&format!("/services/{name}/{name}-1")).await;
-    let is_right = children.len() == 1 && owner.as_ref() == Some(&session);
-    is_right.then_some(()).ok_or_else(|| format!("{children:?} of {owner:?}, and the session is {session}"))
+    if children.len() == 1 && owner.as_ref() == Some(&session) {
+        Ok(())
+    } else {
+        Err(format!("{children:?} of {owner:?}, and the session is {session}"))
+    }
 }
 
 #[track_caller]
@@ -167,8 +172,8 @@ pub async fn digest(credentials: &str, permission: Permission) -> Acl {
 
 /// Fails if the secret is in the log, in a reply, or in a file of the state directory.
 pub async fn keeps_secret(agent: &Agent, secret: &str) {
-    let mut texts =
-        vec![agent.log(), sh(&format!("find {} -type f -exec cat {{}} +", agent.state_dir().display())).await];
+    let state_files = sh(&format!("find {} -type f -exec cat {{}} +", agent.state_dir().display())).await;
+    let mut texts = vec![agent.log(), state_files];
     for path in ["/v1/status", "/v1/local", "/v1/services/orders", "/metrics", "/"] {
         texts.push(agent.control.get(path).await.text);
     }
@@ -180,11 +185,13 @@ pub async fn keeps_secret(agent: &Agent, secret: &str) {
 
 /// A wrapper under which the limit on processes binds the agent, as it does not bind root.
 pub fn without_root() -> Vec<String> {
+    if !nix::unistd::geteuid().is_root() {
+        return Vec::new();
+    }
     // The capability lets the other user reach the binary and the test's files.
     let other_user =
         "setpriv --reuid=65534 --regid=65534 --clear-groups --inh-caps=+dac_override --ambient-caps=+dac_override";
-    let wrapper = if nix::unistd::geteuid().is_root() { other_user } else { "" };
-    wrapper.split_whitespace().map(String::from).collect()
+    other_user.split_whitespace().map(String::from).collect()
 }
 
 /// Sets a soft limit of a running agent, from under the agent's own wrapper.

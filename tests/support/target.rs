@@ -12,6 +12,7 @@ use tokio::task::JoinSet;
 use super::network::free_address;
 use super::wait::{eventually, ms};
 
+/// How a [`Target`] answers each request.
 #[derive(Clone, Debug)]
 pub enum Behaviour {
     /// This status, with the body `request N`, which differs every time.
@@ -41,6 +42,8 @@ struct State {
     last_request: String,
 }
 
+/// A service for the agent to check.
+///
 /// It runs on the test's runtime, so a test that blocks its thread stalls it.
 pub struct Target {
     pub address: SocketAddr,
@@ -79,13 +82,14 @@ impl Target {
         self.server.spawn(async move {
             let mut connections = JoinSet::new();
             loop {
-                connections.spawn(serve(listener.accept().await.unwrap().0, state.clone()));
+                let (stream, _) = listener.accept().await.unwrap();
+                connections.spawn(serve(stream, state.clone()));
                 while connections.try_join_next().is_some() {}
             }
         });
     }
 
-    /// Applies from the next request.
+    /// Changes the behaviour from the next request on.
     pub fn set(&self, behaviour: Behaviour) {
         self.state.lock().unwrap().behaviour = behaviour;
     }
@@ -133,7 +137,8 @@ impl Target {
 async fn serve(mut stream: TcpStream, state: Arc<Mutex<State>>) -> io::Result<()> {
     state.lock().unwrap().connections += 1;
     let (reader, mut writer) = stream.split();
-    let (mut reader, mut head) = (BufReader::new(reader), String::new());
+    let mut reader = BufReader::new(reader);
+    let mut head = String::new();
     while !head.ends_with("\r\n\r\n") {
         if reader.read_line(&mut head).await? == 0 {
             return Ok(());
@@ -164,7 +169,7 @@ async fn respond(writer: &mut (impl AsyncWrite + Unpin), behaviour: Behaviour, n
         format!("HTTP/1.1 {status} Test\r\n{headers}connection: close\r\ncontent-length: {}\r\n\r\n{body}", body.len())
     };
     let numbered = |status| whole(status, "", &format!("request {number}"));
-    // After the start, a number of bytes to send again and again.
+    // The start is sent once, and then `repeat` bytes are sent again and again.
     let (start, repeat) = match behaviour {
         Behaviour::Status(status) => (numbered(status), 0),
         Behaviour::Cycle(statuses) => (numbered(statuses[(number - 1) % statuses.len()]), 0),

@@ -25,7 +25,7 @@ pub trait Outcome {
 impl Outcome for bool {
     type Value = ();
     fn into_result(self) -> Result<(), String> {
-        self.then_some(()).into_result()
+        if self { Ok(()) } else { Err(String::new()) }
     }
 }
 
@@ -63,7 +63,7 @@ pub fn within<O: Outcome>(
     }
 }
 
-/// [`within`] the default deadline.
+/// Polls until the probe succeeds, [`within`] the default deadline.
 #[track_caller]
 pub fn eventually<O: Outcome>(
     what: impl std::fmt::Display,

@@ -29,9 +29,10 @@ admin.enableServer=false
 clientPortAddress=127.0.0.1
 ";
 
+/// How a server differs from the usual one of the tests.
 #[derive(Clone, Default)]
 pub struct ZookeeperOptions {
-    /// Default: `ZOOKEEPER_VERSION`, else the version that `scripts/peers` pins.
+    /// The default is `ZOOKEEPER_VERSION`, or else the version that `scripts/peers` pins.
     pub version: Option<String>,
     /// Lines for `zoo.cfg`. They win over the defaults.
     pub config: Vec<String>,
@@ -42,7 +43,7 @@ pub struct ZookeeperOptions {
 /// One server. It displays as its connect string.
 pub struct Zookeeper {
     pub address: SocketAddr,
-    /// Applied at the next start.
+    /// A change to these applies at the next start.
     pub options: ZookeeperOptions,
     id: Option<usize>,
     process: Option<Process>,
@@ -82,7 +83,8 @@ impl Zookeeper {
         if let Some(id) = self.id {
             fs::write(data.join("myid"), id.to_string()).unwrap();
         }
-        let (port, extra) = (self.address.port(), self.options.config.join("\n"));
+        let port = self.address.port();
+        let extra = self.options.config.join("\n");
         let config = self.dir.path().join("zoo.cfg");
         fs::write(&config, format!("{CONFIG}dataDir={}\nclientPort={port}\n{extra}\n", data.display())).unwrap();
 
@@ -158,7 +160,8 @@ impl Zookeeper {
 
     /// `standalone`, `leader` or `follower`; `None` while the server takes no clients.
     pub async fn mode(&self) -> Option<String> {
-        self.command("srvr").await.ok()?.lines().find_map(|line| Some(line.strip_prefix("Mode: ")?.to_owned()))
+        let report = self.command("srvr").await.ok()?;
+        report.lines().find_map(|line| line.strip_prefix("Mode: ")).map(String::from)
     }
 
     /// A figure from `mntr`, such as `zk_watch_count`.
@@ -186,7 +189,11 @@ impl Ensemble {
     }
 
     pub async fn start_with(mut options: ZookeeperOptions) -> Self {
-        options.config.extend((1..=3).map(|id| format!("server.{id}=127.0.0.1:{}:{}", free_port(), free_port())));
+        for id in 1..=3 {
+            let quorum_port = free_port();
+            let election_port = free_port();
+            options.config.push(format!("server.{id}=127.0.0.1:{quorum_port}:{election_port}"));
+        }
         let servers = [1, 2, 3].map(|id| Zookeeper { id: Some(id), ..Zookeeper::stopped(options.clone()) });
         let mut ensemble = Self { servers };
         ensemble.restart().await;
@@ -196,14 +203,18 @@ impl Ensemble {
     /// Kills the servers that run, starts all three, and waits until they serve.
     pub async fn restart(&mut self) {
         self.stop();
-        self.servers.iter_mut().for_each(Zookeeper::spawn);
+        for server in &mut self.servers {
+            server.spawn();
+        }
         for server in &mut self.servers {
             server.serving().await;
         }
     }
 
     pub fn stop(&mut self) {
-        self.servers.iter_mut().for_each(Zookeeper::stop);
+        for server in &mut self.servers {
+            server.stop();
+        }
     }
 
     /// Waits for a leader, and returns its place in `servers`.
