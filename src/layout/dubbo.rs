@@ -82,7 +82,7 @@ impl Dubbo {
         format!("{}/{interface}", self.mappings())
     }
 
-    /// The path of a revision's metadata document. `None` if the revision, which a foreign node can name, makes no path.
+    /// The path of a revision's metadata document. A foreign node can name a revision that makes no path.
     fn document(&self, application: &str, revision: &str) -> Option<String> {
         check_node_name(revision).ok()?;
         Some(format!("{}/metadata/{application}/{revision}", self.root))

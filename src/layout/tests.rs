@@ -168,12 +168,16 @@ proptest! {
 
     #[test]
     fn plain_carries_the_address_of_an_enabled_instance(instance in instances()) {
-        let read = round_trip("plain", "a", &instance).into_iter().map(|record| (record.instance.address, record.instance.port));
+        let records = round_trip("plain", "a", &instance);
+        let read = records.into_iter().map(|record| (record.instance.address, record.instance.port));
         prop_assert!(read.eq(instance.enabled.then_some((instance.address, instance.port))));
     }
 
     #[test]
-    fn no_node_makes_a_decoder_panic(name in "(member_|base64_[0-9]{1,2}_|tri%3A%2F%2F|override%3A%2F%2F)?[ -.0-~é]{1,20}", data: String) {
+    fn no_node_makes_a_decoder_panic(
+        name in "(member_|base64_[0-9]{1,2}_|tri%3A%2F%2F|override%3A%2F%2F)?[ -.0-~é]{1,20}",
+        data: String,
+    ) {
         for (registry, directory) in [
             ("spring", "/services/a"), ("plain", "/service/a"), ("nerve", "/nerve/services/a/services"),
             ("serverset", "/serversets/a"), ("dubbo", "/dubbo/a/providers"), ("dubbo", "/dubbo/a/configurators"),
@@ -191,14 +195,16 @@ proptest! {
     ) {
         let files = ["dubbo-application-remote", "dubbo-overridden", "dubbo"];
         let mut all: Vec<_> = files.into_iter().flat_map(fixture).filter(|(_, node)| !node.has_children).collect();
-        let rule = format!("/dubbo/{GREETER}/configurators/{}", name_of("override://0.0.0.0/x?group=*&version=*&weight=7"));
+        let name = name_of("override://0.0.0.0/x?group=*&version=*&weight=7");
+        let rule = format!("/dubbo/{GREETER}/configurators/{name}");
         all.push((rule, Znode::default()));
         let mut harness = Harness::new("dubbo", GREETER, Vec::new());
         for (index, present) in changes {
             let (path, node) = index.get(&all);
             harness.set(path, present.then(|| str::from_utf8(&node.data).unwrap()));
         }
-        prop_assert_eq!(harness.records(), Harness::new("dubbo", GREETER, harness.nodes.clone().into_iter().collect()).records());
+        let fresh = Harness::new("dubbo", GREETER, harness.nodes.clone().into_iter().collect());
+        prop_assert_eq!(harness.records(), fresh.records());
     }
 }
 

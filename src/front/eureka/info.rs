@@ -309,9 +309,6 @@ pub mod tests {
         #[test]
         fn a_record_survives_as_a_native_instance(info in any_info(".{0,8}")) {
             let instance = info.to_instance("orders", "i", "192.0.2.1");
-            prop_assert_eq!(&Info::of("orders", &instance), &info);
-            let instance = crate::layout::Record::new(None, instance).instance;
-            prop_assert_eq!(instance.metadata.get(DETAILS_KEY), None);
             prop_assert_eq!(instance.is_usable(), info.status == Status::Up);
             prop_assert_eq!(Info::of("orders", &instance), info);
         }

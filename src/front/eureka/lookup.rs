@@ -47,3 +47,29 @@ pub fn find<'a>(lists: &'a [Arc<List>], application: &str, id: &str) -> Option<(
     }
     None
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::super::info::tests::any_info;
+    use super::*;
+    use crate::layout::Record;
+    use crate::node::Listed;
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn a_record_is_found_whole_once_a_layout_has_separated_its_details(info in any_info(".{0,8}")) {
+            let written = info.to_instance("orders", "node-7", "192.0.2.1");
+            let read = Record::new(None, written).instance;
+            prop_assert!(read.metadata.iter().map(|(key, _)| key).eq(info.metadata.keys()));
+
+            let lists = [Arc::new(List::new("orders".into(), 1, None, [Listed::new(None, read)].into()))];
+            let (instance, found) = find(&lists, "ORDERS", &info.id).unwrap();
+            prop_assert_eq!(&instance.id, "node-7");
+            prop_assert_eq!(found, info);
+        }
+    }
+}

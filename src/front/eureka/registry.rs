@@ -123,7 +123,7 @@ impl ServedRegistry {
         self.clients.as_ref().is_some_and(|clients| clients.may_have_older_copy(fetch, now))
     }
 
-    /// Puts every instance in the delta. Once a client has them all, any that it still has to drop shows in the hash code.
+    /// Puts every instance in the delta. Once a client has them all, the hash code shows any that it has yet to drop.
     pub fn repeat_all(&mut self, now: Timestamp) {
         self.clients = None;
         let members = self.applications.values().flat_map(|application| &application.members);

@@ -169,7 +169,8 @@ mod tests {
         fn text_stays_text(text in r#"([<>&"'\]\r\n\t\x00-\x1f\u{fffe}\u{ffff}]|\PC){0,12}"#) {
             let mut written = String::new();
             write(&mut written, "a", &json!(text));
-            let is_illegal = |c| matches!(c, '\0'..='\x08' | '\x0b' | '\x0c' | '\x0e'..='\x1f' | '\u{fffe}' | '\u{ffff}');
+            let is_illegal =
+                |c| matches!(c, '\0'..='\x08' | '\x0b' | '\x0c' | '\x0e'..='\x1f' | '\u{fffe}' | '\u{ffff}');
             prop_assert!(!written.contains(is_illegal) && !written.contains("]]>"));
             prop_assert_eq!(read(&written).unwrap(), json!({"a": text.replace(is_illegal, "\u{fffd}")}));
         }

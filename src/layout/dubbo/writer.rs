@@ -38,10 +38,9 @@ const OWN: [&str; 12] = [
     "side",
 ];
 /// The other parameters that Dubbo acts on, and that an app's metadata could have by chance.
-const INTERPRETED: &str = "actives async cache classifier client cluster codec connections dubbo exchanger filter forks \
-    generic heartbeat lazy loadbalance local merger methods mock payload proxy release retries router scope \
+const INTERPRETED: &str = "actives async cache classifier client cluster codec connections dubbo exchanger filter \
+    forks generic heartbeat lazy loadbalance local merger methods mock payload proxy release retries router scope \
     serialization sticky stub timeout token transporter validation warmup";
-
 /// The parameters that consumers parse as a Java `int`.
 const NUMERIC: [&str; 4] = ["warmup", "timeout", "retries", "connections"];
 
