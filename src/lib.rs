@@ -1,11 +1,7 @@
 //! zoocar, a service-discovery agent for ZooKeeper.
 //!
-//! ```text
-//! config -> health -> local (desired) -> reconcile -> ZooKeeper
-//! ZooKeeper -> discovery -> catalog (snapshot) -> http | dns | template
-//! ```
-//!
-//! The two flows meet only in ZooKeeper: a local service enters the catalog by being watched like any other.
+//! docs/architecture.md has the layers, the flow of data and a glossary. `agent` wires the parts together, and `node`
+//! is all that a front end sees of them.
 
 mod agent;
 mod backoff;
