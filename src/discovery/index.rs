@@ -9,7 +9,7 @@ use futures_util::future::try_join_all;
 use tokio::time::{Instant, sleep_until};
 
 use super::mirror::{Mirror, Update};
-use super::walk::Annexes;
+use super::walk::OptionalTrees;
 use crate::backoff::Backoff;
 use crate::store::audit::Audited;
 use crate::store::{Changes, Session, StoreError, Watch, WatchKind};
@@ -99,24 +99,24 @@ impl<'a> Index<'a> {
         }
         let layout = &self.mirror.layouts[self.registry];
         let mut names = Vec::with_capacity(children.len());
-        let mut annexes = Annexes::new();
+        let mut optional_trees = OptionalTrees::new();
         for child in children {
             let Some(name) = layout.service_name(directory, child.clone()) else { continue };
             if name != child {
-                annexes.extend(layout.optional_tree(&name).map(|root| (self.registry, root)));
+                optional_trees.extend(layout.optional_tree(&name).map(|root| (self.registry, root)));
             }
             names.push(name.into());
         }
-        self.announce(annexes);
+        self.announce(optional_trees);
         Ok(names)
     }
 
-    /// Every service's mirror wakes for this, so only a new annex counts as a change.
-    fn announce(&self, found: Annexes) {
-        self.mirror.annexes.send_if_modified(|annexes| {
-            let has_news = !found.is_subset(annexes);
-            annexes.retain(|(registry, _)| *registry != self.registry);
-            annexes.extend(found);
+    /// Every service's mirror wakes for this, so only a new optional tree counts as a change.
+    fn announce(&self, found: OptionalTrees) {
+        self.mirror.optional_trees.send_if_modified(|optional_trees| {
+            let has_news = !found.is_subset(optional_trees);
+            optional_trees.retain(|(registry, _)| *registry != self.registry);
+            optional_trees.extend(found);
             has_news
         });
     }

@@ -11,7 +11,7 @@ use tokio::time::{Instant, sleep, timeout};
 use tokio_util::task::TaskTracker;
 
 use super::names::Listing;
-use super::walk::{Annexes, Readings, Walk};
+use super::walk::{OptionalTrees, Readings, Walk};
 use crate::backoff::Backoff;
 use crate::layout::Layout;
 use crate::store::audit::Audit;
@@ -46,7 +46,7 @@ pub struct Mirror {
     pub session: PacedSession,
     pub audit: Arc<Audit>,
     pub layouts: Vec<Arc<dyn Layout>>,
-    pub annexes: watch::Sender<Annexes>,
+    pub optional_trees: watch::Sender<OptionalTrees>,
     updates: mpsc::Sender<Update>,
     /// One for each priority but that of our own nodes. They have no permits until [`Self::allow_loads`].
     loads: [Semaphore; Priority::Own as usize],
@@ -63,7 +63,7 @@ impl Mirror {
             session: connection.session.at(Priority::InUse),
             audit: connection.audit.clone(),
             layouts,
-            annexes: watch::Sender::default(),
+            optional_trees: watch::Sender::default(),
             updates,
             loads: std::array::from_fn(|_| Semaphore::new(0)),
             behind,
@@ -102,18 +102,18 @@ impl Mirror {
         session: &PacedSession,
         priority: &mut watch::Receiver<Priority>,
     ) -> Result<Infallible, StoreError> {
-        let mut annexes = self.annexes.subscribe();
+        let mut optional_trees = self.optional_trees.subscribe();
         loop {
             let mut walk = Walk::new(name, session, &self.layouts, &self.audit);
             let load = Box::pin(async {
                 let _turn = self.turn_to_load(priority).await;
-                walk.adopt(&annexes.borrow_and_update());
+                walk.adopt(&optional_trees.borrow_and_update());
                 let readings = walk.catch_up(BTreeSet::new()).await?;
                 self.send(Update::Loaded(name.clone(), Ok(readings))).await;
                 Ok(())
             });
             self.report_if_late(load, Update::Late(name.clone())).await.0?;
-            self.follow_changes(name, &mut walk, &mut annexes).await?;
+            self.follow_changes(name, &mut walk, &mut optional_trees).await?;
         }
     }
 
@@ -133,7 +133,7 @@ impl Mirror {
         &self,
         name: &Arc<str>,
         walk: &mut Walk<'_>,
-        annexes: &mut watch::Receiver<Annexes>,
+        optional_trees: &mut watch::Receiver<OptionalTrees>,
     ) -> Result<(), StoreError> {
         // Each of a Dubbo application's releases adds a tree, and only starting over drops the old ones.
         let most_trees = walk.trees() * 2 + SPARE_TREES;
@@ -148,8 +148,8 @@ impl Mirror {
             }
             let paths = tokio::select! {
                 paths = walk.changes.take() => paths,
-                Ok(()) = annexes.changed() => {
-                    walk.adopt(&annexes.borrow_and_update());
+                Ok(()) = optional_trees.changed() => {
+                    walk.adopt(&optional_trees.borrow_and_update());
                     BTreeSet::new()
                 }
                 () = crate::sleep_until(retry) => {

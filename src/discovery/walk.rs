@@ -22,7 +22,7 @@ const LISTINGS_AT_ONCE: usize = 4;
 const MAX_REPLACEMENT_ROUNDS: usize = 8;
 
 /// The [`Layout::optional_tree`] subtrees that exist, each with its registry's position.
-pub type Annexes = BTreeSet<(usize, String)>;
+pub type OptionalTrees = BTreeSet<(usize, String)>;
 
 pub type Readings = Vec<(NodeKey, Reading)>;
 
@@ -32,7 +32,7 @@ pub struct Walk<'a> {
     session: &'a PacedSession,
     layouts: &'a [Arc<dyn Layout>],
     registries: Vec<Registry>,
-    new_annexes: Annexes,
+    new_optional_trees: OptionalTrees,
     watches: Vec<Watch>,
     pub changes: Arc<Changes>,
     audited: Arc<Audited>,
@@ -81,7 +81,7 @@ impl<'a> Walk<'a> {
             session,
             layouts,
             registries: layouts.iter().map(registry).collect(),
-            new_annexes: Annexes::new(),
+            new_optional_trees: OptionalTrees::new(),
             watches: Vec::new(),
             audited: audit.join(changes.clone()),
             changes,
@@ -97,14 +97,14 @@ impl<'a> Walk<'a> {
         self.watches.len()
     }
 
-    /// Notes this service's annexes, for the next [`Self::catch_up`] to read.
-    pub fn adopt(&mut self, annexes: &Annexes) {
+    /// Notes this service's optional trees, for the next [`Self::catch_up`] to read.
+    pub fn adopt(&mut self, optional_trees: &OptionalTrees) {
         for (registry, layout) in self.layouts.iter().enumerate() {
             let Some(root) = layout.optional_tree(self.name) else { continue };
             let is_followed = self.registries[registry].roots.contains(&root);
-            let annex = (registry, root);
-            if annexes.contains(&annex) && !is_followed {
-                self.new_annexes.insert(annex);
+            let tree = (registry, root);
+            if optional_trees.contains(&tree) && !is_followed {
+                self.new_optional_trees.insert(tree);
             }
         }
     }
@@ -139,7 +139,7 @@ impl<'a> Walk<'a> {
     async fn load_new_trees(&mut self, registry: usize) -> Result<(), StoreError> {
         loop {
             let mut roots = self.registries[registry].reader.new_trees();
-            roots.extend(self.new_annexes.extract_if(.., |(owner, _)| *owner == registry).map(|(_, root)| root));
+            roots.extend(self.new_optional_trees.extract_if(.., |(owner, _)| *owner == registry).map(|(_, root)| root));
             // An index is never watched as a tree: before ZooKeeper 3.9, two kinds of watch on one path end each other.
             roots.retain(|root| self.layouts.iter().all(|layout| !layout.indexes().contains(root)));
             if roots.is_empty() {
