@@ -1,7 +1,7 @@
 //! Bounding the probes in flight by the descriptors that we have, so that targets which hang cannot starve the others.
 //!
 //! Each speed has slots of its own, given in the order of asking. A probe that outstays the quick slots moves to a slow
-//! one. If none is free it is cut short with no result, and runs again in full when its turn comes.
+//! one. If none is free it is cut short with no result, and starts again. After a few such tries it waits for a slow slot.
 
 use std::pin::pin;
 use std::sync::Mutex;
@@ -15,6 +15,8 @@ use crate::resources::{SHORTAGE, descriptor_limit};
 use crate::telemetry::faults::recurring::NOTE_EVERY;
 
 const QUICK: Duration = Duration::from_millis(250);
+/// A healthy target that is late once must not have to wait until the hanging ones time out.
+const QUICK_TRIES: usize = 3;
 /// The three speeds together get a quarter of the descriptors.
 const DESCRIPTORS_PER_SLOT: usize = 12;
 const MAX_SLOTS_PER_SPEED: usize = 4096;
@@ -44,23 +46,21 @@ impl Speed {
             Self::Hanging
         }
     }
-
-    fn slots(self) -> &'static Slots {
-        match self {
-            Self::Quick => &QUICK_SLOTS,
-            Self::Slow => &SLOW_SLOTS,
-            Self::Hanging => &HANGING_SLOTS,
-        }
-    }
 }
 
 /// Waits for a slot and runs the probe in it. A long wait shows as a fault of `service`.
 pub async fn run<F: Future>(speed: Speed, service: &str, probe: impl Fn() -> F) -> F::Output {
-    let slot = speed.slots().take(service).await;
-    if speed != Speed::Quick {
+    if speed == Speed::Hanging {
+        let _slot = HANGING_SLOTS.take(service).await;
         return probe().await;
     }
+    if speed == Speed::Slow
+        && let Some(_slot) = SLOW_SLOTS.try_take()
     {
+        return probe().await;
+    }
+    for _ in 0..QUICK_TRIES {
+        let slot = QUICK_SLOTS.take(service).await;
         let mut running = pin!(probe());
         if let Ok(output) = timeout(QUICK, &mut running).await {
             return output;
