@@ -63,7 +63,8 @@ async fn the_very_first_lookup_is_right() {
 #[tokio::test]
 async fn one_new_instance_costs_one_read_whatever_the_size_and_the_audience() {
     let zk = Zookeeper::start().await;
-    let (nodes, proxy) = (zk.client().await, Proxy::start(zk.address).await);
+    let nodes = zk.client().await;
+    let proxy = Proxy::start(zk.address).await;
     nodes.register_many("orders", 1000).await;
     let agent = Agent::start(&proxy, "").await;
     agent.counts("orders", 1000).await;
@@ -137,7 +138,9 @@ async fn made_up_names_cost_no_memory_watches_or_series() {
     let series = async || agent.http.get("/metrics").await.text.lines().count();
 
     ask(0).await;
-    let (memory, watches, series_before) = (agent.process().rss(), zk.figure("zk_watch_count").await, series().await);
+    let memory = agent.process().rss();
+    let watches = zk.figure("zk_watch_count").await;
+    let series_before = series().await;
     proxy.reset_counts();
     for thousand in 1..=100 {
         ask(thousand).await;
@@ -202,7 +205,8 @@ async fn bad_nodes_are_skipped_and_counted() {
 #[tokio::test]
 async fn an_idle_service_is_dropped_and_loads_again() {
     let zk = Zookeeper::start().await;
-    let (nodes, proxy) = (zk.client().await, Proxy::start(zk.address).await);
+    let nodes = zk.client().await;
+    let proxy = Proxy::start(zk.address).await;
     for service in ["watched", "busy", "streamed", "idle"] {
         nodes.register(service, "a", "192.0.2.1", 80).await;
     }

@@ -19,7 +19,8 @@ fn service(name: &str, port: u16, check: Value) -> Value {
 #[tokio::test]
 async fn a_new_service_is_checked_at_once_and_its_first_verdict_counts() {
     let zk = Zookeeper::start().await;
-    let (healthy, sick) = (Target::start().await, Target::with(Behaviour::Status(500)).await);
+    let healthy = Target::start().await;
+    let sick = Target::with(Behaviour::Status(500)).await;
     let check = json!({"http": "/health?deep=1", "interval": "1h", "timeout": "20s", "rise": 5});
     let services = [service("healthy", healthy.port(), check.clone()), service("sick", sick.port(), check)];
     let agent = Agent::start(&zk, json!({"services": services})).await;
@@ -51,9 +52,11 @@ async fn a_tcp_check_follows_the_port() {
 #[tokio::test]
 async fn targets_that_never_finish_cost_nothing_and_delay_nobody() {
     let steady = Target::start().await;
-    let (mut services, mut targets) = (vec![steady.service("steady")], Vec::new());
+    let mut services = vec![steady.service("steady")];
+    let mut targets = Vec::new();
     for behaviour in [Behaviour::Hang, Behaviour::DripHead, Behaviour::DripBody, Behaviour::Endless] {
-        let (name, target) = (format!("{behaviour:?}"), Target::with(behaviour).await);
+        let name = format!("{behaviour:?}");
+        let target = Target::with(behaviour).await;
         // Asking for text in the body makes the check read it.
         let check = json!({"http": "/", "body": "never sent", "interval": "20ms", "timeout": "300ms", "fall": 1});
         services.push(service(&name, target.port(), check));
@@ -64,8 +67,10 @@ async fn targets_that_never_finish_cost_nothing_and_delay_nobody() {
         agent.judges(name, "down").await;
     }
 
-    let (memory, descriptors) = (agent.process().rss(), agent.process().fds());
-    let (start, steady_before) = (Instant::now(), steady.requests());
+    let memory = agent.process().rss();
+    let descriptors = agent.process().fds();
+    let start = Instant::now();
+    let steady_before = steady.requests();
     futures_util::future::join_all(targets.iter().map(|(_, target)| target.receives(8))).await;
 
     let due = start.elapsed().as_millis() as usize / 100;
@@ -82,7 +87,8 @@ async fn targets_that_never_finish_cost_nothing_and_delay_nobody() {
 #[tokio::test]
 async fn proxy_variables_are_ignored() {
     let zk = Zookeeper::start().await;
-    let (target, proxy) = (Target::start().await, Target::with(Behaviour::Status(502)).await);
+    let target = Target::start().await;
+    let proxy = Target::with(Behaviour::Status(502)).await;
     let mut agent =
         Agent::new(&zk, json!({"services": [target.service("orders")]})).env("NO_PROXY", "").env("no_proxy", "");
     for name in ["http_proxy", "HTTP_PROXY", "https_proxy", "HTTPS_PROXY", "all_proxy", "ALL_PROXY"] {
@@ -109,7 +115,8 @@ async fn a_redirect_is_not_followed() {
 #[tokio::test]
 async fn alternating_results_and_changing_output_write_nothing() {
     let zk = Zookeeper::start().await;
-    let (target, proxy) = (Target::start().await, Proxy::start(zk.address).await);
+    let target = Target::start().await;
+    let proxy = Proxy::start(zk.address).await;
     let agent = Agent::start(&proxy, json!({"services": [target.service("orders")]})).await;
     let writes_during = async |behaviour| {
         proxy.reset_counts();
@@ -141,7 +148,8 @@ async fn slow_flapping_delays_reentry_but_never_removal() {
         target.requests() - before
     };
 
-    let (mut removals, mut returns) = (Vec::new(), Vec::new());
+    let mut removals = Vec::new();
+    let mut returns = Vec::new();
     while returns.last().is_none_or(|&checks| checks < 8) {
         assert!(returns.len() < 8, "no damping: {returns:?}");
         removals.push(checks_until(500, "down").await);
@@ -154,9 +162,11 @@ async fn slow_flapping_delays_reentry_but_never_removal() {
 
 #[tokio::test]
 async fn an_https_check_verifies_the_certificate() {
-    let (ours, theirs) = (Certificates::create().await, Certificates::create().await);
+    let ours = Certificates::create().await;
+    let theirs = Certificates::create().await;
     let identity = ours.issue("orders", "DNS:localhost").await;
-    let (address, log) = (free_address(), Log::new("openssl s_server"));
+    let address = free_address();
+    let log = Log::new("openssl s_server");
     let mut command = Command::new("openssl");
     command.args(["s_server", "-www", "-accept", &address.to_string()]);
     let _server =

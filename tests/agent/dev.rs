@@ -15,7 +15,9 @@ struct Dev {
 
 impl Dev {
     fn spawn(extra: &[&str]) -> Self {
-        let (http, dns, home) = (free_address(), free_address(), tempfile::tempdir().unwrap());
+        let http = free_address();
+        let dns = free_address();
+        let home = tempfile::tempdir().unwrap();
         let mut command = zoocar(&["dev", "--http", &http.to_string(), "--dns", &dns.to_string()]);
         command.args(extra).current_dir(&home).env("HOME", home.path()).env_remove("XDG_STATE_HOME");
         let log = Log::new("zoocar dev");

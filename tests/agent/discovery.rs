@@ -10,7 +10,8 @@ async fn a_service_is_found_by_every_client_leaves_when_it_fails_and_returns() {
     let consumer = Agent::start(&zk, "").await;
     let mut curator = Peer::curator(&zk).await;
 
-    let (url, port) = (consumer.http.url("/v1/services/orders"), target.port());
+    let url = consumer.http.url("/v1/services/orders");
+    let port = target.port();
     let mut seen = async || {
         let by_curl: Value = serde_json::from_str(&curl(&url).await).unwrap();
         let by_dig = consumer.dns.dig("+short orders.service.zk.internal A orders.service.zk.internal SRV").await;

@@ -12,7 +12,8 @@ use crate::support::*;
 
 async fn start(config: &str) -> (Zookeeper, Nodes, Agent) {
     let zk = Zookeeper::start().await;
-    let (nodes, agent) = (zk.client().await, Agent::start(&zk, config).await);
+    let nodes = zk.client().await;
+    let agent = Agent::start(&zk, config).await;
     (zk, nodes, agent)
 }
 
@@ -22,7 +23,8 @@ async fn replies_fit_the_size_that_the_client_allows() {
     for count in [1, 9, 200] {
         let service = format!("of-{count}");
         nodes.register_many(&service, count).await;
-        let (name, count) = (format!("{service}.service.zk.internal"), usize::from(count));
+        let name = format!("{service}.service.zk.internal");
+        let count = usize::from(count);
         agent.counts(&service, count).await;
 
         for (kind, edns) in
@@ -53,7 +55,8 @@ async fn every_instance_comes_first_for_a_client_that_retries_over_tcp() {
     agent.counts("pool", 40).await;
 
     for kind in [A, SRV] {
-        let (query, mut firsts) = (question("pool.service.zk.internal", kind, None), HashSet::new());
+        let query = question("pool.service.zk.internal", kind, None);
+        let mut firsts = HashSet::new();
         for _ in 0..40 {
             assert!(agent.dns.udp(&query).await.0.metadata.truncation);
             firsts.insert(agent.dns.tcp(&query).await.0.answers[0].data.to_string());

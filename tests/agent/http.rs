@@ -98,7 +98,8 @@ async fn a_client_that_closes_its_sending_half_gets_the_whole_reply() {
 
     // Neither reply is ready at once: one needs a first load, and the other another thread.
     for (path, key) in [("/v1/services/orders", "instances"), ("/v1/status", "services")] {
-        let (mut stream, mut reply) = (TcpStream::connect(agent.http_address).await.unwrap(), String::new());
+        let mut stream = TcpStream::connect(agent.http_address).await.unwrap();
+        let mut reply = String::new();
         stream.write_all(format!("GET {path} HTTP/1.1\r\nhost: localhost\r\n\r\n").as_bytes()).await.unwrap();
         stream.shutdown().await.unwrap();
         promptly("the reply and the close", stream.read_to_string(&mut reply)).await.unwrap();

@@ -7,7 +7,8 @@ use crate::support::*;
 #[tokio::test]
 async fn a_stop_signal_deregisters_at_once() {
     let zk = Zookeeper::start().await;
-    let (nodes, target) = (zk.client().await, Target::start().await);
+    let nodes = zk.client().await;
+    let target = Target::start().await;
     // The session outlasts the test, so its expiry cannot do the agent's work.
     let config = json!({"zookeeper": {"session_timeout": "120s"}, "services": [target.service("orders")]});
     let mut agent = Agent::new(&zk, config);
@@ -24,7 +25,8 @@ async fn a_stop_signal_deregisters_at_once() {
 async fn the_emptied_directory_of_a_service_is_swept_away() {
     let properties = vec!["znode.container.checkIntervalMs=100".into()];
     let zk = Zookeeper::start_with(ZookeeperOptions { properties, ..ZookeeperOptions::default() }).await;
-    let (nodes, target) = (zk.client().await, Target::start().await);
+    let nodes = zk.client().await;
+    let target = Target::start().await;
     let agent = Agent::start(&zk, json!({"services": [target.service("orders")]})).await;
     agent.lists("orders", &["orders-1"]).await;
 

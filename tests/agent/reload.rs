@@ -26,7 +26,8 @@ async fn untouched(nodes: &Nodes, path: &str, body: impl Future<Output = ()>) {
 #[tokio::test]
 async fn adding_a_service_touches_no_other() {
     let zk = Zookeeper::start().await;
-    let (nodes, target) = (zk.client().await, Target::start().await);
+    let nodes = zk.client().await;
+    let target = Target::start().await;
     // With this interval, a second request from a check means that it was started again.
     let check = json!({"http": "/", "interval": "1h", "timeout": "20s"});
     let service = |n| json!({"name": "pool", "id": format!("i{n}"), "port": target.port(), "checks": [check]});
@@ -36,7 +37,8 @@ async fn adding_a_service_touches_no_other() {
     let originals = async || {
         futures_util::future::join_all((0..100).map(async |n| nodes.node(&format!("/services/pool/i{n}")).await)).await
     };
-    let (before, writes) = (originals().await, agent.metric("zoocar_registration_writes_total", &[]).await);
+    let before = originals().await;
+    let writes = agent.metric("zoocar_registration_writes_total", &[]).await;
 
     let done = Cell::new(false);
     let reloads = async {
@@ -62,7 +64,8 @@ async fn adding_a_service_touches_no_other() {
 #[tokio::test]
 async fn a_changed_service_is_updated_in_place_and_a_removed_one_leaves() {
     let zk = Zookeeper::start().await;
-    let (nodes, target) = (zk.client().await, Target::start().await);
+    let nodes = zk.client().await;
+    let target = Target::start().await;
     let mut orders = target.service("orders");
     let agent = Agent::start(&zk, json!({"services": [orders, target.service("old")]})).await;
     agent.lists("old", &["old-1"]).await;
@@ -80,9 +83,11 @@ async fn a_changed_service_is_updated_in_place_and_a_removed_one_leaves() {
 #[tokio::test]
 async fn a_bad_file_keeps_the_running_config_and_says_why() {
     let zk = Zookeeper::start().await;
-    let (nodes, target) = (zk.client().await, Target::start().await);
+    let nodes = zk.client().await;
+    let target = Target::start().await;
     let agent = Agent::start(&zk, services(&target, &["orders"])).await;
-    let (head, socket) = (agent.render(""), agent.socket());
+    let head = agent.render("");
+    let socket = agent.socket();
     let valid = async || agent.metric("zoocar_config_valid", &[]).await;
     assert_eq!(valid().await, 1.0);
 
@@ -115,7 +120,8 @@ async fn a_bad_file_keeps_the_running_config_and_says_why() {
 #[tokio::test]
 async fn a_file_that_is_still_being_written_is_not_applied() {
     let zk = Zookeeper::start().await;
-    let (nodes, target) = (zk.client().await, Target::start().await);
+    let nodes = zk.client().await;
+    let target = Target::start().await;
     let agent = Agent::start(&zk, services(&target, &["orders"])).await;
     let text = agent.render("") + &services(&target, &["cart", "orders"]);
     // The first part is a valid file by itself, and lacks the running service.
@@ -177,7 +183,8 @@ async fn a_configmap_swap_is_applied_every_time() {
     let zk = Zookeeper::start().await;
     let target = Target::start().await;
     let mut agent = Agent::new(&zk, "");
-    let (etc, head) = (agent.path("etc"), agent.render(""));
+    let etc = agent.path("etc");
+    let head = agent.render("");
     // The kubelet's steps, in its order.
     let publish = |version: u32| {
         let directory = format!("..{version}");
@@ -204,7 +211,8 @@ async fn a_configmap_swap_is_applied_every_time() {
 #[tokio::test]
 async fn a_replaced_file_is_applied_and_a_missing_one_deregisters_nothing() {
     let zk = Zookeeper::start().await;
-    let (nodes, target) = (zk.client().await, Target::start().await);
+    let nodes = zk.client().await;
+    let target = Target::start().await;
     let agent = Agent::start(&zk, services(&target, &["orders"])).await;
 
     untouched(&nodes, "/services/orders/orders-1", async {

@@ -16,7 +16,8 @@ async fn shows(agent: &Agent, expected: &[(&str, f64)]) {
 #[tokio::test]
 async fn metrics_follow_checks_registrations_lookups_and_the_session() {
     let zk = Zookeeper::start().await;
-    let (target, proxy) = (Target::start().await, Proxy::start(zk.address).await);
+    let target = Target::start().await;
+    let proxy = Proxy::start(zk.address).await;
     zk.client().await.register_many("billing", 3).await;
     let config = json!({"services": [target.service("orders")]});
     let agent = Agent::start(&proxy, &config).await;

@@ -118,7 +118,8 @@ async fn without_watch_events(server: SocketAddr) -> SocketAddr {
 async fn relay(mut client: TcpStream, server: SocketAddr) -> io::Result<()> {
     const EVENT_XID: [u8; 4] = (-1_i32).to_be_bytes();
     let mut server = TcpStream::connect(server).await?;
-    let ((mut from_client, mut to_client), (mut from_server, mut to_server)) = (client.split(), server.split());
+    let (mut from_client, mut to_client) = client.split();
+    let (mut from_server, mut to_server) = server.split();
     let replies = async {
         loop {
             let length = from_server.read_u32().await?;

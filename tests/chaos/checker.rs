@@ -148,7 +148,8 @@ impl Obligations {
     }
 
     fn judge(&mut self, lookup: &Lookup, during: Range<Duration>) -> Vec<Violation> {
-        let (agent, service) = (lookup.agent, lookup.service);
+        let agent = lookup.agent;
+        let service = lookup.service;
         let Ok(Answer { instances, .. }) = &lookup.answer else {
             let is_owed = self.cached.contains(&(agent, service)) && !self.meets_shortage(lookup, &during);
             return Vec::from_iter(is_owed.then(|| Violation::Failed(lookup.clone())));
@@ -262,7 +263,8 @@ mod tests {
 
     #[test]
     fn a_restart_excuses_only_what_cannot_be_on_the_disk() {
-        let (listed, started) = (|| lists(0, &[instance(1)]), |agent, with_state| Event::Started { agent, with_state });
+        let listed = || lists(0, &[instance(1)]);
+        let started = |agent, with_state| Event::Started { agent, with_state };
         let failed = [Violation::Failed(lookup(0, Err("503")))];
         assert_eq!(violations([listed(), started(0, true), fails(0)]), []);
         assert_eq!(violations([listed(), rested(9), started(0, false), started(0, true), fails(0)]), []);

@@ -311,7 +311,8 @@ impl Host {
 
     pub async fn flip_port(&self, choice: usize) {
         let service = self.flip(choice, |service| &service.listening);
-        let (listens, mut target) = (service.listening.get(), service.target.lock().await);
+        let listens = service.listening.get();
+        let mut target = service.target.lock().await;
         if listens { target.listen().await } else { target.stop().await }
     }
 

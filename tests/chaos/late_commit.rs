@@ -18,7 +18,8 @@ async fn a_create_that_commits_after_the_reconnection_leaves_no_node_behind() {
     let [leader, follower, other] = [0, 1, 2].map(|offset| &ensemble.servers[(first + offset) % 3]);
     let nodes = follower.client().await;
     nodes.put("/services/orders", "").await;
-    let (link, target) = (Proxy::start(follower.address).await, Target::start().await);
+    let link = Proxy::start(follower.address).await;
+    let target = Target::start().await;
     let config = |services| json!({"zookeeper": {"session_timeout": "120s"}, "services": services});
     let agent = Agent::start(&link, config(json!([]))).await;
     let proposals = leader.figure("zk_proposal_count").await;

@@ -103,7 +103,8 @@ async fn nodes(client: &Client) -> Result<Vec<Node>, Error> {
             }
             for path in children(client, &service).await? {
                 let Some((data, stat)) = unless_raced(client.get_data(&path).await)? else { continue };
-                let (instance, owner) = (decode(&path, &data), support::Node { data, stat }.owner());
+                let instance = decode(&path, &data);
+                let owner = support::Node { data, stat }.owner();
                 nodes.push(Node { path, instance, owner });
             }
         }

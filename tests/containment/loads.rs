@@ -35,7 +35,8 @@ fn instance(service: &str, number: usize, padding: usize) -> (String, String) {
 #[tokio::test]
 async fn a_server_with_little_memory_outlives_lookups_of_huge_nodes_which_are_not_fetched_again() {
     let zk = Zookeeper::start().await;
-    let (link, nodes) = (Proxy::start(zk.address).await, zk.client().await);
+    let link = Proxy::start(zk.address).await;
+    let nodes = zk.client().await;
     nodes.register_many("big", 2000).await;
     create_all(&nodes, (2000..2060).map(|number| instance("big", number, MEGABYTE))).await;
     let agents = join_all((0..3).map(|_| Agent::start(&link, ""))).await;
@@ -63,7 +64,8 @@ async fn a_server_with_little_memory_outlives_lookups_of_huge_nodes_which_are_no
 async fn requests_shrink_to_what_the_server_takes_and_a_node_too_large_for_it_costs_only_itself() {
     let properties = vec!["jute.maxbuffer=16384".into()];
     let zk = Zookeeper::start_with(ZookeeperOptions { properties, ..ZookeeperOptions::default() }).await;
-    let (nodes, target) = (zk.client().await, Target::start().await);
+    let nodes = zk.client().await;
+    let target = Target::start().await;
     nodes.put("/dubbo/demo.Hello/providers", "").await;
     let provider = |port: usize| {
         let url = format!("tri%3A%2F%2F192.0.2.1%3A{port}%2Fdemo.Hello%3Fnote%3D{}", "x".repeat(800));

@@ -85,6 +85,7 @@ async fn a_list_whose_file_could_not_be_written_tells_its_true_age() {
     agent.launch().await;
     assert_eq!(view(&agent, "cart").await, stale(&["cart-1"]));
     let age = async |service| agent.lookup(service).await["age_seconds"].as_u64().unwrap();
-    let (of_cart, of_orders) = (age("cart").await, age("orders").await);
+    let of_cart = age("cart").await;
+    let of_orders = age("orders").await;
     assert!(of_cart >= 5 && of_orders < of_cart, "{of_cart} and {of_orders}");
 }

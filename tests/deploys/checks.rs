@@ -13,9 +13,11 @@ fn quick(name: &str, port: u16, mut check: Value) -> Value {
 
 /// nginx, which takes gRPC over TLS on the port that is returned, and passes it on.
 async fn behind_tls(upstream: u16, authority: &Certificates, log: &Log) -> (Process, u16) {
-    let (identity, port) = (authority.issue("greeter", "IP:127.0.0.1").await, free_port());
-    let (cert, key, file) =
-        (identity.cert_file.display(), identity.key_file.display(), identity.cert_file.with_extension("conf"));
+    let identity = authority.issue("greeter", "IP:127.0.0.1").await;
+    let port = free_port();
+    let cert = identity.cert_file.display();
+    let key = identity.key_file.display();
+    let file = identity.cert_file.with_extension("conf");
     let paths =
         ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"].map(|kind| format!("{kind}_temp_path {kind};")).concat();
     let config = format!(
@@ -34,8 +36,10 @@ async fn behind_tls(upstream: u16, authority: &Certificates, log: &Log) -> (Proc
 #[tokio::test]
 async fn a_grpc_check_follows_grpc_javas_health_service() {
     let mut server = Peer::start("grpc-java", java("dubbo").arg("zoocar.GrpcServer")).await;
-    let (port, plain) = (server.details["port"].as_u64().unwrap() as u16, Target::start().await);
-    let (authority, log) = (Certificates::create().await, Log::new("nginx"));
+    let port = server.details["port"].as_u64().unwrap() as u16;
+    let plain = Target::start().await;
+    let authority = Certificates::create().await;
+    let log = Log::new("nginx");
     let (nginx, tls_port) = behind_tls(port, &authority, &log).await;
     let agent = offline(json!({"services": [
         quick("tls", tls_port, json!({"grpc": "", "ca_file": authority.ca_file})),
@@ -83,7 +87,8 @@ async fn an_http_check_sends_its_method_and_headers_and_keeps_them_secret() {
 #[tokio::test]
 async fn accepted_statuses_and_the_body_decide() {
     let target = Target::with(Behaviour::Body(429, r#"{"status":"UP"}"#.into())).await;
-    let (port, endless) = (target.port(), Target::with(Behaviour::Endless).await);
+    let port = target.port();
+    let endless = Target::with(Behaviour::Endless).await;
     let agent = offline(json!({"services": [
         quick("default", port, json!({"http": "/"})),
         quick("listed", port, json!({"http": "/", "status": [200, 429]})),
@@ -108,7 +113,9 @@ async fn accepted_statuses_and_the_body_decide() {
 
 #[tokio::test]
 async fn a_path_is_checked_over_tls_with_a_ca_file_or_unverified() {
-    let (authority, port, log) = (Certificates::create().await, free_port(), Log::new("openssl s_server"));
+    let authority = Certificates::create().await;
+    let port = free_port();
+    let log = Log::new("openssl s_server");
     let identity = authority.issue("orders", "IP:127.0.0.1").await;
     let mut command = Command::new("openssl");
     command.args(["s_server", "-www", "-accept", &format!("127.0.0.1:{port}"), "-cert"]).arg(identity.cert_file);
@@ -156,7 +163,9 @@ async fn a_ttl_check_passes_while_heartbeats_come() {
 
 #[tokio::test]
 async fn every_check_must_pass() {
-    let (zk, web, database) = (Zookeeper::start().await, Target::start().await, Target::start().await);
+    let zk = Zookeeper::start().await;
+    let web = Target::start().await;
+    let database = Target::start().await;
     let polled = |url: String| json!({"http": url, "interval": "100ms", "timeout": "10s"});
     let checks = json!([polled("/".into()), polled(database.url("/")), {"ttl": "1h"}]);
     let agent = Agent::start(&zk, json!({"services": [service("orders", web.port(), checks)]})).await;
@@ -200,7 +209,8 @@ async fn each_fall_doubles_the_passes_needed_until_a_resume_forgives() {
     assert_eq!(verdicts("+-+--+--++--++++").await, "UUUUDUUDDUUDDDDU");
     assert_eq!(verdicts("--+").await, "UDD");
     // Without ZooKeeper both are recorded, but not confirmed.
-    let (drain, path) = (Value::Null, "/v1/local/orders/drain");
+    let drain = Value::Null;
+    let path = "/v1/local/orders/drain";
     agent.control.put(path, drain).await.expect(504);
     agent.control.delete(path).await.expect(504);
     assert_eq!(verdicts("+").await, "U");

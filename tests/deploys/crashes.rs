@@ -47,7 +47,8 @@ async fn is_found_crashed(agent: &Agent, id: &str) {
 
 #[tokio::test]
 async fn a_killed_service_leaves_another_agents_lookups_and_its_successor_returns() {
-    let (zk, port) = (Zookeeper::start().await, free_port());
+    let zk = Zookeeper::start().await;
+    let port = free_port();
     let server = owner(listener("127.0.0.1", port));
     let mut provider = Agent::new(&zk, json!({"services": [hourly("orders", "127.0.0.1", port)]}));
     if nix::unistd::geteuid().is_root() {
@@ -98,7 +99,8 @@ async fn a_service_that_starts_after_the_agent_does_not_wait_for_its_interval() 
 #[tokio::test]
 async fn a_crash_ends_a_lease_holders_listing_too() {
     let port = free_port();
-    let (server, agent) = (owner(listener("127.0.0.1", port)), offline(json!({})).await);
+    let server = owner(listener("127.0.0.1", port));
+    let agent = offline(json!({})).await;
     agent.control.put("/v1/local/cart", json!({"name": "cart", "port": port, "lease": "1h"})).await.expect(200);
     stays_up(&agent, "cart").await;
     drop(server);
@@ -157,7 +159,8 @@ async fn ipv6_wildcard_and_named_listeners_are_seen() {
 
 #[tokio::test]
 async fn a_socket_that_is_handed_over_or_shared_does_not_flap() {
-    let (handed, shared) = (free_port(), free_port());
+    let handed = free_port();
+    let shared = free_port();
     let mut socket = Some(listener("127.0.0.1", handed));
     let generation = |socket: &Option<Socket>| {
         [owner(socket.as_ref().unwrap().try_clone().unwrap()), owner(listener("127.0.0.1", shared))]
@@ -183,7 +186,8 @@ async fn a_socket_that_is_handed_over_or_shared_does_not_flap() {
 #[tokio::test]
 async fn of_a_listener_in_another_namespace_the_checks_decide() {
     isolated(async {
-        let (log, directory) = (Log::new("container"), tempfile::tempdir().unwrap());
+        let log = Log::new("container");
+        let directory = tempfile::tempdir().unwrap();
         let container = Process::spawn(Command::new("unshare").args(["--net", "sleep", "600"]), &log);
         let pid = container.pid();
         let namespace = |of: &str| std::fs::read_link(format!("/proc/{of}/ns/net")).unwrap();

@@ -8,8 +8,10 @@ const DRAIN: &str = "/v1/local/orders-1/drain";
 
 #[tokio::test]
 async fn a_drain_outlasts_a_reload_a_kill_and_a_lost_session() {
-    let (zk, target) = (Zookeeper::start().await, Target::start().await);
-    let (nodes, link) = (zk.client().await, Proxy::start(zk.address).await);
+    let zk = Zookeeper::start().await;
+    let target = Target::start().await;
+    let nodes = zk.client().await;
+    let link = Proxy::start(zk.address).await;
     let mut canary = target.service("canary");
     canary["drained"] = true.into();
     let mut config = json!({
@@ -53,8 +55,10 @@ async fn a_drain_outlasts_a_reload_a_kill_and_a_lost_session() {
 
 #[tokio::test]
 async fn the_commands_return_once_zookeeper_confirms_even_with_a_broken_file() {
-    let (zk, target) = (Zookeeper::start().await, Target::start().await);
-    let (nodes, link) = (zk.client().await, Proxy::start(zk.address).await);
+    let zk = Zookeeper::start().await;
+    let target = Target::start().await;
+    let nodes = zk.client().await;
+    let link = Proxy::start(zk.address).await;
     let config = json!({"services": [target.service("orders"), target.service("cart")]});
     let agent = Agent::start(link.address, &config).await;
     agent.lists("orders", &["orders-1"]).await;
@@ -82,7 +86,8 @@ async fn the_commands_return_once_zookeeper_confirms_even_with_a_broken_file() {
 
 #[tokio::test]
 async fn a_resume_publishes_only_what_passes_afresh() {
-    let (zk, target) = (Zookeeper::start().await, Target::start().await);
+    let zk = Zookeeper::start().await;
+    let target = Target::start().await;
     let check = json!([{"http": "/health", "interval": "1h", "timeout": "20s"}]);
     let agent = Agent::start(&zk, json!({"services": [service("orders", target.port(), check)]})).await;
     agent.lists("orders", &["orders"]).await;
@@ -99,7 +104,8 @@ async fn a_resume_publishes_only_what_passes_afresh() {
 
 #[tokio::test]
 async fn a_drain_expires_and_the_weight_then_rises_in_steps() {
-    let (zk, target) = (Zookeeper::start().await, Target::start().await);
+    let zk = Zookeeper::start().await;
+    let target = Target::start().await;
     let mut orders = target.service("orders");
     (orders["weight"], orders["warm_up"], orders["drained"]) = (200.into(), "4500ms".into(), true.into());
     let agent = Agent::start(&zk, json!({"services": [orders]})).await;
@@ -116,7 +122,8 @@ async fn a_drain_expires_and_the_weight_then_rises_in_steps() {
 
 #[tokio::test]
 async fn a_query_gives_the_reason_and_the_expiry_or_is_refused() {
-    let (zk, target) = (Zookeeper::start().await, Target::start().await);
+    let zk = Zookeeper::start().await;
+    let target = Target::start().await;
     let agent = Agent::start(&zk, json!({"services": [target.service("orders")]})).await;
     let drain = async |query| agent.control.put(&format!("{DRAIN}?{query}"), Value::Null).await;
     assert_contains(drain("for=1h").await.error(400), "expires_in");

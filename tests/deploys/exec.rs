@@ -48,7 +48,8 @@ async fn the_exit_status_decides_and_arguments_reach_no_shell() {
 
 #[tokio::test]
 async fn nothing_outlives_a_script_or_the_agent() {
-    let (left_behind, unfinished) = (marked_duration(), marked_duration());
+    let left_behind = marked_duration();
+    let unfinished = marked_duration();
     let mut agent = offline(json!({"services": [
         running("forks", json!(["sh", "-c", format!("sleep {left_behind} &")]), "1h", "1h"),
         running("hangs", json!(["sh", "-c", format!("sleep {unfinished} & wait")]), "1h", "1h"),
@@ -71,7 +72,9 @@ async fn timeouts_leave_nothing(agent: &Agent, pid: u32) {
     };
     // The ZooKeeper client opens descriptors of its own at its first attempt.
     agent.logs(&["cannot reach ZooKeeper"]).await;
-    let (before, duration, forks) = (descriptors(), marked_duration(), agent.path("forks"));
+    let before = descriptors();
+    let duration = marked_duration();
+    let forks = agent.path("forks");
     let script = format!(r#"trap '' TERM; sleep {duration} & echo >> "$0"; wait"#);
     let mut services: Vec<_> =
         (0..8).map(|n| running(&format!("s{n}"), json!(["sh", "-c", script, forks]), "10ms", "150ms")).collect();

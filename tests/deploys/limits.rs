@@ -33,7 +33,8 @@ async fn work_goes_on(agent: &Agent, target: &Target, nodes: &Nodes) {
 async fn large_and_slow_requests_are_refused() {
     let agent = offline(json!({"http": {"writable": ["*"]}})).await;
     let put = |rest: &str| format!("PUT /v1/local/a HTTP/1.1\r\nhost: localhost\r\n{rest}");
-    let (idle, slow_body) = (send(&agent, "").await, send(&agent, put("content-length: 9\r\n\r\n{")).await);
+    let idle = send(&agent, "").await;
+    let slow_body = send(&agent, put("content-length: 9\r\n\r\n{")).await;
     let (mut slow_head, mut dripping) = send(&agent, put("x-slow: ")).await.into_split();
     let _drip = tokio_util::task::AbortOnDropHandle::new(tokio::spawn(async move {
         while dripping.write_all(b"x").await.is_ok() {
@@ -66,7 +67,8 @@ async fn large_and_slow_requests_are_refused() {
 
 #[tokio::test]
 async fn polls_and_connections_past_the_limit_are_refused_until_others_leave() {
-    let (zk, target) = (Zookeeper::start().await, Target::start().await);
+    let zk = Zookeeper::start().await;
+    let target = Target::start().await;
     let nodes = zk.client().await;
     let mut agent = Agent::new(&zk, json!({"services": [target.service("orders")]}));
     agent.wrapper = vec!["prlimit".into(), "--nofile=500".into()];
@@ -112,8 +114,10 @@ async fn polls_and_connections_past_the_limit_are_refused_until_others_leave() {
 
 #[tokio::test]
 async fn registrations_are_bounded_and_a_flood_of_requests_holds_up_no_verdict() {
-    let (zk, target) = (Zookeeper::start().await, Target::start().await);
-    let (nodes, port) = (zk.client().await, free_port());
+    let zk = Zookeeper::start().await;
+    let target = Target::start().await;
+    let nodes = zk.client().await;
+    let port = free_port();
     let config = json!({"http": {"writable": ["batch"]}, "services": [target.service("orders")]});
     let agent = Agent::start(&zk, config).await;
     let register = async |n: usize| {
@@ -138,7 +142,8 @@ async fn registrations_are_bounded_and_a_flood_of_requests_holds_up_no_verdict()
 
 #[tokio::test]
 async fn the_probes_of_run_time_registrations_are_bounded() {
-    let (agent, port) = (offline(json!({})).await, free_port());
+    let agent = offline(json!({})).await;
+    let port = free_port();
     let with_checks = |count: u32| {
         let checks = (1..=count).map(|fall| json!({"tcp": port, "interval": "10ms", "fall": fall}));
         json!({"name": "a", "port": port, "checks": Vec::from_iter(checks)})

@@ -5,8 +5,10 @@ use crate::{fails_with, offline};
 
 #[tokio::test]
 async fn a_registration_is_checked_updated_and_kept_across_restarts() {
-    let (zk, target) = (Zookeeper::start().await, Target::start().await);
-    let (nodes, path) = (zk.client().await, "/services/cart/cart-1");
+    let zk = Zookeeper::start().await;
+    let target = Target::start().await;
+    let nodes = zk.client().await;
+    let path = "/services/cart/cart-1";
     let mut agent = Agent::start(&zk, "http: {writable: [cart]}").await;
     let mut cart = target.service("cart");
     let reply = agent.http.put("/v1/local/cart-1", cart.clone()).await.expect(200).json();
@@ -61,7 +63,8 @@ async fn a_lease_lasts_while_it_is_fed_and_through_a_restart() {
 
 #[tokio::test]
 async fn with_neither_lease_nor_check_the_port_is_checked() {
-    let (agent, port) = (offline(json!({})).await, free_port());
+    let agent = offline(json!({})).await;
+    let port = free_port();
     agent.control.put("/v1/local/cart", json!({"name": "cart", "port": port})).await.expect(200);
     fails_with(&agent, "cart", "refused").await;
     assert_contains(agent.control.put("/v1/local/cart/heartbeat", Value::Null).await.error(409), "no lease");
@@ -142,7 +145,9 @@ async fn heartbeats_drains_and_removals_count_while_the_agent_stops() {
 
 #[tokio::test]
 async fn a_new_port_under_the_same_id_is_published_only_once_it_passes() {
-    let (zk, old, new) = (Zookeeper::start().await, Target::start().await, Target::with(Behaviour::Hang).await);
+    let zk = Zookeeper::start().await;
+    let old = Target::start().await;
+    let new = Target::with(Behaviour::Hang).await;
     let nodes = zk.client().await;
     let config = |target: &Target| {
         let check = json!([{"http": "/health", "timeout": "10m"}]);

@@ -46,10 +46,12 @@ async fn three_instances_are_replaced_in_turn_with_no_failed_call() {
     let consumer = Agent::start(&zk, "").await;
     consumer.lists("web", &["a", "b", "c"]).await;
 
-    let (answers, is_done) = (RefCell::new(BTreeSet::new()), Cell::new(false));
+    let answers = RefCell::new(BTreeSet::new());
+    let is_done = Cell::new(false);
     // It never retries, so any failure fails the test.
     let client = async |strategy: &str| {
-        let (http, mut pace) = (Http::tcp(consumer.http_address), tokio::time::interval(ms(20)));
+        let http = Http::tcp(consumer.http_address);
+        let mut pace = tokio::time::interval(ms(20));
         let web = reqwest::Client::builder().no_proxy().tls_certs_only([]).build().unwrap();
         while !is_done.get() {
             pace.tick().await;

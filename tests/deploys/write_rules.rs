@@ -99,7 +99,8 @@ async fn a_registration_cannot_aim_the_agent_elsewhere_or_read_through_it() {
 
 #[tokio::test]
 async fn no_request_znode_or_web_page_runs_or_changes_anything() {
-    let (zk, target) = (Zookeeper::start().await, Target::start().await);
+    let zk = Zookeeper::start().await;
+    let target = Target::start().await;
     let config = json!({"http": {"writable": ["*"]}, "pick": {"errors": 1}, "services": [target.service("orders")]});
     let mut agent = Agent::start(&zk, config).await;
     let proof = agent.path("proof");

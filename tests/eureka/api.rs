@@ -64,13 +64,11 @@ pub struct Copy(pub BTreeMap<String, Value>);
 
 impl Copy {
     pub async fn fetch(agent: &Agent) -> Self {
-        let (mut copy, reply) = (
-            Self::default(),
-            eventually("a full fetch", async || {
-                let reply = get(agent, "apps/").await;
-                if reply.status == 200 { Ok(reply) } else { Err(reply) }
-            }),
-        );
+        let mut copy = Self::default();
+        let reply = eventually("a full fetch", async || {
+            let reply = get(agent, "apps/").await;
+            if reply.status == 200 { Ok(reply) } else { Err(reply) }
+        });
         copy.apply(&reply.await.json());
         copy
     }

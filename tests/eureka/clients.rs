@@ -64,7 +64,9 @@ async fn full_fetches(agent: &Agent) -> f64 {
 #[tokio::test]
 async fn spring_registers_discovers_balances_by_zone_and_leaves() {
     let zk = Zookeeper::start().await;
-    let (mut here, there, nodes) = (api::agent(&zk).await, api::agent(&zk).await, zk.client().await);
+    let mut here = api::agent(&zk).await;
+    let there = api::agent(&zk).await;
+    let nodes = zk.client().await;
     register_awkward_neighbours(&there).await;
     nodes.register_with("portless", "p", json!({"port": null})).await;
     let properties = [
@@ -116,7 +118,9 @@ async fn spring_registers_discovers_balances_by_zone_and_leaves() {
 #[tokio::test]
 async fn python_and_node_call_each_other_and_follow_changes() {
     let zk = Zookeeper::start().await;
-    let (here, there, nodes) = (api::agent(&zk).await, api::agent(&zk).await, zk.client().await);
+    let here = api::agent(&zk).await;
+    let there = api::agent(&zk).await;
+    let nodes = zk.client().await;
     register_awkward_neighbours(&there).await;
     nodes.register("orders", "a", "192.0.2.1", 80).await;
     let mut node = script("js-eureka", "node", "peer.js", &there, &[]).await;
@@ -183,7 +187,9 @@ async fn spring_cloud_zookeeper_and_curator_call_an_instance_only_while_it_is_up
 #[tokio::test]
 async fn prometheus_discovers_and_scrapes() {
     let zk = Zookeeper::start().await;
-    let (agent, nodes, address) = (api::agent(&zk).await, zk.client().await, free_address());
+    let agent = api::agent(&zk).await;
+    let nodes = zk.client().await;
+    let address = free_address();
     let metadata = json!({"a b": "1", "team": "shop", "bell": "\u{7}"});
     let mut fields = at(agent.http_address.port());
     fields["metadata"] = metadata;
@@ -197,11 +203,13 @@ async fn prometheus_discovers_and_scrapes() {
         "relabel_configs": [label("name", "app"), label("instance_id", "instance"), label("instance_metadata_team", "team")],
     }]});
     std::fs::write(agent.path("prometheus.yml"), config.to_string()).unwrap();
-    let (log, mut command) = (Log::new("prometheus"), Command::new("prometheus"));
+    let log = Log::new("prometheus");
+    let mut command = Command::new("prometheus");
     command.current_dir(agent.path("")).arg(format!("--web.listen-address={address}"));
     let _prometheus = Process::spawn(command.args(["--config.file=prometheus.yml", "--storage.tsdb.path=tsdb"]), &log);
 
-    let (http, expected) = (Http::tcp(address), [r#""SIDECAR" "e1" "shop" "up""#, r#""SIDECAR" "z1" null "up""#]);
+    let http = Http::tcp(address);
+    let expected = [r#""SIDECAR" "e1" "shop" "up""#, r#""SIDECAR" "z1" null "up""#];
     within(secs(90), "Prometheus scrapes both", async || {
         let reply = http.try_get("/api/v1/targets").await.ok().filter(|reply| reply.status == 200);
         let targets = reply.map(|reply| reply.json()["data"]["activeTargets"].take()).unwrap_or_default();

@@ -34,7 +34,9 @@ fn varies(key: &str) -> bool {
 fn leaves(xml: &str) -> Vec<String> {
     // In XML alone, the real server shows these two statuses as down.
     let xml = &xml.replace("<status>OUT_OF_SERVICE<", "<status>DOWN<").replace("<status>UNKNOWN<", "<status>DOWN<");
-    let (mut reader, mut path, mut leaves) = (quick_xml::Reader::from_str(xml), Vec::<String>::new(), Vec::new());
+    let mut reader = quick_xml::Reader::from_str(xml);
+    let mut path = Vec::<String>::new();
+    let mut leaves = Vec::new();
     reader.config_mut().expand_empty_elements = true;
     loop {
         match reader.read_event().unwrap() {

@@ -12,11 +12,13 @@ async fn replace(nodes: &Nodes, old: &str, new: &str) {
 #[tokio::test]
 async fn deltas_stay_true_across_restarts() {
     let zk = Zookeeper::start().await;
-    let (mut agent, nodes) = (api::agent(&zk).await, zk.client().await);
+    let mut agent = api::agent(&zk).await;
+    let nodes = zk.client().await;
     nodes.register("orders", "a", "192.0.2.1", 80).await;
     nodes.register("steady", "s", "192.0.2.2", 80).await;
     agent.lists("steady", &["s"]).await;
-    let (mut early, mut late) = (Copy::fetch(&agent).await, Copy::fetch(&agent).await);
+    let mut early = Copy::fetch(&agent).await;
+    let mut late = Copy::fetch(&agent).await;
     replace(&nodes, "a", "b").await;
     late.follow(&agent, &["ORDERS/b", "STEADY/s"]).await;
 
@@ -56,7 +58,8 @@ async fn with_an_empty_state_directory_a_client_from_before_gets_every_instance(
 #[tokio::test]
 async fn the_registry_is_watched_only_while_it_is_asked_for() {
     let zk = Zookeeper::start().await;
-    let (agent, nodes) = (Agent::start(&zk, "cache: {idle: 2s}").await, zk.client().await);
+    let agent = Agent::start(&zk, "cache: {idle: 2s}").await;
+    let nodes = zk.client().await;
     let cached = async || agent.metric("zoocar_cache_services", &[]).await;
     nodes.register("orders", "a", "192.0.2.1", 80).await;
     nodes.register("cart", "c", "192.0.2.2", 80).await;
@@ -72,7 +75,8 @@ async fn the_registry_is_watched_only_while_it_is_asked_for() {
 #[tokio::test]
 async fn a_full_fetch_is_whole_or_refused_and_a_delta_has_only_the_changes() {
     let zk = Zookeeper::start().await;
-    let (proxy, nodes) = (Proxy::start(zk.address).await, zk.client().await);
+    let proxy = Proxy::start(zk.address).await;
+    let nodes = zk.client().await;
     for service in 0..40 {
         nodes.register_many(&format!("s{service}"), 25).await;
     }

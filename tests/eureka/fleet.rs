@@ -38,7 +38,8 @@ async fn an_instance_shows_on_every_agent_and_gets_traffic_only_while_up() {
 #[tokio::test]
 async fn zookeepers_instances_show_under_one_name_whatever_its_case() {
     let zk = Zookeeper::start().await;
-    let (agent, nodes) = (api::agent(&zk).await, zk.client().await);
+    let agent = api::agent(&zk).await;
+    let nodes = zk.client().await;
     let extras = json!({"zone": "eu-1b", "weight": 7, "tags": ["a", "b"], "metadata": {"k": "v"}});
     nodes.register_with("OrderBook", "plain", json!({"zoocar": extras})).await;
     nodes.register_with("OrderBook", "tls", json!({"port": null, "sslPort": 8443, "enabled": false})).await;
@@ -57,7 +58,8 @@ async fn zookeepers_instances_show_under_one_name_whatever_its_case() {
     )
     .await;
     assert_eq!(nodes.children("/services").await, ["CART", "NewOne", "OrderBook", "cart", "com"]);
-    let (plain, tls) = (&copy.0["ORDERBOOK/plain"], &copy.0["ORDERBOOK/tls"]);
+    let plain = &copy.0["ORDERBOOK/plain"];
+    let tls = &copy.0["ORDERBOOK/tls"];
     assert_eq!(plain["metadata"], json!({"k": "v", "zone": "eu-1b", "weight": "7", "tags": "a,b"}));
     assert_eq!([&plain["vipAddress"], &plain["status"], &tls["status"]], ["OrderBook", "UP", "OUT_OF_SERVICE"]);
     assert_eq!(tls["securePort"], json!({"$": 8443, "@enabled": "true"}));
@@ -122,7 +124,8 @@ async fn a_record_survives_every_layout_that_has_metadata() {
     for layout in ["curator", "spring", "nerve", "serverset", "dubbo"] {
         let registries = json!([{"layout": layout, "root": format!("/{layout}")}]);
         let agent = Agent::start(&zk, json!({"registries": registries, "http": {"writable": ["orders"]}})).await;
-        let (mut copy, tls) = (Copy::fetch(&agent).await, json!({"$": 8443, "@enabled": "true"}));
+        let mut copy = Copy::fetch(&agent).await;
+        let tls = json!({"$": 8443, "@enabled": "true"});
         register(&agent, "orders", "i1", json!({"securePort": tls, "metadata": {"team": "shop"}})).await;
         copy.follow(&agent, &["ORDERS/i1"]).await;
         let record = shows(&agent, "ORDERS/i1", "UP").await;

@@ -11,7 +11,8 @@ async fn heartbeats_keep_a_lease_and_silence_ends_it_after_one_length() {
     let agent = api::agent(&zk).await;
     register(&agent, "orders", "i1", json!({"leaseInfo": {"durationInSecs": 5}})).await;
     holds_for(secs(6), "the lease is renewed", async || put(&agent, "ORDERS/i1").await == 200).await;
-    let (silent, mut copy) = (Instant::now(), Copy::fetch(&agent).await);
+    let silent = Instant::now();
+    let mut copy = Copy::fetch(&agent).await;
     assert_eq!(copy.0.len(), 1);
     copy.follow(&agent, &[]).await;
     assert!((secs(4)..secs(9)).contains(&silent.elapsed()), "{:?}", silent.elapsed());
@@ -21,7 +22,8 @@ async fn heartbeats_keep_a_lease_and_silence_ends_it_after_one_length() {
 #[tokio::test]
 async fn a_crash_removes_an_instance_long_before_its_lease_ends() {
     let zk = Zookeeper::start().await;
-    let (agent, mut target) = (api::agent(&zk).await, Target::start().await);
+    let agent = api::agent(&zk).await;
+    let mut target = Target::start().await;
     register(&agent, "orders", "i1", at(target.port())).await;
     let mut copy = Copy::fetch(&agent).await;
     copy.follow(&agent, &["ORDERS/i1"]).await;
@@ -80,7 +82,8 @@ async fn a_drain_holds_while_the_app_registers_again_or_restarts() {
 #[tokio::test]
 async fn during_an_outage_clients_keep_their_lists_and_their_writes_succeed() {
     let zk = Zookeeper::start().await;
-    let (proxy, nodes) = (Proxy::start(zk.address).await, zk.client().await);
+    let proxy = Proxy::start(zk.address).await;
+    let nodes = zk.client().await;
     nodes.register("cart", "c1", "192.0.2.2", 80).await;
     let agent = api::agent(proxy.address).await;
     register(&agent, "orders", "i1", json!({})).await;

@@ -45,7 +45,8 @@ async fn captured_requests_get_the_real_servers_status_and_keep_their_fields() {
 #[tokio::test]
 async fn gzip_holds_the_same_text_before_and_after_a_change() {
     let zk = Zookeeper::start().await;
-    let (agent, nodes) = (api::agent(&zk).await, zk.client().await);
+    let agent = api::agent(&zk).await;
+    let nodes = zk.client().await;
     nodes.register_many("orders", 300).await;
     for count in [300, 299] {
         eventually_eq(count, async || Copy::fetch(&agent).await.0.len()).await;

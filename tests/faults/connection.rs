@@ -14,7 +14,8 @@ use crate::support::*;
 async fn a_short_cut_keeps_the_session_the_node_and_the_watches() {
     let timeout = secs(12);
     let Scene { agent, link, nodes, target: _target, zk: _zk } = Scene::start(timeout).await;
-    let (session, node) = (agent.connected().await, nodes.node(ORDERS).await);
+    let session = agent.connected().await;
+    let node = nodes.node(ORDERS).await;
     nodes.register("cart", "before", "192.0.2.1", 80).await;
     agent.lists("cart", &["before"]).await;
 
@@ -33,11 +34,13 @@ async fn a_short_cut_keeps_the_session_the_node_and_the_watches() {
 
 #[tokio::test]
 async fn a_rolling_restart_keeps_the_session_the_node_and_the_watches() {
-    let (mut ensemble, target) = (Ensemble::start().await, Target::start().await);
+    let mut ensemble = Ensemble::start().await;
+    let target = Target::start().await;
     let config = json!({"zookeeper": {"session_timeout": "1m"}, "services": [target.service("orders")]});
     let agent = Agent::start(&ensemble, config).await;
     agent.lists("orders", &["orders-1"]).await;
-    let (session, node) = (agent.connected().await, ensemble.client().await.node(ORDERS).await);
+    let session = agent.connected().await;
+    let node = ensemble.client().await.node(ORDERS).await;
     for position in 0..3 {
         ensemble.servers[position].restart().await;
         for server in &mut ensemble.servers {
@@ -67,7 +70,8 @@ async fn a_cut_for_most_of_the_session_timeout_keeps_the_session() {
 #[tokio::test]
 async fn five_thousand_watched_services_survive_a_reconnection() {
     let zk = Zookeeper::start().await;
-    let (link, nodes) = (Proxy::start(zk.address).await, zk.client().await);
+    let link = Proxy::start(zk.address).await;
+    let nodes = zk.client().await;
     let names = Vec::from_iter((0..5000).map(|n| format!("a-service-with-a-long-name-{n}")));
     nodes.put("/services", "").await;
     for batch in names.chunks(250) {
@@ -100,8 +104,10 @@ async fn five_thousand_watched_services_survive_a_reconnection() {
 #[tokio::test]
 async fn a_fleet_retries_at_a_capped_and_uneven_pace_and_converges() {
     let (size, timeout, outage) = scaled((12, secs(4), secs(12)), (100, secs(20), secs(60)));
-    let (zk, target) = (Zookeeper::start().await, Target::start().await);
-    let (mut fleet, ids) = (Vec::new(), Vec::from_iter((0..size).map(|n| format!("orders-{n:03}"))));
+    let zk = Zookeeper::start().await;
+    let target = Target::start().await;
+    let mut fleet = Vec::new();
+    let ids = Vec::from_iter((0..size).map(|n| format!("orders-{n:03}")));
     for id in &ids {
         let link = Proxy::start(zk.address).await;
         let services = json!([{"name": "orders", "id": id, "port": target.port()}]);
@@ -153,7 +159,8 @@ async fn a_distant_server_is_reached() {
 #[tokio::test]
 async fn servers_that_are_silent_or_speak_another_protocol_are_passed_over() {
     let zk = Zookeeper::start().await;
-    let (link, silent) = (Proxy::start(zk.address).await, Proxy::start(zk.address).await);
+    let link = Proxy::start(zk.address).await;
+    let silent = Proxy::start(zk.address).await;
     let other = TcpListener::bind(free_address()).await.unwrap();
     let servers = format!("{silent},{},{link}", other.local_addr().unwrap());
     let babble = async {
@@ -194,8 +201,10 @@ async fn link_at(last_octet: u8, zk: &Zookeeper) -> Proxy {
 #[tokio::test]
 async fn a_name_that_moves_is_followed_and_one_that_does_not_resolve_blocks_nothing() {
     isolated(async {
-        let (zk, hosts) = (Zookeeper::start().await, private_names().await);
-        let (first, second) = (link_at(2, &zk).await, link_at(3, &zk).await);
+        let zk = Zookeeper::start().await;
+        let hosts = private_names().await;
+        let first = link_at(2, &zk).await;
+        let second = link_at(3, &zk).await;
         std::fs::write(&hosts, "127.0.0.2 zk1.test\n127.0.0.9 zk2.test\n").unwrap();
         let _mute_name_server = UdpSocket::bind("127.0.0.1:53").await.unwrap();
         let mut agent = Agent::start("zk1.test,zk2.test,zk3.test", "zookeeper: {session_timeout: 1m}").await;
@@ -221,7 +230,8 @@ async fn a_name_that_moves_is_followed_and_one_that_does_not_resolve_blocks_noth
 #[tokio::test]
 async fn every_address_of_a_name_is_tried() {
     isolated(async {
-        let (zk, hosts) = (Zookeeper::start().await, private_names().await);
+        let zk = Zookeeper::start().await;
+        let hosts = private_names().await;
         let links = [link_at(2, &zk).await, link_at(3, &zk).await];
         std::fs::write(&hosts, "127.0.0.2 zk.test\n127.0.0.3 zk.test\n").unwrap();
         for [broken, working] in [[0, 1], [1, 0]] {

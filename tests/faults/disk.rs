@@ -87,7 +87,8 @@ async fn a_read_only_directory_is_read_and_costs_only_persistence() {
         answers_from_disk(&agent).await;
         agent.logs(&["cannot write to the state directory"]).await;
 
-        let (zk, target) = (Zookeeper::start().await, Target::start().await);
+        let zk = Zookeeper::start().await;
+        let target = Target::start().await;
         agent.configure(json!({"zookeeper": {"servers": zk.to_string()}, "services": [target.service("billing")]}));
         agent.lists("billing", &["billing-1"]).await;
         assert!(agent.stop(Signal::SIGTERM).await.success());
@@ -115,14 +116,17 @@ async fn the_cache_of_another_root_or_chroot_is_not_used() {
 
 #[tokio::test]
 async fn files_are_private_whole_and_not_rewritten_for_every_change() {
-    let (zk, target) = (Zookeeper::start().await, Target::start().await);
-    let (nodes, mut agent) = (zk.client().await, Agent::new(&zk, json!({"services": [target.service("orders")]})));
+    let zk = Zookeeper::start().await;
+    let target = Target::start().await;
+    let nodes = zk.client().await;
+    let mut agent = Agent::new(&zk, json!({"services": [target.service("orders")]}));
     agent.wrapper = ["sh", "-c", r#"umask 0; exec "$@""#, "sh"].map(Into::into).into();
     agent.launch().await;
     agent.lists("orders", &["orders-1"]).await;
     let file = file_with(&agent, "orders-1").await;
 
-    let (began, mut versions) = (Instant::now(), BTreeSet::new());
+    let began = Instant::now();
+    let mut versions = BTreeSet::new();
     for port in 20_001..=20_060 {
         nodes.register("orders", "moving", "192.0.2.1", port).await;
         eventually("the change shows", async || agent.lookup("orders").await["instances"][0]["port"] == port).await;

@@ -26,11 +26,12 @@ async fn an_expired_session_is_replaced_whether_the_link_was_closed_or_silent() 
 /// The servers come back with every old session, so a node can exist and still be about to vanish.
 #[tokio::test]
 async fn after_the_whole_ensemble_was_down_only_live_sessions_hold_nodes() {
-    let (mut ensemble, target) = (Ensemble::start().await, Target::start().await);
+    let mut ensemble = Ensemble::start().await;
+    let target = Target::start().await;
     let timeout = secs(5);
     let config = |name| json!({"zookeeper": {"session_timeout": span(timeout)}, "services": [target.service(name)]});
-    let (steady, mut crashing) =
-        (Agent::start(&ensemble, config("orders")).await, Agent::start(&ensemble, config("cart")).await);
+    let steady = Agent::start(&ensemble, config("orders")).await;
+    let mut crashing = Agent::start(&ensemble, config("cart")).await;
     steady.lists("orders", &["orders-1"]).await;
     steady.lists("cart", &["cart-1"]).await;
 
@@ -52,7 +53,8 @@ async fn after_the_whole_ensemble_was_down_only_live_sessions_hold_nodes() {
 #[tokio::test]
 async fn what_changed_while_the_link_was_cut_shows_after_it() {
     let Scene { agent, link, nodes, target: a, zk: _zk } = Scene::start(secs(60)).await;
-    let (b, c) = (Target::with(Behaviour::Status(503)).await, Target::start().await);
+    let b = Target::with(Behaviour::Status(503)).await;
+    let c = Target::start().await;
     let config = |weight: u32| {
         let mut weighted = c.service("c");
         weighted["weight"] = weight.into();
@@ -95,11 +97,13 @@ async fn a_write_that_arrives_late_is_undone() {
 
 #[tokio::test]
 async fn a_lost_reply_to_a_create_leaves_one_node() {
-    let (zk, target) = (Zookeeper::start().await, Target::start().await);
+    let zk = Zookeeper::start().await;
+    let target = Target::start().await;
     let nodes = zk.client().await;
     // The second layout's nodes are sequential, so a blind retry would succeed.
     for layout in ["curator", "serverset"] {
-        let (link, directory) = (Proxy::start(zk.address).await, format!("/{layout}/orders"));
+        let link = Proxy::start(zk.address).await;
+        let directory = format!("/{layout}/orders");
         nodes.put(&directory, "").await;
         link.drop_next_create_reply();
         let registries = json!([{"layout": layout, "root": format!("/{layout}")}]);
@@ -180,7 +184,8 @@ async fn our_own_nodes_return_before_the_cache_refills() {
         () = expiry => {}
     }
     // Only the watches on the index and on our own node may come earlier.
-    let (creates, watches) = (link.positions(&[Opcode::Multi]), link.positions(&[Opcode::AddWatch]));
+    let creates = link.positions(&[Opcode::Multi]);
+    let watches = link.positions(&[Opcode::AddWatch]);
     assert!(watches.len() > 500 && creates[0] < watches[2], "{creates:?} and {:?}", &watches[..3]);
 }
 

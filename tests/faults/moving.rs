@@ -12,7 +12,8 @@ async fn new_servers_apply_by_takeover_and_mistyped_ones_cost_nothing() {
     for agent in [&agent, &observer] {
         agent.lists("orders", &["orders-1"]).await;
     }
-    let (session, index) = (agent.connected().await, agent.lookup("orders").await["index"].take());
+    let session = agent.connected().await;
+    let index = agent.lookup("orders").await["index"].take();
     let config = |servers: String| json!({"zookeeper": {"servers": servers}, "services": [target.service("orders")]});
 
     never_misses(&observer, "orders", &nodes, async {
@@ -54,10 +55,11 @@ async fn a_move_to_another_ensemble_holds_the_lists_but_one_to_another_chroot_dr
 
 #[tokio::test]
 async fn a_rotated_password_file_applies_by_takeover_and_a_wrong_password_deregisters_nothing_healthy() {
-    let (zk, target) = (Zookeeper::start().await, Target::start().await);
+    let zk = Zookeeper::start().await;
+    let target = Target::start().await;
     let nodes = client_as(&zk, "agent:first-secret").await;
-    let (first, second) =
-        (digest("agent:first-secret", Permission::ALL).await, digest("agent:second-secret", Permission::ALL).await);
+    let first = digest("agent:first-secret", Permission::ALL).await;
+    let second = digest("agent:second-secret", Permission::ALL).await;
     create_with(&nodes, "/services", "", &[first, second.clone(), anyone(Permission::READ)]).await;
     let mut agent = Agent::new(&zk, "");
     let file = agent.path("etc/password");

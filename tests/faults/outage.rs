@@ -44,7 +44,8 @@ async fn providers_are_served_while_they_return_to_an_empty_ensemble() {
     let wiped = Instant::now();
     zk.restart().await;
     agent.connected().await;
-    let (nodes, returning) = (zk.client().await, &ids[..20]);
+    let nodes = zk.client().await;
+    let returning = &ids[..20];
     for (id, port) in returning.iter().zip(1..) {
         holds_for(spacing, "all are served", async || view(&agent, "orders").await == stale(&ids)).await;
         nodes.register("orders", id, "192.0.2.1", port).await;
@@ -100,7 +101,8 @@ async fn only_a_start_in_an_outage_holds_what_the_disk_lists() {
 #[tokio::test]
 async fn a_protected_service_is_held_when_most_of_it_vanishes() {
     let zk = Zookeeper::start().await;
-    let (nodes, agent) = (zk.client().await, Agent::start(&zk, "cache: {hold: 5s, protect: ['pay*']}").await);
+    let nodes = zk.client().await;
+    let agent = Agent::start(&zk, "cache: {hold: 5s, protect: ['pay*']}").await;
     for service in ["payments", "cart"] {
         nodes.register_many(service, 5).await;
         agent.lists(service, &["i0", "i1", "i2", "i3", "i4"]).await;

@@ -29,9 +29,11 @@ async fn no_other_agent_notices_a_restart_or_a_crash() {
 
 #[tokio::test]
 async fn a_sequential_node_is_taken_over_unnoticed_too() {
-    let (zk, target) = (Zookeeper::start().await, Target::start().await);
-    let (nodes, link, registries) =
-        (zk.client().await, Proxy::start(zk.address).await, json!([{"layout": "serverset", "root": "/sets"}]));
+    let zk = Zookeeper::start().await;
+    let target = Target::start().await;
+    let nodes = zk.client().await;
+    let link = Proxy::start(zk.address).await;
+    let registries = json!([{"layout": "serverset", "root": "/sets"}]);
     let mut agent = Agent::start(&zk, json!({"registries": registries, "services": [target.service("orders")]})).await;
     let observer = Agent::start(&link, json!({"registries": registries})).await;
     eventually_eq(1, async || observer.ids("orders").await.len()).await;
@@ -63,7 +65,8 @@ async fn a_sequential_node_is_taken_over_unnoticed_too() {
 #[tokio::test]
 async fn the_next_process_keeps_a_node_until_its_verdict_and_removes_those_of_the_dead_and_the_departed() {
     let Scene { mut agent, nodes, target, link: _link, zk: _zk } = Scene::start(secs(120)).await;
-    let (dying, slow) = (Target::start().await, Target::start().await);
+    let dying = Target::start().await;
+    let slow = Target::start().await;
     let mut undecided = slow.service("slow");
     undecided["checks"][0]["timeout"] = "2m".into();
     let config = |services: &[Value]| json!({"zookeeper": {"session_timeout": "2m"}, "services": services});

@@ -21,8 +21,10 @@ async fn acl(nodes: &Nodes, path: &str) -> Vec<Acl> {
 
 #[tokio::test]
 async fn with_credentials_others_read_our_node_and_register_beside_it_but_cannot_change_it() {
-    let (zk, target) = (Zookeeper::start().await, Target::start().await);
-    let (link, stranger) = (Proxy::start(zk.address).await, zk.client().await);
+    let zk = Zookeeper::start().await;
+    let target = Target::start().await;
+    let link = Proxy::start(zk.address).await;
+    let stranger = zk.client().await;
     let from_the_environment = json!({"auth": {"username": "agent", "password": "${ZK_PASSWORD}"}});
     let mut agent = Agent::new(&link, serving(&target, from_the_environment)).env("ZK_PASSWORD", PASSWORD);
     agent.launch().await;
@@ -45,7 +47,8 @@ async fn with_credentials_others_read_our_node_and_register_beside_it_but_cannot
 
 #[tokio::test]
 async fn below_a_protected_root_parents_inherit_its_acl() {
-    let (zk, target) = (Zookeeper::start().await, Target::start().await);
+    let zk = Zookeeper::start().await;
+    let target = Target::start().await;
     let colleague = client_as(&zk, "colleague:other").await;
     let mut shared = Vec::new();
     for credentials in [&format!("agent:{PASSWORD}"), "colleague:other"] {
@@ -73,7 +76,8 @@ async fn below_a_protected_root_parents_inherit_its_acl() {
 
 #[tokio::test]
 async fn an_acl_whose_digests_are_hidden_from_us_is_not_copied() {
-    let (zk, target) = (Zookeeper::start().await, Target::start().await);
+    let zk = Zookeeper::start().await;
+    let target = Target::start().await;
     let admin = client_as(&zk, "admin:other").await;
     let limited = Permission::CREATE | Permission::DELETE | Permission::READ;
     let entries = [digest("admin:other", Permission::ALL).await, digest(&format!("agent:{PASSWORD}"), limited).await];
@@ -88,9 +92,10 @@ async fn an_acl_whose_digests_are_hidden_from_us_is_not_copied() {
 
 #[tokio::test]
 async fn a_configured_acl_is_applied_and_an_invalid_one_is_named() {
-    let (zk, target) = (Zookeeper::start().await, Target::start().await);
-    let (nodes, agent) =
-        (zk.client().await, Agent::start(&zk, serving(&target, json!({"acl": ["auth::cdrwa"]}))).await);
+    let zk = Zookeeper::start().await;
+    let target = Target::start().await;
+    let nodes = zk.client().await;
+    let agent = Agent::start(&zk, serving(&target, json!({"acl": ["auth::cdrwa"]}))).await;
     let refusal = registration(&agent, "orders-1", "refused").await;
     assert_contains(&refusal, &format!("{ORDERS}: the server refuses the ACL"));
     agent.logs(&[&refusal]).await;
@@ -103,7 +108,8 @@ async fn a_configured_acl_is_applied_and_an_invalid_one_is_named() {
 
 #[tokio::test]
 async fn sasl_logs_in_on_every_connection_and_a_wrong_password_is_named() {
-    let (jaas, target) = (tempfile::NamedTempFile::new().unwrap(), Target::start().await);
+    let jaas = tempfile::NamedTempFile::new().unwrap();
+    let target = Target::start().await;
     let module = "org.apache.zookeeper.server.auth.DigestLoginModule";
     std::fs::write(&jaas, format!("Server {{ {module} required user_agent=\"{PASSWORD}\"; }};")).unwrap();
     let zk = Zookeeper::start_with(ZookeeperOptions {
@@ -115,7 +121,8 @@ async fn sasl_logs_in_on_every_connection_and_a_wrong_password_is_named() {
         ..Default::default()
     })
     .await;
-    let (link, nodes) = (Proxy::start(zk.address).await, zk.client().await);
+    let link = Proxy::start(zk.address).await;
+    let nodes = zk.client().await;
     let config =
         |password| serving(&target, json!({"auth": {"scheme": "sasl", "username": "agent", "password": password}}));
     let mut agent = Agent::new(&link, config("wrong-horse"));
@@ -137,7 +144,8 @@ async fn sasl_logs_in_on_every_connection_and_a_wrong_password_is_named() {
 
 #[tokio::test]
 async fn a_chroot_is_created_and_confines_reads_and_writes() {
-    let (zk, target) = (Zookeeper::start().await, Target::start().await);
+    let zk = Zookeeper::start().await;
+    let target = Target::start().await;
     let outside = zk.client().await;
     outside.register("orders", "outsider", "192.0.2.1", 80).await;
     let mut agent = Agent::start(format!("{zk}/eu/prod"), serving(&target, json!({}))).await;

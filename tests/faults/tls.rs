@@ -9,7 +9,8 @@ use crate::support::*;
 
 /// A server, and its secure port. Its certificate is valid for `localhost` alone.
 async fn secure(authority: &Certificates, client_auth: &str) -> (Zookeeper, u16) {
-    let (identity, port) = (authority.issue("server", "DNS:localhost").await, free_port());
+    let identity = authority.issue("server", "DNS:localhost").await;
+    let port = free_port();
     let store = identity.key_file.with_extension("store");
     fs::write(&store, [&identity.key_file, &identity.cert_file].map(|file| fs::read(file).unwrap()).concat()).unwrap();
     let config = format!(
@@ -33,10 +34,12 @@ fn serving(target: &Target, server: &str, tls: Value) -> Value {
 
 #[tokio::test]
 async fn the_servers_certificate_is_verified_and_each_failure_is_named() {
-    let (authority, stranger, target) =
-        (Certificates::create().await, Certificates::create().await, Target::start().await);
+    let authority = Certificates::create().await;
+    let stranger = Certificates::create().await;
+    let target = Target::start().await;
     let (mut zk, port) = secure(&authority, "none").await;
-    let (server, trusting) = (format!("localhost:{port}"), json!({"ca_file": authority.ca_file}));
+    let server = format!("localhost:{port}");
+    let trusting = json!({"ca_file": authority.ca_file});
     let mut agent = Agent::new(free_address(), "");
     agent.launch().await;
     for (server, tls, cause) in [
@@ -60,8 +63,9 @@ async fn the_servers_certificate_is_verified_and_each_failure_is_named() {
 
 #[tokio::test]
 async fn with_mutual_tls_our_certificate_owns_the_node() {
-    let (authority, stranger, target) =
-        (Certificates::create().await, Certificates::create().await, Target::start().await);
+    let authority = Certificates::create().await;
+    let stranger = Certificates::create().await;
+    let target = Target::start().await;
     let (zk, port) = secure(&authority, "need").await;
     let server = format!("localhost:{port}");
     let issued_by = async |issuer: &Certificates| {
@@ -76,7 +80,8 @@ async fn with_mutual_tls_our_certificate_owns_the_node() {
 
     let tls = issued_by(&authority).await;
     let key = fs::read_to_string(tls["key_file"].as_str().unwrap()).unwrap();
-    let (agent, nodes) = (Agent::start(&server, serving(&target, &server, tls)).await, zk.client().await);
+    let agent = Agent::start(&server, serving(&target, &server, tls)).await;
+    let nodes = zk.client().await;
     holds_node(&agent, &nodes, "orders").await;
     let expected = [Acl::new(Permission::ALL, AuthId::new("x509", "CN=agent")), anyone(Permission::READ)];
     assert_eq!(nodes.get_acl(ORDERS).await.unwrap().0, expected);
@@ -88,7 +93,8 @@ async fn with_mutual_tls_our_certificate_owns_the_node() {
 async fn settings_that_cannot_work_are_refused_without_showing_the_key() {
     let authority = Certificates::create().await;
     let identity = authority.issue("agent", "IP:127.0.0.1").await;
-    let (ca, key) = (&authority.ca_file, &identity.key_file);
+    let ca = &authority.ca_file;
+    let key = &identity.key_file;
     for (server, tls, cause) in [
         // The client crate panics on this name.
         ("zk.1", json!({"ca_file": ca}), "no certificate can be valid"),

@@ -42,9 +42,11 @@ async fn watches_on_nested_paths_leave_each_other_alone() {
 
 #[tokio::test]
 async fn a_session_timeout_that_the_server_shortens_is_logged_and_met() {
-    let (zk, target) = (configured("maxSessionTimeout=3000").await, Target::start().await);
+    let zk = configured("maxSessionTimeout=3000").await;
+    let target = Target::start().await;
     let config = json!({"zookeeper": {"session_timeout": "2m"}, "services": [target.service("orders")]});
-    let (agent, nodes) = (Agent::start(&zk, config).await, zk.client().await);
+    let agent = Agent::start(&zk, config).await;
+    let nodes = zk.client().await;
     agent.logs(&["connected", "session_timeout=3s"]).await;
     holds_node(&agent, &nodes, "orders").await;
     let node = nodes.node(ORDERS).await;
@@ -54,7 +56,8 @@ async fn a_session_timeout_that_the_server_shortens_is_logged_and_met() {
 #[tokio::test]
 async fn a_server_with_too_many_clients_is_suspected_of_it() {
     let zk = configured("maxClientCnxns=1").await;
-    let (other, mut agent) = (zk.client().await, Agent::new(&zk, ""));
+    let other = zk.client().await;
+    let mut agent = Agent::new(&zk, "");
     agent.launch().await;
     cannot_connect(&agent, "too many clients").await;
     drop(other);
@@ -65,7 +68,8 @@ async fn a_server_with_too_many_clients_is_suspected_of_it() {
 #[tokio::test]
 async fn what_cannot_be_read_is_named_and_shows_once_it_can() {
     let zk = Zookeeper::start().await;
-    let (nodes, hidden) = (zk.client().await, [anyone(Permission::ADMIN)]);
+    let nodes = zk.client().await;
+    let hidden = [anyone(Permission::ADMIN)];
     let paths = ["/services", "/services/orders", "/services/orders/b"];
     nodes.register("orders", "a", "192.0.2.1", 80).await;
     nodes.register("orders", "b", "192.0.2.2", 80).await;

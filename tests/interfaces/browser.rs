@@ -15,7 +15,8 @@ pub struct Browser {
 
 impl Browser {
     pub async fn start() -> Self {
-        let (mut node, profile) = (Command::new("node"), TempDir::new().unwrap());
+        let mut node = Command::new("node");
+        let profile = TempDir::new().unwrap();
         node.arg(peers_dir().join("js-browser/peer.js")).env("TMPDIR", profile.path());
         Self { peer: Peer::start("browser", &mut node).await, _profile: profile }
     }

@@ -12,7 +12,9 @@ const FITS: &str = "document.documentElement.scrollWidth <= innerWidth";
 #[tokio::test]
 async fn it_follows_instances_checks_an_outage_and_a_restart_behind_a_token() {
     let (zk, mut browser) = tokio::join!(Zookeeper::start(), Browser::start());
-    let (nodes, link, target) = (zk.client().await, Proxy::start(zk.address).await, Target::start().await);
+    let nodes = zk.client().await;
+    let link = Proxy::start(zk.address).await;
+    let target = Target::start().await;
     nodes.register("cart", "a", "192.0.2.1", 80).await;
     let mut agent =
         Agent::start(link.address, json!({"http": {"token": "s3cret"}, "services": [target.service("orders")]})).await;
@@ -52,7 +54,8 @@ async fn it_follows_instances_checks_an_outage_and_a_restart_behind_a_token() {
 async fn markup_from_znodes_checks_and_the_address_stays_text() {
     const MARKUP: &str = "\"'><img src=x onerror=alert(1)><script>alert(2)";
     let (zk, mut browser) = tokio::join!(Zookeeper::start(), Browser::start());
-    let (nodes, target) = (zk.client().await, Target::with(Behaviour::Body(500, MARKUP.into())).await);
+    let nodes = zk.client().await;
+    let target = Target::with(Behaviour::Body(500, MARKUP.into())).await;
     let metadata = json!({MARKUP: MARKUP, "__proto__": "x", "long": "w".repeat(3000)});
     nodes.register_with(MARKUP, MARKUP, extras(json!({"tags": [MARKUP], "zone": MARKUP, "metadata": metadata}))).await;
     nodes.register_with(MARKUP, "bad", json!({"port": MARKUP})).await;
@@ -109,7 +112,8 @@ async fn with_5000_instances_it_draws_a_page_searches_all_and_is_sent_only_chang
 
 #[tokio::test]
 async fn it_does_not_call_the_catalog_empty_when_it_cannot_know() {
-    let (mut agent, mut browser) = (Agent::new(free_address(), ""), Browser::start().await);
+    let mut agent = Agent::new(free_address(), "");
+    let mut browser = Browser::start().await;
     agent.launch().await;
     browser.open(&agent.http.url("/"), json!({})).await;
     browser.shows("#instances-empty", "has not been able to load").await;
@@ -119,12 +123,15 @@ async fn it_does_not_call_the_catalog_empty_when_it_cannot_know() {
 #[tokio::test]
 async fn it_fits_wide_and_narrow_screens_in_light_and_dark() {
     let (zk, mut browser) = tokio::join!(Zookeeper::start(), Browser::start());
-    let (nodes, healthy, sick) = (zk.client().await, Target::start().await, Target::start().await);
+    let nodes = zk.client().await;
+    let healthy = Target::start().await;
+    let sick = Target::start().await;
     for (position, (name, count)) in
         [("billing", 2), ("cart", 3), ("orders", 2), ("payments", 4), ("search", 6)].iter().enumerate()
     {
         for n in 1..=*count {
-            let (zone, tags) = (["eu-1a", "eu-1b"][n % 2], if n == 2 { vec!["v2", "canary"] } else { vec!["v2"] });
+            let zone = ["eu-1a", "eu-1b"][n % 2];
+            let tags = if n == 2 { vec!["v2", "canary"] } else { vec!["v2"] };
             let mut node =
                 extras(json!({"zone": zone, "tags": tags, "metadata": {"version": format!("2.{position}.0")}}));
             node["address"] = format!("192.0.2.{}", 10 * position + n + 10).into();

@@ -28,7 +28,9 @@ fn typed(home: &Path, line: &str) -> Command {
 #[tokio::test]
 async fn commands_work_beside_dev_whatever_the_proxy_variables_and_the_file_at_hand() {
     isolated(async {
-        let (home, proxy, log) = (bare_host().await, Target::start().await, Log::new("dev"));
+        let home = bare_host().await;
+        let proxy = Target::start().await;
+        let log = Log::new("dev");
         let cli = async |line: &str| {
             let variables = ["http_proxy", "HTTP_PROXY", "ALL_PROXY"].map(|name| (name, proxy.url("")));
             run(typed(home.path(), line).envs(variables)).await
@@ -58,11 +60,13 @@ async fn commands_work_beside_dev_whatever_the_proxy_variables_and_the_file_at_h
 #[tokio::test]
 async fn a_user_who_cannot_open_the_socket_reads_over_http_even_while_the_file_is_broken() {
     isolated(async {
-        let (home, port) = (bare_host().await, free_port());
+        let home = bare_host().await;
+        let port = free_port();
         let mut agent =
             Agent::new(free_address(), json!({"http": {"listen": format!("0.0.0.0:{port}"), "token": "s3cret"}}));
         agent.launch().await;
-        let (file, token) = (home.path().join("agent.yaml"), home.path().join("token"));
+        let file = home.path().join("agent.yaml");
+        let token = home.path().join("token");
         let http = format!("http:\n  listen: 0.0.0.0:{port}\n  token_file: token\n  writable: [oops\n");
         fs::write(file, format!("services: [ {{\nstate_dir: {}\n{http}", agent.state_dir().display())).unwrap();
         fs::write(&token, "s3cret\n").unwrap();
@@ -83,7 +87,8 @@ async fn a_user_who_cannot_open_the_socket_reads_over_http_even_while_the_file_i
 #[tokio::test]
 async fn sudo_finds_the_callers_agent_and_the_systems() {
     isolated(async {
-        let (roots_home, callers_home) = (bare_host().await, TempDir::new().unwrap());
+        let roots_home = bare_host().await;
+        let callers_home = TempDir::new().unwrap();
         let users = roots_home.path().join("passwd");
         fs::write(&users, format!("caller:x:1000:1000::{}:/bin/sh\n", callers_home.path().display())).unwrap();
         sh(&format!("mount --bind {} /etc/passwd", users.display())).await;

@@ -52,7 +52,8 @@ async fn services_and_instances_come_as_tables_or_json_and_an_empty_answer_says_
 async fn no_znode_can_send_the_terminal_an_escape_or_forge_a_line() {
     const HOSTILE: &str = "x\u{1b}]0;title\u{7}\u{9b}2J\u{7f}\r\nforged\u{202e}";
     let zk = Zookeeper::start().await;
-    let (nodes, target) = (zk.client().await, Target::with(Behaviour::Body(500, HOSTILE.into())).await);
+    let nodes = zk.client().await;
+    let target = Target::with(Behaviour::Body(500, HOSTILE.into())).await;
     let labels = extras(json!({"tags": [HOSTILE], "zone": HOSTILE, "metadata": {HOSTILE: HOSTILE}}));
     nodes.register_with("orders", "a\u{202e}", labels.clone()).await;
     nodes.register_with("orders", "bad", json!({"port": HOSTILE})).await;
@@ -83,10 +84,13 @@ async fn no_znode_can_send_the_terminal_an_escape_or_forge_a_line() {
 #[tokio::test]
 async fn watch_shows_each_change_through_an_outage_and_a_restart() {
     let zk = Zookeeper::start().await;
-    let (nodes, link) = (zk.client().await, Proxy::start(zk.address).await);
+    let nodes = zk.client().await;
+    let link = Proxy::start(zk.address).await;
     nodes.register("orders", "a", "192.0.2.1", 80).await;
     let mut agent = Agent::start(link.address, "").await;
-    let (lines, documents, errors) = (Log::new("watch"), Log::new("watch --json"), Log::new("its errors"));
+    let lines = Log::new("watch");
+    let documents = Log::new("watch --json");
+    let errors = Log::new("its errors");
     let _people = Process::spawn(&mut agent.client(&["watch", "orders"]), &lines);
     let _script = Process::spawn_as_is(
         agent.client(&["watch", "orders", "--json"]).stdout(documents.writer()).stderr(errors.writer()),
@@ -134,7 +138,8 @@ async fn with_no_cache_and_no_zookeeper_nothing_is_called_missing() {
 async fn a_closed_pipe_is_no_error_and_a_full_disk_is() {
     let mut agent = Agent::new(free_address(), "");
     agent.launch().await;
-    let (log, closed) = (Log::new("stderr"), std::io::pipe().unwrap().1);
+    let log = Log::new("stderr");
+    let closed = std::io::pipe().unwrap().1;
     let status = Process::spawn_as_is(agent.client(&["status"]).stdout(closed).stderr(log.writer())).exit().await;
     assert_eq!((status.code(), &*log.text()), (Some(0), ""));
     let full = std::fs::File::options().write(true).open("/dev/full").unwrap();

@@ -4,7 +4,7 @@ use std::fs;
 use std::process::Command;
 
 use crate::exits;
-use crate::support::{assert_contains, run, zoocar};
+use crate::support::{Agent, Zookeeper, assert_contains, run, zoocar};
 
 async fn commands() -> Vec<String> {
     let help = run(&mut zoocar(&["--help"])).await.success();
@@ -36,7 +36,8 @@ async fn the_man_page_renders_cleanly_and_it_and_the_docs_have_every_command() {
     fs::write(&page, run(&mut zoocar(&["man"])).await.success()).unwrap();
     let rendered = run(Command::new("groff").args(["-man", "-Tascii", "-P-cbou", "-wmac"]).arg(page.path())).await;
     assert_eq!(rendered.stderr, "");
-    let (text, docs) = (rendered.success(), include_str!("../../docs/cli.md"));
+    let text = rendered.success();
+    let docs = include_str!("../../docs/cli.md");
     let text = Vec::from_iter(text.split_whitespace()).join(" ");
     for command in commands().await {
         assert_contains(&text, &format!("zoocar {command} ["));
@@ -55,5 +56,18 @@ async fn a_mistake_on_the_command_line_is_explained() {
         (&["drain", "orders", "--until-restart"], "--until-restart"),
     ] {
         assert_contains(exits(2, run(&mut zoocar(arguments)).await), advice);
+    }
+}
+
+#[tokio::test]
+async fn the_docs_have_every_metric() {
+    let zk = Zookeeper::start().await;
+    let agent = Agent::start(&zk, "").await;
+    let text = agent.http.get("/metrics").await.expect(200).text;
+    let names = text.lines().filter_map(|line| line.strip_prefix("# TYPE zoocar_")?.split(' ').next());
+    let names = Vec::from_iter(names);
+    assert!(!names.is_empty());
+    for name in names {
+        assert_contains(include_str!("../../docs/metrics.md"), &format!("`{name}`"));
     }
 }

@@ -59,7 +59,8 @@ impl Contract {
     }
 
     async fn call(&mut self, http: &Http, line: &str, body: Value, status: u16) {
-        let ((name, operation), (method, path)) = (self.operation(line), line.split_once(' ').unwrap());
+        let (name, operation) = self.operation(line);
+        let (method, path) = line.split_once(' ').unwrap();
         let mut request = http.request(method.parse().unwrap(), path);
         if !body.is_null() {
             request = request.json(&body);
@@ -67,7 +68,8 @@ impl Contract {
                 self.holds(&operation["requestBody"]["content"]["application/json"]["schema"], &body, line).await;
             }
         }
-        let (reply, described) = (Reply::to(request).await.expect(status), &operation["responses"][status.to_string()]);
+        let reply = Reply::to(request).await.expect(status);
+        let described = &operation["responses"][status.to_string()];
         assert!(described.is_object(), "{line} does not list {status}");
         match described.get("content") {
             None => assert_eq!(reply.text, "", "{line}"),
@@ -87,7 +89,8 @@ impl Contract {
     }
 
     async fn event(&mut self, path: &str, events: &mut Events) {
-        let ((name, operation), (kind, data)) = (self.operation(&format!("GET {path}")), events.next().await);
+        let (name, operation) = self.operation(&format!("GET {path}"));
+        let (kind, data) = events.next().await;
         let content = &operation["responses"]["200"]["content"]["text/event-stream"];
         assert!(content.is_object(), "{path} is not described as a stream");
         if let Some(kinds) = content.get("x-events") {
@@ -100,7 +103,9 @@ impl Contract {
 #[tokio::test]
 async fn every_route_answers_as_described() {
     let zk = Zookeeper::start().await;
-    let (nodes, link, target) = (zk.client().await, Proxy::start(zk.address).await, Target::start().await);
+    let nodes = zk.client().await;
+    let link = Proxy::start(zk.address).await;
+    let target = Target::start().await;
     nodes.register_with("cart", "a", extras(json!({"tags": ["v2"], "zone": "z", "metadata": {"k": "v"}}))).await;
     let uri = json!({"parts": [{"value": "https://example.com", "variable": false}]});
     nodes
@@ -113,7 +118,9 @@ async fn every_route_answers_as_described() {
     let config =
         json!({"services": [target.service("orders")], "templates": [{"source": "source", "destination": "../out"}]});
     agent.reload(&config).await;
-    let (mut contract, tcp, control) = (Contract::of(&agent).await, &agent.http, &agent.control);
+    let mut contract = Contract::of(&agent).await;
+    let tcp = &agent.http;
+    let control = &agent.control;
 
     let lookups = ["/v1/services", "/v1/services/cart?all=true", "/v1/services/nobody", "/v1/services/cart/pick"];
     let others = ["/v1/services/cart/instances/b", "/v1/prometheus/targets?service=cart", "/v1/local", "/v1/status"];

@@ -33,7 +33,8 @@ async fn the_copy_in_the_docs_is_current() {
 
 #[tokio::test]
 async fn it_accepts_every_shipped_file() {
-    let (schema, files) = (schema().await, shipped_files(Path::new(env!("CARGO_MANIFEST_DIR"))));
+    let schema = schema().await;
+    let files = shipped_files(Path::new(env!("CARGO_MANIFEST_DIR")));
     assert!(files.len() > 1, "{files:?}");
     let mut validator = Validator::start().await;
     for path in files {
@@ -44,7 +45,8 @@ async fn it_accepts_every_shipped_file() {
 
 #[tokio::test]
 async fn it_and_the_agent_agree_on_good_and_bad_files() {
-    let (schema, agent) = (schema().await, Agent::new("127.0.0.1:1", "").env("PORT", 80));
+    let schema = schema().await;
+    let agent = Agent::new("127.0.0.1:1", "").env("PORT", 80);
     let mut validator = Validator::start().await;
     for (is_good, settings) in [
         (true, r#"services: [{name: a, port: "80", weight: "5", drained: "yes", metadata: {v: 2.10, on: true}}]"#),

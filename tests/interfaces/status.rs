@@ -18,7 +18,8 @@ async fn explains(agent: &Agent, arguments: &[&str], parts: &[&str]) -> String {
 #[tokio::test]
 async fn a_local_service_is_explained_in_each_state() {
     let zk = Zookeeper::start().await;
-    let (link, target) = (Proxy::start(zk.address).await, Target::start().await);
+    let link = Proxy::start(zk.address).await;
+    let target = Target::start().await;
     let config = json!({"services": [target.service("orders")]});
     let agent = Agent::start(link.address, &config).await;
     let session = format!("session {}", agent.connected().await);
@@ -61,7 +62,8 @@ async fn a_local_service_is_explained_in_each_state() {
 #[tokio::test]
 async fn refusals_conflicts_and_other_hosts_nodes_are_explained() {
     let zk = Zookeeper::start().await;
-    let (nodes, target) = (zk.client().await, Target::start().await);
+    let nodes = zk.client().await;
+    let target = Target::start().await;
     nodes.register("remote", "good", "192.0.2.1", 80).await;
     nodes.register_with("remote", "off", json!({"enabled": false})).await;
     nodes.put("/services/remote/garbled", "not JSON").await;

@@ -4,7 +4,8 @@ use crate::*;
 
 #[tokio::test]
 async fn curator_and_the_agent_find_each_other() {
-    let (zk, target) = (Zookeeper::start().await, Target::start().await);
+    let zk = Zookeeper::start().await;
+    let target = Target::start().await;
     let payload = json!({"@class": "com.example.Details", "description": "large", "capacity": 3});
     let services = json!([
         target.service("bare"),
@@ -51,12 +52,14 @@ async fn curator_and_the_agent_find_each_other() {
 
 #[tokio::test]
 async fn curator_2_reads_default_nodes_and_those_without_extras() {
-    let (zk, target) = (Zookeeper::start().await, Target::start().await);
+    let zk = Zookeeper::start().await;
+    let target = Target::start().await;
     let registries = json!([{"layout": "curator"}, {"name": "old", "root": "/old", "extras": false}]);
     let services =
         json!([target.service("a"), with(target.service("b"), json!({"tags": ["x"], "registries": ["old"]}))]);
     let _agent = Agent::start(&zk, json!({"registries": registries, "services": services})).await;
-    let (nodes, mut old) = (zk.client().await, Peer::java("curator2", &[]).await);
+    let nodes = zk.client().await;
+    let mut old = Peer::java("curator2", &[]).await;
     for path in ["/services/a/a-1", "/old/b/b-1"] {
         let data = eventually(path, async || nodes.node(path).await).await.data;
         let read = old.call(json!({"op": "deserialize", "data": String::from_utf8(data).unwrap()})).await;
@@ -66,11 +69,13 @@ async fn curator_2_reads_default_nodes_and_those_without_extras() {
 
 #[tokio::test]
 async fn plain_nodes_go_both_ways_whatever_their_data() {
-    let (zk, target) = (Zookeeper::start().await, Target::start().await);
+    let zk = Zookeeper::start().await;
+    let target = Target::start().await;
     let agent =
         Agent::start(&zk, json!({"registries": [{"layout": "plain"}], "services": [target.service("a")]})).await;
     let mut curator = Peer::curator(&zk).await;
-    let (children, ours) = (json!({"op": "children", "path": "/service/a"}), loopback(target.port()));
+    let children = json!({"op": "children", "path": "/service/a"});
+    let ours = loopback(target.port());
     eventually_eq(json!({"children": [ours]}), async || curator.call(children.clone()).await).await;
     agent.cli(&["drain", "a-1"]).await.success();
     eventually_eq(json!({"children": []}), async || curator.call(children.clone()).await).await;
@@ -84,7 +89,8 @@ async fn plain_nodes_go_both_ways_whatever_their_data() {
 
 #[tokio::test]
 async fn a_name_is_not_nested_inside_a_running_service() {
-    let (zk, target) = (Zookeeper::start().await, Target::start().await);
+    let zk = Zookeeper::start().await;
+    let target = Target::start().await;
     let nodes = zk.client().await;
     nodes.register("shop", "java", "192.0.2.1", 80).await;
     let agent =

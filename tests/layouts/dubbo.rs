@@ -47,10 +47,12 @@ async fn a_default_consumer_reaches_java_and_grpc_and_operators_steer_both() {
         json!({"registries": [{"layout": "dubbo"}], "services": [with(ours, more)], "watch": [GREETER]})
     };
     let mut agent = Agent::start(&zk, config(json!({}))).await;
-    let (our_address, java_address) = (loopback(&grpc.details["port"]), loopback(&java.details["port"]));
+    let our_address = loopback(&grpc.details["port"]);
+    let java_address = loopback(&java.details["port"]);
     agent.lists(GREETER, &[&our_address, &java_address]).await;
     agent.lists("greeter", &[&java_address]).await;
-    let (from_java, from_grpc) = (&answer("dubbo", &java), &answer("grpc", &grpc));
+    let from_java = &answer("dubbo", &java);
+    let from_grpc = &answer("grpc", &grpc);
     let consumer = &mut peer("DubboConsumer", &zk, &[]).await;
     reaches(consumer, &[from_java, from_grpc]).await;
 
@@ -68,7 +70,8 @@ async fn a_default_consumer_reaches_java_and_grpc_and_operators_steer_both() {
     }
 
     // This consumer applies neither kind of rule itself, so what it does is the agent's doing.
-    let (nodes, yaml) = (zk.client().await, format!("/dubbo/config/dubbo/{GREETER}::.configurators"));
+    let nodes = zk.client().await;
+    let yaml = format!("/dubbo/config/dubbo/{GREETER}::.configurators");
     for (path, data) in [
         (&yaml, provider_rule(&our_address, "disabled: true")),
         (&override_path(&our_address, "weight=0"), String::new()),
@@ -98,7 +101,8 @@ async fn each_level_works_alone_with_a_group_and_a_version() {
     let agent = Agent::start(&zk, config("interface", json!({}))).await;
     lists_one(&agent, &format!("{GREETER}?group=g&version=1.0"), json!({"weight": 200})).await;
     assert_eq!(zk.client().await.children("/services").await, [""; 0]);
-    let (consumer, from_grpc) = (&mut peer("DubboConsumer", &zk, &variant).await, &answer("grpc", &grpc));
+    let consumer = &mut peer("DubboConsumer", &zk, &variant).await;
+    let from_grpc = &answer("grpc", &grpc);
     reaches(consumer, &[from_grpc]).await;
 
     agent.reload(config("interface", json!({"enabled": false}))).await;

@@ -19,7 +19,8 @@ fn member(class: &str, address: &str) -> String {
 #[tokio::test]
 async fn lookups_select_by_group_and_version() {
     let zk = Zookeeper::start().await;
-    let (nodes, agent) = (zk.client().await, Agent::start(&zk, DUBBO).await);
+    let nodes = zk.client().await;
+    let agent = Agent::start(&zk, DUBBO).await;
     for (n, query) in (1..).zip(["", "group=Blue", "version=1.0", "group=Blue&version=1.0", "enabled=false"]) {
         nodes.put(&provider_path(&format!("192.0.2.{n}:80"), query), "").await;
     }
@@ -42,7 +43,8 @@ async fn lookups_select_by_group_and_version() {
 #[tokio::test]
 async fn a_provider_or_a_rule_costs_one_read() {
     let zk = Zookeeper::start().await;
-    let (nodes, proxy) = (zk.client().await, Proxy::start(zk.address).await);
+    let nodes = zk.client().await;
+    let proxy = Proxy::start(zk.address).await;
     let yaml = format!("/dubbo/config/dubbo/{GREETER}::.configurators");
     for n in 1..=50 {
         nodes.put(&provider_path(&format!("192.0.2.{n}:80"), ""), "").await;
@@ -70,7 +72,8 @@ async fn a_provider_or_a_rule_costs_one_read() {
 #[tokio::test]
 async fn an_interface_is_found_through_its_mapping() {
     let zk = Zookeeper::start().await;
-    let (nodes, agent) = (zk.client().await, Agent::start(&zk, DUBBO).await);
+    let nodes = zk.client().await;
+    let agent = Agent::start(&zk, DUBBO).await;
     let mapping = format!("/dubbo/mapping/{GREETER}");
     for (application, address) in [("one", "192.0.2.1"), ("two", "192.0.2.2")] {
         nodes
@@ -88,8 +91,10 @@ async fn an_interface_is_found_through_its_mapping() {
 
 #[tokio::test]
 async fn shared_nodes_keep_what_others_wrote_and_are_repaired() {
-    let (zk, target) = (Zookeeper::start().await, Target::start().await);
-    let (nodes, mapping) = (zk.client().await, "/dubbo/mapping/a.One");
+    let zk = Zookeeper::start().await;
+    let target = Target::start().await;
+    let nodes = zk.client().await;
+    let mapping = "/dubbo/mapping/a.One";
     nodes.put(mapping, "java").await;
     let start = async |application: &str| {
         let service = with(target.service(application), json!({"dubbo": {"interfaces": ["a.One", "a.Two"]}}));
@@ -117,7 +122,8 @@ async fn shared_nodes_keep_what_others_wrote_and_are_repaired() {
 #[tokio::test]
 async fn each_watched_name_gets_a_consumer_entry() {
     let zk = Zookeeper::start().await;
-    let (nodes, config) = (zk.client().await, format!("{DUBBO}\nwatch: [{GREETER}]"));
+    let nodes = zk.client().await;
+    let config = format!("{DUBBO}\nwatch: [{GREETER}]");
     let (one, _two) = tokio::join!(Agent::start(&zk, &config), Agent::start(&zk, &config));
     let entries = async || nodes.children(&format!("/dubbo/{GREETER}/consumers")).await;
     eventually_eq(2, async || entries().await.len()).await;
@@ -131,9 +137,11 @@ async fn each_watched_name_gets_a_consumer_entry() {
 
 #[tokio::test]
 async fn no_node_is_written_beside_those_of_the_other_framework() {
-    let (zk, target) = (Zookeeper::start().await, Target::start().await);
+    let zk = Zookeeper::start().await;
+    let target = Target::start().await;
     let nodes = zk.client().await;
-    let (dubbo, spring) = ("apache.dubbo.registry.zookeeper", "springframework.cloud.zookeeper.discovery");
+    let dubbo = "apache.dubbo.registry.zookeeper";
+    let spring = "springframework.cloud.zookeeper.discovery";
     for (name, layout, class, more) in [
         ("a", "dubbo", spring, json!({})),
         ("b", "spring", dubbo, json!({})),
@@ -141,7 +149,8 @@ async fn no_node_is_written_beside_those_of_the_other_framework() {
         ("d", "curator", spring, json!({"payload": {"k": "v"}})),
         ("e", "spring", "example", json!({})),
     ] {
-        let (directory, id) = (format!("/services/{name}"), format!("{name}-1"));
+        let directory = format!("/services/{name}");
+        let id = format!("{name}-1");
         nodes.put(&format!("{directory}/java"), member(class, "192.0.2.1")).await;
         let config = json!({"registries": [{"layout": layout}], "services": [with(target.service(name), more)]});
         let agent = Agent::start(&zk, config).await;

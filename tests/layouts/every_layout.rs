@@ -32,7 +32,8 @@ async fn only_node(nodes: &Nodes, directory: &str, session: &str) -> String {
 
 #[tokio::test]
 async fn takeover_repair_and_draining_work_in_every_layout() {
-    let (zk, target) = (Zookeeper::start().await, Target::start().await);
+    let zk = Zookeeper::start().await;
+    let target = Target::start().await;
     let nodes = zk.client().await;
     for layout @ (_, directory) in LAYOUTS {
         let observer = Agent::start(&zk, config(&[layout], &[])).await;
@@ -70,11 +71,14 @@ async fn takeover_repair_and_draining_work_in_every_layout() {
 
 #[tokio::test]
 async fn a_service_in_all_layouts_is_listed_once_and_each_carries_its_fields() {
-    let (zk, target) = (Zookeeper::start().await, Target::start().await);
+    let zk = Zookeeper::start().await;
+    let target = Target::start().await;
     let fields = |weight: u32| json!({"tags": ["v2", "a,b"], "weight": weight, "zone": "eu-1a"});
     let all = |more| config(&LAYOUTS, &[with(target.service("orders"), more)]);
-    let (nodes, agent) = (zk.client().await, Agent::start(&zk, all(fields(300))).await);
-    let (session, (_, with_room)) = (agent.connected().await, LAYOUTS.split_last().unwrap());
+    let nodes = zk.client().await;
+    let agent = Agent::start(&zk, all(fields(300))).await;
+    let session = agent.connected().await;
+    let (_, with_room) = LAYOUTS.split_last().unwrap();
     let observers = with_room.iter().map(|layout| Agent::start(&zk, config(&[*layout], &[])));
     let observers = futures_util::future::join_all(observers).await;
 
@@ -107,7 +111,8 @@ async fn a_service_in_all_layouts_is_listed_once_and_each_carries_its_fields() {
 
 #[tokio::test]
 async fn a_lost_create_reply_leaves_one_sequential_node() {
-    let (zk, target) = (Zookeeper::start().await, Target::start().await);
+    let zk = Zookeeper::start().await;
+    let target = Target::start().await;
     let nodes = zk.client().await;
     for layout @ (_, directory) in [LAYOUTS[4], LAYOUTS[6]] {
         nodes.put(directory, "").await;
@@ -126,7 +131,9 @@ async fn a_lost_create_reply_leaves_one_sequential_node() {
 
 #[tokio::test]
 async fn members_of_one_serverset_on_one_host_leave_one_by_one() {
-    let (zk, one, two) = (Zookeeper::start().await, Target::start().await, Target::start().await);
+    let zk = Zookeeper::start().await;
+    let one = Target::start().await;
+    let two = Target::start().await;
     let services = [one.service("orders"), with(two.service("orders"), json!({"id": "orders-2"}))];
     let mut agent = Agent::start(&zk, config(&[LAYOUTS[6]], &services)).await;
     agent.lists("orders", &[&loopback(one.port()), &loopback(two.port())]).await;
@@ -138,7 +145,8 @@ async fn members_of_one_serverset_on_one_host_leave_one_by_one() {
 
 #[tokio::test]
 async fn foreign_nodes_are_skipped_counted_and_left_alone() {
-    let (zk, target) = (Zookeeper::start().await, Target::start().await);
+    let zk = Zookeeper::start().await;
+    let target = Target::start().await;
     let nodes = zk.client().await;
     let foreign = [("lock", "text"), ("member_0000000099", r#"{"host": 5}"#), ("tri%3A%2F%2Fh%3Ahttp%2Forders", "[]")];
     for layout @ (_, directory) in LAYOUTS {

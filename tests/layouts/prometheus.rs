@@ -20,7 +20,9 @@ async fn targets(prometheus: &Http) -> Vec<String> {
 
 #[tokio::test]
 async fn prometheus_discovers_nerve_and_serverset_nodes() {
-    let (zk, one, two) = (Zookeeper::start().await, Target::start().await, Target::start().await);
+    let zk = Zookeeper::start().await;
+    let one = Target::start().await;
+    let two = Target::start().await;
     let registries = json!([
         {"layout": "nerve"},
         {"layout": "nerve", "path": "/encoded/{name}", "encode_names": true},
@@ -41,11 +43,13 @@ async fn prometheus_discovers_nerve_and_serverset_nodes() {
         job("serverset", "serverset", "/aurora/web/prod/orders"),
     ];
     std::fs::write(agent.path("prometheus.yml"), json!({"scrape_configs": jobs}).to_string()).unwrap();
-    let (address, log) = (free_address(), Log::new("prometheus"));
+    let address = free_address();
+    let log = Log::new("prometheus");
     let mut command = Command::new("prometheus");
     command.arg(format!("--web.listen-address={address}")).current_dir(agent.path(""));
     command.args(["--config.file=prometheus.yml", "--storage.tsdb.path=tsdb"]);
-    let (_process, prometheus) = (Process::spawn(&mut command, &log), Http::tcp(address));
+    let _process = Process::spawn(&mut command, &log);
+    let prometheus = Http::tcp(address);
 
     let expected = |instances: &[(&Target, &str)]| {
         let lines = instances.iter().flat_map(|(target, id)| {

@@ -4,7 +4,8 @@ use crate::*;
 
 #[tokio::test]
 async fn spring_and_the_agent_find_each_other() {
-    let (zk, target) = (Zookeeper::start().await, Target::with(Behaviour::Body(200, "sidecar".into())).await);
+    let zk = Zookeeper::start().await;
+    let target = Target::with(Behaviour::Body(200, "sidecar".into())).await;
     let config = |enabled: bool| {
         let orders = json!({"metadata": {"version": "2.10"}, "zone": "eu-1a", "tags": ["a", "b"], "enabled": enabled});
         let services = json!([

@@ -82,7 +82,9 @@ impl Site {
 
     async fn follows_the_instances(&self, when_empty: &str, hostile: &[&str]) {
         let backend = |name: &str| Target::with(Behaviour::Body(200, name.into()));
-        let (a, b, nodes) = (backend("a").await, backend("b").await, self.zk.client().await);
+        let a = backend("a").await;
+        let b = backend("b").await;
+        let nodes = self.zk.client().await;
         self.serves(&[when_empty]).await;
         nodes.register("orders", "a", "127.0.0.1", a.port()).await;
         self.serves(&["a"]).await;

@@ -48,8 +48,9 @@ async fn a_truncated_reply_brings_the_client_back_over_tcp() {
 
 #[tokio::test]
 async fn failing_resolvers_are_passed_over() {
-    let (silent, refusing, good) =
-        (resolver(Manner::Silent).await, resolver(Manner::Refusing).await, resolver(Manner::Honest).await);
+    let silent = resolver(Manner::Silent).await;
+    let refusing = resolver(Manner::Refusing).await;
+    let good = resolver(Manner::Honest).await;
     let agent = agent(json!({"forward": [free_address(), silent.address, refusing.address, good.address]})).await;
     for _ in 0..5 {
         assert_eq!(texts(&agent.dns.query(KNOWN, RecordType::A).await.answers), ["127.0.0.1"]);
@@ -61,7 +62,8 @@ async fn failing_resolvers_are_passed_over() {
 async fn a_silent_resolver_costs_a_bounded_number_of_sockets() {
     let resolver = resolver(Manner::Silent).await;
     let agent = agent(json!({"forward": [resolver.address]})).await;
-    let (idle, socket) = (agent.process().fds(), agent.dns.socket().await);
+    let idle = agent.process().fds();
+    let socket = agent.dns.socket().await;
     eventually("queries are turned away", async || {
         for _ in 0..100 {
             socket.send(&question(KNOWN, RecordType::A, None).to_vec().unwrap()).await.unwrap();
@@ -96,7 +98,8 @@ async fn a_wildcard_listener_replies_from_the_address_asked_and_is_no_open_resol
             for (name, address) in [(KNOWN, "127.0.0.1\n"), ("7f000009.addr.zk.internal", "127.0.0.9\n")] {
                 assert_eq!(at("127.0.0.2").dig(&format!("-b 127.0.0.3 +short {name}")).await, address);
             }
-            let (stranger, before) = (at("192.0.2.1"), resolver.queries());
+            let stranger = at("192.0.2.1");
+            let before = resolver.queries();
             for transport in ["+notcp", "+tcp"] {
                 assert_contains(stranger.dig(&format!("-b 192.0.2.1 {transport} {KNOWN}")).await, "status: REFUSED");
             }

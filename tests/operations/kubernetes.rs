@@ -21,7 +21,8 @@ fn tool(name: &str, arguments: &str) -> Command {
 #[tokio::test]
 async fn the_api_server_accepts_the_manifests() {
     isolated(async {
-        let (directory, log) = (TempDir::new().unwrap(), Log::new("control plane"));
+        let directory = TempDir::new().unwrap();
+        let log = Log::new("control plane");
         let at = directory.path().display();
         sh(&format!("cd {at}; openssl genrsa -out key 2048; echo secret,test,1,system:masters >tokens")).await;
         let store = "http://127.0.0.1:2379";
@@ -154,8 +155,10 @@ async fn app() -> Target {
 async fn the_sidecar_drains_before_the_app_stops_and_is_back_after_its_own_restart() {
     isolated(async {
         let zk = Zookeeper::start().await;
-        let (nodes, pod) = (zk.client().await, Pod::of("base", &[("ZOOKEEPER_SERVERS", &zk.to_string())]).await);
-        let (app, sidecar) = (app().await, pod.start().await);
+        let nodes = zk.client().await;
+        let pod = Pod::of("base", &[("ZOOKEEPER_SERVERS", &zk.to_string())]).await;
+        let app = app().await;
+        let sidecar = pod.start().await;
         let node = eventually("the pod is registered", async || nodes.node(NODE).await).await;
         assert_eq!(node.json()["address"], POD_IP);
         assert_contains(curl(&format!("http://{POD_IP}:9761/metrics")).await, "zoocar_zookeeper_connected 1");
@@ -184,7 +187,8 @@ async fn the_c_library_resolves_services_and_cluster_names_through_the_sidecar()
         // The agent finds ZooKeeper through itself.
         let servers = format!("zookeeper:{}", zk.address.port());
         let pod = Pod::of("dns", &[("ZOOKEEPER_SERVERS", &servers), ("CLUSTER_DNS", "127.0.0.10")]).await;
-        let (settings, file) = (&pod.spec["dnsConfig"], pod.root.path().join("resolv.conf"));
+        let settings = &pod.spec["dnsConfig"];
+        let file = pod.root.path().join("resolv.conf");
         let words = |key: &str| Vec::from_iter(items(&settings[key]).filter_map(Value::as_str)).join(" ");
         let dots = settings["options"][0]["value"].as_str().unwrap();
         let text = format!("nameserver {}\nsearch {}\noptions ndots:{dots}\n", words("nameservers"), words("searches"));

@@ -20,8 +20,10 @@ pub struct Manager(Arc<Mutex<Heard>>);
 
 impl Manager {
     pub fn of(agent: &mut Agent) -> Self {
-        let (path, heard) = (agent.path("notify"), Arc::<Mutex<Heard>>::default());
-        let (socket, shared) = (UnixDatagram::bind(&path).unwrap(), heard.clone());
+        let path = agent.path("notify");
+        let heard = Arc::<Mutex<Heard>>::default();
+        let socket = UnixDatagram::bind(&path).unwrap();
+        let shared = heard.clone();
         agent.env.push(("NOTIFY_SOCKET".into(), path.display().to_string()));
         std::thread::spawn(move || {
             loop {
@@ -38,7 +40,8 @@ impl Manager {
         let names = Vec::from_iter(store.iter().map(|(name, _)| name.as_str())).join(":");
         let aside = store.iter().zip(100..).map(|((_, stored), spare)| format!("exec {spare}<&{stored}-;"));
         let in_place = (0..store.len()).map(|n| format!("exec {}<&{}-;", n + 3, n + 100));
-        let (moves, count) = (String::from_iter(aside.chain(in_place)), store.len());
+        let moves = String::from_iter(aside.chain(in_place));
+        let count = store.len();
         let script = format!("{moves} LISTEN_PID=$$ LISTEN_FDS={count} LISTEN_FDNAMES={names} exec \"$@\"");
         agent.wrapper = ["bash", "-c", &script, "bash"].map(String::from).into();
     }
@@ -80,10 +83,12 @@ impl Heard {
 }
 
 fn receive(socket: &UnixDatagram) -> (String, Vec<RawFd>) {
-    let (mut text, mut control) = ([0; 4096], nix::cmsg_space!([RawFd; 16]));
+    let mut text = [0; 4096];
+    let mut control = nix::cmsg_space!([RawFd; 16]);
     let mut buffers = [IoSliceMut::new(&mut text)];
     let message = recvmsg::<()>(socket.as_raw_fd(), &mut buffers, Some(&mut control), MsgFlags::empty()).unwrap();
     let rights = |control| if let ControlMessageOwned::ScmRights(rights) = control { rights } else { Vec::new() };
-    let (length, descriptors) = (message.bytes, message.cmsgs().unwrap().flat_map(rights).collect());
+    let length = message.bytes;
+    let descriptors = message.cmsgs().unwrap().flat_map(rights).collect();
     (String::from_utf8_lossy(&text[..length]).into(), descriptors)
 }

@@ -22,7 +22,8 @@ async fn targets_are_never_given_from_an_unknown_list() {
 
 #[tokio::test]
 async fn prometheus_discovers_instances_and_has_data_for_every_panel_and_alert() {
-    let (zk, target) = (Zookeeper::start().await, Target::with(Behaviour::Body(200, "orders_placed 7\n".into())).await);
+    let zk = Zookeeper::start().await;
+    let target = Target::with(Behaviour::Body(200, "orders_placed 7\n".into())).await;
     let nodes = zk.client().await;
     nodes.register("cart", "six", "::1", 80).await;
     nodes.register("cart", "odd", "a/b c", 80).await;
@@ -41,7 +42,8 @@ async fn prometheus_discovers_instances_and_has_data_for_every_panel_and_alert()
     for name in ["prometheus.yml", "alerts.yml"] {
         fs::write(agent.path(name), shipped::adapted(&format!("examples/prometheus/{name}"), &changes)).unwrap();
     }
-    let (address, log) = (free_address(), Log::new("prometheus"));
+    let address = free_address();
+    let log = Log::new("prometheus");
     let line =
         format!("prometheus --config.file=prometheus.yml --storage.tsdb.path=data --web.listen-address={address}");
     let _prometheus = Process::spawn(command(line).current_dir(agent.path("")), &log);

@@ -33,8 +33,10 @@ pub struct Resolver {
 
 impl Resolver {
     pub async fn at(address: SocketAddr, manner: Manner) -> Self {
-        let (udp, tcp) = (UdpSocket::bind(address).await.unwrap(), TcpListener::bind(address).await.unwrap());
-        let (heard, mut tasks) = (Arc::<Mutex<Vec<_>>>::default(), JoinSet::new());
+        let udp = UdpSocket::bind(address).await.unwrap();
+        let tcp = TcpListener::bind(address).await.unwrap();
+        let heard = Arc::<Mutex<Vec<_>>>::default();
+        let mut tasks = JoinSet::new();
         let log = heard.clone();
         tasks.spawn(async move {
             let mut packet = [0; 2048];
@@ -65,7 +67,8 @@ impl Resolver {
 }
 
 fn answer(query: &Message, ip: Ipv4Addr) -> Message {
-    let (mut reply, asked) = (query.clone(), &query.queries[0]);
+    let mut reply = query.clone();
+    let asked = &query.queries[0];
     (reply.metadata.message_type, reply.metadata.recursion_available) = (MessageType::Response, true);
     if !asked.name().to_ascii().eq_ignore_ascii_case(KNOWN) {
         reply.metadata.response_code = ResponseCode::NXDomain;
@@ -81,7 +84,8 @@ fn datagrams(query: &Message, manner: Manner) -> Vec<Vec<u8>> {
         change(&mut reply);
         reply.to_vec().unwrap()
     };
-    let (honest, wrong) = (changed(Ipv4Addr::LOCALHOST, &|_| ()), Ipv4Addr::new(192, 0, 2, 66));
+    let honest = changed(Ipv4Addr::LOCALHOST, &|_| ());
+    let wrong = Ipv4Addr::new(192, 0, 2, 66);
     match manner {
         Manner::Honest => vec![honest],
         Manner::Silent => vec![],

@@ -62,14 +62,18 @@ async fn the_notification_socket_may_be_abstract() {
 #[tokio::test]
 async fn lookups_wait_through_restarts() {
     isolated(async {
-        let (zk, target) = (Zookeeper::start().await, Target::start().await);
+        let zk = Zookeeper::start().await;
+        let target = Target::start().await;
         let mut agent = Agent::new(&zk, json!({"services": [target.service("orders")]}));
         let manager = Manager::of(&mut agent);
         agent.launch().await;
         agent.lists("orders", &["orders-1"]).await;
         manager.hears("READY=1").await;
 
-        let (http, socket, dns, done) = (agent.http_address, agent.socket(), agent.dns, Cell::new(false));
+        let http = agent.http_address;
+        let socket = agent.socket();
+        let dns = agent.dns;
+        let done = Cell::new(false);
         let over_http = async |client: Http| {
             assert_eq!(pluck(&client.json("/v1/services/orders").await["instances"], "id"), ["orders-1"]);
         };
@@ -112,9 +116,12 @@ async fn until(done: &Cell<bool>, lookup: impl AsyncFn()) {
 #[tokio::test]
 async fn a_stored_socket_that_no_longer_matches_is_dropped() {
     isolated(async {
-        let (metrics, new_http) = (free_address(), free_address());
+        let metrics = free_address();
+        let new_http = free_address();
         let mut agent = Agent::new(free_address(), json!({"metrics": {"listen": metrics}}));
-        let (manager, old_http, dns_port) = (Manager::of(&mut agent), agent.http_address, agent.dns.address.port());
+        let manager = Manager::of(&mut agent);
+        let old_http = agent.http_address;
+        let dns_port = agent.dns.address.port();
         agent.launch().await;
         manager.hears("READY=1").await;
         agent.stop(Signal::SIGUSR2).await;

@@ -43,7 +43,8 @@ async fn is(agent: &Agent, state: &str, error: &str) {
 #[tokio::test]
 async fn follows_its_services_and_its_source_and_reloads_only_on_a_change() {
     let zk = Zookeeper::start().await;
-    let (nodes, mut agent) = (zk.client().await, agent(&zk, LIST, json!({"mode": "0640"})).await);
+    let nodes = zk.client().await;
+    let mut agent = agent(&zk, LIST, json!({"mode": "0640"})).await;
     shows(&agent, ".").await;
     nodes.register("orders", "a", "192.0.2.1", 80).await;
     shows(&agent, "192.0.2.1:80 .").await;
@@ -73,8 +74,8 @@ async fn follows_its_services_and_its_source_and_reloads_only_on_a_change() {
 #[tokio::test]
 async fn a_burst_is_written_together() {
     let zk = Zookeeper::start().await;
-    let (nodes, agent) =
-        (zk.client().await, agent(&zk, "{{ service('orders')|length }}", json!({"debounce": "2s"})).await);
+    let nodes = zk.client().await;
+    let agent = agent(&zk, "{{ service('orders')|length }}", json!({"debounce": "2s"})).await;
     shows(&agent, "0").await;
     for n in 0..30 {
         nodes.register("orders", &n.to_string(), "192.0.2.1", 80).await;
@@ -129,7 +130,8 @@ async fn a_refused_text_never_stays_and_a_failed_reload_is_made_up_for() {
 
 #[tokio::test]
 async fn instances_can_be_filtered_and_printed_as_json() {
-    let (zk, target) = (Zookeeper::start().await, Target::start().await);
+    let zk = Zookeeper::start().await;
+    let target = Target::start().await;
     let nodes = zk.client().await;
     nodes.register_with("orders", "off", json!({"enabled": false, "payload": {"note": "a \"b\"\n"}})).await;
     let mut service = target.service("orders");
