@@ -121,7 +121,8 @@ impl Drop for Queued {
     fn drop(&mut self) {
         let mut state = locked(&self.pool.state);
         let position = state.jobs.binary_search_by_key(&self.number, |(number, _)| *number);
-        let called_off = position.ok().and_then(|position| state.jobs.remove(position));
+        let Ok(position) = position else { return };
+        let called_off = state.jobs.remove(position);
         // What the job owns may use the pool as it is dropped.
         drop(state);
         drop(called_off);

@@ -4,6 +4,7 @@ mod attachments;
 pub mod directory;
 pub mod filter;
 pub mod list;
+pub mod listed;
 pub mod pick;
 pub mod rotation;
 pub mod selection;

@@ -61,7 +61,7 @@ impl Moment {
         Duration::from_millis(self.0.saturating_sub(earlier.0).try_into().unwrap_or(0))
     }
 
-    /// For Tokio's timers.
+    /// Gives the instant that Tokio's timers take.
     pub fn instant(self) -> Instant {
         let remaining = self.since(Self::now());
         Instant::now() + remaining

@@ -26,13 +26,13 @@ use crate::resources::{self, SHORTAGE};
 use crate::telemetry::metrics::METRICS;
 
 /// The result of one run of a check.
-pub struct Outcome {
+pub struct CheckResult {
     pub passed: bool,
     /// What the probe saw, for people.
     pub output: String,
 }
 
-impl Outcome {
+impl CheckResult {
     pub fn pass(output: String) -> Self {
         Self { passed: true, output }
     }
@@ -76,7 +76,7 @@ pub async fn repeat<F: Future>(
     check: Arc<Check>,
     prober: Prober,
     hurry: Arc<Notify>,
-    report: impl Fn(Result<Outcome, NoVerdict>) -> F,
+    report: impl Fn(Result<CheckResult, NoVerdict>) -> F,
 ) {
     slots::pace_first_probe().await;
     let mut schedule = Schedule::new(&check, fastrand::f64());
@@ -84,8 +84,8 @@ pub async fn repeat<F: Future>(
     loop {
         let began = Instant::now();
         let finding = match prober.run(&check, &mut speed).await {
-            Ok(output) => Ok(Outcome::pass(output)),
-            Err(ProbeError::Failed(output)) => Ok(Outcome::fail(output)),
+            Ok(output) => Ok(CheckResult::pass(output)),
+            Err(ProbeError::Failed(output)) => Ok(CheckResult::fail(output)),
             Err(ProbeError::NoVerdict(cause)) => {
                 count_no_verdict(&cause, prober.service());
                 Err(cause)

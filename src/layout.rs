@@ -8,6 +8,7 @@ mod footprint;
 pub mod format;
 mod nerve;
 mod parse;
+mod payloads;
 mod plain;
 mod serverset;
 mod spring;
@@ -24,7 +25,7 @@ use self::tree::Tree;
 use crate::model::registry::{LayoutKind, Registry};
 use crate::model::service::Service;
 use crate::model::{Instance, Registration, Timestamp};
-use crate::store::{Node, Znode};
+use crate::store::{NodeSpec, Znode};
 
 /// Larger instance nodes are neither written nor decoded.
 pub const MAX_NODE_BYTES: usize = 64 << 10;
@@ -59,7 +60,7 @@ pub trait Layout: Send + Sync {
     /// The nodes that publish an instance, which came into service at `since`.
     ///
     /// A disabled instance has no node where consumers would call it.
-    fn encode(&self, registration: &Registration, since: Timestamp, rules: &RuleNodes) -> Vec<Node>;
+    fn encode(&self, registration: &Registration, since: Timestamp, rules: &RuleNodes) -> Vec<NodeSpec>;
 
     /// The subtrees in which operators put rules that a provider must apply to its own nodes.
     fn rule_trees(&self, _registration: &Registration) -> Vec<String> {
@@ -67,7 +68,7 @@ pub trait Layout: Send + Sync {
     }
 
     /// The node by which a consumer shows that it uses a service. `agent` tells apart two agents at one address.
-    fn consumer(&self, _service: &str, _address: &str, _agent: &str) -> Option<Node> {
+    fn consumer(&self, _service: &str, _address: &str, _agent: &str) -> Option<NodeSpec> {
         None
     }
 }
@@ -129,7 +130,7 @@ pub struct Publication {
 }
 
 impl Publication {
-    pub fn nodes(&self, rules: &RuleNodes) -> Arc<[Node]> {
+    pub fn nodes(&self, rules: &RuleNodes) -> Arc<[NodeSpec]> {
         let layouts = self.registries.iter().map(of);
         layouts.flat_map(|layout| layout.encode(&self.registration, self.since, rules)).collect()
     }
@@ -168,7 +169,7 @@ pub fn check(service: &Service) -> Result<(), CheckError> {
 }
 
 /// The nodes of a registration with no time and no rules, which show where it is written and how large it is.
-fn sample_nodes(layout: &dyn Layout, registration: &Registration) -> Vec<Node> {
+fn sample_nodes(layout: &dyn Layout, registration: &Registration) -> Vec<NodeSpec> {
     layout.encode(registration, Timestamp(0), &RuleNodes::new())
 }
 

@@ -20,7 +20,7 @@ use wildmatch::WildMatch;
 #[cfg(any(test, feature = "fuzz"))]
 pub use self::admission::resolve_registration;
 pub use self::state_file::NotRecorded;
-use self::state_file::Record;
+use self::state_file::PendingSave;
 use self::status::ServiceStatus;
 use self::task::Message;
 pub use self::task::{Inheritance, start};
@@ -108,7 +108,7 @@ pub enum Refusal {
 pub struct Accepted {
     /// The revision of the desired state that includes it.
     revision: u64,
-    record: Record,
+    record: PendingSave,
 }
 
 impl Accepted {

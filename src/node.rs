@@ -16,13 +16,14 @@ use tokio::time::timeout;
 
 pub use self::reader::CatalogReader;
 pub use self::reload::{ConfigStatus, ReloadError, ReloadRequest, Reloader};
-pub use self::services::Outcome;
+pub use self::services::ChangeOutcome;
 pub use self::status::{
     Addresses, AdvertiseStatus, LinkState, NodeStatus, TemplateState, TemplateStatus, ZookeeperStatus,
 };
 pub use crate::catalog::directory::{Directory, Spelling};
 pub use crate::catalog::filter::{Filter, TagRule, ZonePreference};
-pub use crate::catalog::list::{Difference, Instances, List, Listed};
+pub use crate::catalog::list::{Difference, List};
+pub use crate::catalog::listed::{Instances, Listed};
 use crate::catalog::pick::Picker;
 pub use crate::catalog::pick::Strategy;
 pub use crate::catalog::rotation::Rotation;

@@ -26,7 +26,7 @@ use tokio::sync::watch;
 pub use self::journal::Journal;
 pub use self::task::run;
 use crate::layout::{Publication, RuleNodes};
-use crate::store::{Node, Settled, SettledWatch};
+use crate::store::{NodeSpec, Settled, SettledWatch};
 
 /// The nodes that should exist, by instance id. All our other nodes are removed.
 #[derive(Clone, Default)]
@@ -40,7 +40,7 @@ pub struct Desired {
 pub struct Claim {
     /// The service that the nodes stand for, if they stand for one.
     pub service: Option<Arc<str>>,
-    pub nodes: Arc<[Node]>,
+    pub nodes: Arc<[NodeSpec]>,
     /// The service has no verdict yet: a node that is there is kept as it is, and none is created.
     pub provisional: bool,
     /// What the nodes are made from, if operators' rules in ZooKeeper can change them.

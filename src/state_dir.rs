@@ -1,6 +1,7 @@
 //! The state directory: one agent's lock on it, and the versioned JSON files inside.
 
 mod calls;
+mod content;
 mod files;
 mod held;
 mod repair;
@@ -51,7 +52,7 @@ pub struct StateDir {
 /// What a write must outlast once it is reported as done.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Survives {
-    /// For what can be fetched again or is worthless after a reboot.
+    /// This suits data that can be fetched again or is worthless after a reboot.
     Crash,
     PowerLoss,
 }
@@ -222,6 +223,14 @@ impl StateDir {
             Ok(Err(_)) | Err(_) => Err(Error::Stalled { path: self.path(name) }),
         }
     }
+}
+
+fn is_in_cache(name: &str) -> bool {
+    name.split_once('/').is_some_and(|(folder, _)| folder == CACHE_FOLDER)
+}
+
+fn is_missing(error: &io::Error) -> bool {
+    matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory)
 }
 
 #[cfg(test)]

@@ -48,7 +48,7 @@ pub trait Session: Send + Sync {
 
     /// Creates missing parents too, and returns the node's path. With `replacing`, that node goes in the same
     /// transaction, so no reader finds neither.
-    async fn create(&self, node: &Node, replacing: Option<&Version>) -> Result<String, StoreError>;
+    async fn create(&self, node: &NodeSpec, replacing: Option<&Version>) -> Result<String, StoreError>;
 
     async fn update(&self, node: &Version, data: &[u8]) -> Result<(), StoreError>;
 
@@ -110,7 +110,7 @@ pub struct Stamp {
 
 /// A node as it is to be written.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Node {
+pub struct NodeSpec {
     pub path: String,
     pub data: Vec<u8>,
     pub mode: Mode,
@@ -119,7 +119,7 @@ pub struct Node {
     pub neighbours: Arc<[Neighbours]>,
 }
 
-impl Node {
+impl NodeSpec {
     pub fn new(path: String, data: impl Into<Vec<u8>>, mode: Mode, parents: Parents) -> Self {
         Self { path, data: data.into(), mode, parents, neighbours: Arc::default() }
     }
@@ -173,7 +173,7 @@ pub enum StoreError {
     /// The request was not carried out, and may be sent again.
     #[error("ZooKeeper is overloaded, and throttles requests")]
     Throttled,
-    /// For the operator: it names the path and the cause.
+    /// The text is for the operator, and names the path and the cause.
     #[error("{0}")]
     Refused(String),
 }

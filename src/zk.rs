@@ -8,6 +8,7 @@ mod acl;
 mod connect;
 mod diagnose;
 mod dial;
+mod line;
 mod link;
 mod persist;
 mod retiring;

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
-use super::list::Listed;
+use super::listed::Listed;
 use crate::config::Config;
 use crate::model::Instance;
 

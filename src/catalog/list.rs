@@ -1,52 +1,16 @@
 //! One service's instances at one moment.
 
-use std::net::IpAddr;
 use std::sync::{Arc, OnceLock};
 
 use arc_swap::ArcSwap;
 
 use super::filter::Filter;
+use super::listed::{Instances, Listed, find, is_same};
 use super::selection::Selection;
 use crate::clock::Moment;
-use crate::model::{Instance, Json};
 
 /// Callers choose the filters, so only the latest few are remembered.
 const MAX_SELECTIONS: usize = 16;
-
-/// An instance as the catalog holds it. It is made when its node is read, and every later list shares it until the
-/// node changes.
-#[derive(Debug, PartialEq)]
-pub struct Listed {
-    pub instance: Instance,
-    /// The whole service name, if that is nested.
-    pub nested: Option<Box<str>>,
-    /// The instance in the model's own serialized form, which the disk cache stores and replies may embed. The writer
-    /// renders it, so that no reader's thread has to render a whole service.
-    pub json: Json,
-    /// It is `None` when the address is a host name.
-    pub ip: Option<IpAddr>,
-}
-
-impl Listed {
-    pub fn new(nested: Option<Box<str>>, instance: Instance) -> Arc<Self> {
-        let json = Json::of(&instance);
-        let ip = instance.address.parse().ok();
-        Arc::new(Self { instance, nested, json, ip })
-    }
-
-    /// What lists are sorted by, and unique in.
-    pub fn key(&self) -> (Option<&str>, &str) {
-        (self.nested.as_deref(), &self.instance.id)
-    }
-
-    /// What makes two nodes the same instance, whatever their ids.
-    pub fn endpoint(&self) -> (Option<&str>, &str, Option<u16>) {
-        (self.nested.as_deref(), &self.instance.address, self.instance.port)
-    }
-}
-
-/// They are sorted by [`Listed::key`].
-pub type Instances = Arc<[Arc<Listed>]>;
 
 /// One service's instances at one moment. It never changes: the writer publishes a new list, and this one is freed,
 /// with all that was derived from it, when its last reader lets go.
@@ -91,12 +55,6 @@ impl List {
     }
 }
 
-/// Finds an id among the instances of one list.
-pub fn find<'a>(sorted: &'a [Arc<Listed>], id: &str) -> Option<&'a Arc<Listed>> {
-    let position = sorted.binary_search_by(|listed| (*listed.instance.id).cmp(id)).ok()?;
-    Some(&sorted[position])
-}
-
 /// What turns one list of instances into another.
 #[derive(Default)]
 pub struct Difference<'a> {
@@ -127,10 +85,6 @@ impl<'a> Difference<'a> {
     }
 }
 
-pub fn is_same(a: &Arc<Listed>, b: &Arc<Listed>) -> bool {
-    Arc::ptr_eq(a, b) || a == b
-}
-
 #[cfg(test)]
 pub(crate) mod tests {
     use std::collections::BTreeMap;
@@ -138,6 +92,7 @@ pub(crate) mod tests {
     use proptest::prelude::*;
 
     use super::*;
+    use crate::model::Instance;
 
     pub fn listed(instance: Instance) -> Arc<Listed> {
         Listed::new(None, instance)

@@ -9,7 +9,8 @@ use foldhash::HashMap;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::filter::Filter;
-use super::list::{List, Listed, find};
+use super::list::List;
+use super::listed::{Listed, find};
 use super::rotation::Rotation;
 use super::selection::Selection;
 use crate::config::tuning::Pick;

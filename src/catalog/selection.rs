@@ -5,7 +5,7 @@ use std::borrow::Cow;
 
 use super::attachments::Attachments;
 use super::filter::Filter;
-use super::list::Instances;
+use super::listed::Instances;
 
 /// The instances of one list that passed one filter.
 ///

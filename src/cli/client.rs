@@ -9,7 +9,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use super::Exit;
-use super::locate::AgentAddress;
+use super::address::AgentAddress;
 use super::output::inert;
 use super::replies::{List, Local, Names, Service};
 

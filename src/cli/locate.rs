@@ -1,6 +1,5 @@
 //! Finding the running agent.
 
-use std::fmt;
 use std::io::{self, ErrorKind};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpStream};
 use std::os::unix::net::UnixStream;
@@ -10,6 +9,7 @@ use std::time::Duration;
 use anyhow::{Context, bail};
 use reqwest::Url;
 
+use super::address::AgentAddress;
 use super::client::Client;
 use super::{ConfigArg, Exit};
 use crate::config::listeners::DEFAULT_HTTP;
@@ -41,13 +41,6 @@ pub enum Purpose {
     Change,
     /// The command is one that only the control socket takes.
     Control,
-}
-
-/// Where an agent may be listening.
-#[derive(Debug, PartialEq)]
-pub enum AgentAddress {
-    Socket(PathBuf),
-    Http { url: Url, token: Option<Secret> },
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -202,15 +195,6 @@ impl AgentAddress {
             }
         }
         Ok(())
-    }
-}
-
-impl fmt::Display for AgentAddress {
-    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        match self {
-            Self::Socket(path) => path.display().fmt(formatter),
-            Self::Http { url, .. } => formatter.write_str(url.as_str().trim_end_matches('/')),
-        }
     }
 }
 

@@ -9,7 +9,7 @@ use xxhash_rust::xxh3::xxh3_128;
 use super::names::{KnownNames, Listing};
 use super::scope::Scope;
 use super::service::Located;
-use crate::catalog::list::Listed;
+use crate::catalog::listed::Listed;
 use crate::clock::Moment;
 use crate::layout::Record;
 use crate::model::{Instance, Json, Timestamp};
@@ -59,7 +59,7 @@ impl NamesFile {
     }
 }
 
-/// One service as it is kept on disk. It serializes as a [`ServiceFile`].
+/// One service as it is kept on disk. It serializes as a [`ListFile`].
 pub struct StoredService {
     pub name: Arc<str>,
     pub scope: Arc<Scope>,
@@ -70,7 +70,7 @@ pub struct StoredService {
 
 /// The file of one service, with its instances as `I`.
 #[derive(Serialize, Deserialize)]
-pub struct ServiceFile<I> {
+pub struct ListFile<I> {
     scope: Arc<Scope>,
     stale_since: Option<Timestamp>,
     content: Content<I>,
@@ -101,11 +101,11 @@ impl Serialize for StoredService {
             }
         }
         let stale_since = self.stale_since.map(Moment::to_wall);
-        ServiceFile { scope: self.scope.clone(), stale_since, content }.serialize(serializer)
+        ListFile { scope: self.scope.clone(), stale_since, content }.serialize(serializer)
     }
 }
 
-impl ServiceFile<Instance> {
+impl ListFile<Instance> {
     pub fn into_service(self, current_until: Timestamp) -> StoredService {
         let Content { name, lists, mut registries } = self.content;
         let mut instances = Vec::new();

@@ -13,7 +13,7 @@ pub type Listing = Arc<BTreeSet<Arc<str>>>;
 #[derive(Clone, Default)]
 pub struct KnownNames {
     pub scope: Arc<Scope>,
-    /// By position in `scope`. `None` for a registry that was never listed.
+    /// They follow the order of `scope`. A registry that was never listed has `None`.
     pub listings: Vec<Option<Listing>>,
     /// `None` while a live session confirms them all.
     pub stale_since: Option<Moment>,

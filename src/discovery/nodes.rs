@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use foldhash::HashSet;
 
-use crate::catalog::list::{Listed, is_same};
+use crate::catalog::listed::{Listed, is_same};
 
 /// A registry's position, and a path in it.
 pub type NodeKey = (usize, Arc<str>);

@@ -7,7 +7,7 @@ use std::time::Duration;
 use tokio::sync::watch;
 use tokio::time::timeout;
 
-use super::files::{NAMES_FILE, NamesFile, ServiceFile, StoredService, file_of};
+use super::files::{ListFile, NAMES_FILE, NamesFile, StoredService, file_of};
 use super::names::KnownNames;
 use crate::clock::Moment;
 use crate::model::{Instance, Timestamp};
@@ -72,7 +72,7 @@ pub async fn restore(directory: StateDir) -> (Restored, Writer) {
     for file in &files {
         behind.insert(file.clone(), Behind { current_until: Moment::from_wall(date_of(file)), write: None });
     }
-    for (file, stored) in directory.read_all::<ServiceFile<Instance>>(files).await {
+    for (file, stored) in directory.read_all::<ListFile<Instance>>(files).await {
         restored.services.push(stored.data.into_service(date_of(&file).max(stored.modified)));
     }
     let writer = Writer {

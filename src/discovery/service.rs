@@ -11,7 +11,8 @@ use tracing::{debug, info, warn};
 use super::nodes::{NodeKey, Nodes};
 use super::scope::Scope;
 use crate::catalog::directory::Hidden;
-use crate::catalog::list::{Difference, Instances, Listed};
+use crate::catalog::list::Difference;
+use crate::catalog::listed::{Instances, Listed};
 use crate::telemetry::metrics::METRICS;
 
 /// Sessions that are cut off together expire within a tick or two of each other.
@@ -29,12 +30,12 @@ pub type Located = (Option<usize>, Arc<Listed>);
 pub enum Reading {
     Instance(Arc<Listed>),
     Skipped(String),
-    Unreadable(Refusal),
+    Unreadable(ReadRefusal),
     Nothing,
 }
 
 /// ZooKeeper's refusal to show a node.
-pub struct Refusal {
+pub struct ReadRefusal {
     pub reason: Arc<str>,
     /// The name whose instances would lie below the node. Nothing tells an unreadable directory from an instance.
     pub hides: Option<String>,
@@ -56,7 +57,7 @@ pub struct CachedService {
     scope: Arc<Scope>,
     nodes: Nodes,
     skipped: Skipped,
-    unreadable: BTreeMap<NodeKey, Refusal>,
+    unreadable: BTreeMap<NodeKey, ReadRefusal>,
     hidden: Hidden,
     /// What ZooKeeper showed last in the configured registries, sorted by key.
     present: Instances,
@@ -268,7 +269,7 @@ impl CachedService {
         self.hidden.refusal(&self.name)
     }
 
-    pub fn refusals(&self) -> impl ExactSizeIterator<Item = &Refusal> {
+    pub fn refusals(&self) -> impl ExactSizeIterator<Item = &ReadRefusal> {
         self.unreadable.values()
     }
 

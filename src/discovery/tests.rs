@@ -13,9 +13,8 @@ use crate::catalog::directory::Spelling;
 use crate::catalog::{Catalog, LOAD_WAIT};
 use crate::config::Config;
 use crate::config::tests::with;
-use crate::store::Settled;
 use crate::store::memory::Memory;
-use crate::store::{Connection, Link, audit};
+use crate::store::{Connection, Link, Settled, audit};
 
 const SETTLED: Duration = Duration::from_millis(200);
 const RETRIED: Duration = Duration::from_secs(6);

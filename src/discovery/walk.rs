@@ -8,8 +8,8 @@ use futures_util::{StreamExt, stream};
 
 use super::directories::Directories;
 use super::nodes::NodeKey;
-use super::service::{Reading, Refusal};
-use crate::catalog::list::Listed;
+use super::service::{ReadRefusal, Reading};
+use crate::catalog::listed::Listed;
 use crate::layout::{Decoded, Decoder, Layout, MAX_NODE_BYTES};
 use crate::store::audit::{Audit, Audited};
 use crate::store::{Changes, PacedSession, Session, StoreError, Watch, WatchKind, Znode, below, parent};
@@ -266,7 +266,7 @@ impl<'a> Walk<'a> {
             self.readings.pop_if(|((_, key), _)| *key == path);
         }
         self.unreadable.insert(path.to_string());
-        let refusal = Refusal { reason: error.to_string().into(), hides };
+        let refusal = ReadRefusal { reason: error.to_string().into(), hides };
         self.readings.push(((registry, path), Reading::Unreadable(refusal)));
     }
 }

@@ -9,7 +9,7 @@ use tokio_util::sync::CancellationToken;
 use super::server::Limits;
 use super::server::reply::Error;
 use crate::node::{LOAD_WAIT, List, Lookup, Node, Spelling, TemplateStatus};
-use crate::telemetry::metrics::{Held, METRICS};
+use crate::telemetry::metrics::{GaugeGuard, METRICS};
 
 /// All that a handler can reach: the facade, and the few facts of the process that lie outside it.
 pub struct App {
@@ -34,12 +34,12 @@ impl App {
     }
 
     /// Takes one of the places for long polls and event streams, until the result is dropped.
-    pub fn start_waiting(&self) -> Result<Held, Error> {
+    pub fn start_waiting(&self) -> Result<GaugeGuard, Error> {
         let limit = self.limits.waiting;
         if METRICS.waiting.get() >= limit as i64 {
             let message = format!("the limit is {limit} long polls and event streams");
             return Err(Error::new(StatusCode::TOO_MANY_REQUESTS, message).with_header(RETRY_AFTER, "1"));
         }
-        Ok(Held::one(&METRICS.waiting))
+        Ok(GaugeGuard::one(&METRICS.waiting))
     }
 }

@@ -10,7 +10,7 @@ use super::native::events::Change;
 use super::native::local::{DrainRequest, Services};
 use super::native::lookup::{ErrorReported, Instances, Names};
 use super::prometheus::TargetGroup;
-use super::routes::{Endpoint, ROUTES, Route};
+use super::routes::{Action, ROUTES, Route};
 use super::server::reply;
 use super::server::reply::{Error, JSON, Reply};
 use super::server::sse::EVENT_STREAM;
@@ -75,12 +75,12 @@ fn document() -> Value {
     })
 }
 
-fn describe(endpoint: Endpoint, operation: Operation) -> Operation {
+fn describe(endpoint: Action, operation: Operation) -> Operation {
     match endpoint {
-        Endpoint::ListServices => {
+        Action::ListServices => {
             operation.named("listServices", "The service names").gives::<Names>().fails([CANNOT_KNOW])
         }
-        Endpoint::Lookup => operation
+        Action::Lookup => operation
             .named("lookup", "A service's usable instances; an unknown name has none")
             .filters()
             .all()
@@ -90,41 +90,39 @@ fn describe(endpoint: Endpoint, operation: Operation) -> Operation {
             .gives::<Instances>()
             .gives_nothing(304, "The list is still that of `If-None-Match`")
             .fails([BAD_QUERY, TOO_MANY_WAIT, CANNOT_KNOW]),
-        Endpoint::Watch => operation
+        Action::Watch => operation
             .named("watch", "Server-sent events: one `list`, then each `change`")
             .filters()
             .all()
             .gives_changes()
             .fails([BAD_QUERY, TOO_MANY_WAIT, CANNOT_KNOW]),
-        Endpoint::Pick => operation
+        Action::Pick => operation
             .named("pick", "One usable instance")
             .filters()
             .parameter("query", "strategy", "How to choose; the default is round_robin", strategies())
             .query::<String>("key", "What `hash` and `sticky` keep on one instance; `hash` needs it")
             .gives::<Instance>()
             .fails([BAD_QUERY, (503, "No usable instance matches, or the agent cannot know")]),
-        Endpoint::GetInstance => operation
+        Action::GetInstance => operation
             .named("getInstance", "One instance, usable or not")
             .gives::<Instance>()
             .fails([NO_SUCH_ID, CANNOT_KNOW]),
-        Endpoint::ReportError => operation
+        Action::ReportError => operation
             .named("reportError", "Report a failed call to an instance")
             .gives::<ErrorReported>()
             .fails([NO_SUCH_ID, CANNOT_KNOW]),
-        Endpoint::ListTargets => operation
+        Action::ListTargets => operation
             .named("listTargets", "Scrape targets, for Prometheus's `http_sd_configs`")
             .filters()
             .all()
             .query::<Vec<String>>("service", "Only these services")
             .gives::<Vec<TargetGroup>>()
             .fails([BAD_QUERY, CANNOT_KNOW]),
-        Endpoint::ListLocal => {
-            operation.named("listLocal", "This host's services and their checks").gives::<Services>()
-        }
-        Endpoint::GetLocal => {
+        Action::ListLocal => operation.named("listLocal", "This host's services and their checks").gives::<Services>(),
+        Action::GetLocal => {
             operation.named("getLocal", "One local service").gives::<ServiceStatus>().fails([NO_SUCH_ID])
         }
-        Endpoint::Register => operation
+        Action::Register => operation
             .named("register", "Register a service. Its checks may probe only itself, and run nothing")
             .takes::<ServiceFile>(true)
             .gives::<ServiceStatus>()
@@ -135,51 +133,49 @@ fn describe(endpoint: Endpoint, operation: Operation) -> Operation {
                 (429, "A limit on run-time registrations is reached"),
                 UNRECORDED,
             ]),
-        Endpoint::Deregister => operation
+        Action::Deregister => operation
             .named("deregister", "Remove a run-time registration")
             .gives_nothing(204, "It is gone from ZooKeeper")
             .fails([NOT_WRITABLE, NO_SUCH_ID, FILE_OWNS_IT, UNCONFIRMED, UNRECORDED]),
-        Endpoint::Drain => operation
+        Action::Drain => operation
             .named("drain", "Take a service out of ZooKeeper until it is resumed")
             .takes::<DrainRequest>(false)
             .gives::<ServiceStatus>()
             .fails([BAD_BODY, NOT_WRITABLE, NO_SUCH_ID, UNCONFIRMED, UNRECORDED]),
-        Endpoint::Resume => operation.named("resume", "End a drain").gives::<ServiceStatus>().fails([
+        Action::Resume => operation.named("resume", "End a drain").gives::<ServiceStatus>().fails([
             NOT_WRITABLE,
             NO_SUCH_ID,
             UNCONFIRMED,
             UNRECORDED,
         ]),
-        Endpoint::Heartbeat => operation
+        Action::Heartbeat => operation
             .named("heartbeat", "Feed a service's `ttl` checks and its lease")
             .gives::<ServiceStatus>()
             .fails([NOT_WRITABLE, NO_SUCH_ID, (409, "It has no `ttl` check and no lease")]),
-        Endpoint::Leave => operation
+        Action::Leave => operation
             .named("leave", "Withdraw every service until the agent next starts")
             .gives::<Services>()
             .fails([CONTROL_ONLY, UNCONFIRMED]),
-        Endpoint::Status => operation.named("getStatus", "The agent's state").gives::<Status>(),
-        Endpoint::Reload => operation
+        Action::Status => operation.named("getStatus", "The agent's state").gives::<Status>(),
+        Action::Reload => operation
             .named("reload", "Read the config file again")
             .gives::<ConfigStatus>()
             .fails([CONTROL_ONLY, (422, "The file is refused, and the running settings stay")]),
-        Endpoint::Metrics => operation.named("getMetrics", "Prometheus metrics").gives_text(TEXT),
-        Endpoint::Health => {
-            operation.named("getHealth", "Whether the process works. It needs no token").gives_text(TEXT)
-        }
-        Endpoint::Readiness => operation
+        Action::Metrics => operation.named("getMetrics", "Prometheus metrics").gives_text(TEXT),
+        Action::Health => operation.named("getHealth", "Whether the process works. It needs no token").gives_text(TEXT),
+        Action::Readiness => operation
             .named("getReadiness", "Whether lookups are ready. It needs no token")
             .gives_text(TEXT)
             .fails([(503, "The services in `watch` are still loading")]),
-        Endpoint::OpenApi => {
+        Action::OpenApi => {
             operation.named("getOpenApi", "This document").content(JSON, json!({ "schema": { "type": "object" } }))
         }
-        Endpoint::Dashboard => operation.named("getDashboard", "The dashboard").gives_text("text/html"),
-        Endpoint::DashboardFeed => operation
+        Action::Dashboard => operation.named("getDashboard", "The dashboard").gives_text("text/html"),
+        Action::DashboardFeed => operation
             .named("getDashboardFeed", "The dashboard's own feed, whose format may change")
             .gives_text(EVENT_STREAM)
             .fails([TOO_MANY_WAIT]),
-        Endpoint::DashboardFile => operation
+        Action::DashboardFile => operation
             .named("getDashboardFile", "The dashboard's scripts, style and icon")
             .gives_text("*/*")
             .fails([(404, "There is no such file")]),

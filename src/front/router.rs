@@ -10,7 +10,7 @@ use tokio_util::sync::CancellationToken;
 use super::app::App;
 use super::eureka::Eureka;
 use super::native::{events, local, lookup, status};
-use super::routes::{self, EUREKA, Endpoint, MAX_SEGMENTS, Route};
+use super::routes::{self, Action, EUREKA, MAX_SEGMENTS, Route};
 use super::server::reply::{Error, Reply};
 use super::server::{Handler, Limits, ListenerKind, Request, Server, guard};
 use super::template::Templates;
@@ -48,10 +48,10 @@ impl Handler for Router {
         let path = routes::split(head.uri.path(), &mut buffer);
         self.admit(&head.headers, path, listener)?;
         match routes::find(&head.method, path) {
-            Some(route) if route.endpoint == Endpoint::Lookup => {
+            Some(route) if route.endpoint == Action::Lookup => {
                 lookup::instances(&self.app, &route.variable("name", path)?, &head).await
             }
-            Some(route) if route.endpoint == Endpoint::Pick => {
+            Some(route) if route.endpoint == Action::Pick => {
                 lookup::pick(&self.app, &route.variable("name", path)?, &head).await
             }
             // The others are boxed, so that the two lookups above do not pay for the size of their futures.
@@ -89,30 +89,30 @@ impl Router {
         let name = || route.variable("name", path);
         let id = || route.variable("id", path);
         match route.endpoint {
-            Endpoint::ListServices => lookup::names(app).await,
-            Endpoint::Lookup => lookup::instances(app, &name()?, head).await,
-            Endpoint::Watch => events::stream(app, &name()?, head).await,
-            Endpoint::Pick => lookup::pick(app, &name()?, head).await,
-            Endpoint::GetInstance => lookup::instance(app, &name()?, &id()?).await,
-            Endpoint::ReportError => lookup::report_error(app, &name()?, &id()?).await,
-            Endpoint::ListTargets => prometheus::targets(app, head).await,
-            Endpoint::ListLocal => local::all(app).await,
-            Endpoint::GetLocal => local::one(app, &id()?).await,
-            Endpoint::Register => local::register(app, &id()?, body, caller).await,
-            Endpoint::Deregister => local::deregister(app, &id()?, caller).await,
-            Endpoint::Drain => local::drain(app, &id()?, head.uri.query(), body, caller).await,
-            Endpoint::Resume => local::resume(app, &id()?, caller).await,
-            Endpoint::Heartbeat => local::heartbeat(app, &id()?, caller).await,
-            Endpoint::Leave => local::leave(app, caller).await,
-            Endpoint::Status => status::status(app).await,
-            Endpoint::Reload => status::reload(app, caller).await,
-            Endpoint::Metrics => status::metrics(app).await,
-            Endpoint::Health => status::health(app).await,
-            Endpoint::Readiness => status::readiness(app),
-            Endpoint::OpenApi => openapi::serve(),
-            Endpoint::Dashboard => dashboard::page(),
-            Endpoint::DashboardFeed => dashboard::feed::stream(app),
-            Endpoint::DashboardFile => dashboard::asset(route.raw_variable("file", path)?),
+            Action::ListServices => lookup::names(app).await,
+            Action::Lookup => lookup::instances(app, &name()?, head).await,
+            Action::Watch => events::stream(app, &name()?, head).await,
+            Action::Pick => lookup::pick(app, &name()?, head).await,
+            Action::GetInstance => lookup::instance(app, &name()?, &id()?).await,
+            Action::ReportError => lookup::report_error(app, &name()?, &id()?).await,
+            Action::ListTargets => prometheus::targets(app, head).await,
+            Action::ListLocal => local::all(app).await,
+            Action::GetLocal => local::one(app, &id()?).await,
+            Action::Register => local::register(app, &id()?, body, caller).await,
+            Action::Deregister => local::deregister(app, &id()?, caller).await,
+            Action::Drain => local::drain(app, &id()?, head.uri.query(), body, caller).await,
+            Action::Resume => local::resume(app, &id()?, caller).await,
+            Action::Heartbeat => local::heartbeat(app, &id()?, caller).await,
+            Action::Leave => local::leave(app, caller).await,
+            Action::Status => status::status(app).await,
+            Action::Reload => status::reload(app, caller).await,
+            Action::Metrics => status::metrics(app).await,
+            Action::Health => status::health(app).await,
+            Action::Readiness => status::readiness(app),
+            Action::OpenApi => openapi::serve(),
+            Action::Dashboard => dashboard::page(),
+            Action::DashboardFeed => dashboard::feed::stream(app),
+            Action::DashboardFile => dashboard::asset(route.raw_variable("file", path)?),
         }
     }
 

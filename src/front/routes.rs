@@ -1,6 +1,6 @@
 //! The one table of routes. Dispatch, the 405 replies and the OpenAPI document all follow from it.
 //!
-//! To add a route, add a row and an [`Endpoint`]. The compiler then asks for its handler in `router`, and for its
+//! To add a route, add a row and an [`Action`]. The compiler then asks for its handler in `router`, and for its
 //! description in `openapi`. Eureka is mounted at [`EUREKA`], and keeps its own routes.
 
 use hyper::Method;
@@ -15,35 +15,35 @@ pub const MAX_SEGMENTS: usize = 8;
 
 /// The first row that fits a request wins, so a fixed segment must stand above a variable in the same place.
 pub static ROUTES: &[Route] = &[
-    route(Method::GET, &["v1", "services"], Endpoint::ListServices),
-    route(Method::GET, &["v1", "services", "{name}"], Endpoint::Lookup),
-    route(Method::GET, &["v1", "services", "{name}", "events"], Endpoint::Watch),
-    route(Method::GET, &["v1", "services", "{name}", "pick"], Endpoint::Pick),
-    route(Method::GET, &["v1", "services", "{name}", "instances", "{id}"], Endpoint::GetInstance),
-    route(Method::POST, &["v1", "services", "{name}", "instances", "{id}", "errors"], Endpoint::ReportError),
-    route(Method::GET, &["v1", "prometheus", "targets"], Endpoint::ListTargets),
-    route(Method::GET, &["v1", "local"], Endpoint::ListLocal),
-    route(Method::GET, &["v1", "local", "{id}"], Endpoint::GetLocal),
-    route(Method::PUT, &["v1", "local", "{id}"], Endpoint::Register),
-    route(Method::DELETE, &["v1", "local", "{id}"], Endpoint::Deregister),
-    route(Method::PUT, &["v1", "local", "{id}", "drain"], Endpoint::Drain),
-    route(Method::DELETE, &["v1", "local", "{id}", "drain"], Endpoint::Resume),
-    route(Method::PUT, &["v1", "local", "{id}", "heartbeat"], Endpoint::Heartbeat),
-    route(Method::POST, &["v1", "leave"], Endpoint::Leave),
-    route(Method::GET, &["v1", "status"], Endpoint::Status),
-    route(Method::POST, &["v1", "reload"], Endpoint::Reload),
-    route(Method::GET, &["metrics"], Endpoint::Metrics),
-    route(Method::GET, &["healthz"], Endpoint::Health),
-    route(Method::GET, &["readyz"], Endpoint::Readiness),
-    route(Method::GET, &["openapi.json"], Endpoint::OpenApi),
-    route(Method::GET, &[], Endpoint::Dashboard),
-    route(Method::GET, &["dashboard", "events"], Endpoint::DashboardFeed),
-    route(Method::GET, &["dashboard", "{file}"], Endpoint::DashboardFile),
+    route(Method::GET, &["v1", "services"], Action::ListServices),
+    route(Method::GET, &["v1", "services", "{name}"], Action::Lookup),
+    route(Method::GET, &["v1", "services", "{name}", "events"], Action::Watch),
+    route(Method::GET, &["v1", "services", "{name}", "pick"], Action::Pick),
+    route(Method::GET, &["v1", "services", "{name}", "instances", "{id}"], Action::GetInstance),
+    route(Method::POST, &["v1", "services", "{name}", "instances", "{id}", "errors"], Action::ReportError),
+    route(Method::GET, &["v1", "prometheus", "targets"], Action::ListTargets),
+    route(Method::GET, &["v1", "local"], Action::ListLocal),
+    route(Method::GET, &["v1", "local", "{id}"], Action::GetLocal),
+    route(Method::PUT, &["v1", "local", "{id}"], Action::Register),
+    route(Method::DELETE, &["v1", "local", "{id}"], Action::Deregister),
+    route(Method::PUT, &["v1", "local", "{id}", "drain"], Action::Drain),
+    route(Method::DELETE, &["v1", "local", "{id}", "drain"], Action::Resume),
+    route(Method::PUT, &["v1", "local", "{id}", "heartbeat"], Action::Heartbeat),
+    route(Method::POST, &["v1", "leave"], Action::Leave),
+    route(Method::GET, &["v1", "status"], Action::Status),
+    route(Method::POST, &["v1", "reload"], Action::Reload),
+    route(Method::GET, &["metrics"], Action::Metrics),
+    route(Method::GET, &["healthz"], Action::Health),
+    route(Method::GET, &["readyz"], Action::Readiness),
+    route(Method::GET, &["openapi.json"], Action::OpenApi),
+    route(Method::GET, &[], Action::Dashboard),
+    route(Method::GET, &["dashboard", "events"], Action::DashboardFeed),
+    route(Method::GET, &["dashboard", "{file}"], Action::DashboardFile),
 ];
 
 /// What a route does.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Endpoint {
+pub enum Action {
     ListServices,
     Lookup,
     Watch,
@@ -70,7 +70,7 @@ pub enum Endpoint {
     DashboardFile,
 }
 
-pub type Route = routing::Route<Endpoint>;
+pub type Route = routing::Route<Action>;
 
 /// Splits a path into `buffer`. Empty segments count for nothing, so `/a//b/` is `/a/b`.
 pub fn split<'a, 'path>(path: &'path str, buffer: &'a mut [&'path str; MAX_SEGMENTS]) -> &'a [&'path str] {
@@ -116,7 +116,7 @@ mod tests {
         let mut buffer = [""; MAX_SEGMENTS];
         let path = split("/v1//services/a%2Fb/instances/%FF/", &mut buffer);
         let route = find(&Method::HEAD, path).unwrap();
-        assert_eq!(route.endpoint, Endpoint::GetInstance);
+        assert_eq!(route.endpoint, Action::GetInstance);
         assert_eq!(route.variable("name", path).unwrap(), "a/b");
         assert_eq!(route.variable("id", path).unwrap_err().status, StatusCode::BAD_REQUEST);
     }

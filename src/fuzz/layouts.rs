@@ -8,7 +8,7 @@ use std::sync::Arc;
 use serde::Deserialize;
 
 use super::{CONFIG, SAMPLE};
-use crate::catalog::list::Listed;
+use crate::catalog::listed::Listed;
 use crate::layout::{self, Decoded, Layout, RuleNodes};
 use crate::model::{Timestamp, check_node_name};
 use crate::store::{Mode, Znode, below};

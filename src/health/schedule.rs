@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{NoVerdict, Outcome};
+use super::{CheckResult, NoVerdict};
 use crate::model::check::Check;
 
 /// After a hurry, a long interval is cut to this until the check has risen, for this many probes at most.
@@ -27,7 +27,7 @@ impl Schedule {
     }
 
     /// Notes what a run found, and returns the pause that follows it.
-    pub fn pause_after(&mut self, finding: &Result<Outcome, NoVerdict>, check: &Check) -> Duration {
+    pub fn pause_after(&mut self, finding: &Result<CheckResult, NoVerdict>, check: &Check) -> Duration {
         let mut pause = self.usual_pause;
         self.usual_pause = check.interval;
         match finding {
@@ -63,8 +63,8 @@ mod tests {
         let mut pauses = Vec::new();
         for event in events.chars() {
             let finding = match event {
-                '+' => Ok(Outcome::pass(String::new())),
-                '-' => Ok(Outcome::fail(String::new())),
+                '+' => Ok(CheckResult::pass(String::new())),
+                '-' => Ok(CheckResult::fail(String::new())),
                 '?' => Err(NoVerdict::Shortage(String::new())),
                 _ => {
                     schedule.hurry();

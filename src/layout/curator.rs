@@ -6,9 +6,9 @@ use serde_json::{Value, json};
 
 use super::tree::{Leaf, Tree};
 use super::uri_spec::UriSpec;
-use super::{CheckError, DecodeError, Decoder, Layout, RuleNodes, dubbo, format, parse, spring};
+use super::{CheckError, DecodeError, Decoder, Layout, RuleNodes, format, parse, payloads};
 use crate::model::{DEFAULT_WEIGHT, Instance, Json, Metadata, Registration, Timestamp, labels};
-use crate::store::{Format, Mode, Node, Parents, Payload};
+use crate::store::{Format, Mode, NodeSpec, Parents, Payload};
 
 /// A `uriSpec` can repeat long values, so a URI may be at most this much longer than its node's data.
 const MAX_URI_GROWTH: usize = 1024;
@@ -84,7 +84,7 @@ impl Layout for Curator {
         }
     }
 
-    fn encode(&self, registration: &Registration, since: Timestamp, _: &RuleNodes) -> Vec<Node> {
+    fn encode(&self, registration: &Registration, since: Timestamp, _: &RuleNodes) -> Vec<NodeSpec> {
         let Registration { name, instance, .. } = registration;
         let payload = crate::json::value_of(&instance.payload).unwrap_or_default();
         let mut stored = document(name, instance, payload, since);
@@ -161,11 +161,11 @@ fn decode(leaf: &Leaf) -> Result<Option<Instance>, DecodeError> {
     Ok(Some(parsed.instance))
 }
 
-pub fn node(tree: &Tree, directory: &str, id: &str, document: &Value) -> Node {
+pub fn node(tree: &Tree, directory: &str, id: &str, document: &Value) -> NodeSpec {
     let data = document.to_string();
     let format = format::identify(id, data.as_bytes()).unwrap_or(Format::Curator(Payload::Null));
     let parents = Parents::ContainersBelow(tree.root.clone());
-    let node = Node::new(format!("{directory}/{id}"), data, Mode::Ephemeral, parents);
+    let node = NodeSpec::new(format!("{directory}/{id}"), data, Mode::Ephemeral, parents);
     node.guarded(&tree.root, format)
 }
 
@@ -226,14 +226,14 @@ pub fn read(service: &str, id: &str, data: &[u8]) -> Result<Parsed, DecodeError>
     if let Some(spec) = &spec {
         instance.uri = spec.unusual_uri(service, &instance, data.len() + MAX_URI_GROWTH)?;
     }
-    Ok(Parsed { instance, has_dubbo_payload: stored.payload["@class"] == dubbo::PAYLOAD_CLASS })
+    Ok(Parsed { instance, has_dubbo_payload: stored.payload["@class"] == payloads::DUBBO_CLASS })
 }
 
 /// Spring's and Dubbo's payloads are read into the instance's fields. Any other is kept as it is.
 fn apply_payload(payload: &Value, instance: &mut Instance) {
     match payload["@class"].as_str() {
-        Some(spring::PAYLOAD_CLASS) => spring::apply(labels::from_json(&payload["metadata"]), instance),
-        Some(dubbo::PAYLOAD_CLASS) => dubbo::apply(labels::from_json(&payload["metadata"]).iter(), instance),
+        Some(payloads::SPRING_CLASS) => payloads::apply_spring(labels::from_json(&payload["metadata"]), instance),
+        Some(payloads::DUBBO_CLASS) => payloads::apply_dubbo(labels::from_json(&payload["metadata"]).iter(), instance),
         _ if payload.is_null() => {}
         _ => instance.payload = Some(Json::of(payload)),
     }

@@ -8,14 +8,13 @@ mod rules;
 mod url;
 mod writer;
 
-pub use self::application::PAYLOAD_CLASS;
 pub use self::error::{NodeError, ProviderError};
 use super::tree::Tree;
 use super::{CheckError, Decoder, Layout, RuleNodes};
-use crate::model::labels::{self, Labels};
+use crate::model::labels::Labels;
 use crate::model::registry::{DubboMode, Registry};
-use crate::model::{Instance, Metadata, Registration, Timestamp, check_node_name};
-use crate::store::{Format, Mode, Node, Parents};
+use crate::model::{Metadata, Registration, Timestamp, check_node_name};
+use crate::store::{Format, Mode, NodeSpec, Parents};
 
 /// The children of the root that are not interfaces.
 const RESERVED: [&str; 3] = ["config", "mapping", "metadata"];
@@ -137,7 +136,7 @@ impl Layout for Dubbo {
         writer::check(self, registration).map_err(CheckError::Dubbo)
     }
 
-    fn encode(&self, registration: &Registration, since: Timestamp, rules: &RuleNodes) -> Vec<Node> {
+    fn encode(&self, registration: &Registration, since: Timestamp, rules: &RuleNodes) -> Vec<NodeSpec> {
         writer::encode(self, registration, since, rules)
     }
 
@@ -145,7 +144,7 @@ impl Layout for Dubbo {
         writer::rule_trees(self, registration)
     }
 
-    fn consumer(&self, service: &str, address: &str, agent: &str) -> Option<Node> {
+    fn consumer(&self, service: &str, address: &str, agent: &str) -> Option<NodeSpec> {
         writer::check_interface(service).ok()?;
         let parameters = [
             (APPLICATION, "zoocar"),
@@ -158,36 +157,7 @@ impl Layout for Dubbo {
         let parameters: Labels = parameters.into_iter().map(|(key, value)| (key.into(), value.into())).collect();
         let name = url::node_name("consumer", &url::host(address), service, &parameters);
         let path = format!("{}/{name}", self.category(service, "consumers"));
-        let node = Node::new(path, "", Mode::Ephemeral, Parents::Persistent);
+        let node = NodeSpec::new(path, "", Mode::Ephemeral, Parents::Persistent);
         Some(node.guarded(&self.root, Format::DubboInterface))
     }
-}
-
-/// Whether a node's name is the URL of a provider, a consumer or a rule.
-pub fn is_url(name: &str) -> bool {
-    let Some((protocol, rest)) = name.split_once("%3A%2F%2F") else { return false };
-    if matches!(protocol, "consumer" | "override" | "route" | "condition") {
-        return true;
-    }
-    let authority = rest.split("%2F").next().and_then(url::decode).unwrap_or_default();
-    authority.rsplit_once(':').is_some_and(|(_, port)| port.parse::<u16>().is_ok())
-}
-
-/// Takes what a provider's parameters say about it.
-pub fn apply<'a>(parameters: impl Iterator<Item = (&'a str, &'a str)>, instance: &mut Instance) {
-    let metadata: Metadata = parameters.filter(|(key, value)| !is_internal(key) && !value.is_empty()).collect();
-    instance.enabled = metadata.get("enabled").is_none_or(is_true) && !metadata.get("disabled").is_some_and(is_true);
-    labels::apply(metadata, instance);
-}
-
-/// Whether a parameter is Dubbo's own business. Those say nothing to a caller, and would be most of a large list.
-fn is_internal(key: &str) -> bool {
-    matches!(key, "anyhost" | "background" | "category" | "deprecated" | "dubbo" | "dynamic" | "generic" | "pid")
-        || matches!(key, "side" | "service-name-mapping" | "prefer.serialization" | "meta-v" | "REGISTRY_CLUSTER")
-        || matches!(key, "methods" | application::ENDPOINTS | "dubbo.metadata-service.url-params")
-}
-
-/// Reads a flag as Java's `parseBoolean` does.
-fn is_true(text: &str) -> bool {
-    text.eq_ignore_ascii_case("true")
 }

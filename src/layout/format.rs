@@ -3,7 +3,7 @@
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
-use super::{dubbo, nerve, parse, serverset, spring};
+use super::{nerve, parse, payloads, serverset};
 use crate::json::Json;
 use crate::store::{Format, Payload, without_sequence};
 
@@ -28,7 +28,7 @@ struct Typed {
 
 /// What a node's name suggests, before its data is read. Curator's names can be anything.
 pub fn suggested_by(name: &str) -> Option<Format> {
-    if dubbo::is_url(name) {
+    if is_dubbo_url(name) {
         Some(Format::DubboInterface)
     } else if parse::instance_named(name).is_ok() {
         Some(Format::Plain)
@@ -75,8 +75,8 @@ fn of_payload(payload: Option<Json>) -> Format {
     let Some(payload) = payload else { return Format::Curator(Payload::Null) };
     let Some(Typed { class }) = object(payload.text().as_bytes()) else { return Format::Curator(Payload::Untyped) };
     match class.as_str() {
-        spring::PAYLOAD_CLASS => Format::Spring,
-        dubbo::PAYLOAD_CLASS => Format::DubboApplication,
+        payloads::SPRING_CLASS => Format::Spring,
+        payloads::DUBBO_CLASS => Format::DubboApplication,
         // A consumer of maps takes any of Java's own.
         _ if class.starts_with("java.util.") => Format::Curator(Payload::Untyped),
         _ => Format::Curator(Payload::Class(class)),
@@ -118,4 +118,14 @@ pub fn claims_root(ours: &Format, theirs: &Format) -> bool {
 pub fn are_dubbo_categories(names: &[String]) -> bool {
     let is_category = |name: &String| matches!(name.as_str(), "providers" | "consumers" | "configurators" | "routers");
     names.len() > 1 && names.iter().all(is_category) && names.iter().any(|name| name == "configurators")
+}
+
+/// Whether a node's name is the URL of a Dubbo provider, a consumer or a rule.
+fn is_dubbo_url(name: &str) -> bool {
+    let Some((protocol, rest)) = name.split_once("%3A%2F%2F") else { return false };
+    if matches!(protocol, "consumer" | "override" | "route" | "condition") {
+        return true;
+    }
+    let authority = rest.split("%2F").next().unwrap_or_default();
+    authority.rsplit_once("%3A").is_some_and(|(_, port)| port.parse::<u16>().is_ok())
 }

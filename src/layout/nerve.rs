@@ -9,7 +9,7 @@ use super::tree::{Leaf, Tree};
 use super::{DecodeError, Decoder, Layout, RuleNodes, parse};
 use crate::model::registry::Registry;
 use crate::model::{DEFAULT_WEIGHT, Instance, Registration, Timestamp, labels};
-use crate::store::{Format, Mode, Node, Parents};
+use crate::store::{Format, Mode, NodeSpec, Parents};
 
 const USUAL_TAIL: &str = "/services";
 const ENCODED: &str = "base64_";
@@ -56,7 +56,7 @@ impl Layout for Nerve {
         decoder
     }
 
-    fn encode(&self, registration: &Registration, _: Timestamp, _: &RuleNodes) -> Vec<Node> {
+    fn encode(&self, registration: &Registration, _: Timestamp, _: &RuleNodes) -> Vec<NodeSpec> {
         let Registration { name, instance, .. } = registration;
         if !instance.enabled {
             return Vec::new();
@@ -76,7 +76,7 @@ impl Layout for Nerve {
             instance.id.clone()
         };
         let path = format!("{}/{prefix}_", self.tree.directory(name));
-        let node = Node::new(path, data, Mode::Sequential, Parents::Persistent);
+        let node = NodeSpec::new(path, data, Mode::Sequential, Parents::Persistent);
         vec![node.guarded(&self.tree.root, Format::Nerve)]
     }
 }

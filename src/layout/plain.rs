@@ -3,7 +3,7 @@
 use super::tree::Tree;
 use super::{Decoder, Layout, RuleNodes, parse};
 use crate::model::{Registration, Timestamp, authority};
-use crate::store::{Format, Mode, Node, Parents};
+use crate::store::{Format, Mode, NodeSpec, Parents};
 
 /// The `plain` layout. It carries an address and a port, and nothing else.
 pub struct Plain(pub Tree);
@@ -17,7 +17,7 @@ impl Layout for Plain {
         self.0.decoder(service, |leaf| parse::instance_named(leaf.name).map(Some))
     }
 
-    fn encode(&self, registration: &Registration, _: Timestamp, _: &RuleNodes) -> Vec<Node> {
+    fn encode(&self, registration: &Registration, _: Timestamp, _: &RuleNodes) -> Vec<NodeSpec> {
         let Registration { name, instance, .. } = registration;
         if !instance.enabled {
             return Vec::new();
@@ -25,7 +25,7 @@ impl Layout for Plain {
         let Some(port) = instance.port else { return Vec::new() };
         let root = &self.0.root;
         let path = format!("{}/{}", self.0.directory(name), authority(&instance.address, port));
-        let node = Node::new(path, "", Mode::Ephemeral, Parents::ContainersBelow(root.clone()));
+        let node = NodeSpec::new(path, "", Mode::Ephemeral, Parents::ContainersBelow(root.clone()));
         vec![node.guarded(root, Format::Plain)]
     }
 }

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use super::tree::{Leaf, Tree};
 use super::{DecodeError, Decoder, Layout, RuleNodes, parse};
 use crate::model::{Instance, Registration, Timestamp, authority, labels};
-use crate::store::{Format, Mode, Node, Parents};
+use crate::store::{Format, Mode, NodeSpec, Parents};
 
 pub const MEMBER: &str = "member_";
 const WEIGHT_VECTOR: &str = "vector_";
@@ -45,7 +45,7 @@ impl Layout for ServerSet {
         self.0.decoder(service, decode)
     }
 
-    fn encode(&self, registration: &Registration, _: Timestamp, _: &RuleNodes) -> Vec<Node> {
+    fn encode(&self, registration: &Registration, _: Timestamp, _: &RuleNodes) -> Vec<NodeSpec> {
         let Registration { name, instance, .. } = registration;
         // Only one of Finagle's resolvers looks at the status, and neither Prometheus nor Synapse does.
         if !instance.enabled {
@@ -65,7 +65,7 @@ impl Layout for ServerSet {
             stored[SHARD] = shard.into();
         }
         let prefix = format!("{}/{MEMBER}", self.0.directory(name));
-        let node = Node::new(prefix, stored.to_string(), Mode::Sequential, Parents::Persistent);
+        let node = NodeSpec::new(prefix, stored.to_string(), Mode::Sequential, Parents::Persistent);
         vec![node.guarded(&self.0.root, Format::ServerSet)]
     }
 }

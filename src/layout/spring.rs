@@ -2,13 +2,11 @@
 
 use serde_json::json;
 
+use super::payloads::{SPRING_CLASS, SPRING_STATUS, is_up};
 use super::tree::Tree;
 use super::{CheckError, Decoder, Layout, RuleNodes, curator};
-use crate::model::{Instance, Metadata, Registration, Timestamp, labels};
-use crate::store::Node;
-
-pub const PAYLOAD_CLASS: &str = "org.springframework.cloud.zookeeper.discovery.ZookeeperInstance";
-const STATUS: &str = "instance_status";
+use crate::model::{Registration, Timestamp, labels};
+use crate::store::NodeSpec;
 
 /// The `spring` layout. It reads all that the `curator` layout reads, and differs only in what it writes.
 pub struct Spring(pub Tree);
@@ -34,27 +32,16 @@ impl Layout for Spring {
         curator::check_name(&registration.name)
     }
 
-    fn encode(&self, registration: &Registration, since: Timestamp, _: &RuleNodes) -> Vec<Node> {
+    fn encode(&self, registration: &Registration, since: Timestamp, _: &RuleNodes) -> Vec<NodeSpec> {
         let Registration { name, instance, .. } = registration;
         let mut metadata = labels::with_weight(instance);
-        let status = metadata.entry(STATUS.into()).or_insert_with(|| "UP".into());
+        let status = metadata.entry(SPRING_STATUS.into()).or_insert_with(|| "UP".into());
         // Spring ignores Curator's `enabled`.
         if !instance.enabled && is_up(status) {
             *status = "OUT_OF_SERVICE".into();
         }
-        let payload = json!({ "@class": PAYLOAD_CLASS, "id": name, "name": name, "metadata": metadata });
+        let payload = json!({ "@class": SPRING_CLASS, "id": name, "name": name, "metadata": metadata });
         let document = curator::document(name, instance, payload, since);
         vec![curator::node(&self.0, &self.0.directory(name), &instance.id, &document)]
     }
-}
-
-/// Takes what Spring's payload says about an instance.
-pub fn apply(metadata: Metadata, instance: &mut Instance) {
-    instance.enabled &= metadata.get(STATUS).is_none_or(is_up);
-    labels::apply(metadata, instance);
-}
-
-/// Whether Spring's load balancer would call an instance with this status.
-fn is_up(status: &str) -> bool {
-    status.trim().is_empty() || status.eq_ignore_ascii_case("UP")
 }

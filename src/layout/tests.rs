@@ -35,8 +35,8 @@ fn fixture(name: &str) -> Vec<(String, Znode)> {
     nodes.iter().map(|node| (path(node), znode(node))).collect()
 }
 
-fn stored(nodes: Vec<Node>) -> Vec<(String, Znode)> {
-    let store = |Node { path, data, mode, .. }| {
+fn stored(nodes: Vec<NodeSpec>) -> Vec<(String, Znode)> {
+    let store = |NodeSpec { path, data, mode, .. }| {
         let number = if mode == Mode::Sequential { "0000000007" } else { "" };
         (path + number, Znode { data, owner: 1, ..Znode::default() })
     };

@@ -9,7 +9,7 @@ use tracing::{info, warn};
 use super::Drain;
 use super::saved::{InService, Saved};
 use crate::clock::{Calendar, Moment};
-use crate::health::Outcome;
+use crate::health::CheckResult;
 use crate::health::judge::Judge;
 use crate::layout::{Footprint, Publication};
 use crate::model::check::Probe;
@@ -93,8 +93,8 @@ pub struct WarmUp {
 }
 
 impl Results {
-    fn record(&mut self, outcome: Outcome) {
-        let Outcome { passed, output } = outcome;
+    fn record(&mut self, outcome: CheckResult) {
+        let CheckResult { passed, output } = outcome;
         count_result(passed);
         self.output = output;
         if self.history.len() == HISTORY {
@@ -222,7 +222,7 @@ impl Entry {
     }
 
     /// Takes a result of the check at `position`, and says whether the check's verdict changed.
-    pub fn observe(&mut self, position: usize, outcome: Outcome) -> bool {
+    pub fn observe(&mut self, position: usize, outcome: CheckResult) -> bool {
         let state = &mut self.checks[position];
         let before = state.judge.health;
         state.judge.observe(outcome.passed, &self.service.checks[position]);
@@ -296,12 +296,12 @@ impl Entry {
         let mut changed = false;
         for (position, ttl) in self.ttl_checks() {
             if age < ttl {
-                changed |= self.observe(position, Outcome::pass(output.into()));
+                changed |= self.observe(position, CheckResult::pass(output.into()));
             }
         }
         if self.lease_period().is_some_and(|period| age < period) {
             changed |= self.lease_health() == Some(Health::Unknown);
-            self.renewals.record(Outcome::pass(output.into()));
+            self.renewals.record(CheckResult::pass(output.into()));
         }
         changed
     }
@@ -372,7 +372,7 @@ impl Entry {
             } else if self.checks[position].judge.health != Health::Down {
                 // The silence has already lasted `fall` periods, so the verdict needs no further failures.
                 self.checks[position].judge.crashed();
-                self.observe(position, Outcome::fail(no_heartbeat_for(ttl)));
+                self.observe(position, CheckResult::fail(no_heartbeat_for(ttl)));
             }
         }
         deadlines.into_iter().min()

@@ -10,14 +10,14 @@ use super::entry::Entry;
 use crate::config::Live;
 use crate::health::crash::CrashDetector;
 use crate::health::probe::Prober;
-use crate::health::{NoVerdict, Outcome};
+use crate::health::{CheckResult, NoVerdict};
 use crate::model::check::Check;
 use crate::model::service::Service;
 use crate::model::{Endpoint, Health};
 
 /// What a task has seen. An observation can outlive the check or service that it is about, so it names them.
 pub enum Observation {
-    Checked { id: Arc<str>, check: Arc<Check>, finding: Result<Outcome, NoVerdict> },
+    Checked { id: Arc<str>, check: Arc<Check>, finding: Result<CheckResult, NoVerdict> },
     Listening { id: Arc<str>, endpoint: Endpoint, is_listening: bool },
 }
 

@@ -35,7 +35,7 @@ enum State {
 
 /// How a change gets to the disk.
 #[derive(Clone)]
-pub enum Record {
+pub enum PendingSave {
     NotNeeded,
     Write(Write),
     /// The change has to wait until the file at this path can be read.
@@ -51,7 +51,7 @@ pub enum NotRecorded {
     Unread(Arc<Path>),
 }
 
-impl Record {
+impl PendingSave {
     /// Waits until the change is on the disk.
     pub async fn within(&self, patience: Duration) -> Result<(), NotRecorded> {
         match self {
@@ -86,9 +86,9 @@ impl StateFile {
     }
 
     /// Writes the entries if they have changed. If `is_awaited`, a write that has failed is tried again at once.
-    pub fn save(&mut self, entries: SavedById, is_awaited: bool) -> Record {
+    pub fn save(&mut self, entries: SavedById, is_awaited: bool) -> PendingSave {
         let State::Read { content, write } = &mut self.state else {
-            return Record::Blocked(self.directory.path(FILE).into());
+            return PendingSave::Blocked(self.directory.path(FILE).into());
         };
         let snapshot = Snapshot { entries, calendar: Calendar::now() };
         let has_failed = write.as_ref().is_some_and(|write| matches!(write.outcome(), Some(Err(_))));
@@ -97,8 +97,8 @@ impl StateFile {
             *write = Some(self.directory.save(FILE, content.clone(), Survives::PowerLoss));
         }
         match write {
-            Some(write) => Record::Write(write.clone()),
-            None => Record::NotNeeded,
+            Some(write) => PendingSave::Write(write.clone()),
+            None => PendingSave::NotNeeded,
         }
     }
 }

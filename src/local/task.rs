@@ -10,7 +10,7 @@ use super::entry::Now;
 use super::observers::{Observation, Observers};
 use super::roster::{Effect, Roster};
 use super::saved::SavedById;
-use super::state_file::{Record, StateFile};
+use super::state_file::{PendingSave, StateFile};
 use super::status::{NO_VERDICT, ServiceStatus};
 use super::timer::Timer;
 use super::{Accepted, Caller, Change, Local, Refusal};
@@ -191,7 +191,7 @@ impl Task {
             Ok(Effect::Changed) => self.reply_after_publishing(reply),
             Ok(Effect::Unchanged) => {
                 let revision = self.desired.borrow().revision;
-                _ = reply.send(Ok(Accepted { revision, record: Record::NotNeeded }));
+                _ = reply.send(Ok(Accepted { revision, record: PendingSave::NotNeeded }));
             }
             Err(refusal) => _ = reply.send(Err(refusal)),
         }

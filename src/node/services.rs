@@ -14,7 +14,7 @@ const RECORD_HEARTBEAT_WITHIN: Duration = Duration::from_millis(100);
 
 /// How far a change has come. It is in force in this process whatever the fields say, and the agent goes on trying.
 #[must_use]
-pub struct Outcome {
+pub struct ChangeOutcome {
     /// Whether the change would outlast a restart.
     pub recorded: Result<(), NotRecorded>,
     /// Whether ZooKeeper shows the change.
@@ -43,19 +43,19 @@ impl Node {
     }
 
     /// Removes a run-time registration.
-    pub async fn deregister(&self, id: &str, caller: Caller) -> Result<Outcome, Refusal> {
+    pub async fn deregister(&self, id: &str, caller: Caller) -> Result<ChangeOutcome, Refusal> {
         let accepted = self.change(id, Change::Remove, caller).await?;
         Ok(outcome(&accepted, self.confirmed(id, &accepted)).await)
     }
 
     /// Keeps a service out of ZooKeeper, whatever its health.
-    pub async fn drain(&self, id: &str, drain: Drain, caller: Caller) -> Result<Outcome, Refusal> {
+    pub async fn drain(&self, id: &str, drain: Drain, caller: Caller) -> Result<ChangeOutcome, Refusal> {
         let accepted = self.change(id, Change::Drain(drain), caller).await?;
         Ok(outcome(&accepted, self.confirmed(id, &accepted)).await)
     }
 
     /// Ends a drain.
-    pub async fn resume(&self, id: &str, caller: Caller) -> Result<Outcome, Refusal> {
+    pub async fn resume(&self, id: &str, caller: Caller) -> Result<ChangeOutcome, Refusal> {
         let accepted = self.change(id, Change::Resume, caller).await?;
         Ok(outcome(&accepted, self.confirmed_resumption(id, &accepted)).await)
     }
@@ -105,7 +105,7 @@ impl Node {
 }
 
 /// Waits for the disk and for ZooKeeper at the same time.
-async fn outcome(accepted: &Accepted, confirmation: impl Future<Output = Result<(), Unconfirmed>>) -> Outcome {
+async fn outcome(accepted: &Accepted, confirmation: impl Future<Output = Result<(), Unconfirmed>>) -> ChangeOutcome {
     let (recorded, confirmed) = tokio::join!(accepted.recorded(RECORD_WITHIN), confirmation);
-    Outcome { recorded, confirmed }
+    ChangeOutcome { recorded, confirmed }
 }

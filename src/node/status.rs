@@ -73,6 +73,7 @@ impl ZookeeperStatus {
     }
 }
 
+// This says whether the agent has a ZooKeeper session. A doc comment would enter the OpenAPI document.
 #[derive(Default, PartialEq, Serialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum LinkState {

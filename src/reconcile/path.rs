@@ -8,11 +8,10 @@ use futures_util::future::join_all;
 use tokio::time::Instant;
 use tracing::{info, warn};
 
-use super::neighbours;
 use super::plan::{self, Found, NodeState, Owners, Step, Wanted};
 use super::protect::containers_above;
 use super::survey::Survey;
-use super::{Registered, State};
+use super::{Registered, State, neighbours};
 use crate::backoff::Backoff;
 use crate::store::{
     Changes, Mode, PacedSession, Session, StoreError, Version, Watch, WatchKind, Znode, parent, without_sequence,
@@ -52,7 +51,7 @@ pub struct ManagedPath {
     /// Instances that had a node here under an earlier process and want none now, until its removal is confirmed.
     left_behind: Vec<Arc<str>>,
     /// `None` until the wanted nodes have been tried.
-    outcome: Option<Result<Vec<NodeState>, String>>,
+    outcome: Option<Result<Vec<NodeState>, WriteRefused>>,
     /// The nodes to read, each with its watch. `None` until they have been looked for on this connection.
     watched: Option<BTreeMap<String, Watch>>,
     /// Whether the last attempt was cancelled or lost its connection, so that the outcome of a write is unknown.
@@ -85,9 +84,19 @@ pub struct Pass<'a> {
     pub room: usize,
 }
 
+/// Why the last attempt at a path failed. It is made again after a pause.
+#[derive(PartialEq, Debug, thiserror::Error)]
+enum WriteRefused {
+    /// The store's text names the path.
+    #[error("{0}")]
+    Refused(String),
+    #[error("cannot write {path}: {cause}")]
+    Unsettled { path: String, cause: StoreError },
+}
+
 /// A write that succeeded.
 struct Written {
-    /// As the log and the metric name it.
+    /// This is the word that the log and the metric use.
     operation: &'static str,
     path: String,
 }
@@ -243,8 +252,8 @@ impl ManagedPath {
         match outcome {
             Ok(states) => self.conclude(Ok(states)),
             Err(StoreError::Disconnected) => {}
-            Err(StoreError::Refused(why)) => self.conclude(Err(why)),
-            Err(other) => self.conclude(Err(format!("cannot write {}: {other}", self.path))),
+            Err(StoreError::Refused(why)) => self.conclude(Err(WriteRefused::Refused(why))),
+            Err(other) => self.conclude(Err(WriteRefused::Unsettled { path: self.path.clone(), cause: other })),
         }
     }
 
@@ -262,7 +271,7 @@ impl ManagedPath {
         outcome
     }
 
-    fn conclude(&mut self, outcome: Result<Vec<NodeState>, String>) {
+    fn conclude(&mut self, outcome: Result<Vec<NodeState>, WriteRefused>) {
         if self.outcome.as_ref() == Some(&outcome) {
             return;
         }
@@ -417,7 +426,7 @@ impl ManagedPath {
         for (position, id) in self.instances().enumerate() {
             let (state, path, error) = match &self.outcome {
                 None => (State::Pending, None, None),
-                Some(Err(error)) => (State::Refused, None, Some(error.clone())),
+                Some(Err(error)) => (State::Refused, None, Some(error.to_string())),
                 Some(Ok(states)) => match states.get(position) {
                     None | Some(NodeState::Absent) => (State::Absent, None, None),
                     Some(NodeState::At(path)) => (State::Registered, Some(path.clone()), None),

@@ -9,7 +9,7 @@ use tokio::time::Instant;
 use super::path::{ManagedPath, Pass, Stage};
 use super::plan::Wanted;
 use super::{Registered, journal};
-use crate::store::{Mode, Node, parent, without_sequence};
+use crate::store::{Mode, NodeSpec, parent, without_sequence};
 
 const PATHS_AT_ONCE: usize = 128;
 
@@ -22,7 +22,7 @@ pub struct WantedNodes {
 }
 
 impl WantedNodes {
-    pub fn add(&mut self, id: &Arc<str>, nodes: &[Node], provisional: bool) {
+    pub fn add(&mut self, id: &Arc<str>, nodes: &[NodeSpec], provisional: bool) {
         self.is_provisional.insert(id.clone(), provisional);
         for node in nodes {
             let wanted = Wanted { id: id.clone(), node: node.clone(), provisional };

@@ -3,13 +3,13 @@
 use std::borrow::Cow;
 use std::sync::Arc;
 
-use crate::store::{Mode, Node, Version, Znode};
+use crate::store::{Mode, NodeSpec, Version, Znode};
 
 /// One instance's wish for a node. Several share a path when it is sequential or a shared list.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Wanted {
     pub id: Arc<str>,
-    pub node: Node,
+    pub node: NodeSpec,
     pub provisional: bool,
 }
 
@@ -31,7 +31,7 @@ pub struct Owners<'a> {
 #[derive(Debug, PartialEq)]
 pub enum Step<'a> {
     Create {
-        node: Cow<'a, Node>,
+        node: Cow<'a, NodeSpec>,
         replacing: Option<Version>,
     },
     Update(Version, Vec<u8>),
@@ -76,7 +76,7 @@ fn single<'a>(wanted: &'a [Wanted], found: Option<&Found>, owners: Owners) -> St
     let all = |state| Step::Settled(vec![state; wanted.len()]);
     let node = match found {
         // New data may name an address that no check has passed yet.
-        Some(found) if *provisional => Cow::Owned(Node { data: found.node.data.clone(), ..node.clone() }),
+        Some(found) if *provisional => Cow::Owned(NodeSpec { data: found.node.data.clone(), ..node.clone() }),
         _ => Cow::Borrowed(node),
     };
     match found {
@@ -170,7 +170,7 @@ mod tests {
     const TWIN: i64 = 3;
 
     fn wanted(mode: Mode, data: &str, provisional: bool) -> Wanted {
-        Wanted { id: data.into(), node: Node::new("/p".into(), data, mode, Parents::Persistent), provisional }
+        Wanted { id: data.into(), node: NodeSpec::new("/p".into(), data, mode, Parents::Persistent), provisional }
     }
 
     fn found(path: &str, data: &str, owner: i64) -> Found {

@@ -9,13 +9,13 @@ use tokio::time::sleep;
 
 use super::Desired;
 use crate::store::audit::PERIOD;
-use crate::store::{Node, PacedSession, Parents, Session, StoreError, Znode, parent};
+use crate::store::{NodeSpec, PacedSession, Parents, Session, StoreError, Znode, parent};
 
 /// Only the directories' stamps are of use.
 const MAX_BYTES: usize = 4 << 10;
 
 /// The node's ancestors that ZooKeeper may remove, from its parent up.
-pub fn containers_above(node: &Node) -> Vec<String> {
+pub fn containers_above(node: &NodeSpec) -> Vec<String> {
     let Parents::ContainersBelow(root) = &node.parents else { return Vec::new() };
     let mut containers = Vec::new();
     let mut directory = parent(&node.path);

@@ -13,11 +13,10 @@ use super::leftovers::Leftovers;
 use super::path::{Pass, Stage};
 use super::paths::{ManagedPaths, WantedNodes};
 use super::plan::Owners;
-use super::protect;
 use super::room::Room;
 use super::rules::{Rules, Trees};
 use super::survey::Survey;
-use super::{Desired, Progress, State};
+use super::{Desired, Progress, State, protect};
 use crate::store::{Changes, Connection, LinkWatch, Priority, Session};
 
 /// Once a pass has taken this long, a service that has to leave ZooKeeper cuts it short.

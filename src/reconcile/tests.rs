@@ -23,7 +23,7 @@ struct Bench {
 }
 
 fn claim(path: &str, data: &str) -> Claim {
-    let node = Node::new(path.into(), data, Mode::Ephemeral, Parents::Persistent);
+    let node = NodeSpec::new(path.into(), data, Mode::Ephemeral, Parents::Persistent);
     Claim { service: None, nodes: [node].into(), provisional: false, ruled: None }
 }
 

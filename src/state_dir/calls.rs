@@ -10,7 +10,7 @@ use tokio::sync::Semaphore;
 use tokio::time::timeout;
 
 use super::files::Files;
-use super::{CACHE_FOLDER, Error, STALLED_AFTER};
+use super::{Error, STALLED_AFTER, is_in_cache};
 use crate::blocking::DISK;
 use crate::locked;
 use crate::telemetry::faults::{Affected, Indicator, Kind};
@@ -22,6 +22,7 @@ const CACHE_TURNS: usize = 2;
 /// A slow call gives up its turn after this long, so that it holds up no other file.
 const TURN: Duration = Duration::from_millis(100);
 
+/// What a call does to its file, which decides the fault that its failure raises.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Access {
     Lock,
@@ -127,8 +128,4 @@ impl Calls {
         let services = if *importance == Importance::Essential { Affected::AllServices } else { Affected::NO_SERVICE };
         self.indicator.raise(summary, cause, services);
     }
-}
-
-pub fn is_in_cache(name: &str) -> bool {
-    name.split_once('/').is_some_and(|(folder, _)| folder == CACHE_FOLDER)
 }

@@ -13,9 +13,9 @@ use serde::de::{DeserializeOwned, IgnoredAny};
 use serde::{Deserialize, Serialize};
 use tracing::warn;
 
-use super::calls::is_in_cache;
-use super::held::Held;
-use super::{CACHE_FOLDER, Stored, Survives};
+use super::content::Content;
+use super::held::OpenFile;
+use super::{CACHE_FOLDER, Stored, Survives, is_in_cache, is_missing};
 use crate::model::Timestamp;
 use crate::{json, locked};
 
@@ -31,22 +31,17 @@ const MAX_HELD: usize = 64;
 pub struct Files {
     root: PathBuf,
     /// The directory that we have locked, which may no longer be the one at `root`.
-    lock: Mutex<Option<Arc<Held>>>,
+    lock: Mutex<Option<Arc<OpenFile>>>,
     /// One thread at a time takes the lock, or it would take another of ours for another agent.
     claiming: Mutex<()>,
     /// What was last read, written or created under each name. Of the cache, only the folder is held.
-    held: Mutex<BTreeMap<String, Arc<Held>>>,
+    held: Mutex<BTreeMap<String, Arc<OpenFile>>>,
 }
 
 #[derive(Serialize, Deserialize)]
 struct Envelope<T> {
     version: u32,
     data: T,
-}
-
-/// What can be written as a file.
-pub trait Content: Send + Sync {
-    fn write_to(&self, file: &mut BufWriter<File>) -> io::Result<()>;
 }
 
 impl<T: Serialize + Send + Sync> Content for T {
@@ -98,7 +93,7 @@ impl Files {
         if let Err(TryLockError::WouldBlock) = directory.try_lock() {
             return Ok(false);
         }
-        let directory = Arc::new(Held::new(directory)?);
+        let directory = Arc::new(OpenFile::new(directory)?);
         let earlier = locked(&self.lock).replace(directory);
         if earlier.is_none() {
             self.remove_drafts();
@@ -128,7 +123,7 @@ impl Files {
 
     /// Makes [`Self::lost`] watch a folder or a socket, if it exists.
     pub fn watch(&self, name: &str) -> io::Result<()> {
-        match Held::without_content(&self.path(name)) {
+        match OpenFile::without_content(&self.path(name)) {
             Ok(held) => self.hold(name, held),
             Err(error) if is_missing(&error) => {}
             Err(error) => return Err(error),
@@ -140,7 +135,7 @@ impl Files {
         let _closed_outside_the_lock = locked(&self.held).remove(name);
     }
 
-    fn hold(&self, name: &str, file: Held) {
+    fn hold(&self, name: &str, file: OpenFile) {
         let _closed_outside_the_lock = locked(&self.held).insert(name.into(), Arc::new(file));
     }
 
@@ -186,7 +181,7 @@ impl Files {
         match parsed {
             Ok(data) => {
                 if self.should_hold(name) {
-                    let file = Arc::new(Held::new(file)?);
+                    let file = Arc::new(OpenFile::new(file)?);
                     // What this process has written is at least as new.
                     locked(&self.held).entry(name.into()).or_insert_with(|| file.clone());
                 }
@@ -252,7 +247,7 @@ impl Files {
             return install(draft, &self.path(name));
         }
         // It is opened anew, since a descriptor for writing would keep the file system from being made read-only.
-        let file = Held::new(open_without_waiting(draft)?)?;
+        let file = OpenFile::new(open_without_waiting(draft)?)?;
         install(draft, &self.path(name))?;
         self.hold(name, file);
         Ok(())
@@ -348,10 +343,6 @@ fn open_without_waiting(path: &Path) -> io::Result<File> {
 
 fn create_private(directory: &Path) -> io::Result<()> {
     DirBuilder::new().recursive(true).mode(0o700).create(directory)
-}
-
-pub fn is_missing(error: &io::Error) -> bool {
-    matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory)
 }
 
 fn in_use() -> io::Error {

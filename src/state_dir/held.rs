@@ -9,15 +9,16 @@ use std::path::Path;
 
 use nix::libc::O_PATH;
 
-use super::files::{Content, is_missing};
+use super::content::Content;
+use super::is_missing;
 
 /// An open file, folder or socket. While it is open, no other file can get its inode number.
-pub struct Held {
+pub struct OpenFile {
     file: File,
     identity: (u64, u64),
 }
 
-impl Held {
+impl OpenFile {
     pub fn new(file: File) -> io::Result<Self> {
         let identity = identity(&file.metadata()?);
         Ok(Self { file, identity })
@@ -37,7 +38,7 @@ impl Held {
     }
 }
 
-impl Content for Held {
+impl Content for OpenFile {
     fn write_to(&self, copy: &mut BufWriter<File>) -> io::Result<()> {
         let mut original = &self.file;
         original.rewind()?;

@@ -9,9 +9,10 @@ use std::time::Duration;
 use tokio::sync::{Notify, watch};
 use tokio::time::timeout;
 
-use super::calls::{Access, Calls, is_in_cache};
-use super::files::{Content, Files};
-use super::{Error, Survives};
+use super::calls::{Access, Calls};
+use super::content::Content;
+use super::files::Files;
+use super::{Error, Survives, is_in_cache};
 use crate::locked;
 use crate::model::Timestamp;
 
@@ -21,6 +22,7 @@ const RETRY_AFTER_PER_FILE: Duration = Duration::from_millis(1);
 /// Names may come and go for as long as the disk is stalled, and each has a file in the cache.
 const MAX_WAITING_FILES: usize = 50_000;
 
+/// The state that a file is to be brought to.
 #[derive(Clone)]
 pub enum Operation {
     Replace {

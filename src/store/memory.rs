@@ -9,7 +9,8 @@ use async_trait::async_trait;
 
 use self::faults::Faults;
 use super::{
-    Changes, Connection, Mode, Node, PacedSession, Session, StoreError, Version, Watch, WatchKind, Znode, below, parent,
+    Changes, Connection, Mode, NodeSpec, PacedSession, Session, StoreError, Version, Watch, WatchKind, Znode, below,
+    parent,
 };
 use crate::locked;
 
@@ -155,7 +156,7 @@ impl Session for Memory {
         Ok(Box::new(watcher))
     }
 
-    async fn create(&self, node: &Node, replacing: Option<&Version>) -> Result<String, StoreError> {
+    async fn create(&self, node: &NodeSpec, replacing: Option<&Version>) -> Result<String, StoreError> {
         self.travel().await?;
         let mut tree = locked(&self.0);
         tree.faults.check_write(&node.path)?;

@@ -15,7 +15,7 @@ use tokio::sync::{Semaphore, watch};
 use tokio::time::{Instant, sleep};
 
 use super::budget::{self, ReadHistory, Sample};
-use super::{Changes, Node, Session, StoreError, Version, Watch, WatchKind, Znode};
+use super::{Changes, NodeSpec, Session, StoreError, Version, Watch, WatchKind, Znode};
 use crate::backoff::Backoff;
 
 /// ZooKeeper works on the next request of a bulk read while we decode the reply to one.
@@ -340,7 +340,7 @@ impl Session for PacedSession {
         self.request(1, || self.shared.session.watch(path, kind, changes.clone())).await
     }
 
-    async fn create(&self, node: &Node, replacing: Option<&Version>) -> Result<String, StoreError> {
+    async fn create(&self, node: &NodeSpec, replacing: Option<&Version>) -> Result<String, StoreError> {
         self.shared.session.create(node, replacing).await
     }
 

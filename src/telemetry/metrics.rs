@@ -178,16 +178,16 @@ impl Metrics {
 }
 
 /// Adds one to a gauge for as long as it lives.
-pub struct Held(&'static IntGauge);
+pub struct GaugeGuard(&'static IntGauge);
 
-impl Held {
+impl GaugeGuard {
     pub fn one(gauge: &'static IntGauge) -> Self {
         gauge.inc();
         Self(gauge)
     }
 }
 
-impl Drop for Held {
+impl Drop for GaugeGuard {
     fn drop(&mut self) {
         self.0.dec();
     }

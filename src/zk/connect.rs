@@ -12,7 +12,7 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 use tokio_util::task::AbortOnDropHandle;
 use zookeeper_client as client;
 
-use super::dial::Line;
+use super::line::Line;
 use super::session::ZkSession;
 use super::threads;
 use crate::config::zookeeper::{AuthScheme, Tls, Zookeeper};
@@ -32,12 +32,12 @@ pub enum Failure {
     Expired,
     /// The crate does not say why; `diagnose` can.
     Unreachable,
-    Refused(Refusal),
+    Refused(ConnectRefusal),
 }
 
 /// A cause that trying again will not mend, in words for the operator.
 #[derive(Debug, thiserror::Error)]
-pub enum Refusal {
+pub enum ConnectRefusal {
     #[error("authentication failed; check `zookeeper.auth`")]
     Authentication,
     #[error("this server is too old; zoocar needs ZooKeeper 3.6 or later")]
@@ -118,10 +118,11 @@ pub async fn connect(
     ticket: &mut Option<Ticket>,
 ) -> Result<Established, Failure> {
     if server.host.parse::<IpAddr>().is_err() {
-        threads::start_lookup_threads().map_err(|error| Failure::Refused(Refusal::NoThread(error)))?;
+        threads::start_lookup_threads().map_err(|error| Failure::Refused(ConnectRefusal::NoThread(error)))?;
     }
     let address = format!("{}://{server}", if settings.tls.is_some() { "tcp+tls" } else { "tcp" });
-    let connector = connector(settings, ticket.clone()).map_err(|error| Failure::Refused(Refusal::Tls(error)))?;
+    let connector =
+        connector(settings, ticket.clone()).map_err(|error| Failure::Refused(ConnectRefusal::Tls(error)))?;
     let mut connecting = pin!(connector.connect(&address));
     let (connected, task) = std::future::poll_fn(|context| {
         let catcher = TaskCatcher::default();
@@ -144,7 +145,7 @@ pub async fn connect(
         server: server.clone(),
         granted_timeout: client.session_timeout(),
         _call_off_requests: called_off.drop_guard(),
-        task: task.ok_or(Failure::Refused(Refusal::NoTask))?,
+        task: task.ok_or(Failure::Refused(ConnectRefusal::NoTask))?,
     };
     catch_up(&client).await.map_err(classify)?;
     let mut only_since_3_6 = client.new_multi_reader();
@@ -208,8 +209,8 @@ fn classify(error: client::Error) -> Failure {
     match error {
         client::Error::SessionExpired => Failure::Expired,
         client::Error::NoHosts | client::Error::Timeout | client::Error::ConnectionLoss => Failure::Unreachable,
-        client::Error::AuthFailed => Failure::Refused(Refusal::Authentication),
-        client::Error::Unimplemented => Failure::Refused(Refusal::TooOld),
-        other => Failure::Refused(Refusal::Other(other)),
+        client::Error::AuthFailed => Failure::Refused(ConnectRefusal::Authentication),
+        client::Error::Unimplemented => Failure::Refused(ConnectRefusal::TooOld),
+        other => Failure::Refused(ConnectRefusal::Other(other)),
     }
 }

@@ -1,6 +1,5 @@
 //! Trying the servers, round after round, until one gives a session.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -9,18 +8,18 @@ use tracing::warn;
 
 use super::connect::{Established, Failure, Ticket, connect};
 use super::diagnose::{diagnose, open};
+use super::line::Line;
 use super::servers::{Servers, Target};
 use crate::backoff::Backoff;
 use crate::config::zookeeper::Zookeeper;
 use crate::model::Endpoint;
-use crate::store::Session;
 use crate::telemetry::metrics::METRICS;
 
 /// While the session may still be alive, speed matters most. After that a whole fleet is probably waiting.
 const SHORT_OUTAGE_PAUSE: Duration = Duration::from_secs(1);
 const LONG_OUTAGE_PAUSE: Duration = Duration::from_secs(3);
 const ATTEMPT: Duration = Duration::from_millis(1500);
-/// For a distant or overloaded server. Silence ends an attempt much sooner.
+/// This limit allows for a distant or overloaded server. Silence ends an attempt much sooner.
 const PATIENT_ATTEMPT: Duration = Duration::from_secs(30);
 /// A diagnosis costs the server a connection.
 const DIAGNOSIS_LASTS: Duration = Duration::from_secs(10);
@@ -40,24 +39,6 @@ pub trait Dial: Send + Sync + 'static {
 
     /// Says whether, since the last call, the session has expired or a round has failed with none to resume.
     fn take_session_loss(&mut self) -> bool;
-}
-
-/// A connection to one server. Dropping it leaves the session, with its nodes, on the server.
-#[async_trait]
-pub trait Line: Send + Sync + 'static {
-    fn session(&self) -> Arc<dyn Session>;
-
-    /// The server as it is configured.
-    fn server(&self) -> &Endpoint;
-
-    /// The server may clamp the session timeout that we ask for.
-    fn granted_timeout(&self) -> Duration;
-
-    /// Returns when the connection breaks.
-    async fn lost(&mut self);
-
-    /// Ends the session, which removes its nodes.
-    async fn close(self);
 }
 
 /// Dials real servers.

@@ -8,7 +8,8 @@ use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 use tracing::{info, warn};
 
-use super::dial::{Dial, Dialer, Line};
+use super::dial::{Dial, Dialer};
+use super::line::Line;
 use super::retiring::{Retiring, close_soon};
 use crate::config::Live;
 use crate::config::zookeeper::Zookeeper;

@@ -7,7 +7,8 @@ use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::dial::{Dial, Line};
+use super::dial::Dial;
+use super::line::Line;
 use crate::store::{LinkWatch, Settled};
 
 const CLOSE_LIMIT: Duration = Duration::from_secs(1);

@@ -14,9 +14,9 @@ use zookeeper_client::{
 use super::{acl, persist};
 use crate::config::zookeeper::{Grant, Zookeeper};
 use crate::store::{
-    Changes, Mode, Node, Parents, Session, Stamp, StoreError, Version, Watch, WatchKind, Znode, parent,
+    Changes, Mode, NodeSpec, Parents, Session, Stamp, StoreError, Version, Watch, WatchKind, Znode, parent,
 };
-use crate::telemetry::metrics::{Held, METRICS};
+use crate::telemetry::metrics::{GaugeGuard, METRICS};
 
 /// One connection of the client crate. It sends what it is asked for, and `PacedSession` sets the limits.
 #[derive(Clone)]
@@ -72,7 +72,7 @@ impl ZkSession {
     async fn create_here(
         &self,
         path: &str,
-        node: &Node,
+        node: &NodeSpec,
         replacing: Option<&Version>,
         acl: &[Acl],
     ) -> Result<String, StoreError> {
@@ -141,7 +141,7 @@ impl ZkSession {
     }
 
     /// Replaces an instance's node. If someone has narrowed the old node's ACL, the new node keeps that ACL.
-    async fn replace(&self, path: &str, node: &Node, old: &Version) -> Result<String, StoreError> {
+    async fn replace(&self, path: &str, node: &NodeSpec, old: &Version) -> Result<String, StoreError> {
         let (old_acl, stat) = self.acl_of(&old.path).await?;
         let was_set_by_others = stat.aversion > 0 || stat.ephemeral_owner == 0;
         let narrowed = if was_set_by_others { acl::narrowed(&old_acl, &self.instance_acl) } else { None };
@@ -238,11 +238,11 @@ impl Session for ZkSession {
             }
         };
         let forwarding = AbortOnDropHandle::new(tokio::spawn(forward));
-        let counted = Held::one(&METRICS.watches);
+        let counted = GaugeGuard::one(&METRICS.watches);
         Ok(Box::new((forwarding, counted)))
     }
 
-    async fn create(&self, node: &Node, replacing: Option<&Version>) -> Result<String, StoreError> {
+    async fn create(&self, node: &NodeSpec, replacing: Option<&Version>) -> Result<String, StoreError> {
         let path = &self.absolute(&node.path);
         if matches!(node.mode, Mode::Document | Mode::ListItem) {
             let shared_acl = self.create_parents(path, &node.parents).await?;

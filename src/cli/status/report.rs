@@ -1,7 +1,7 @@
 //! The status as text for people.
 
 use super::Subject;
-use crate::cli::locate::AgentAddress;
+use crate::cli::address::AgentAddress;
 use crate::cli::output::{columns, count, inert};
 use crate::cli::replies::{
     Cache, Check, Config, Fault, Listeners, Service, SkippedNode, Status, Template, Zookeeper, endpoint, staleness,

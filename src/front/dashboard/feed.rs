@@ -19,7 +19,7 @@ use crate::front::server::sse;
 use crate::front::status::Status;
 use crate::model::Json;
 use crate::node::{Difference, List, ServiceStatus};
-use crate::telemetry::metrics::Held;
+use crate::telemetry::metrics::GaugeGuard;
 
 /// Gathers a burst of changes into one update.
 const SPACING: Duration = Duration::from_millis(250);
@@ -61,7 +61,7 @@ struct Feed {
     /// A hash of each local service, by id.
     sent_local: BTreeMap<String, u64>,
     sent_lists: Lists,
-    _place: Held,
+    _place: GaugeGuard,
 }
 
 pub fn stream(app: &Arc<App>) -> Reply {

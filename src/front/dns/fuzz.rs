@@ -10,7 +10,8 @@ use super::wire::Transport;
 use super::{Client, Server};
 use crate::catalog::Catalog;
 use crate::catalog::directory::{Directory, Slot, View};
-use crate::catalog::list::{List, Listed};
+use crate::catalog::list::List;
+use crate::catalog::listed::Listed;
 use crate::fuzz::CONFIG;
 use crate::model::Instance;
 

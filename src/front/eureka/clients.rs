@@ -6,10 +6,16 @@
 use foldhash::HashSet;
 
 use super::history::RETENTION;
-use super::registry::FetchKind;
 use crate::model::Timestamp;
 
 const MAX_USER_AGENTS: usize = 64;
+
+/// Whether a client asks for every instance, or for the recent changes.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub enum FetchKind {
+    Full,
+    Delta,
+}
 
 /// A request for the registry, with the signs of who sent it.
 pub struct Fetch {

@@ -7,12 +7,11 @@ use hyper::HeaderMap;
 use hyper::header::{HeaderValue, USER_AGENT};
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::clients::Fetch;
+use super::clients::{Fetch, FetchKind};
 use super::document::{self, Frame};
 use super::encoding::Encoding;
 use super::info::Info;
 use super::member::{self, Member, VipKind};
-use super::registry::FetchKind;
 use super::rendering::{Rendering, Row};
 use super::status::hash_code;
 use super::{Eureka, lookup};

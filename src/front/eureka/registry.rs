@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use bytes::Bytes;
 use foldhash::{HashMap, HashSet};
 
-use super::clients::{ClientTracker, Fetch};
+use super::clients::{ClientTracker, Fetch, FetchKind};
 use super::document::{Action, Frame};
 use super::encoding::Encoding;
 use super::files::{Loaded, Unsaved};
@@ -26,13 +26,6 @@ use crate::node::List;
 /// No client arrives at this hash code, so each fetches everything.
 const NO_MATCH: &str = "INCOMPLETE_1_";
 const KEEP_UNUSED_BODY: Duration = Duration::from_secs(600);
-
-/// Whether a client asks for every instance, or for the recent changes.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub enum FetchKind {
-    Full,
-    Delta,
-}
 
 /// The registry as it was last served, with its recent changes and its rendered replies. It does no I/O.
 ///

@@ -4,8 +4,8 @@ use hyper::Method;
 use hyper::body::Incoming;
 use hyper::http::request::Parts;
 
+use super::clients::FetchKind;
 use super::member::VipKind;
-use super::registry::FetchKind;
 use super::write::Target;
 use super::{Eureka, info, read, write};
 use crate::front::server::reply::{Error, Reply};

@@ -20,7 +20,7 @@ use crate::front::server::reply::Reply;
 use crate::front::server::sse;
 use crate::model::Json;
 use crate::node::{Difference, Filter, Instances, List};
-use crate::telemetry::metrics::Held;
+use crate::telemetry::metrics::GaugeGuard;
 
 /// A comment this often keeps proxies from closing a quiet stream, and shows when a client has gone.
 const KEEP_ALIVE: Duration = Duration::from_secs(15);
@@ -48,7 +48,7 @@ struct Subscription {
     index: u64,
     sent: Instances,
     sent_stale: bool,
-    _place: Held,
+    _place: GaugeGuard,
 }
 
 pub async fn stream(app: &Arc<App>, name: &str, head: &Parts) -> Reply {

@@ -18,7 +18,7 @@ use crate::front::server::reply::{Error, Reply};
 use crate::front::server::request::read_body;
 use crate::json;
 use crate::model::service::Origin;
-use crate::node::{Caller, Drain, Outcome, ServiceStatus};
+use crate::node::{Caller, ChangeOutcome, Drain, ServiceStatus};
 
 const MAX_REASON_BYTES: usize = 1024;
 const LEAVE_WITHIN: Duration = Duration::from_secs(5);
@@ -111,7 +111,7 @@ pub async fn resume(app: &App, id: &str, caller: Caller) -> Reply {
 }
 
 /// Succeeds only if ZooKeeper shows the change and the disk has it, so that a deploy script can go on safely.
-async fn answer_change(app: &App, id: &str, outcome: Outcome) -> Reply {
+async fn answer_change(app: &App, id: &str, outcome: ChangeOutcome) -> Reply {
     verdict(outcome.recorded, outcome.confirmed)?;
     match app.node.service(id).await {
         Some(service) => Ok(reply::json(&service)),

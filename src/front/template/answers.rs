@@ -70,7 +70,7 @@ pub struct Backend {
     pub endpoint: String,
     pub ip: String,
     pub port: u16,
-    /// From 1 to 256.
+    /// The instance's weight, scaled to lie between 1 and 256.
     pub weight: u64,
     pub instance: Instance,
 }

@@ -5,16 +5,15 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::{GROUP, INTERFACE, NodeError, PROTOCOL, VERSION, is_internal};
+use super::{GROUP, INTERFACE, NodeError, PROTOCOL, VERSION};
+use crate::layout::payloads::is_internal;
 use crate::layout::{DecodeError, parse};
 use crate::model::{Metadata, check_node_name, labels};
 
-pub const PAYLOAD_CLASS: &str = "org.apache.dubbo.registry.zookeeper.ZookeeperInstance";
 pub const REVISION: &str = "dubbo.metadata.revision";
 pub const STORAGE: &str = "dubbo.metadata.storage-type";
 /// The storage type that puts the document in ZooKeeper. With the default, only the provider itself has it.
 pub const REMOTE: &str = "remote";
-pub const ENDPOINTS: &str = "dubbo.endpoints";
 
 /// Each export is an instance for every member of the revision.
 pub const MAX_EXPORTS: usize = 128;

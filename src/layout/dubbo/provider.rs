@@ -6,9 +6,8 @@ use foldhash::HashSet;
 
 use super::application::{Export, REVISION, STORAGE};
 use super::{GROUP, NodeError, ServiceKey, TIMESTAMP, VERSION};
-use crate::layout::{DecodeError, parse};
-use crate::model::labels;
-use crate::model::{Instance, Metadata, authority};
+use crate::layout::{DecodeError, parse, payloads};
+use crate::model::{Instance, Metadata, authority, labels};
 
 /// What a document may add to the memory that one member's node takes.
 pub const MAX_GROWTH: usize = 32 << 10;
@@ -65,7 +64,7 @@ impl ProviderNode {
         for (key, value) in parameters {
             if key == TIMESTAMP {
                 timestamp = timestamp.or(value.parse().ok());
-            } else if !super::is_internal(key) {
+            } else if !payloads::is_internal(key) {
                 common.push((key, value));
             }
         }
@@ -106,7 +105,7 @@ impl ProviderNode {
         let own = self.parameters.iter().filter(|(key, _)| ![REVISION, STORAGE].contains(key));
         let exported = export.into_iter().flat_map(|export| export.parameters.iter());
         let timestamp = timestamp.as_deref().map(|text| (TIMESTAMP, text));
-        super::apply(own.chain(timestamp).chain(exported), &mut instance);
+        payloads::apply_dubbo(own.chain(timestamp).chain(exported), &mut instance);
         // One port can serve several groups and versions.
         if instance.metadata.get(GROUP).or(instance.metadata.get(VERSION)).is_some() {
             let ServiceKey { group, version, .. } = ServiceKey::of(&instance.metadata);

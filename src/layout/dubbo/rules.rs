@@ -9,7 +9,8 @@ use ipnet::IpNet;
 use wildmatch::WildMatch;
 
 use super::url::{self, Url};
-use super::{APPLICATION, Dubbo, GROUP, NodeError, ServiceKey, VERSION, is_true};
+use super::{APPLICATION, Dubbo, GROUP, NodeError, ServiceKey, VERSION};
+use crate::layout::payloads::is_true;
 use crate::model::labels::{self, WEIGHT};
 use crate::model::{Instance, authority};
 use crate::store::below;

@@ -5,15 +5,16 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 use xxhash_rust::xxh3::xxh3_128;
 
-use super::application::{ENDPOINTS, PAYLOAD_CLASS, REMOTE, REVISION, STORAGE};
+use super::application::{REMOTE, REVISION, STORAGE};
 use super::rules::{self, Rules};
 use super::{
     APPLICATION, Dubbo, GROUP, INTERFACE, PROTOCOL, ProviderError, RESERVED, ServiceKey, TIMESTAMP, VERSION, url,
 };
+use crate::layout::payloads::{DUBBO_CLASS, ENDPOINTS};
 use crate::layout::{RuleNodes, curator};
 use crate::model::labels::{self, Labels, WEIGHT};
 use crate::model::{Instance, Metadata, Registration, Timestamp, authority, check_node_name};
-use crate::store::{Format, Mode, Neighbours, Node, Parents, below, parent};
+use crate::store::{Format, Mode, Neighbours, NodeSpec, Parents, below, parent};
 
 const DEFAULT_PROTOCOL: &str = "tri";
 /// Consumers add the weights up in a Java `int`.
@@ -118,7 +119,7 @@ fn rules_for(dubbo: &Dubbo, registration: &Registration, rule_nodes: &RuleNodes)
     rules
 }
 
-pub fn encode(dubbo: &Dubbo, registration: &Registration, since: Timestamp, rule_nodes: &RuleNodes) -> Vec<Node> {
+pub fn encode(dubbo: &Dubbo, registration: &Registration, since: Timestamp, rule_nodes: &RuleNodes) -> Vec<NodeSpec> {
     let rules = rules_for(dubbo, registration, rule_nodes);
     let mut providers = Vec::new();
     for interface in interfaces(registration) {
@@ -144,7 +145,7 @@ pub fn encode(dubbo: &Dubbo, registration: &Registration, since: Timestamp, rule
 /// Has each node wait for the checks of those that it comes with, so that a refused provider leaves nothing behind.
 ///
 /// The application's directory counts for all of them, since a mapping sends consumers there.
-fn guard_together(dubbo: &Dubbo, nodes: &mut [Node]) {
+fn guard_together(dubbo: &Dubbo, nodes: &mut [NodeSpec]) {
     let mut places: Vec<Neighbours> = nodes.iter().flat_map(|node| node.neighbours.iter().cloned()).collect();
     for node in nodes.iter().filter(|node| node.neighbours.is_empty()) {
         let directory = parent(&node.path).into();
@@ -215,7 +216,7 @@ fn set_weight(parameters: &mut Labels, instance: &Instance) {
 }
 
 /// A provider's node at the interface level.
-fn url_node(dubbo: &Dubbo, registration: &Registration, provider: &Instance, shared: &Labels) -> Node {
+fn url_node(dubbo: &Dubbo, registration: &Registration, provider: &Instance, shared: &Labels) -> NodeSpec {
     let mut parameters = shared.clone();
     for (key, value) in provider.metadata.iter() {
         parameters.insert(key.into(), value.into());
@@ -231,7 +232,7 @@ fn url_node(dubbo: &Dubbo, registration: &Registration, provider: &Instance, sha
     let address = authority(&provider.address, provider.port.unwrap_or(0));
     let name = url::node_name(protocol(registration), &address, interface, &parameters);
     let path = format!("{}/{name}", dubbo.category(interface, "providers"));
-    Node::new(path, "", Mode::Ephemeral, Parents::Persistent)
+    NodeSpec::new(path, "", Mode::Ephemeral, Parents::Persistent)
 }
 
 /// The nodes of the application level: the metadata document, the member, and an item in each interface's mapping.
@@ -241,7 +242,7 @@ fn application_nodes(
     providers: &[Instance],
     shared: Labels,
     since: Timestamp,
-) -> Vec<Node> {
+) -> Vec<NodeSpec> {
     let name = application(registration);
     let entries = providers.iter().map(|provider| document_entry(registration, provider));
     let services = Value::Object(entries.collect());
@@ -252,12 +253,12 @@ fn application_nodes(
     let mut nodes = Vec::new();
     if let Some(path) = dubbo.document(name, &revision) {
         let document = json!({ "app": name, "revision": revision, "services": services });
-        nodes.push(Node::new(path, document.to_string(), Mode::Document, Parents::Persistent));
+        nodes.push(NodeSpec::new(path, document.to_string(), Mode::Document, Parents::Persistent));
     }
     nodes.push(member_node(dubbo, registration, shared, revision, since));
     for provider in providers {
         let path = dubbo.mapping(ServiceKey::of(&provider.metadata).interface);
-        nodes.push(Node::new(path, name, Mode::ListItem, Parents::Persistent));
+        nodes.push(NodeSpec::new(path, name, Mode::ListItem, Parents::Persistent));
     }
     nodes
 }
@@ -269,7 +270,7 @@ fn member_node(
     mut metadata: Labels,
     revision: String,
     since: Timestamp,
-) -> Node {
+) -> NodeSpec {
     let name = application(registration);
     let Instance { address, port, .. } = &registration.instance;
     let endpoints = json!([{ "port": port, "protocol": protocol(registration) }]);
@@ -278,7 +279,7 @@ fn member_node(
     metadata.insert(ENDPOINTS.into(), endpoints.to_string());
 
     let id = authority(address, port.unwrap_or(0));
-    let payload = json!({ "@class": PAYLOAD_CLASS, "id": id, "name": name, "metadata": metadata });
+    let payload = json!({ "@class": DUBBO_CLASS, "id": id, "name": name, "metadata": metadata });
     let member = Instance::new(&id, url::host(address), *port);
     let mut stored = curator::document(name, &member, payload, since);
     stored["uriSpec"] = Value::Null;

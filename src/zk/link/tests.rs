@@ -8,9 +8,8 @@ use tokio::time::sleep;
 use super::*;
 use crate::config::Config;
 use crate::model::Endpoint;
-use crate::store::LinkWatch;
-use crate::store::Settled;
 use crate::store::memory::Memory;
+use crate::store::{LinkWatch, Settled};
 
 const ROUND: Duration = Duration::from_millis(100);
 
