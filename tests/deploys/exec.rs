@@ -68,7 +68,9 @@ async fn timeouts_leave_nothing(agent: &Agent, pid: u32) {
         let links =
             fs::read_dir(format!("/proc/{pid}/fd")).unwrap().filter_map(|entry| fs::read_link(entry.ok()?.path()).ok());
         // Sockets come and go with the test's requests and the search for ZooKeeper.
-        links.filter(|link| !link.to_string_lossy().starts_with("socket:")).collect::<Vec<_>>()
+        let links = links.filter(|link| !link.to_string_lossy().starts_with("socket:"));
+        // The agent keeps each state file open once it has written it.
+        links.filter(|link| !link.starts_with(agent.state_dir())).collect::<Vec<_>>()
     };
     // The ZooKeeper client opens descriptors of its own at its first attempt.
     agent.logs(&["cannot reach ZooKeeper"]).await;
