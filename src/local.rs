@@ -26,7 +26,7 @@ use self::task::Message;
 pub use self::task::{Inheritance, start};
 use crate::clock::Moment;
 use crate::config::Config;
-use crate::model::service::{Description, Origin};
+use crate::model::service::{Declarer, Description, Registrar};
 use crate::reconcile::{Registered, Report, ReportWatch, State};
 
 /// How long a write waits for ZooKeeper to confirm it.
@@ -62,11 +62,30 @@ fn admits(pattern: &WildMatch, name: &str) -> bool {
     pattern.matches(name) && (has_slash || pattern.matches(outermost))
 }
 
+/// All the services that one source declares. It takes the place of that source's last set.
+pub struct Declaration {
+    source: Declarer,
+    services: Vec<Arc<Description>>,
+    /// The settings that take effect in the same step, since the services may fit no others.
+    settings: Option<Arc<Config>>,
+}
+
+impl Declaration {
+    pub fn new(source: Declarer, services: Vec<Arc<Description>>) -> Self {
+        Self { source, services, settings: None }
+    }
+
+    /// The config file's services, with its settings.
+    pub fn of_file(config: &Arc<Config>) -> Self {
+        Self { settings: Some(config.clone()), ..Self::new(Declarer::File, config.services.clone()) }
+    }
+}
+
 /// A command about one service.
 #[derive(Debug)]
 pub enum Change {
     /// It adds or replaces a run-time registration, and counts as a heartbeat.
-    Register(Origin, Box<Description>),
+    Register(Registrar, Box<Description>),
     /// It removes a run-time registration.
     Remove,
     Drain(Drain),
@@ -142,10 +161,16 @@ impl Unconfirmed {
 #[derive(Clone)]
 pub struct Local {
     inbox: mpsc::Sender<Message>,
+    declarations: mpsc::Sender<Declaration>,
     reports: ReportWatch,
 }
 
 impl Local {
+    /// Hands over a source's new set. [`Self::caught_up`] waits until it is applied.
+    pub async fn declare(&self, declaration: Declaration) {
+        _ = self.declarations.send(declaration).await;
+    }
+
     /// Waits for neither the disk nor ZooKeeper: see [`Accepted::recorded`] and [`Self::confirmed`].
     pub async fn change(&self, id: &str, change: Change, caller: Caller) -> Result<Accepted, Refusal> {
         self.ask(|reply| Message::Change { id: id.into(), change, caller, reply }).await?

@@ -12,11 +12,11 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_saphyr::Spanned;
 
-use super::service::Misfit;
 use super::value::{FromText, InvalidValue, Problem, Reader, Value};
 use crate::model::Endpoint;
 use crate::model::check::{Check, CheckDescription, HttpDescription, HttpTarget, ProbeDescription, Trust};
 
+pub(super) const URL_ADVICE: &str = "use a path such as /health, or a whole http:// or https:// URL";
 const SHORTEST_PERIOD: Duration = Duration::from_millis(10);
 const DEFAULT_TTL: Duration = Duration::from_secs(30);
 const DEFAULT_STATUSES: RangeInclusive<u16> = 200..=299;
@@ -151,7 +151,7 @@ impl CheckFile {
         uses_tls: bool,
         reader: &Reader,
     ) -> Result<HttpDescription, Problem> {
-        let target = http_target(reader.get(written)?, port).ok_or_else(|| written.problem(Misfit::URL_ADVICE))?;
+        let target = http_target(reader.get(written)?, port).ok_or_else(|| written.problem(URL_ADVICE))?;
         let headers = self.headers(reader)?;
         let statuses = self.statuses(reader)?;
         let method = reader.or(&self.method, Method::GET)?;

@@ -27,6 +27,8 @@ const SHORTEST_LEASE: Duration = Duration::from_secs(1);
 /// The length of a lease whose key is given with empty text.
 const DEFAULT_LEASE: Duration = Duration::from_secs(30);
 
+// One service as it is written, with its values still unread and their places kept for error messages. `describe`
+// checks them and gives a `Description`. A doc comment here would become part of the config schema.
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct ServiceFile {

@@ -1,6 +1,7 @@
 //! One local service's state, and what it wants in ZooKeeper at a given time.
 
 use std::collections::VecDeque;
+use std::fmt::Display;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -19,7 +20,9 @@ use crate::reconcile::Claim;
 use crate::telemetry::metrics::METRICS;
 
 const HISTORY: usize = 30;
-/// The results that the status and the metrics show for a cancellation: see [`Lease::CANCELLATION_TTL`].
+/// The status shows a cancellation as a `ttl` check of this length that has run out.
+pub const CANCELLATION_TTL: Duration = Duration::from_millis(100);
+/// The results that the status and the metrics show for a cancellation: see [`CANCELLATION_TTL`].
 pub const CANCELLATION_RESULTS: [bool; 2] = [true, false];
 const WARM_UP_STEPS: u32 = 4;
 const DRAINED_BY_FILE: &str = "`drained: true` in its settings";
@@ -74,6 +77,8 @@ pub struct CheckState {
 pub struct Results {
     /// What the last run saw, for people.
     pub output: String,
+    /// Whether the last run decided nothing. The output then says why.
+    pub is_inconclusive: bool,
     /// Whether each run passed, oldest first.
     pub history: VecDeque<bool>,
 }
@@ -93,10 +98,16 @@ pub struct WarmUp {
 }
 
 impl Results {
+    pub fn record_no_verdict(&mut self, cause: &dyn Display) {
+        self.output = format!("no verdict: {cause}");
+        self.is_inconclusive = true;
+    }
+
     fn record(&mut self, outcome: CheckResult) {
         let CheckResult { passed, output } = outcome;
         count_result(passed);
         self.output = output;
+        self.is_inconclusive = false;
         if self.history.len() == HISTORY {
             self.history.pop_front();
         }
@@ -397,7 +408,7 @@ impl Entry {
             return Some("its listening socket is gone".into());
         }
         if self.is_cancelled() {
-            return Some(no_heartbeat_for(Lease::CANCELLATION_TTL));
+            return Some(no_heartbeat_for(CANCELLATION_TTL));
         }
         let failing = self.checks.iter().find(|check| check.judge.health == Health::Down)?;
         Some(failing.results.output.clone())

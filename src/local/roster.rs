@@ -9,12 +9,12 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::entry::{Entry, Now};
 use super::saved::{Request, Saved, SavedById};
-use super::{Caller, Change, Drain, Refusal, admission};
+use super::{Caller, Change, Declaration, Drain, Refusal, admission};
 use crate::clock::Moment;
 use crate::config::Config;
 use crate::layout::{self, Footprint, Footprints};
 use crate::model::closest;
-use crate::model::service::{Definition, Description, Origin, Service};
+use crate::model::service::{Declarer, Definition, Description, Origin, Registrar, Service};
 use crate::reconcile::Claim;
 
 /// The key of the claim for this host's consumer nodes. No service has it, since an id has no slash.
@@ -22,15 +22,15 @@ const CONSUMER: &str = "/consumer";
 /// Ids may come and go for as long as the last process's file cannot be read, so the set of them needs a bound.
 const MAX_OVERRULED: usize = 10_000;
 
-/// The local services by id. It reads no clock and does no I/O.
+/// The local services by id. It reads no clock and waits for nothing. Its only side effects are log lines and metrics.
 ///
-/// A source either declares its whole set, through [`Self::replace`], or registers one service at a time, through
+/// A source either declares its whole set, through [`Self::declare`], or registers one service at a time, through
 /// [`Self::apply`]. Only the second kind is saved with its description, and it yields to the first in a clash.
 pub struct Roster {
     config: Arc<Config>,
     pub entries: BTreeMap<Arc<str>, Entry>,
     /// The set that each source last declared.
-    declared: BTreeMap<Origin, Vec<Arc<Description>>>,
+    declared: BTreeMap<Declarer, Vec<Arc<Description>>>,
     /// Run-time registrations that do not fit the settings in force. They wait for a reload.
     set_aside: SavedById,
     /// The ids that were drained, resumed or removed before the last process's entries came. `None` once they have.
@@ -45,18 +45,36 @@ pub enum Effect {
     Unchanged,
 }
 
+/// Whether the placement is still the one against which the entries were resolved.
+#[derive(Clone, Copy, PartialEq)]
+enum Resolution {
+    Current,
+    Outdated,
+}
+
+/// Why a declared service is left out.
+#[derive(Debug, thiserror::Error)]
+enum LeftOut {
+    #[error("another declared service has its id")]
+    IdTaken,
+    #[error(transparent)]
+    Layout(#[from] layout::CheckError),
+    #[error(transparent)]
+    Clash(#[from] layout::Conflict),
+}
+
 impl Roster {
     /// If `inherited` is `None`, [`Self::inherit_late`] is to follow.
-    pub fn new(config: Arc<Config>, inherited: Option<SavedById>, now: Now) -> Self {
+    pub fn new(config: Arc<Config>, first_sets: Vec<Declaration>, inherited: Option<SavedById>, now: Now) -> Self {
         let overruled = if inherited.is_none() { Some(BTreeSet::new()) } else { None };
         let mut roster = Self {
-            config: config.clone(),
+            config,
             entries: BTreeMap::new(),
-            declared: BTreeMap::new(),
+            declared: first_sets.into_iter().map(|set| (set.source, set.services)).collect(),
             set_aside: inherited.unwrap_or_default(),
             overruled,
         };
-        roster.configure(config, now);
+        roster.rebuild(Resolution::Current, now);
         roster
     }
 
@@ -73,23 +91,30 @@ impl Roster {
                 self.set_aside.entry(id).or_insert(saved);
             }
         }
-        self.rebuild(now);
+        self.rebuild(Resolution::Current, now);
     }
 
-    /// Applies new settings, and takes their services as the file's whole set.
-    pub fn configure(&mut self, config: Arc<Config>, now: Now) {
-        self.config = config;
-        self.replace(Origin::File, self.config.services.clone(), now);
+    /// Whether these very settings are the ones last declared.
+    pub fn has_settings(&self, config: &Arc<Config>) -> bool {
+        Arc::ptr_eq(&self.config, config)
     }
 
     /// Replaces all that one source declares. A service that did not change keeps its state.
-    pub fn replace(&mut self, origin: Origin, descriptions: Vec<Arc<Description>>, now: Now) {
-        self.declared.insert(origin, descriptions);
-        self.rebuild(now);
+    pub fn declare(&mut self, declaration: Declaration, now: Now) {
+        let Declaration { source, services, settings } = declaration;
+        let mut resolution = Resolution::Current;
+        if let Some(settings) = settings {
+            if settings.placement != self.config.placement {
+                resolution = Resolution::Outdated;
+            }
+            self.config = settings;
+        }
+        self.declared.insert(source, services);
+        self.rebuild(resolution, now);
     }
 
-    /// Resolves every description against the settings in force, and carries each id's state over.
-    fn rebuild(&mut self, now: Now) {
+    /// Fits every description to the settings in force, and carries each id's state over.
+    fn rebuild(&mut self, resolution: Resolution, now: Now) {
         let mut previous = std::mem::take(&mut self.entries);
         let mut saved = std::mem::take(&mut self.set_aside);
         for (id, entry) in &previous {
@@ -98,13 +123,13 @@ impl Roster {
         // Declared services come first, so that a run-time registration is the one that yields in a clash.
         let mut directories = Footprints::default();
         for (definition, service) in self.resolve_declared() {
-            if self.entries.contains_key(service.id()) {
-                warn!(id = service.id(), "a service is left out, since another source declares its id");
+            if let Err(error) = self.reserve(&service, previous.get(service.id()), &mut directories) {
+                warn!(id = service.id(), %error, "a declared service is left out");
                 continue;
             }
             let state = Saved { request: None, ..saved.remove(service.id()).unwrap_or_default() };
             let old = previous.remove(service.id());
-            self.insert_if_fits(updated(old, definition, service, state, now), &mut directories);
+            self.entries.insert(service.id().into(), updated(old, definition, service, state, now));
         }
         for (id, state) in saved {
             let definition = match state.request.clone() {
@@ -116,6 +141,13 @@ impl Roster {
                 // Its source no longer declares it.
                 None => continue,
             };
+            // Resolving encodes sample nodes, which is too slow to repeat for every registration at each reload.
+            if resolution == Resolution::Current
+                && let Some(entry) = previous.remove(&id)
+            {
+                self.insert_if_fits(entry, &mut directories);
+                continue;
+            }
             match admission::resolve_registration(&definition.description, &self.config.placement) {
                 Ok(service) => {
                     let old = previous.remove(&id);
@@ -128,7 +160,8 @@ impl Roster {
 
     fn resolve_declared(&self) -> Vec<(Definition, Service)> {
         let mut resolved = Vec::new();
-        for (&origin, descriptions) in &self.declared {
+        for (&source, descriptions) in &self.declared {
+            let origin = Origin::Declared(source);
             for description in descriptions {
                 match self.config.placement.resolve(description) {
                     Ok(service) => resolved.push((Definition { origin, description: description.clone() }, service)),
@@ -139,6 +172,23 @@ impl Roster {
         resolved
     }
 
+    /// Takes the directories of a declared service, if it can be published. `old` is the entry that had its id.
+    fn reserve(&self, service: &Service, old: Option<&Entry>, directories: &mut Footprints) -> Result<(), LeftOut> {
+        if self.entries.contains_key(service.id()) {
+            return Err(LeftOut::IdTaken);
+        }
+        if let Some(old) = old
+            && *old.service == *service
+        {
+            directories.add(service.id(), &old.footprint)?;
+        } else {
+            layout::check(service)?;
+            directories.add(service.id(), &Footprint::of(service))?;
+        }
+        Ok(())
+    }
+
+    /// Adds a run-time registration, or sets it aside.
     fn insert_if_fits(&mut self, entry: Entry, directories: &mut Footprints) {
         let id: Arc<str> = entry.service.id().into();
         match directories.add(&id, &entry.footprint) {
@@ -159,7 +209,7 @@ impl Roster {
     pub fn apply(&mut self, id: &str, change: Change, caller: Caller, now: Now) -> Result<Effect, Refusal> {
         match change {
             Change::Heartbeat => return self.heartbeat(id, caller, now),
-            Change::Register(origin, description) => self.register(id, origin, *description, caller, now)?,
+            Change::Register(registrar, description) => self.register(id, registrar, *description, caller, now)?,
             Change::Remove => self.remove(id, caller)?,
             Change::Drain(drain) => self.drain(id, drain, caller, now)?,
             Change::Resume => self.resume(id, caller)?,
@@ -170,7 +220,7 @@ impl Roster {
     fn register(
         &mut self,
         id: &str,
-        origin: Origin,
+        registrar: Registrar,
         mut description: Description,
         caller: Caller,
         now: Now,
@@ -197,7 +247,7 @@ impl Roster {
                 set_aside.unwrap_or_default()
             }
         };
-        let definition = Definition { origin, description: Arc::new(description) };
+        let definition = Definition { origin: Origin::Registered(registrar), description: Arc::new(description) };
         saved.request = Some(Request::Described(definition.clone()));
         let mut entry = updated(old, definition, service, saved, now);
         entry.heartbeat(now);
@@ -211,8 +261,8 @@ impl Roster {
             self.set_aside.remove(id);
         } else {
             let entry = self.entry_to_change(id, caller)?;
-            if !entry.is_run_time() {
-                return Err(declared_in_file(id));
+            if let Origin::Declared(source) = entry.definition.origin {
+                return Err(declared_by(source, id));
             }
             info!(id, "removed at run time");
             self.entries.remove(id);
@@ -278,13 +328,14 @@ impl Roster {
     /// The caller must be free to change whatever holds the id now.
     fn check_may_replace(&self, id: &str, caller: Caller) -> Result<(), Refusal> {
         if let Some(holder) = self.entries.get(id) {
-            if !holder.is_run_time() {
-                return Err(declared_in_file(id));
+            if let Origin::Declared(source) = holder.definition.origin {
+                return Err(declared_by(source, id));
             }
             return caller.may_change(holder.service.name(), &self.config);
         }
         match self.set_aside.get(id).and_then(|saved| saved.request.as_ref()) {
-            Some(request) => caller.may_change(request.name().unwrap_or(id), &self.config),
+            // An id says nothing of the name, so only a pattern that admits every name admits a nameless entry.
+            Some(request) => caller.may_change(request.name().unwrap_or_default(), &self.config),
             None => Ok(()),
         }
     }
@@ -373,8 +424,8 @@ fn updated(old: Option<Entry>, definition: Definition, service: Service, saved: 
     entry
 }
 
-fn declared_in_file(id: &str) -> Refusal {
-    Refusal::Conflict(format!("{id:?} is declared in agent.yaml; change it there, or drain it"))
+fn declared_by(source: Declarer, id: &str) -> Refusal {
+    Refusal::Conflict(format!("{id:?} is declared in {}; change it there, or drain it", source.place()))
 }
 
 fn conflict(error: impl Display) -> Refusal {

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize, Serializer};
 use serde_json::Value;
@@ -12,10 +13,12 @@ use crate::config::service::body::{self, Body, InvalidBody};
 use crate::json::Any;
 use crate::model::Timestamp;
 use crate::model::check::ProbeDescription;
-use crate::model::service::{Definition, Description, Lease, Origin};
+use crate::model::service::{Definition, Description, Lease, Origin, Registrar};
 
 /// Version 0.1 stored no origin, and only this metadata key marks its Eureka registrations.
 const EUREKA_MARK: &str = "eureka.instance";
+/// Version 0.1 stored a cancellation as a `ttl` check of this length.
+const CANCELLATION_MARK: Duration = Duration::from_millis(100);
 
 pub type SavedById = BTreeMap<Arc<str>, Saved>;
 
@@ -45,7 +48,8 @@ pub enum Request {
 #[derive(Debug, PartialEq)]
 pub struct UnreadableRequest {
     body: Value,
-    origin: Option<Origin>,
+    origin: Option<Registrar>,
+    cancelled: bool,
     pub error: InvalidBody,
 }
 
@@ -78,7 +82,10 @@ struct StoredEntry<B> {
     warm_up_since: Option<Timestamp>,
     calendar: Option<Calendar>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    origin: Option<Origin>,
+    origin: Option<Registrar>,
+    /// Whether the request's lease is [`Lease::Cancelled`], which a body cannot say.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    cancelled: bool,
 }
 
 #[derive(Serialize)]
@@ -114,7 +121,8 @@ impl Saved {
             listener: self.listener.clone(),
             warm_up_since: self.in_service.map(|in_service| wall_time(in_service.since)),
             calendar: Some(calendar),
-            origin: self.request.as_ref().and_then(Request::origin),
+            origin: self.request.as_ref().and_then(Request::registrar),
+            cancelled: self.request.as_ref().is_some_and(Request::is_cancelled),
         }
     }
 
@@ -131,7 +139,7 @@ impl Saved {
             in_service = Some(InService { published, since });
         }
         Ok(Self {
-            request: stored.request.map(|Any(body)| Request::parse(id, body, stored.origin)),
+            request: stored.request.map(|Any(body)| Request::parse(id, body, stored.origin, stored.cancelled)),
             drain: stored.drain.map(|drain| Drain { reason: drain.reason, until: drain.until.map(moment) }),
             starts_drained: stored.starts_drained,
             in_service,
@@ -150,10 +158,18 @@ impl Request {
         }
     }
 
-    fn origin(&self) -> Option<Origin> {
+    fn registrar(&self) -> Option<Registrar> {
         match self {
-            Self::Described(definition) => Some(definition.origin),
+            Self::Described(Definition { origin: Origin::Registered(registrar), .. }) => Some(*registrar),
+            Self::Described(_) => None,
             Self::Unreadable(request) => request.origin,
+        }
+    }
+
+    fn is_cancelled(&self) -> bool {
+        match self {
+            Self::Described(definition) => definition.description.lease == Some(Lease::Cancelled),
+            Self::Unreadable(request) => request.cancelled,
         }
     }
 
@@ -164,29 +180,32 @@ impl Request {
         }
     }
 
-    fn parse(id: &str, body: Value, origin: Option<Origin>) -> Self {
+    fn parse(id: &str, body: Value, origin: Option<Registrar>, cancelled: bool) -> Self {
         let mut description = match body::read(&body) {
             Ok(description) => description,
-            Err(error) => return Self::Unreadable(Arc::new(UnreadableRequest { body, origin, error })),
+            Err(error) => return Self::Unreadable(Arc::new(UnreadableRequest { body, origin, cancelled, error })),
         };
         description.id = Some(id.into());
-        let origin = origin.unwrap_or_else(|| infer_origin(&description));
-        if origin == Origin::Eureka && shows_cancellation(&description) {
+        let registrar = origin.unwrap_or_else(|| infer_registrar(&description));
+        if cancelled || (registrar == Registrar::Eureka && has_cancellation_mark(&description)) {
             description.checks.clear();
             description.lease = Some(Lease::Cancelled);
         }
-        Self::Described(Definition { origin, description: Arc::new(description) })
+        Self::Described(Definition { origin: Origin::Registered(registrar), description: Arc::new(description) })
     }
 }
 
-fn infer_origin(description: &Description) -> Origin {
+fn infer_registrar(description: &Description) -> Registrar {
     let is_marked = description.metadata.get(EUREKA_MARK).is_some();
-    if is_marked && description.address.is_some() && description.lease.is_some() { Origin::Eureka } else { Origin::Api }
+    if is_marked && description.address.is_some() && description.lease.is_some() {
+        Registrar::Eureka
+    } else {
+        Registrar::Api
+    }
 }
 
-/// Whether the checks are the one that [`Body`] writes for a cancelled lease.
-fn shows_cancellation(description: &Description) -> bool {
-    matches!(&description.checks[..], [check] if check.probe == ProbeDescription::Ttl(Lease::CANCELLATION_TTL))
+fn has_cancellation_mark(description: &Description) -> bool {
+    matches!(&description.checks[..], [check] if check.probe == ProbeDescription::Ttl(CANCELLATION_MARK))
 }
 
 #[cfg(test)]
@@ -205,19 +224,21 @@ mod tests {
 
     #[test]
     fn the_origin_and_a_cancellation_are_recognized_in_an_entry_of_version_0_1() {
-        let period = Lease::Active(std::time::Duration::from_secs(3600));
+        let period = Lease::Active(Duration::from_secs(3600));
         let marked = json!({ EUREKA_MARK: "{}" });
         for (metadata, checks, origin, lease) in [
-            (&marked, json!([]), Origin::Eureka, period),
-            (&marked, json!([{ "ttl": "100ms" }]), Origin::Eureka, Lease::Cancelled),
-            (&json!({}), json!([{ "ttl": "100ms" }]), Origin::Api, period),
+            (&marked, json!([]), Registrar::Eureka, period),
+            (&marked, json!([{ "ttl": "100ms" }]), Registrar::Eureka, Lease::Cancelled),
+            (&json!({}), json!([{ "ttl": "100ms" }]), Registrar::Api, period),
         ] {
             let body = json!({ "name": "a", "address": "::1", "port": 1, "metadata": metadata, "lease": "1h", "checks": checks });
             let saved = parse(&json!({ "request": body, "starts_drained": false }));
             let Some(Request::Described(definition)) = &saved.request else { panic!("{saved:?}") };
-            assert_eq!(definition.origin, origin);
+            assert_eq!(definition.origin, Origin::Registered(origin));
             assert_eq!(definition.description.lease, Some(lease));
-            assert_eq!(parse(&store(&saved)), saved);
+            let stored = store(&saved);
+            assert_eq!(stored["cancelled"] == true, lease == Lease::Cancelled);
+            assert_eq!(parse(&stored), saved);
         }
     }
 

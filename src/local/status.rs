@@ -3,16 +3,15 @@
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::entry::{CANCELLATION_RESULTS, Entry, Now, Results, no_heartbeat_for};
+use super::entry::{CANCELLATION_RESULTS, CANCELLATION_TTL, Entry, Now, Results, no_heartbeat_for};
 use crate::model::Health;
 use crate::model::check::Probe;
-use crate::model::service::{Definition, Lease, Origin};
+use crate::model::service::{Definition, Origin};
 use crate::reconcile::{Registered, Report, State};
 
-/// A check's output begins with this while its runs decide nothing.
-pub const NO_VERDICT: &str = "no verdict";
-
 // The doc comments in this file's types are published in the OpenAPI document.
+
+// A copy of one local service's state at the moment of asking, joined with the reconciler's latest report on it.
 #[derive(Serialize, JsonSchema)]
 pub struct ServiceStatus {
     pub id: String,
@@ -57,6 +56,10 @@ pub struct CheckStatus {
     pub output: String,
     /// Whether each of the latest runs passed, oldest first.
     pub history: Vec<bool>,
+    #[serde(skip)]
+    is_fed_by_heartbeats: bool,
+    #[serde(skip)]
+    is_inconclusive: bool,
 }
 
 impl ServiceStatus {
@@ -70,8 +73,8 @@ impl ServiceStatus {
     pub(super) fn of(entry: &Entry, report: &Report, now: Now) -> Self {
         let service = &entry.service;
         let source = match entry.definition.origin {
-            Origin::File => Source::File,
-            Origin::Api | Origin::Eureka => Source::Runtime,
+            Origin::Declared(_) => Source::File,
+            Origin::Registered(_) => Source::Runtime,
         };
         let drain = entry.saved.drain.as_ref().map(|drain| DrainStatus {
             reason: drain.reason.clone(),
@@ -144,9 +147,12 @@ impl CheckStatus {
             all.push(Self::new(&check.probe, state.judge.health, &state.results));
         }
         if entry.is_cancelled() {
-            let results =
-                Results { output: no_heartbeat_for(Lease::CANCELLATION_TTL), history: CANCELLATION_RESULTS.into() };
-            all.push(Self::new(&Probe::Ttl(Lease::CANCELLATION_TTL), Health::Down, &results));
+            let results = Results {
+                output: no_heartbeat_for(CANCELLATION_TTL),
+                history: CANCELLATION_RESULTS.into(),
+                is_inconclusive: false,
+            };
+            all.push(Self::new(&Probe::Ttl(CANCELLATION_TTL), Health::Down, &results));
         }
         if let (Some(lease), Some(health)) = (entry.service.lease, entry.lease_health()) {
             all.push(Self::new(&Probe::Ttl(lease.period()), health, &entry.renewals));
@@ -156,11 +162,19 @@ impl CheckStatus {
 
     fn new(probe: &Probe, health: Health, results: &Results) -> Self {
         let (kind, target) = probe.describe();
-        Self { kind, target, health, output: results.output.clone(), history: results.history.clone().into() }
+        Self {
+            kind,
+            target,
+            health,
+            output: results.output.clone(),
+            history: results.history.clone().into(),
+            is_fed_by_heartbeats: matches!(probe, Probe::Ttl(_)),
+            is_inconclusive: results.is_inconclusive,
+        }
     }
 
     fn awaits_heartbeat(&self) -> bool {
-        self.kind == "ttl" && self.health == Health::Unknown
+        self.is_fed_by_heartbeats && self.health == Health::Unknown
     }
 
     fn problem(&self) -> Option<String> {
@@ -168,7 +182,7 @@ impl CheckStatus {
         let passed_last = self.history.last() == Some(&true);
         let problem = match self.health {
             Health::Up => return None,
-            _ if output.starts_with(NO_VERDICT) => format!("its {kind} check has {output}"),
+            _ if self.is_inconclusive => format!("its {kind} check has {output}"),
             Health::Unknown if self.awaits_heartbeat() => "no heartbeat has come yet".into(),
             Health::Unknown => format!("its {kind} check has not finished yet"),
             Health::Down if passed_last => format!("its {kind} check passes again, and needs more passes in a row"),

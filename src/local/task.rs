@@ -11,16 +11,18 @@ use super::observers::{Observation, Observers};
 use super::roster::{Effect, Roster};
 use super::saved::SavedById;
 use super::state_file::{PendingSave, StateFile};
-use super::status::{NO_VERDICT, ServiceStatus};
+use super::status::ServiceStatus;
 use super::timer::Timer;
-use super::{Accepted, Caller, Change, Local, Refusal};
+use super::{Accepted, Caller, Change, Declaration, Local, Refusal};
 use crate::clock::Moment;
 use crate::config::Live;
 use crate::reconcile::{Claim, Desired, ReportWatch};
 use crate::state_dir::StateDir;
 
 const INBOX: usize = 1024;
-/// The checks and the ZooStateFile session share this thread, and get their turn after this many requests.
+/// A set may be large, so a source waits until the one before is taken.
+const QUEUED_DECLARATIONS: usize = 1;
+/// The checks and the ZooKeeper session share this thread, and get their turn after this many requests.
 const REQUESTS_PER_TURN: usize = 8;
 /// Publishing takes time for every service, so while requests are queued it waits for this many turns.
 const TURNS_PER_PUBLICATION: u32 = 8;
@@ -72,15 +74,23 @@ struct Task {
 }
 
 /// The desired state is whole when this returns, so that no inherited node is taken for unwanted.
-pub fn start(mut config: Live, reports: ReportWatch, inheritance: Inheritance) -> (Local, watch::Receiver<Desired>) {
-    // There are two queues, so that no flood of requests can hold up a verdict.
+///
+/// `first_sets` must have a set from every declaring source, or that source's services lose their drains and nodes.
+pub fn start(
+    mut config: Live,
+    first_sets: Vec<Declaration>,
+    reports: ReportWatch,
+    inheritance: Inheritance,
+) -> (Local, watch::Receiver<Desired>) {
+    // The queues are separate, so that no flood of requests can hold up a verdict or a reload.
     let (inbox, messages) = mpsc::channel(INBOX);
+    let (declarations, declared) = mpsc::channel(QUEUED_DECLARATIONS);
     let (observed, observations) = mpsc::channel(INBOX);
     let (desired, desired_watch) = watch::channel(Desired::default());
     let observers = Observers::new(observed, config.clone());
     let settings = config.borrow_and_update().clone();
     let mut task = Task {
-        roster: Roster::new(settings, inheritance.entries, Now::read()),
+        roster: Roster::new(settings, first_sets, inheritance.entries, Now::read()),
         observers,
         state_file: inheritance.state_file,
         timer: Timer::new(Moment::now()),
@@ -91,14 +101,25 @@ pub fn start(mut config: Live, reports: ReportWatch, inheritance: Inheritance) -
         replies: Vec::new(),
     };
     task.publish();
-    tokio::spawn(task.run(config, messages, observations));
-    (Local { inbox, reports }, desired_watch)
+    let local = Local { inbox, declarations, reports };
+    tokio::spawn(follow_config_file(config.clone(), local.clone()));
+    tokio::spawn(task.run(config, declared, messages, observations));
+    (local, desired_watch)
+}
+
+/// Declares the config file's services after each reload.
+async fn follow_config_file(mut config: Live, local: Local) {
+    while config.changed().await.is_ok() {
+        let declaration = Declaration::of_file(&config.borrow_and_update());
+        local.declare(declaration).await;
+    }
 }
 
 impl Task {
     async fn run(
         mut self,
-        mut config: Live,
+        config: Live,
+        mut declarations: mpsc::Receiver<Declaration>,
         mut messages: mpsc::Receiver<Message>,
         mut observations: mpsc::Receiver<Observation>,
     ) {
@@ -108,11 +129,7 @@ impl Task {
             let alarm = self.timer.arm(Moment::now());
             tokio::select! {
                 biased;
-                Ok(()) = config.changed() => {
-                    let settings = config.borrow_and_update().clone();
-                    self.roster.configure(settings, Now::read());
-                    self.is_dirty = true;
-                }
+                Some(declaration) = declarations.recv() => self.declare(declaration),
                 entries = self.state_file.read() => {
                     self.roster.inherit_late(entries, Now::read());
                     self.is_dirty = true;
@@ -120,6 +137,11 @@ impl Task {
                 _ = messages.recv_many(&mut batch, REQUESTS_PER_TURN) => {}
                 Some(observation) = observations.recv() => self.observe(observation),
                 () = sleep_until(alarm.instant()) => {}
+            }
+            // A request that follows a reload or a declaration must find it applied.
+            while !declarations.is_empty() || !self.roster.has_settings(&config.borrow()) {
+                let Some(declaration) = declarations.recv().await else { break };
+                self.declare(declaration);
             }
             let is_deadline_reached = self.timer.woke(Moment::now());
             if is_deadline_reached || self.state_file.is_out_of_date() {
@@ -144,6 +166,11 @@ impl Task {
         }
     }
 
+    fn declare(&mut self, declaration: Declaration) {
+        self.roster.declare(declaration, Now::read());
+        self.is_dirty = true;
+    }
+
     /// Ignores an observation of a service or a check that has since changed or gone.
     fn observe(&mut self, observation: Observation) {
         match observation {
@@ -155,7 +182,7 @@ impl Task {
                         let verdict_changed = entry.observe(position, outcome);
                         self.is_dirty |= verdict_changed;
                     }
-                    Err(cause) => entry.checks[position].results.output = format!("{NO_VERDICT}: {cause}"),
+                    Err(cause) => entry.checks[position].results.record_no_verdict(&cause),
                 }
             }
             Observation::Listening { id, endpoint, is_listening } => {

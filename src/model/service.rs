@@ -4,7 +4,7 @@ mod description;
 
 use std::time::Duration;
 
-pub use self::description::{Definition, Description, Origin};
+pub use self::description::{Declarer, Definition, Description, Origin, Registrar};
 use super::check::Check;
 use super::registry::Registry;
 use super::{Endpoint, Registration};
@@ -44,8 +44,6 @@ pub enum Lease {
 
 impl Lease {
     const KEPT_AFTER_CANCELLATION: Duration = Duration::from_secs(3600);
-    /// The status and the state file show a cancellation as a `ttl` check of this length that has run out.
-    pub const CANCELLATION_TTL: Duration = Duration::from_millis(100);
 
     /// The silence after which the registration is forgotten.
     pub fn period(self) -> Duration {

@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::{
     Accepted, Caller, Change, Drain, Node, NotRecorded, Refusal, RegistrationState, ServiceStatus, Unconfirmed,
 };
-use crate::model::service::{Description, Origin};
+use crate::model::service::{Description, Registrar};
 
 /// How long a change waits for the disk before its outcome says that it is not recorded.
 const RECORD_WITHIN: Duration = Duration::from_secs(4);
@@ -28,11 +28,11 @@ impl Node {
     pub async fn register(
         &self,
         id: &str,
-        origin: Origin,
+        registrar: Registrar,
         description: Description,
         caller: Caller,
     ) -> Result<Result<(), NotRecorded>, Refusal> {
-        let accepted = self.change(id, Change::Register(origin, Box::new(description)), caller).await?;
+        let accepted = self.change(id, Change::Register(registrar, Box::new(description)), caller).await?;
         let judged = async {
             if self.is_connected() {
                 self.local.judged(id).await;

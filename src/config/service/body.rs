@@ -28,7 +28,11 @@ pub fn read(body: &serde_json::Value) -> Result<Description, InvalidBody> {
 
 /// A description in the form that [`read`] takes, without its id.
 ///
-/// It suits only what a run-time registration may hold: the certificates of a `ca_file` are left out.
+/// It suits only what a run-time registration may hold: the certificates of a `ca_file` are left out, and so is
+/// the cancellation of a lease.
+///
+/// A new key needs `skip_serializing_if`. An older release refuses a key that it does not know, so it would otherwise
+/// set every registration aside.
 #[derive(Serialize)]
 pub struct Body<'a> {
     name: &'a str,
@@ -85,29 +89,46 @@ struct CheckBody<'a> {
     body: Option<&'a str>,
 }
 
+// The patterns below name every field, so that a new one does not compile until the state file holds it too.
+
 impl<'a> Body<'a> {
     pub fn of(description: &'a Description) -> Self {
-        let mut checks = Vec::from_iter(description.checks.iter().map(CheckBody::of));
-        if description.lease == Some(Lease::Cancelled) {
-            checks.push(CheckBody { ttl: Some(text_of(Lease::CANCELLATION_TTL)), ..CheckBody::default() });
-        }
-        let warm_up = if description.warm_up.is_zero() { None } else { Some(text_of(description.warm_up)) };
-        Self {
-            name: &description.name,
-            address: description.address.as_deref(),
-            port: description.port,
-            tls_port: description.tls_port,
-            enabled: description.enabled,
-            weight: description.weight,
-            zone: description.zone.as_deref(),
-            tags: &description.tags,
-            metadata: &description.metadata,
-            lease: description.lease.map(Lease::period).map(text_of),
-            registries: &description.registries,
+        let Description {
+            name,
+            id: _,
+            address,
+            port,
+            tls_port,
+            tags,
+            metadata,
+            weight,
+            zone,
+            enabled,
+            payload,
+            dubbo,
+            registries,
             checks,
-            payload: description.payload.as_ref(),
-            dubbo: description.dubbo.as_deref().map(DubboBody::of),
-            drained: description.starts_drained,
+            lease,
+            starts_drained,
+            warm_up,
+        } = description;
+        let warm_up = if warm_up.is_zero() { None } else { Some(text_of(*warm_up)) };
+        Self {
+            name,
+            address: address.as_deref(),
+            port: *port,
+            tls_port: *tls_port,
+            enabled: *enabled,
+            weight: *weight,
+            zone: zone.as_deref(),
+            tags,
+            metadata,
+            lease: lease.map(Lease::period).map(text_of),
+            registries,
+            checks: checks.iter().map(CheckBody::of).collect(),
+            payload: payload.as_ref(),
+            dubbo: dubbo.as_deref().map(DubboBody::of),
+            drained: *starts_drained,
             warm_up,
         }
     }
@@ -115,13 +136,14 @@ impl<'a> Body<'a> {
 
 impl<'a> DubboBody<'a> {
     fn of(dubbo: &'a DubboExport) -> Self {
+        let DubboExport { interfaces, application, protocol, group, version, parameters } = dubbo;
         Self {
-            interfaces: &dubbo.interfaces,
-            application: dubbo.application.as_deref(),
-            protocol: dubbo.protocol.as_deref(),
-            group: &dubbo.group,
-            version: &dubbo.version,
-            parameters: &dubbo.parameters,
+            interfaces,
+            application: application.as_deref(),
+            protocol: protocol.as_deref(),
+            group,
+            version,
+            parameters,
         }
     }
 }
@@ -149,23 +171,25 @@ impl<'a> CheckBody<'a> {
     }
 
     fn set_http(&mut self, http: &'a HttpDescription) {
-        match &http.target {
+        // `quotes_body` is no key: it follows from where the check was written.
+        let HttpDescription { target, tls, method, headers, statuses, body, quotes_body: _ } = http;
+        match target {
             HttpTarget::Path { port, path } => {
                 self.http = Some(path);
                 self.port = Some(*port);
             }
             HttpTarget::Url(url) => self.http = Some(url.as_str()),
         }
-        let mut headers = BTreeMap::new();
-        for (name, value) in &http.headers {
-            headers.insert(name.as_str(), String::from_utf8_lossy(value.as_bytes()).into_owned());
+        let mut header_texts = BTreeMap::new();
+        for (name, value) in headers {
+            header_texts.insert(name.as_str(), String::from_utf8_lossy(value.as_bytes()).into_owned());
         }
-        let statuses = http.statuses.iter().map(|range| format!("{}-{}", range.start(), range.end()));
-        self.set_tls(http.tls.as_ref());
-        self.method = Some(http.method.as_str());
-        self.headers = Some(headers);
+        let statuses = statuses.iter().map(|range| format!("{}-{}", range.start(), range.end()));
+        self.set_tls(tls.as_ref());
+        self.method = Some(method.as_str());
+        self.headers = Some(header_texts);
         self.status = Some(statuses.collect());
-        self.body = http.body.as_deref();
+        self.body = body.as_deref();
     }
 
     fn set_tls(&mut self, trust: Option<&Trust>) {

@@ -3,10 +3,11 @@
 use reqwest::Url;
 
 use super::{InstanceId, ServiceName};
+use crate::config::check::URL_ADVICE;
 use crate::config::value::{FromText, InvalidValue};
-use crate::model::check::{Check, HttpDescription, HttpProbe, HttpTarget, Probe, ProbeDescription};
+use crate::model::check::{Check, CheckDescription, HttpDescription, HttpProbe, HttpTarget, Probe, ProbeDescription};
 use crate::model::registry::Registry;
-use crate::model::service::{Description, Service};
+use crate::model::service::{Description, Lease, Service};
 use crate::model::{Endpoint, Instance, Registration};
 use crate::net::advertise::{Advertised, NoAddress};
 
@@ -28,7 +29,7 @@ pub enum Misfit {
     InvalidName { written: String, why: InvalidValue },
     #[error("{0:?} is not valid here: an id cannot start or end with white space")]
     PaddedId(String),
-    #[error("{}", Self::URL_ADVICE)]
+    #[error("{}", URL_ADVICE)]
     InvalidUrl { position: usize },
     #[error("this check is listed twice; keep one")]
     RepeatedCheck { position: usize },
@@ -36,44 +37,60 @@ pub enum Misfit {
     UnknownRegistry { position: usize, name: String, known: Vec<String> },
 }
 
-impl Misfit {
-    pub(in crate::config) const URL_ADVICE: &str = "use a path such as /health, or a whole http:// or https:// URL";
-}
-
 impl Placement {
     /// Fills in what the description leaves open. Whether the registries' layouts can hold the result is not checked.
     pub fn resolve(&self, description: &Description) -> Result<Service, Misfit> {
-        let ServiceName(name) = parse_name(&description.name)?;
-        let endpoint = Endpoint { host: self.address_of(description)?, port: description.port };
-        let id = id_of(description, &name, &endpoint)?;
+        // The pattern names every field, so that a new one does not compile until it is resolved.
+        let Description {
+            name,
+            id,
+            address,
+            port,
+            tls_port,
+            tags,
+            metadata,
+            weight,
+            zone,
+            enabled,
+            payload,
+            dubbo,
+            registries,
+            checks,
+            lease,
+            starts_drained,
+            warm_up,
+        } = description;
+        let ServiceName(name) = parse_name(name)?;
+        let endpoint = Endpoint { host: self.address_or_advertised(address.as_deref())?, port: *port };
+        let id = id_of(id.as_deref(), &name, &endpoint)?;
         // An empty tag or zone counts as absent, as it does in the file.
-        let tags = description.tags.iter().filter(|tag| !tag.is_empty());
-        let own_zone = description.zone.as_ref().filter(|zone| !zone.is_empty());
+        let tags = tags.iter().filter(|tag| !tag.is_empty());
+        let own_zone = zone.as_ref().filter(|zone| !zone.is_empty());
         let instance = Instance {
-            tls_port: description.tls_port,
-            weight: description.weight,
+            tls_port: *tls_port,
+            weight: *weight,
             zone: own_zone.or(self.zone.as_ref()).cloned(),
-            enabled: description.enabled,
+            enabled: *enabled,
             tags: tags.cloned().collect(),
-            metadata: description.metadata.clone(),
-            payload: description.payload.clone(),
+            metadata: metadata.clone(),
+            payload: payload.clone(),
             ..Instance::new(id, &endpoint.host, Some(endpoint.port))
         };
-        let dubbo = description.dubbo.as_deref().cloned().unwrap_or_default();
+        let dubbo = dubbo.as_deref().cloned().unwrap_or_default();
         Ok(Service {
-            checks: checks_of(description, &endpoint)?,
-            registries: self.registries_named(&description.registries)?,
+            checks: checks_of(checks, *lease, &endpoint)?,
+            registries: self.registries_named(registries)?,
             registration: Registration { name, instance, dubbo },
             endpoint,
-            lease: description.lease,
-            starts_drained: description.starts_drained,
-            warm_up: description.warm_up,
+            lease: *lease,
+            starts_drained: *starts_drained,
+            warm_up: *warm_up,
         })
     }
 
-    fn address_of(&self, description: &Description) -> Result<String, Misfit> {
-        match (&description.address, &self.advertised) {
-            (Some(address), _) => Ok(address.clone()),
+    fn address_or_advertised(&self, address: Option<&str>) -> Result<String, Misfit> {
+        match (address, &self.advertised) {
+            (Some(address), _) => Ok(address.into()),
             (None, Ok(advertised)) => Ok(advertised.address.clone()),
             (None, Err(why)) => Err(Misfit::NoAddress(why.clone())),
         }
@@ -97,26 +114,26 @@ fn parse_name<T: FromText>(written: &str) -> Result<T, Misfit> {
     T::from_text(written).map_err(|why| Misfit::InvalidName { written: written.into(), why })
 }
 
-fn id_of(description: &Description, name: &str, endpoint: &Endpoint) -> Result<String, Misfit> {
-    let Some(given) = &description.id else {
+fn id_of(given: Option<&str>, name: &str, endpoint: &Endpoint) -> Result<String, Misfit> {
+    let Some(given) = given else {
         let default = format!("{}-{}-{}", name.replace('/', "~"), endpoint.host, endpoint.port);
         let InstanceId(id) = parse_name(&default)?;
         return Ok(id);
     };
     let InstanceId(id) = parse_name(given)?;
     // The source finds the service again by the id that it gave, so that id must not be altered.
-    if id != *given {
-        return Err(Misfit::PaddedId(given.clone()));
+    if id != given {
+        return Err(Misfit::PaddedId(given.into()));
     }
     Ok(id)
 }
 
-fn checks_of(description: &Description, own: &Endpoint) -> Result<Vec<Check>, Misfit> {
-    if description.checks.is_empty() && description.lease.is_none() {
+fn checks_of(descriptions: &[CheckDescription], lease: Option<Lease>, own: &Endpoint) -> Result<Vec<Check>, Misfit> {
+    if descriptions.is_empty() && lease.is_none() {
         return Ok(vec![Check::with_defaults(Probe::Tcp(own.clone()))]);
     }
-    let mut checks = Vec::with_capacity(description.checks.len());
-    for (position, described) in description.checks.iter().enumerate() {
+    let mut checks = Vec::with_capacity(descriptions.len());
+    for (position, described) in descriptions.iter().enumerate() {
         let probe = probe_of(&described.probe, &own.host).ok_or(Misfit::InvalidUrl { position })?;
         let check = described.with_probe(probe);
         if checks.contains(&check) {

@@ -7,7 +7,7 @@ use super::document::Format;
 use super::local_instance::{LocalInstance, native_ids};
 use super::{document, parse, xml};
 use crate::fuzz::CONFIG;
-use crate::model::service::{Definition, Origin};
+use crate::model::service::{Definition, Origin, Registrar};
 
 /// What is accepted must be a well-formed part of every other client's replies.
 pub fn body(input: &[u8]) {
@@ -19,7 +19,7 @@ pub fn body(input: &[u8]) {
     let native_id = ids.verbatim.unwrap_or(ids.derived);
     let description = LocalInstance { service, native_id, address, info, cancelled: false }.describe(&CONFIG);
     _ = crate::local::resolve_registration(&description, &CONFIG.placement);
-    let definition = Definition { origin: Origin::Eureka, description: description.into() };
+    let definition = Definition { origin: Origin::Registered(Registrar::Eureka), description: description.into() };
     let info = LocalInstance::of(&definition).expect("its own description").info;
     serde_json::from_str::<Value>(&document::instance(Format::Json, &info)).expect("well-formed JSON");
     xml::read(&document::instance(Format::Xml, &info)).expect("well-formed XML");

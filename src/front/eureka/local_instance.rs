@@ -7,7 +7,7 @@ use xxhash_rust::xxh3::xxh3_64;
 use super::info::{self, Info};
 use crate::config::Config;
 use crate::model::registry::{LayoutKind, Registry};
-use crate::model::service::{self, Definition, Description, Origin};
+use crate::model::service::{self, Definition, Description, Origin, Registrar};
 use crate::model::{Instance, check_node_name};
 use crate::node::{Directory, Spelling};
 
@@ -28,7 +28,7 @@ pub struct LocalInstance {
 impl LocalInstance {
     /// Gives `None` for a registration that did not come through Eureka.
     pub fn of(definition: &Definition) -> Option<Self> {
-        if definition.origin != Origin::Eureka {
+        if definition.origin != Origin::Registered(Registrar::Eureka) {
             return None;
         }
         let description = &definition.description;
@@ -144,7 +144,7 @@ mod tests {
             let description = local.describe(&config);
             let service = config.placement.resolve(&description).unwrap();
             prop_assert_eq!(service.registration.instance, local.instance());
-            let definition = Definition { origin: Origin::Eureka, description: description.into() };
+            let definition = Definition { origin: Origin::Registered(Registrar::Eureka), description: description.into() };
             prop_assert_eq!(LocalInstance::of(&definition), Some(local));
         }
     }

@@ -24,7 +24,7 @@ use crate::front::changes::verdict;
 use crate::front::server::reply::{self, Error, Reply};
 use crate::front::server::request::read_body;
 use crate::model::Timestamp;
-use crate::model::service::Origin;
+use crate::model::service::Registrar;
 use crate::node::{Accepted, Caller, Change, Node, Refusal, Unconfirmed};
 use crate::{clock, locked};
 
@@ -203,7 +203,7 @@ async fn amend(eureka: &Eureka, target: &Target, edit: impl FnOnce(&mut Info)) -
 
 fn registering(node: &Node, local: &LocalInstance) -> Change {
     let description = local.describe(&node.config().borrow());
-    Change::Register(Origin::Eureka, Box::new(description))
+    Change::Register(Registrar::Eureka, Box::new(description))
 }
 
 /// Makes the change, and lets the next write start. It need not wait for this one's disk or ZooKeeper.

@@ -17,7 +17,7 @@ use crate::front::server::reply;
 use crate::front::server::reply::{Error, Reply};
 use crate::front::server::request::read_body;
 use crate::json;
-use crate::model::service::Origin;
+use crate::model::service::Registrar;
 use crate::node::{Caller, ChangeOutcome, Drain, ServiceStatus};
 
 const MAX_REASON_BYTES: usize = 1024;
@@ -88,7 +88,7 @@ pub async fn register(app: &App, id: &str, body: Incoming, caller: Caller) -> Re
     let body = read_body(body).await?;
     let json::Any(request) = parse(&body)?;
     let description = service::body::read(&request).map_err(|error| Error::bad_request(error.to_string()))?;
-    let recorded = app.node.register(id, Origin::Api, description, caller).await?;
+    let recorded = app.node.register(id, Registrar::Api, description, caller).await?;
     verdict(recorded, Ok(()))?;
     one(app, id).await
 }

@@ -17,7 +17,19 @@ struct Fixture {
 impl Fixture {
     fn new(settings: &str) -> Self {
         let now = Now::read();
-        Self { roster: Roster::new(Arc::new(with(settings)), None, now), now }
+        let config = Arc::new(with(settings));
+        let first_sets = vec![Declaration::of_file(&config)];
+        Self { roster: Roster::new(config, first_sets, None, now), now }
+    }
+
+    fn reload(&mut self, config: Config) {
+        self.roster.declare(Declaration::of_file(&Arc::new(config)), self.now);
+    }
+
+    /// Declares a set from a source other than the file.
+    fn declare(&mut self, services: &[Value]) {
+        let services = services.iter().map(|service| Arc::new(body::read(service).unwrap())).collect();
+        self.roster.declare(Declaration::new(Declarer::Test, services), self.now);
     }
 
     fn apply(&mut self, change: Change) {
@@ -34,12 +46,13 @@ impl Fixture {
     }
 
     fn restart(&mut self) {
-        self.roster = Roster::new(self.roster.config.clone(), Some(self.roster.saved()), self.now);
+        let sets = self.roster.declared.iter().map(|(source, set)| Declaration::new(*source, set.clone())).collect();
+        self.roster = Roster::new(self.roster.config.clone(), sets, Some(self.roster.saved()), self.now);
     }
 }
 
 fn register(request: Value) -> Change {
-    Change::Register(Origin::Api, Box::new(body::read(&request).unwrap()))
+    Change::Register(Registrar::Api, Box::new(body::read(&request).unwrap()))
 }
 
 #[test]
@@ -78,7 +91,7 @@ fn a_drain_outlasts_the_coming_and_going_of_the_setting() {
     let drain = Drain { reason: "bad disk".into(), until: None };
     fixture.apply(Change::Drain(drain.clone()));
     for drained in [true, false] {
-        fixture.roster.configure(Arc::new(with(&file(drained))), fixture.now);
+        fixture.reload(with(&file(drained)));
         assert_eq!(fixture.roster.saved()["a"].drain.as_ref(), Some(&drain));
     }
 }
@@ -98,7 +111,7 @@ fn entries_that_come_late_are_added_but_undo_no_command() {
     let file = "services: [{name: a, id: a, port: 1}, {name: b, id: b, port: 2}]";
     let drained = Saved { drain: Some(Drain { reason: String::new(), until: None }), ..Saved::default() };
     let description = Arc::new(Description { id: Some("c".into()), ..Description::new("c", 3) });
-    let request = Request::Described(Definition { origin: Origin::Api, description });
+    let request = Request::Described(Definition { origin: Origin::Registered(Registrar::Api), description });
     let registered = Saved { request: Some(request), ..Saved::default() };
     let inherited = [("a".into(), drained.clone()), ("b".into(), drained), ("c".into(), registered)];
     let mut fixture = Fixture::new(file);
@@ -125,7 +138,7 @@ fn a_registration_that_collides_with_another_is_refused() {
     }
 
     for (services, active) in [("[{name: x, id: file, port: 2, registries: [s]}]", "file"), ("[]", "a")] {
-        fixture.roster.configure(Arc::new(with(&format!("{registries}\nservices: {services}"))), fixture.now);
+        fixture.reload(with(&format!("{registries}\nservices: {services}")));
         assert_eq!(Vec::from_iter(fixture.roster.entries.keys().map(|id| &**id)), [active]);
     }
 }
@@ -143,7 +156,7 @@ fn a_network_caller_cannot_take_over_the_id_of_another_name() {
 fn a_cancelled_lease_publishes_nothing_and_ends_after_an_hour() {
     let mut fixture = Fixture::new("");
     let description = Description { lease: Some(Lease::Cancelled), ..Description::new("a", 1) };
-    fixture.apply(Change::Register(Origin::Eureka, Box::new(description)));
+    fixture.apply(Change::Register(Registrar::Eureka, Box::new(description)));
     assert_eq!(fixture.after(0), None);
     fixture.apply(Change::Heartbeat);
     assert_eq!(fixture.after(3599), None);
@@ -157,7 +170,7 @@ fn a_registration_follows_the_advertised_address_and_the_zone() {
     let mut fixture = Fixture::new("");
     fixture.apply(register(json!({ "name": "a", "port": 1, "checks": [{ "http": "/up" }] })));
     let moved = "zookeeper: { servers: zk }\nadvertise: 192.0.2.11\nzone: west\nregistries: [{ extras: true }]";
-    fixture.roster.configure(Arc::new(crate::config::tests::parse(moved).unwrap()), fixture.now);
+    fixture.reload(crate::config::tests::parse(moved).unwrap());
     let service = &fixture.roster.entries["a"].service;
     assert_eq!(service.checks[0].probe.target().unwrap().to_string(), "192.0.2.11:1");
     assert_eq!(service.registration.instance.zone.as_deref(), Some("west"));
@@ -168,17 +181,49 @@ fn a_source_replaces_its_own_set_and_nothing_else() {
     let mut fixture = Fixture::new("services: [{name: b, id: b, port: 2}, {name: c, id: c, port: 3}]");
     fixture.apply(register(json!({ "name": "a", "port": 1 })));
     let set = with("services: [{name: c, id: c, port: 3}, {name: d, id: d, port: 4}]").services;
-    fixture.roster.replace(Origin::File, set, fixture.now);
+    fixture.roster.declare(Declaration::new(Declarer::File, set), fixture.now);
     let origins = Vec::from_iter(fixture.roster.entries.iter().map(|(id, entry)| (&**id, entry.definition.origin)));
-    assert_eq!(origins, [("a", Origin::Api), ("c", Origin::File), ("d", Origin::File)]);
+    let file = Origin::Declared(Declarer::File);
+    assert_eq!(origins, [("a", Origin::Registered(Registrar::Api)), ("c", file), ("d", file)]);
 }
 
 #[test]
 fn of_two_sources_that_declare_one_id_the_first_keeps_it() {
     let mut fixture = Fixture::new("services: [{name: first, id: a, port: 1}]");
-    let set = with("services: [{name: second, id: a, port: 2}]").services;
-    fixture.roster.replace(Origin::Api, set, fixture.now);
+    fixture.declare(&[json!({ "name": "second", "id": "a", "port": 2 })]);
     assert_eq!(fixture.roster.entries["a"].service.name(), "first");
+}
+
+#[test]
+fn a_second_source_keeps_its_drains_and_is_named_in_a_refusal() {
+    let mut fixture = Fixture::new("");
+    fixture.declare(&[json!({ "name": "a", "id": "a", "port": 1 })]);
+    fixture.apply(Change::Drain(Drain { reason: String::new(), until: None }));
+    fixture.restart();
+    fixture.reload(with("zone: west"));
+    assert!(fixture.roster.entries["a"].saved.drain.is_some());
+    let refusal = fixture.roster.apply("a", Change::Remove, Caller::Trusted, fixture.now).unwrap_err();
+    assert!(refusal.to_string().contains("is declared in a test;"), "{refusal}");
+}
+
+#[test]
+fn a_declared_service_that_clashes_or_fits_no_layout_is_left_out() {
+    let mut fixture = Fixture::new("services: [{name: x, id: file, port: 1}]");
+    let inside = json!({ "name": "x/y", "port": 2 });
+    let too_large = json!({ "name": "z", "port": 3, "payload": "x".repeat(200_000) });
+    fixture.declare(&[inside, too_large]);
+    assert_eq!(Vec::from_iter(fixture.roster.saved().into_keys()), ["file".into()]);
+}
+
+#[test]
+fn a_pattern_that_matches_its_id_does_not_admit_a_nameless_entry() {
+    for (pattern, is_admitted) in [("a", false), ("'*'", true)] {
+        let mut fixture = Fixture::new(&format!("http: {{ writable: [{pattern}] }}"));
+        let entry = json!({ "request": { "port": 1 }, "starts_drained": false });
+        let saved = Saved::parse("a", &entry, fixture.now.calendar, fixture.now.moment).unwrap();
+        fixture.roster.inherit_late([("a".into(), saved)].into(), fixture.now);
+        assert_eq!(fixture.roster.apply("a", Change::Remove, Caller::Network, fixture.now).is_ok(), is_admitted);
+    }
 }
 
 #[test]

@@ -67,12 +67,37 @@ impl Description {
     }
 }
 
-/// The source of a description. Where the sets of two sources clash, the source that is listed first here wins.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
+/// The source of a description.
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Origin {
+    Declared(Declarer),
+    Registered(Registrar),
+}
+
+/// A source that gives its whole set of services, at each start and at each change. In a clash, the first here wins.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Declarer {
     /// The `services` list of agent.yaml.
     File,
+    #[cfg(test)]
+    Test,
+}
+
+impl Declarer {
+    /// Where a user changes this source's services.
+    pub fn place(self) -> &'static str {
+        match self {
+            Self::File => "agent.yaml",
+            #[cfg(test)]
+            Self::Test => "a test",
+        }
+    }
+}
+
+/// A source that registers one service at a time, which the agent then has to remember.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Registrar {
     /// `PUT /v1/local/{id}`.
     Api,
     /// A Eureka client.
