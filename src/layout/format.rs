@@ -83,6 +83,20 @@ fn of_payload(payload: Option<Json>) -> Format {
     }
 }
 
+/// Whether two nodes at one path lead to the same address and port. Only Curator's JSON can differ in that, since the
+/// other layouts with fixed paths have both in the path.
+pub fn name_one_endpoint(ours: &[u8], theirs: &[u8]) -> bool {
+    #[derive(Deserialize, PartialEq)]
+    struct Location {
+        address: String,
+        port: Option<u16>,
+    }
+    match object::<Location>(ours) {
+        Some(ours) => object(theirs) == Some(ours),
+        None => true,
+    }
+}
+
 /// Whether the consumers of each format can read a directory that holds both.
 pub fn can_share(ours: &Format, theirs: &Format) -> bool {
     match (ours, theirs) {

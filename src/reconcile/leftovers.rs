@@ -6,7 +6,8 @@ use std::sync::Arc;
 use super::{Desired, Registered, State};
 use crate::telemetry::faults::{Affected, Indicator, Kind};
 
-/// Holds a fault for as long as an instance that wants no node is refused its removal.
+/// Holds a fault for as long as an instance that wants no node is refused its removal, or is listed by
+/// another session's node.
 pub struct Leftovers {
     /// The service of each instance that wants a node, or may still have one.
     services: BTreeMap<Arc<str>, Arc<str>>,
@@ -28,7 +29,7 @@ impl Leftovers {
         let mut first_error = None;
         let mut affected = Vec::new();
         for (id, instance) in instances {
-            if instance.state == State::Refused && !desired.claims.contains_key(id) {
+            if matches!(instance.state, State::Refused | State::Conflict) && !desired.claims.contains_key(id) {
                 first_error = first_error.or(instance.error.as_ref());
                 affected.extend(self.services.get(id).map(ToString::to_string));
             }

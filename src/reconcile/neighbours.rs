@@ -81,11 +81,15 @@ impl Inspection<'_> {
         while !parent(child).is_empty() {
             let ancestor = parent(child);
             let contents = self.survey.look(ancestor).await?;
+            let is_root_or_above = ancestor.len() <= place.root.len();
             // One stray node among the services of a root must not keep all of them from registering.
-            let holds_services =
-                ancestor.len() <= place.root.len() && contents.subdirectories.iter().any(|other| other != child);
-            let obstacle = contents.instances.iter().find(|(_, theirs)| !format::can_nest_in(&place.format, theirs));
-            if let Some((path, theirs)) = obstacle
+            let holds_services = is_root_or_above && !contents.subdirectories.is_empty();
+            let is_obstacle = |(path, theirs): &&(String, Format)| {
+                // Settings that are kept in ZooKeeper often have a host and a port too.
+                let may_be_settings = is_root_or_above && !is_named_like(path, theirs);
+                !may_be_settings && !format::can_nest_in(&place.format, theirs)
+            };
+            if let Some((path, theirs)) = contents.instances.iter().find(is_obstacle)
                 && !holds_services
             {
                 return Err(StoreError::Refused(format!(
@@ -141,6 +145,13 @@ impl Inspection<'_> {
         }
         Ok(None)
     }
+}
+
+/// Whether a node's name is one that its format would give it. Curator's names and Dubbo's can be anything.
+fn is_named_like(path: &str, format: &Format) -> bool {
+    let name = path.rsplit('/').next().unwrap_or_default();
+    let takes_any_name = format.is_curator_json() || *format == Format::DubboInterface;
+    takes_any_name || format::suggested_by(name).as_ref() == Some(format)
 }
 
 fn cannot_share(place: &Neighbours, path: &str, theirs: &Format) -> StoreError {

@@ -13,6 +13,7 @@ use super::protect::containers_above;
 use super::survey::Survey;
 use super::{Registered, State, neighbours};
 use crate::backoff::Backoff;
+use crate::layout::format;
 use crate::store::{
     Changes, Mode, PacedSession, Session, StoreError, Version, Watch, WatchKind, Znode, parent, without_sequence,
 };
@@ -50,6 +51,8 @@ pub struct ManagedPath {
     leaving: Vec<Arc<str>>,
     /// Instances that had a node here under an earlier process and want none now, until its removal is confirmed.
     left_behind: Vec<Arc<str>>,
+    /// The data that was last wanted here, if another session's node kept it from being written.
+    unwritten: Option<Vec<u8>>,
     /// `None` until the wanted nodes have been tried.
     outcome: Option<Result<Vec<NodeState>, WriteRefused>>,
     /// The nodes to read, each with its watch. `None` until they have been looked for on this connection.
@@ -113,6 +116,7 @@ impl ManagedPath {
             containers: Vec::new(),
             leaving: Vec::new(),
             left_behind: Vec::new(),
+            unwritten: None,
             outcome: None,
             watched: None,
             is_unfinished: false,
@@ -281,6 +285,10 @@ impl ManagedPath {
                 if let Some(NodeState::HeldBy(owner)) = states.first() {
                     warn!(error = self.conflict(*owner), "registration conflict");
                 }
+                if let Some(wanted) = self.wanted.first() {
+                    let is_held = matches!(states.first(), Some(NodeState::HeldBy(_)));
+                    self.unwritten = if is_held { Some(wanted.node.data.clone()) } else { None };
+                }
                 let has_rival = self.wanted.is_empty() && !states.is_empty();
                 if !has_rival {
                     self.leaving.clear();
@@ -331,11 +339,13 @@ impl ManagedPath {
         Err(StoreError::Raced)
     }
 
-    /// An instance has not left while another session's node stands for it. That gives one state for each instance.
+    /// An instance has not left while another session's node sends callers to its address and port. That gives one state
+    /// for each instance.
     fn rivals(&self, found: &[Found]) -> Option<Vec<NodeState>> {
-        let owner = found.first()?.node.owner;
-        let has_rival = self.is_withdrawing && !self.sequential && owner != 0;
-        if has_rival { Some(vec![NodeState::HeldBy(owner); self.leaving.len()]) } else { None }
+        let rival = &found.first()?.node;
+        let ours = self.unwritten.as_ref()?;
+        let stands_for_us = self.is_withdrawing && rival.owner != 0 && format::name_one_endpoint(ours, &rival.data);
+        if stands_for_us { Some(vec![NodeState::HeldBy(rival.owner); self.leaving.len()]) } else { None }
     }
 
     async fn check_neighbours(&self, pass: &Pass<'_>) -> Result<(), StoreError> {

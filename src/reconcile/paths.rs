@@ -81,6 +81,12 @@ impl ManagedPaths {
         self.0.values().map(ManagedPath::session_bytes).sum()
     }
 
+    pub fn revoke_room(&mut self) {
+        for managed in self.0.values_mut() {
+            managed.has_room = false;
+        }
+    }
+
     /// Those that have room in the session keep it, so that a newcomer is the one to be refused.
     pub fn admit(&mut self, room: usize) {
         let mut used: usize = self.0.values().filter(|managed| managed.has_room).map(ManagedPath::session_bytes).sum();

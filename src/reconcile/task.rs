@@ -72,6 +72,11 @@ impl Reconciler {
         let guarding = protect::watch_over(self.desired.clone(), connection.session.at(Priority::Bulk));
         let _guarding = AbortOnDropHandle::new(tokio::spawn(guarding));
         let mut has_tried_all = false;
+        // A new session may be on another ensemble, and holds no node yet.
+        if self.journal.sessions().last() != Some(&connection.session.id()) {
+            self.room = Room::new();
+            self.paths.revoke_room();
+        }
         self.adopt_desired(connection);
         loop {
             self.journal.record(connection.session.id(), self.paths.for_journal()).await;

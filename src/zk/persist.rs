@@ -15,7 +15,8 @@ struct Saved {
     stat: Stat,
 }
 
-/// Replaces the directory and all below it in one transaction, so that no reader finds any of it missing.
+/// Replaces the directory and all below it in one transaction, so that no read finds any of it missing. Watches still
+/// see each node go and come, as in a takeover.
 ///
 /// It does nothing if that would take another client's node, or an ACL that we cannot read whole.
 pub async fn make_persistent(client: &Client, directory: &str) -> Result<(), Error> {
@@ -24,15 +25,9 @@ pub async fn make_persistent(client: &Client, directory: &str) -> Result<(), Err
     for node in nodes.iter().rev() {
         transaction.add_delete(&node.path, Some(node.stat.version))?;
     }
-    for (depth, node) in nodes.iter().enumerate() {
-        let has_own_acl = depth == 0 || node.acl != nodes[depth - 1].acl;
-        let mode = if node.stat.ephemeral_owner != 0 {
-            CreateMode::Ephemeral
-        } else if has_own_acl {
-            CreateMode::Persistent
-        } else {
-            CreateMode::Container
-        };
+    for node in &nodes {
+        // A directory further down may be an operator's persistent one, which a client cannot tell from a container.
+        let mode = if node.stat.ephemeral_owner == 0 { CreateMode::Persistent } else { CreateMode::Ephemeral };
         transaction.add_create(&node.path, &node.data, &mode.with_acls(Acls::new(&node.acl)))?;
     }
     match transaction.commit().await.map_err(Error::from) {

@@ -95,9 +95,11 @@ async fn a_protected_directory_above_a_nested_service_outlasts_it() {
         Agent::start(&zk, json!({"services": [{"name": "team/web", "id": "web-1", "port": target.port()}]})).await;
     registration(&agent, "web-1", "registered").await;
     nodes.set_acl("/services/team", &only_loopback(), None).await.unwrap();
+    nodes.set_data("/services/team/web", b"owner=payments", None).await.unwrap();
     agent.cli(&["drain", "web-1"]).await.success();
     holds_for(ms(500), "the directory stays", async || nodes.node("/services/team").await.is_some()).await;
     assert_eq!(nodes.get_acl("/services/team").await.unwrap().0, only_loopback());
+    assert_eq!(nodes.get_data("/services/team/web").await.unwrap().0, b"owner=payments");
 }
 
 #[tokio::test]
@@ -171,4 +173,26 @@ async fn a_eureka_override_or_cancellation_that_an_acl_refuses_fails() {
     assert_contains(reply.error(504), "NoAuth");
     assert_contains(agent.http.delete("/eureka/apps/CART/cart-1").await.error(504), "NoAuth");
     agent.shows_fault("removal").await;
+}
+
+#[tokio::test]
+async fn a_drain_succeeds_though_another_host_has_the_same_id() {
+    let Scene { agent, nodes, link: _link, target: _target, zk } = Scene::start(secs(60)).await;
+    let other_target = Target::start().await;
+    let twin = Agent::start(&zk, json!({"services": [other_target.service("orders")]})).await;
+    registration(&twin, "orders-1", "conflict").await;
+    twin.cli(&["drain", "orders"]).await.success();
+    twin.cli(&["resume", "orders"]).await.failure();
+    agent.cli(&["drain", "orders"]).await.success();
+    holds_node(&twin, &nodes, "orders").await;
+    agent.cli(&["drain", "orders"]).await.success();
+}
+
+#[tokio::test]
+async fn settings_that_are_kept_beside_a_chroot_refuse_nothing() {
+    let zk = Zookeeper::start().await;
+    let target = Target::start().await;
+    zk.client().await.put("/company/database", r#"{"host":"db1","port":5432}"#).await;
+    let agent = Agent::start(format!("{zk}/company/production"), json!({"services": [target.service("orders")]})).await;
+    registration(&agent, "orders-1", "registered").await;
 }

@@ -194,15 +194,24 @@ async fn a_refused_registration_fetches_its_large_neighbours_only_at_first() {
 async fn a_session_holds_no_more_paths_than_the_server_can_log() {
     let properties = vec!["jute.maxbuffer=65536".into()];
     let zk = Zookeeper::start_with(ZookeeperOptions { properties, ..ZookeeperOptions::default() }).await;
+    let roomy = Zookeeper::start().await;
     let nodes = zk.client().await;
     let target = Target::start().await;
     let part = "n".repeat(240);
     let name = |number: usize| format!("s{number}/{part}/{part}/{part}");
     let service = |number| json!({"name": name(number), "id": format!("{number}{part}"), "port": target.port()});
-    let agent = Agent::start(&zk, json!({"services": Vec::from_iter((0..200).map(service))})).await;
+    let services = Vec::from_iter((0..200).map(service));
+    let agent = Agent::start(&roomy, json!({"services": services})).await;
     let count = async |state| agent.metric("zoocar_registrations", &[("state", state)]).await as usize;
-    eventually("each is decided", async || count("registered").await + count("refused").await == 200).await;
-    let registered = count("registered").await;
+    eventually_eq(200, async || count("registered").await).await;
+
+    agent.reload(json!({"zookeeper": {"servers": zk.to_string()}, "services": services})).await;
+    let registered = eventually("each is decided", async || {
+        let registered = count("registered").await;
+        let refused = count("refused").await;
+        (refused > 0 && registered + refused == 200).then_some(registered)
+    })
+    .await;
     assert!((100..=131_072 / 1000).contains(&registered), "{registered}");
     assert_eq!(nodes.children("/services").await.len(), registered);
 }
