@@ -214,8 +214,13 @@ impl PacedSession {
             let bytes = match node {
                 Err(error @ (StoreError::Disconnected | StoreError::Throttled)) => return Err(error),
                 Ok(node) if node.size() <= max_bytes => node.size(),
-                not_to_fetch => {
-                    replies.push((path, not_to_fetch));
+                Ok(oversized) => {
+                    self.shared.history.note_oversized(&path);
+                    replies.push((path, Ok(oversized)));
+                    continue;
+                }
+                Err(error) => {
+                    replies.push((path, Err(error)));
                     continue;
                 }
             };
@@ -229,11 +234,6 @@ impl PacedSession {
             batch.paths.push(path);
         }
         replies.extend(self.fetch(batch, max_bytes).await?);
-        for (path, node) in &replies {
-            if node.as_ref().is_ok_and(|node| node.size() > max_bytes) {
-                self.shared.history.note_oversized(path);
-            }
-        }
         Ok(replies)
     }
 
