@@ -85,15 +85,22 @@ impl Journal {
         inherited.written
     }
 
-    /// Call this before the writes that it covers. It waits only briefly, and not at all while the disk is behind.
+    /// Whether the record has this session and each of these paths.
+    ///
+    /// A path that was given up can wait for the next write: reading it once more does no harm.
+    pub fn covers<'a>(&self, session: i64, mut paths: impl Iterator<Item = &'a String>) -> bool {
+        self.is_latest(session) && paths.all(|path| self.record.written.paths.contains_key(path))
+    }
+
+    /// Whether this is the session that was recorded last.
+    pub fn is_latest(&self, session: i64) -> bool {
+        self.record.sessions.last() == Some(&session)
+    }
+
+    /// Call this before writes that the record does not cover. It waits only briefly, and not at all while the disk
+    /// is behind.
     pub async fn record(&mut self, session: i64, written: Paths) {
-        let is_new_session = self.record.sessions.last() != Some(&session);
-        let has_new_path = written.paths.keys().any(|path| !self.record.written.paths.contains_key(path));
-        // A path that was given up can wait for the next write: reading it once more does no harm.
-        if !is_new_session && !has_new_path {
-            return;
-        }
-        if is_new_session {
+        if !self.is_latest(session) {
             let surplus = self.record.sessions.len().saturating_sub(MAX_SESSIONS - 1);
             self.record.sessions.drain(..surplus);
             self.record.sessions.push(session);

@@ -45,6 +45,10 @@ impl ManagedPaths {
         }
     }
 
+    pub fn paths(&self) -> impl Iterator<Item = &String> {
+        self.0.keys()
+    }
+
     pub fn for_journal(&self) -> journal::Paths {
         let mut record = journal::Paths::default();
         for (path, managed) in &self.0 {

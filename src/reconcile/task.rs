@@ -73,13 +73,15 @@ impl Reconciler {
         let _guarding = AbortOnDropHandle::new(tokio::spawn(guarding));
         let mut has_tried_all = false;
         // A new session may be on another ensemble, and holds no node yet.
-        if self.journal.sessions().last() != Some(&connection.session.id()) {
+        if !self.journal.is_latest(connection.session.id()) {
             self.room = Room::new();
             self.paths.revoke_room();
         }
         self.adopt_desired(connection);
         loop {
-            self.journal.record(connection.session.id(), self.paths.for_journal()).await;
+            if !self.journal.covers(connection.session.id(), self.paths.paths()) {
+                self.journal.record(connection.session.id(), self.paths.for_journal()).await;
+            }
             let earlier = self.journal.sessions().to_vec();
             self.room.grow(self.paths.session_bytes(), &connection.session).await;
             self.paths.admit(self.room.bytes());
