@@ -3,6 +3,7 @@
 mod admission;
 mod entry;
 mod observers;
+mod refusal;
 mod roster;
 mod saved;
 mod state_file;
@@ -19,6 +20,7 @@ use wildmatch::WildMatch;
 
 #[cfg(any(test, feature = "fuzz"))]
 pub use self::admission::resolve_registration;
+pub use self::refusal::{Refusal, RefusalKind};
 pub use self::state_file::NotRecorded;
 use self::state_file::PendingSave;
 use self::status::ServiceStatus;
@@ -47,10 +49,7 @@ impl Caller {
         if self == Self::Trusted || config.http.writable.iter().any(|pattern| admits(pattern, name)) {
             return Ok(());
         }
-        Err(Refusal::Forbidden(format!(
-            "{name} cannot be changed over TCP; add it to http.writable in agent.yaml, as in \
-             `http: {{ writable: [{name}] }}`, or use the control socket"
-        )))
+        Err(Refusal::NotWritable(name.into()))
     }
 }
 
@@ -99,28 +98,6 @@ pub struct Drain {
     pub reason: String,
     /// The service resumes by itself at this moment.
     pub until: Option<Moment>,
-}
-
-/// Why a change was not made. Each variant calls for another reaction, and holds a message for the caller.
-#[derive(Debug, PartialEq, thiserror::Error)]
-pub enum Refusal {
-    /// No service has the id.
-    #[error("{0}")]
-    Unknown(String),
-    /// A trusted caller could do it.
-    #[error("{0}")]
-    Forbidden(String),
-    /// The description breaks a rule, or does not fit the settings.
-    #[error("{0}")]
-    Invalid(String),
-    /// The change does not suit the service, or another service is in the way.
-    #[error("{0}")]
-    Conflict(String),
-    /// A limit on run-time registrations is reached.
-    #[error("{0}")]
-    Full(String),
-    #[error("the agent is stopping")]
-    Stopping,
 }
 
 /// A change that is in force in this process. ZooKeeper and the disk may not have it yet.

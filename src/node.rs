@@ -34,7 +34,7 @@ pub use crate::discovery::CacheStatus;
 use crate::discovery::Discovery;
 use crate::local::Local;
 pub use crate::local::status::ServiceStatus;
-pub use crate::local::{Accepted, Caller, Change, Drain, NotRecorded, Refusal, Unconfirmed};
+pub use crate::local::{Accepted, Caller, Change, Drain, NotRecorded, Refusal, RefusalKind, Unconfirmed};
 use crate::locked;
 pub use crate::reconcile::State as RegistrationState;
 use crate::store::LinkWatch;

@@ -18,24 +18,23 @@ const LEAST_PROBES_PER_SECOND: f64 = 0.5;
 
 /// Resolves a run-time registration. Whoever made it, it can neither run a command nor probe another port.
 pub fn resolve_registration(description: &Description, placement: &Placement) -> Result<Service, Refusal> {
-    let service = placement.resolve(description).map_err(|misfit| Refusal::Invalid(misfit.to_string()))?;
+    let service = placement.resolve(description)?;
     for check in &service.checks {
         check_probe(&check.probe, &service)?;
     }
-    layout::check(&service).map_err(|error| Refusal::Invalid(error.to_string()))?;
+    layout::check(&service)?;
     Ok(service)
 }
 
 fn check_probe(probe: &Probe, service: &Service) -> Result<(), Refusal> {
     if matches!(probe, Probe::Exec(_)) {
-        return Err(Refusal::Invalid("only agent.yaml can declare an `exec` check".into()));
+        return Err(Refusal::ExecCheck);
     }
     let Some(target) = probe.target() else { return Ok(()) };
     let own = &service.endpoint;
     let is_own_port = target.port == own.port || Some(target.port) == service.registration.instance.tls_port;
     if target.host != own.host || !is_own_port {
-        let message = format!("a run-time registration can only check its own address and port, {own}");
-        return Err(Refusal::Invalid(message));
+        return Err(Refusal::ChecksAnotherPort(own.clone()));
     }
     Ok(())
 }
@@ -58,17 +57,10 @@ pub fn check_reach(service: &Service, caller: Caller, placement: &Placement) -> 
     }
     let host = &service.endpoint.host;
     if !is_this_host(host, placement) {
-        return Err(Refusal::Forbidden(format!(
-            "over TCP, only this host's addresses can be checked, and {host} is not one; give a `lease` and no \
-             checks, or use the control socket"
-        )));
+        return Err(Refusal::ChecksAnotherHost(host.to_string()));
     }
     if !service.checks.iter().all(reads_only_a_status) {
-        return Err(Refusal::Forbidden(
-            "over TCP, an `http` check is a GET or HEAD with no `headers` and no `body`; for more, use the control \
-             socket or agent.yaml"
-                .into(),
-        ));
+        return Err(Refusal::CheckIsNotPlain);
     }
     Ok(())
 }
@@ -86,15 +78,12 @@ fn reads_only_a_status(check: &Check) -> bool {
 /// `active` are all the run-time registrations that there would be, and `set_aside` counts those without a place.
 pub fn check_room(active: &[&Service], set_aside: usize) -> Result<(), Refusal> {
     if active.len() + set_aside > MAX_REGISTRATIONS {
-        return Err(Refusal::Full(format!("the limit is {MAX_REGISTRATIONS} run-time registrations")));
+        return Err(Refusal::TooManyRegistrations(MAX_REGISTRATIONS));
     }
     let checks = active.iter().flat_map(|service| &service.checks);
     let rate: f64 = checks.filter(|check| check.is_polled()).map(probes_per_second).sum();
     if rate > MAX_PROBES_PER_SECOND {
-        return Err(Refusal::Full(format!(
-            "the limit is {MAX_PROBES_PER_SECOND} probes a second for all run-time registrations; use fewer checks, \
-             a longer `interval`, or a `lease`"
-        )));
+        return Err(Refusal::TooManyProbes(MAX_PROBES_PER_SECOND));
     }
     Ok(())
 }

@@ -228,7 +228,7 @@ impl Roster {
         if let Some(other) = &description.id
             && other != id
         {
-            return Err(Refusal::Invalid(format!("the body's id {other:?} is not the path's id {id:?}")));
+            return Err(Refusal::TwoIds { path: id.into(), body: other.clone() });
         }
         description.id = Some(id.into());
         let service = admission::resolve_registration(&description, &self.config.placement)?;
@@ -261,8 +261,8 @@ impl Roster {
             self.set_aside.remove(id);
         } else {
             let entry = self.entry_to_change(id, caller)?;
-            if let Origin::Declared(source) = entry.definition.origin {
-                return Err(declared_by(source, id));
+            if let Origin::Declared(declarer) = entry.definition.origin {
+                return Err(Refusal::Declared { id: id.into(), declarer });
             }
             info!(id, "removed at run time");
             self.entries.remove(id);
@@ -294,7 +294,7 @@ impl Roster {
             caller.may_change(entry.service.name(), &self.config)?;
         }
         if !entry.expects_heartbeats() {
-            return Err(Refusal::Conflict(format!("{id:?} has no `ttl` check and no lease to feed")));
+            return Err(Refusal::ExpectsNoHeartbeat(id.into()));
         }
         let has_changed = entry.heartbeat(now);
         Ok(if has_changed { Effect::Changed } else { Effect::Unchanged })
@@ -317,19 +317,18 @@ impl Roster {
 
     fn unknown(&self, id: &str, caller: Caller) -> Refusal {
         // The search is slow enough for a stranger's long ids to make the checks late, so a stranger gets no hint.
-        if caller == Caller::Trusted
-            && let Some(meant) = closest(id, self.entries.keys().map(|known| &**known))
-        {
-            return Refusal::Unknown(format!("no local service has the id {id:?}; did you mean {meant:?}?"));
-        }
-        Refusal::Unknown(format!("no local service has the id {id:?}"))
+        let meant = match caller {
+            Caller::Trusted => closest(id, self.entries.keys().map(|known| &**known)),
+            Caller::Network => None,
+        };
+        Refusal::UnknownId { id: id.into(), meant: meant.map(String::from) }
     }
 
     /// The caller must be free to change whatever holds the id now.
     fn check_may_replace(&self, id: &str, caller: Caller) -> Result<(), Refusal> {
         if let Some(holder) = self.entries.get(id) {
-            if let Origin::Declared(source) = holder.definition.origin {
-                return Err(declared_by(source, id));
+            if let Origin::Declared(declarer) = holder.definition.origin {
+                return Err(Refusal::Declared { id: id.into(), declarer });
             }
             return caller.may_change(holder.service.name(), &self.config);
         }
@@ -355,10 +354,10 @@ impl Roster {
     /// The service's nodes must not get in the way of another's.
     fn check_no_clash(&self, service: &Service) -> Result<(), Refusal> {
         let mut own = Footprints::default();
-        own.add(service.id(), &Footprint::of(service)).map_err(conflict)?;
+        own.add(service.id(), &Footprint::of(service))?;
         for (id, other) in &self.entries {
             if **id != *service.id() {
-                own.check(&other.footprint, Some(id)).map_err(conflict)?;
+                own.check(&other.footprint, Some(id))?;
             }
         }
         Ok(())
@@ -422,14 +421,6 @@ fn updated(old: Option<Entry>, definition: Definition, service: Service, saved: 
     entry.saved = saved;
     entry.redefine(definition, service, now);
     entry
-}
-
-fn declared_by(source: Declarer, id: &str) -> Refusal {
-    Refusal::Conflict(format!("{id:?} is declared in {}; change it there, or drain it", source.place()))
-}
-
-fn conflict(error: impl Display) -> Refusal {
-    Refusal::Conflict(error.to_string())
 }
 
 #[cfg(test)]

@@ -131,7 +131,7 @@ pub async fn renew(eureka: &Eureka, target: &Target, query: &str) -> Reply {
     }
     match eureka.node.heartbeat(&local.native_id, target.caller).await {
         Ok(()) => Ok(reply::empty(StatusCode::OK)),
-        Err(Refusal::Unknown(_)) => register_again(),
+        Err(Refusal::UnknownId { .. }) => register_again(),
         Err(refusal) => Err(refusal.into()),
     }
 }

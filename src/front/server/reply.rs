@@ -11,7 +11,7 @@ use schemars::JsonSchema;
 use serde::Serialize;
 
 use crate::model::Json;
-use crate::node::Refusal;
+use crate::node::{Refusal, RefusalKind};
 use crate::telemetry::metrics::METRICS;
 
 pub const JSON: &str = "application/json";
@@ -104,13 +104,13 @@ impl From<Error> for Response {
 
 impl From<Refusal> for Error {
     fn from(refusal: Refusal) -> Self {
-        let status = match refusal {
-            Refusal::Unknown(_) => StatusCode::NOT_FOUND,
-            Refusal::Forbidden(_) => StatusCode::FORBIDDEN,
-            Refusal::Invalid(_) => StatusCode::BAD_REQUEST,
-            Refusal::Conflict(_) => StatusCode::CONFLICT,
-            Refusal::Full(_) => StatusCode::TOO_MANY_REQUESTS,
-            Refusal::Stopping => StatusCode::SERVICE_UNAVAILABLE,
+        let status = match refusal.kind() {
+            RefusalKind::Unknown => StatusCode::NOT_FOUND,
+            RefusalKind::Forbidden => StatusCode::FORBIDDEN,
+            RefusalKind::Invalid => StatusCode::BAD_REQUEST,
+            RefusalKind::Conflict => StatusCode::CONFLICT,
+            RefusalKind::Full => StatusCode::TOO_MANY_REQUESTS,
+            RefusalKind::Stopping => StatusCode::SERVICE_UNAVAILABLE,
         };
         Self::new(status, refusal.to_string())
     }

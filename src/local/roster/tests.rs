@@ -134,7 +134,7 @@ fn a_registration_that_collides_with_another_is_refused() {
         (json!({"name": "x/y", "port": 2, "registries": ["s"]}), "would lie inside /services/x"),
     ] {
         let refusal = fixture.roster.apply("b", register(request), Caller::Trusted, fixture.now);
-        assert!(matches!(&refusal, Err(Refusal::Conflict(why)) if why.contains(reason)), "{reason}");
+        assert!(matches!(&refusal, Err(Refusal::Clash(why)) if why.to_string().contains(reason)), "{reason}");
     }
 
     for (services, active) in [("[{name: x, id: file, port: 2, registries: [s]}]", "file"), ("[]", "a")] {
@@ -149,7 +149,7 @@ fn a_network_caller_cannot_take_over_the_id_of_another_name() {
     fixture.apply(register(json!({ "name": "orders", "port": 1 })));
     let refusal =
         fixture.roster.apply("a", register(json!({ "name": "cart", "port": 1 })), Caller::Network, fixture.now);
-    assert!(matches!(refusal, Err(Refusal::Forbidden(_))));
+    assert!(matches!(refusal, Err(Refusal::NotWritable(_))));
 }
 
 #[test]
@@ -232,6 +232,6 @@ fn an_id_that_would_be_published_as_another_is_refused() {
     for id in [" a", "a ", ""] {
         let refusal =
             fixture.roster.apply(id, register(json!({ "name": "a", "port": 1 })), Caller::Trusted, fixture.now);
-        assert!(matches!(refusal, Err(Refusal::Invalid(_))), "{id:?}");
+        assert!(refusal.is_err_and(|refusal| refusal.kind() == crate::local::RefusalKind::Invalid), "{id:?}");
     }
 }
