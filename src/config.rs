@@ -8,6 +8,7 @@ pub mod check;
 pub mod dubbo;
 pub mod listeners;
 mod pasted;
+mod problem;
 pub mod registry;
 pub mod salvage;
 pub mod schema;

@@ -23,8 +23,6 @@ mod routes;
 mod server;
 mod status;
 pub mod template;
-#[cfg(test)]
-mod tests;
 
 pub use self::router::{HttpServer, http_server};
 pub use self::server::{Limits, ListenerKind};

@@ -12,7 +12,7 @@ use crate::zk;
 
 /// Reads a config file and the files that it names, with this host's variables and addresses. It blocks.
 pub fn load(path: &Path, pipes: Pipes) -> Loaded {
-    let reader = source::reader_for(path).with(pipes);
+    let reader = Reader::for_path(path).with(pipes);
     let config = load_with(path, pipes, &reader);
     Loaded { config, included_files: reader.included_files() }
 }

@@ -7,7 +7,7 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
 use super::source::{self, Pipes};
-use super::value::Value;
+use super::value::{Reader, Value};
 use super::yaml;
 use crate::model::Secret;
 
@@ -42,7 +42,7 @@ struct Listener {
 impl ClientSettings {
     pub fn of(path: &Path) -> Self {
         let text = source::read_text(path, Pipes::Read).unwrap_or_default();
-        let reader = source::reader_for(path);
+        let reader = Reader::for_path(path);
         let OnlyStateDir { state_dir } = salvage(&text, "state_dir");
         let OnlyHttp { http } = salvage(&text, "http");
         Self {

@@ -9,16 +9,7 @@ use schemars::transform::RecursiveTransform;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 
 use super::ConfigFile;
-use super::value::{FromText, List, Value};
-
-/// What a value looks like when it is written out, with no variable in it.
-pub enum Shape {
-    Text,
-    Boolean,
-    Number { least: u32, most: u32 },
-    Duration,
-    Words(Vec<&'static str>),
-}
+use super::value::{FromText, List, Shape, Value};
 
 pub fn of_file() -> serde_json::Value {
     // Serializing, unlike `to_value`, puts the keywords in their usual order.

@@ -5,7 +5,7 @@ use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 
 use super::Config;
-use super::value::{Problem, Reader};
+use super::problem::Problem;
 
 const MAX_FILE_BYTES: u64 = 4 << 20;
 const LOCAL_PATH: &str = "agent.yaml";
@@ -47,12 +47,6 @@ pub fn find(given: Option<PathBuf>) -> Result<PathBuf, LoadError> {
     }
     let mut usual = [LOCAL_PATH, SYSTEM_PATH].into_iter().map(PathBuf::from);
     usual.find(|path| path.exists()).ok_or(LoadError::NotFound)
-}
-
-/// Returns a reader that takes variables from this process, and starts relative paths at the file's directory.
-pub fn reader_for(path: &Path) -> Reader<'_> {
-    let directory = path.parent().unwrap_or(path);
-    Reader::for_file(directory, &|name| std::env::var(name).ok())
 }
 
 /// Reads a whole file, which must be UTF-8 and within the limit of size.

@@ -14,28 +14,9 @@ use serde_saphyr::{Location, Spanned};
 pub use self::lenient::from_json;
 pub use self::malformed::{MAX_DEPTH, Malformed};
 pub use self::reader::Reader;
-pub use self::text::{FromText, InvalidValue, Keyword};
+pub use self::text::{FromText, InvalidValue, Keyword, Shape};
 pub use self::variables::ExpansionError;
-
-/// What is wrong with a file, and where.
-#[derive(Debug, PartialEq, thiserror::Error)]
-#[error("{line}:{column}: {message}")]
-pub struct Problem {
-    pub line: u64,
-    pub column: u64,
-    pub message: String,
-}
-
-impl Problem {
-    /// An unknown location counts as the start of the file.
-    pub fn at(location: Location, message: impl ToString) -> Self {
-        Self { line: location.line().max(1), column: location.column().max(1), message: message.to_string() }
-    }
-
-    pub fn at_start(message: impl ToString) -> Self {
-        Self { line: 1, column: 1, message: message.to_string() }
-    }
-}
+pub use super::problem::Problem;
 
 /// A value with its place in the file. A value of a JSON body has no place.
 pub struct Located<T>(pub Spanned<T>);

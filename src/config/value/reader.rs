@@ -34,6 +34,12 @@ impl<'a> Reader<'a> {
         Self { host: Some(Host { directory, variables }), ..Self::for_request() }
     }
 
+    /// Gives a reader that takes variables from this process, and starts relative paths at the file's directory.
+    pub fn for_path(path: &'a Path) -> Self {
+        let directory = path.parent().unwrap_or(path);
+        Self::for_file(directory, &|name| std::env::var(name).ok())
+    }
+
     /// Gives a reader that leaves `${VAR}` as it is and refuses every path.
     pub fn for_request() -> Self {
         Self { host: None, included_files: RefCell::default(), growth: Cell::new(0), pipes: Pipes::Read }

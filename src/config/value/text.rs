@@ -4,10 +4,18 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use crate::config::schema::Shape;
 use crate::model::{Secret, closest, parse_port};
 
 const LONGEST_DURATION: Duration = Duration::from_secs(366 * 24 * 3600);
+
+/// What a value looks like when it is written out, with no variable in it.
+pub enum Shape {
+    Text,
+    Boolean,
+    Number { least: u32, most: u32 },
+    Duration,
+    Words(Vec<&'static str>),
+}
 
 /// Says what is expected instead of a text. The caller adds where the text stood.
 #[derive(Debug, PartialEq, thiserror::Error)]
