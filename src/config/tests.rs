@@ -81,6 +81,44 @@ fn problems_give_a_place_and_a_fix() {
 }
 
 #[test]
+fn a_key_of_consul_or_nerve_gets_a_pointer_to_ours() {
+    for (keys, expected) in [
+        ("host: h", "use `address`"),
+        ("labels: {}", "use `metadata`"),
+        ("Meta: {}", "use `metadata`"),
+        ("check: {}", "use `checks`"),
+        ("EnableTagOverride: true", "remove it"),
+        ("zk_path: /a", "`root`"),
+        ("checks: [{ args: [a] }]", "use `exec"),
+        ("checks: [{ http: /, TLSSkipVerify: true }]", "use `verify: false`"),
+        ("checks: [{ tcp: 1, failures_before_critical: 1 }]", "use `fall`"),
+        ("checks: [{ tcp: 1, name: a }]", "a check has no name"),
+    ] {
+        let problem = parse(&format!("{HEAD}services:\n- {{ name: a, port: 1, {keys} }}")).unwrap_err();
+        assert!(problem.line == 4 && problem.message.contains(expected), "{keys}: {problem}");
+    }
+}
+
+#[test]
+fn a_key_in_the_wrong_column_is_called_misplaced() {
+    for (entry, line, expected) in [
+        ("  - name: a\nport: 1", 5, "`port` is misplaced; line it up with `name` on line 4"),
+        ("  - name: a\n  port: 1", 5, "`port` is misplaced"),
+        ("  - name: a\n   port: 1", 5, "`port` is misplaced"),
+        ("  - name: a\n      port: 1", 5, "`port` is misplaced"),
+        ("- port: 1\nname: a", 5, "`name` is misplaced"),
+        ("- name: a\n  metadata:\n    b: c\n    port: 1", 7, "`port` is misplaced"),
+        ("- name: a\n  port: 1\ntags: [b]", 6, "`tags` is misplaced; it is a key of a service"),
+        ("  - name: a\n    port: 1\n  tags: [b]", 6, "`tags` is misplaced"),
+        ("- name: a\n  port: 1\n  checks:\n  - tcp: 1\n  interval: 1s", 8, "it is a key of a check"),
+        ("- name: a\n- name: b\n  port: 1", 4, "`port` is missing"),
+    ] {
+        let problem = parse(&format!("{HEAD}services:\n{entry}\n")).unwrap_err();
+        assert!(problem.line == line && problem.message.contains(expected), "{entry}: {problem}");
+    }
+}
+
+#[test]
 fn listeners_keep_their_running_values() {
     let running = with("http: { listen: 0.0.0.0:1, token: t }");
     let mut next = with("dns: { domain: consul }");

@@ -1,5 +1,6 @@
 //! Single values of the file: where they stand, and how they become typed values.
 
+mod foreign_keys;
 mod lenient;
 mod malformed;
 mod reader;

@@ -1,5 +1,8 @@
 //! YAML text to serde types, with errors that give a place and a likely fix.
 
+mod indentation;
+mod sections;
+
 use serde::de::DeserializeOwned;
 use serde_saphyr::budget::BudgetBreach;
 use serde_saphyr::{Error, MessageFormatter, UserMessageFormatter};
@@ -14,13 +17,18 @@ pub fn parse<T: DeserializeOwned>(text: &str) -> Result<T, Problem> {
         with_snippet: false,
         budget: serde_saphyr::budget! { max_events: 500_000, max_total_scalar_bytes: 16 << 20, max_depth: MAX_DEPTH, enforce_alias_anchor_ratio: false },
     };
-    serde_saphyr::from_str_with_options(text, options).map_err(|error| {
-        let message = explain(error.original_error());
-        match error.location() {
-            Some(location) => Problem::at(location, message),
-            None => Problem::at_start(message),
-        }
-    })
+    serde_saphyr::from_str_with_options(text, options).map_err(|error| problem_of(&error, text))
+}
+
+fn problem_of(error: &Error, text: &str) -> Problem {
+    let cause = error.original_error();
+    let Some(location) = error.location() else { return Problem::at_start(explain(cause)) };
+    let misplaced = match cause {
+        Error::SerdeMissingField { field, .. } => indentation::of_missing_key(text, field, location),
+        Error::ExternalMessage { .. } => indentation::of_syntax_error(text, location),
+        _ => None,
+    };
+    misplaced.unwrap_or_else(|| Problem::at(location, explain(cause)))
 }
 
 fn explain(error: &Error) -> String {
@@ -42,7 +50,7 @@ fn explain(error: &Error) -> String {
 /// Picks out the mistakes that a JSON body can have too.
 fn as_malformed(error: &Error) -> Option<Malformed> {
     let malformed = match error {
-        Error::SerdeUnknownField { field, expected, .. } => Malformed::unknown_key(field, expected),
+        Error::SerdeUnknownField { field, expected, .. } => unknown_key(field, expected),
         Error::SerdeMissingField { field, .. } => Malformed::MissingKey(field),
         Error::NullIntoString { .. } => Malformed::MissingValue,
         Error::Unexpected { expected, .. } if expected.contains("sequence") => Malformed::NotAList,
@@ -52,4 +60,13 @@ fn as_malformed(error: &Error) -> Option<Malformed> {
         _ => return None,
     };
     Some(malformed)
+}
+
+/// A key of another section has most likely slipped out of it.
+fn unknown_key(key: &str, known: &[&'static str]) -> Malformed {
+    match (Malformed::unknown_key(key, known), sections::sections_with(key)) {
+        (foreign @ Malformed::ForeignKey { .. }, _) => foreign,
+        (_, Some(sections)) => Malformed::MisplacedKey { key: key.into(), sections },
+        (unknown, None) => unknown,
+    }
 }

@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use super::foreign_keys::advice_for_foreign;
 use crate::model::closest;
 
 /// The most lists and maps that may stand inside each other.
@@ -14,6 +15,10 @@ pub enum Malformed {
     NoSpaceAfterColon(String),
     #[error("unknown key `{key}`; did you mean `{meant}`?")]
     MisspelledKey { key: String, meant: &'static str },
+    #[error("unknown key `{key}`; {advice}")]
+    ForeignKey { key: String, advice: &'static str },
+    #[error("`{key}` is misplaced; it is a key of {sections}, so check its indentation")]
+    MisplacedKey { key: String, sections: String },
     #[error("unknown key `{key}`; check its indentation, or use one of: {}", known.join(", "))]
     UnknownKey { key: String, known: Vec<&'static str> },
     #[error("`{0}` is missing; add it to this entry")]
@@ -37,6 +42,9 @@ impl Malformed {
         // What follows the colon may be a password, so the message leaves it out.
         if let Some((key, _)) = key.split_once(':') {
             return Self::NoSpaceAfterColon(key.into());
+        }
+        if let Some(advice) = advice_for_foreign(key, known) {
+            return Self::ForeignKey { key: key.into(), advice };
         }
         match closest(key, known.iter().copied()) {
             Some(meant) => Self::MisspelledKey { key: key.into(), meant },
