@@ -3,6 +3,7 @@
 mod admission;
 mod entry;
 mod observers;
+mod ports;
 mod refusal;
 mod roster;
 mod saved;

@@ -137,6 +137,8 @@ pub struct Service {
     pub source: String,
     pub weight: u32,
     pub problems: Vec<String>,
+    #[serde(default)]
+    pub warnings: Vec<String>,
     pub checks: Vec<Check>,
     pub registration: Registration,
 }

@@ -62,11 +62,13 @@ pub struct ServiceFile {
     /// The names of the registries to write it to. Default: all of them.
     #[serde(default)]
     registries: Vec<Value<String>>,
-    /// All must pass for it to be registered. Default: a TCP check of its port.
+    /// All must pass for it to be registered. Default: a TCP check of `port`, and one of `tls_port`.
     #[serde(default)]
     checks: List<CheckFile>,
     /// A run-time registration is forgotten after this long without a heartbeat.
     lease: Option<Value<Duration>>,
+    /// Whether a run-time registration is forgotten when its listening socket vanishes. Default: false.
+    forget_on_exit: Option<Value<bool>>,
     /// Whether it starts drained, until `zoocar resume`. Default: false.
     drained: Option<Value<bool>>,
     /// Its weight rises in steps over this long after it comes into service. Default: 0s.
@@ -97,6 +99,9 @@ impl ServiceFile {
             let file = &entry.value;
             if let Some(lease) = &file.lease {
                 return Err(lease.problem("`lease` is for run-time registrations; here, use a `ttl` check"));
+            }
+            if let Some(key) = &file.forget_on_exit {
+                return Err(key.problem("`forget_on_exit` is for run-time registrations; remove it"));
             }
             let description = file.describe(reader)?;
             if let (None, Some(inherited)) = (&description.zone, &placement.zone) {
@@ -144,6 +149,7 @@ impl ServiceFile {
             lease,
             checks: self.describe_checks(ServicePorts { port, tls_port }, reader)?,
             registries: reader.all(&self.registries)?,
+            forgets_on_exit: reader.or(&self.forget_on_exit, false)?,
             starts_drained: reader.or(&self.drained, false)?,
             warm_up: reader.or(&self.warm_up, Duration::ZERO)?,
         })

@@ -1,14 +1,14 @@
 //! Noticing within a fraction of a second that a service's listening socket is gone.
 
-use std::io::ErrorKind;
-use std::net::SocketAddr;
+use std::io::{self, ErrorKind};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::sync::Semaphore;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
-use super::sock_diag::SockDiag;
+use super::sock_diag::{Listener, SockDiag};
 use super::tcp::connect;
 use crate::model::Endpoint;
 use crate::net::advertise::own_addresses;
@@ -23,6 +23,11 @@ const REBIND: Duration = Duration::from_millis(20);
 const RETRY: Duration = Duration::from_secs(2);
 /// While no listener is seen, its name and this host's addresses are read again this often.
 const RESOLVE_AGAIN: Duration = Duration::from_secs(30);
+/// Debian gives the host's own name the last of these, so programs that bind to that name end up there.
+const LOOPBACK: [IpAddr; 3] =
+    [IpAddr::V4(Ipv4Addr::LOCALHOST), IpAddr::V6(Ipv6Addr::LOCALHOST), IpAddr::V4(Ipv4Addr::new(127, 0, 1, 1))];
+/// A missing listener is looked for at this many other addresses. Some hosts have thousands.
+const MAX_OTHER_ADDRESSES: usize = 16;
 
 /// One process may have held thousands of the ports, and each confirmation takes a descriptor.
 static CONFIRMING: Semaphore = Semaphore::const_new(16);
@@ -33,6 +38,49 @@ pub struct CrashDetector {
     kernel: Arc<SockDiag>,
     /// All services are looked at on one beat, so the idle agent wakes once per period.
     origin: Instant,
+}
+
+/// A published port to follow.
+pub struct Subject {
+    pub service: String,
+    pub endpoint: Endpoint,
+    /// Whether its host is the advertised one, which stands for this host even if no interface has it.
+    pub is_advertised: bool,
+    /// Whether a listener was seen there before, so that its absence now is a crash.
+    pub was_seen: bool,
+}
+
+/// What is known of a published port.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Sighting {
+    pub presence: Presence,
+    pub elsewhere: Option<Elsewhere>,
+}
+
+/// Whether anything listens at the published address.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Presence {
+    Listening {
+        user: u32,
+    },
+    /// A listener was seen, and now the port refuses connections.
+    Gone,
+    /// The kernel shows none, which is no crash: it may be yet to start, behind NAT or in another namespace.
+    Unseen,
+}
+
+/// A listener that has the port at another address of this host, while the published address has none.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Elsewhere {
+    pub address: IpAddr,
+    /// Whether the published address refused a connection. One that is not this host's is not tried.
+    pub is_refused: bool,
+}
+
+/// The addresses of this host at which a subject's listener is looked for.
+struct Places {
+    published: Vec<SocketAddr>,
+    others: Vec<SocketAddr>,
 }
 
 /// What a connection says of a port on which the kernel shows no listener.
@@ -56,83 +104,105 @@ impl CrashDetector {
         }
     }
 
-    /// Reports `true` when a listener appears, and `false` when one that was seen is gone. Of a listener that is
-    /// never seen, as behind NAT or in another namespace, it reports nothing.
-    pub async fn follow<F: Future>(
-        self,
-        service: String,
-        target: Endpoint,
-        was_seen: bool,
-        report: impl Fn(bool) -> F,
-    ) {
-        let mut is_seen = was_seen;
+    /// Reports what it finds at first, and then each change.
+    pub async fn follow<F: Future>(self, subject: Subject, report: impl Fn(Sighting) -> F) {
+        let service = &subject.service;
+        let mut places = Places::of(&subject).await;
+        let mut located = Instant::now();
+        let mut presence = match self.listener(&places.published) {
+            Ok(Some(Listener { user, .. })) => Presence::Listening { user },
+            _ if subject.was_seen => self.confirm_absence(service, &places.published).await,
+            _ => Presence::Unseen,
+        };
+        let mut neighbour = None;
+        let mut elsewhere = None;
+        let mut reported = None;
         loop {
-            let Some(addresses) = local_addresses(&service, &target).await else {
-                sleep(RETRY).await;
+            // The search may need a connection, so a crash is reported before it.
+            let is_listening = matches!(presence, Presence::Listening { .. });
+            let found = if is_listening { None } else { self.bound_elsewhere(&places) };
+            if found != neighbour {
+                elsewhere = None;
+            }
+            let sighting = Sighting { presence, elsewhere };
+            if reported != Some(sighting) {
+                reported = Some(sighting);
+                report(sighting).await;
+            }
+            if found != neighbour {
+                neighbour = found;
+                elsewhere = confirm_misbinding(service, &places.published, found).await;
                 continue;
+            }
+            if presence == Presence::Unseen && located.elapsed() >= RESOLVE_AGAIN {
+                places = Places::of(&subject).await;
+                located = Instant::now();
+            }
+            presence = self.next_presence(service, &places.published, presence).await;
+        }
+    }
+
+    /// Waits for a change. While there is no listener, it returns after [`RETRY`] even without one.
+    async fn next_presence(&self, service: &str, addresses: &[SocketAddr], last: Presence) -> Presence {
+        if let Presence::Listening { user } = last {
+            return match self.until_other_than(addresses, Some(user)).await {
+                Some(user) => Presence::Listening { user },
+                None => self.confirm_absence(service, addresses).await,
             };
-            if !is_seen {
-                is_seen = timeout(RESOLVE_AGAIN, self.until(&addresses, true)).await.is_ok();
-            }
-            if is_seen {
-                self.follow_while_visible(&service, &addresses, &report).await;
-            }
-            is_seen = false;
+        }
+        if let Ok(Some(user)) = timeout(RETRY, self.until_other_than(addresses, None)).await {
+            return Presence::Listening { user };
+        }
+        if last == Presence::Gone && !matches!(try_port(service, addresses).await, Port::NotClosed) {
+            return Presence::Gone;
+        }
+        // A listener may have come just in time for that connection, and its user matters.
+        match self.listener(addresses) {
+            Ok(Some(Listener { user, .. })) => Presence::Listening { user },
+            _ => Presence::Unseen,
         }
     }
 
-    /// Returns once the port is open although the kernel shows no listener.
-    async fn follow_while_visible<F: Future>(
-        &self,
-        service: &str,
-        addresses: &[SocketAddr],
-        report: &impl Fn(bool) -> F,
-    ) {
+    /// Looks again for a listener that was just missed, and tries its port.
+    async fn confirm_absence(&self, service: &str, addresses: &[SocketAddr]) -> Presence {
         loop {
-            report(true).await;
-            let is_closed = self.until_gone(service, addresses).await;
-            if !is_closed {
-                return;
-            }
-            report(false).await;
-            while timeout(RETRY, self.until(addresses, true)).await.is_err() {
-                if let Port::NotClosed = try_port(service, addresses).await {
-                    report(true).await;
-                    return;
-                }
-            }
-        }
-    }
-
-    /// Waits until the kernel shows no listener, and says whether the port is closed too.
-    async fn until_gone(&self, service: &str, addresses: &[SocketAddr]) -> bool {
-        loop {
-            self.until(addresses, false).await;
             sleep(REBIND).await;
-            if self.sees(addresses) == Some(true) {
-                continue;
+            if let Ok(Some(Listener { user, .. })) = self.listener(addresses) {
+                return Presence::Listening { user };
             }
             match try_port(service, addresses).await {
-                Port::Closed => return true,
-                Port::NotClosed => return false,
+                Port::Closed => return Presence::Gone,
+                Port::NotClosed => return Presence::Unseen,
                 Port::Untried => sleep(PERIOD).await,
             }
         }
     }
 
-    /// Gives `None` if the kernel cannot be asked.
-    fn sees(&self, addresses: &[SocketAddr]) -> Option<bool> {
+    fn listener(&self, addresses: &[SocketAddr]) -> io::Result<Option<Listener>> {
         for address in addresses {
-            if self.kernel.has_listener(*address).ok()? {
-                return Some(true);
+            if let Some(listener) = self.kernel.listener(*address)? {
+                return Ok(Some(listener));
             }
         }
-        Some(false)
+        Ok(None)
     }
 
-    /// Waits until the kernel shows a listener, or shows none.
-    async fn until(&self, addresses: &[SocketAddr], listening: bool) {
-        while self.sees(addresses) != Some(listening) {
+    fn bound_elsewhere(&self, places: &Places) -> Option<IpAddr> {
+        let Listener { address, .. } = self.listener(&places.others).ok()??;
+        // NAT reaches any listener but one on loopback.
+        let is_behind_nat = places.published.is_empty() && !address.is_loopback();
+        if is_behind_nat { None } else { Some(address) }
+    }
+
+    /// Waits until the listener's user differs from `known`, and gives the new one. `None` stands for no listener.
+    async fn until_other_than(&self, addresses: &[SocketAddr], known: Option<u32>) -> Option<u32> {
+        loop {
+            if let Ok(listener) = self.listener(addresses) {
+                let user = listener.map(|listener| listener.user);
+                if user != known {
+                    return user;
+                }
+            }
             sleep_until(self.next_beat()).await;
         }
     }
@@ -143,21 +213,53 @@ impl CrashDetector {
     }
 }
 
-/// The target's addresses on this host, or `None` if they cannot be known now. The kernel matches a wildcard listener
-/// to any address, so another host's service would pass for a local one.
-async fn local_addresses(service: &str, target: &Endpoint) -> Option<Vec<SocketAddr>> {
-    let Resolution { mut addresses, failure } = resolver::resolve(&target.host, User::Checks(service), RETRY).await;
-    if addresses.is_empty() && !matches!(failure, Some(Failure::NoSuchName(_))) {
-        return None;
+impl Places {
+    /// Waits until the subject's name and this host's addresses can be known.
+    async fn of(subject: &Subject) -> Self {
+        loop {
+            if let Some(places) = Self::find(subject).await {
+                return places;
+            }
+            sleep(RETRY).await;
+        }
     }
-    if addresses.iter().any(|ip| !ip.to_canonical().is_loopback()) {
-        let own = match own_addresses() {
-            Err(error) if resources::is_shortage(&error) => return None,
-            listed => listed.unwrap_or_default(),
-        };
-        addresses.retain(|ip| ip.to_canonical().is_loopback() || own.contains(&ip.to_canonical()));
+
+    async fn find(subject: &Subject) -> Option<Self> {
+        let Endpoint { host, port } = &subject.endpoint;
+        let user = User::Checks(&subject.service);
+        let Resolution { addresses: mut published, failure } = resolver::resolve(host, user, RETRY).await;
+        if published.is_empty() && !matches!(failure, Some(Failure::NoSuchName(_))) {
+            return None;
+        }
+        let mut own = Vec::new();
+        if published.iter().any(|ip| !ip.to_canonical().is_loopback()) {
+            own = match own_addresses() {
+                Err(error) if resources::is_shortage(&error) => return None,
+                listed => listed.unwrap_or_default(),
+            };
+        }
+        // The kernel matches a wildcard listener to any address, so another host's service would pass for a local one.
+        published.retain(|ip| ip.to_canonical().is_loopback() || own.contains(&ip.to_canonical()));
+        let mut others = Vec::new();
+        if subject.is_advertised || !published.is_empty() {
+            let candidates = LOOPBACK.into_iter().chain(own.into_iter().filter(|ip| !ip.is_loopback()));
+            others.extend(candidates.filter(|ip| !published.contains(ip)).take(MAX_OTHER_ADDRESSES));
+        }
+        let with_port = |addresses: Vec<IpAddr>| addresses.into_iter().map(|ip| SocketAddr::new(ip, *port)).collect();
+        Some(Self { published: with_port(published), others: with_port(others) })
     }
-    Some(addresses.into_iter().map(|ip| SocketAddr::new(ip, target.port)).collect())
+}
+
+/// Gives `None` unless the published address is of no use. A rule of the firewall may lead from it to the listener.
+async fn confirm_misbinding(service: &str, published: &[SocketAddr], bound: Option<IpAddr>) -> Option<Elsewhere> {
+    let address = bound?;
+    if published.is_empty() {
+        return Some(Elsewhere { address, is_refused: false });
+    }
+    match try_port(service, published).await {
+        Port::Closed => Some(Elsewhere { address, is_refused: true }),
+        Port::NotClosed | Port::Untried => None,
+    }
 }
 
 async fn try_port(service: &str, addresses: &[SocketAddr]) -> Port {

@@ -3,13 +3,27 @@
 use std::io::{self, Read, Write};
 use std::net::{IpAddr, SocketAddr};
 
-use bytes::BufMut;
+use bytes::{Buf, BufMut};
 use nix::libc;
 use socket2::{Socket, Type};
 
 const SOCK_DIAG_BY_FAMILY: u16 = 20;
 const TCP_LISTEN: u32 = 10;
 const REQUEST_BYTES: usize = 72;
+/// These are offsets into a reply, which is an `nlmsghdr` and an `inet_diag_msg`.
+const TYPE_AT: usize = 4;
+const FAMILY_AT: usize = 16;
+const ADDRESS_AT: usize = 24;
+const USER_AT: usize = 80;
+
+/// A listening socket.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Listener {
+    /// The address that it is bound to, which may be a wildcard.
+    pub address: IpAddr,
+    /// The id of the user who opened it.
+    pub user: u32,
+}
 
 /// A netlink socket. Only one thread may use it, since a query is a write followed by a read.
 pub struct SockDiag(Socket);
@@ -21,13 +35,27 @@ impl SockDiag {
     }
 
     /// Finds the listener that a connection would reach, so wildcard and dual-stack sockets count.
-    pub fn has_listener(&self, address: SocketAddr) -> io::Result<bool> {
+    pub fn listener(&self, address: SocketAddr) -> io::Result<Option<Listener>> {
         let mut reply = [0; 256];
         (&self.0).write_all(&request(address))?;
         let length = (&self.0).read(&mut reply)?;
-        let message_type = reply[..length].get(4..6);
-        Ok(message_type == Some(&SOCK_DIAG_BY_FAMILY.to_ne_bytes()))
+        Ok(listener_in(&reply[..length]))
     }
+}
+
+/// Gives `None` for an error message, which is how the kernel says that there is no such socket.
+fn listener_in(reply: &[u8]) -> Option<Listener> {
+    if reply.get(TYPE_AT..)?.try_get_u16_ne().ok()? != SOCK_DIAG_BY_FAMILY {
+        return None;
+    }
+    let octets = reply.get(ADDRESS_AT..)?;
+    let address = if i32::from(*reply.get(FAMILY_AT)?) == libc::AF_INET {
+        IpAddr::from(*octets.first_chunk::<4>()?)
+    } else {
+        IpAddr::from(*octets.first_chunk::<16>()?).to_canonical()
+    };
+    let user = reply.get(USER_AT..)?.try_get_u32_ne().ok()?;
+    Some(Listener { address, user })
 }
 
 /// Builds an `nlmsghdr` and an `inet_diag_req_v2` for one socket with no peer.
@@ -63,9 +91,10 @@ mod tests {
         let kernel = SockDiag::open().unwrap();
         let listener = std::net::TcpListener::bind("127.0.0.77:0").unwrap();
         let address = listener.local_addr().unwrap();
-        assert!(kernel.has_listener(address).unwrap());
-        assert!(!kernel.has_listener(([127, 0, 0, 78], address.port()).into()).unwrap());
+        let ours = Listener { address: address.ip(), user: nix::unistd::geteuid().as_raw() };
+        assert_eq!(kernel.listener(address).unwrap(), Some(ours));
+        assert_eq!(kernel.listener(([127, 0, 0, 78], address.port()).into()).unwrap(), None);
         drop(listener);
-        assert!(!kernel.has_listener(address).unwrap());
+        assert_eq!(kernel.listener(address).unwrap(), None);
     }
 }

@@ -8,14 +8,16 @@ use std::time::Duration;
 use tracing::{info, warn};
 
 use super::Drain;
+use super::ports::{Port, Rules};
 use super::saved::{InService, Saved};
 use crate::clock::{Calendar, Moment};
 use crate::health::CheckResult;
+use crate::health::crash::Sighting;
 use crate::health::judge::Judge;
 use crate::layout::{Footprint, Publication};
 use crate::model::check::Probe;
 use crate::model::service::{Definition, Lease, Service};
-use crate::model::{Health, Timestamp};
+use crate::model::{Endpoint, Health, Timestamp};
 use crate::reconcile::Claim;
 use crate::telemetry::metrics::METRICS;
 
@@ -53,8 +55,10 @@ pub struct Entry {
     pub checks: Vec<CheckState>,
     /// The heartbeats that have renewed its lease.
     pub renewals: Results,
-    /// Its listening socket was seen, and is gone.
-    pub crashed: bool,
+    /// These are in the order of the service's published endpoints.
+    pub ports: Vec<Port>,
+    /// How often it was registered in this process. A sighting from before the latest time no longer counts.
+    pub registrations: u64,
     /// A new process may have started, so the checks that do not pass should run now.
     pub wants_checks: bool,
     /// Before the first heartbeat, this is the moment from which one has been expected.
@@ -134,13 +138,15 @@ impl Entry {
             checks: vec![CheckState::default(); service.checks.len()],
             service: Arc::new(service),
             renewals: Results::default(),
-            crashed: false,
+            ports: Vec::new(),
+            registrations: 0,
             wants_checks: false,
             last_heartbeat: now.moment,
             logged_health: Health::Unknown,
             encoded: None,
             revision: 0,
         };
+        entry.follow_published_endpoints();
         entry.follow_drained_setting();
         // The app could not reach the agent during a restart, so a heartbeat that still holds gets a whole new period.
         if let Some(last) = entry.saved.heartbeat {
@@ -167,13 +173,25 @@ impl Entry {
                 count_result(passed);
             }
         }
-        if service.endpoint != self.service.endpoint {
-            self.crashed = false;
-        }
         self.footprint = Footprint::of(&service);
         self.service = Arc::new(service);
         self.encoded = None;
+        self.follow_published_endpoints();
         self.follow_drained_setting();
+    }
+
+    /// A port that is still published keeps its state.
+    fn follow_published_endpoints(&mut self) {
+        let endpoints = self.service.published_endpoints();
+        self.saved.listeners.retain(|seen| endpoints.iter().any(|endpoint| endpoint.to_string() == seen.endpoint));
+        let mut old_ports = std::mem::replace(&mut self.ports, Vec::with_capacity(endpoints.len()));
+        for endpoint in endpoints {
+            let port = match old_ports.iter().position(|old| old.endpoint == endpoint) {
+                Some(position) => old_ports.swap_remove(position),
+                None => Port::new(endpoint),
+            };
+            self.ports.push(port);
+        }
     }
 
     fn state_of(&self, probe: &Probe) -> CheckState {
@@ -206,7 +224,7 @@ impl Entry {
 
     pub fn health(&self) -> Health {
         let any_check_is = |health| self.checks.iter().any(|check| check.judge.health == health);
-        if self.crashed || self.is_cancelled() || any_check_is(Health::Down) {
+        if self.has_crashed() || self.is_cancelled() || any_check_is(Health::Down) {
             Health::Down
         } else if self.lease_health() == Some(Health::Unknown) || any_check_is(Health::Unknown) {
             Health::Unknown
@@ -241,26 +259,53 @@ impl Entry {
         state.judge.health != before
     }
 
-    pub fn was_listening(&self) -> bool {
-        self.saved.listener == Some(self.service.endpoint.to_string())
+    /// Whether a listening socket of the service was seen, and is gone.
+    pub fn has_crashed(&self) -> bool {
+        self.ports.iter().any(Port::is_lost)
     }
 
-    /// Takes the news that the service's listening socket is there, or that it is gone.
-    pub fn set_listening(&mut self, is_listening: bool) {
+    /// Whether it asked to be forgotten when it exits, and has exited.
+    pub fn is_due_to_be_forgotten(&self) -> bool {
+        self.service.forgets_on_exit
+            && self.ports.iter().any(|port| port.has_outlived_registrant(&self.saved.listeners))
+            && !self.ports.iter().any(Port::is_listening)
+    }
+
+    /// Notes a registration, which may come from a new process and a new user.
+    pub fn note_registration(&mut self) {
+        self.registrations += 1;
+        for port in &mut self.ports {
+            port.claim_anew();
+        }
+    }
+
+    /// Takes the news of one of its published ports.
+    pub fn observe_port(&mut self, endpoint: &Endpoint, sighting: Sighting) {
+        let mut targets = self.service.checks.iter().filter_map(|check| check.probe.target());
+        let is_checked_elsewhere = targets.any(|target| target.port == endpoint.port && target.host != endpoint.host);
+        let rules = Rules { is_tied_to_owner: self.is_run_time(), is_checked_elsewhere };
+        let had_crashed = self.has_crashed();
+        let Some(port) = self.ports.iter_mut().find(|port| port.endpoint == *endpoint) else { return };
+        let old_misbinding = port.misbinding();
+        let was_listening = port.is_listening();
+        port.observe(sighting, rules, &mut self.saved.listeners);
+        let has_appeared = port.is_listening() && !was_listening;
+        if let Some(cause) = port.misbinding()
+            && old_misbinding.as_ref() != Some(&cause)
+        {
+            warn!(id = self.service.id(), cause, "a service does not listen on its published address");
+        }
         // This applies on the return too: what passed while the port was closed says nothing of the new process.
-        if self.crashed || !is_listening {
+        if had_crashed || self.has_crashed() {
             for judge in self.polled_judges() {
                 judge.crashed();
             }
         }
-        self.crashed = !is_listening;
-        if is_listening {
-            self.saved.listener = Some(self.service.endpoint.to_string());
-            self.wants_checks |= self.health() == Health::Down;
-        } else {
-            self.saved.listener = None;
+        if self.has_crashed() {
             // The heartbeat is forgotten, so that a restart does not register a dead lease holder again.
             self.saved.heartbeat = None;
+        } else if had_crashed || has_appeared {
+            self.wants_checks |= self.health() == Health::Down;
         }
     }
 
@@ -404,8 +449,8 @@ impl Entry {
     }
 
     fn cause_of_failure(&self) -> Option<String> {
-        if self.crashed {
-            return Some("its listening socket is gone".into());
+        if let Some(loss) = self.ports.iter().find_map(Port::loss) {
+            return Some(loss);
         }
         if self.is_cancelled() {
             return Some(no_heartbeat_for(CANCELLATION_TTL));

@@ -7,8 +7,9 @@ use tokio::sync::{Notify, mpsc};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::entry::Entry;
+use super::ports::Port;
 use crate::config::Live;
-use crate::health::crash::CrashDetector;
+use crate::health::crash::{CrashDetector, Sighting, Subject};
 use crate::health::probe::Prober;
 use crate::health::{CheckResult, NoVerdict};
 use crate::model::check::Check;
@@ -18,7 +19,7 @@ use crate::model::{Endpoint, Health};
 /// What a task has seen. An observation can outlive the check or service that it is about, so it names them.
 pub enum Observation {
     Checked { id: Arc<str>, check: Arc<Check>, finding: Result<CheckResult, NoVerdict> },
-    Listening { id: Arc<str>, endpoint: Endpoint, is_listening: bool },
+    Sighted { id: Arc<str>, registrations: u64, endpoint: Endpoint, sighting: Sighting },
 }
 
 /// The running tasks, by the id of their service. Dropping a handle ends its task.
@@ -33,7 +34,9 @@ pub struct Observers {
 struct Running {
     service: Arc<Service>,
     checks: Vec<RunningCheck>,
-    crash_watch: Option<AbortOnDropHandle<()>>,
+    /// See [`Entry::registrations`].
+    registrations: u64,
+    crash_watches: Vec<AbortOnDropHandle<()>>,
 }
 
 struct RunningCheck {
@@ -51,7 +54,9 @@ impl Observers {
     pub fn follow(&mut self, entries: &BTreeMap<Arc<str>, Entry>) {
         self.running.retain(|id, _| entries.contains_key(id));
         for (id, entry) in entries {
-            let is_current = self.running.get(id).is_some_and(|running| Arc::ptr_eq(&running.service, &entry.service));
+            let is_current = self.running.get(id).is_some_and(|running| {
+                Arc::ptr_eq(&running.service, &entry.service) && running.registrations == entry.registrations
+            });
             if !is_current {
                 let old = self.running.remove(id);
                 let running = self.start(id, entry, old);
@@ -74,11 +79,12 @@ impl Observers {
     fn start(&self, id: &Arc<str>, entry: &Entry, old: Option<Running>) -> Running {
         let service = &entry.service;
         let mut old_checks = Vec::new();
-        let mut crash_watch = None;
+        let mut crash_watches = Vec::new();
         if let Some(old) = old {
             old_checks = old.checks;
-            if old.service.endpoint == service.endpoint {
-                crash_watch = old.crash_watch;
+            let has_same_ports = old.service.published_endpoints() == service.published_endpoints();
+            if has_same_ports && old.registrations == entry.registrations {
+                crash_watches = old.crash_watches;
             }
         }
         let mut checks = Vec::with_capacity(service.checks.len());
@@ -89,10 +95,10 @@ impl Observers {
             };
             checks.push(task);
         }
-        if crash_watch.is_none() {
-            crash_watch = self.start_crash_watch(id.clone(), entry);
+        if crash_watches.is_empty() {
+            crash_watches.extend(entry.ports.iter().filter_map(|port| self.start_crash_watch(id.clone(), entry, port)));
         }
-        Running { service: service.clone(), checks, crash_watch }
+        Running { service: service.clone(), checks, registrations: entry.registrations, crash_watches }
     }
 
     fn start_check(&self, id: Arc<str>, service: &str, check: Arc<Check>) -> RunningCheck {
@@ -108,16 +114,23 @@ impl Observers {
     }
 
     /// Gives `None` on a host where crashes cannot be detected.
-    fn start_crash_watch(&self, id: Arc<str>, entry: &Entry) -> Option<AbortOnDropHandle<()>> {
+    fn start_crash_watch(&self, id: Arc<str>, entry: &Entry, port: &Port) -> Option<AbortOnDropHandle<()>> {
         let detector = self.crash_detector.clone()?;
-        let service = &entry.service;
-        let inbox = self.inbox.clone();
-        let endpoint = service.endpoint.clone();
-        let report = move |is_listening| {
-            post(inbox.clone(), Observation::Listening { id: id.clone(), endpoint: endpoint.clone(), is_listening })
+        let subject = Subject {
+            service: entry.service.name().into(),
+            endpoint: port.endpoint.clone(),
+            is_advertised: entry.definition.description.address.is_none(),
+            was_seen: port.is_lost() || port.is_recorded_in(&entry.saved.listeners),
         };
-        let watch = detector.follow(service.name().into(), service.endpoint.clone(), entry.was_listening(), report);
-        Some(AbortOnDropHandle::new(tokio::spawn(watch)))
+        let inbox = self.inbox.clone();
+        let registrations = entry.registrations;
+        let endpoint = port.endpoint.clone();
+        let report = move |sighting| {
+            let observation =
+                Observation::Sighted { id: id.clone(), registrations, endpoint: endpoint.clone(), sighting };
+            post(inbox.clone(), observation)
+        };
+        Some(AbortOnDropHandle::new(tokio::spawn(detector.follow(subject, report))))
     }
 }
 

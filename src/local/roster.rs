@@ -250,6 +250,7 @@ impl Roster {
         let definition = Definition { origin: Origin::Registered(registrar), description: Arc::new(description) };
         saved.request = Some(Request::Described(definition.clone()));
         let mut entry = updated(old, definition, service, saved, now);
+        entry.note_registration();
         entry.heartbeat(now);
         self.entries.insert(id.into(), entry);
         Ok(())
@@ -368,6 +369,9 @@ impl Roster {
         let has_run_out = |entry: &Entry| entry.lease_end(grace_until).is_some_and(|end| end <= now.moment);
         for (id, _) in self.entries.extract_if(.., |_, entry| has_run_out(entry)) {
             warn!(id = &*id, "removed: its lease ran out");
+        }
+        for (id, _) in self.entries.extract_if(.., |_, entry| entry.is_due_to_be_forgotten()) {
+            info!(id = &*id, "removed: its listening socket is gone, and it has `forget_on_exit`");
         }
         let mut deadlines = Vec::new();
         for entry in self.entries.values_mut() {

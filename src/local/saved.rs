@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize, Serializer};
 use serde_json::Value;
 
 use super::Drain;
+use super::ports::SeenListener;
 use crate::clock::{Calendar, Moment};
 use crate::config::service::body::{self, Body, InvalidBody};
 use crate::json::Any;
@@ -33,8 +34,7 @@ pub struct Saved {
     /// Saving this leaves the node's data and any warm-up untouched by a restart.
     pub in_service: Option<InService>,
     pub heartbeat: Option<Moment>,
-    /// Where its listening socket was seen and not yet missed, so that the next process notices if it is gone.
-    pub listener: Option<String>,
+    pub listeners: Vec<SeenListener>,
 }
 
 /// A run-time registration, which only the state file remembers.
@@ -77,7 +77,11 @@ struct StoredEntry<B> {
     starts_drained: bool,
     since: Option<Timestamp>,
     heartbeat: Option<Timestamp>,
+    /// Version 0.1 has this in place of `listeners`.
+    #[serde(skip_serializing)]
     listener: Option<String>,
+    #[serde(default)]
+    listeners: Vec<SeenListener>,
     /// Version 0.1 has only `since`, which is the same until the wall clock steps.
     warm_up_since: Option<Timestamp>,
     calendar: Option<Calendar>,
@@ -118,7 +122,8 @@ impl Saved {
             starts_drained: self.starts_drained,
             since: self.in_service.map(|in_service| in_service.published),
             heartbeat: self.heartbeat.map(wall_time),
-            listener: self.listener.clone(),
+            listener: None,
+            listeners: self.listeners.clone(),
             warm_up_since: self.in_service.map(|in_service| wall_time(in_service.since)),
             calendar: Some(calendar),
             origin: self.request.as_ref().and_then(Request::registrar),
@@ -138,13 +143,15 @@ impl Saved {
             let since = if start <= now { start } else { Moment::LONG_AGO };
             in_service = Some(InService { published, since });
         }
+        let mut listeners = stored.listeners;
+        listeners.extend(stored.listener.map(|endpoint| SeenListener { endpoint, owner: None }));
         Ok(Self {
             request: stored.request.map(|Any(body)| Request::parse(id, body, stored.origin, stored.cancelled)),
             drain: stored.drain.map(|drain| Drain { reason: drain.reason, until: drain.until.map(moment) }),
             starts_drained: stored.starts_drained,
             in_service,
             heartbeat: stored.heartbeat.map(|time| moment(time).min(now)),
-            listener: stored.listener,
+            listeners,
         })
     }
 }

@@ -4,6 +4,7 @@ use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::entry::{CANCELLATION_RESULTS, CANCELLATION_TTL, Entry, Now, Results, no_heartbeat_for};
+use super::ports::Port;
 use crate::model::Health;
 use crate::model::check::Probe;
 use crate::model::service::{Definition, Origin};
@@ -29,6 +30,8 @@ pub struct ServiceStatus {
     pub registration: Registered,
     /// Why callers may not find it, for people. Empty while it is in service and ZooKeeper confirms that.
     pub problems: Vec<String>,
+    /// Why callers may not reach it although it is healthy, for people.
+    pub warnings: Vec<String>,
     /// What its source gave. The headers of its checks may be secret.
     #[serde(skip)]
     pub definition: Definition,
@@ -87,25 +90,32 @@ impl ServiceStatus {
             port: service.endpoint.port,
             source,
             health: entry.health(),
-            crashed: entry.crashed,
+            crashed: entry.has_crashed(),
             weight: entry.warm_up(now.moment).weight,
             drain,
             checks: CheckStatus::all_of(entry),
             registration: report.of(service.id(), entry.revision),
             problems: Vec::new(),
+            warnings: Vec::new(),
             definition: entry.definition.clone(),
         };
-        status.problems = status.find_problems();
+        status.problems = status.find_problems(&entry.ports);
+        let misbindings = entry.ports.iter().filter_map(Port::misbinding);
+        if status.health == Health::Down {
+            status.problems.extend(misbindings);
+        } else {
+            status.warnings.extend(misbindings);
+        }
         status
     }
 
-    fn find_problems(&self) -> Vec<String> {
+    fn find_problems(&self, ports: &[Port]) -> Vec<String> {
         let mut problems = Vec::new();
         if let Some(drain) = &self.drain {
             problems.push(drain.problem());
         }
         if self.crashed {
-            problems.push("its listening socket is gone".into());
+            problems.extend(ports.iter().filter_map(Port::loss));
         } else {
             problems.extend(self.checks.iter().filter_map(CheckStatus::problem));
         }
@@ -178,7 +188,7 @@ impl CheckStatus {
     }
 
     fn problem(&self) -> Option<String> {
-        let Self { kind, output, .. } = self;
+        let Self { kind, target, output, .. } = self;
         let passed_last = self.history.last() == Some(&true);
         let problem = match self.health {
             Health::Up => return None,
@@ -188,7 +198,9 @@ impl CheckStatus {
             Health::Down if passed_last => format!("its {kind} check passes again, and needs more passes in a row"),
             Health::Down => {
                 let first_line = output.trim().lines().next().unwrap_or_default();
-                format!("its {kind} check fails: {first_line}")
+                // A service can have one on each of its ports, and their outputs look alike.
+                let place = if *kind == "tcp" { format!(" at {target}") } else { String::new() };
+                format!("its {kind} check fails: {first_line}{place}")
             }
         };
         Some(problem)

@@ -185,10 +185,10 @@ impl Task {
                     Err(cause) => entry.checks[position].results.record_no_verdict(&cause),
                 }
             }
-            Observation::Listening { id, endpoint, is_listening } => {
+            Observation::Sighted { id, registrations, endpoint, sighting } => {
                 let Some(entry) = self.roster.entries.get_mut(&id) else { return };
-                if entry.service.endpoint == endpoint {
-                    entry.set_listening(is_listening);
+                if entry.registrations == registrations {
+                    entry.observe_port(&endpoint, sighting);
                     self.is_dirty = true;
                 }
             }

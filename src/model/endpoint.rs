@@ -31,6 +31,17 @@ impl Endpoint {
         };
         Ok(Self { host: parse_host(host)?, port })
     }
+
+    /// Gives this endpoint, and then its host at `tls_port` if that is another port.
+    pub fn with_tls_port(&self, tls_port: Option<u16>) -> Vec<Self> {
+        let mut endpoints = vec![self.clone()];
+        if let Some(port) = tls_port
+            && port != self.port
+        {
+            endpoints.push(Self { host: self.host.clone(), port });
+        }
+        endpoints
+    }
 }
 
 fn parse_host(text: &str) -> Result<String, InvalidEndpoint> {

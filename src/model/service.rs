@@ -18,6 +18,7 @@ pub struct Service {
     /// The list is empty only if the service has a lease.
     pub checks: Vec<Check>,
     pub lease: Option<Lease>,
+    pub forgets_on_exit: bool,
     pub starts_drained: bool,
     pub warm_up: Duration,
 }
@@ -29,6 +30,10 @@ impl Service {
 
     pub fn name(&self) -> &str {
         &self.registration.name
+    }
+
+    pub fn published_endpoints(&self) -> Vec<Endpoint> {
+        self.endpoint.with_tls_port(self.registration.instance.tls_port)
     }
 }
 

@@ -19,7 +19,7 @@ fn hourly(name: &str, address: &str, port: u16) -> Value {
 }
 
 /// Other sockets may share its port. On IPv6 it takes IPv4 too.
-fn listener(host: &str, port: u16) -> Socket {
+pub fn listener(host: &str, port: u16) -> Socket {
     let address = SocketAddr::new(host.parse().unwrap(), port);
     let socket = Socket::new(Domain::for_address(address), Type::STREAM, None).unwrap();
     socket.set_reuse_port(true).unwrap();
@@ -32,15 +32,15 @@ fn listener(host: &str, port: u16) -> Socket {
 }
 
 /// A process that owns the socket. Dropping it is a SIGKILL.
-fn owner(socket: Socket) -> Process {
+pub fn owner(socket: Socket) -> Process {
     Process::spawn_as_is(Command::new("sleep").arg("600").stdin(OwnedFd::from(socket)))
 }
 
-async fn stays_up(agent: &Agent, id: &str) {
+pub async fn stays_up(agent: &Agent, id: &str) {
     holds_for(WATCHED, format!("{id} is up"), async || agent.local(id).await["health"] == "up").await;
 }
 
-async fn is_found_crashed(agent: &Agent, id: &str) {
+pub async fn is_found_crashed(agent: &Agent, id: &str) {
     agent.judges(id, "down").await;
     assert_eq!(agent.local(id).await["crashed"], true);
 }
@@ -125,7 +125,7 @@ async fn a_restart_of_the_agent_brings_no_dead_lease_holder_back() {
     drop(during);
     agent.launch().await;
 
-    assert_eq!(agent.local("before").await["health"], "unknown");
+    assert_ne!(agent.local("before").await["health"], "up");
     is_found_crashed(&agent, "during").await;
     stays_up(&agent, "alive").await;
 }

@@ -10,6 +10,7 @@ mod draining;
 mod exec;
 mod limits;
 mod picks;
+mod ports;
 mod registration;
 mod rolling;
 mod write_rules;

@@ -139,6 +139,7 @@ fn explain_service(service: &Service) -> String {
     let address = authority(&service.address, service.port);
     let mut rows = Rows::default();
     rows.add("  why", service.problems.clone());
+    rows.add("  warning", service.warnings.clone());
     rows.add("  service", [format!("{} at {address}, weight {}, {source}", service.name, service.weight)]);
     for check in &service.checks {
         rows.add("  check", check_lines(check));

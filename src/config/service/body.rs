@@ -53,6 +53,8 @@ pub struct Body<'a> {
     #[serde(skip_serializing_if = "Option::is_none")]
     dubbo: Option<DubboBody<'a>>,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
+    forget_on_exit: bool,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
     drained: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     warm_up: Option<String>,
@@ -109,6 +111,7 @@ impl<'a> Body<'a> {
             registries,
             checks,
             lease,
+            forgets_on_exit,
             starts_drained,
             warm_up,
         } = description;
@@ -128,6 +131,7 @@ impl<'a> Body<'a> {
             checks: checks.iter().map(CheckBody::of).collect(),
             payload: payload.as_ref(),
             dubbo: dubbo.as_deref().map(DubboBody::of),
+            forget_on_exit: *forgets_on_exit,
             drained: *starts_drained,
             warm_up,
         }
@@ -230,7 +234,7 @@ mod tests {
         });
         for extra in [
             json!({}),
-            json!({ "checks": [http] }),
+            json!({ "checks": [http], "forget_on_exit": true }),
             json!({ "tls_port": 80, "checks": other_checks }),
             json!({ "dubbo": dubbo, "registries": ["d"], "drained": true, "warm_up": "45d", "lease": "366d" }),
             json!({ "address": "::1", "zone": "z", "weight": 0, "enabled": false, "tags": ["${A}"] }),

@@ -57,6 +57,7 @@ impl Placement {
             registries,
             checks,
             lease,
+            forgets_on_exit,
             starts_drained,
             warm_up,
         } = description;
@@ -78,11 +79,12 @@ impl Placement {
         };
         let dubbo = dubbo.as_deref().cloned().unwrap_or_default();
         Ok(Service {
-            checks: checks_of(checks, *lease, &endpoint)?,
+            checks: checks_of(checks, *lease, &endpoint, *tls_port)?,
             registries: self.registries_named(registries)?,
             registration: Registration { name, instance, dubbo },
             endpoint,
             lease: *lease,
+            forgets_on_exit: *forgets_on_exit,
             starts_drained: *starts_drained,
             warm_up: *warm_up,
         })
@@ -128,9 +130,15 @@ fn id_of(given: Option<&str>, name: &str, endpoint: &Endpoint) -> Result<String,
     Ok(id)
 }
 
-fn checks_of(descriptions: &[CheckDescription], lease: Option<Lease>, own: &Endpoint) -> Result<Vec<Check>, Misfit> {
+fn checks_of(
+    descriptions: &[CheckDescription],
+    lease: Option<Lease>,
+    own: &Endpoint,
+    tls_port: Option<u16>,
+) -> Result<Vec<Check>, Misfit> {
     if descriptions.is_empty() && lease.is_none() {
-        return Ok(vec![Check::with_defaults(Probe::Tcp(own.clone()))]);
+        let probes = own.with_tls_port(tls_port).into_iter().map(Probe::Tcp);
+        return Ok(probes.map(Check::with_defaults).collect());
     }
     let mut checks = Vec::with_capacity(descriptions.len());
     for (position, described) in descriptions.iter().enumerate() {

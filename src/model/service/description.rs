@@ -32,9 +32,11 @@ pub struct Description {
     pub dubbo: Option<Box<DubboExport>>,
     /// The names of the registries to write it to. An empty list stands for all of them.
     pub registries: Vec<String>,
-    /// A service with neither a check nor a lease gets a TCP check of its port.
+    /// A service with neither a check nor a lease gets a TCP check of `port`, and one of `tls_port`.
     pub checks: Vec<CheckDescription>,
     pub lease: Option<Lease>,
+    /// Whether a run-time registration is removed once its listener has vanished.
+    pub forgets_on_exit: bool,
     pub starts_drained: bool,
     pub warm_up: Duration,
 }
@@ -61,6 +63,7 @@ impl Description {
             registries: Vec::new(),
             checks: Vec::new(),
             lease: None,
+            forgets_on_exit: false,
             starts_drained: false,
             warm_up: Duration::ZERO,
         }
