@@ -116,7 +116,7 @@ async fn start(options: Options, set_link: &watch::Sender<Link>) -> anyhow::Resu
         local::Inheritance::load(directory.clone()),
         discovery::start(config.clone(), link.clone(), progress.settled(), directory.clone()),
     );
-    let first_sets = vec![local::Declaration::of_file(&config.borrow())];
+    let first_sets = vec![local::Declaration::of_config(&config.borrow())];
     let (local, desired) = local::start(config.clone(), first_sets, progress.reports(), inheritance);
     tokio::spawn(reconcile::run(desired, link.clone(), progress, journal));
 

@@ -1,6 +1,8 @@
 //! This host's services: their health, drains and leases, and from those the nodes that should exist.
 
 mod admission;
+mod allotment;
+mod declaration;
 mod entry;
 mod observers;
 mod ports;
@@ -21,6 +23,7 @@ use wildmatch::WildMatch;
 
 #[cfg(any(test, feature = "fuzz"))]
 pub use self::admission::resolve_registration;
+pub use self::declaration::Declaration;
 pub use self::refusal::{Refusal, RefusalKind};
 pub use self::state_file::NotRecorded;
 use self::state_file::PendingSave;
@@ -29,7 +32,7 @@ use self::task::Message;
 pub use self::task::{Inheritance, start};
 use crate::clock::Moment;
 use crate::config::Config;
-use crate::model::service::{Declarer, Description, Registrar};
+use crate::model::service::{Description, Registrar};
 use crate::reconcile::{Registered, Report, ReportWatch, State};
 
 /// How long a write waits for ZooKeeper to confirm it.
@@ -60,25 +63,6 @@ fn admits(pattern: &WildMatch, name: &str) -> bool {
     let outermost = name.split('/').next().unwrap_or(name);
     let has_slash = pattern.pattern_chars().contains(&'/');
     pattern.matches(name) && (has_slash || pattern.matches(outermost))
-}
-
-/// All the services that one source declares. It takes the place of that source's last set.
-pub struct Declaration {
-    source: Declarer,
-    services: Vec<Arc<Description>>,
-    /// The settings that take effect in the same step, since the services may fit no others.
-    settings: Option<Arc<Config>>,
-}
-
-impl Declaration {
-    pub fn new(source: Declarer, services: Vec<Arc<Description>>) -> Self {
-        Self { source, services, settings: None }
-    }
-
-    /// The config file's services, with its settings.
-    pub fn of_file(config: &Arc<Config>) -> Self {
-        Self { settings: Some(config.clone()), ..Self::new(Declarer::File, config.services.clone()) }
-    }
 }
 
 /// A command about one service.
@@ -144,7 +128,7 @@ pub struct Local {
 }
 
 impl Local {
-    /// Hands over a source's new set. [`Self::caught_up`] waits until it is applied.
+    /// Hands over some declarers' new sets. [`Self::caught_up`] waits until they are applied.
     pub async fn declare(&self, declaration: Declaration) {
         _ = self.declarations.send(declaration).await;
     }

@@ -135,6 +135,8 @@ pub struct Service {
     pub address: String,
     pub port: u16,
     pub source: String,
+    /// An agent of version 0.1 gives none.
+    pub origin: Option<String>,
     pub weight: u32,
     pub problems: Vec<String>,
     #[serde(default)]

@@ -12,18 +12,20 @@ use crate::model::service::{Description, Service};
 use crate::net::advertise::is_own;
 
 const MAX_REGISTRATIONS: usize = 1000;
-const MAX_PROBES_PER_SECOND: f64 = 1000.0;
+pub const MAX_PROBES_PER_SECOND: f64 = 1000.0;
 /// A slower check counts as this much, since it may hold a connection all the while.
 const LEAST_PROBES_PER_SECOND: f64 = 0.5;
 
 /// Resolves a run-time registration. Whoever made it, it can neither run a command nor probe another port.
 pub fn resolve_registration(description: &Description, placement: &Placement) -> Result<Service, Refusal> {
     let service = placement.resolve(description)?;
-    for check in &service.checks {
-        check_probe(&check.probe, &service)?;
-    }
+    check_probes(&service)?;
     layout::check(&service)?;
     Ok(service)
+}
+
+pub fn check_probes(service: &Service) -> Result<(), Refusal> {
+    service.checks.iter().try_for_each(|check| check_probe(&check.probe, service))
 }
 
 fn check_probe(probe: &Probe, service: &Service) -> Result<(), Refusal> {
@@ -80,12 +82,16 @@ pub fn check_room(active: &[&Service], set_aside: usize) -> Result<(), Refusal> 
     if active.len() + set_aside > MAX_REGISTRATIONS {
         return Err(Refusal::TooManyRegistrations(MAX_REGISTRATIONS));
     }
-    let checks = active.iter().flat_map(|service| &service.checks);
-    let rate: f64 = checks.filter(|check| check.is_polled()).map(probes_per_second).sum();
+    let rate: f64 = active.iter().map(|service| probe_rate(service)).sum();
     if rate > MAX_PROBES_PER_SECOND {
         return Err(Refusal::TooManyProbes(MAX_PROBES_PER_SECOND));
     }
     Ok(())
+}
+
+/// The probes a second that the service counts for.
+pub fn probe_rate(service: &Service) -> f64 {
+    service.checks.iter().filter(|check| check.is_polled()).map(probes_per_second).sum()
 }
 
 fn probes_per_second(check: &Check) -> f64 {

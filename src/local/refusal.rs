@@ -38,7 +38,7 @@ pub enum Refusal {
     #[error(transparent)]
     Layout(#[from] layout::CheckError),
 
-    #[error("{id:?} is declared in {}; change it there, or drain it", declarer.place())]
+    #[error("{id:?} is declared in {declarer}; change it there, or drain it")]
     Declared { id: String, declarer: Declarer },
     #[error("{0:?} has no `ttl` check and no lease to feed")]
     ExpectsNoHeartbeat(String),

@@ -1,12 +1,15 @@
 //! All local services, and the rules for changing them.
 
+mod rebuild;
+
 use std::collections::{BTreeMap, BTreeSet};
-use std::fmt::Display;
 use std::sync::Arc;
 
 use tracing::{info, warn};
 use xxhash_rust::xxh3::xxh3_64;
 
+use self::rebuild::Resolution;
+use super::declaration::ServiceSet;
 use super::entry::{Entry, Now};
 use super::saved::{Request, Saved, SavedById};
 use super::{Caller, Change, Declaration, Drain, Refusal, admission};
@@ -16,6 +19,7 @@ use crate::layout::{self, Footprint, Footprints};
 use crate::model::closest;
 use crate::model::service::{Declarer, Definition, Description, Origin, Registrar, Service};
 use crate::reconcile::Claim;
+use crate::telemetry::faults::subjects::Findings;
 
 /// The key of the claim for this host's consumer nodes. No service has it, since an id has no slash.
 const CONSUMER: &str = "/consumer";
@@ -25,14 +29,18 @@ const MAX_OVERRULED: usize = 10_000;
 /// The local services by id. It reads no clock and waits for nothing. Its only side effects are log lines and metrics.
 ///
 /// A source either declares its whole set, through [`Self::declare`], or registers one service at a time, through
-/// [`Self::apply`]. Only the second kind is saved with its description, and it yields to the first in a clash.
+/// [`Self::apply`]. Only the second kind is saved with its description. `rebuild` has the rules for a clash.
 pub struct Roster {
     config: Arc<Config>,
     pub entries: BTreeMap<Arc<str>, Entry>,
     /// The set that each source last declared.
-    declared: BTreeMap<Declarer, Vec<Arc<Description>>>,
+    declared: BTreeMap<Declarer, ServiceSet>,
+    /// Why declared services have no entry, by declarer. Each is tried again whenever a place may have come free.
+    pub left_out: Findings,
     /// Run-time registrations that do not fit the settings in force. They wait for a reload.
     set_aside: SavedById,
+    /// Those of them that the log has named.
+    announced: BTreeSet<Arc<str>>,
     /// The ids that were drained, resumed or removed before the last process's entries came. `None` once they have.
     overruled: Option<BTreeSet<Arc<str>>>,
 }
@@ -45,24 +53,6 @@ pub enum Effect {
     Unchanged,
 }
 
-/// Whether the placement is still the one against which the entries were resolved.
-#[derive(Clone, Copy, PartialEq)]
-enum Resolution {
-    Current,
-    Outdated,
-}
-
-/// Why a declared service is left out.
-#[derive(Debug, thiserror::Error)]
-enum LeftOut {
-    #[error("another declared service has its id")]
-    IdTaken,
-    #[error(transparent)]
-    Layout(#[from] layout::CheckError),
-    #[error(transparent)]
-    Clash(#[from] layout::Conflict),
-}
-
 impl Roster {
     /// If `inherited` is `None`, [`Self::inherit_late`] is to follow.
     pub fn new(config: Arc<Config>, first_sets: Vec<Declaration>, inherited: Option<SavedById>, now: Now) -> Self {
@@ -70,8 +60,10 @@ impl Roster {
         let mut roster = Self {
             config,
             entries: BTreeMap::new(),
-            declared: first_sets.into_iter().map(|set| (set.source, set.services)).collect(),
+            declared: first_sets.into_iter().flat_map(|declaration| declaration.sets).collect(),
+            left_out: Findings::new(),
             set_aside: inherited.unwrap_or_default(),
+            announced: BTreeSet::new(),
             overruled,
         };
         roster.rebuild(Resolution::Current, now);
@@ -99,9 +91,9 @@ impl Roster {
         Arc::ptr_eq(&self.config, config)
     }
 
-    /// Replaces all that one source declares. A service that did not change keeps its state.
+    /// Replaces the sets of some declarers. A service that did not change keeps its state.
     pub fn declare(&mut self, declaration: Declaration, now: Now) {
-        let Declaration { source, services, settings } = declaration;
+        let Declaration { sets, settings } = declaration;
         let mut resolution = Resolution::Current;
         if let Some(settings) = settings {
             if settings.placement != self.config.placement {
@@ -109,100 +101,16 @@ impl Roster {
             }
             self.config = settings;
         }
-        self.declared.insert(source, services);
+        self.declared.extend(sets);
+        self.declared.retain(|_, set| !set.services.is_empty());
         self.rebuild(resolution, now);
     }
 
-    /// Fits every description to the settings in force, and carries each id's state over.
-    fn rebuild(&mut self, resolution: Resolution, now: Now) {
-        let mut previous = std::mem::take(&mut self.entries);
-        let mut saved = std::mem::take(&mut self.set_aside);
-        for (id, entry) in &previous {
-            saved.insert(id.clone(), entry.saved.clone());
+    /// Gives the declared services that were left out another try, after an id or a directory may have come free.
+    fn offer_free_places(&mut self, now: Now) {
+        if !self.left_out.is_empty() {
+            self.rebuild(Resolution::Current, now);
         }
-        // Declared services come first, so that a run-time registration is the one that yields in a clash.
-        let mut directories = Footprints::default();
-        for (definition, service) in self.resolve_declared() {
-            if let Err(error) = self.reserve(&service, previous.get(service.id()), &mut directories) {
-                warn!(id = service.id(), %error, "a declared service is left out");
-                continue;
-            }
-            let state = Saved { request: None, ..saved.remove(service.id()).unwrap_or_default() };
-            let old = previous.remove(service.id());
-            self.entries.insert(service.id().into(), updated(old, definition, service, state, now));
-        }
-        for (id, state) in saved {
-            let definition = match state.request.clone() {
-                Some(Request::Described(definition)) => definition,
-                Some(Request::Unreadable(request)) => {
-                    self.put_aside(id, state, &request.error);
-                    continue;
-                }
-                // Its source no longer declares it.
-                None => continue,
-            };
-            // Resolving encodes sample nodes, which is too slow to repeat for every registration at each reload.
-            if resolution == Resolution::Current
-                && let Some(entry) = previous.remove(&id)
-            {
-                self.insert_if_fits(entry, &mut directories);
-                continue;
-            }
-            match admission::resolve_registration(&definition.description, &self.config.placement) {
-                Ok(service) => {
-                    let old = previous.remove(&id);
-                    self.insert_if_fits(updated(old, definition, service, state, now), &mut directories);
-                }
-                Err(refusal) => self.put_aside(id, state, &refusal),
-            }
-        }
-    }
-
-    fn resolve_declared(&self) -> Vec<(Definition, Service)> {
-        let mut resolved = Vec::new();
-        for (&source, descriptions) in &self.declared {
-            let origin = Origin::Declared(source);
-            for description in descriptions {
-                match self.config.placement.resolve(description) {
-                    Ok(service) => resolved.push((Definition { origin, description: description.clone() }, service)),
-                    Err(error) => warn!(name = description.name, %error, "a service does not fit these settings"),
-                }
-            }
-        }
-        resolved
-    }
-
-    /// Takes the directories of a declared service, if it can be published. `old` is the entry that had its id.
-    fn reserve(&self, service: &Service, old: Option<&Entry>, directories: &mut Footprints) -> Result<(), LeftOut> {
-        if self.entries.contains_key(service.id()) {
-            return Err(LeftOut::IdTaken);
-        }
-        if let Some(old) = old
-            && *old.service == *service
-        {
-            directories.add(service.id(), &old.footprint)?;
-        } else {
-            layout::check(service)?;
-            directories.add(service.id(), &Footprint::of(service))?;
-        }
-        Ok(())
-    }
-
-    /// Adds a run-time registration, or sets it aside.
-    fn insert_if_fits(&mut self, entry: Entry, directories: &mut Footprints) {
-        let id: Arc<str> = entry.service.id().into();
-        match directories.add(&id, &entry.footprint) {
-            Ok(()) => {
-                self.entries.insert(id, entry);
-            }
-            Err(error) => self.put_aside(id, entry.saved, &error),
-        }
-    }
-
-    fn put_aside(&mut self, id: Arc<str>, saved: Saved, error: &dyn Display) {
-        let error = error.to_string();
-        warn!(id = &*id, error, "a run-time registration does not fit these settings, and is set aside");
-        self.set_aside.insert(id, saved);
     }
 
     /// Makes one change, if the rules allow it to this caller.
@@ -210,7 +118,7 @@ impl Roster {
         match change {
             Change::Heartbeat => return self.heartbeat(id, caller, now),
             Change::Register(registrar, description) => self.register(id, registrar, *description, caller, now)?,
-            Change::Remove => self.remove(id, caller)?,
+            Change::Remove => self.remove(id, caller, now)?,
             Change::Drain(drain) => self.drain(id, drain, caller, now)?,
             Change::Resume => self.resume(id, caller)?,
         }
@@ -256,19 +164,20 @@ impl Roster {
         Ok(())
     }
 
-    fn remove(&mut self, id: &str, caller: Caller) -> Result<(), Refusal> {
+    fn remove(&mut self, id: &str, caller: Caller, now: Now) -> Result<(), Refusal> {
         if self.set_aside.contains_key(id) {
             self.check_may_replace(id, caller)?;
             self.set_aside.remove(id);
         } else {
             let entry = self.entry_to_change(id, caller)?;
-            if let Origin::Declared(declarer) = entry.definition.origin {
-                return Err(Refusal::Declared { id: id.into(), declarer });
+            if let Origin::Declared(declarer) = &entry.definition.origin {
+                return Err(Refusal::Declared { id: id.into(), declarer: declarer.clone() });
             }
             info!(id, "removed at run time");
             self.entries.remove(id);
         }
         self.overrule(id);
+        self.offer_free_places(now);
         Ok(())
     }
 
@@ -328,8 +237,8 @@ impl Roster {
     /// The caller must be free to change whatever holds the id now.
     fn check_may_replace(&self, id: &str, caller: Caller) -> Result<(), Refusal> {
         if let Some(holder) = self.entries.get(id) {
-            if let Origin::Declared(declarer) = holder.definition.origin {
-                return Err(Refusal::Declared { id: id.into(), declarer });
+            if let Origin::Declared(declarer) = &holder.definition.origin {
+                return Err(Refusal::Declared { id: id.into(), declarer: declarer.clone() });
             }
             return caller.may_change(holder.service.name(), &self.config);
         }
@@ -367,11 +276,15 @@ impl Roster {
     /// Lets time pass, and gives the next moment at which that matters. See [`Entry::advance`].
     pub fn advance(&mut self, now: Now, grace_until: Moment) -> Option<Moment> {
         let has_run_out = |entry: &Entry| entry.lease_end(grace_until).is_some_and(|end| end <= now.moment);
+        let count = self.entries.len();
         for (id, _) in self.entries.extract_if(.., |_, entry| has_run_out(entry)) {
             warn!(id = &*id, "removed: its lease ran out");
         }
         for (id, _) in self.entries.extract_if(.., |_, entry| entry.is_due_to_be_forgotten()) {
             info!(id = &*id, "removed: its listening socket is gone, and it has `forget_on_exit`");
+        }
+        if self.entries.len() < count {
+            self.offer_free_places(now);
         }
         let mut deadlines = Vec::new();
         for entry in self.entries.values_mut() {

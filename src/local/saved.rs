@@ -14,7 +14,7 @@ use crate::config::service::body::{self, Body, InvalidBody};
 use crate::json::Any;
 use crate::model::Timestamp;
 use crate::model::check::ProbeDescription;
-use crate::model::service::{Definition, Description, Lease, Origin, Registrar};
+use crate::model::service::{Declarer, Definition, Description, Lease, Origin, Registrar};
 
 /// Version 0.1 stored no origin, and only this metadata key marks its Eureka registrations.
 const EUREKA_MARK: &str = "eureka.instance";
@@ -28,6 +28,8 @@ pub type SavedById = BTreeMap<Arc<str>, Saved>;
 pub struct Saved {
     /// This is `None` for a service whose source declares it again at each start, as the config file does.
     pub request: Option<Request>,
+    /// The declarer that holds the id. This is `None` for agent.yaml, and for a run-time registration.
+    pub declarer: Option<Declarer>,
     pub drain: Option<Drain>,
     /// The setting as it was last seen, so that a resume outlasts it.
     pub starts_drained: bool,
@@ -87,6 +89,8 @@ struct StoredEntry<B> {
     calendar: Option<Calendar>,
     #[serde(skip_serializing_if = "Option::is_none")]
     origin: Option<Registrar>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    declarer: Option<Declarer>,
     /// Whether the request's lease is [`Lease::Cancelled`], which a body cannot say.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     cancelled: bool,
@@ -112,6 +116,14 @@ impl Serialize for Snapshot {
 }
 
 impl Saved {
+    /// The source that had the id when this was saved.
+    pub fn holder(&self) -> Origin {
+        match &self.request {
+            Some(request) => Origin::Registered(request.registrar().unwrap_or(Registrar::Api)),
+            None => Origin::Declared(self.declarer.clone().unwrap_or(Declarer::Config)),
+        }
+    }
+
     fn stored(&self, calendar: Calendar) -> StoredEntry<StoredBody<'_>> {
         let wall_time = |moment| calendar.timestamp(moment);
         let stored_drain =
@@ -127,6 +139,7 @@ impl Saved {
             warm_up_since: self.in_service.map(|in_service| wall_time(in_service.since)),
             calendar: Some(calendar),
             origin: self.request.as_ref().and_then(Request::registrar),
+            declarer: self.declarer.clone(),
             cancelled: self.request.as_ref().is_some_and(Request::is_cancelled),
         }
     }
@@ -147,6 +160,7 @@ impl Saved {
         listeners.extend(stored.listener.map(|endpoint| SeenListener { endpoint, owner: None }));
         Ok(Self {
             request: stored.request.map(|Any(body)| Request::parse(id, body, stored.origin, stored.cancelled)),
+            declarer: stored.declarer,
             drain: stored.drain.map(|drain| Drain { reason: drain.reason, until: drain.until.map(moment) }),
             starts_drained: stored.starts_drained,
             in_service,

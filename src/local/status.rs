@@ -7,7 +7,7 @@ use super::entry::{CANCELLATION_RESULTS, CANCELLATION_TTL, Entry, Now, Results, 
 use super::ports::Port;
 use crate::model::Health;
 use crate::model::check::Probe;
-use crate::model::service::{Definition, Origin};
+use crate::model::service::{Declarer, Definition, Origin};
 use crate::reconcile::{Registered, Report, State};
 
 // The doc comments in this file's types are published in the OpenAPI document.
@@ -20,6 +20,8 @@ pub struct ServiceStatus {
     pub address: String,
     pub port: u16,
     pub source: Source,
+    /// Where it comes from, for people: agent.yaml, a service file's path, a container, the HTTP API or a Eureka client.
+    pub origin: String,
     pub health: Health,
     /// Its listening socket was seen, and is gone.
     pub crashed: bool,
@@ -41,6 +43,7 @@ pub struct ServiceStatus {
 #[serde(rename_all = "lowercase")]
 pub enum Source {
     File,
+    Container,
     Runtime,
 }
 
@@ -76,7 +79,8 @@ impl ServiceStatus {
     pub(super) fn of(entry: &Entry, report: &Report, now: Now) -> Self {
         let service = &entry.service;
         let source = match entry.definition.origin {
-            Origin::Declared(_) => Source::File,
+            Origin::Declared(Declarer::Config | Declarer::File(_)) => Source::File,
+            Origin::Declared(Declarer::Container(_)) => Source::Container,
             Origin::Registered(_) => Source::Runtime,
         };
         let drain = entry.saved.drain.as_ref().map(|drain| DrainStatus {
@@ -89,6 +93,7 @@ impl ServiceStatus {
             address: service.endpoint.host.clone(),
             port: service.endpoint.port,
             source,
+            origin: entry.definition.origin.to_string(),
             health: entry.health(),
             crashed: entry.has_crashed(),
             weight: entry.warm_up(now.moment).weight,

@@ -18,6 +18,8 @@ use crate::clock::Moment;
 use crate::config::Live;
 use crate::reconcile::{Claim, Desired, ReportWatch};
 use crate::state_dir::StateDir;
+use crate::telemetry::faults::Kind;
+use crate::telemetry::faults::subjects::Subjects;
 
 const INBOX: usize = 1024;
 /// A set may be large, so a source waits until the one before is taken.
@@ -62,6 +64,7 @@ impl Inheritance {
 struct Task {
     roster: Roster,
     observers: Observers,
+    left_out: Subjects,
     state_file: StateFile,
     timer: Timer,
     desired: watch::Sender<Desired>,
@@ -75,7 +78,7 @@ struct Task {
 
 /// The desired state is whole when this returns, so that no inherited node is taken for unwanted.
 ///
-/// `first_sets` must have a set from every declaring source, or that source's services lose their drains and nodes.
+/// `first_sets` must have a set from every declarer, or its services lose their ids, drains and nodes.
 pub fn start(
     mut config: Live,
     first_sets: Vec<Declaration>,
@@ -92,6 +95,7 @@ pub fn start(
     let mut task = Task {
         roster: Roster::new(settings, first_sets, inheritance.entries, Now::read()),
         observers,
+        left_out: Subjects::new(Kind::Source),
         state_file: inheritance.state_file,
         timer: Timer::new(Moment::now()),
         desired,
@@ -110,7 +114,7 @@ pub fn start(
 /// Declares the config file's services after each reload.
 async fn follow_config_file(mut config: Live, local: Local) {
     while config.changed().await.is_ok() {
-        let declaration = Declaration::of_file(&config.borrow_and_update());
+        let declaration = Declaration::of_config(&config.borrow_and_update());
         local.declare(declaration).await;
     }
 }
@@ -245,6 +249,7 @@ impl Task {
         self.is_dirty = false;
         let deadline = self.roster.advance(now, self.timer.grace_until());
         self.timer.set_deadline(deadline);
+        self.left_out.show(&self.roster.left_out);
         self.observers.follow(&self.roster.entries);
         for entry in self.roster.entries.values_mut() {
             if entry.wants_checks {

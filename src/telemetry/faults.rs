@@ -4,6 +4,7 @@
 //! has to do: the fault then shows once in the log, in `/v1/status`, in `zoocar_faults` and in `zoocar status --check`.
 
 pub mod recurring;
+pub mod subjects;
 
 use std::collections::BTreeMap;
 use std::fmt::Display;
@@ -29,6 +30,8 @@ pub enum Kind {
     StateDirectory,
     /// The config file, or a file that it names, does not answer.
     Config,
+    /// A service file or a container is refused, or one of its services is left out.
+    Source,
     /// Log lines are being dropped.
     Log,
     /// A template's file is behind, or keeps a service's earlier backends.
@@ -46,9 +49,10 @@ pub enum Kind {
 }
 
 impl Kind {
-    pub const ALL: [Self; 9] = [
+    pub const ALL: [Self; 10] = [
         Self::StateDirectory,
         Self::Config,
+        Self::Source,
         Self::Log,
         Self::Template,
         Self::Read,
@@ -62,6 +66,7 @@ impl Kind {
         match self {
             Self::StateDirectory => "state_directory",
             Self::Config => "config",
+            Self::Source => "source",
             Self::Log => "log",
             Self::Template => "template",
             Self::Read => "read",

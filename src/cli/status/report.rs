@@ -135,7 +135,11 @@ fn explain_service(service: &Service) -> String {
         "pending" => "NOT CONFIRMED",
         _ => "NOT REGISTERED",
     };
-    let source = if service.source == "file" { "from the file" } else { "added at run time" };
+    let manner = if service.source == "runtime" { "added at run time" } else { "declared" };
+    let source = match &service.origin {
+        Some(origin) => format!("{manner} by {origin}"),
+        None => manner.into(),
+    };
     let address = authority(&service.address, service.port);
     let mut rows = Rows::default();
     rows.add("  why", service.problems.clone());

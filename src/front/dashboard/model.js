@@ -21,6 +21,7 @@
  * @property {string} name
  * @property {string} address
  * @property {number} port
+ * @property {string} origin
  * @property {string} health
  * @property {object | null} drain
  * @property {Check[]} checks
@@ -38,6 +39,7 @@
  * @property {{stale: number, stale_seconds: number, skipped: number, errors: string[],
  *   skipped_nodes: {path: string, reason: string}[]}} cache
  * @property {{error: string | null, restart_needed: string[]}} config
+ * @property {{kind: string, subject: string, error: string}[]} faults
  */
 
 /**

@@ -8,6 +8,7 @@ import { defect, endpoint } from "./model.js";
 /** @typedef {"good" | "warn" | "bad" | ""} Tone */
 
 const LABELS_SHOWN = 5;
+const SOURCES_SHOWN = 3;
 const HISTORY = 30;
 
 /**
@@ -35,14 +36,17 @@ function age(seconds) {
 }
 
 /** @param {Status} status */
-export function notices({ zookeeper, config, cache }) {
+export function notices({ zookeeper, config, cache, faults }) {
   /** @type {(tone: Tone, title: string, ...details: Child[]) => Element} */
   const notice = (tone, title, ...details) => element("div", `notice ${tone}`, element("strong", "", title), " ", ...details);
   const skipped = cache.skipped_nodes.slice(0, 3).map(({ path, reason }) => element("code", "", `${path}: ${reason}`));
+  const sources = faults.filter(({ kind }) => kind === "source");
   return [
     zookeeper.error &&
       notice("bad", zookeeper.session ? "Cannot move to the new ZooKeeper settings." : "ZooKeeper is out of reach.", zookeeper.error),
     config.error && notice("bad", "The config file is not in force.", ...prose(config.error)),
+    ...sources.slice(0, SOURCES_SHOWN).map(({ subject, error }) => notice("bad", `${subject}:`, ...prose(error))),
+    sources.length > SOURCES_SHOWN && notice("bad", `${count(sources.length, "source")} of services have a fault.`, ...prose("`zoocar status` lists them all.")),
     ...cache.errors.slice(0, 3).map((error) => notice("bad", "ZooKeeper refuses a read.", error)),
     cache.stale > 0 &&
       notice("warn", `Serving ${count(cache.stale, "stale list")}.`, `The oldest was confirmed ${age(cache.stale_seconds)} ago.`),
@@ -100,6 +104,7 @@ export const localService = remembered((/** @type {Local} */ local) =>
       element("strong", "", local.name),
       " ",
       element("code", "", endpoint(local)),
+      element("span", "line quiet", `from ${local.origin}`),
       ...(local.registration.paths.length > 0 ? local.registration.paths : [local.id]).map((path) =>
         element("code", "line quiet", path),
       ),

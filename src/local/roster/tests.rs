@@ -5,8 +5,10 @@ use serde_json::{Value, json};
 use super::*;
 use crate::config::service::body;
 use crate::config::tests::with;
+use crate::local::declaration::{Declared, Privilege};
 use crate::model::Health;
 use crate::model::service::Lease;
+use crate::telemetry::faults::Affected;
 
 /// A roster with a clock that moves only when it is told to. Its changes are to the id `a`.
 struct Fixture {
@@ -18,18 +20,28 @@ impl Fixture {
     fn new(settings: &str) -> Self {
         let now = Now::read();
         let config = Arc::new(with(settings));
-        let first_sets = vec![Declaration::of_file(&config)];
+        let first_sets = vec![Declaration::of_config(&config)];
         Self { roster: Roster::new(config, first_sets, None, now), now }
     }
 
     fn reload(&mut self, config: Config) {
-        self.roster.declare(Declaration::of_file(&Arc::new(config)), self.now);
+        self.roster.declare(Declaration::of_config(&Arc::new(config)), self.now);
     }
 
-    /// Declares a set from a source other than the file.
-    fn declare(&mut self, services: &[Value]) {
-        let services = services.iter().map(|service| Arc::new(body::read(service).unwrap())).collect();
-        self.roster.declare(Declaration::new(Declarer::Test, services), self.now);
+    /// Declares the set of a trusted service file.
+    fn declare(&mut self, file: &str, services: &[Value]) {
+        self.declare_with(Privilege::Full, file, services);
+    }
+
+    fn declare_with(&mut self, privilege: Privilege, file: &str, services: &[Value]) {
+        let services = services.iter().map(|service| Declared::new(Arc::new(body::read(service).unwrap()))).collect();
+        let mut declaration = Declaration::default();
+        declaration.set(Declarer::File(file.into()), ServiceSet { services, privilege });
+        self.roster.declare(declaration, self.now);
+    }
+
+    fn holder(&self) -> String {
+        self.roster.entries["a"].definition.origin.to_string()
     }
 
     fn apply(&mut self, change: Change) {
@@ -46,7 +58,7 @@ impl Fixture {
     }
 
     fn restart(&mut self) {
-        let sets = self.roster.declared.iter().map(|(source, set)| Declaration::new(*source, set.clone())).collect();
+        let sets = vec![Declaration { sets: self.roster.declared.clone(), settings: None }];
         self.roster = Roster::new(self.roster.config.clone(), sets, Some(self.roster.saved()), self.now);
     }
 }
@@ -180,30 +192,95 @@ fn a_registration_follows_the_advertised_address_and_the_zone() {
 fn a_source_replaces_its_own_set_and_nothing_else() {
     let mut fixture = Fixture::new("services: [{name: b, id: b, port: 2}, {name: c, id: c, port: 3}]");
     fixture.apply(register(json!({ "name": "a", "port": 1 })));
-    let set = with("services: [{name: c, id: c, port: 3}, {name: d, id: d, port: 4}]").services;
-    fixture.roster.declare(Declaration::new(Declarer::File, set), fixture.now);
-    let origins = Vec::from_iter(fixture.roster.entries.iter().map(|(id, entry)| (&**id, entry.definition.origin)));
-    let file = Origin::Declared(Declarer::File);
-    assert_eq!(origins, [("a", Origin::Registered(Registrar::Api)), ("c", file), ("d", file)]);
+    fixture.declare("team", &[json!({ "name": "e", "id": "e", "port": 5 })]);
+    fixture.reload(with("services: [{name: c, id: c, port: 3}, {name: d, id: d, port: 4}]"));
+    let origins = fixture.roster.entries.iter().map(|(id, entry)| format!("{id} from {}", entry.definition.origin));
+    assert_eq!(
+        Vec::from_iter(origins),
+        ["a from the HTTP API", "c from agent.yaml", "d from agent.yaml", "e from team"]
+    );
 }
 
 #[test]
-fn of_two_sources_that_declare_one_id_the_first_keeps_it() {
-    let mut fixture = Fixture::new("services: [{name: first, id: a, port: 1}]");
-    fixture.declare(&[json!({ "name": "second", "id": "a", "port": 2 })]);
-    assert_eq!(fixture.roster.entries["a"].service.name(), "first");
+fn the_holder_of_an_id_stays_until_it_lets_go() {
+    let service = |port| [json!({ "name": "x", "id": "a", "port": port })];
+    let mut fixture = Fixture::new("");
+    fixture.declare("later", &service(1));
+    fixture.declare("earlier", &service(2));
+    fixture.reload(with("services: [{name: x, id: a, port: 3}]"));
+    fixture.declare("later", &service(4));
+    fixture.restart();
+    assert_eq!(fixture.holder(), "later");
+    assert_eq!(Vec::from_iter(fixture.roster.left_out.keys()), ["agent.yaml", "earlier"]);
+    assert!(fixture.roster.left_out["earlier"].cause.contains("\"a\" is held by later"));
+
+    fixture.declare("later", &[]);
+    assert_eq!(fixture.holder(), "agent.yaml");
+    fixture.reload(with(""));
+    assert_eq!(fixture.holder(), "earlier");
+    assert!(fixture.roster.left_out.is_empty());
+}
+
+#[test]
+fn a_file_waits_for_a_run_time_registration_to_end() {
+    for is_removed in [true, false] {
+        let mut fixture = Fixture::new("");
+        fixture.apply(register(json!({ "name": "x", "port": 1, "lease": "10s" })));
+        fixture.declare("team", &[json!({ "name": "x", "id": "a", "port": 2 })]);
+        fixture.restart();
+        assert_eq!(fixture.holder(), "the HTTP API");
+        if is_removed {
+            fixture.apply(Change::Remove);
+        } else {
+            fixture.after(10);
+        }
+        assert_eq!(fixture.holder(), "team");
+    }
+}
+
+#[test]
+fn a_changed_service_cannot_take_the_directory_of_another() {
+    let mut fixture = Fixture::new("");
+    fixture.declare("earlier", &[json!({ "name": "y", "id": "b", "port": 1 })]);
+    fixture.declare("later", &[json!({ "name": "x", "id": "a", "port": 2 })]);
+    fixture.declare("earlier", &[json!({ "name": "x/y", "id": "b", "port": 1 })]);
+    assert_eq!(fixture.holder(), "later");
+    assert!(fixture.roster.left_out["earlier"].cause.contains("would lie inside"));
+}
+
+#[test]
+fn a_restricted_declarer_has_the_rules_of_a_registration_over_tcp() {
+    let greedy = Vec::from_iter((0..11).map(|n| json!({ "http": format!("/{n}"), "interval": "10ms" })));
+    for (service, cause, is_counted) in [
+        (json!({ "name": "cart", "port": 1, "checks": [{ "exec": ["true"] }] }), "`exec`", true),
+        (json!({ "name": "cart", "port": 1, "checks": [{ "tcp": 22 }] }), "own address and port", true),
+        (json!({ "name": "cart", "port": 1, "address": "192.0.2.99" }), "another host", true),
+        (json!({ "name": "cart", "port": 1, "checks": [{ "http": "/", "method": "POST" }] }), "GET or HEAD", true),
+        (json!({ "name": "cart", "port": 1, "checks": greedy }), "probes a second", true),
+        (json!({ "name": "orders", "port": 1 }), "does not list \"orders\"", false),
+        (json!({ "name": "cart", "port": 1, "dubbo": { "application": "orders" } }), "does not list", false),
+    ] {
+        let mut fixture = Fixture::new("");
+        let names = Some([wildmatch::WildMatch::new("cart*")].into());
+        let good = json!({ "name": "cart", "id": "a", "port": 2, "checks": [{ "http": "/" }] });
+        fixture.declare_with(Privilege::Restricted { names }, "team", &[service, good]);
+        assert_eq!(Vec::from_iter(fixture.roster.saved().into_keys()), ["a".into()]);
+        let finding = &fixture.roster.left_out["team"];
+        assert!(finding.cause.contains(cause), "{finding:?}");
+        assert_eq!(finding.services == Affected::service("cart"), is_counted, "{finding:?}");
+    }
 }
 
 #[test]
 fn a_second_source_keeps_its_drains_and_is_named_in_a_refusal() {
     let mut fixture = Fixture::new("");
-    fixture.declare(&[json!({ "name": "a", "id": "a", "port": 1 })]);
+    fixture.declare("team", &[json!({ "name": "a", "id": "a", "port": 1 })]);
     fixture.apply(Change::Drain(Drain { reason: String::new(), until: None }));
     fixture.restart();
     fixture.reload(with("zone: west"));
     assert!(fixture.roster.entries["a"].saved.drain.is_some());
     let refusal = fixture.roster.apply("a", Change::Remove, Caller::Trusted, fixture.now).unwrap_err();
-    assert!(refusal.to_string().contains("is declared in a test;"), "{refusal}");
+    assert!(refusal.to_string().contains("is declared in team;"), "{refusal}");
 }
 
 #[test]
@@ -211,7 +288,7 @@ fn a_declared_service_that_clashes_or_fits_no_layout_is_left_out() {
     let mut fixture = Fixture::new("services: [{name: x, id: file, port: 1}]");
     let inside = json!({ "name": "x/y", "port": 2 });
     let too_large = json!({ "name": "z", "port": 3, "payload": "x".repeat(200_000) });
-    fixture.declare(&[inside, too_large]);
+    fixture.declare("team", &[inside, too_large]);
     assert_eq!(Vec::from_iter(fixture.roster.saved().into_keys()), ["file".into()]);
 }
 

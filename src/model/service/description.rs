@@ -1,5 +1,6 @@
 //! What every source of services hands to `local`.
 
+use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -70,29 +71,44 @@ impl Description {
     }
 }
 
-/// The source of a description.
-#[derive(Clone, Copy, Debug, PartialEq)]
+/// The source of a description. As text, it is what the status shows.
+#[derive(Clone, Debug, PartialEq)]
 pub enum Origin {
     Declared(Declarer),
     Registered(Registrar),
 }
 
-/// A source that gives its whole set of services, at each start and at each change. In a clash, the first here wins.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Declarer {
-    /// The `services` list of agent.yaml.
-    File,
-    #[cfg(test)]
-    Test,
+impl fmt::Display for Origin {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Declared(declarer) => declarer.fmt(formatter),
+            Self::Registered(Registrar::Api) => formatter.write_str("the HTTP API"),
+            Self::Registered(Registrar::Eureka) => formatter.write_str("a Eureka client"),
+        }
+    }
 }
 
-impl Declarer {
-    /// Where a user changes this source's services.
-    pub fn place(self) -> &'static str {
+/// One owner's source, which gives its whole set of services at each start and at each change.
+///
+/// Of two that ask for a free id at the same time, the lesser gets it. The state file remembers which holds each id, so
+/// a declarer's name must outlast a restart. As text, it says where a user changes the services.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Declarer {
+    /// The `services` list of agent.yaml.
+    Config,
+    /// The service file with this path.
+    File(Arc<str>),
+    /// The container with this name.
+    Container(Arc<str>),
+}
+
+impl fmt::Display for Declarer {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
         match self {
-            Self::File => "agent.yaml",
-            #[cfg(test)]
-            Self::Test => "a test",
+            Self::Config => formatter.write_str("agent.yaml"),
+            Self::File(path) => formatter.write_str(path),
+            Self::Container(name) => write!(formatter, "container {name}"),
         }
     }
 }

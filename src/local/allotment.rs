@@ -1,0 +1,131 @@
+//! Whether a declared service gets a place: by its declarer's privilege, and beside the services that have theirs.
+
+use std::collections::HashMap;
+
+use super::declaration::Privilege;
+use super::{Caller, Refusal, admission, admits};
+use crate::config::service::{Misfit, Placement};
+use crate::layout::{self, Footprint, Footprints};
+use crate::model::service::{Declarer, Description, Origin, Service};
+use crate::model::{Endpoint, Registration};
+
+/// This bounds the services of all declarers but agent.yaml, which has a limit of its own.
+const MAX_SERVICES: usize = 10_000;
+
+/// Why a declared service is left out.
+#[derive(Debug, thiserror::Error)]
+pub enum LeftOut {
+    #[error("the id {id:?} is held by {holder}; change the port or the `id`, or wait until it is free")]
+    IdHeld { id: String, holder: Origin },
+    #[error("agent.yaml does not list {0:?} among the names that this source may claim")]
+    NameNotListed(String),
+    #[error("only a trusted file can have an `exec` check")]
+    ExecCheck,
+    #[error("only a trusted file can check anything but the service's own address and port, {0}")]
+    ChecksAnotherPort(Endpoint),
+    #[error("only a trusted file can check another host, and {0} is not an address of this one")]
+    ChecksAnotherHost(String),
+    #[error("only a trusted file can have an `http` check that is more than a plain GET or HEAD")]
+    CheckIsNotPlain,
+    #[error("the limit is {MAX_SERVICES} services from service files and containers")]
+    TooManyServices,
+    #[error(
+        "the limit is {} probes a second for all sources that are not trusted; use fewer checks or a longer `interval`",
+        admission::MAX_PROBES_PER_SECOND
+    )]
+    TooManyProbes,
+    #[error(transparent)]
+    Misfit(#[from] Misfit),
+    #[error(transparent)]
+    Layout(#[from] layout::CheckError),
+    #[error(transparent)]
+    Clash(#[from] layout::Conflict),
+    #[error("{0}")]
+    Refused(Refusal),
+}
+
+/// A refusal's own words advise a caller of the API, so the usual ones are put in a declarer's terms.
+impl From<Refusal> for LeftOut {
+    fn from(refusal: Refusal) -> Self {
+        match refusal {
+            Refusal::ExecCheck => Self::ExecCheck,
+            Refusal::ChecksAnotherPort(own) => Self::ChecksAnotherPort(own),
+            Refusal::ChecksAnotherHost(host) => Self::ChecksAnotherHost(host),
+            Refusal::CheckIsNotPlain => Self::CheckIsNotPlain,
+            other => Self::Refused(other),
+        }
+    }
+}
+
+/// Resolves a description, if the privilege allows all that it asks for. Its layouts are not checked.
+pub(super) fn resolve(
+    description: &Description,
+    privilege: &Privilege,
+    placement: &Placement,
+) -> Result<Service, LeftOut> {
+    let service = placement.resolve(description)?;
+    let Privilege::Restricted { names } = privilege else { return Ok(service) };
+    let Registration { name, dubbo, .. } = &service.registration;
+    // Dubbo also finds a service by its interfaces and its application.
+    for claimed in [name].into_iter().chain(&dubbo.interfaces).chain(&dubbo.application) {
+        if names.as_ref().is_some_and(|names| !names.iter().any(|pattern| admits(pattern, claimed))) {
+            return Err(LeftOut::NameNotListed(claimed.clone()));
+        }
+    }
+    admission::check_probes(&service)?;
+    admission::check_reach(&service, Caller::Network, placement)?;
+    Ok(service)
+}
+
+/// The ids, the directories and the shares of the limits that have been given out, to whoever asked first.
+#[derive(Default)]
+pub struct Allotment {
+    holders: HashMap<String, Origin>,
+    directories: Footprints,
+    services_outside_config: usize,
+    restricted_probes_per_second: f64,
+}
+
+impl Allotment {
+    /// Keeps an id from everyone but `holder`. An id that is already held stays as it is.
+    pub(super) fn hold(&mut self, id: &str, holder: Origin) {
+        self.holders.entry(id.into()).or_insert(holder);
+    }
+
+    /// Gives a declared service its id and its directories. After an error it has taken nothing.
+    pub(super) fn add_declared(
+        &mut self,
+        declarer: &Declarer,
+        privilege: &Privilege,
+        service: &Service,
+        footprint: &Footprint,
+    ) -> Result<(), LeftOut> {
+        let origin = Origin::Declared(declarer.clone());
+        if let Some(holder) = self.holders.get(service.id())
+            && *holder != origin
+        {
+            return Err(LeftOut::IdHeld { id: service.id().into(), holder: holder.clone() });
+        }
+        let services = self.services_outside_config + usize::from(*declarer != Declarer::Config);
+        if services > MAX_SERVICES {
+            return Err(LeftOut::TooManyServices);
+        }
+        let mut probes = self.restricted_probes_per_second;
+        if *privilege != Privilege::Full {
+            probes += admission::probe_rate(service);
+        }
+        if probes > admission::MAX_PROBES_PER_SECOND {
+            return Err(LeftOut::TooManyProbes);
+        }
+        self.directories.add(service.id(), footprint)?;
+        self.services_outside_config = services;
+        self.restricted_probes_per_second = probes;
+        self.hold(service.id(), origin);
+        Ok(())
+    }
+
+    /// Gives a run-time registration its directories.
+    pub(super) fn add_registered(&mut self, id: &str, footprint: &Footprint) -> Result<(), layout::Conflict> {
+        self.directories.add(id, footprint)
+    }
+}
