@@ -11,9 +11,9 @@ spec:
         # Replace `default` with the pod's namespace.
         searches: [default.svc.cluster.local, svc.cluster.local, cluster.local]
         options:
-          # NAME.service.zk.internal has three dots, so it is answered without a detour through the search list.
+          # Kubernetes' usual value. With less, musl would not search for a name such as kafka-0.brokers.kafka.svc.
           - name: ndots
-            value: "3"
+            value: "5"
       securityContext:
         # Port 53 with no capability. It holds for this pod's network only.
         sysctls:

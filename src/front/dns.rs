@@ -1,40 +1,34 @@
 //! The DNS front end, on UDP and TCP.
 
 mod answer;
+mod client;
 mod forward;
 #[cfg(any(test, feature = "fuzz"))]
 pub mod fuzz;
 mod name;
 mod peer;
 mod selection;
+mod tags;
 mod tcp;
 mod udp;
 mod wire;
 
-use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::time::Instant;
 
 use self::answer::{Need, Outcome};
+use self::client::Client;
 pub use self::peer::learn_destinations;
 pub use self::tcp::serve as serve_tcp;
 pub use self::udp::serve as serve_udp;
-use self::wire::Transport;
 use crate::config::Live;
 use crate::net::resolver::Resolver;
 use crate::node::{CatalogReader, Spelling};
 
 /// This is under a resolver's usual timeout, so that it hears SERVFAIL rather than nothing.
 const LOAD_WAIT: Duration = Duration::from_secs(2);
-
-/// Who asks, and how.
-#[derive(Clone, Copy)]
-struct Client {
-    ip: Option<IpAddr>,
-    transport: Transport,
-}
 
 /// Answers queries for both transports. Any thread may use it, and each query sees the settings then in force.
 pub struct Server {
@@ -53,8 +47,9 @@ impl Server {
     fn try_answer(&self, packet: &[u8], client: Client, may_wait: bool, reply: &mut Vec<u8>) -> Outcome {
         let config = &self.config.borrow();
         let may_forward = client.ip.is_some_and(|ip| config.dns.forwards_for(ip));
-        let sources = answer::Sources { config, catalog: &self.catalog, hosts: &self.hosts, may_wait, may_forward };
-        answer::answer(packet, client.transport, &sources, reply)
+        let sources =
+            answer::Sources { config, catalog: &self.catalog, hosts: &self.hosts, client, may_wait, may_forward };
+        answer::answer(packet, &sources, reply)
     }
 
     /// Waits for what the answer needs: a service's first load, and then its host names, or another resolver.

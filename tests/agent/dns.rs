@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use tokio::io::AsyncWriteExt;
 use tokio::net::TcpStream;
 
-use crate::support::dns::RecordType::{A, AAAA, SOA, SRV, TXT};
+use crate::support::dns::RecordType::{A, AAAA, NS, SOA, SRV, TXT};
 use crate::support::dns::ResponseCode::{BADVERS, FormErr, NXDomain, NoError, NotImp, Refused};
 use crate::support::dns::{Message, framed, question, read_frame, srv, texts};
 use crate::support::*;
@@ -46,6 +46,81 @@ async fn replies_fit_the_size_that_the_client_allows() {
 
     // `dig` retries over TCP by itself.
     assert_eq!(agent.dns.dig("+short +noedns of-200.service.zk.internal SRV").await.lines().count(), 200);
+}
+
+#[tokio::test]
+async fn a_client_on_this_host_gets_as_much_as_it_offers_and_a_datagram_carries() {
+    let (_zk, nodes, agent) = start("").await;
+    nodes.register_many("orders", 1500).await;
+    agent.counts("orders", 1500).await;
+
+    for offered in [4097, 8192, 16_384, 40_000, 65_507, u16::MAX] {
+        let (reply, size) = agent.dns.udp(&question("orders.service.zk.internal", SRV, Some(offered))).await;
+        let room = usize::from(offered.min(65_507));
+        assert!(reply.metadata.truncation && (room - 50..=room).contains(&size), "{size} of {offered}");
+    }
+}
+
+#[tokio::test]
+async fn the_apex_names_this_server_and_the_dnssec_bits_are_copied() {
+    let (_zk, _nodes, agent) = start("").await;
+    let reply = agent.dns.query("ZK.internal", NS).await;
+    assert_eq!(texts(&reply.answers), ["7f000001.addr.zk.internal."]);
+    assert_eq!(texts(&reply.additionals), ["127.0.0.1"]);
+    assert_contains(agent.dns.dig("zk.internal ANY").await, "ANSWER: 2,");
+
+    for name in ["zk.internal", "unknown.service.zk.internal", "example.com"] {
+        let reply = agent.dns.dig(&format!("+dnssec +cdflag {name}")).await;
+        assert_contains(&reply, "flags: do;");
+        assert_contains(&reply, " cd;");
+        assert_contains(agent.dns.dig(name).await, "flags:;");
+    }
+}
+
+#[tokio::test]
+async fn a_tag_exists_if_an_instance_has_it_or_one_that_ends_in_it() {
+    let (_zk, nodes, agent) = start("").await;
+    let variant = json!({"interface": "api", "group": "shop.eu", "version": "1.2.beta"});
+    nodes.register_with("api", "a", json!({"zoocar": {"tags": ["blue.East"], "metadata": variant}})).await;
+    nodes.register_with("api", "b", json!({"enabled": false, "zoocar": {"tags": ["off"]}})).await;
+    nodes.register("com.example.api", "a", "192.0.2.1", 80).await;
+    agent.counts("api", 1).await;
+    agent.counts("com.example.api", 1).await;
+
+    for (tags, code, answers) in [
+        ("blue.east shop.eu 1.2.beta shop.eu.1.2.beta 1.2.beta.shop.eu", NoError, 1),
+        ("east eu beta 2.beta eu.1.2.beta beta.shop.eu off example", NoError, 0),
+        ("blue ast shop 1.2 x.blue.east eu.beta x.off", NXDomain, 0),
+    ] {
+        for tag in tags.split(' ') {
+            let reply = agent.dns.query(&format!("{tag}.api.service.zk.internal"), A).await;
+            assert_eq!((reply.metadata.response_code, reply.answers.len()), (code, answers), "{tag}");
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_scheme_chooses_the_port_unless_it_is_a_tag() {
+    let (_zk, nodes, agent) = start("").await;
+    nodes.register_with("orders", "both", json!({"port": 80, "sslPort": 443})).await;
+    nodes.register_with("orders", "plain", json!({"port": 81})).await;
+    nodes.register_with("orders", "tls", json!({"port": null, "sslPort": 444})).await;
+    agent.counts("orders", 3).await;
+    let ports = async |name: &str| {
+        let reply = agent.dns.query(&format!("{name}.zk.internal"), SRV).await;
+        let mut ports = Vec::from_iter(srv(&reply).iter().map(|record| record.port));
+        ports.sort();
+        ports
+    };
+
+    for name in ["_orders._https", "_orders._HTTPS.service", "_orders._https.near"] {
+        assert_eq!(ports(name).await, [443, 444], "{name}");
+    }
+    assert_eq!(ports("_orders._http").await, [80, 81]);
+    assert_eq!(ports("_orders._tcp").await, [80, 81, 444]);
+
+    nodes.register_with("orders", "tagged", json!({"port": 82, "zoocar": {"tags": ["https"]}})).await;
+    eventually_eq([82], async || ports("_orders._https").await).await;
 }
 
 #[tokio::test]
@@ -102,6 +177,20 @@ async fn only_unknown_names_do_not_exist() {
         ("example.Greeter.service.zk.internal", A, NoError),
         ("Greeter.service.zk.internal", A, NoError),
         ("addr.zk.internal", A, NoError),
+        ("_v2.service.zk.internal", A, NoError),
+        ("_v2.near.zk.internal", NS, NoError),
+        ("_https.zk.internal", A, NoError),
+        ("0.0.service.zk.internal", A, NoError),
+        ("_1.0.0.service.zk.internal", A, NoError),
+        ("Greeter._tcp.service.zk.internal", A, NoError),
+        ("example.Greeter._v2.zk.internal", A, NoError),
+        ("orders.service.zk.internal", NS, NoError),
+        ("orders._tcp.service.zk.internal", A, NXDomain),
+        ("_greeter._tcp.service.zk.internal", SRV, NXDomain),
+        ("v2.orders.service.zk.internal", A, NXDomain),
+        ("v2.emptied.service.zk.internal", A, NXDomain),
+        ("_orders._v2.service.zk.internal", SRV, NXDomain),
+        ("_orders._https.service.zk.internal", SRV, NXDomain),
         ("zk.internal", A, NoError),
         ("unknown.service.zk.internal", A, NXDomain),
         ("_unknown._tcp.service.zk.internal", SRV, NXDomain),

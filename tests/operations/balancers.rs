@@ -154,3 +154,33 @@ async fn haproxy_follows_srv_records() {
     let _haproxy = Master::start(&site, format!("haproxy -db -f {}", site.at("srv.cfg"))).await;
     site.follows_the_instances("503", &[]).await;
 }
+
+#[tokio::test]
+async fn haproxy_gets_every_record_of_a_large_service_over_udp() {
+    for (instances, offered) in [(120, 8192), (400, 65_535)] {
+        let mut site = Site::new("haproxy").await;
+        site.zk.client().await.register_many("orders", instances).await;
+        site.agent.launch().await;
+        site.agent.counts("orders", instances.into()).await;
+        let mut config = fs::read_to_string(site.at("srv.cfg")).unwrap();
+        for (usual, ours) in [
+            ("tcp@", String::new()),
+            ("accepted_payload_size 65535", format!("accepted_payload_size {offered}")),
+            ("orders 50", format!("orders {instances}")),
+            // The front shows the state of the servers, and so never connects to one.
+            ("default_backend orders", "stats uri /".into()),
+        ] {
+            assert_contains(&config, usual);
+            config = config.replace(usual, &ours);
+        }
+        fs::write(site.at("srv.cfg"), config).unwrap();
+        let _haproxy = Master::start(&site, format!("haproxy -db -f {}", site.at("srv.cfg"))).await;
+
+        let in_use = async || {
+            let table = Http::tcp(site.front).get("/;csv").await.text;
+            table.lines().filter(|row| row.starts_with("orders,") && row.contains(",no check,")).count()
+        };
+        eventually_eq(usize::from(instances), in_use).await;
+        holds_for(secs(3), "no server is dropped", async || in_use().await == usize::from(instances)).await;
+    }
+}

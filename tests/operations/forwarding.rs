@@ -1,6 +1,8 @@
 use std::collections::BTreeSet;
 use std::net::SocketAddr;
 
+use tokio::net::UdpSocket;
+
 use crate::resolver::{KNOWN, Manner, Resolver};
 use crate::support::dns::{RecordType, ResponseCode, question, texts};
 use crate::support::*;
@@ -108,6 +110,38 @@ async fn a_wildcard_listener_replies_from_the_address_asked_and_is_no_open_resol
             settings["forward_for"] = json!(["192.0.2.0/24"]);
             agent.reload(json!({"dns": settings})).await;
             assert_eq!(stranger.dig(&format!("-b 192.0.2.1 +short {KNOWN}")).await, "127.0.0.1\n");
+        }
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_wildcard_listener_gives_large_datagrams_only_to_clients_nearby() {
+    isolated(async {
+        sh("for host in 192.0.2.1 192.0.2.2 10.0.0.2; do ip address add $host/32 dev lo; done").await;
+        let zk = Zookeeper::start().await;
+        zk.client().await.register_many("orders", 300).await;
+        for listen in ["0.0.0.0:53", "[::]:53"] {
+            let agent = Agent::start(&zk, json!({"dns": {"listen": listen}})).await;
+            agent.counts("orders", 300).await;
+            let size_for = async |source: &str| {
+                let socket = UdpSocket::bind((source, 0)).await.unwrap();
+                let query = question("orders.service.zk.internal", RecordType::SRV, Some(u16::MAX));
+                socket.send_to(&query.to_vec().unwrap(), "192.0.2.1:53").await.unwrap();
+                promptly("a DNS reply", socket.recv(&mut vec![0; 65_535])).await.unwrap()
+            };
+            assert!((1100..=1232).contains(&size_for("192.0.2.2").await));
+            assert!((8100..=8192).contains(&size_for("10.0.0.2").await));
+            let whole = size_for("192.0.2.1").await;
+            assert!(whole > 16_000);
+            agent.reload(json!({"dns": {"listen": listen, "forward_for": ["192.0.2.0/24"]}})).await;
+            assert_eq!(size_for("192.0.2.2").await, whole);
+
+            let server = Dns::new("192.0.2.1:53".parse().unwrap());
+            for transport in ["+notcp", "+tcp"] {
+                let target = server.dig(&format!("-b 10.0.0.2 {transport} +short zk.internal NS")).await;
+                assert_eq!(target, "c0000201.addr.zk.internal.\n");
+            }
         }
     })
     .await;

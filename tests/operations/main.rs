@@ -4,6 +4,7 @@
 pub mod support;
 
 mod balancers;
+mod c_libraries;
 mod forwarding;
 mod kubernetes;
 mod manager;

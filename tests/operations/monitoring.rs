@@ -25,7 +25,7 @@ async fn prometheus_discovers_instances_and_has_data_for_every_panel_and_alert()
     let zk = Zookeeper::start().await;
     let target = Target::with(Behaviour::Body(200, "orders_placed 7\n".into())).await;
     let nodes = zk.client().await;
-    nodes.register("cart", "six", "::1", 80).await;
+    nodes.register_with("cart", "six", json!({"address": "::1", "port": 80, "sslPort": 443})).await;
     nodes.register("cart", "odd", "a/b c", 80).await;
     let mut service = target.service("orders");
     (service["tags"], service["metadata"]) = (json!(["metrics"]), json!({"metrics.path": "/stats", "é \"": "\n"}));
@@ -37,6 +37,9 @@ async fn prometheus_discovers_instances_and_has_data_for_every_panel_and_alert()
     };
     assert_eq!(addresses("").await, json!(["[::1]:80", target.address]));
     assert_eq!(addresses("?service=cart&service=cart&service=none").await, json!(["[::1]:80"]));
+
+    let labels = agent.http.json(TARGETS).await[0]["labels"].take();
+    assert_eq!([&labels["__meta_zoocar_port"], &labels["__meta_zoocar_tls_port"]], ["80", "443"]);
 
     let changes = [("127.0.0.1:8761", agent.http_address.to_string()), ("15s", "1s".into())];
     for name in ["prometheus.yml", "alerts.yml"] {

@@ -10,8 +10,9 @@ use tokio::task::JoinSet;
 
 use crate::support::dns::{Message, RData, Record, RecordType, ResponseCode, framed, question, read_frame};
 
-/// The one name that exists. Its address is 127.0.0.1.
+/// Only these two names exist, and their address is 127.0.0.1.
 pub const KNOWN: &str = "zookeeper.default.svc.cluster.local.";
+const KNOWN_POD: &str = "kafka-0.brokers.kafka.svc.cluster.local.";
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Manner {
@@ -70,7 +71,7 @@ fn answer(query: &Message, ip: Ipv4Addr) -> Message {
     let mut reply = query.clone();
     let asked = &query.queries[0];
     (reply.metadata.message_type, reply.metadata.recursion_available) = (MessageType::Response, true);
-    if !asked.name().to_ascii().eq_ignore_ascii_case(KNOWN) {
+    if ![KNOWN, KNOWN_POD].contains(&&*asked.name().to_ascii().to_lowercase()) {
         reply.metadata.response_code = ResponseCode::NXDomain;
     } else if asked.query_type() == RecordType::A {
         reply.add_answer(Record::from_rdata(asked.name().clone(), 30, RData::A(ip.into())));

@@ -5,9 +5,11 @@ use std::net::IpAddr;
 
 use domain::base::iana::{OptRcode, Rtype};
 
-use super::name::{ADDRESS_LABEL, Name, address_label, classify, splits};
-use super::selection::{Addresses, filter, rotation};
-use super::wire::{NameAt, Query, Reply, Section, Transport};
+use super::client::Client;
+use super::name::{ADDRESS_LABEL, Name, address_label, classify, is_above_underscored, is_search_list_detour, splits};
+use super::selection::{Addresses, rotation};
+use super::tags::{Candidate, Selected};
+use super::wire::{NameAt, Query, Reply, Section};
 use crate::config::Config;
 use crate::model::is_host_name;
 use crate::net::resolver::Resolver;
@@ -19,6 +21,7 @@ pub struct Sources<'a> {
     pub config: &'a Config,
     pub catalog: &'a CatalogReader,
     pub hosts: &'a Resolver,
+    pub client: Client,
     /// Without this, what is not there yet gives SERVFAIL.
     pub may_wait: bool,
     /// Whether this client may ask about other zones.
@@ -45,12 +48,6 @@ pub enum Need {
     Resolver,
 }
 
-/// One way to read a queried name.
-struct Candidate<'a> {
-    service: &'a str,
-    tag: Option<&'a str>,
-}
-
 /// An address record that follows the SRV records, for one of their targets.
 struct Glue<'a> {
     ip: IpAddr,
@@ -60,7 +57,7 @@ struct Glue<'a> {
 }
 
 /// Writes the reply to `packet` into `out`. It never blocks.
-pub fn answer(packet: &[u8], transport: Transport, sources: &Sources, out: &mut Vec<u8>) -> Outcome {
+pub fn answer(packet: &[u8], sources: &Sources, out: &mut Vec<u8>) -> Outcome {
     let Some(query) = &Query::parse(packet) else {
         METRICS.reject("malformed");
         return Outcome::Ignored;
@@ -69,15 +66,18 @@ pub fn answer(packet: &[u8], transport: Transport, sources: &Sources, out: &mut 
         METRICS.reject("malformed");
     }
     let settings = &sources.config.dns;
-    let mut reply = Reply::new(query, transport, settings.ttl_seconds, out);
+    let client = sources.client;
+    let mut reply = Reply::new(query, client.transport, client.largest_datagram(settings), settings.ttl_seconds, out);
+    let name = classify(&query.name, settings);
+    let is_ours = name != Name::Foreign;
     let code = match query.fault {
         Some(code) => code,
-        None => match sources.fill(query, &mut reply) {
+        None => match sources.fill(name, query, &mut reply) {
             Ok(code) => code,
             Err(need) => return Outcome::Wait(need),
         },
     };
-    if matches!(code, OptRcode::NOERROR | OptRcode::NXDOMAIN) && !reply.has_answers() {
+    if is_ours && matches!(code, OptRcode::NOERROR | OptRcode::NXDOMAIN) && !reply.has_answers() {
         reply.start_of_authority(Section::Authority, &settings.domain);
     }
     reply.finish(code, sources.may_forward);
@@ -86,27 +86,40 @@ pub fn answer(packet: &[u8], transport: Transport, sources: &Sources, out: &mut 
 
 impl Sources<'_> {
     /// Adds the records that the query asks for, and gives the reply's code.
-    fn fill(&self, query: &Query, reply: &mut Reply) -> Result<OptRcode, Need> {
+    fn fill(&self, name: Name, query: &Query, reply: &mut Reply) -> Result<OptRcode, Need> {
         let kind = query.kind;
-        match classify(&query.name, &self.config.dns) {
+        match name {
             Name::Foreign if !self.may_forward => Ok(OptRcode::REFUSED),
+            // Our names must resolve while the cluster's resolver is down.
+            Name::Foreign if is_search_list_detour(&query.name, &self.config.dns) => Ok(OptRcode::NXDOMAIN),
             Name::Foreign if self.may_wait => Err(Need::Resolver),
             Name::Foreign => Ok(OptRcode::SERVFAIL),
             Name::Unknown => Ok(OptRcode::NXDOMAIN),
             Name::Intermediate => Ok(OptRcode::NOERROR),
+            Name::Other(labels) if self.is_above_underscored(labels) => Ok(OptRcode::NOERROR),
+            Name::Other(_) => Ok(OptRcode::NXDOMAIN),
             Name::Service { labels, near } => {
                 // The longest name wins, and what precedes it is a tag.
-                let whole = Candidate { service: labels, tag: None };
-                let tagged = splits(labels).map(|(tag, service)| Candidate { service, tag: Some(tag) });
-                self.fill_for_service([whole].into_iter().chain(tagged), near, kind, reply)
+                let whole = Candidate { service: labels, tag: None, is_underscored: false };
+                let tagged =
+                    splits(labels).map(|(tag, service)| Candidate { service, tag: Some(tag), is_underscored: false });
+                let code = self.fill_for_service([whole].into_iter().chain(tagged), near, kind, reply)?;
+                // A resolver that walks down label by label stops at NXDOMAIN.
+                if code == OptRcode::NXDOMAIN && self.has_names_below(labels) {
+                    return Ok(OptRcode::NOERROR);
+                }
+                Ok(code)
             }
             Name::Underscored { name, tag, near } => {
                 let kind = if kind == Rtype::ANY { Rtype::SRV } else { kind };
-                self.fill_for_service([Candidate { service: name, tag }], near, kind, reply)
+                self.fill_for_service([Candidate { service: name, tag, is_underscored: true }], near, kind, reply)
             }
             Name::Apex => {
                 if matches!(kind, Rtype::SOA | Rtype::ANY) {
                     reply.start_of_authority(Section::Answer, &self.config.dns.domain);
+                }
+                if matches!(kind, Rtype::NS | Rtype::ANY) {
+                    self.add_name_server(reply);
                 }
                 Ok(OptRcode::NOERROR)
             }
@@ -120,7 +133,26 @@ impl Sources<'_> {
         }
     }
 
-    /// Answers for the first of the candidates whose service exists.
+    /// Whether `labels`, which stand before `service` or `near`, end a longer name.
+    fn has_names_below(&self, labels: &str) -> bool {
+        self.catalog.directory().ends_a_dotted_name(labels) || self.is_above_underscored(labels)
+    }
+
+    fn is_above_underscored(&self, labels: &str) -> bool {
+        is_above_underscored(labels, |end| self.catalog.directory().ends_a_dotted_name(end))
+    }
+
+    /// The zone's one server is this agent, at the address by which the client has reached it.
+    fn add_name_server(&self, reply: &mut Reply) {
+        let ip = self.client.asked_at.to_canonical();
+        let mut label_buffer = [0; 32];
+        let target = [address_label(ip, &mut label_buffer), ADDRESS_LABEL, &self.config.dns.domain];
+        if let Some(target) = reply.name_server(&target) {
+            reply.extra_address(target, ip);
+        }
+    }
+
+    /// Answers for the first of the candidates whose service and tag exist.
     fn fill_for_service<'a>(
         &self,
         candidates: impl IntoIterator<Item = Candidate<'a>>,
@@ -128,8 +160,8 @@ impl Sources<'_> {
         kind: Rtype,
         reply: &mut Reply,
     ) -> Result<OptRcode, Need> {
-        let mut code_if_none = OptRcode::NXDOMAIN;
-        for Candidate { service, tag } in candidates {
+        for candidate in candidates {
+            let service = candidate.service;
             let list = match self.catalog.peek(service, Spelling::Any) {
                 Lookup::Found(list) => list,
                 Lookup::Loading if self.may_wait => return Err(Need::Service(service.into())),
@@ -137,26 +169,23 @@ impl Sources<'_> {
                     METRICS.dns_lookups.unavailable.inc();
                     return Ok(OptRcode::SERVFAIL);
                 }
-                Lookup::Unknown => {
-                    // A resolver that walks down label by label stops at NXDOMAIN.
-                    if tag.is_none() && self.catalog.directory().ends_a_dotted_name(service) {
-                        code_if_none = OptRcode::NOERROR;
-                    }
-                    continue;
-                }
+                Lookup::Unknown => continue,
             };
             let prefer = if near { ZonePreference::of(self.config) } else { None };
-            let selection = list.select(&filter(tag, prefer));
+            // musl ends its search at a name that exists, so an unknown tag must not seem to.
+            let Some(selected) = candidate.select(&list, prefer) else { continue };
             let code = match kind {
-                Rtype::A | Rtype::AAAA | Rtype::ANY => self.add_address_records(&list.name, &selection, kind, reply)?,
-                Rtype::SRV => self.add_srv_records(&list.name, &selection, reply)?,
+                Rtype::A | Rtype::AAAA | Rtype::ANY => {
+                    self.add_address_records(&list.name, &selected.selection, kind, reply)?
+                }
+                Rtype::SRV => self.add_srv_records(&list.name, &selected, reply)?,
                 _ => OptRcode::NOERROR,
             };
             METRICS.dns_lookups.found.inc();
             return Ok(code);
         }
         METRICS.dns_lookups.unknown.inc();
-        Ok(code_if_none)
+        Ok(OptRcode::NXDOMAIN)
     }
 
     fn add_address_records(
@@ -200,7 +229,8 @@ impl Sources<'_> {
         Ok(ips.into())
     }
 
-    fn add_srv_records(&self, service: &str, selection: &Selection, reply: &mut Reply) -> Result<OptRcode, Need> {
+    fn add_srv_records(&self, service: &str, selected: &Selected, reply: &mut Reply) -> Result<OptRcode, Need> {
+        let selection = &*selected.selection;
         let mut glue = Vec::with_capacity(16);
         let mut resolved = Vec::new();
         let mut label_buffer = [0; 32];
@@ -225,7 +255,8 @@ impl Sources<'_> {
                 None => continue,
             };
             let weight = u16::try_from(instance.weight).unwrap_or(u16::MAX);
-            let Some(target) = reply.service(weight, instance.port.unwrap_or(0), target) else {
+            let port = if selected.wants_tls_port { instance.tls_port } else { instance.port };
+            let Some(target) = reply.service(weight, port.unwrap_or(0), target) else {
                 // A truncated reply carries no addresses.
                 glue.clear();
                 break;
@@ -277,6 +308,7 @@ mod tests {
     use crate::catalog::directory::{Directory, Slot, View};
     use crate::catalog::list::List;
     use crate::catalog::list::tests::listed;
+    use crate::front::dns::wire::Transport;
     use crate::model::Instance;
 
     fn ask(packet: &[u8], instances: u32, transport: Transport) -> Option<Vec<u8>> {
@@ -289,7 +321,9 @@ mod tests {
         let own = Arc::new(List::new("orders".into(), 1, None, (0..instances).map(instance).collect()));
         slot.show(Some(View::Lists { own, nested: Vec::new(), hidden: Default::default() }));
         catalog.set_directory(Directory::of(vec![(slot, true)]));
+        let loopback = IpAddr::from([127, 0, 0, 1]);
         let sources = Sources {
+            client: Client { ip: Some(loopback), asked_at: loopback, transport },
             config: &crate::config::tests::with(""),
             catalog: &CatalogReader::new(catalog),
             hosts: &Resolver::on_this_runtime(),
@@ -297,7 +331,7 @@ mod tests {
             may_forward: false,
         };
         let mut out = Vec::new();
-        match answer(packet, transport, &sources, &mut out) {
+        match answer(packet, &sources, &mut out) {
             Outcome::Replied => Some(out),
             Outcome::Ignored | Outcome::Wait(_) => None,
         }
@@ -316,12 +350,14 @@ mod tests {
         #![proptest_config(crate::seeded())]
 
         #[test]
-        fn a_reply_fits_and_is_marked_when_cut(instances in 0..400u32, srv: bool, edns in proptest::option::of(512..5000u16), tcp: bool) {
+        fn a_reply_fits_and_is_marked_when_cut(instances in 0..400u32, srv: bool, edns in proptest::option::of(512..20_000u16), tcp: bool) {
             let packet = query(if srv { RecordType::SRV } else { RecordType::A }, edns);
             let bytes = ask(&packet, instances, if tcp { Transport::Tcp } else { Transport::Udp }).unwrap();
             let reply = Message::from_vec(&bytes).unwrap();
             prop_assert!(tcp || bytes.len() <= edns.unwrap_or(512).into());
             prop_assert_eq!(reply.metadata.truncation, reply.answers.len() < instances as usize);
+            // No record here takes 50 bytes.
+            prop_assert!(!reply.metadata.truncation || bytes.len() + 50 > edns.unwrap_or(512).into());
             prop_assert_eq!(reply.edns.is_some(), edns.is_some());
         }
 

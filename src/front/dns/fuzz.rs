@@ -40,7 +40,8 @@ static SERVER: LazyLock<Arc<Server>> = LazyLock::new(|| {
 pub fn packet(input: &[u8]) {
     for transport in [Transport::Udp, Transport::Tcp] {
         let mut reply = Vec::new();
-        if let Outcome::Replied = SERVER.try_answer(input, Client { ip: None, transport }, false, &mut reply) {
+        let client = Client { ip: None, asked_at: Ipv4Addr::LOCALHOST.into(), transport };
+        if let Outcome::Replied = SERVER.try_answer(input, client, false, &mut reply) {
             let message = Message::from_slice(&reply).expect("a whole header");
             assert!(message.header().qr() && reply[..2] == input[..2]);
             assert!(message.question().all(|question| question.is_ok()) && message.iter().all(|record| record.is_ok()));
@@ -62,6 +63,8 @@ pub fn seeds() -> Vec<Vec<u8>> {
         ("_a.b._tcp.service.consul", Rtype::SRV),
         ("c000020a.addr.consul", Rtype::A),
         ("consul", Rtype::SOA),
+        ("consul", Rtype::NS),
+        ("_a.b._https.consul", Rtype::SRV),
     ]
     .map(query)
     .into()

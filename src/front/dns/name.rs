@@ -5,6 +5,8 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use crate::config::listeners::Dns;
 
 pub const ADDRESS_LABEL: &str = "addr";
+/// Each entry of a Kubernetes pod's usual search list ends in this.
+const CLUSTER_DOMAIN: &str = "cluster.local";
 
 /// What a name means by its form alone, whether or not such a service exists.
 #[derive(Debug, PartialEq)]
@@ -26,6 +28,8 @@ pub enum Name<'a> {
         tag: Option<&'a str>,
         near: bool,
     },
+    /// It has no records, and only the catalog can tell whether names below it do. See [`is_above_underscored`].
+    Other(&'a str),
     Unknown,
 }
 
@@ -36,18 +40,43 @@ pub fn classify<'a>(name: &'a str, settings: &Dns) -> Name<'a> {
         return Name::Apex;
     }
     let inside = match &settings.datacenter {
+        Some(datacenter) if strip_labels(datacenter, inside).is_some() => return Name::Intermediate,
         Some(datacenter) => strip_labels(inside, datacenter).unwrap_or(inside),
         None => inside,
     };
     match inside.rsplit_once('.').unwrap_or(("", inside)) {
-        ("", "" | "service" | "near" | "_tcp" | ADDRESS_LABEL) | ("_tcp", "service" | "near") => Name::Intermediate,
+        ("", "service" | "near" | "_tcp" | ADDRESS_LABEL) | ("_tcp", "service" | "near") => Name::Intermediate,
         (digits, ADDRESS_LABEL) => address(digits).map_or(Name::Unknown, Name::Address),
         (labels, kind @ ("service" | "near")) => {
             let near = kind == "near";
             underscored(labels, near).unwrap_or(Name::Service { labels, near })
         }
-        _ => underscored(inside, false).unwrap_or(Name::Unknown),
+        _ => underscored(inside, false).unwrap_or(Name::Other(inside)),
     }
+}
+
+/// Whether `labels` may be the end of a name of the form `_name._tag`.
+///
+/// Only loading every service would tell which tags exist, so any label with an underscore counts as one, and so do
+/// the numbers at the end of a version such as `_1.0.0`.
+pub fn is_above_underscored(labels: &str, ends_a_dotted_name: impl Fn(&str) -> bool) -> bool {
+    if let Some((end_of_name, _tag)) = labels.rsplit_once("._") {
+        return ends_a_dotted_name(end_of_name);
+    }
+    labels.split('.').all(|label| label.starts_with('_') || label.bytes().all(|byte| byte.is_ascii_digit()))
+}
+
+/// Whether this is a name of ours to which a pod's resolver has added an entry of its search list.
+pub fn is_search_list_detour(name: &str, settings: &Dns) -> bool {
+    if strip_labels(name, CLUSTER_DOMAIN).is_none() {
+        return false;
+    }
+    splits(name).any(|(searched, _entry)| match classify(searched, settings) {
+        Name::Service { .. } | Name::Address(_) => true,
+        // Without `service`, this is also the form of the cluster's own SRV names.
+        Name::Underscored { near, .. } => near || searched.contains(".service."),
+        _ => false,
+    })
 }
 
 /// The text before and after each dot, from left to right.
@@ -108,7 +137,7 @@ mod tests {
             ("_tcp.service.consul", Name::Intermediate),
             ("v2.orders.service.consul", plain("v2.orders")),
             ("service.service.dc1.consul", plain("service")),
-            ("orders.service.dc2.consul", Name::Unknown),
+            ("orders.service.dc2.consul", Name::Other("orders.service.dc2")),
             ("orders.near.consul", Name::Service { labels: "orders", near: true }),
             ("_my_db._tcp.service.consul", Name::Underscored { name: "my_db", tag: None, near: false }),
             ("_db._v2.consul", Name::Underscored { name: "db", tag: Some("v2"), near: false }),
@@ -116,6 +145,23 @@ mod tests {
             ("+000020a.addr.consul", Name::Unknown),
         ] {
             assert_eq!(classify(name, &settings), expected, "{name}");
+        }
+        let settings = crate::config::tests::with("dns: { datacenter: a.eu }").dns;
+        assert_eq!(classify("eu.zk.internal", &settings), Name::Intermediate);
+    }
+
+    #[test]
+    fn a_name_of_the_cluster_is_no_detour() {
+        let settings = crate::config::tests::with("dns: { domain: consul }").dns;
+        for (name, is_detour) in [
+            ("orders.service.consul.default.svc.cluster.local", true),
+            ("_orders._tcp.service.dc1.consul.svc.cluster.local", true),
+            ("c000020a.addr.consul.cluster.local", true),
+            ("orders.service.consul.example.com", false),
+            ("server-0.server.consul.svc.cluster.local", false),
+            ("_http._tcp.consul.default.svc.cluster.local", false),
+        ] {
+            assert_eq!(is_search_list_detour(name, &settings), is_detour, "{name}");
         }
     }
 }

@@ -60,6 +60,14 @@ impl Peer {
         Some(v6.ip().into())
     }
 
+    /// The address to which the query was sent, if the socket is a wildcard.
+    pub fn asked_at(&self) -> Option<IpAddr> {
+        match self.destination? {
+            Destination::V4(info) => Some(info.ipi_spec_dst.s_addr.to_ne_bytes().into()),
+            Destination::V6(info) => Some(info.ipi6_addr.s6_addr.into()),
+        }
+    }
+
     /// A batch of replies shares one source, so only those that name none can join it.
     pub fn fits_a_batch(&self) -> bool {
         self.destination.is_none()

@@ -1,43 +1,12 @@
-//! How DNS selects instances, and what it keeps for each selection.
+//! What DNS keeps for each selection.
 
 use std::net::IpAddr;
 use std::sync::OnceLock;
 
 use domain::base::iana::Rtype;
 
-use super::name::splits;
 use super::wire::Transport;
-use crate::model::Instance;
-use crate::node::{Filter, Rotation, Selection, TagRule, ZonePreference};
-
-/// A query's letter case means nothing, and a tag is the only way in which it can name a Dubbo group or version.
-static TAG_RULE: TagRule = TagRule { name: "dns", matches: has_tag };
-
-pub fn filter(tag: Option<&str>, prefer: Option<ZonePreference>) -> Filter {
-    match tag {
-        Some(tag) => Filter { tags: vec![tag.into()], tag_rule: Some(&TAG_RULE), prefer, ..Filter::default() },
-        None => Filter { prefer, ..Filter::default() },
-    }
-}
-
-fn has_tag(tag: &str, instance: &Instance) -> bool {
-    instance.tags.iter().any(|own| own.eq_ignore_ascii_case(tag)) || names_dubbo_variant(tag, instance)
-}
-
-/// Whether `labels` are a Dubbo provider's group, its version, or both in either order.
-fn names_dubbo_variant(labels: &str, instance: &Instance) -> bool {
-    if instance.metadata.get("interface").is_none() {
-        return false;
-    }
-    let group = instance.metadata.get("group");
-    let version = instance.metadata.get("version");
-    let is_group = |text: &str| group.is_some_and(|group| group.eq_ignore_ascii_case(text));
-    let is_version = |text: &str| version.is_some_and(|version| version.eq_ignore_ascii_case(text));
-    if is_group(labels) || is_version(labels) {
-        return true;
-    }
-    splits(labels).any(|(left, right)| (is_group(left) && is_version(right)) || (is_version(left) && is_group(right)))
-}
+use crate::node::{Rotation, Selection};
 
 /// What DNS attaches to a selection.
 #[derive(Default)]

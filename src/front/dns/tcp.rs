@@ -35,7 +35,8 @@ pub async fn serve(listener: TcpListener, server: Arc<Server>) {
 fn serve_connection(stream: TcpStream, permit: OwnedSemaphorePermit, server: Arc<Server>) -> impl Future<Output = ()> {
     let mut first_reply = Some(first_replies::pending());
     let ip = stream.peer_addr().ok().map(|peer| peer.ip());
-    let client = Client { ip, transport: Transport::Tcp };
+    let asked_at = stream.local_addr().unwrap_or(server.config.borrow().dns.listen).ip();
+    let client = Client { ip, asked_at, transport: Transport::Tcp };
     let mut stream = BufReader::with_capacity(1024, stream);
     async move {
         while let Ok(Ok(())) = timeout(EXCHANGE_TIMEOUT, exchange(&mut stream, client, &server)).await {

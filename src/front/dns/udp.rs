@@ -12,12 +12,14 @@ use tokio_util::sync::CancellationToken;
 
 use super::answer::Outcome;
 use super::peer::{Peer, destination_buffer};
-use super::wire::Transport;
+use super::wire::{MAX_UDP_QUERY_BYTES, Transport};
 use super::{Client, Server};
 use crate::net::first_replies;
 
 const BATCH: usize = 32;
-const MAX_QUERY_BYTES: usize = 1232;
+const MAX_QUERY_BYTES: usize = MAX_UDP_QUERY_BYTES as usize;
+/// A buffer that a larger reply has grown gives the rest back.
+const KEPT_REPLY_BYTES: usize = 16 << 10;
 
 /// The limit on queries that wait for a first load or another resolver. Beyond it, a query gets SERVFAIL at once.
 static WAITING: Semaphore = Semaphore::const_new(1024);
@@ -25,6 +27,7 @@ static WAITING: Semaphore = Semaphore::const_new(1024);
 /// Blocks until `closing`. Queries that have to wait move to `runtime`.
 pub fn serve(socket: UdpSocket, server: &Arc<Server>, runtime: &Handle, closing: &CancellationToken) {
     let socket = Arc::new(socket);
+    let listens_at = server.config.borrow().dns.listen.ip();
     let mut inbox = Inbox::new(&socket);
     let mut outbox = Outbox::new();
     while !closing.is_cancelled() {
@@ -33,7 +36,8 @@ pub fn serve(socket: UdpSocket, server: &Arc<Server>, runtime: &Handle, closing:
         }
         let _first_reply = first_replies::pending();
         for (query, peer) in inbox.queries() {
-            let client = Client { ip: peer.ip(), transport: Transport::Udp };
+            let asked_at = peer.asked_at().unwrap_or(listens_at);
+            let client = Client { ip: peer.ip(), asked_at, transport: Transport::Udp };
             let may_wait = WAITING.available_permits() > 0;
             let reply = outbox.next_buffer();
             match server.try_answer(query, client, may_wait, reply) {
@@ -140,6 +144,10 @@ impl Outbox {
                 Ok(sent) => sent.count().max(1),
                 Err(_) => 1,
             };
+        }
+        for buffer in &mut self.buffers[..done] {
+            buffer.clear();
+            buffer.shrink_to(KEPT_REPLY_BYTES);
         }
         self.receivers.clear();
     }

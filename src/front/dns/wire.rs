@@ -16,7 +16,10 @@ const OPT_BYTES: usize = 11;
 /// The priority, weight and port come before the target of an SRV record.
 const SRV_FIELD_BYTES: usize = 6;
 const PLAIN_UDP_BYTES: usize = 512;
-const MAX_UDP_BYTES: u16 = 4096;
+/// The OPT record of a reply gives this as the size of a query that we take.
+pub const MAX_UDP_QUERY_BYTES: u16 = 1232;
+/// The DO bit, among the flags of an OPT record.
+const DNSSEC_OK: u16 = 0x8000;
 const POINTER: u16 = 0xc000;
 /// The owner of an answer.
 const QUESTION_NAME: [u8; 2] = (POINTER | HEADER_BYTES as u16).to_be_bytes();
@@ -36,6 +39,8 @@ pub struct Query<'a> {
     pub kind: Rtype,
     /// The size that the client can take, if it speaks EDNS.
     edns: Option<u16>,
+    /// We sign nothing, but RFC 3225 has a reply copy this bit.
+    is_dnssec_ok: bool,
     /// It is set when the query is answered with this code alone.
     pub fault: Option<OptRcode>,
 }
@@ -47,8 +52,14 @@ impl<'a> Query<'a> {
         if message.header().qr() {
             return None;
         }
-        let mut query =
-            Self { echo: &packet[..HEADER_BYTES], name: String::new(), kind: Rtype::NULL, edns: None, fault: None };
+        let mut query = Self {
+            echo: &packet[..HEADER_BYTES],
+            name: String::new(),
+            kind: Rtype::NULL,
+            edns: None,
+            is_dnssec_ok: false,
+            fault: None,
+        };
         if let Err(code) = query.read(message) {
             query.fault = Some(code);
         }
@@ -80,6 +91,7 @@ impl<'a> Query<'a> {
             None => None,
         };
         self.edns = opt.as_ref().map(|opt| opt.udp_payload_size());
+        self.is_dnssec_ok = opt.as_ref().is_some_and(|opt| opt.dnssec_ok());
         self.name = dotted_lower_case(question.qname());
         self.kind = question.qtype();
 
@@ -143,11 +155,18 @@ pub struct NameAt {
 }
 
 impl<'a> Reply<'a> {
-    pub fn new(query: &'a Query<'a>, transport: Transport, ttl: u32, out: &'a mut Vec<u8>) -> Self {
+    /// Over UDP, the reply fits both what the query offers and `largest_datagram`.
+    pub fn new(
+        query: &'a Query<'a>,
+        transport: Transport,
+        largest_datagram: u16,
+        ttl: u32,
+        out: &'a mut Vec<u8>,
+    ) -> Self {
         out.clear();
         out.extend_from_slice(query.echo);
         let size = match transport {
-            Transport::Udp => usize::from(query.edns.unwrap_or(0).min(MAX_UDP_BYTES)).max(PLAIN_UDP_BYTES),
+            Transport::Udp => usize::from(query.edns.unwrap_or(0).min(largest_datagram)).max(PLAIN_UDP_BYTES),
             Transport::Tcp => u16::MAX.into(),
         };
         // The OPT record comes last, so its room is kept free.
@@ -167,7 +186,7 @@ impl<'a> Reply<'a> {
         self.commit(Section::Answer, start)
     }
 
-    /// Adds the address of an SRV record's target, and says whether it fitted.
+    /// Adds the address of an SRV or NS record's target, and says whether it fitted.
     pub fn extra_address(&mut self, owner: NameAt, ip: IpAddr) -> bool {
         let start = self.out.len();
         match u16::try_from(owner.start) {
@@ -191,6 +210,15 @@ impl<'a> Reply<'a> {
         });
         let fits = self.commit(Section::Answer, start);
         fits.then_some(NameAt { start: data_start + SRV_FIELD_BYTES, end: self.out.len() })
+    }
+
+    /// Adds an NS record, and gives the place of its target if it fitted.
+    pub fn name_server(&mut self, target: &[&str]) -> Option<NameAt> {
+        let start = self.out.len();
+        self.out.put_slice(&QUESTION_NAME);
+        let data_start = self.put_record(Rtype::NS, |out| put_name(out, target));
+        let fits = self.commit(Section::Answer, start);
+        fits.then_some(NameAt { start: data_start, end: self.out.len() })
     }
 
     /// `domain` is the end of the question's name.
@@ -217,8 +245,11 @@ impl<'a> Reply<'a> {
         if query.edns.is_some() {
             out.put_u8(0);
             out.put_u16(Rtype::OPT.to_int());
-            out.put_u16(MAX_UDP_BYTES);
-            out.put_slice(&[code.ext(), 0, 0, 0, 0, 0]);
+            out.put_u16(MAX_UDP_QUERY_BYTES);
+            // The version is 0, and so is the length of the options after the flags.
+            out.put_slice(&[code.ext(), 0]);
+            out.put_u16(if query.is_dnssec_ok { DNSSEC_OK } else { 0 });
+            out.put_u16(0);
             counts[Section::Additional as usize] += 1;
         }
         let asked = *Header::for_message_slice(query.echo);
@@ -228,6 +259,7 @@ impl<'a> Reply<'a> {
         flags.set_id(asked.id());
         flags.set_opcode(asked.opcode());
         flags.set_rd(asked.rd());
+        flags.set_cd(asked.cd());
         flags.set_ra(offers_recursion);
         flags.set_qr(true);
         flags.set_aa(matches!(code, OptRcode::NOERROR | OptRcode::NXDOMAIN));
