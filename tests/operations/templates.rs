@@ -173,3 +173,23 @@ async fn mistakes_are_explained_and_runaways_are_stopped() {
         assert_contains(agent.control.post("/v1/reload", Value::Null).await.error(422), error);
     }
 }
+
+#[tokio::test]
+async fn new_directories_let_in_whoever_may_read_the_file_whatever_the_umask() {
+    let zk = Zookeeper::start().await;
+    let cases = [("0644", 0o755), ("0640", 0o750), ("0600", 0o700)];
+    let template = |mode| json!({"source": "list.j2", "destination": format!("../own/{mode}/deep/list"), "mode": mode});
+    let mut agent = Agent::new(&zk, json!({"templates": cases.map(|(mode, _)| template(mode))}));
+    agent.wrapper = ["sh", "-c", "umask 077 && exec \"$@\"", "sh"].map(Into::into).into();
+    fs::write(agent.path("etc/list.j2"), LIST).unwrap();
+    fs::create_dir(agent.path("own")).unwrap();
+    fs::set_permissions(agent.path("own"), fs::Permissions::from_mode(0o710)).unwrap();
+    agent.launch().await;
+
+    let mode_of = |path: &str| agent.path(path).metadata().unwrap().permissions().mode() & 0o777;
+    for (mode, expected) in cases {
+        eventually("the file is written", async || agent.path(&format!("own/{mode}/deep/list")).exists()).await;
+        assert_eq!([mode_of(&format!("own/{mode}")), mode_of(&format!("own/{mode}/deep"))], [expected; 2], "{mode}");
+    }
+    assert_eq!(mode_of("own"), 0o710);
+}

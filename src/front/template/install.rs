@@ -120,7 +120,7 @@ impl Files {
     }
 
     fn write_draft(&self, text: &[u8]) -> io::Result<()> {
-        fs::create_dir_all(self.draft.parent().unwrap_or(Path::new("")))?;
+        create_directories(self.draft.parent().unwrap_or(Path::new("")), self.template.mode)?;
         unless_missing(fs::remove_file(&self.draft))?;
         let mut draft = File::options().write(true).create_new(true).mode(0o600).open(&self.draft)?;
         draft.write_all(text)?;
@@ -152,6 +152,30 @@ impl Files {
         }
         Ok(())
     }
+}
+
+/// Whoever may use a file with `file_mode` may enter the directories that this creates, whatever the umask. Those that
+/// exist are left as they are.
+fn create_directories(directory: &Path, file_mode: u32) -> io::Result<()> {
+    if directory.is_dir() {
+        return Ok(());
+    }
+    let Some(parent) = directory.parent() else { return Ok(()) };
+    create_directories(parent, file_mode)?;
+    match fs::create_dir(directory) {
+        // Another template may share the directory.
+        Err(error) if error.kind() == io::ErrorKind::AlreadyExists && directory.is_dir() => {}
+        outcome => outcome?,
+    }
+    // Bits are only added, since the directory may have inherited set-group-ID.
+    let mut mode = directory.metadata()?.permissions().mode();
+    if file_mode & 0o060 != 0 {
+        mode |= 0o050;
+    }
+    if file_mode & 0o006 != 0 {
+        mode |= 0o055;
+    }
+    fs::set_permissions(directory, Permissions::from_mode(mode))
 }
 
 fn unless_missing<T>(result: io::Result<T>) -> io::Result<Option<T>> {
