@@ -1,5 +1,7 @@
 //! An HTTP/1 server with limits on its connections. It knows no route: a [`Handler`] answers each request.
 
+mod activity;
+mod connections;
 pub mod guard;
 mod limits;
 mod overflow;
@@ -9,20 +11,24 @@ pub mod routing;
 pub mod sse;
 
 use std::convert::Infallible;
+use std::pin::{Pin, pin};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use http_body_util::Either;
 use hyper::Uri;
 use hyper::header::{CONNECTION, HeaderValue};
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
-use hyper_util::rt::{TokioIo, TokioTimer};
+use hyper_util::rt::TokioIo;
+use socket2::{SockRef, TcpKeepalive};
 use tokio::net::{TcpListener, UnixListener};
-use tokio::sync::OwnedSemaphorePermit;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
+use self::activity::{Activity, Observed};
+use self::connections::{Connections, Place};
 pub use self::limits::{Limits, ListenerKind};
 use self::reply::{Reply, Response};
 use crate::locked;
@@ -33,8 +39,8 @@ use crate::resources::Use;
 use crate::telemetry::metrics::METRICS;
 
 const MAX_HEAD_BYTES: usize = 16 << 10;
-/// This also ends idle connections. It is not a round number, which a client's polling period would race with.
-const HEAD_TIMEOUT: Duration = Duration::from_secs(12);
+/// The kernel probes a connection that is idle for this long, and so ends those whose client's host has gone.
+const PROBE_PEER_AFTER: Duration = Duration::from_secs(300);
 /// A client that takes none of a reply for this long loses its connection.
 const STALL_TIMEOUT: Duration = Duration::from_secs(60);
 
@@ -64,9 +70,16 @@ pub struct Server<H> {
 /// What a connection's requests tell the task that serves it.
 struct ConnectionState {
     end: End,
+    activity: Arc<Activity>,
     /// While this is held, a stop waits a little for the connection's first reply.
     first_reply: Mutex<Option<TaskTrackerToken>>,
     last_was_refused: AtomicBool,
+}
+
+/// Why a connection is no longer served.
+enum Ending {
+    Closed(hyper::Result<()>),
+    LateHead,
 }
 
 impl<H: Handler> Server<H> {
@@ -76,10 +89,13 @@ impl<H: Handler> Server<H> {
     }
 
     pub async fn serve_tcp(self: Arc<Self>, listener: TcpListener, kind: ListenerKind) {
-        // Accepted sockets inherit the timeout.
-        _ = socket2::SockRef::from(&listener).set_tcp_user_timeout(Some(STALL_TIMEOUT));
+        // Accepted sockets inherit these.
+        let socket = SockRef::from(&listener);
+        _ = socket.set_tcp_user_timeout(Some(STALL_TIMEOUT));
+        _ = socket.set_tcp_keepalive(&TcpKeepalive::new().with_time(PROBE_PEER_AFTER));
         let limit = self.limits.connections_on(kind);
-        let serve = |stream, permit| self.spawn_connection(stream, permit, kind);
+        let connections = Arc::<Connections>::default();
+        let serve = |stream, permit| self.spawn_connection(stream, connections.admit(permit), kind);
         let accepting = accept::each(limit, Use::Client, || listener.accept(), serve);
         self.closing.run_until_cancelled(accepting).await;
     }
@@ -87,35 +103,37 @@ impl<H: Handler> Server<H> {
     /// The control socket accepts until the process exits.
     pub async fn serve_control(self: Arc<Self>, listener: UnixListener) {
         let limit = self.limits.connections_on(ListenerKind::Control);
-        let serve = |stream, permit| self.spawn_connection(stream, permit, ListenerKind::Control);
+        let connections = Arc::<Connections>::default();
+        let serve = |stream, permit| self.spawn_connection(stream, connections.admit(permit), ListenerKind::Control);
         accept::each(limit, Use::Supervision, || listener.accept(), serve).await;
     }
 
-    /// A connection past the listener's limit has no permit.
-    fn spawn_connection(
-        self: &Arc<Self>,
-        stream: impl Stream,
-        permit: Option<OwnedSemaphorePermit>,
-        kind: ListenerKind,
-    ) {
+    /// A connection past the listener's limit has no place.
+    fn spawn_connection(self: &Arc<Self>, stream: impl Stream, place: Option<Place>, kind: ListenerKind) {
         let server = self.clone();
-        let Some(permit) = permit else {
+        let Some(mut place) = place else {
             overflow::serve(stream, kind, server);
             return;
         };
         let state = ConnectionState {
             end: End::default(),
+            activity: place.activity.clone(),
             first_reply: Mutex::new(Some(first_replies::pending())),
             last_was_refused: AtomicBool::new(false),
         };
-        tokio::spawn(async move {
-            server.serve_connection(stream, kind, &state).await;
-            drop(permit);
-        });
+        tokio::spawn(async move { server.serve_connection(stream, kind, &state, &mut place).await });
     }
 
-    async fn serve_connection(&self, stream: impl Stream, kind: ListenerKind, state: &ConnectionState) {
+    /// Between requests a connection has no deadline, since a client's pool may keep it for any time.
+    async fn serve_connection(
+        &self,
+        stream: impl Stream,
+        kind: ListenerKind,
+        state: &ConnectionState,
+        place: &mut Place,
+    ) {
         let service = service_fn(|request: Request| {
+            state.activity.note_request();
             // This stands outside the future, since hyper reads on before it polls that.
             if !self.handler.may_be_long_poll(request.uri()) {
                 state.end.hide();
@@ -128,20 +146,32 @@ impl<H: Handler> Server<H> {
             }
         });
         let mut builder = http1::Builder::new();
-        builder.timer(TokioTimer::new()).header_read_timeout(HEAD_TIMEOUT).max_buf_size(MAX_HEAD_BYTES);
+        builder.header_read_timeout(None).max_buf_size(MAX_HEAD_BYTES);
+        let stream = Observed { stream, activity: &state.activity };
         let io = TokioIo::new(HalfClose { stream, end: &state.end });
         let mut connection = builder.serve_connection(io, service);
-        let outcome = (&mut connection).await;
+        let mut head_is_late = pin!(state.activity.head_is_late());
+        let mut has_place = true;
+        let ending = loop {
+            tokio::select! {
+                biased;
+                outcome = &mut connection => break Ending::Closed(outcome),
+                () = &mut head_is_late => break Ending::LateHead,
+                _ = &mut place.taken, if has_place => has_place = false,
+            }
+            // A request that has arrived meanwhile is still answered.
+            Pin::new(&mut connection).graceful_shutdown();
+        };
         let http1::Parts { io, read_buf, .. } = connection.into_parts();
-        let stream = io.into_inner().stream;
-        match outcome {
-            // An idle connection is closed in silence, or its client could take the 408 for its next reply.
-            Err(error) if error.is_timeout() && !read_buf.is_empty() => {
+        let stream = io.into_inner().stream.stream;
+        match ending {
+            // A silent connection is closed in silence, or its client could take the 408 for its first reply.
+            Ending::LateHead if !read_buf.is_empty() => {
                 METRICS.reject("limit");
                 accept::turn_away(stream, TOO_SLOW);
             }
             // In these two cases the refusal is sent, but the client may still be writing.
-            Err(error) if error.is_parse() => {
+            Ending::Closed(Err(error)) if error.is_parse() => {
                 let reason = if error.is_parse_too_large() { "limit" } else { "malformed" };
                 METRICS.reject(reason);
                 accept::turn_away(stream, b"");
@@ -154,19 +184,16 @@ impl<H: Handler> Server<H> {
     fn note_reply(&self, response: &mut Response, state: &ConnectionState) {
         *locked(&state.first_reply) = None;
         state.last_was_refused.store(response.status().is_client_error(), Relaxed);
-        if self.closing.is_cancelled() {
+        let is_whole = matches!(response.body(), Either::Left(_));
+        if is_whole {
+            state.activity.note_whole_reply();
+        }
+        // Nothing tells when a stream has been sent, so its connection ends with it.
+        if !is_whole || self.closing.is_cancelled() {
             response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
         }
     }
 }
 
 #[cfg(test)]
-mod tests {
-    #[test]
-    fn the_canned_refusals_give_their_true_lengths() {
-        for refusal in [super::TOO_MANY, super::TOO_SLOW] {
-            let (head, body) = str::from_utf8(refusal).unwrap().split_once("\r\n\r\n").unwrap();
-            assert!(head.contains(&format!("content-length: {}\r\n", body.len())), "{}", body.len());
-        }
-    }
-}
+mod tests;
