@@ -101,6 +101,7 @@ async fn start(options: Options, set_link: &watch::Sender<Link>) -> anyhow::Resu
     // The engine starts on this thread.
     let (reloader, config) = reload::start(config, options.file)?;
     let link = set_link.subscribe();
+    let (set_adoption, adoption) = watch::channel(zk::Adoption::of_first(config.borrow().zookeeper.clone()));
     let progress = reconcile::Progress::default();
     let session = if options.in_memory {
         let store = Arc::new(Memory::default());
@@ -108,7 +109,13 @@ async fn start(options: Options, set_link: &watch::Sender<Link>) -> anyhow::Resu
         None
     } else {
         let close = CancellationToken::new();
-        let task = tokio::spawn(zk::maintain(config.clone(), set_link.clone(), progress.settled(), close.clone()));
+        let task = tokio::spawn(zk::maintain(
+            config.clone(),
+            set_link.clone(),
+            set_adoption,
+            progress.settled(),
+            close.clone(),
+        ));
         Some(SessionTask { task, close })
     };
     let journal = reconcile::Journal::open(directory.clone());
@@ -126,6 +133,7 @@ async fn start(options: Options, set_link: &watch::Sender<Link>) -> anyhow::Resu
         discovery: discovery.clone(),
         local: local.clone(),
         link: link.clone(),
+        adoption,
         reloader,
     };
     let node = Node::start(engine, addresses.clone());

@@ -12,10 +12,11 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
+use tokio::sync::watch;
 use tokio::time::timeout;
 
 pub use self::reader::CatalogReader;
-pub use self::reload::{ConfigStatus, ReloadError, ReloadRequest, Reloader};
+pub use self::reload::{ConfigStatus, ReloadError, ReloadRequest, Reloaded, Reloader};
 pub use self::services::ChangeOutcome;
 pub use self::status::{
     Addresses, AdvertiseStatus, LinkState, NodeStatus, TemplateState, TemplateStatus, ZookeeperStatus,
@@ -39,9 +40,12 @@ use crate::locked;
 pub use crate::reconcile::State as RegistrationState;
 use crate::store::LinkWatch;
 use crate::telemetry::faults;
+use crate::zk::Adoption;
 
 /// The agent calls itself ready after this long, even if a service in `watch` has not loaded.
 const READY_WITHIN: Duration = Duration::from_secs(5);
+/// A reload waits this long for a session under new ZooKeeper settings.
+const ADOPT_WITHIN: Duration = Duration::from_secs(5);
 
 /// The running parts that a [`Node`] stands in front of.
 pub struct Engine {
@@ -49,6 +53,7 @@ pub struct Engine {
     pub discovery: Discovery,
     pub local: Local,
     pub link: LinkWatch,
+    pub adoption: watch::Receiver<Adoption>,
     pub reloader: Reloader,
 }
 
@@ -62,6 +67,7 @@ pub struct Node {
     discovery: Discovery,
     local: Local,
     link: LinkWatch,
+    adoption: watch::Receiver<Adoption>,
     reloader: Reloader,
     addresses: Addresses,
     picker: Mutex<Picker>,
@@ -71,13 +77,14 @@ pub struct Node {
 impl Node {
     /// The node is not ready at first. A task on the current runtime makes it so.
     pub fn start(engine: Engine, addresses: Addresses) -> Arc<Self> {
-        let Engine { config, discovery, local, link, reloader } = engine;
+        let Engine { config, discovery, local, link, adoption, reloader } = engine;
         let node = Arc::new(Self {
             config,
             catalog: CatalogReader::new(discovery.catalog.clone()),
             discovery,
             local,
             link,
+            adoption,
             reloader,
             addresses,
             picker: Mutex::default(),
@@ -135,12 +142,15 @@ impl Node {
     }
 
     /// Reads the config file again. It succeeds once the local services follow the new settings.
-    pub async fn reload(&self) -> Result<ConfigStatus, ReloadError> {
+    pub async fn reload(&self) -> Result<Reloaded, ReloadError> {
         self.reloader.reload().await?;
         if self.local.caught_up().await.is_err() {
             return Err(ReloadError::Stopping);
         }
-        Ok(self.reloader.status())
+        let wanted = self.config.borrow().zookeeper.clone();
+        let adopted = Adoption::wait_for(self.adoption.clone(), &wanted, ADOPT_WITHIN).await;
+        let zookeeper_error = adopted.err().map(|cause| cause.to_string());
+        Ok(Reloaded { config: self.reloader.status(), zookeeper_error })
     }
 
     /// Whether the services in `watch` have loaded, or have had their time to.

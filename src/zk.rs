@@ -5,6 +5,7 @@
 //! resumes the session, on our schedule.
 
 mod acl;
+mod adoption;
 mod connect;
 mod diagnose;
 mod dial;
@@ -16,5 +17,6 @@ mod servers;
 mod session;
 pub mod threads;
 
+pub use self::adoption::Adoption;
 pub use self::connect::check_tls;
 pub use self::link::maintain;

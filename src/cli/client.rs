@@ -107,18 +107,31 @@ impl Client {
     }
 
     fn no_answer(&self, error: reqwest::Error) -> anyhow::Error {
+        let cure = if error.is_timeout() {
+            "it may be stopped or overloaded, and its log may say why"
+        } else {
+            "start it, or name another with --url or --socket"
+        };
         let error = anyhow::Error::from(error);
-        Exit::NoAgent.because(format!("no agent answers at {}: {}", self.address, error.root_cause()))
+        Exit::NoAgent.because(format!("no agent answers at {}: {}; {cure}", self.address, error.root_cause()))
+    }
+
+    fn url_has_path(&self) -> bool {
+        matches!(&self.address, AgentAddress::Http { url, .. } if url.path() != "/")
     }
 
     fn refusal(&self, status: StatusCode, reply: &Value) -> anyhow::Error {
         let address = &self.address;
         let Some(message) = agent_error(reply) else {
-            return Exit::NoAgent.because(format!("what answers at {address} is not zoocar: it said {status}"));
+            return Exit::NoAgent.because(format!(
+                "what answers at {address} is not zoocar: it said {status}; give the agent's `http.listen` with --url"
+            ));
         };
         match status {
             StatusCode::UNAUTHORIZED => Exit::NoAgent
                 .because(format!("the agent at {address} needs its http.token; put it in ZOOCAR_TOKEN, or use sudo")),
+            StatusCode::NOT_FOUND if self.url_has_path() => Exit::Missing
+                .because(format!("{}; unless a proxy needs it, leave the path out of {address}", inert(message))),
             StatusCode::NOT_FOUND => Exit::Missing.because(inert(message)),
             StatusCode::SERVICE_UNAVAILABLE | StatusCode::GATEWAY_TIMEOUT => Exit::CannotKnow.because(inert(message)),
             _ => Exit::Failed.because(inert(message)),

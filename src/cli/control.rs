@@ -10,7 +10,7 @@ use tokio::time::{Instant, sleep};
 
 use super::client::{Client, path_segment};
 use super::locate::{AgentArgs, Purpose};
-use super::output::say;
+use super::output::{inert, remark, say};
 use super::replies::Service;
 use super::suggest::{advice, names_and_ids};
 use super::{CALLS_AT_ONCE, Exit};
@@ -65,7 +65,12 @@ impl Which {
     /// Returns the ids of the chosen services. An id wins over a name that is spelled the same.
     async fn ids(self, client: &Client) -> anyhow::Result<Vec<String>> {
         let services = client.local_services().await?;
-        let Some(wanted) = self.id else { return Ok(ids_where(&services, |_| true)) };
+        let Some(wanted) = self.id else {
+            if services.is_empty() {
+                remark(format!("the agent at {} has no local services", client.address));
+            }
+            return Ok(ids_where(&services, |_| true));
+        };
         let mut ids = ids_where(&services, |service| service.id == wanted);
         if ids.is_empty() {
             ids = ids_where(&services, |service| service.is_called(&wanted));
@@ -168,6 +173,13 @@ pub async fn reload(agent: AgentArgs) -> anyhow::Result<()> {
         for setting in settings.iter().filter_map(Value::as_str) {
             say!("{setting} takes effect only after a restart")?;
         }
+    }
+    if let Some(cause) = status["zookeeper_error"].as_str() {
+        return Err(Exit::CannotKnow.because(format!(
+            "the new `zookeeper` settings give no session, so the earlier ones stay in use: {}\n\
+             Correct them in the file. The agent keeps trying them, and `zoocar status` shows which server it uses.",
+            inert(cause)
+        )));
     }
     Ok(())
 }

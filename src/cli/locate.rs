@@ -48,7 +48,7 @@ pub enum Purpose {
 struct InvalidUrl;
 
 impl AgentArgs {
-    pub fn connect(self, purpose: Purpose) -> anyhow::Result<Client> {
+    pub fn connect(&self, purpose: Purpose) -> anyhow::Result<Client> {
         let address = self.locate(purpose)?;
         if purpose == Purpose::Control && !matches!(address, AgentAddress::Socket(_)) {
             bail!("this works only on the control socket; leave out --url and ZOOCAR_URL, or give --socket");
@@ -57,12 +57,12 @@ impl AgentArgs {
     }
 
     /// Takes the address that the user named, or else searches where the config file points.
-    fn locate(self, purpose: Purpose) -> anyhow::Result<AgentAddress> {
+    fn locate(&self, purpose: Purpose) -> anyhow::Result<AgentAddress> {
         let token = variable("ZOOCAR_TOKEN").map(Secret);
-        if let Some(url) = self.url {
+        if let Some(url) = self.url.clone() {
             return Ok(AgentAddress::Http { url, token });
         }
-        if let Some(socket) = self.socket {
+        if let Some(socket) = self.socket.clone() {
             return first_alive(vec![AgentAddress::Socket(socket)], purpose);
         }
         if let Some(text) = variable("ZOOCAR_URL") {
@@ -70,7 +70,7 @@ impl AgentArgs {
             return Ok(AgentAddress::Http { url, token });
         }
         let is_named = self.config.config.is_some();
-        let file = client_settings(self.config.config)?;
+        let file = client_settings(self.config.config.clone())?;
         first_alive(candidates(file, is_named, usual_state_dirs(), token, purpose), purpose)
     }
 }

@@ -67,6 +67,10 @@ fn metadata_filter(text: &str) -> Result<(String, String), InvalidFilter> {
 }
 
 impl LookupArgs {
+    fn has_filters(&self) -> bool {
+        !self.tag.is_empty() || self.zone.is_some() || !self.meta.is_empty()
+    }
+
     /// Returns the filters as query parameters.
     pub fn query(&self) -> Vec<(String, String)> {
         let mut query = Vec::new();
@@ -150,7 +154,7 @@ pub async fn lookup(arguments: LookupArgs) -> anyhow::Result<()> {
     }
     warn_if_stale(list.age_seconds);
     if list.instances.is_empty() {
-        let explanation = why_none(&client, &arguments.name).await?;
+        let explanation = why_none(&client, &arguments, &list).await?;
         return Err(Exit::Missing.because(explanation));
     }
     Ok(())
@@ -162,11 +166,12 @@ pub fn warn_if_stale(age_seconds: Option<u64>) {
     }
 }
 
-/// Says why a lookup gave nothing, and what to try.
-pub async fn why_none(client: &Client, name: &str) -> anyhow::Result<String> {
-    let usable = client.whole_list(name).await?.usable_count();
-    if usable > 0 {
-        return Ok(format!("{name} has {}, but none passes the filters", count(usable, "usable instance")));
+/// Says why a lookup gave the `empty` list, and what to try.
+pub async fn why_none(client: &Client, arguments: &LookupArgs, empty: &List) -> anyhow::Result<String> {
+    let name = arguments.name.as_str();
+    let whole = client.whole_list(name).await?;
+    if whole.usable_count() > 0 {
+        return Ok(why_left_out(name, arguments.has_filters(), empty, &whole));
     }
     let local = client.local_services().await?;
     let mut names = client.names().await?.parsed.services;
@@ -178,6 +183,22 @@ pub async fn why_none(client: &Client, name: &str) -> anyhow::Result<String> {
         return Ok(format!("{name} has no usable instance; `zoocar status {name}` says what this agent knows of it"));
     }
     Ok(format!("no service is named {name:?}; {}", advice(name, &names, "zoocar services")))
+}
+
+/// `whole` has usable instances. It was fetched after `empty`, so it may be a later list.
+fn why_left_out(name: &str, has_filters: bool, empty: &List, whole: &List) -> String {
+    let usable = count(whole.usable_count(), "usable instance");
+    if whole.index != empty.index {
+        format!("{name} has changed since the lookup, and now has {usable}; ask again")
+    } else if has_filters {
+        format!(
+            "{name} has {usable}, but none passes the filters; `zoocar lookup {name} --all` shows their tags, zones and metadata"
+        )
+    } else {
+        format!(
+            "{name} has {usable}, but only for callers that ask for a tag; `zoocar lookup {name} --all` shows the tags"
+        )
+    }
 }
 
 pub fn instance_table(instances: &[Instance]) -> String {
@@ -205,5 +226,22 @@ fn joined_cell(values: impl IntoIterator<Item = impl ToString>) -> String {
     match text.char_indices().nth(WIDEST_CELL) {
         Some((cut, _)) => format!("{}…", &text[..cut]),
         None => text,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn filters_are_blamed_only_if_there_are_some_and_the_list_is_the_same() {
+        let list = |index, instances| List { index, age_seconds: None, instances };
+        let empty = list(1, Vec::new());
+        let whole = |index| list(index, vec![Instance::new("a", "192.0.2.1", Some(80))]);
+        assert!(why_left_out("orders", true, &empty, &whole(1)).contains("none passes the filters"));
+        assert!(!why_left_out("orders", false, &empty, &whole(1)).contains("filters"));
+        for has_filters in [true, false] {
+            assert!(why_left_out("orders", has_filters, &empty, &whole(2)).ends_with("ask again"));
+        }
     }
 }

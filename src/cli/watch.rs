@@ -17,9 +17,8 @@ const RETRY: Duration = Duration::from_millis(250);
 
 /// The watch outlasts a restart of the agent, and then shows what changed meanwhile.
 pub async fn watch(arguments: LookupArgs) -> anyhow::Result<()> {
-    let filters = arguments.query();
     let client = arguments.agent.connect(Purpose::Read)?;
-    let mut watch = Watch { client, name: arguments.name, filters, is_json: arguments.json, shown: None };
+    let mut watch = Watch { client, arguments, shown: None };
     loop {
         let reply = watch.next_reply().await?;
         watch.show(reply).await?;
@@ -28,9 +27,7 @@ pub async fn watch(arguments: LookupArgs) -> anyhow::Result<()> {
 
 struct Watch {
     client: Client,
-    name: String,
-    filters: Vec<(String, String)>,
-    is_json: bool,
+    arguments: LookupArgs,
     /// The list as the user last saw it.
     shown: Option<List>,
 }
@@ -38,18 +35,18 @@ struct Watch {
 impl Watch {
     /// Waits for the list to change. After a failure that may pass, it asks again without waiting for a change.
     async fn next_reply(&self) -> anyhow::Result<Reply<List>> {
-        let mut long_poll = self.filters.clone();
+        let mut long_poll = self.arguments.query();
         if let Some(shown) = &self.shown {
             long_poll.push(("index".into(), shown.index.to_string()));
             long_poll.push(("wait".into(), LONG_POLL.into()));
         }
-        match self.client.list(&self.name, &long_poll).await {
+        match self.client.list(&self.arguments.name, &long_poll).await {
             Err(error) if self.is_transient(&error) => remark(format!("warning: {error}; still trying")),
             outcome => return outcome,
         }
         loop {
             sleep(RETRY).await;
-            match self.client.list(&self.name, &self.filters).await {
+            match self.client.list(&self.arguments.name, &self.arguments.query()).await {
                 Ok(reply) => {
                     remark("the agent answers again");
                     return Ok(reply);
@@ -80,10 +77,10 @@ impl Watch {
 
     async fn show_first(&self, reply: &Reply<List>) -> anyhow::Result<()> {
         let list = &reply.parsed;
-        if self.is_json {
+        if self.arguments.json {
             print(&reply.json)?;
         } else if list.instances.is_empty() {
-            match why_none(&self.client, &self.name).await {
+            match why_none(&self.client, &self.arguments, list).await {
                 Ok(explanation) => remark(explanation),
                 Err(error) => remark(error),
             }
@@ -99,7 +96,7 @@ impl Watch {
         if lines.is_empty() {
             // An agent that is stopping answers long polls at once.
             sleep(RETRY).await;
-        } else if self.is_json {
+        } else if self.arguments.json {
             print(&reply.json)?;
         } else {
             for line in lines {

@@ -19,7 +19,7 @@ use crate::config::schema;
 use crate::config::service::ServiceFile;
 use crate::config::value::Keyword;
 use crate::model::{Instance, Json};
-use crate::node::{ConfigStatus, ServiceStatus, Strategy};
+use crate::node::{Reloaded, ServiceStatus, Strategy};
 
 const TEXT: &str = "text/plain";
 
@@ -78,7 +78,7 @@ fn document() -> Value {
 fn describe(endpoint: Action, operation: Operation) -> Operation {
     match endpoint {
         Action::ListServices => {
-            operation.named("listServices", "The service names").gives::<Names>().fails([CANNOT_KNOW])
+            operation.named("listServices", "The service names").gives::<Names>().fails([BAD_QUERY, CANNOT_KNOW])
         }
         Action::Lookup => operation
             .named("lookup", "A service's usable instances; an unknown name has none")
@@ -129,7 +129,8 @@ fn describe(endpoint: Action, operation: Operation) -> Operation {
             .fails([
                 BAD_BODY,
                 NOT_WRITABLE,
-                FILE_OWNS_IT,
+                (409, "The id belongs to a service of the file, or another ZooKeeper session holds its node"),
+                (504, "The registration is recorded, but ZooKeeper refuses its node"),
                 (429, "A limit on run-time registrations is reached"),
                 UNRECORDED,
             ]),
@@ -159,7 +160,7 @@ fn describe(endpoint: Action, operation: Operation) -> Operation {
         Action::Status => operation.named("getStatus", "The agent's state").gives::<Status>(),
         Action::Reload => operation
             .named("reload", "Read the config file again")
-            .gives::<ConfigStatus>()
+            .gives::<Reloaded>()
             .fails([CONTROL_ONLY, (422, "The file is refused, and the running settings stay")]),
         Action::Metrics => operation.named("getMetrics", "Prometheus metrics").gives_text(TEXT),
         Action::Health => operation.named("getHealth", "Whether the process works. It needs no token").gives_text(TEXT),

@@ -11,6 +11,8 @@ use crate::model::closest;
 use crate::node::{Filter, Strategy, ZonePreference};
 
 const MAX_PARAMS: usize = 32;
+/// Clients add this parameter to get past caches.
+const CACHE_BUSTER: &str = "_";
 const FILTERS: [&str; 6] = ["tag", "zone", "group", "version", "meta.KEY", "prefer_zone"];
 
 impl Keyword for Strategy {
@@ -69,14 +71,22 @@ impl<'a> Params<'a> {
             "strategy" if is_own => self.strategy = parse_value(name, &value)?,
             "service" if is_own => self.services.push(value),
             "key" if is_own => self.key = if value.is_empty() { None } else { Some(value) },
-            // Clients add `_` to get past caches.
-            "_" => {}
+            CACHE_BUSTER => {}
             _ => match name.strip_prefix("meta.") {
                 Some(key) => self.filter.metadata.push((key.into(), value.into())),
                 None => return Err(invalid(name, unknown(name, own))),
             },
         }
         Ok(())
+    }
+}
+
+/// Refuses the query of a route that takes none, where a caller would think that it has an effect.
+pub fn refuse_query(query: Option<&str>, advice: &str) -> Result<(), Error> {
+    let mut pairs = form_urlencoded::parse(query.unwrap_or_default().as_bytes());
+    match pairs.find(|(name, _)| name != CACHE_BUSTER) {
+        Some((name, _)) => Err(invalid(&name, format!("this route takes no parameter; {advice}"))),
+        None => Ok(()),
     }
 }
 

@@ -45,7 +45,7 @@ impl Handler for Router {
     async fn handle(&self, request: Request, listener: ListenerKind) -> Reply {
         let (head, body) = request.into_parts();
         let mut buffer = [""; MAX_SEGMENTS];
-        let path = routes::split(head.uri.path(), &mut buffer);
+        let path = routes::split(head.uri.path(), &mut buffer)?;
         self.admit(&head.headers, path, listener)?;
         match routes::find(&head.method, path) {
             Some(route) if route.endpoint == Action::Lookup => {
@@ -89,7 +89,7 @@ impl Router {
         let name = || route.variable("name", path);
         let id = || route.variable("id", path);
         match route.endpoint {
-            Action::ListServices => lookup::names(app).await,
+            Action::ListServices => lookup::names(app, head.uri.query()).await,
             Action::Lookup => lookup::instances(app, &name()?, head).await,
             Action::Watch => events::stream(app, &name()?, head).await,
             Action::Pick => lookup::pick(app, &name()?, head).await,
@@ -98,7 +98,7 @@ impl Router {
             Action::ListTargets => prometheus::targets(app, head).await,
             Action::ListLocal => local::all(app).await,
             Action::GetLocal => local::one(app, &id()?).await,
-            Action::Register => local::register(app, &id()?, body, caller).await,
+            Action::Register => local::register(app, &id()?, head.uri.query(), body, caller).await,
             Action::Deregister => local::deregister(app, &id()?, caller).await,
             Action::Drain => local::drain(app, &id()?, head.uri.query(), body, caller).await,
             Action::Resume => local::resume(app, &id()?, caller).await,

@@ -20,6 +20,15 @@ pub struct ConfigStatus {
     pub restart_needed: Vec<&'static str>,
 }
 
+/// The file is accepted.
+#[derive(Serialize, JsonSchema)]
+pub struct Reloaded {
+    #[serde(flatten)]
+    pub config: ConfigStatus,
+    /// Why its `zookeeper` settings give no session. The earlier ones stay in use until they do.
+    pub zookeeper_error: Option<String>,
+}
+
 /// Why the file's settings are not in force.
 #[derive(Debug, thiserror::Error)]
 pub enum ReloadError {

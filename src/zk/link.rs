@@ -8,6 +8,7 @@ use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 use tracing::{info, warn};
 
+use super::adoption::{Adoption, NotAdopted};
 use super::dial::{Dial, Dialer};
 use super::line::Line;
 use super::retiring::{Retiring, close_soon};
@@ -21,8 +22,14 @@ use crate::telemetry::faults::{Affected, Indicator, Kind};
 const STABLE: Duration = Duration::from_secs(5);
 
 /// Runs until `close`, and then ends the session. Dropping the future instead leaves the session open.
-pub async fn maintain(config: Live, link: watch::Sender<Link>, settled: SettledWatch, close: CancellationToken) {
-    LinkState::new(Box::new(Dialer::new), config, link, settled).run(close).await;
+pub async fn maintain(
+    config: Live,
+    link: watch::Sender<Link>,
+    adoption: watch::Sender<Adoption>,
+    settled: SettledWatch,
+    close: CancellationToken,
+) {
+    LinkState::new(Box::new(Dialer::new), config, link, adoption, settled).run(close).await;
 }
 
 /// The state of the link. Settings from a reload replace those in use only once they give a session, so a mistyped
@@ -60,10 +67,16 @@ impl<D: Dial> LinkState<D> {
         new_dialer: Box<dyn Fn(Zookeeper) -> D + Send + Sync>,
         config: Live,
         link: watch::Sender<Link>,
+        adoption: watch::Sender<Adoption>,
         settled: SettledWatch,
     ) -> Self {
         let in_use = new_dialer(config.borrow().zookeeper.clone());
-        let status = Status { link, causes: Mutex::default(), indicator: Indicator::new(Kind::Zookeeper, "zookeeper") };
+        let status = Status {
+            link,
+            adoption,
+            causes: Mutex::default(),
+            indicator: Indicator::new(Kind::Zookeeper, "zookeeper"),
+        };
         Self {
             new_dialer,
             config,
@@ -84,7 +97,11 @@ impl<D: Dial> LinkState<D> {
             match self.next_event(&close).await {
                 Event::Close => break,
                 Event::Lost => self.lose(),
-                Event::NewSettings(settings) => self.change_settings(*settings),
+                Event::NewSettings(settings) => {
+                    self.change_settings(*settings.clone());
+                    let outcome = if self.candidate.is_some() { None } else { Some(Ok(())) };
+                    self.status.adoption.send_replace(Adoption { settings: *settings, outcome });
+                }
                 Event::TakenOver => self.end_earlier_sessions(),
                 Event::Reconnected(line) => self.reconnect(line),
                 Event::Moved(line) => self.move_to(line),
@@ -175,6 +192,7 @@ impl<D: Dial> LinkState<D> {
         let old_dialer = std::mem::replace(&mut self.in_use, candidate);
         self.status.forget_candidate();
         self.use_line(line);
+        self.status.adoption.send_modify(|adoption| adoption.outcome = Some(Ok(())));
         self.retiring.add(old_dialer, old_line, self.status.link.subscribe(), *self.settled.borrow());
     }
 
@@ -203,6 +221,7 @@ impl<D: Dial> LinkState<D> {
 /// Tells the rest of the agent how the link stands.
 struct Status {
     link: watch::Sender<Link>,
+    adoption: watch::Sender<Adoption>,
     causes: Mutex<Causes>,
     indicator: Indicator,
 }
@@ -236,8 +255,9 @@ impl Status {
     fn candidate_failed(&self, cause: String) {
         let summary = "cannot reach ZooKeeper with the new settings, so the earlier ones stay in use";
         self.indicator.raise(summary, &cause, Affected::NO_SERVICE);
-        locked(&self.causes).candidate = Some(cause);
+        locked(&self.causes).candidate = Some(cause.clone());
         self.show();
+        self.adoption.send_modify(|adoption| adoption.outcome = Some(Err(NotAdopted::Failed(cause))));
     }
 
     fn forget_candidate(&self) {

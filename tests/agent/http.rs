@@ -131,6 +131,11 @@ async fn malformed_requests_get_a_refusal_and_harm_nothing() {
     {
         assert_contains(agent.http.get(&format!("/v1/services/orders?{query}")).await.error(400), cause);
     }
+    for path in ["/v1/services//pick", "/v1/services//events", "/v1/services/", "/v1/services/orders/instances/"] {
+        assert_contains(agent.http.get(path).await.error(400), "empty segment");
+    }
+    assert_contains(agent.control.delete("/v1/local//drain").await.error(400), "empty segment");
+    agent.http.get("/v1/services/orders/").await.expect(200);
     agent.http.get("/v2/nothing").await.error(404);
     agent.http.get("/v1/services/orders/nothing").await.error(404);
     agent.http.delete("/v1/services/orders").await.error(405);
@@ -152,4 +157,28 @@ async fn malformed_requests_get_a_refusal_and_harm_nothing() {
     assert!(matches!(status_for(agent.http_address, oversized.as_bytes()).await, Some(431) | None));
 
     assert_eq!(agent.ids("orders").await, ["a"]);
+}
+
+#[tokio::test]
+async fn idle_connections_give_way_at_the_limit_and_no_sooner() {
+    let mut agent = Agent::new(free_address(), "");
+    agent.wrapper = vec!["prlimit".into(), "--nofile=200".into()];
+    agent.launch().await;
+    let limit = agent.status().await["limits"]["connections"].as_u64().unwrap() as usize;
+    let is_served = async |stream: &mut TcpStream| {
+        _ = stream.write_all(b"GET /v1/local HTTP/1.1\r\nhost: localhost\r\n\r\n").await;
+        let mut reply = Vec::with_capacity(1024);
+        _ = promptly("a reply or a close", stream.read_buf(&mut reply)).await;
+        reply.starts_with(b"HTTP/1.1 200")
+    };
+
+    let mut pool = Vec::new();
+    for _ in 0..2 * limit {
+        let mut stream = TcpStream::connect(agent.http_address).await.unwrap();
+        assert!(is_served(&mut stream).await);
+        pool.push(stream);
+    }
+    for (position, stream) in pool.iter_mut().enumerate() {
+        assert_eq!(is_served(stream).await, position >= limit, "{position}");
+    }
 }

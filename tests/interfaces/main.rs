@@ -8,6 +8,7 @@ mod dashboard;
 mod finding;
 mod lookups;
 mod manual;
+mod messages;
 mod openapi;
 mod schema;
 mod status;

@@ -12,13 +12,13 @@ use crate::clock::Moment;
 use crate::config::service;
 use crate::front::app::App;
 use crate::front::changes::verdict;
-use crate::front::params::parse_value;
+use crate::front::params::{parse_value, refuse_query};
 use crate::front::server::reply;
 use crate::front::server::reply::{Error, Reply};
 use crate::front::server::request::read_body;
 use crate::json;
 use crate::model::service::Registrar;
-use crate::node::{Caller, ChangeOutcome, Drain, ServiceStatus};
+use crate::node::{Caller, ChangeOutcome, Drain, RegistrationState, ServiceStatus};
 
 const MAX_REASON_BYTES: usize = 1024;
 const LEAVE_WITHIN: Duration = Duration::from_secs(5);
@@ -41,7 +41,8 @@ pub struct DrainRequest {
 impl DrainRequest {
     /// The body may be empty. A parameter of the query overrides the same key of the body.
     fn read(body: &[u8], query: Option<&str>) -> Result<Self, Error> {
-        let mut request = if body.trim_ascii().is_empty() { Self::default() } else { parse(body)? };
+        let mut request =
+            if body.trim_ascii().is_empty() { Self::default() } else { parse(body, r#"{"reason": "deploy"}"#)? };
         for (name, value) in form_urlencoded::parse(query.unwrap_or_default().as_bytes()) {
             match &*name {
                 "reason" => request.reason = value.into(),
@@ -77,20 +78,39 @@ pub async fn all(app: &App) -> Reply {
 }
 
 pub async fn one(app: &App, id: &str) -> Reply {
-    match app.node.service(id).await {
-        Some(service) => Ok(reply::json(&service)),
-        None => Err(Error::not_found(format!("no local service has the id {id:?}"))),
-    }
+    let service = find(app, id).await?;
+    Ok(reply::json(&service))
+}
+
+async fn find(app: &App, id: &str) -> Result<ServiceStatus, Error> {
+    let service = app.node.service(id).await;
+    service.ok_or_else(|| Error::not_found(format!("no local service has the id {id:?}; GET /v1/local lists them")))
 }
 
 /// The registration stands even if ZooKeeper is slow or down; the reply's `registration` says how far it is.
-pub async fn register(app: &App, id: &str, body: Incoming, caller: Caller) -> Reply {
+pub async fn register(app: &App, id: &str, query: Option<&str>, body: Incoming, caller: Caller) -> Reply {
     let body = read_body(body).await?;
-    let json::Any(request) = parse(&body)?;
+    refuse_query(query, "put the service's keys in the JSON body")?;
+    let json::Any(request) = parse(&body, r#"{"name": "orders", "port": 8080}"#)?;
     let description = service::body::read(&request).map_err(|error| Error::bad_request(error.to_string()))?;
     let recorded = app.node.register(id, Registrar::Api, description, caller).await?;
     verdict(recorded, Ok(()))?;
-    one(app, id).await
+    let service = find(app, id).await?;
+    check_not_kept_out(&service)?;
+    Ok(reply::json(&service))
+}
+
+/// Fails if ZooKeeper has answered that the service cannot have its node.
+fn check_not_kept_out(service: &ServiceStatus) -> Result<(), Error> {
+    let (status, cure) = match service.registration.state {
+        RegistrationState::Conflict => (StatusCode::CONFLICT, "DELETE it, and choose an id that no other host uses"),
+        RegistrationState::Refused => (StatusCode::GATEWAY_TIMEOUT, "mend that cause, or DELETE it"),
+        RegistrationState::Absent | RegistrationState::Registered | RegistrationState::Pending => return Ok(()),
+    };
+    let cause = service.registration.error.as_deref().unwrap_or_default();
+    let message =
+        format!("the registration is recorded, but not in ZooKeeper ({cause}); the agent keeps trying, so {cure}");
+    Err(Error::new(status, message))
 }
 
 pub async fn deregister(app: &App, id: &str, caller: Caller) -> Reply {
@@ -140,8 +160,9 @@ pub async fn heartbeat(app: &App, id: &str, caller: Caller) -> Reply {
 }
 
 /// Skips a byte order mark, which some editors put at the start of a file.
-fn parse<T: DeserializeOwned>(body: &[u8]) -> Result<T, Error> {
+fn parse<T: DeserializeOwned>(body: &[u8], example: &str) -> Result<T, Error> {
     let json = body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body);
-    serde_json::from_slice(json)
-        .map_err(|error| Error::bad_request(format!("the body is not the expected JSON: {error}")))
+    serde_json::from_slice(json).map_err(|error| {
+        Error::bad_request(format!("the body is not the expected JSON: {error}; send an object such as {example}"))
+    })
 }

@@ -13,11 +13,11 @@ use serde::Serialize;
 
 use crate::clock::Moment;
 use crate::front::app::App;
-use crate::front::params::Params;
+use crate::front::params::{Params, refuse_query};
 use crate::front::server::reply;
 use crate::front::server::reply::{Error, JSON, Reply};
 use crate::model::Json;
-use crate::node::{CatalogReader, LOAD_WAIT, List, Listed, Selection, Spelling, Strategy};
+use crate::node::{CatalogReader, Filter, LOAD_WAIT, List, Listed, Selection, Spelling, Strategy};
 
 const DEFAULT_WAIT: Duration = Duration::from_secs(30);
 const LONGEST_WAIT: Duration = Duration::from_secs(600);
@@ -67,7 +67,8 @@ pub struct ErrorReported {
 }
 
 /// Gives the names that are known. It fails only if there are none, and some may be missing.
-pub async fn names(app: &App) -> Reply {
+pub async fn names(app: &App, query: Option<&str>) -> Reply {
+    refuse_query(query, "filters and waiting work on one service, at /v1/services/{name}")?;
     let catalog = app.node.catalog();
     let known = catalog.wait_for_names(LOAD_WAIT).await;
     let directory = catalog.directory();
@@ -173,7 +174,18 @@ pub async fn pick(app: &App, name: &str, head: &Parts) -> Reply {
     let list = app.find(name).await?;
     match app.node.pick(&list, &filter, strategy, &key.unwrap_or_default()) {
         Some(picked) => Ok(show(&picked)),
-        None => Err(Error::unavailable(format!("{name:?} has no usable instance that matches"))),
+        None => Err(Error::unavailable(why_no_pick(name, &list, &filter))),
+    }
+}
+
+fn why_no_pick(name: &str, list: &List, filter: &Filter) -> String {
+    let has_filters = !filter.tags.is_empty() || filter.zone.is_some() || !filter.metadata.is_empty();
+    if list.instances.is_empty() {
+        format!("{name:?} has no usable instance, nor any other; GET /v1/services lists the names")
+    } else if has_filters {
+        format!("{name:?} has no usable instance that matches the filters; a lookup with `all=true` shows each one")
+    } else {
+        format!("{name:?} has no usable instance; a lookup with `all=true` shows those that are left out")
     }
 }
 
@@ -194,7 +206,10 @@ pub async fn report_error(app: &App, name: &str, id: &str) -> Reply {
 fn find_instance<'a>(list: &'a List, id: &str) -> Result<&'a Listed, Error> {
     match list.get(id) {
         Some(listed) => Ok(listed),
-        None => Err(Error::not_found(format!("{:?} has no instance {id:?}", list.name))),
+        None => Err(Error::not_found(format!(
+            "{:?} has no instance {id:?}; a lookup with `all=true` gives the ids",
+            list.name
+        ))),
     }
 }
 

@@ -110,7 +110,8 @@ impl Bench {
         let servers = bench.servers.clone();
         let new_dialer = Box::new(move |settings| FakeDialer { settings, servers: servers.clone() });
         bench.servers.send_modify(|servers| _ = servers.reachable.insert(server.into()));
-        let state = LinkState::new(new_dialer, bench.config.subscribe(), sender, bench.settled.subscribe());
+        let adoption = watch::Sender::new(Adoption::of_first(bench.config.borrow().zookeeper.clone()));
+        let state = LinkState::new(new_dialer, bench.config.subscribe(), sender, adoption, bench.settled.subscribe());
         tokio::spawn(state.run(CancellationToken::new()));
         sleep(ROUND).await;
         bench
