@@ -154,12 +154,18 @@ fn print_document(text: &str) -> anyhow::Result<()> {
 fn validate(path: Option<PathBuf>) -> anyhow::Result<()> {
     let path = config::source::find(path)?;
     let config = agent::validate::load(&path, Pipes::Read).config?;
+    let services = config.resolve_services()?;
+    let mut errors = Vec::new();
+    for error in services.iter().flat_map(agent::validate::unrunnable_checks) {
+        errors.push(format!("{}: {error}", path.display()));
+    }
+    anyhow::ensure!(errors.is_empty(), errors.join("\n"));
     say!("{} is valid", path.display())?;
-    for service in config.resolve_services()? {
+    for service in services {
         let mut checks = Vec::new();
         for check in &service.checks {
             let (kind, target) = check.probe.describe();
-            checks.push(format!("{kind} {target}"));
+            checks.push(crate::model::check::label(kind, &target));
         }
         say!("  {} at {}, id {}, checked by {}", service.name(), service.endpoint, service.id(), checks.join(" and "))?;
     }

@@ -1,11 +1,15 @@
 //! Finding out whether a local service works: probes observe, the judge decides.
 
-mod client;
+mod connection;
 pub mod crash;
+mod credentials;
 mod grpc;
 mod http;
+mod http1;
+mod http2;
 pub mod judge;
 pub mod probe;
+mod request;
 mod schedule;
 mod slots;
 mod sock_diag;
@@ -66,6 +70,10 @@ impl From<io::Error> for ProbeError {
 }
 
 impl ProbeError {
+    fn failed(cause: impl ToString) -> Self {
+        Self::Failed(cause.to_string())
+    }
+
     fn shortage(cause: impl ToString) -> Self {
         Self::NoVerdict(NoVerdict::Shortage(cause.to_string()))
     }

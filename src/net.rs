@@ -5,3 +5,4 @@ pub mod advertise;
 pub mod first_replies;
 pub mod half_close;
 pub mod resolver;
+pub mod tls;

@@ -1,5 +1,6 @@
 //! Running a command from the config file, and leaving nothing of it behind.
 
+mod program;
 mod stalled;
 
 use std::collections::BTreeSet;
@@ -18,6 +19,7 @@ use tokio::process::{Child, Command};
 use tokio::runtime::Handle;
 use tokio::signal::unix::{SignalKind, signal};
 
+pub use self::program::{Unrunnable, check_program};
 use self::stalled::{KillOnDrop, StartingThread};
 use crate::blocking::{DISK, Pool};
 use crate::turns::Turns;

@@ -7,8 +7,18 @@ use crate::config::value::{Problem, Reader};
 use crate::config::{Config, Locations};
 use crate::front::template::render;
 use crate::layout::{self, Footprint, Footprints};
+use crate::model::check::Probe;
+use crate::model::service::Service;
 use crate::net::advertise::Network;
-use crate::zk;
+use crate::{process, zk};
+
+/// An `exec` check whose program would not start.
+#[derive(Debug, thiserror::Error)]
+#[error("the `exec` check of {id} cannot run: {why}")]
+pub struct UnrunnableCheck {
+    id: String,
+    why: process::Unrunnable,
+}
 
 /// Reads a config file and the files that it names, with this host's variables and addresses. It blocks.
 pub fn load(path: &Path, pipes: Pipes) -> Loaded {
@@ -53,6 +63,20 @@ fn check_services(config: &Config, locations: &Locations) -> Result<(), Problem>
         }
     }
     Ok(())
+}
+
+/// It blocks. Loading leaves this out, since a missing program must cost only its own service, whose check then fails.
+pub fn unrunnable_checks(service: &Service) -> Vec<UnrunnableCheck> {
+    let mut found = Vec::new();
+    for check in &service.checks {
+        if let Probe::Exec(command) = &check.probe
+            && let Some(program) = command.first()
+            && let Err(why) = process::check_program(program)
+        {
+            found.push(UnrunnableCheck { id: service.id().into(), why });
+        }
+    }
+    found
 }
 
 /// Each template must compile.

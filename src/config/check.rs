@@ -1,20 +1,24 @@
 //! One entry of a service's `checks` list.
 
+mod channel;
+
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use hyper::Method;
-use hyper::header::{HeaderMap, HeaderName, HeaderValue};
 use reqwest::Url;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_saphyr::Spanned;
 
+use self::channel::ServerName;
 use super::value::{FromText, InvalidValue, Problem, Reader, Value};
-use crate::model::Endpoint;
-use crate::model::check::{Check, CheckDescription, HttpDescription, HttpTarget, ProbeDescription, Trust};
+use crate::model::check::{
+    Check, CheckDescription, GrpcCall, HttpDescription, HttpExchange, HttpTarget, ProbeDescription,
+};
+use crate::model::{Endpoint, Secret};
 
 pub(super) const URL_ADVICE: &str = "use a path such as /health, or a whole http:// or https:// URL";
 const SHORTEST_PERIOD: Duration = Duration::from_millis(10);
@@ -47,19 +51,29 @@ pub struct CheckFile {
     fall: Option<Value<u32>>,
     /// For `http` and `grpc`: a port other than the service's.
     port: Option<Value<u16>>,
-    /// For `http` and `grpc`: whether to use TLS. Default: if its `port` is its `tls_port`, or with `ca_file` or `verify`.
+    /// For `http` and `grpc`: a Unix socket to connect to, in place of the address and port.
+    unix_socket: Option<Value<PathBuf>>,
+    /// For `http` and `grpc`: whether to use TLS. Default: if its `port` is its `tls_port`, or with another TLS key.
     tls: Option<Value<bool>>,
-    /// The PEM certificates to trust, instead of the system's.
+    /// The PEM certificates to trust, instead of the system's: authorities, or the service's own.
     ca_file: Option<Value<PathBuf>>,
     /// With false, any certificate is accepted. Default: true.
     verify: Option<Value<bool>>,
-    /// For `http`: the request's method. Default: GET.
+    /// The name to ask for by SNI, and to find in the certificate. Default: that of the `Host` header, or else the host.
+    server_name: Option<Value<ServerName>>,
+    /// A PEM client certificate, followed by any intermediate ones.
+    cert_file: Option<Value<PathBuf>>,
+    /// The PEM key of the client certificate. Default: `cert_file`.
+    key_file: Option<Value<PathBuf>>,
+    /// For `http`: the request's method. Default: GET, or POST with a `request_body`.
     method: Option<Value<Method>>,
-    /// For `http`: the request's headers.
+    /// For `http` and `grpc`: the request's headers.
     headers: Option<BTreeMap<String, Value<String>>>,
+    /// For `http`: the body to send.
+    request_body: Option<Value<Secret>>,
     /// For `http`: the statuses that pass, such as 204, 2xx or 200-399. Default: any 2xx.
     status: Option<Vec<Value<Statuses>>>,
-    /// For `http`: text that the body must contain.
+    /// For `http`: text that the reply's body must contain.
     body: Option<Value<String>>,
 }
 
@@ -105,7 +119,8 @@ impl CheckFile {
     fn probe(&self, own: ServicePorts, reader: &Reader) -> Result<Option<ProbeDescription>, Problem> {
         let port = reader.or(&self.port, own.port)?;
         let is_own_tls_port = port == own.port && own.tls_port == Some(port);
-        let has_tls_settings = self.ca_file.is_some() || self.verify.is_some();
+        let has_tls_settings =
+            self.ca_file.is_some() || self.verify.is_some() || self.key_that_needs_tls(reader)?.is_some();
         let uses_tls = reader.or(&self.tls, is_own_tls_port || has_tls_settings)?;
         let probe = match (&self.http, &self.tcp, &self.grpc, &self.exec, &self.ttl) {
             (Some(http), None, None, None, None) => {
@@ -113,7 +128,8 @@ impl CheckFile {
             }
             (None, Some(tcp), None, None, None) => tcp_probe(tcp, reader)?,
             (None, None, Some(grpc), None, None) => {
-                ProbeDescription::Grpc { port, service: reader.get(grpc)?, tls: self.trust(uses_tls, reader)? }
+                let call = GrpcCall { service: grpc_service(grpc, reader)?, channel: self.channel(uses_tls, reader)? };
+                ProbeDescription::Grpc { port, call: Box::new(call) }
             }
             (None, None, None, Some(exec), None) if !exec.is_empty() => ProbeDescription::Exec(reader.all(exec)?),
             (None, None, None, None, Some(_)) => {
@@ -136,8 +152,13 @@ impl CheckFile {
             ("tls", self.tls.is_some(), speaks_http),
             ("ca_file", self.ca_file.is_some(), speaks_http),
             ("verify", self.verify.is_some(), speaks_http),
+            ("server_name", self.server_name.is_some(), speaks_http),
+            ("cert_file", self.cert_file.is_some(), speaks_http),
+            ("key_file", self.key_file.is_some(), speaks_http),
+            ("unix_socket", self.unix_socket.is_some(), speaks_http),
+            ("request_body", self.request_body.is_some(), is_http),
             ("method", self.method.is_some(), is_http),
-            ("headers", self.headers.is_some(), is_http),
+            ("headers", self.headers.is_some(), speaks_http),
             ("status", self.status.is_some(), is_http),
             ("body", self.body.is_some(), is_http),
         ];
@@ -152,9 +173,10 @@ impl CheckFile {
         reader: &Reader,
     ) -> Result<HttpDescription, Problem> {
         let target = http_target(reader.get(written)?, port).ok_or_else(|| written.problem(URL_ADVICE))?;
-        let headers = self.headers(reader)?;
         let statuses = self.statuses(reader)?;
-        let method = reader.or(&self.method, Method::GET)?;
+        let request_body = reader.optional(&self.request_body)?;
+        let usual_method = if request_body.is_some() { Method::POST } else { Method::GET };
+        let method = reader.or(&self.method, usual_method)?;
         let body = reader.optional(&self.body)?;
         if method == Method::HEAD && body.is_some() {
             return Err(written.problem("a reply to HEAD has no body to match; remove `method` or `body`"));
@@ -163,21 +185,8 @@ impl CheckFile {
             HttpTarget::Path { .. } => uses_tls,
             HttpTarget::Url(url) => url.scheme() == "https",
         };
-        let tls = self.trust(uses_tls, reader)?;
-        Ok(HttpDescription { target, tls, method, headers, statuses, body, quotes_body: reader.is_for_file() })
-    }
-
-    fn headers(&self, reader: &Reader) -> Result<HeaderMap, Problem> {
-        let mut headers = HeaderMap::new();
-        for (name, written) in self.headers.iter().flatten() {
-            let text = reader.get(written)?;
-            let (Ok(name), Ok(mut value)) = (HeaderName::try_from(name), HeaderValue::try_from(text)) else {
-                return Err(written.problem(format!("{name:?} with this value is not a valid HTTP header")));
-            };
-            value.set_sensitive(true);
-            headers.insert(name, value);
-        }
-        Ok(headers)
+        let channel = self.channel(uses_tls, reader)?;
+        Ok(HttpDescription { target, exchange: HttpExchange { channel, method, request_body, statuses, body } })
     }
 
     fn statuses(&self, reader: &Reader) -> Result<Vec<RangeInclusive<u16>>, Problem> {
@@ -186,23 +195,6 @@ impl CheckFile {
             return Ok(vec![DEFAULT_STATUSES]);
         }
         Ok(listed.into_iter().map(|statuses| statuses.0).collect())
-    }
-
-    /// Gives `None` for a check without TLS.
-    fn trust(&self, uses_tls: bool, reader: &Reader) -> Result<Option<Trust>, Problem> {
-        if !uses_tls {
-            return Ok(None);
-        }
-        let verifies = reader.or(&self.verify, true)?;
-        let pem = reader.file(&self.ca_file)?;
-        if !verifies {
-            return Ok(Some(Trust::Any));
-        }
-        let (Some(written), Some(pem)) = (&self.ca_file, pem) else { return Ok(Some(Trust::System)) };
-        match reqwest::Certificate::from_pem_bundle(pem.0.as_bytes()) {
-            Ok(certificates) if !certificates.is_empty() => Ok(Some(Trust::Pem(pem))),
-            _ => Err(written.problem("this file holds no PEM certificate")),
-        }
     }
 }
 
@@ -223,6 +215,20 @@ fn http_target(text: String, port: u16) -> Option<HttpTarget> {
     }
     let url = Url::parse(&text).ok()?;
     matches!(url.scheme(), "http" | "https").then_some(HttpTarget::Url(url))
+}
+
+/// Refuses an address, which is what Consul's key of this name and grpcurl's argument hold.
+fn grpc_service(written: &Value<String>, reader: &Reader) -> Result<String, Problem> {
+    let service = reader.get(written)?;
+    let is_number = |text: &str| text.parse::<u16>().is_ok();
+    let before_path = service.trim().split('/').next().unwrap_or_default();
+    if service.contains("://") || before_path.rsplit(':').next().is_some_and(is_number) {
+        return Err(written.problem(
+            "`grpc` takes the name of a gRPC service, and no address; write `grpc: \"\"` to ask about the whole server, \
+             and add `port: 50051` for another port than the service's",
+        ));
+    }
+    Ok(service)
 }
 
 fn tcp_probe(written: &Value<String>, reader: &Reader) -> Result<ProbeDescription, Problem> {

@@ -273,7 +273,7 @@ async fn try_port(service: &str, addresses: &[SocketAddr]) -> Port {
             }
             Ok(Err(error)) if error.kind() == ErrorKind::ConnectionRefused => port = Port::Closed,
             Ok(Err(_)) => {}
-            Ok(Ok(())) | Err(_) => return Port::NotClosed,
+            Ok(Ok(_)) | Err(_) => return Port::NotClosed,
         }
     }
     port

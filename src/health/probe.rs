@@ -6,12 +6,14 @@ use std::time::Duration;
 
 use tokio::time::{Instant, timeout, timeout_at};
 
-use super::client::Clients;
+use super::connection::Route;
+use super::credentials::CredentialCache;
 use super::slots::{self, Speed};
 use super::target::{self, Target};
 use super::{ProbeError, grpc, http, tcp};
 use crate::config::Live;
-use crate::model::check::{Check, Probe};
+use crate::model::Endpoint;
+use crate::model::check::{Channel, Check, Probe};
 use crate::process;
 use crate::resources::Use;
 use crate::telemetry::metrics::METRICS;
@@ -23,7 +25,7 @@ const LOAD_WAIT: Duration = Duration::from_secs(10);
 #[derive(Clone)]
 pub struct Prober {
     service: Arc<str>,
-    clients: Clients,
+    credentials: CredentialCache,
     config: Live,
 }
 
@@ -35,10 +37,10 @@ struct Run {
 
 impl Prober {
     pub fn new(config: Live) -> Self {
-        Self { service: Arc::default(), clients: Clients::default(), config }
+        Self { service: Arc::default(), credentials: CredentialCache::default(), config }
     }
 
-    /// Returns a prober that shares this one's clients, and whose faults name `service`.
+    /// Returns a prober that shares this one's credentials, and whose faults name `service`.
     pub fn for_service(&self, service: &str) -> Self {
         Self { service: service.into(), ..self.clone() }
     }
@@ -70,12 +72,13 @@ impl Prober {
         }
         let run = match &check.probe {
             Probe::Http(probe) => {
-                let client = loaded("the certificates", self.clients.get(&probe.tls, false)).await??;
-                timed(check, |deadline| http::probe(&client, probe, addresses, deadline)).await
+                let route = self.route(&probe.exchange.channel, &probe.target, addresses).await?;
+                // These two are boxed, so that a run of another kind needs no room for their buffers.
+                timed(check, |deadline| Box::pin(http::probe(probe, &route, deadline))).await
             }
-            Probe::Grpc { target, service, tls } => {
-                let client = loaded("the certificates", self.clients.get(tls, true)).await??;
-                timed(check, |_| grpc::probe(&client, target, addresses, service, tls.is_some())).await
+            Probe::Grpc { target, call } => {
+                let route = self.route(&call.channel, target, addresses).await?;
+                timed(check, |_| Box::pin(grpc::probe(call, &route))).await
             }
             Probe::Tcp(_) => timed(check, |_| tcp::probe(addresses)).await,
             Probe::Exec(command) => {
@@ -85,6 +88,19 @@ impl Prober {
             Probe::Ttl(_) => return Err(ProbeError::Failed("a ttl check is fed by heartbeats".into())),
         };
         Ok(run)
+    }
+
+    async fn route<'a>(
+        &self,
+        channel: &'a Channel,
+        target: &'a Endpoint,
+        addresses: &'a [SocketAddr],
+    ) -> Result<Route<'a>, ProbeError> {
+        let credentials = match &channel.tls {
+            Some(tls) => Some(loaded("the certificates", self.credentials.get(tls)).await??),
+            None => None,
+        };
+        Ok(Route { channel, target, addresses, credentials })
     }
 }
 

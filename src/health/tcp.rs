@@ -1,28 +1,51 @@
-//! The TCP probe, and telling a refusal from our own lack of means.
+//! Opening TCP connections, and telling a refusal from our own lack of means.
 
 use std::io::{self, ErrorKind};
 use std::net::{Ipv6Addr, SocketAddr, UdpSocket};
+use std::time::Duration;
 
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
+use nix::libc::EINPROGRESS;
+use socket2::{Domain, Socket, Type};
 use tokio::net::TcpStream;
+use tokio::time::sleep;
 
 use super::ProbeError;
 
-/// Passes if any of the addresses accepts a connection. It fails only if each of them could be tried.
+/// An address that stays silent for this long is joined by the next, as in curl.
+const HEAD_START: Duration = Duration::from_millis(200);
+
+/// Passes if any of the addresses accepts a connection.
 pub async fn probe(addresses: &[SocketAddr]) -> Result<String, ProbeError> {
-    let mut failure = ProbeError::Failed("there is no address to connect to".into());
-    for address in addresses {
-        let Err(error) = connect(*address).await else { return Ok("connected".into()) };
-        // An address that could not be tried outweighs the others' refusals.
-        if matches!(failure, ProbeError::Failed(_)) {
-            failure = error.into();
-        }
-    }
-    Err(failure)
+    open(addresses).await?;
+    Ok("connected".into())
 }
 
-/// Opens a connection and closes it. `AddrNotAvailable` always means that we have no local port left.
-pub async fn connect(address: SocketAddr) -> io::Result<()> {
-    let stream = match TcpStream::connect(address).await {
+/// Connects to the first address that accepts. The service is at fault only if each of them could be tried.
+pub async fn open(addresses: &[SocketAddr]) -> Result<TcpStream, ProbeError> {
+    let mut failure = ProbeError::Failed("there is no address to connect to".into());
+    let mut untried = addresses.iter();
+    let mut attempts = FuturesUnordered::new();
+    loop {
+        attempts.extend(untried.next().map(|address| connect(*address)));
+        let outcome = tokio::select! {
+            outcome = attempts.next() => outcome,
+            () = sleep(HEAD_START), if untried.len() > 0 => continue,
+        };
+        match outcome {
+            Some(Ok(stream)) => return Ok(stream),
+            // An address that could not be tried outweighs the others' refusals.
+            Some(Err(error)) if matches!(failure, ProbeError::Failed(_)) => failure = error.into(),
+            Some(Err(_)) => {}
+            None => return Err(failure),
+        }
+    }
+}
+
+/// Opens a connection. `AddrNotAvailable` always means that we have no local port left.
+pub async fn connect(address: SocketAddr) -> io::Result<TcpStream> {
+    let stream = match handshake(address).await {
         Err(error) if error.kind() == ErrorKind::AddrNotAvailable && has_no_source(address) => {
             return Err(io::Error::new(ErrorKind::NetworkUnreachable, "this host has no IPv6 address to connect from"));
         }
@@ -32,7 +55,24 @@ pub async fn connect(address: SocketAddr) -> io::Result<()> {
     if stream.local_addr().ok() == stream.peer_addr().ok() {
         return Err(ErrorKind::ConnectionRefused.into());
     }
-    Ok(())
+    Ok(stream)
+}
+
+/// A quick server may accept, answer and reset before we look. Tokio would call that a failure, and lose the answer.
+async fn handshake(address: SocketAddr) -> io::Result<TcpStream> {
+    let socket = Socket::new(Domain::for_address(address), Type::STREAM.nonblocking(), None)?;
+    socket.set_tcp_nodelay(true)?;
+    if let Err(error) = socket.connect(&address.into())
+        && error.raw_os_error() != Some(EINPROGRESS)
+    {
+        return Err(error);
+    }
+    let stream = TcpStream::from_std(socket.into())?;
+    stream.writable().await?;
+    match stream.take_error()? {
+        Some(error) if !matches!(error.kind(), ErrorKind::ConnectionReset | ErrorKind::BrokenPipe) => Err(error),
+        _ => Ok(stream),
+    }
 }
 
 /// The kernel gives the same error when IPv6 is off as when the ports have run out. A UDP socket needs no TCP port.

@@ -7,7 +7,7 @@ use crate::config::Config;
 use crate::config::service::Placement;
 use crate::layout;
 use crate::model::Registration;
-use crate::model::check::{Check, Probe};
+use crate::model::check::{Check, HttpExchange, Probe};
 use crate::model::service::{Description, Service};
 use crate::net::advertise::is_own;
 
@@ -32,8 +32,11 @@ fn check_probe(probe: &Probe, service: &Service) -> Result<(), Refusal> {
     if matches!(probe, Probe::Exec(_)) {
         return Err(Refusal::ExecCheck);
     }
-    let Some(target) = probe.target() else { return Ok(()) };
     let own = &service.endpoint;
+    if probe.unix_socket().is_some() {
+        return Err(Refusal::ChecksAnotherPort(own.clone()));
+    }
+    let Some(target) = probe.target() else { return Ok(()) };
     let is_own_port = target.port == own.port || Some(target.port) == service.registration.instance.tls_port;
     if target.host != own.host || !is_own_port {
         return Err(Refusal::ChecksAnotherPort(own.clone()));
@@ -73,8 +76,14 @@ fn is_this_host(host: &str, placement: &Placement) -> bool {
 }
 
 fn reads_only_a_status(check: &Check) -> bool {
+    let Some(channel) = check.probe.channel() else { return true };
+    // A server's name selects a virtual host, as the `Host` header does.
+    if !channel.headers.is_empty() || channel.server_name().is_some() {
+        return false;
+    }
     let Probe::Http(http) = &check.probe else { return true };
-    matches!(http.method, Method::GET | Method::HEAD) && http.headers.is_empty() && http.body.is_none()
+    let HttpExchange { method, request_body, body, channel: _, statuses: _ } = &http.exchange;
+    matches!(*method, Method::GET | Method::HEAD) && request_body.is_none() && body.is_none()
 }
 
 /// `active` are all the run-time registrations that there would be, and `set_aside` counts those without a place.

@@ -22,8 +22,8 @@ pub enum Refusal {
     )]
     ChecksAnotherHost(String),
     #[error(
-        "over TCP, an `http` check is a GET or HEAD with no `headers` and no `body`; for more, use the control socket \
-         or agent.yaml"
+        "over TCP, an `http` check is a GET or HEAD with no `body` or `request_body`, and no check has \
+         `headers` or a `server_name`; for more, use the control socket or agent.yaml"
     )]
     CheckIsNotPlain,
 

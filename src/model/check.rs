@@ -1,10 +1,10 @@
 //! A health check: as a service's source describes it, and as `health` runs it.
 
 use std::ops::RangeInclusive;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use hyper::Method;
-use hyper::header::HeaderMap;
 use reqwest::Url;
 
 use super::{Endpoint, Secret};
@@ -31,28 +31,67 @@ pub enum Probe {
     Tcp(Endpoint),
     Grpc {
         target: Endpoint,
-        service: String,
-        tls: Option<Trust>,
+        call: Box<GrpcCall>,
     },
     Exec(Vec<String>),
     /// It passes while heartbeats arrive at most this far apart.
     Ttl(Duration),
 }
 
-/// An HTTP request, and the replies that pass.
+/// An HTTP exchange, and where it takes place.
 #[derive(Clone, Debug, PartialEq)]
 pub struct HttpProbe {
     pub url: Url,
     /// The host and port of `url`.
     pub target: Endpoint,
-    pub tls: Option<Trust>,
+    pub exchange: HttpExchange,
+}
+
+/// An HTTP request, and the replies that pass.
+#[derive(Clone, Debug, PartialEq)]
+pub struct HttpExchange {
+    pub channel: Channel,
     pub method: Method,
-    pub headers: HeaderMap,
+    pub request_body: Option<Secret>,
     pub statuses: Vec<RangeInclusive<u16>>,
-    /// Text that the body must contain.
+    /// Text that the reply's body must contain.
     pub body: Option<String>,
-    /// Whether a failure's output may hold the start of the body.
-    pub quotes_body: bool,
+}
+
+/// A call of gRPC's health service.
+#[derive(Clone, Debug, PartialEq)]
+pub struct GrpcCall {
+    pub channel: Channel,
+    /// The name to ask about. An empty one stands for the whole server.
+    pub service: String,
+}
+
+/// How an `http` or a `grpc` check talks to its server.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Channel {
+    /// With this, the target's host and port are only named in the request.
+    pub unix_socket: Option<PathBuf>,
+    pub tls: Option<Tls>,
+    /// These are valid in HTTP. The names keep their letter case, since some servers mind it.
+    pub headers: Vec<(String, Secret)>,
+    /// Whether a failure's output may hold text from the reply.
+    pub quotes_reply: bool,
+}
+
+/// The settings of a check that uses TLS.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Tls {
+    pub trust: Trust,
+    /// The name to ask for and to verify, in place of the host's.
+    pub server_name: Option<String>,
+    pub identity: Option<Identity>,
+}
+
+/// A client certificate and its key, as PEM.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Identity {
+    pub chain: Secret,
+    pub key: Secret,
 }
 
 /// Which certificates a check accepts.
@@ -74,8 +113,7 @@ pub enum ProbeDescription {
     },
     Grpc {
         port: u16,
-        service: String,
-        tls: Option<Trust>,
+        call: Box<GrpcCall>,
     },
     Exec(Vec<String>),
     Ttl(Duration),
@@ -85,12 +123,7 @@ pub enum ProbeDescription {
 #[derive(Clone, Debug, PartialEq)]
 pub struct HttpDescription {
     pub target: HttpTarget,
-    pub tls: Option<Trust>,
-    pub method: Method,
-    pub headers: HeaderMap,
-    pub statuses: Vec<RangeInclusive<u16>>,
-    pub body: Option<String>,
-    pub quotes_body: bool,
+    pub exchange: HttpExchange,
 }
 
 /// Where an `http` check sends its request.
@@ -135,24 +168,57 @@ impl Check {
     }
 }
 
+impl Channel {
+    pub fn header(&self, name: &str) -> Option<&str> {
+        let (_, value) = self.headers.iter().find(|(given, _)| given.eq_ignore_ascii_case(name))?;
+        Some(&value.0)
+    }
+
+    pub fn server_name(&self) -> Option<&str> {
+        self.tls.as_ref()?.server_name.as_deref()
+    }
+}
+
 impl Probe {
-    /// The socket that it connects to.
+    /// The host and port that it connects to.
     pub fn target(&self) -> Option<&Endpoint> {
         match self {
+            _ if self.unix_socket().is_some() => None,
             Self::Http(http) => Some(&http.target),
             Self::Tcp(target) | Self::Grpc { target, .. } => Some(target),
             Self::Exec(_) | Self::Ttl(_) => None,
         }
     }
 
-    /// Its kind and its subject, less the URL credentials, query and arguments that may hold a secret.
-    pub fn describe(&self) -> (&'static str, String) {
+    pub fn channel(&self) -> Option<&Channel> {
         match self {
-            Self::Http(http) => ("http", format!("{}://{}{}", http.url.scheme(), http.target, http.url.path())),
-            Self::Tcp(target) => ("tcp", target.to_string()),
-            Self::Grpc { target, service, .. } => ("grpc", format!("{target}/{service}")),
-            Self::Exec(command) => ("exec", command.first().cloned().unwrap_or_default()),
-            Self::Ttl(ttl) => ("ttl", humantime::format_duration(*ttl).to_string()),
+            Self::Http(http) => Some(&http.exchange.channel),
+            Self::Grpc { call, .. } => Some(&call.channel),
+            Self::Tcp(_) | Self::Exec(_) | Self::Ttl(_) => None,
         }
     }
+
+    pub fn unix_socket(&self) -> Option<&PathBuf> {
+        self.channel()?.unix_socket.as_ref()
+    }
+
+    /// Its kind and its subject, less the URL credentials, query and arguments that may hold a secret.
+    pub fn describe(&self) -> (&'static str, String) {
+        let (kind, mut subject) = match self {
+            Self::Http(http) => ("http", format!("{}://{}{}", http.url.scheme(), http.target, http.url.path())),
+            Self::Tcp(target) => ("tcp", target.to_string()),
+            Self::Grpc { target, call } => ("grpc", format!("{target}/{}", call.service)),
+            Self::Exec(command) => ("exec", command.first().cloned().unwrap_or_default()),
+            Self::Ttl(ttl) => ("ttl", humantime::format_duration(*ttl).to_string()),
+        };
+        if let Some(path) = self.unix_socket() {
+            subject += &format!(" through {}", path.display());
+        }
+        (kind, subject)
+    }
+}
+
+/// Joins the two parts of [`Probe::describe`]. A URL names its kind by itself.
+pub fn label(kind: &str, subject: &str) -> String {
+    if kind == "http" { subject.into() } else { format!("{kind} {subject}") }
 }

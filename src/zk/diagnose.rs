@@ -12,12 +12,13 @@ use tokio::time::timeout;
 use tokio_rustls::TlsConnector;
 use tokio_rustls::rustls::crypto::aws_lc_rs::default_provider;
 use tokio_rustls::rustls::pki_types::pem::PemObject;
-use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
+use tokio_rustls::rustls::pki_types::{PrivateKeyDer, ServerName};
 use tokio_rustls::rustls::{ClientConfig, RootCertStore};
 
 use crate::config::zookeeper::{Tls, Zookeeper};
 use crate::model::Endpoint;
 use crate::net::resolver::{self, Resolution, User};
+use crate::net::tls::{Client, certificates, explain_io};
 
 /// In TLS 1.3 the server judges our certificate after the handshake has ended on our side.
 const VERDICT_WAIT: Duration = Duration::from_millis(300);
@@ -42,28 +43,28 @@ pub async fn diagnose(settings: &Zookeeper, server: &Endpoint) -> String {
         (Ok(_), None) => format!("{NO_SESSION}, or the port needs TLS"),
         (Ok(stream), Some(tls)) => match handshake(stream, tls, &server.host).await {
             Ok(()) => format!("{NO_SESSION}, or it does not accept our certificate"),
-            Err(error) => format!("TLS failed: {error}; check `zookeeper.tls`, and that this is the secure port"),
+            Err(error) => explain_io(&error, Client::Zookeeper),
         },
     }
 }
 
-async fn handshake(stream: TcpStream, tls: &Tls, host: &str) -> Result<(), Box<dyn Error + Send + Sync>> {
-    let certificates = |pem: &str| CertificateDer::pem_slice_iter(pem.as_bytes()).flatten().collect::<Vec<_>>();
+async fn handshake(stream: TcpStream, tls: &Tls, host: &str) -> io::Result<()> {
+    let config = client_config(tls).map_err(io::Error::other)?;
+    let name = ServerName::try_from(host.to_owned()).map_err(io::Error::other)?;
+    let mut stream = TlsConnector::from(Arc::new(config)).connect(name, stream).await?;
+    match timeout(VERDICT_WAIT, stream.read_u8()).await {
+        Ok(Err(alert)) if alert.kind() == io::ErrorKind::InvalidData => Err(alert),
+        _ => Ok(()),
+    }
+}
+
+/// It judges certificates as the client crate does, which is more strictly than the checks do.
+fn client_config(tls: &Tls) -> Result<ClientConfig, Box<dyn Error + Send + Sync>> {
     let mut roots = RootCertStore::empty();
-    roots.add_parsable_certificates(certificates(&tls.ca.0));
+    roots.add_parsable_certificates(certificates(&tls.ca.0)?);
     let builder = ClientConfig::builder_with_provider(Arc::new(default_provider()))
         .with_safe_default_protocol_versions()?
         .with_root_certificates(roots);
-    let config = match &tls.identity {
-        Some((chain, key)) => {
-            builder.with_client_auth_cert(certificates(&chain.0), PrivateKeyDer::from_pem_slice(key.0.as_bytes())?)?
-        }
-        None => builder.with_no_client_auth(),
-    };
-    let name = ServerName::try_from(host.to_owned())?;
-    let mut stream = TlsConnector::from(Arc::new(config)).connect(name, stream).await?;
-    match timeout(VERDICT_WAIT, stream.read_u8()).await {
-        Ok(Err(alert)) if alert.kind() == io::ErrorKind::InvalidData => Err(alert.into()),
-        _ => Ok(()),
-    }
+    let Some((chain, key)) = &tls.identity else { return Ok(builder.with_no_client_auth()) };
+    Ok(builder.with_client_auth_cert(certificates(&chain.0)?, PrivateKeyDer::from_pem_slice(key.0.as_bytes())?)?)
 }

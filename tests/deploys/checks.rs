@@ -6,9 +6,22 @@ use crate::support::*;
 use crate::{fails_with, offline, service};
 
 /// A service with one check, which runs often.
-fn quick(name: &str, port: u16, mut check: Value) -> Value {
+pub fn quick(name: &str, port: u16, mut check: Value) -> Value {
     (check["interval"], check["timeout"]) = ("100ms".into(), "10s".into());
     service(name, port, json!([check]))
+}
+
+/// nginx with these `server` blocks. Its files go in `directory`.
+pub fn nginx(server: &str, directory: &std::path::Path, log: &Log) -> Process {
+    let file = directory.join("nginx.conf");
+    let paths =
+        ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"].map(|kind| format!("{kind}_temp_path {kind};")).concat();
+    let config =
+        format!("daemon off; master_process off; pid pid; events {{}} http {{ access_log off; {paths} {server} }}");
+    std::fs::write(&file, config).unwrap();
+    let mut command = Command::new("sh");
+    command.args(["-c", r#"PATH=$PATH:/usr/sbin; exec nginx -e stderr -p "${0%/*}" -c "$0""#]).arg(file);
+    Process::spawn(&mut command, log)
 }
 
 /// nginx, which takes gRPC over TLS on the port that is returned, and passes it on.
@@ -17,20 +30,13 @@ async fn behind_tls(upstream: u16, authority: &Certificates, log: &Log) -> (Proc
     let port = free_port();
     let cert = identity.cert_file.display();
     let key = identity.key_file.display();
-    let file = identity.cert_file.with_extension("conf");
-    let paths =
-        ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"].map(|kind| format!("{kind}_temp_path {kind};")).concat();
-    let config = format!(
-        "daemon off; master_process off; pid pid; events {{}}
-         http {{ access_log off; {paths} server {{
+    let server = format!(
+        "server {{
            listen 127.0.0.1:{port} ssl http2; ssl_certificate {cert}; ssl_certificate_key {key};
            location / {{ grpc_pass 127.0.0.1:{upstream}; }}
-         }} }}"
+         }}"
     );
-    std::fs::write(&file, config).unwrap();
-    let mut command = Command::new("sh");
-    command.args(["-c", r#"PATH=$PATH:/usr/sbin; exec nginx -e stderr -p "${0%/*}" -c "$0""#]).arg(file);
-    (Process::spawn(&mut command, log), port)
+    (nginx(&server, identity.cert_file.parent().unwrap(), log), port)
 }
 
 #[tokio::test]
@@ -47,6 +53,8 @@ async fn a_grpc_check_follows_grpc_javas_health_service() {
         quick("whole", port, json!({"grpc": ""})),
         quick("admin-port", plain.port(), json!({"grpc": "", "port": port})),
         quick("unknown", port, json!({"grpc": "com.example.Nobody"})),
+        quick("needs-tls", tls_port, json!({"grpc": ""})),
+        quick("has-no-tls", port, json!({"grpc": "", "tls": true, "verify": false})),
         quick("not-grpc", plain.port(), json!({"grpc": ""})),
     ]}))
     .await;
@@ -54,7 +62,9 @@ async fn a_grpc_check_follows_grpc_javas_health_service() {
         agent.judges(id, "up").await;
     }
     fails_with(&agent, "unknown", "NOT_FOUND").await;
-    agent.judges("not-grpc", "down").await;
+    fails_with(&agent, "not-grpc", "check that this port speaks gRPC").await;
+    fails_with(&agent, "needs-tls", "set `tls: true`").await;
+    fails_with(&agent, "has-no-tls", "set `tls: false`").await;
 
     server.call(json!({"op": "health", "status": "NOT_SERVING"})).await;
     fails_with(&agent, "greeter", "NOT_SERVING").await;
@@ -76,7 +86,9 @@ async fn an_http_check_sends_its_method_and_headers_and_keeps_them_secret() {
         Agent::new(free_address(), json!({"services": [quick("orders", target.port(), check)]})).env("KEY", "s3cret");
     agent.launch().await;
     agent.judges("orders", "up").await;
-    for part in ["POST /ready?key=s3cret HTTP/1.1\r\n", "host: shop.example\r\n", "x-key: s3cret\r\n"] {
+    for part in
+        ["POST /ready?key=s3cret HTTP/1.1\r\n", "Host: shop.example\r\n", "X-Key: s3cret\r\n", "Content-Length: 0\r\n"]
+    {
         assert_contains(target.last_request(), part);
     }
     target.set(Behaviour::Status(500));
@@ -138,9 +150,62 @@ async fn options_that_cannot_work_are_refused() {
         (json!({"tcp": 80, "status": [200]}), "`status` has no meaning"),
         (json!({"http": "/", "tcp": 80}), "exactly one"),
         (json!({"exec": "true; true"}), "expected a list"),
+        (json!({"exec": ["/nope"]}), "the `exec` check of orders cannot run: \"/nope\" does not exist"),
+        (json!({"exec": ["nope"]}), "is not in PATH"),
+        (json!({"exec": ["/etc/passwd"]}), "not an executable file"),
+        (json!({"exec": ["curl -f http://localhost/"]}), "each argument as an item of its own"),
+        (json!({"grpc": "localhost:50051"}), "no address"),
+        (json!({"grpc": "127.0.0.1:50051/a.B"}), "no address"),
+        (json!({"grpc": 50051}), "no address"),
+        (json!({"http": "/", "tls_skip_verify": true}), "`verify: false`"),
+        (json!({"http": "/", "FailuresBeforeCritical": 2}), "use `fall`"),
+        (json!({"args": ["true"]}), "use `exec"),
+        (json!({"http": "http://localhost/", "server_name": "a.example"}), "needs TLS"),
+        (json!({"http": "/", "server_name": "a.example:443"}), "with no port"),
+        (json!({"http": "/", "key_file": "/etc/passwd"}), "needs a `cert_file`"),
+        (json!({"http": "/", "cert_file": "/etc/passwd"}), "no PEM certificate"),
+        (json!({"http": "/", "unix_socket": "/a".repeat(60)}), "at most 107 bytes"),
+        (json!({"grpc": "", "request_body": "a"}), "`request_body` has no meaning"),
     ] {
         let agent = Agent::new(free_address(), json!({"services": [service("orders", 80, json!([check]))]}));
         assert_contains(run(zoocar(&["validate", "--config"]).arg(agent.config_path())).await.failure(), cause);
+    }
+}
+
+#[tokio::test]
+async fn a_missing_program_costs_only_its_own_service() {
+    let target = Target::start().await;
+    let agent = offline(json!({"services": [target.service("orders")]})).await;
+    let listing = run(zoocar(&["validate", "--config"]).arg(agent.config_path())).await.success();
+    assert_contains(listing, &format!("checked by {}", target.url("/health")));
+
+    let services = [quick("broken", free_port(), json!({"exec": ["/nope"]})), target.service("cart")];
+    agent.reload(json!({"services": services})).await;
+    fails_with(&agent, "broken", "cannot run /nope").await;
+    agent.judges("cart-1", "up").await;
+}
+
+#[tokio::test]
+async fn a_registration_names_no_file_or_socket_and_over_tcp_sends_nothing_of_its_own() {
+    let target = Target::start().await;
+    let agent = offline(json!({"http": {"writable": ["cart"]}})).await;
+    let path = agent.path("mine");
+    for (check, over_tcp, over_control_socket) in [
+        (json!({"http": "/", "unix_socket": path}), 400, 400),
+        (json!({"grpc": "", "unix_socket": path}), 400, 400),
+        (json!({"http": "/", "cert_file": path}), 400, 400),
+        (json!({"http": "/", "key_file": path}), 400, 400),
+        (json!({"http": "/", "method": "GET", "request_body": "a"}), 403, 200),
+        (json!({"http": "/", "server_name": "admin.example"}), 403, 200),
+        (json!({"grpc": "", "server_name": "admin.example"}), 403, 200),
+        (json!({"grpc": "", "headers": {"a": "b"}}), 403, 200),
+        (json!({"grpc": ""}), 200, 200),
+    ] {
+        let mut body = service("cart", target.port(), json!([check]));
+        // Nothing then waits for a verdict.
+        body["drained"] = true.into();
+        assert_eq!(agent.http.put("/v1/local/cart", body.clone()).await.status, over_tcp, "{body}");
+        assert_eq!(agent.control.put("/v1/local/cart", body.clone()).await.status, over_control_socket, "{body}");
     }
 }
 

@@ -4,14 +4,18 @@
 #[path = "../support/mod.rs"]
 pub mod support;
 
+mod certificates;
 mod checks;
 mod crashes;
 mod draining;
 mod exec;
+mod grpc;
 mod limits;
+mod oracle;
 mod picks;
 mod ports;
 mod registration;
+mod responders;
 mod rolling;
 mod write_rules;
 

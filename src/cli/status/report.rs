@@ -8,6 +8,7 @@ use crate::cli::replies::{
     why_unusable,
 };
 use crate::model::authority;
+use crate::model::check::label;
 
 const RESULTS_SHOWN: usize = 10;
 
@@ -153,7 +154,7 @@ fn explain_service(service: &Service) -> String {
 }
 
 fn check_lines(check: &Check) -> Vec<String> {
-    let mut verdict = format!("{} {}: {}", check.kind, check.target, check.health);
+    let mut verdict = format!("{}: {}", label(&check.kind, &check.target), check.health);
     let latest = &check.history[check.history.len().saturating_sub(RESULTS_SHOWN)..];
     if !latest.is_empty() {
         verdict += ", last runs ";

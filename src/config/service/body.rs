@@ -7,7 +7,9 @@ use serde::Serialize;
 
 use super::ServiceFile;
 use crate::config::value::{Malformed, Problem, Reader, from_json};
-use crate::model::check::{CheckDescription, HttpDescription, HttpTarget, ProbeDescription, Trust};
+use crate::model::check::{
+    Channel, CheckDescription, GrpcCall, HttpDescription, HttpExchange, HttpTarget, ProbeDescription, Tls, Trust,
+};
 use crate::model::service::{Description, Lease};
 use crate::model::{DubboExport, Json, Metadata, authority};
 
@@ -28,7 +30,7 @@ pub fn read(body: &serde_json::Value) -> Result<Description, InvalidBody> {
 
 /// A description in the form that [`read`] takes, without its id.
 ///
-/// It suits only what a run-time registration may hold: the certificates of a `ca_file` are left out, and so is
+/// It suits only what a run-time registration may hold: a check's files and Unix socket are left out, and so is
 /// the cancellation of a lease.
 ///
 /// A new key needs `skip_serializing_if`. An older release refuses a key that it does not know, so it would otherwise
@@ -86,9 +88,13 @@ struct CheckBody<'a> {
     tls: Option<bool>,
     verify: Option<bool>,
     method: Option<&'a str>,
-    headers: Option<BTreeMap<&'a str, String>>,
+    headers: Option<BTreeMap<&'a str, &'a str>>,
     status: Option<Vec<String>>,
     body: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    request_body: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    server_name: Option<&'a str>,
 }
 
 // The patterns below name every field, so that a new one does not compile until the state file holds it too.
@@ -159,10 +165,11 @@ impl<'a> CheckBody<'a> {
             ProbeDescription::Http(http) => body.set_http(http),
             ProbeDescription::Tcp { host: Some(host), port } => body.tcp = Some(authority(host, *port)),
             ProbeDescription::Tcp { host: None, port } => body.tcp = Some(port.to_string()),
-            ProbeDescription::Grpc { port, service, tls } => {
+            ProbeDescription::Grpc { port, call } => {
+                let GrpcCall { channel, service } = &**call;
                 body.grpc = Some(service);
                 body.port = Some(*port);
-                body.set_tls(tls.as_ref());
+                body.set_channel(channel);
             }
             ProbeDescription::Exec(command) => body.exec = Some(command),
             ProbeDescription::Ttl(ttl) => body.ttl = Some(text_of(*ttl)),
@@ -175,8 +182,8 @@ impl<'a> CheckBody<'a> {
     }
 
     fn set_http(&mut self, http: &'a HttpDescription) {
-        // `quotes_body` is no key: it follows from where the check was written.
-        let HttpDescription { target, tls, method, headers, statuses, body, quotes_body: _ } = http;
+        let HttpDescription { target, exchange } = http;
+        let HttpExchange { channel, method, request_body, statuses, body } = exchange;
         match target {
             HttpTarget::Path { port, path } => {
                 self.http = Some(path);
@@ -184,21 +191,25 @@ impl<'a> CheckBody<'a> {
             }
             HttpTarget::Url(url) => self.http = Some(url.as_str()),
         }
-        let mut header_texts = BTreeMap::new();
-        for (name, value) in headers {
-            header_texts.insert(name.as_str(), String::from_utf8_lossy(value.as_bytes()).into_owned());
-        }
         let statuses = statuses.iter().map(|range| format!("{}-{}", range.start(), range.end()));
-        self.set_tls(tls.as_ref());
+        self.set_channel(channel);
         self.method = Some(method.as_str());
-        self.headers = Some(header_texts);
+        self.request_body = request_body.as_ref().map(|text| text.0.as_str());
         self.status = Some(statuses.collect());
         self.body = body.as_deref();
     }
 
-    fn set_tls(&mut self, trust: Option<&Trust>) {
-        self.tls = Some(trust.is_some());
-        self.verify = Some(trust != Some(&Trust::Any));
+    fn set_channel(&mut self, channel: &'a Channel) {
+        // `quotes_reply` is no key: it follows from where the check was written.
+        let Channel { unix_socket: _, tls, headers, quotes_reply: _ } = channel;
+        self.tls = Some(tls.is_some());
+        if let Some(Tls { trust, server_name, identity: _ }) = tls {
+            self.verify = Some(*trust != Trust::Any);
+            self.server_name = server_name.as_deref();
+        }
+        if !headers.is_empty() {
+            self.headers = Some(headers.iter().map(|(name, value)| (name.as_str(), value.0.as_str())).collect());
+        }
     }
 }
 
@@ -222,11 +233,13 @@ mod tests {
     fn a_description_is_read_back_as_it_was_written() {
         let http = json!({
             "http": "/a?b", "port": 443, "verify": false, "method": "post", "headers": { "X-A": "b c" },
+            "server_name": "a.example", "request_body": "{}",
             "status": ["2xx", 301], "body": "UP", "interval": "1500ms", "timeout": "1us 20ms", "rise": 4, "fall": 5,
         });
         let other_checks = json!([
             { "http": "/" }, { "http": "/", "tls": false }, { "http": "https://u:p@[::1]/x" }, { "tcp": 81 },
-            { "tcp": "[::1]:80" }, { "grpc": "" }, { "grpc": "a.B", "port": 9 }, { "ttl": "1m", "fall": 2 },
+            { "tcp": "[::1]:80" }, { "grpc": "" }, { "grpc": "a.B", "port": 9, "headers": { "k": "v" } },
+            { "ttl": "1m", "fall": 2 },
         ]);
         let dubbo = json!({
             "interface": "a.B", "application": "x", "protocol": "rest", "group": "g", "version": 1.5,

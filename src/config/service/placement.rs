@@ -160,9 +160,8 @@ fn probe_of(described: &ProbeDescription, address: &str) -> Option<Probe> {
             let host = host.as_deref().unwrap_or(address);
             Probe::Tcp(Endpoint { host: host.into(), port: *port })
         }
-        ProbeDescription::Grpc { port, service, tls } => {
-            let target = Endpoint { host: address.into(), port: *port };
-            Probe::Grpc { target, service: service.clone(), tls: tls.clone() }
+        ProbeDescription::Grpc { port, call } => {
+            Probe::Grpc { target: Endpoint { host: address.into(), port: *port }, call: call.clone() }
         }
         ProbeDescription::Exec(command) => Probe::Exec(command.clone()),
         ProbeDescription::Ttl(ttl) => Probe::Ttl(*ttl),
@@ -171,16 +170,16 @@ fn probe_of(described: &ProbeDescription, address: &str) -> Option<Probe> {
 }
 
 fn http_probe_of(described: &HttpDescription, address: &str) -> Option<HttpProbe> {
-    let HttpDescription { target, tls, method, headers, statuses, body, quotes_body } = described.clone();
+    let HttpDescription { target, exchange } = described.clone();
     let url = match target {
         HttpTarget::Url(url) => url,
         HttpTarget::Path { port, path } => {
-            let scheme = if tls.is_some() { "https" } else { "http" };
+            let scheme = if exchange.channel.tls.is_some() { "https" } else { "http" };
             let authority = Endpoint { host: address.into(), port };
             Url::parse(&format!("{scheme}://{authority}{path}")).ok()?
         }
     };
     let host = url.host_str()?.trim_matches(['[', ']']);
     let target = Endpoint { host: host.into(), port: url.port_or_known_default()? };
-    Some(HttpProbe { url, target, tls, method, headers, statuses, body, quotes_body })
+    Some(HttpProbe { url, target, exchange })
 }
