@@ -59,6 +59,15 @@ pub fn weight(text: &str) -> Option<u32> {
     Some(number.clamp(0, u32::MAX.into()) as u32)
 }
 
+/// Parses a number and drops its fraction, which some languages write even for whole numbers.
+pub fn whole_number(text: &str) -> Option<i64> {
+    let (whole, fraction) = text.trim().split_once('.').unwrap_or((text.trim(), ""));
+    if !fraction.bytes().all(|byte| byte.is_ascii_digit()) {
+        return None;
+    }
+    whole.parse().ok()
+}
+
 pub fn from_json(object: &Value) -> Metadata {
     entries(object).collect()
 }

@@ -43,6 +43,38 @@ async fn captured_requests_get_the_real_servers_status_and_keep_their_fields() {
 }
 
 #[tokio::test]
+async fn an_id_in_the_metadata_is_renewed_and_cancelled_with_its_host() {
+    let zk = Zookeeper::start().await;
+    let agent = api::agent(&zk).await;
+    for id in ["one", "two"] {
+        register(&agent, "orders", "", json!({"instanceId": null, "metadata": {"instanceId": id}})).await;
+        assert_eq!(put(&agent, &format!("ORDERS/a.example.org:{id}")).await, 200);
+    }
+    register(&agent, "orders", "php", json!({"metadata": [], "securePort": {"$": -1, "@enabled": false}})).await;
+    agent.http.delete("/eureka/apps/ORDERS/a.example.org:one").await.expect(200);
+    agent.lists("orders", &["a.example.org:two", "php"]).await;
+}
+
+#[tokio::test]
+async fn a_deletion_has_both_vips_and_a_native_instance_has_a_health_check_url() {
+    let zk = Zookeeper::start().await;
+    let agent = api::agent(&zk).await;
+    let nodes = zk.client().await;
+    nodes.register("orders", "native", "192.0.2.9", 80).await;
+    register(&agent, "orders", "secure", json!({"secureVipAddress": "orders-tls"})).await;
+    assert_eq!(shows(&agent, "ORDERS/native", "UP").await["healthCheckUrl"], "http://192.0.2.9:80/actuator/health");
+    let mut copy = Copy::fetch(&agent).await;
+    copy.follow(&agent, &["ORDERS/native", "ORDERS/secure"]).await;
+
+    nodes.remove("/services/orders/native").await;
+    agent.http.delete("/eureka/apps/ORDERS/secure").await.expect(200);
+    copy.follow(&agent, &[]).await;
+    let deleted = json!(api::records(&get(&agent, "apps/delta").await.json()));
+    assert_eq!(pluck(&deleted, "vipAddress"), ["orders", "orders"]);
+    assert_eq!(pluck(&deleted, "secureVipAddress"), ["orders", "orders-tls"]);
+}
+
+#[tokio::test]
 async fn gzip_holds_the_same_text_before_and_after_a_change() {
     let zk = Zookeeper::start().await;
     let agent = api::agent(&zk).await;

@@ -9,7 +9,7 @@ use serde_json::{Map, Value, json};
 use super::status::Status;
 use crate::config::value::FromText;
 use crate::model::labels::{self, Labels};
-use crate::model::{DEFAULT_WEIGHT, Instance, Json, authority};
+use crate::model::{DEFAULT_WEIGHT, Instance, Json, authority, parse_port};
 
 /// The metadata key under which a registration, and so its node, carries the details of its Eureka record.
 const DETAILS_KEY: &str = "eureka.instance";
@@ -106,7 +106,8 @@ impl Info {
                 Self { status: implied.status, ..info }
             }
             Some(info) => info,
-            None => implied,
+            // Stored details go by what is implied, and other agents read them, so this URL is not part of that.
+            None => Self { health_check_url: actuator_url(instance), ..implied },
         };
         info.app = application(service);
         info.metadata = if shows_weight { labels::with_weight(instance) } else { labels::of(instance) };
@@ -256,6 +257,19 @@ impl Info {
     }
 }
 
+/// Where a Spring Boot app would have its health check. Spring Boot Admin fails on a record that names none.
+///
+/// The metadata keys and their defaults are those that it reads when it finds an instance in ZooKeeper by itself.
+fn actuator_url(instance: &Instance) -> Option<String> {
+    let own_port = instance.tls_port.or(instance.port)?;
+    let setting = |key| instance.metadata.get(key).map(|text| text.trim_matches('/')).filter(|text| !text.is_empty());
+    let scheme = if instance.tls_port.is_some() { "https" } else { "http" };
+    let port = setting("management.port").and_then(|port| parse_port(port).ok()).unwrap_or(own_port);
+    let context = setting("management.context-path").unwrap_or("actuator");
+    let health = setting("health.path").unwrap_or("health");
+    Some(format!("{scheme}://{}/{context}/{health}", authority(&instance.address, port)))
+}
+
 fn implied_status(instance: &Instance) -> Status {
     if instance.is_usable() {
         return Status::Up;
@@ -315,11 +329,24 @@ pub mod tests {
     }
 
     #[test]
+    fn only_an_instance_that_no_eureka_client_registered_gets_a_health_check_url() {
+        let plain = Instance::new("i", "h", Some(80));
+        let url = |instance: &Instance| Info::of("orders", instance).health_check_url;
+        assert_eq!(url(&plain).unwrap(), "http://h:80/actuator/health");
+        let metadata = [("management.port", "81"), ("management.context-path", "/admin/")].into_iter().collect();
+        assert_eq!(url(&Instance { metadata, ..plain.clone() }).unwrap(), "http://h:81/admin/health");
+        let registered = Info { health_check_url: None, ..Info::of("orders", &plain) };
+        assert_eq!(url(&registered.to_instance("orders", "i", "h")), None);
+    }
+
+    #[test]
     fn details_that_are_broken_or_contradict_the_node_are_ignored() {
         let plain = Instance::new("i", "h", Some(80));
         for details in ["", "[]", r#"{"status":"DOWN"}"#, r#"{"countryId":3000000000}"#, r#"{"id":""}"#] {
             let instance = Instance { metadata: [(DETAILS_KEY, details)].into_iter().collect(), ..plain.clone() };
-            assert_eq!(Info::of("orders", &instance).fields(), Info::of("orders", &plain).fields(), "{details}");
+            let [ours, expected] =
+                [&instance, &plain].map(|of| Info { health_check_url: None, ..Info::of("orders", of) });
+            assert_eq!(ours.fields(), expected.fields(), "{details}");
         }
     }
 }

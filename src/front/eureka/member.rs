@@ -16,7 +16,6 @@ pub struct Member {
     service: Arc<str>,
     listed: Arc<Listed>,
     pub summary: Summary,
-    secure_vip: Option<Arc<str>>,
     /// When its record last changed, by its own agent's clock.
     pub updated: i64,
 }
@@ -37,7 +36,8 @@ pub struct Summary {
     pub fingerprint: u64,
 }
 
-/// All that some client files an instance under: Java and Python use the id, and Node the host, port and VIP.
+/// All that some client files an instance under: Java and Python use the id, Node the host, port and VIP,
+/// and Steeltoe both VIPs.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Identity {
     pub app: Arc<str>,
@@ -45,6 +45,31 @@ pub struct Identity {
     host: Box<str>,
     port: u16,
     pub vip: Option<Arc<str>>,
+    #[serde(default, skip_serializing_if = "SecureVip::is_same")]
+    secure_vip: SecureVip,
+}
+
+/// Most instances have one name for both of their ports.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+enum SecureVip {
+    #[default]
+    Same,
+    Absent,
+    Other(Arc<str>),
+}
+
+impl SecureVip {
+    fn of(info: &Info) -> Self {
+        match &info.secure_vip {
+            secure if *secure == info.vip => Self::Same,
+            None => Self::Absent,
+            Some(name) => Self::Other(name.as_str().into()),
+        }
+    }
+
+    fn is_same(&self) -> bool {
+        *self == Self::Same
+    }
 }
 
 impl Member {
@@ -54,6 +79,7 @@ impl Member {
         let share = |vip: String| if *vip == **service { service.clone() } else { vip.into() };
         let identity = Identity {
             app: app.clone(),
+            secure_vip: SecureVip::of(&info),
             id: info.id.into(),
             host: info.host_name.into(),
             port: info.port.number,
@@ -65,7 +91,6 @@ impl Member {
             service: service.clone(),
             listed: listed.clone(),
             summary: Summary { identity, status: info.status, fingerprint },
-            secure_vip: info.secure_vip.map(share),
             updated: info.updated,
         }
     }
@@ -79,23 +104,29 @@ impl Member {
     }
 
     pub fn has_vip(&self, kind: VipKind, wanted: &str) -> bool {
-        let vips = match kind {
-            VipKind::Plain => &self.summary.identity.vip,
-            VipKind::Secure => &self.secure_vip,
-        };
-        vips.as_deref().is_some_and(|vips| vips.split(',').any(|vip| vip == wanted))
+        let vips = self.summary.identity.vips(kind);
+        vips.is_some_and(|vips| vips.split(',').any(|vip| vip == wanted))
     }
 }
 
 impl Identity {
+    /// The names of this kind, with commas between them.
+    fn vips(&self, kind: VipKind) -> Option<&str> {
+        match (kind, &self.secure_vip) {
+            (VipKind::Plain, _) | (VipKind::Secure, SecureVip::Same) => self.vip.as_deref(),
+            (VipKind::Secure, SecureVip::Absent) => None,
+            (VipKind::Secure, SecureVip::Other(names)) => Some(names),
+        }
+    }
+
     /// Enough of a record for every client to find the one to delete.
     pub fn info(&self) -> Info {
         let instance = Instance { enabled: false, ..Instance::new(&*self.id, &*self.host, Some(self.port)) };
-        let vip = self.vip.as_deref().map(String::from);
         Info {
             status: Status::Down,
-            secure_vip: None,
-            vip,
+            vip: self.vips(VipKind::Plain).map(String::from),
+            secure_vip: self.vips(VipKind::Secure).map(String::from),
+            health_check_url: None,
             metadata: Default::default(),
             ..Info::of(&self.app, &instance)
         }

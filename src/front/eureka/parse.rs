@@ -1,7 +1,5 @@
 //! The body of a registration, in JSON or XML, with numbers and booleans in either of their spellings.
 
-use std::str::FromStr;
-
 use serde_json::Value;
 
 use super::info;
@@ -54,7 +52,8 @@ pub fn registration(body: &[u8], now: i64) -> Result<Info, ParseError> {
     let fields = Fields(instance);
     let host_name = fields.required("hostName")?;
     let data_center = fields.data_center()?;
-    let id = instance_id(fields.text("instanceId")?, &data_center, &host_name);
+    let metadata = fields.labels("metadata")?;
+    let id = instance_id(fields.text("instanceId")?, &data_center, &metadata, &host_name);
     let info = Info {
         app: info::application(fields.required("app")?.trim()),
         id,
@@ -64,11 +63,11 @@ pub fn registration(body: &[u8], now: i64) -> Result<Info, ParseError> {
         overridden: fields.overridden_status()?,
         port: fields.port("port", DEFAULT_PORT)?,
         secure_port: fields.port("securePort", DEFAULT_SECURE_PORT)?,
-        country_id: fields.parsed("countryId", "a whole number")?.unwrap_or(1),
+        country_id: fields.number("countryId", "a whole number")?.unwrap_or(1),
         data_center,
         renewal_seconds: fields.seconds("leaseInfo.renewalIntervalInSecs")?.unwrap_or(DEFAULT_RENEWAL_SECONDS),
         lease_seconds: fields.seconds("leaseInfo.durationInSecs")?.unwrap_or(DEFAULT_LEASE_SECONDS),
-        metadata: fields.labels("metadata")?,
+        metadata,
         home_page_url: fields.text("homePageUrl")?,
         status_page_url: fields.text("statusPageUrl")?,
         health_check_url: fields.text("healthCheckUrl")?,
@@ -78,14 +77,14 @@ pub fn registration(body: &[u8], now: i64) -> Result<Info, ParseError> {
         app_group_name: fields.text("appGroupName")?.map(|name| info::application(&name)),
         asg_name: fields.text("asgName")?,
         sid: fields.text("sid")?.filter(|sid| sid != "na"),
-        dirty: fields.parsed("lastDirtyTimestamp", "a time in milliseconds")?.unwrap_or(now),
+        dirty: fields.number("lastDirtyTimestamp", "a time in milliseconds")?.unwrap_or(now),
         registered: now,
         updated: now,
     };
     if info.id.len() > MAX_ID_BYTES || info.id.contains(char::is_control) {
         return Err(ParseError::InvalidId);
     }
-    if info.main_port() == 0 || (info.secure_port.enabled && info.secure_port.number == 0) {
+    if info.main_port() == 0 {
         return Err(ParseError::PortZero);
     }
     Ok(info)
@@ -98,20 +97,24 @@ fn document(body: &[u8]) -> Result<Value, ParseError> {
     if text.starts_with('<') { Ok(xml::read(text)?) } else { Ok(crate::json::parse(text)?) }
 }
 
-/// As in Eureka, an instance with no id takes Amazon's id for its machine, or else its host name.
-fn instance_id(given: Option<String>, data_center: &DataCenter, host_name: &str) -> String {
-    if let Some(id) = given
-        && !id.trim().is_empty()
-    {
-        return id;
+/// The id under which the client renews. One that gives none goes by Amazon's id for its machine, or else by its host.
+///
+/// Spring Cloud's first releases tell apart the instances on one host by an id in the metadata, which they add to that.
+fn instance_id(given: Option<String>, data_center: &DataCenter, metadata: &Labels, host_name: &str) -> String {
+    let has_text = |id: &&String| !id.trim().is_empty();
+    if let Some(id) = given.as_ref().filter(has_text) {
+        return id.clone();
     }
-    if let DataCenter::Amazon(metadata) = data_center
-        && let Some(id) = metadata.get("instance-id")
-        && !id.trim().is_empty()
+    if let DataCenter::Amazon(machine) = data_center
+        && let Some(id) = machine.get("instance-id").filter(has_text)
     {
         return id.clone();
     }
-    host_name.into()
+    match metadata.get("instanceId").filter(has_text) {
+        Some(id) if id.starts_with(host_name) => id.clone(),
+        Some(id) => format!("{host_name}:{id}"),
+        None => host_name.into(),
+    }
 }
 
 /// An instance's fields, which are read by dotted paths. Null and empty text count as absent.
@@ -139,17 +142,26 @@ impl Fields<'_> {
         }
     }
 
-    fn parsed<T: FromStr>(&self, path: &str, expected: &'static str) -> Result<Option<T>, ParseError> {
+    fn number<T: TryFrom<i64>>(&self, path: &str, expected: &'static str) -> Result<Option<T>, ParseError> {
         let Some(text) = self.text(path)? else { return Ok(None) };
-        match text.trim().to_ascii_lowercase().parse() {
-            Ok(value) => Ok(Some(value)),
-            Err(_) => Err(invalid(path, expected)),
+        match labels::whole_number(&text).map(T::try_from) {
+            Some(Ok(number)) => Ok(Some(number)),
+            _ => Err(invalid(path, expected)),
+        }
+    }
+
+    fn flag(&self, path: &str) -> Result<Option<bool>, ParseError> {
+        let Some(text) = self.text(path)? else { return Ok(None) };
+        match text.trim().to_ascii_lowercase().as_str() {
+            "true" | "1" => Ok(Some(true)),
+            "false" | "0" => Ok(Some(false)),
+            _ => Err(invalid(path, "true or false")),
         }
     }
 
     /// A number that is not positive counts as absent.
     fn seconds(&self, path: &str) -> Result<Option<i32>, ParseError> {
-        match self.parsed::<i32>(path, "a whole number of seconds")? {
+        match self.number::<i32>(path, "a whole number of seconds")? {
             Some(seconds @ 1..) => Ok(Some(seconds.min(LONGEST_LEASE_SECONDS))),
             _ => Ok(None),
         }
@@ -170,17 +182,21 @@ impl Fields<'_> {
         Ok(as_in_json.or(as_in_xml).unwrap_or(Status::Unknown))
     }
 
+    /// Clients give 0 or a negative number for a port that they do not have, and some call it enabled all the same.
     fn port(&self, path: &str, default: Port) -> Result<Port, ParseError> {
-        let number = if self.at(path).is_object() { &format!("{path}.$") } else { path };
-        Ok(Port {
-            number: self.parsed(number, "a port number")?.unwrap_or(default.number),
-            enabled: self.parsed(&format!("{path}.@enabled"), "true or false")?.unwrap_or(default.enabled),
-        })
+        const EXPECTED: &str = "a port number";
+        let number_path = if self.at(path).is_object() { &format!("{path}.$") } else { path };
+        let number: i64 = self.number(number_path, EXPECTED)?.unwrap_or(default.number.into());
+        let number = u16::try_from(number.max(0)).map_err(|_| invalid(number_path, EXPECTED))?;
+        let enabled = self.flag(&format!("{path}.@enabled"))?.unwrap_or(default.enabled);
+        Ok(Port { number, enabled: enabled && number != 0 })
     }
 
     fn labels(&self, path: &str) -> Result<Labels, ParseError> {
         let value = self.at(path);
-        if !value.is_object() && self.text(path)?.is_some_and(|text| !text.trim().is_empty()) {
+        // PHP and Lua write an empty map as an empty list.
+        let is_map = value.is_object() || value.as_array().is_some_and(Vec::is_empty);
+        if !is_map && self.text(path)?.is_some_and(|text| !text.trim().is_empty()) {
             return Err(invalid(path, "keys with values"));
         }
         let entries = labels::entries(value).filter(|(key, _)| *key != "@class");
@@ -189,10 +205,10 @@ impl Fields<'_> {
 
     /// Any other name would cost Spring's client the whole registry.
     fn data_center(&self) -> Result<DataCenter, ParseError> {
-        match self.required("dataCenterInfo.name")?.trim() {
-            "MyOwn" => Ok(DataCenter::MyOwn),
-            "Netflix" => Ok(DataCenter::Netflix),
-            "Amazon" => self.labels("dataCenterInfo.metadata").map(DataCenter::Amazon),
+        match self.required("dataCenterInfo.name")?.trim().to_ascii_lowercase().as_str() {
+            "myown" => Ok(DataCenter::MyOwn),
+            "netflix" => Ok(DataCenter::Netflix),
+            "amazon" => self.labels("dataCenterInfo.metadata").map(DataCenter::Amazon),
             _ => Err(invalid("dataCenterInfo.name", "MyOwn, Amazon or Netflix")),
         }
     }
@@ -218,6 +234,35 @@ mod tests {
         let amazon = json!({"name": "Amazon", "metadata": {"instance-id": "i-1"}});
         assert_eq!(with("dataCenterInfo", amazon).unwrap().id, "i-1");
         assert_eq!(with("instanceId", json!("")).unwrap().id, "h");
+    }
+
+    #[test]
+    fn an_id_in_the_metadata_follows_the_host_name_once() {
+        for (given, expected) in [("orders:8080", "h:orders:8080"), ("h:orders", "h:orders"), (" ", "h")] {
+            assert_eq!(with("metadata", json!({"instanceId": given})).unwrap().id, expected);
+        }
+    }
+
+    #[test]
+    fn other_spellings_of_nothing_give_the_same_record() {
+        let bare = with("sid", Value::Null).unwrap();
+        for (key, value) in [
+            ("metadata", json!([])),
+            ("metadata", json!("")),
+            ("metadata", json!({"@class": "java.util.Collections$EmptyMap"})),
+            ("leaseInfo", json!([])),
+            ("leaseInfo", json!({"durationInSecs": 90.0, "renewalIntervalInSecs": "-1"})),
+            ("dataCenterInfo", json!({"name": "myown", "metadata": []})),
+            ("lastDirtyTimestamp", json!(1.25)),
+            ("overriddenstatus", json!("")),
+            ("status", json!("up")),
+            ("securePort", json!({"@enabled": 0})),
+        ] {
+            assert_eq!(with(key, value).unwrap(), bare, "{key}");
+        }
+        for port in [json!(-1), json!({"$": 0, "@enabled": "true"}), json!({"$": "-1", "@enabled": "False"})] {
+            assert_eq!(with("securePort", port).unwrap().secure_port, Port { number: 0, enabled: false });
+        }
     }
 
     #[test]
