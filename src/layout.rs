@@ -1,5 +1,6 @@
 //! The conventions by which fleets store instances in ZooKeeper, each as a pure codec.
 
+mod availability;
 mod curator;
 mod dubbo;
 mod error;
@@ -87,6 +88,16 @@ pub trait Decoder: Send {
     /// Whether the node is of use even if it is larger than [`MAX_NODE_BYTES`].
     fn is_document(&self, _path: &str) -> bool {
         false
+    }
+
+    /// The transaction in which the node's instance last registered. Some writers rewrite their nodes as a heartbeat.
+    fn registered_in(&self, node: &Znode) -> i64 {
+        node.stamp.created
+    }
+
+    /// The node below which other services may be nested, if the layout has such names.
+    fn nests_below(&self) -> Option<String> {
+        None
     }
 
     /// Takes a node as it is now, or `None` if it is gone.

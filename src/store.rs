@@ -100,6 +100,8 @@ impl Znode {
 /// A stamp differs after any change to a node or to its list of children.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Stamp {
+    /// The transaction that created it.
+    pub created: i64,
     /// The transaction that last set its data.
     pub modified: i64,
     /// Counts the creations and deletions of its children.

@@ -17,7 +17,7 @@ use super::dubbo::DubboFile;
 use super::value::{ExpansionError, FromText, InvalidValue, List, Located, Problem, Reader, Value, or_empty};
 use crate::model::check::CheckDescription;
 use crate::model::service::{Description, Lease, Service};
-use crate::model::{DEFAULT_WEIGHT, Json, check_node_name};
+use crate::model::{Json, check_node_name};
 use crate::net::advertise::Address;
 
 const MAX_SERVICES: usize = 10_000;
@@ -48,7 +48,7 @@ pub struct ServiceFile {
     /// Keys and values that lookups can filter by.
     #[serde(default, deserialize_with = "or_empty")]
     metadata: BTreeMap<String, Value<String>>,
-    /// Its share of weighted picks and SRV answers. Default: 100.
+    /// Its share of weighted picks and SRV answers. Without it the weight is 100, and a `nerve` node has none.
     weight: Option<Value<u32>>,
     /// Its zone. Default: the agent's `zone`.
     zone: Option<Value<String>>,
@@ -140,7 +140,7 @@ impl ServiceFile {
             port,
             tls_port,
             zone: reader.optional(&self.zone)?,
-            weight: reader.or(&self.weight, DEFAULT_WEIGHT)?,
+            weight: reader.optional(&self.weight)?,
             enabled: reader.or(&self.enabled, true)?,
             tags: reader.all_given(&self.tags)?,
             metadata: reader.map(&self.metadata)?,

@@ -1,17 +1,22 @@
 //! Apache Curator's service discovery: JSON at `<root>/<name>/<id>`.
 
-use serde::{Deserialize, Serialize};
+use std::borrow::Cow;
+
+use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
 use super::tree::{Leaf, Tree};
-use super::uri_spec::UriSpec;
+use super::uri_spec::{UriSpec, Variables};
 use super::{CheckError, DecodeError, Decoder, Layout, RuleNodes, format, parse, payloads};
 use crate::model::{DEFAULT_WEIGHT, Instance, Json, Metadata, Registration, Timestamp, labels};
 use crate::store::{Format, Mode, NodeSpec, Parents, Payload};
 
 /// A `uriSpec` can repeat long values, so a URI may be at most this much longer than its node's data.
 const MAX_URI_GROWTH: usize = 1024;
+
+/// The service type of an ephemeral node, and of a node that names none.
+const DYNAMIC: &str = "DYNAMIC";
 
 /// Spring and most of Curator ignore `enabled`, so a disabled instance is kept under its service's name plus this.
 pub const DISABLED: &str = "~disabled";
@@ -28,6 +33,15 @@ pub struct Curator {
 #[serde(rename_all = "camelCase")]
 struct Stored<'a> {
     address: Option<String>,
+    /// Only a `uriSpec` uses these four, so they stay unparsed until one does.
+    #[serde(default, borrow, deserialize_with = "present")]
+    name: Option<&'a RawValue>,
+    #[serde(default, borrow, deserialize_with = "present")]
+    id: Option<&'a RawValue>,
+    #[serde(default, borrow, deserialize_with = "present")]
+    service_type: Option<&'a RawValue>,
+    #[serde(default, borrow, rename = "registrationTimeUTC")]
+    registration_time: Option<&'a RawValue>,
     #[serde(default)]
     port: Value,
     #[serde(default)]
@@ -39,6 +53,20 @@ struct Stored<'a> {
     #[serde(default = "enabled_when_absent")]
     enabled: Value,
     zoocar: Option<crate::json::Any>,
+}
+
+/// Keeps a null apart from an absent key.
+fn present<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<&'de RawValue>, D::Error> {
+    Deserialize::deserialize(deserializer).map(Some)
+}
+
+/// A field as text, which is empty for a null.
+fn text_or<'a>(field: Option<&'a RawValue>, when_absent: &'a str) -> Cow<'a, str> {
+    let Some(json) = field.map(RawValue::get) else { return when_absent.into() };
+    match parse_json::<&str>(json) {
+        Some(text) => text.into(),
+        None => parse_json(json).as_ref().and_then(labels::text).unwrap_or_default().into(),
+    }
 }
 
 fn enabled_when_absent() -> Value {
@@ -152,6 +180,7 @@ fn split_name(name: &str) -> (&str, &str) {
 pub fn decoder(tree: &Tree, service: &str) -> Box<dyn Decoder> {
     let mut decoder = tree.decoder(service, decode);
     decoder.disabled_suffix = Some(DISABLED);
+    decoder.rewriting_registers = true;
     decoder
 }
 
@@ -179,7 +208,7 @@ pub fn document(name: &str, instance: &Instance, payload: Value, since: Timestam
         "sslPort": instance.tls_port,
         "payload": payload,
         "registrationTimeUTC": since,
-        "serviceType": "DYNAMIC",
+        "serviceType": DYNAMIC,
         "uriSpec": UriSpec::for_instance(instance),
     })
 }
@@ -193,9 +222,14 @@ pub struct Parsed {
 
 pub fn read(service: &str, id: &str, data: &[u8]) -> Result<Parsed, DecodeError> {
     let stored: Stored = parse::json(data, "Curator's")?;
-    let address = stored.address.filter(|address| !address.is_empty()).ok_or(DecodeError::NoAddress)?;
+    let address =
+        stored.address.filter(|address| !parse::bare_host(address).is_empty()).ok_or(DecodeError::NoAddress)?;
     let tls_port = parse::port(&stored.ssl_port)?;
-    let port = parse::port(&stored.port)?.or(tls_port);
+    let port = parse::port(&stored.port)?;
+    // Druid writes -1 for the one port that it does not serve. Without the other port, that is a mistake.
+    if tls_port.is_none() && parse::whole_number(&stored.port).is_some_and(i64::is_negative) {
+        return Err(DecodeError::InvalidPort);
+    }
 
     // Curator also takes a bare template in place of the list of parts.
     let template: String;
@@ -219,12 +253,21 @@ pub fn read(service: &str, id: &str, data: &[u8]) -> Result<Parsed, DecodeError>
         zone: extras.zone,
         tags: extras.tags,
         metadata: extras.metadata,
-        enabled: stored.enabled == true || stored.enabled == "true",
-        ..Instance::new(id, address.trim_matches(['[', ']']), port)
+        enabled: parse::flag(&stored.enabled) == Some(true),
+        ..Instance::new(id, parse::bare_host(&address), port.or(tls_port))
     };
     apply_payload(&stored.payload, &mut instance);
     if let Some(spec) = &spec {
-        instance.uri = spec.unusual_uri(service, &instance, data.len() + MAX_URI_GROWTH)?;
+        let variables = Variables {
+            name: &text_or(stored.name, service),
+            id: &text_or(stored.id, id),
+            address: &address,
+            port,
+            tls_port,
+            registration_time: labels::whole_number(&text_or(stored.registration_time, "")).unwrap_or(0),
+            service_type: &text_or(stored.service_type, DYNAMIC),
+        };
+        instance.uri = spec.unusual_uri(&variables, data.len() + MAX_URI_GROWTH)?;
     }
     Ok(Parsed { instance, has_dubbo_payload: stored.payload["@class"] == payloads::DUBBO_CLASS })
 }
@@ -235,7 +278,11 @@ fn apply_payload(payload: &Value, instance: &mut Instance) {
         Some(payloads::SPRING_CLASS) => payloads::apply_spring(labels::from_json(&payload["metadata"]), instance),
         Some(payloads::DUBBO_CLASS) => payloads::apply_dubbo(labels::from_json(&payload["metadata"]).iter(), instance),
         _ if payload.is_null() => {}
-        _ => instance.payload = Some(Json::of(payload)),
+        _ => {
+            // A subclass of Spring's payload has its status, and so has a copy of it from another language.
+            instance.enabled &= payload["metadata"][payloads::SPRING_STATUS].as_str().is_none_or(payloads::is_up);
+            instance.payload = Some(Json::of(payload));
+        }
     }
 }
 

@@ -23,7 +23,7 @@ pub enum DecodeError {
     InvalidPort,
     #[error("its name has no host:port")]
     NameHasNoAddress,
-    #[error("its name does not start with {}", serverset::MEMBER)]
+    #[error("its name is not {}<number>", serverset::MEMBER)]
     NotAMember,
     #[error("its uriSpec expands to more than {limit} bytes")]
     UriTooLong { limit: usize },

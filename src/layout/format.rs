@@ -3,7 +3,8 @@
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
-use super::{nerve, parse, payloads, serverset};
+use super::parse::{self, object};
+use super::{nerve, payloads, serverset};
 use crate::json::Json;
 use crate::store::{Format, Payload, without_sequence};
 
@@ -32,7 +33,7 @@ pub fn suggested_by(name: &str) -> Option<Format> {
         Some(Format::DubboInterface)
     } else if parse::instance_named(name).is_ok() {
         Some(Format::Plain)
-    } else if name.starts_with(serverset::MEMBER) {
+    } else if serverset::is_member(name) {
         Some(Format::ServerSet)
     } else if without_sequence(name).is_some_and(|prefix| prefix.ends_with('_')) {
         Some(Format::Nerve)
@@ -61,14 +62,6 @@ pub fn identify(name: &str, data: &[u8]) -> Option<Format> {
     } else {
         None
     }
-}
-
-/// Parses a JSON object. Anything else is refused first, since serde would also fill a struct from a list.
-fn object<'a, T: Deserialize<'a>>(data: &'a [u8]) -> Option<T> {
-    if !data.trim_ascii_start().starts_with(b"{") {
-        return None;
-    }
-    parse::json(data, "an object's").ok()
 }
 
 fn of_payload(payload: Option<Json>) -> Format {

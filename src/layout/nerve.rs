@@ -1,14 +1,15 @@
 //! Airbnb's Nerve, as Synapse and Prometheus read it: JSON in sequential nodes named `<id>_<number>`.
 
 use base64::Engine;
-use base64::engine::general_purpose::URL_SAFE;
+use base64::engine::general_purpose::{URL_SAFE, URL_SAFE_NO_PAD};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
+use super::availability::says_unavailable;
 use super::tree::{Leaf, Tree};
 use super::{DecodeError, Decoder, Layout, RuleNodes, parse};
 use crate::model::registry::Registry;
-use crate::model::{DEFAULT_WEIGHT, Instance, Registration, Timestamp, labels};
+use crate::model::{Instance, Registration, Timestamp, labels};
 use crate::store::{Format, Mode, NodeSpec, Parents};
 
 const USUAL_TAIL: &str = "/services";
@@ -28,11 +29,18 @@ pub struct Nerve {
 struct Stored {
     host: String,
     port: Value,
-    name: Option<String>,
+    #[serde(default)]
+    name: Value,
     #[serde(default)]
     weight: Value,
     #[serde(default, deserialize_with = "crate::json::any")]
     labels: Value,
+    /// Ranger's name for the labels.
+    #[serde(default, rename = "nodeData", deserialize_with = "crate::json::any")]
+    node_data: Value,
+    /// Ranger says here whether the port speaks TLS.
+    #[serde(default, rename = "portScheme")]
+    port_scheme: Value,
 }
 
 impl Nerve {
@@ -57,18 +65,21 @@ impl Layout for Nerve {
     }
 
     fn encode(&self, registration: &Registration, _: Timestamp, _: &RuleNodes) -> Vec<NodeSpec> {
-        let Registration { name, instance, .. } = registration;
+        let Registration { name, instance, has_weight, .. } = registration;
         if !instance.enabled {
             return Vec::new();
         }
-        let data = json!({
+        let mut stored = json!({
             "host": instance.address,
             "port": instance.port,
             "name": instance.id,
-            "weight": instance.weight.min(MAX_WEIGHT),
             "labels": labels::of(instance),
-        })
-        .to_string();
+        });
+        // HAProxy takes a missing weight for 1, so our default would draw a hundred times the share of Nerve's own nodes.
+        if *has_weight {
+            stored["weight"] = instance.weight.min(MAX_WEIGHT).into();
+        }
+        let data = stored.to_string();
         let prefix = if self.encode_names {
             let text = URL_SAFE.encode(&data);
             format!("{ENCODED}{}_{text}", text.len())
@@ -99,16 +110,23 @@ pub fn json_in_name(name: &str) -> Option<Vec<u8>> {
     let (length, rest) = name.strip_prefix(ENCODED)?.split_once('_')?;
     let length: usize = length.parse().ok()?;
     let text = rest.get(..length)?;
-    URL_SAFE.decode(text).ok()
+    URL_SAFE_NO_PAD.decode(text.trim_end_matches('=')).ok()
 }
 
 fn read(data: &[u8]) -> Result<Instance, DecodeError> {
     let stored: Stored = parse::json(data, "Nerve's")?;
     let port = parse::port(&stored.port)?;
     let mut instance = parse::instance_at(&stored.host, port)?;
-    instance.weight = labels::text(&stored.weight).and_then(|text| labels::weight(&text)).unwrap_or(DEFAULT_WEIGHT);
-    let name = stored.name.map(|name| ("name", name));
-    let metadata = name.into_iter().chain(labels::entries(&stored.labels)).collect();
+    instance.enabled = !says_unavailable(data);
+    if stored.port_scheme.as_str().is_some_and(|scheme| scheme.eq_ignore_ascii_case("https")) {
+        instance.tls_port = port;
+    }
+    if let Some(weight) = parse::whole_number(&stored.weight) {
+        instance.weight = weight.clamp(0, u32::MAX.into()) as u32;
+    }
+    let name = labels::text(&stored.name).map(|name| ("name", name));
+    let own = labels::entries(&stored.node_data).chain(labels::entries(&stored.labels));
+    let metadata = name.into_iter().chain(own).collect();
     labels::apply(metadata, &mut instance);
     Ok(instance)
 }

@@ -1,9 +1,15 @@
-//! An address as a node's name: `<root>/<name>/<ip>:<port>`, whatever the data.
+//! An address as a node's name: `<root>/<name>/<ip>:<port>`.
 
-use super::tree::Tree;
-use super::{Decoder, Layout, RuleNodes, parse};
-use crate::model::{Registration, Timestamp, authority};
-use crate::store::{Format, Mode, NodeSpec, Parents};
+use super::availability::says_unavailable;
+use super::tree::{Leaf, Tree};
+use super::{DecodeError, Decoder, Layout, RuleNodes, parse};
+use crate::model::{Instance, Registration, Timestamp, authority};
+use crate::store::{Format, Mode, NodeSpec, Parents, without_sequence};
+
+/// These stand between the fields of a name that holds more than an address.
+const SEPARATORS: [char; 7] = [';', ',', '#', '@', '|', '?', '&'];
+/// ZooKeeper's counter follows this key at the end of a name. It says nothing about the instance.
+const SEQUENCE_KEY: &str = "sequence";
 
 /// The `plain` layout. It carries an address and a port, and nothing else.
 pub struct Plain(pub Tree);
@@ -14,7 +20,7 @@ impl Layout for Plain {
     }
 
     fn decoder(&self, service: &str) -> Box<dyn Decoder> {
-        self.0.decoder(service, |leaf| parse::instance_named(leaf.name).map(Some))
+        self.0.decoder(service, decode)
     }
 
     fn encode(&self, registration: &Registration, _: Timestamp, _: &RuleNodes) -> Vec<NodeSpec> {
@@ -28,4 +34,61 @@ impl Layout for Plain {
         let node = NodeSpec::new(path, "", Mode::Ephemeral, Parents::ContainersBelow(root.clone()));
         vec![node.guarded(root, Format::Plain)]
     }
+}
+
+fn decode(leaf: &Leaf) -> Result<Option<Instance>, DecodeError> {
+    let name = parse::unprotected(leaf.name);
+    let mut instance = match parse::instance_named(name) {
+        Ok(instance) => instance,
+        Err(error) => instance_among_fields(name).ok_or(error)?,
+    };
+    instance.enabled = !says_unavailable(leaf.data);
+    Ok(Some(instance))
+}
+
+/// Reads a name that holds more than an address. The first address counts, and other `key=value` fields are metadata.
+fn instance_among_fields(name: &str) -> Option<Instance> {
+    let mut instance = instance_before_commas(name);
+    let mut metadata = Vec::new();
+    for field in name.split(SEPARATORS) {
+        let (key, value) = field.split_once('=').filter(|(key, _)| !key.contains(':')).unwrap_or(("", field));
+        if instance.is_none()
+            && let Some(found) = instance_at_start(value)
+        {
+            instance = Some(found);
+        } else if !key.is_empty() && key != SEQUENCE_KEY {
+            metadata.push((key, value));
+        }
+    }
+    Some(Instance { metadata: metadata.into_iter().collect(), ..instance? })
+}
+
+/// Reads `host,port,…`, which is how HBase names a server.
+fn instance_before_commas(name: &str) -> Option<Instance> {
+    let mut fields = name.split(',');
+    let host = fields.next()?;
+    let port = fields.next()?;
+    instance_at(host, port)
+}
+
+/// Reads `host:port` with an ending, such as Solr's `_solr` or the counter of a sequential node.
+fn instance_at_start(text: &str) -> Option<Instance> {
+    // A part of an IPv6 address must not pass for a host and a port.
+    if parse::is_ipv6(parse::bare_host(text)) {
+        return parse::instance_named(text).ok();
+    }
+    text.rmatch_indices(':').find_map(|(colon, _)| {
+        let after = &text[colon + 1..];
+        let end = after.find(['_', '-', ':', ' ']).unwrap_or(after.len());
+        let digits = &after[..end];
+        instance_at(&text[..colon], without_sequence(digits).unwrap_or(digits))
+    })
+}
+
+fn instance_at(host: &str, port: &str) -> Option<Instance> {
+    // A time of day or a list of numbers is no address.
+    if host.bytes().all(|byte| byte.is_ascii_digit()) {
+        return None;
+    }
+    parse::instance_at(host, port.parse().ok()).ok()
 }

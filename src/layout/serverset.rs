@@ -1,17 +1,17 @@
 //! Twitter's ServerSets, as Finagle and Prometheus read them: JSON in sequential nodes named `member_<number>`.
 
-use std::collections::BTreeMap;
-
 use serde::Deserialize;
 use serde_json::{Value, json};
 
+use super::availability::says_unavailable;
 use super::tree::{Leaf, Tree};
 use super::{DecodeError, Decoder, Layout, RuleNodes, parse};
 use crate::model::{Instance, Registration, Timestamp, authority, labels};
 use crate::store::{Format, Mode, NodeSpec, Parents};
 
 pub const MEMBER: &str = "member_";
-const WEIGHT_VECTOR: &str = "vector_";
+/// Finagle's weights and the candidates in an election of Aurora's lie beside the members.
+const OTHER_PREFIXES: [&str; 2] = ["vector_", "singleton_candidate_"];
 const ALIVE: &str = "ALIVE";
 const TLS_ENDPOINT: &str = "https";
 const SHARD: &str = "shard";
@@ -23,9 +23,12 @@ pub struct ServerSet(pub Tree);
 #[serde(rename_all = "camelCase")]
 struct Stored {
     service_endpoint: Endpoint,
-    additional_endpoints: Option<BTreeMap<String, Endpoint>>,
-    status: Option<String>,
-    shard: Option<i64>,
+    #[serde(default, deserialize_with = "crate::json::any")]
+    additional_endpoints: Value,
+    #[serde(default)]
+    status: Value,
+    #[serde(default)]
+    shard: Value,
     #[serde(default, deserialize_with = "crate::json::any")]
     metadata: Value,
 }
@@ -33,7 +36,13 @@ struct Stored {
 #[derive(Deserialize)]
 struct Endpoint {
     host: String,
-    port: u16,
+    port: Value,
+}
+
+impl Endpoint {
+    fn checked(&self) -> Result<(&str, u16), DecodeError> {
+        parse::endpoint(&self.host, parse::port(&self.port)?)
+    }
 }
 
 impl Layout for ServerSet {
@@ -70,29 +79,43 @@ impl Layout for ServerSet {
     }
 }
 
+/// Whether the name is a member's. A GUID and a dash may come first, which protect the node's creation.
+pub fn is_member(name: &str) -> bool {
+    has_prefix(name, MEMBER)
+}
+
+fn has_prefix(name: &str, prefix: &str) -> bool {
+    name.match_indices(prefix).any(|(start, _)| start == 0 || name[..start].ends_with('-'))
+}
+
 fn decode(leaf: &Leaf) -> Result<Option<Instance>, DecodeError> {
-    if !leaf.name.starts_with(MEMBER) {
-        if leaf.is_empty_directory() || leaf.name.starts_with(WEIGHT_VECTOR) {
+    if !is_member(leaf.name) {
+        if leaf.is_empty_directory() || OTHER_PREFIXES.iter().any(|prefix| has_prefix(leaf.name, prefix)) {
             return Ok(None);
         }
         return Err(DecodeError::NotAMember);
     }
     let stored: Stored = parse::json(leaf.data, "a ServerSet's")?;
-    let main = stored.service_endpoint;
-    let mut others = stored.additional_endpoints.unwrap_or_default();
-    let mut instance = parse::instance_at(&main.host, Some(main.port))?;
-    instance.enabled = stored.status.as_deref() == Some(ALIVE);
-    if let Some(tls) = others.get(TLS_ENDPOINT)
-        && tls.host == main.host
-        && tls.port != 0
-    {
-        instance.tls_port = Some(tls.port);
-        others.remove(TLS_ENDPOINT);
+    let (host, port) = stored.service_endpoint.checked()?;
+    let mut instance = parse::instance_at(host, Some(port))?;
+    instance.enabled = stored.status == ALIVE && !says_unavailable(leaf.data);
+
+    let mut metadata = Vec::new();
+    for (name, other) in stored.additional_endpoints.as_object().into_iter().flatten() {
+        // As in Finagle, an endpoint that is of no use costs the member nothing else.
+        let Ok(other) = Endpoint::deserialize(other) else { continue };
+        let Ok((other_host, other_port)) = other.checked() else { continue };
+        if name == TLS_ENDPOINT && other_host == host {
+            instance.tls_port = Some(other_port);
+        } else {
+            metadata.push((format!("endpoint.{name}"), authority(other_host, other_port)));
+        }
     }
-    let others = others.iter().map(|(name, other)| (format!("endpoint.{name}"), authority(&other.host, other.port)));
-    let shard = stored.shard.map(|shard| (SHARD.into(), shard.to_string()));
-    let own = labels::entries(&stored.metadata).map(|(key, value)| (key.into(), value));
-    let metadata = others.chain(shard).chain(own).collect();
-    labels::apply(metadata, &mut instance);
+    // A negative number stands for no shard.
+    if let Some(shard @ 0..) = parse::whole_number(&stored.shard) {
+        metadata.push((SHARD.into(), shard.to_string()));
+    }
+    metadata.extend(labels::entries(&stored.metadata).map(|(key, value)| (key.into(), value)));
+    labels::apply(metadata.into_iter().collect(), &mut instance);
     Ok(Some(instance))
 }

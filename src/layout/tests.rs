@@ -1,5 +1,7 @@
 //! What holds across layouts, and the trees that the real frameworks wrote.
 
+mod dialects;
+
 use proptest::prelude::*;
 use serde_json::Value;
 
@@ -115,7 +117,8 @@ fn instances() -> impl Strategy<Value = Instance> {
 }
 
 fn round_trip(registry: &str, name: &str, instance: &Instance) -> Vec<Record> {
-    let registration = Registration { name: name.into(), instance: instance.clone(), dubbo: DubboExport::default() };
+    let registration =
+        Registration { name: name.into(), instance: instance.clone(), has_weight: true, dubbo: DubboExport::default() };
     let nodes = layout(registry).encode(&registration, Timestamp(1), &RuleNodes::new());
     Harness::new(registry, name.split('/').next().unwrap(), stored(nodes)).records()
 }
@@ -153,7 +156,7 @@ proptest! {
 
     #[test]
     fn every_layout_recognises_its_own_nodes(instance in instances()) {
-        let registration = Registration { name: "a".into(), instance, dubbo: DubboExport::default() };
+        let registration = Registration { name: "a".into(), instance, has_weight: true, dubbo: DubboExport::default() };
         for registry in ["curator", "spring", "dubbo", "plain", "nerve", "nerve, encode_names: true", "serverset"] {
             let mut nodes = layout(registry).encode(&registration, Timestamp(1), &RuleNodes::new());
             nodes.retain(|node| matches!(node.mode, Mode::Ephemeral | Mode::Sequential));

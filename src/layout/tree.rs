@@ -34,6 +34,8 @@ pub struct TreeDecoder {
     pub tail_is_optional: bool,
     /// Nodes under the service's name plus this suffix are the service's too, and are disabled.
     pub disabled_suffix: Option<&'static str>,
+    /// Whether an instance whose node is written over counts as registered anew.
+    pub rewriting_registers: bool,
 }
 
 impl Tree {
@@ -49,6 +51,7 @@ impl Tree {
             has_given_tree: false,
             tail_is_optional: false,
             disabled_suffix: None,
+            rewriting_registers: false,
         })
     }
 }
@@ -110,11 +113,19 @@ impl Decoder for TreeDecoder {
         Some(format!("{}/{nested}", self.service))
     }
 
+    fn registered_in(&self, node: &Znode) -> i64 {
+        if self.rewriting_registers { node.stamp.modified } else { node.stamp.created }
+    }
+
+    fn nests_below(&self) -> Option<String> {
+        Some(self.top())
+    }
+
     fn read(&mut self, path: Arc<str>, node: Option<&Znode>, emit: Emit) {
         let decoded = match node {
             None => Ok(None),
-            // A node with children is a directory, unless it is a whole instance as well.
-            Some(node) if node.has_children => self.decode(&path, node).or(Ok(None)),
+            // A node that has or had children is a directory, unless it is a whole instance as well.
+            Some(node) if node.has_children || node.stamp.children != 0 => self.decode(&path, node).or(Ok(None)),
             Some(node) => self.decode(&path, node),
         };
         emit(path, decoded);

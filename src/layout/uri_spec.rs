@@ -5,7 +5,8 @@ use std::borrow::Cow;
 use serde::{Deserialize, Serialize};
 
 use super::DecodeError;
-use crate::model::{Instance, authority};
+use super::parse::bare_host;
+use crate::model::Instance;
 
 /// The name of the variable that carries an attachment starts with this.
 const ATTACHMENT: &str = "zoocar:";
@@ -21,7 +22,19 @@ pub struct UriSpec<'a> {
 struct Part<'a> {
     #[serde(borrow)]
     value: Cow<'a, str>,
+    #[serde(default)]
     variable: bool,
+}
+
+/// What the variables stand for, as the node has it. Curator renders a field that is null as nothing.
+pub struct Variables<'a> {
+    pub name: &'a str,
+    pub id: &'a str,
+    pub address: &'a str,
+    pub port: Option<u16>,
+    pub tls_port: Option<u16>,
+    pub registration_time: i64,
+    pub service_type: &'a str,
 }
 
 impl<'a> UriSpec<'a> {
@@ -59,19 +72,22 @@ impl<'a> UriSpec<'a> {
     }
 
     /// The URI, unless it says no more than the instance's address and ports. It has at most `limit` bytes.
-    pub fn unusual_uri(&self, name: &str, instance: &Instance, limit: usize) -> Result<Option<String>, DecodeError> {
-        let scheme = if instance.tls_port.is_some() { "https" } else { "http" };
+    pub fn unusual_uri(&self, variables: &Variables, limit: usize) -> Result<Option<String>, DecodeError> {
+        let Variables { address, port, tls_port, .. } = *variables;
+        let scheme = if tls_port.is_some() { "https" } else { "http" };
         let mut uri = String::with_capacity(48);
         let mut digits = itoa::Buffer::new();
         for part in &self.parts {
             let text = match (part.variable, &*part.value) {
                 (false, text) => text,
                 (true, "scheme") => scheme,
-                (true, "name") => name,
-                (true, "id") => &instance.id,
-                (true, "address") => &instance.address,
-                (true, "port") => instance.port.map_or("", |port| digits.format(port)),
-                (true, "ssl-port") => instance.tls_port.map_or("", |port| digits.format(port)),
+                (true, "name") => variables.name,
+                (true, "id") => variables.id,
+                (true, "address") => address,
+                (true, "port") => port.map_or("", |port| digits.format(port)),
+                (true, "ssl-port") => tls_port.map_or("", |port| digits.format(port)),
+                (true, "registration-time-utc") => digits.format(variables.registration_time),
+                (true, "service-type") => &variables.service_type.to_ascii_lowercase(),
                 (true, "[") => "{",
                 (true, "]") => "}",
                 (true, _) => "",
@@ -81,9 +97,14 @@ impl<'a> UriSpec<'a> {
             }
             uri.push_str(text);
         }
-        let port = instance.tls_port.or(instance.port);
-        let usual = port.map(|port| format!("{scheme}://{}", authority(&instance.address, port)));
-        let is_unusual = !uri.is_empty() && Some(&uri) != usual.as_ref();
-        Ok(is_unusual.then_some(uri))
+        let is_usual = tls_port.or(port).is_some_and(|port| is_origin(&uri, scheme, address, port));
+        Ok((!uri.is_empty() && !is_usual).then_some(uri))
     }
+}
+
+/// Whether the URI has just these parts. Curator adds no brackets to an IPv6 address, so they may be missing.
+fn is_origin(uri: &str, scheme: &str, address: &str, port: u16) -> bool {
+    let Some((found_scheme, authority)) = uri.split_once("://") else { return false };
+    let Some((host, found_port)) = authority.rsplit_once(':') else { return false };
+    found_scheme == scheme && bare_host(host) == bare_host(address) && found_port.parse() == Ok(port)
 }

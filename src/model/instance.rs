@@ -66,6 +66,8 @@ impl Instance {
 pub struct Registration {
     pub name: String,
     pub instance: Instance,
+    /// Whether the service sets a weight. If not, the instance has the default one, or a part of that during a warm-up.
+    pub has_weight: bool,
     pub dubbo: DubboExport,
 }
 

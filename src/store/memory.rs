@@ -72,6 +72,7 @@ impl Tree {
             self.insert(parent(path), Znode::default());
         }
         self.writes += 1;
+        node.stamp.created = self.writes;
         node.stamp.modified = self.writes;
         self.nodes.insert(path.into(), node);
         self.announce_to_parent(path);

@@ -297,7 +297,7 @@ fn znode(data: Vec<u8>, stat: Stat) -> Znode {
         version: stat.version,
         owner: stat.ephemeral_owner,
         has_children: stat.num_children > 0,
-        stamp: Stamp { modified: stat.mzxid, children: stat.cversion, acl: stat.aversion },
+        stamp: Stamp { created: stat.czxid, modified: stat.mzxid, children: stat.cversion, acl: stat.aversion },
     }
 }
 

@@ -42,7 +42,7 @@ pub struct Body<'a> {
     port: u16,
     tls_port: Option<u16>,
     enabled: bool,
-    weight: u32,
+    weight: Option<u32>,
     zone: Option<&'a str>,
     tags: &'a [String],
     metadata: &'a Metadata,

@@ -8,7 +8,7 @@ use crate::config::value::{FromText, InvalidValue};
 use crate::model::check::{Check, CheckDescription, HttpDescription, HttpProbe, HttpTarget, Probe, ProbeDescription};
 use crate::model::registry::Registry;
 use crate::model::service::{Description, Lease, Service};
-use crate::model::{Endpoint, Instance, Registration};
+use crate::model::{DEFAULT_WEIGHT, Endpoint, Instance, Registration};
 use crate::net::advertise::{Advertised, NoAddress};
 
 /// What services take from the top level of the file.
@@ -69,7 +69,7 @@ impl Placement {
         let own_zone = zone.as_ref().filter(|zone| !zone.is_empty());
         let instance = Instance {
             tls_port: *tls_port,
-            weight: *weight,
+            weight: weight.unwrap_or(DEFAULT_WEIGHT),
             zone: own_zone.or(self.zone.as_ref()).cloned(),
             enabled: *enabled,
             tags: tags.cloned().collect(),
@@ -81,7 +81,7 @@ impl Placement {
         Ok(Service {
             checks: checks_of(checks, *lease, &endpoint, *tls_port)?,
             registries: self.registries_named(registries)?,
-            registration: Registration { name, instance, dubbo },
+            registration: Registration { name, instance, has_weight: weight.is_some(), dubbo },
             endpoint,
             lease: *lease,
             forgets_on_exit: *forgets_on_exit,

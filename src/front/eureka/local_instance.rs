@@ -8,7 +8,7 @@ use super::info::{self, Info};
 use crate::config::Config;
 use crate::model::registry::{LayoutKind, Registry};
 use crate::model::service::{self, Definition, Description, Origin, Registrar};
-use crate::model::{Instance, check_node_name};
+use crate::model::{DEFAULT_WEIGHT, Instance, check_node_name, labels};
 use crate::node::{Directory, Spelling};
 
 /// An instance that a Eureka client registered with this agent. It converts to a local service and back.
@@ -37,7 +37,7 @@ impl LocalInstance {
         let instance = Instance {
             tls_port: description.tls_port,
             enabled: description.enabled,
-            weight: description.weight,
+            weight: description.weight.unwrap_or(DEFAULT_WEIGHT),
             metadata: description.metadata.clone(),
             ..Instance::new(&native_id, &address, Some(description.port))
         };
@@ -59,7 +59,7 @@ impl LocalInstance {
             address: Some(address),
             tls_port,
             enabled,
-            weight,
+            weight: self.info.metadata.contains_key(labels::WEIGHT).then_some(weight),
             zone,
             tags,
             metadata,

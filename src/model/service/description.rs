@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Lease;
 use crate::model::check::CheckDescription;
-use crate::model::{DEFAULT_WEIGHT, DubboExport, Json, Metadata};
+use crate::model::{DubboExport, Json, Metadata};
 
 /// A service as its source describes it.
 ///
@@ -25,7 +25,8 @@ pub struct Description {
     pub tls_port: Option<u16>,
     pub tags: Vec<String>,
     pub metadata: Metadata,
-    pub weight: u32,
+    /// `None` stands for the default weight.
+    pub weight: Option<u32>,
     /// `None` stands for the agent's zone.
     pub zone: Option<String>,
     pub enabled: bool,
@@ -56,7 +57,7 @@ impl Description {
             tls_port: None,
             tags: Vec::new(),
             metadata: Metadata::default(),
-            weight: DEFAULT_WEIGHT,
+            weight: None,
             zone: None,
             enabled: true,
             payload: None,
