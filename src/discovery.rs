@@ -7,6 +7,7 @@ mod files;
 mod index;
 mod mirror;
 mod names;
+mod nesting;
 mod nodes;
 mod persist;
 mod scope;

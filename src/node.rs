@@ -25,6 +25,7 @@ pub use crate::catalog::directory::{Directory, Spelling};
 pub use crate::catalog::filter::{Filter, TagRule, ZonePreference};
 pub use crate::catalog::list::{Difference, List};
 pub use crate::catalog::listed::{Instances, Listed};
+pub use crate::catalog::pick::HiddenInstance;
 use crate::catalog::pick::Picker;
 pub use crate::catalog::pick::Strategy;
 pub use crate::catalog::rotation::Rotation;
@@ -121,6 +122,11 @@ impl Node {
         &self.catalog
     }
 
+    /// Loads the services that others are nested in, so that the catalog has their whole names. It waits a short time.
+    pub async fn find_nested_names(&self) {
+        self.discovery.find_nested_names().await;
+    }
+
     /// Chooses one of the instances that pass `filter`. It avoids those with reported errors, unless no other is left.
     pub fn pick(&self, list: &List, filter: &Filter, strategy: Strategy, key: &str) -> Option<Arc<Listed>> {
         let settings = self.config.borrow().pick;
@@ -131,6 +137,18 @@ impl Node {
     pub fn report_error(&self, list: &List, id: &str) -> bool {
         let settings = self.config.borrow().pick;
         locked(&self.picker).report_error(list, id, &settings, Instant::now())
+    }
+
+    fn hidden_instances(&self) -> Vec<HiddenInstance> {
+        let settings = self.config.borrow().pick;
+        let mut picker = locked(&self.picker);
+        let mut hidden = Vec::new();
+        for name in picker.reported_services() {
+            if let Some(list) = self.catalog.directory().loaded(&name) {
+                hidden.extend(picker.hidden(&list, &settings, Instant::now()));
+            }
+        }
+        hidden
     }
 }
 
@@ -178,6 +196,7 @@ impl Node {
             zone: config.placement.zone.clone(),
             zookeeper: ZookeeperStatus::of(&self.link.borrow()),
             cache,
+            hidden_instances: self.hidden_instances(),
             config: self.reloader.status(),
             faults: faults::current(),
             services,

@@ -153,6 +153,14 @@ impl Directory {
         self.by_name.get(&*lower_case(top))
     }
 
+    /// The name's list if it is loaded. This counts as no use of it.
+    pub fn loaded(&self, name: &str) -> Option<Arc<List>> {
+        match self.find(name, Spelling::AsGiven)?.view.load().as_deref()?.lookup(name) {
+            Lookup::Found(list) => Some(list),
+            Lookup::Unknown | Lookup::Loading | Lookup::Unavailable(_) => None,
+        }
+    }
+
     /// Whether some listed name ends with a dot and this text.
     pub fn ends_a_dotted_name(&self, lower_case: &str) -> bool {
         self.dotted_endings.get_or_init(|| self.collect_dotted_endings()).contains(lower_case)

@@ -2,12 +2,13 @@
 
 use std::net::IpAddr;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
 
 use crate::model::{Instance, Json};
 
 /// An instance as the catalog holds it. It is made when its node is read, and every later list shares it until the
 /// node changes.
-#[derive(Debug, PartialEq)]
+#[derive(Debug)]
 pub struct Listed {
     pub instance: Instance,
     /// The whole service name, if that is nested.
@@ -17,13 +18,32 @@ pub struct Listed {
     pub json: Json,
     /// It is `None` when the address is a host name.
     pub ip: Option<IpAddr>,
+    /// See [`Self::registered_in`].
+    registered_in: AtomicI64,
+}
+
+impl PartialEq for Listed {
+    fn eq(&self, other: &Self) -> bool {
+        self.instance == other.instance && self.nested == other.nested
+    }
 }
 
 impl Listed {
     pub fn new(nested: Option<Box<str>>, instance: Instance) -> Arc<Self> {
         let json = Json::of(&instance);
         let ip = instance.address.parse().ok();
-        Arc::new(Self { instance, nested, json, ip })
+        Arc::new(Self { instance, nested, json, ip, registered_in: AtomicI64::new(0) })
+    }
+
+    /// The transaction in which the instance last registered, or 0 if that is not known.
+    ///
+    /// No reply shows it, so an instance that registers again as it was changes this in place, and no list changes.
+    pub fn registered_in(&self) -> i64 {
+        self.registered_in.load(Relaxed)
+    }
+
+    pub fn set_registered_in(&self, transaction: i64) {
+        self.registered_in.store(transaction, Relaxed);
     }
 
     /// What lists are sorted by, and unique in.

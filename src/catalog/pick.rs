@@ -6,11 +6,13 @@ use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
 use foldhash::HashMap;
+use schemars::JsonSchema;
+use serde::Serialize;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::filter::Filter;
 use super::list::List;
-use super::listed::{Listed, find};
+use super::listed::{Listed, find, is_same};
 use super::rotation::Rotation;
 use super::selection::Selection;
 use crate::config::tuning::Pick;
@@ -50,6 +52,20 @@ struct ErrorReports {
 struct ErrorCount {
     count: u32,
     forgotten_at: Instant,
+    /// The instance that the errors were reported of.
+    listed: Arc<Listed>,
+    /// Its [`Listed::registered_in`] at the first error.
+    registered_in: i64,
+}
+
+/// An instance that this host's picks avoid, because callers reported errors of it.
+#[derive(Debug, PartialEq, Serialize, JsonSchema)]
+pub struct HiddenInstance {
+    pub service: Arc<str>,
+    pub id: String,
+    pub errors: u32,
+    /// How long it stays hidden, unless it registers again.
+    pub seconds_left: u64,
 }
 
 /// A service's list without its hidden instances.
@@ -112,10 +128,33 @@ impl Picker {
         if remembered >= MAX_REMEMBERED {
             return false;
         }
+        let Some(listed) = find(&list.instances, id) else { return false };
         let reports = self.reports.entry(list.name.clone()).or_default();
-        reports.add(id, settings, now);
+        reports.refresh(list, settings, now);
+        reports.add(listed, settings, now);
         let visible = self.select_visible(list, &Filter::default(), settings, now);
         visible.is_some_and(|visible| find(&visible.instances, id).is_none())
+    }
+
+    /// The services that have errors on record.
+    pub fn reported_services(&self) -> Vec<Arc<str>> {
+        let mut names = Vec::from_iter(self.reports.keys().cloned());
+        names.sort();
+        names
+    }
+
+    /// The instances of the list that have enough errors to be hidden.
+    pub fn hidden(&mut self, list: &List, settings: &Pick, now: Instant) -> Vec<HiddenInstance> {
+        let Some(reports) = self.reports.get_mut(&list.name) else { return Vec::new() };
+        reports.refresh(list, settings, now);
+        let hidden = reports.by_id.iter().filter(|(_, errors)| errors.count >= settings.errors);
+        let describe = |(id, errors): (&String, &ErrorCount)| HiddenInstance {
+            service: list.name.clone(),
+            id: id.clone(),
+            errors: errors.count,
+            seconds_left: (errors.forgotten_at - now).as_secs(),
+        };
+        hidden.map(describe).collect()
     }
 
     /// Selects among the instances that are not hidden. Gives `None` if none is left, or the service has no errors.
@@ -154,9 +193,11 @@ impl Picker {
 }
 
 impl ErrorReports {
-    fn add(&mut self, id: &str, settings: &Pick, now: Instant) {
+    fn add(&mut self, listed: &Arc<Listed>, settings: &Pick, now: Instant) {
         let forgotten_at = now + settings.hide_for;
-        let errors = self.by_id.entry(id.into()).or_insert(ErrorCount { count: 0, forgotten_at });
+        let first =
+            ErrorCount { count: 0, forgotten_at, listed: listed.clone(), registered_in: listed.registered_in() };
+        let errors = self.by_id.entry(listed.instance.id.clone()).or_insert(first);
         errors.count = errors.count.saturating_add(1);
         if errors.count == settings.errors {
             // The instance is hidden for the whole time, counted from this error.
@@ -169,16 +210,29 @@ impl ErrorReports {
         self.by_id.retain(|_, errors| now < errors.forgotten_at);
     }
 
+    /// Forgets the errors of instances that have left, changed or registered again. They say nothing of a successor.
+    fn forget_replaced(&mut self, list: &List) {
+        self.by_id.retain(|id, errors| {
+            let Some(present) = find(&list.instances, id) else { return false };
+            let is_kept = is_same(present, &errors.listed) && present.registered_in() == errors.registered_in;
+            // The list's own copy is the one that shows a later registration.
+            errors.listed = present.clone();
+            is_kept
+        });
+    }
+
     /// Brings `visible` up to date. Afterwards it is `None` only if all errors are forgotten.
     fn refresh(&mut self, list: &List, settings: &Pick, now: Instant) {
         if let Some(visible) = &self.visible
             && visible.list.index == list.index
             && now < visible.valid_until
             && visible.settings == *settings
+            && self.by_id.values().all(|errors| errors.listed.registered_in() == errors.registered_in)
         {
             return;
         }
         self.forget_old(now);
+        self.forget_replaced(list);
         self.visible = self.without_hidden(list, settings);
     }
 
@@ -281,6 +335,20 @@ mod tests {
         assert!(
             by_key("abcd").chars().zip(by_key("abd").chars()).all(|(before, after)| before == after || before == 'c')
         );
+    }
+
+    #[test]
+    fn an_instance_that_registers_again_is_no_longer_hidden() {
+        let mut picker = Picker::default();
+        let list = list("ab");
+        let now = Instant::now();
+        assert_eq!([0, 1].map(|_| picker.report_error(&list, "a", &SETTINGS, now)), [false, true]);
+        let hidden = HiddenInstance { service: "s".into(), id: "a".into(), errors: 2, seconds_left: 30 };
+        assert_eq!(picker.hidden(&list, &SETTINGS, now), [hidden]);
+        list.instances[0].set_registered_in(7);
+        assert!(picks(&mut picker, &list, &Filter::default(), Strategy::RoundRobin, now).contains('a'));
+        assert!(!picker.report_error(&list, "a", &SETTINGS, now));
+        assert_eq!(picker.hidden(&list, &SETTINGS, now), []);
     }
 
     #[test]

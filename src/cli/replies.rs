@@ -28,6 +28,14 @@ impl List {
     }
 }
 
+#[derive(Deserialize)]
+pub struct HiddenInstance {
+    pub service: String,
+    pub id: String,
+    pub errors: usize,
+    pub seconds_left: u64,
+}
+
 /// The reply to `GET /v1/status`.
 #[derive(Deserialize)]
 pub struct Status {
@@ -38,6 +46,8 @@ pub struct Status {
     pub zone: Option<String>,
     pub zookeeper: Zookeeper,
     pub cache: Cache,
+    #[serde(default)]
+    pub hidden_instances: Vec<HiddenInstance>,
     pub config: Config,
     #[serde(default)]
     pub faults: Vec<Fault>,

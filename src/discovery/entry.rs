@@ -79,6 +79,10 @@ impl Entry {
             let old = old_lists.get(name).copied();
             let stale_since = self.staleness(name, old, hidden);
             if let Some(old) = old.filter(|old| old.stale_since == stale_since && are_same(&old.instances, instances)) {
+                for (kept, read) in old.instances.iter().zip(instances).filter(|(kept, read)| !Arc::ptr_eq(kept, read))
+                {
+                    kept.set_registered_in(read.registered_in());
+                }
                 return old.clone();
             }
             let shared: Instances = if instances.len() == all.len() { all.clone() } else { instances.into() };

@@ -13,6 +13,7 @@ use super::walk::OptionalTrees;
 use crate::backoff::Backoff;
 use crate::store::audit::Audited;
 use crate::store::{Changes, Session, StoreError, Watch, WatchKind};
+use crate::telemetry::faults::{Affected, Indicator, Kind};
 
 const MAX_NAMES: usize = 100_000;
 /// Each change to an index costs a listing of it, so a burst is folded into few.
@@ -38,15 +39,19 @@ struct Index<'a> {
     watches: Vec<Watch>,
     /// The names in each directory.
     listings: BTreeMap<String, Vec<Arc<str>>>,
+    missing_root: Indicator,
 }
 
 impl<'a> Index<'a> {
     fn new(mirror: &'a Mirror, registry: usize) -> Self {
         let changes = Arc::<Changes>::default();
+        let directories = mirror.layouts[registry].indexes();
+        let root = directories.first().map_or("", String::as_str);
         Self {
             mirror,
             registry,
-            directories: mirror.layouts[registry].indexes(),
+            missing_root: Indicator::new(Kind::MissingRoot, format!("{}{root}", mirror.chroot)),
+            directories,
             audited: mirror.audit.join(changes.clone()),
             changes,
             watches: Vec::new(),
@@ -81,7 +86,47 @@ impl<'a> Index<'a> {
                 self.listings.insert(directory.clone(), names);
             }
         }
+        self.check_root().await
+    }
+
+    /// A mistyped root or chroot looks just like an empty registry to lookups, so it is shown as a fault.
+    async fn check_root(&self) -> Result<(), StoreError> {
+        let has_names = self.listings.values().any(|names| !names.is_empty());
+        if has_names || self.has_a_directory().await? {
+            self.missing_root.clear();
+            return Ok(());
+        }
+        let chroot = &self.mirror.chroot;
+        let paths =
+            Vec::from_iter(self.directories.iter().map(|directory| format!("{chroot}{directory}"))).join(" or ");
+        let advice = if chroot.is_empty() {
+            "check the registry's `root`".into()
+        } else if self.exists("").await? {
+            format!("check the registry's `root`, and the chroot {chroot}")
+        } else {
+            format!("the chroot {chroot} does not exist either, so check `zookeeper.servers`")
+        };
+        let cause = format!("ZooKeeper has no {paths}; {advice}. In a new fleet, the first registration creates it");
+        // A service that registers there creates the root, and a lookup that finds nothing shows that by itself.
+        self.missing_root.raise("a registry's root does not exist", cause, Affected::NO_SERVICE);
         Ok(())
+    }
+
+    async fn has_a_directory(&self) -> Result<bool, StoreError> {
+        for directory in &self.directories {
+            if self.exists(directory).await? {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    async fn exists(&self, path: &str) -> Result<bool, StoreError> {
+        match self.mirror.session.stat(path).await {
+            Ok(_) | Err(StoreError::Refused(_)) => Ok(true),
+            Err(StoreError::Missing) => Ok(false),
+            Err(error) => Err(error),
+        }
     }
 
     async fn watch(&self, directory: &str) -> Result<Watch, StoreError> {

@@ -44,6 +44,7 @@ pub enum Update {
 /// What all of one connection's mirrors share.
 pub struct Mirror {
     pub session: PacedSession,
+    pub chroot: String,
     pub audit: Arc<Audit>,
     pub layouts: Vec<Arc<dyn Layout>>,
     pub optional_trees: watch::Sender<OptionalTrees>,
@@ -61,6 +62,7 @@ impl Mirror {
         behind.close();
         Self {
             session: connection.session.at(Priority::InUse),
+            chroot: connection.chroot.clone(),
             audit: connection.audit.clone(),
             layouts,
             optional_trees: watch::Sender::default(),

@@ -35,8 +35,9 @@ impl Nodes {
                 removed.extend(old);
                 continue;
             };
-            let is_unchanged = self.by_path.get(&key).is_some_and(|old| is_same(old, &listed));
-            if !is_unchanged {
+            if let Some(unchanged) = self.by_path.get(&key).filter(|old| is_same(old, &listed)) {
+                unchanged.set_registered_in(listed.registered_in());
+            } else {
                 added.push((listed.clone(), registry));
                 let old = self.by_path.insert(key, listed);
                 removed.extend(old);
@@ -122,9 +123,10 @@ impl Nodes {
     }
 }
 
-/// The content comes last, so that of two nodes with one id every agent lists the same.
+/// Of two nodes with one id, one that is usable wins, as it does for the fleet's own consumers: the other may be left from
+/// before a restart. The content comes last, so that every agent lists the same.
 fn rank(listed: &Listed, registry: usize) -> impl Ord {
-    (listed.key(), registry, listed.json.text())
+    (listed.key(), registry, !listed.instance.is_usable(), listed.json.text())
 }
 
 /// `positions` is sorted.

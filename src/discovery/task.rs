@@ -11,6 +11,7 @@ use tokio_util::task::AbortOnDropHandle;
 use super::cache::Cache;
 use super::index;
 use super::mirror::{LOADS_AT_ONCE, Mirror, Update};
+use super::nesting;
 use super::persist::{self, Restored, Unsaved, Writer};
 use super::scope::Scope;
 use super::status::CacheStatus;
@@ -24,6 +25,8 @@ use crate::store::{Connection, Link, LinkWatch, Priority, Settled, SettledWatch}
 const OWN_NODES_FIRST: Duration = Duration::from_secs(1);
 const WRITE_SPACING: Duration = Duration::from_secs(1);
 const LONGEST_SWEEP: Duration = Duration::from_secs(60);
+/// The search for nested names goes on after this, but its caller gets the names that are known.
+const NESTED_NAMES_WITHIN: Duration = Duration::from_secs(2);
 const WAITING_REQUESTS: usize = 16;
 
 /// The handle to the running discovery.
@@ -36,6 +39,7 @@ pub struct Discovery {
 
 pub(super) enum Request {
     Status(oneshot::Sender<CacheStatus>),
+    NestedNames(nesting::Caller),
     Unsaved(oneshot::Sender<Unsaved>),
     AllAsUnsaved(oneshot::Sender<Unsaved>),
 }
@@ -43,6 +47,11 @@ pub(super) enum Request {
 impl Discovery {
     pub async fn status(&self) -> CacheStatus {
         self.ask(Request::Status).await
+    }
+
+    /// Loads the services that others are nested in. Without a connection it returns at once.
+    pub async fn find_nested_names(&self) {
+        _ = timeout(NESTED_NAMES_WITHIN, self.ask(Request::NestedNames)).await;
     }
 
     /// Hands all changes to the state directory, which writes them in its own time.
@@ -139,6 +148,7 @@ struct Mirrors {
     mirror: Arc<Mirror>,
     updates: mpsc::Receiver<Update>,
     services: HashMap<Arc<str>, (watch::Sender<Priority>, AbortOnDropHandle<()>)>,
+    nesting_callers: mpsc::Sender<nesting::Caller>,
     catching_up: Option<AbortOnDropHandle<()>>,
     _others: Vec<AbortOnDropHandle<()>>,
 }
@@ -159,6 +169,11 @@ impl Task {
                 Event::Demand(Demand::Service(name)) => self.cache.demand(&name),
                 Event::Demand(Demand::Everything) => self.cache.want_everything(Instant::now()),
                 Event::Request(Request::Status(reply)) => _ = reply.send(self.cache.status()),
+                Event::Request(Request::NestedNames(caller)) => {
+                    if let Some(mirrors) = &self.mirrors {
+                        _ = mirrors.nesting_callers.try_send(caller);
+                    }
+                }
                 Event::Request(Request::Unsaved(reply)) => _ = reply.send(self.cache.take_unsaved()),
                 Event::Request(Request::AllAsUnsaved(reply)) => _ = reply.send(self.cache.take_all_as_unsaved()),
                 Event::Tick => {
@@ -246,14 +261,17 @@ impl Task {
         let (sender, updates) = mpsc::channel(LOADS_AT_ONCE);
         let layouts = self.cache.config().placement.registries.iter().map(layout::of).collect();
         let mirror = Arc::new(Mirror::new(connection, layouts, sender));
+        let (nesting_callers, callers) = mpsc::channel(nesting::WAITING_CALLERS);
+        let bulk = connection.session.at(Priority::Bulk);
         let mut others = vec![
+            owned_task(nesting::serve(bulk.clone(), mirror.layouts.clone(), self.catalog.clone(), callers)),
             owned_task(allow_loads_after_own_nodes(mirror.clone(), self.settled.clone(), connection.number)),
-            owned_task(connection.audit.clone().run(connection.session.at(Priority::Bulk))),
+            owned_task(connection.audit.clone().run(bulk)),
         ];
         for registry in 0..mirror.layouts.len() {
             others.push(owned_task(index::follow(mirror.clone(), registry)));
         }
-        Mirrors { mirror, updates, services: HashMap::new(), catching_up: None, _others: others }
+        Mirrors { mirror, updates, services: HashMap::new(), nesting_callers, catching_up: None, _others: others }
     }
 
     fn mirror_wanted(&mut self) {

@@ -16,7 +16,8 @@ use crate::store::{Changes, PacedSession, Session, StoreError, Watch, WatchKind,
 
 const MAX_NODES: usize = 500_000;
 const MAX_TREES: usize = 4096;
-const MAX_DEPTH: usize = 12;
+/// The most parts that a path may have, below the chroot.
+const MAX_DEPTH: usize = 32;
 const LISTINGS_AT_ONCE: usize = 4;
 /// Constant churn must not keep a list from being published.
 const MAX_REPLACEMENT_ROUNDS: usize = 8;
@@ -116,7 +117,7 @@ impl<'a> Walk<'a> {
             for registry in 0..self.registries.len() {
                 // Even a deletion only means "read again": a takeover deletes and creates in one transaction.
                 let followed = paths.iter().filter(|path| self.registries[registry].follows(path));
-                self.descend(registry, followed.cloned().collect()).await?;
+                self.descend(registry, followed.map(|path| within_depth(path).to_owned()).collect()).await?;
                 self.load_new_trees(registry).await?;
             }
             self.is_first_pass = false;
@@ -131,7 +132,7 @@ impl<'a> Walk<'a> {
         }
         for (position, registry) in self.registries.iter_mut().enumerate() {
             self.is_out_of_step |= registry.directories.conclude();
-            registry.reader.finish(&mut |key, decoded| self.readings.push(((position, key), reading(decoded))));
+            registry.reader.finish(&mut |key, decoded| self.readings.push(((position, key), reading(decoded, 0))));
         }
         Ok(std::mem::take(&mut self.readings))
     }
@@ -156,7 +157,8 @@ impl<'a> Walk<'a> {
 
     /// Reads these nodes, and all below them that the walk does not know yet.
     async fn descend(&mut self, registry: usize, mut level: Vec<String>) -> Result<(), StoreError> {
-        for _ in 0..MAX_DEPTH {
+        // An event can lead all the way up to a known directory, and from there all the way down.
+        for _ in 0..2 * MAX_DEPTH {
             if level.is_empty() {
                 break;
             }
@@ -232,7 +234,7 @@ impl<'a> Walk<'a> {
         }
         if let Ok(node) = node {
             let needs_listing = directories.note_directory(path, node);
-            if needs_listing {
+            if needs_listing && !is_too_deep(path, node) {
                 leads.to_list.push(path.into());
             }
         }
@@ -240,6 +242,11 @@ impl<'a> Walk<'a> {
 
     fn decode(&mut self, registry: usize, path: Arc<str>, node: Result<Znode, StoreError>) {
         match node {
+            Ok(node) if is_too_deep(&path, &node) => {
+                let reason = format!("the nodes in {path} are past the limit of {MAX_DEPTH} parts in a path").into();
+                let hides = self.registries[registry].reader.hidden_name(&path);
+                self.readings.push(((registry, path), Reading::Unreadable(ReadRefusal { reason, hides })));
+            }
             Ok(node) => self.tell_reader(registry, path, Some(&node)),
             Err(StoreError::Missing) => self.tell_reader(registry, path, None),
             Err(refusal) => self.note_refusal(registry, path, &refusal),
@@ -249,12 +256,14 @@ impl<'a> Walk<'a> {
     fn tell_reader(&mut self, registry: usize, path: Arc<str>, node: Option<&Znode>) {
         let was_unreadable = self.unreadable.remove(&*path);
         let has_nothing_to_undo = self.is_first_pass && !was_unreadable;
+        let reader = &mut self.registries[registry].reader;
+        let registered_in = node.map_or(0, |node| reader.registered_in(node));
         let emit = &mut |key, decoded: Decoded| {
             if !(has_nothing_to_undo && matches!(decoded, Ok(None))) {
-                self.readings.push(((registry, key), reading(decoded)));
+                self.readings.push(((registry, key), reading(decoded, registered_in)));
             }
         };
-        self.registries[registry].reader.read(path, node, emit);
+        reader.read(path, node, emit);
     }
 
     fn note_refusal(&mut self, registry: usize, path: Arc<str>, error: &StoreError) {
@@ -271,9 +280,23 @@ impl<'a> Walk<'a> {
     }
 }
 
-fn reading(decoded: Decoded) -> Reading {
+/// The path, or its deepest ancestor that is within the limit.
+fn within_depth(path: &str) -> &str {
+    path.match_indices('/').nth(MAX_DEPTH).map_or(path, |(end, _)| &path[..end])
+}
+
+/// Whether the node has children whose paths are past the limit.
+fn is_too_deep(path: &str, node: &Znode) -> bool {
+    node.has_children && path.matches('/').count() >= MAX_DEPTH
+}
+
+fn reading(decoded: Decoded, registered_in: i64) -> Reading {
     match decoded {
-        Ok(Some(record)) => Reading::Instance(Listed::new(record.nested, record.instance)),
+        Ok(Some(record)) => {
+            let listed = Listed::new(record.nested, record.instance);
+            listed.set_registered_in(registered_in);
+            Reading::Instance(listed)
+        }
         Ok(None) => Reading::Nothing,
         Err(error) => Reading::Skipped(error.to_string()),
     }

@@ -6,7 +6,8 @@ use serde::Serialize;
 use super::app::App;
 use super::server::Limits;
 use crate::node::{
-    Addresses, AdvertiseStatus, CacheStatus, ConfigStatus, NodeStatus, ServiceStatus, TemplateStatus, ZookeeperStatus,
+    Addresses, AdvertiseStatus, CacheStatus, ConfigStatus, HiddenInstance, NodeStatus, ServiceStatus, TemplateStatus,
+    ZookeeperStatus,
 };
 use crate::telemetry::faults::Fault;
 
@@ -22,6 +23,8 @@ pub struct Status {
     zone: Option<String>,
     pub zookeeper: ZookeeperStatus,
     pub cache: CacheStatus,
+    /// The instances that this host's picks avoid, because of reported errors.
+    hidden_instances: Vec<HiddenInstance>,
     pub config: ConfigStatus,
     /// What is degraded now.
     pub faults: Vec<Fault>,
@@ -31,8 +34,18 @@ pub struct Status {
 
 impl Status {
     pub async fn of(app: &App) -> Self {
-        let NodeStatus { ready, listeners, advertise, zone, zookeeper, cache, config, faults, services } =
-            app.node.status().await;
+        let NodeStatus {
+            ready,
+            listeners,
+            advertise,
+            zone,
+            zookeeper,
+            cache,
+            hidden_instances,
+            config,
+            faults,
+            services,
+        } = app.node.status().await;
         Self {
             version: env!("CARGO_PKG_VERSION"),
             pid: std::process::id(),
@@ -43,6 +56,7 @@ impl Status {
             zone,
             zookeeper,
             cache,
+            hidden_instances,
             config,
             faults,
             services,

@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::{CacheStatus, ConfigStatus, ServiceStatus};
+use super::{CacheStatus, ConfigStatus, HiddenInstance, ServiceStatus};
 use crate::config::Config;
 use crate::store::{Link, Session};
 use crate::telemetry::faults::Fault;
@@ -18,6 +18,7 @@ pub struct NodeStatus {
     pub zone: Option<String>,
     pub zookeeper: ZookeeperStatus,
     pub cache: CacheStatus,
+    pub hidden_instances: Vec<HiddenInstance>,
     pub config: ConfigStatus,
     pub faults: Vec<Fault>,
     pub services: Vec<ServiceStatus>,

@@ -38,6 +38,8 @@ pub enum Kind {
     Template,
     /// ZooKeeper refuses a read.
     Read,
+    /// A registry's root does not exist in ZooKeeper.
+    MissingRoot,
     /// ZooKeeper refuses to remove a node of ours.
     Removal,
     /// A host name cannot be resolved.
@@ -49,13 +51,14 @@ pub enum Kind {
 }
 
 impl Kind {
-    pub const ALL: [Self; 10] = [
+    pub const ALL: [Self; 11] = [
         Self::StateDirectory,
         Self::Config,
         Self::Source,
         Self::Log,
         Self::Template,
         Self::Read,
+        Self::MissingRoot,
         Self::Removal,
         Self::Resolver,
         Self::Resources,
@@ -70,6 +73,7 @@ impl Kind {
             Self::Log => "log",
             Self::Template => "template",
             Self::Read => "read",
+            Self::MissingRoot => "missing_root",
             Self::Removal => "removal",
             Self::Resolver => "resolver",
             Self::Resources => "resources",

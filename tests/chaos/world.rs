@@ -254,7 +254,10 @@ impl World {
             let client = host.client();
             let status = client.status().await;
             sessions.push(status["zookeeper"]["session"].as_str().map(String::from));
-            for fault in status["faults"].as_array().into_iter().flatten() {
+            // A root is rightly missing until one of its services is up.
+            for fault in
+                status["faults"].as_array().into_iter().flatten().filter(|fault| fault["kind"] != "missing_root")
+            {
                 faults.push((number, fault.to_string()));
             }
             for service in SERVICES {

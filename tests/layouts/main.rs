@@ -10,9 +10,11 @@ mod dubbo_nodes;
 mod every_layout;
 mod examples;
 mod extras;
+mod names;
 mod neighbours;
 mod prometheus;
 mod spring;
+mod writers;
 
 use support::*;
 

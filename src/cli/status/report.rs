@@ -4,8 +4,8 @@ use super::Subject;
 use crate::cli::address::AgentAddress;
 use crate::cli::output::{columns, count, inert};
 use crate::cli::replies::{
-    Cache, Check, Config, Fault, Listeners, Service, SkippedNode, Status, Template, Zookeeper, endpoint, staleness,
-    why_unusable,
+    Cache, Check, Config, Fault, HiddenInstance, Listeners, Service, SkippedNode, Status, Template, Zookeeper,
+    endpoint, staleness, why_unusable,
 };
 use crate::model::authority;
 use crate::model::check::label;
@@ -53,6 +53,9 @@ fn overview(status: &Status, asked_at: &AgentAddress, subject: Option<&Subject>)
     rows.add("Zone", status.zone.clone());
     rows.add("Listeners", [listeners_line(&status.listeners)]);
     rows.add("Cache", cache_lines(&status.cache, skipped));
+    let is_asked_about =
+        |hidden: &&HiddenInstance| subject.is_none_or(|one| one.service.eq_ignore_ascii_case(&hidden.service));
+    rows.add("Hidden", status.hidden_instances.iter().filter(is_asked_about).map(hidden_line));
     rows.add("Templates", status.templates.iter().flat_map(template_lines));
     rows.add("Faults", status.faults.iter().map(Fault::describe));
     rows.render()
@@ -110,6 +113,11 @@ fn template_lines(template: &Template) -> Vec<String> {
         lines.extend(error.lines().map(String::from));
     }
     lines
+}
+
+fn hidden_line(hidden: &HiddenInstance) -> String {
+    let HiddenInstance { service, id, errors, seconds_left } = hidden;
+    format!("{id} of {service}: picks avoid it for {seconds_left}s more, after {}", count(*errors, "reported error"))
 }
 
 fn skipped_line(node: &SkippedNode) -> String {

@@ -71,6 +71,9 @@ pub async fn names(app: &App, query: Option<&str>) -> Reply {
     refuse_query(query, "filters and waiting work on one service, at /v1/services/{name}")?;
     let catalog = app.node.catalog();
     let known = catalog.wait_for_names(LOAD_WAIT).await;
+    if catalog.directory().is_known {
+        Box::pin(app.node.find_nested_names()).await;
+    }
     let directory = catalog.directory();
     let services = directory.names();
     if let Err(reason) = known
