@@ -29,6 +29,11 @@ pub trait Session: Send + Sync {
     /// Whether the connection is over, so that every request fails.
     fn has_ended(&self) -> bool;
 
+    /// Whether the server lacks persistent watches, so that lasting ones are made from those that fire once.
+    fn emulates_watches(&self) -> bool {
+        false
+    }
+
     /// The same connection with paths that start at ZooKeeper's own root, unless this one's do.
     fn without_chroot(&self) -> Option<Arc<dyn Session>> {
         None
@@ -44,6 +49,9 @@ pub trait Session: Send + Sync {
 
     /// Notes in `changes` each path that changes from now on, until the returned value is dropped.
     /// The path need not exist. One path must not be watched with both kinds.
+    ///
+    /// The caller must then read or list the path, and read again each path that it hears of and cares about. Some
+    /// servers report only the first change after a read.
     async fn watch(&self, path: &str, kind: WatchKind, changes: Arc<Changes>) -> Result<Watch, StoreError>;
 
     /// Creates missing parents too, and returns the node's path. With `replacing`, that node goes in the same

@@ -4,14 +4,18 @@
 //! session's end. So a client here lives for one connection: when that breaks, its task is ended and a new client
 //! resumes the session, on our schedule.
 
+mod abilities;
 mod acl;
 mod adoption;
 mod connect;
+mod create;
 mod diagnose;
 mod dial;
 mod line;
 mod link;
+mod one_shot;
 mod persist;
+mod requests;
 mod retiring;
 mod servers;
 mod session;

@@ -54,6 +54,8 @@ pub struct ZookeeperStatus {
     /// In hexadecimal, as ZooKeeper's own tools show it.
     session: Option<String>,
     server: Option<String>,
+    /// Whether the server lacks persistent watches, so that the agent sets one on each node instead.
+    emulated_watches: bool,
     error: Option<String>,
 }
 
@@ -68,6 +70,7 @@ impl ZookeeperStatus {
                 state: LinkState::Connected,
                 session: Some(format!("{:#x}", connection.session.id())),
                 server: Some(connection.server.clone()),
+                emulated_watches: connection.session.emulates_watches(),
                 error: connection.move_error.clone(),
             },
         }

@@ -319,6 +319,10 @@ impl Session for PacedSession {
         self.shared.session.has_ended()
     }
 
+    fn emulates_watches(&self) -> bool {
+        self.shared.session.emulates_watches()
+    }
+
     async fn list(&self, path: &str) -> Result<Vec<String>, StoreError> {
         self.request(2, || self.shared.session.list(path)).await
     }

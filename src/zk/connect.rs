@@ -12,6 +12,7 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 use tokio_util::task::AbortOnDropHandle;
 use zookeeper_client as client;
 
+use super::abilities::Abilities;
 use super::line::Line;
 use super::session::ZkSession;
 use super::threads;
@@ -40,7 +41,7 @@ pub enum Failure {
 pub enum ConnectRefusal {
     #[error("authentication failed; check `zookeeper.auth`")]
     Authentication,
-    #[error("this server is too old; zoocar needs ZooKeeper 3.6 or later")]
+    #[error("this server is too old; zoocar needs ZooKeeper 3.4 or later")]
     TooOld,
     #[error("cannot start a thread: {0}")]
     NoThread(std::io::Error),
@@ -72,6 +73,12 @@ pub struct Established {
     pub server: Endpoint,
     granted_timeout: Duration,
     states: client::StateWatcher,
+    running: Running,
+}
+
+/// The crate's task for one connection. Dropping this cuts the connection.
+struct Running {
+    called_off: CancellationToken,
     // The crate panics when its task vanishes under a waiting request, so requests are called off first.
     _call_off_requests: DropGuard,
     task: AbortOnDropHandle<()>,
@@ -92,12 +99,12 @@ impl Line for Established {
     }
 
     async fn lost(&mut self) {
-        self.states.changed().await;
+        self.running.called_off.run_until_cancelled(self.states.changed()).await;
     }
 
     async fn close(mut self) {
         self.session.release();
-        _ = (&mut self.task).await;
+        _ = (&mut self.running.task).await;
     }
 }
 
@@ -117,6 +124,42 @@ pub async fn connect(
     server: &Endpoint,
     ticket: &mut Option<Ticket>,
 ) -> Result<Established, Failure> {
+    let mut opened = open(settings, server, ticket).await?;
+    let abilities = if Abilities::is_before_3_6(&opened.client).await.map_err(classify)? {
+        // Such a server closes the connection over the question.
+        opened.cut();
+        opened = open(settings, server, ticket).await?;
+        Abilities::before_3_6(&opened.client).await
+    } else {
+        Abilities::since_3_6(&opened.client).await
+    };
+    let abilities = abilities.map_err(classify)?;
+    let Opened { running, states, client } = opened;
+    Ok(Established {
+        granted_timeout: client.session_timeout(),
+        session: Arc::new(ZkSession::new(client, abilities, settings, running.called_off.clone())),
+        server: server.clone(),
+        states,
+        running,
+    })
+}
+
+/// A connection on which nothing has been asked yet.
+struct Opened {
+    // The task must go before the client, or it would close the session.
+    running: Running,
+    states: client::StateWatcher,
+    client: client::Client,
+}
+
+impl Opened {
+    /// Keeps the crate from reconnecting, which would take the session from the next connection.
+    fn cut(&self) {
+        self.running.task.abort();
+    }
+}
+
+async fn open(settings: &Zookeeper, server: &Endpoint, ticket: &mut Option<Ticket>) -> Result<Opened, Failure> {
     if server.host.parse::<IpAddr>().is_err() {
         threads::start_lookup_threads().map_err(|error| Failure::Refused(ConnectRefusal::NoThread(error)))?;
     }
@@ -139,36 +182,19 @@ pub async fn connect(
     *ticket = Some(client.session().clone());
 
     let called_off = CancellationToken::new();
-    let established = Established {
-        states: client.state_watcher(),
-        session: Arc::new(ZkSession::new(client.clone(), settings, called_off.clone())),
-        server: server.clone(),
-        granted_timeout: client.session_timeout(),
-        _call_off_requests: called_off.drop_guard(),
+    let running = Running {
+        _call_off_requests: called_off.clone().drop_guard(),
+        called_off,
         task: task.ok_or(Failure::Refused(ConnectRefusal::NoTask))?,
     };
-    catch_up(&client).await.map_err(classify)?;
-    let mut only_since_3_6 = client.new_multi_reader();
-    only_since_3_6.add_get_data("/").map_err(classify)?;
-    only_since_3_6.commit().await.map_err(classify)?;
-    Ok(established)
-}
-
-/// Waits until the server has every earlier write, our last connection's included. A new client knows no zxid, so
-/// it could otherwise read the past. `sync` is not enough: a leader answers it alone, even when it has no quorum.
-async fn catch_up(client: &client::Client) -> Result<(), client::Error> {
-    let mut changes_nothing = client.new_multi_writer();
-    changes_nothing.add_check_version("/", -1)?;
-    match changes_nothing.commit().await {
-        // A refusal has been through the quorum too.
-        Ok(_) | Err(client::MultiWriteError::OperationFailed { .. }) => Ok(()),
-        Err(client::MultiWriteError::RequestFailed { source }) => Err(source),
-    }
+    Ok(Opened { running, states: client.state_watcher(), client })
 }
 
 fn connector(settings: &Zookeeper, ticket: Option<Ticket>) -> Result<client::Connector, TlsError> {
     let mut connector = client::Client::connector()
         .with_fail_eagerly()
+        // This makes the crate create a node with the request that every version knows.
+        .with_server_version(3, 4, 0)
         .with_session_timeout(settings.session_timeout)
         // A silent server is given up early enough to try the others within the session's time.
         .with_connection_timeout((settings.session_timeout * 2 / 5).min(LONGEST_SILENCE));

@@ -203,6 +203,7 @@ impl<D: Dial> LinkState<D> {
             server = %line.server(),
             session = format!("{:#x}", session.id()),
             session_timeout = %humantime::format_duration(line.granted_timeout()),
+            emulated_watches = session.emulates_watches(),
             "connected to ZooKeeper"
         );
         self.status.connected(Connection {

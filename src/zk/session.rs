@@ -2,71 +2,63 @@
 
 use std::sync::Arc;
 
-use arc_swap::ArcSwapOption;
 use async_trait::async_trait;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 use zookeeper_client::{
-    Acl, Acls, AddWatchMode, AuthId, Client, CreateMode, Error, EventType, MultiReadResult, MultiWriteResult,
-    Permission, Stat,
+    Acl, Acls, AddWatchMode, AuthId, Client, CreateMode, EventType, MultiReadResult, Permission, Stat,
 };
 
-use super::{acl, persist};
+use super::abilities::Abilities;
+use super::one_shot::OneShotWatches;
+use super::requests::{Requests, classify, spelled, znode};
+use super::{acl, create, persist};
 use crate::config::zookeeper::{Grant, Zookeeper};
-use crate::store::{
-    Changes, Mode, NodeSpec, Parents, Session, Stamp, StoreError, Version, Watch, WatchKind, Znode, parent,
-};
+use crate::store::{Changes, Mode, NodeSpec, Parents, Session, StoreError, Version, Watch, WatchKind, Znode, parent};
 use crate::telemetry::metrics::{GaugeGuard, METRICS};
 
 /// One connection of the client crate. It sends what it is asked for, and `PacedSession` sets the limits.
 #[derive(Clone)]
 pub struct ZkSession {
-    client: Arc<ArcSwapOption<Client>>,
+    requests: Requests,
     id: i64,
+    abilities: Abilities,
+    /// On a server without persistent watches, all reads and watches go through this.
+    one_shot: Option<Arc<OneShotWatches>>,
     /// Applied here and not by the crate, so that a missing chroot can be created like any parent.
     chroot: String,
     instance_acl: Vec<Acl>,
-    called_off: CancellationToken,
 }
 
 impl ZkSession {
-    pub fn new(client: Client, settings: &Zookeeper, called_off: CancellationToken) -> Self {
+    pub fn new(client: Client, abilities: Abilities, settings: &Zookeeper, called_off: CancellationToken) -> Self {
+        let id = client.session_id().0;
+        let requests = Requests::new(client, called_off);
+        let one_shot =
+            if abilities.persistent_watches { None } else { Some(OneShotWatches::new(requests.clone(), abilities)) };
         Self {
-            id: client.session_id().0,
-            client: Arc::new(ArcSwapOption::from_pointee(client)),
+            requests,
+            id,
+            abilities,
+            one_shot,
             chroot: settings.chroot.clone(),
             instance_acl: settings.acl.iter().map(acl_entry).collect(),
-            called_off,
         }
     }
 
     /// Lets go of the client, which then closes the session.
     pub fn release(&self) {
-        self.client.store(None);
+        self.requests.release();
     }
 
+    /// The path from ZooKeeper's own root, as the store writes it.
+    fn whole(&self, path: &str) -> String {
+        format!("{}{path}", self.chroot)
+    }
+
+    /// The path as it goes to the server.
     fn absolute(&self, path: &str) -> String {
-        let whole = format!("{}{path}", self.chroot);
-        if whole.is_empty() { "/".into() } else { whole }
-    }
-
-    async fn request<T, F>(
-        &self,
-        action: &str,
-        path: &str,
-        send: impl FnOnce(Arc<Client>) -> F,
-    ) -> Result<T, StoreError>
-    where
-        F: Future<Output = Result<T, Error>>,
-    {
-        let client = self.client.load_full().ok_or(StoreError::Disconnected)?;
-        let operation = if matches!(action, "create" | "update" | "delete") { "write" } else { action };
-        METRICS.requests.with_label_values(&[operation]).inc();
-        tokio::select! {
-            biased;
-            () = self.called_off.cancelled() => Err(StoreError::Disconnected),
-            reply = send(client) => reply.map_err(|error| classify(error, action, path)),
-        }
+        spelled(&self.whole(path)).into()
     }
 
     async fn create_here(
@@ -81,20 +73,17 @@ impl ZkSession {
             Mode::Sequential => CreateMode::EphemeralSequential,
             Mode::Document | Mode::ListItem => CreateMode::Persistent,
         };
+        let replacing = replacing.map(|old| Version { path: self.absolute(&old.path), number: old.number });
+        let creation = create::Creation { path, data: &node.data, mode, acl, replacing };
         let create = async |client: Arc<Client>| {
-            let mut transaction = client.new_multi_writer();
-            if let Some(old) = replacing {
-                transaction.add_delete(&self.absolute(&old.path), Some(old.number))?;
-            }
-            transaction.add_create(path, &node.data, &mode.with_acls(Acls::new(acl)))?;
-            match transaction.commit().await?.pop() {
-                Some(MultiWriteResult::Create { path, .. }) => {
-                    Ok(path.strip_prefix(&self.chroot).unwrap_or(&path).into())
-                }
-                _ => Err(Error::RuntimeInconsistent),
+            if self.abilities.atomic_replacement {
+                creation.in_one_transaction(&client).await
+            } else {
+                creation.in_two_steps(&client).await
             }
         };
-        self.request("create", path, create).await
+        let created = self.requests.send("create", path, create).await?;
+        Ok(created.strip_prefix(&self.chroot).unwrap_or(&created).into())
     }
 
     /// Creates the missing ancestors of `path` with the ACL of the nearest one that exists, so that other providers
@@ -103,8 +92,8 @@ impl ZkSession {
         let mut missing = Vec::new();
         let mut ancestor = parent(path);
         let acl = loop {
-            let shown = if ancestor.is_empty() { "/" } else { ancestor };
-            match self.request("read", shown, async |client| client.get_acl(shown).await).await {
+            let shown = spelled(ancestor);
+            match self.requests.send("read", shown, async |client| client.get_acl(shown).await).await {
                 Err(StoreError::Missing) if !ancestor.is_empty() => missing.push(ancestor),
                 found => break found?.0,
             }
@@ -124,10 +113,11 @@ impl ZkSession {
                 Parents::ContainersBelow(root) => directory.len() > self.chroot.len() + root.len(),
                 Parents::Persistent => false,
             };
-            let mode = if is_container { CreateMode::Container } else { CreateMode::Persistent };
+            let mode =
+                if is_container && self.abilities.containers { CreateMode::Container } else { CreateMode::Persistent };
             let options = mode.with_acls(Acls::new(&acl));
             let create = async |client: Arc<Client>| client.create(directory, &[], &options).await;
-            match self.request("create", directory, create).await {
+            match self.requests.send("create", directory, create).await {
                 Ok(_) | Err(StoreError::Raced) => {}
                 Err(error) => return Err(error),
             }
@@ -137,7 +127,36 @@ impl ZkSession {
 
     async fn acl_of(&self, path: &str) -> Result<(Vec<Acl>, Stat), StoreError> {
         let path = &self.absolute(path);
-        self.request("read", path, async |client| client.get_acl(path).await).await
+        self.requests.send("read", path, async |client| client.get_acl(path).await).await
+    }
+
+    /// Gives the task that forwards the events.
+    async fn watch_persistently(
+        &self,
+        path: &str,
+        kind: WatchKind,
+        changes: Arc<Changes>,
+    ) -> Result<AbortOnDropHandle<Option<()>>, StoreError> {
+        let mode = match kind {
+            WatchKind::Children => AddWatchMode::Persistent,
+            WatchKind::Tree => AddWatchMode::PersistentRecursive,
+        };
+        let path = &self.absolute(path);
+        let mut watcher = self.requests.send("watch", path, async |client| client.watch(path, mode).await).await?;
+        let chroot = self.chroot.clone();
+        let forward = async move {
+            loop {
+                let event = watcher.changed().await;
+                match (event.event_type, kind) {
+                    // The connection is over, and the crate panics if asked again after some of these.
+                    (EventType::Session, _) => return,
+                    (EventType::NodeChildrenChanged, WatchKind::Tree) => {}
+                    _ => changes.add(event.path.strip_prefix(&chroot).unwrap_or(&event.path).into()),
+                }
+            }
+        };
+        let requests = self.requests.clone();
+        Ok(AbortOnDropHandle::new(tokio::spawn(async move { requests.while_connected(forward).await })))
     }
 
     /// Replaces an instance's node. If someone has narrowed the old node's ACL, the new node keeps that ACL.
@@ -151,7 +170,7 @@ impl ZkSession {
         let created = self.create_here(path, node, Some(old), narrowed).await?;
         // Setting the ACL again raises its version, by which the next replacement knows to keep it too.
         let path = &self.absolute(&created);
-        match self.request("update", path, async |client| client.set_acl(path, narrowed, Some(0)).await).await {
+        match self.requests.send("update", path, async |client| client.set_acl(path, narrowed, Some(0)).await).await {
             Err(StoreError::Disconnected) => Err(StoreError::Disconnected),
             _ => Ok(created),
         }
@@ -165,7 +184,11 @@ impl Session for ZkSession {
     }
 
     fn has_ended(&self) -> bool {
-        self.called_off.is_cancelled()
+        self.requests.have_ended()
+    }
+
+    fn emulates_watches(&self) -> bool {
+        self.one_shot.is_some()
     }
 
     fn without_chroot(&self) -> Option<Arc<dyn Session>> {
@@ -176,20 +199,29 @@ impl Session for ZkSession {
     }
 
     async fn list(&self, path: &str) -> Result<Vec<String>, StoreError> {
+        if let Some(one_shot) = &self.one_shot {
+            return one_shot.list(&self.whole(path)).await;
+        }
         let path = &self.absolute(path);
-        match self.request("list", path, async |client| client.list_children(path).await).await {
+        match self.requests.send("list", path, async |client| client.list_children(path).await).await {
             Err(StoreError::Missing) => Ok(Vec::new()),
             listed => listed,
         }
     }
 
     async fn stat(&self, path: &str) -> Result<Znode, StoreError> {
+        if let Some(one_shot) = &self.one_shot {
+            return one_shot.stat(&self.whole(path)).await;
+        }
         let path = &self.absolute(path);
-        let stat = self.request("read", path, async |client| client.check_stat(path).await).await?;
+        let stat = self.requests.send("read", path, async |client| client.check_stat(path).await).await?;
         Ok(znode(Vec::new(), stat.ok_or(StoreError::Missing)?))
     }
 
     async fn read(&self, paths: &[String]) -> Result<Vec<Result<Znode, StoreError>>, StoreError> {
+        if let Some(one_shot) = &self.one_shot {
+            return one_shot.read(paths.iter().map(|path| self.whole(path)).collect()).await;
+        }
         let paths: &Vec<_> = &paths.iter().map(|path| self.absolute(path)).collect();
         let read = async |client: Arc<Client>| {
             let mut reader = client.new_multi_reader();
@@ -210,36 +242,15 @@ impl Session for ZkSession {
             }
             Ok(nodes)
         };
-        self.request("read", paths.first().map_or("", String::as_str), read).await
+        self.requests.send("read", paths.first().map_or("", String::as_str), read).await
     }
 
     async fn watch(&self, path: &str, kind: WatchKind, changes: Arc<Changes>) -> Result<Watch, StoreError> {
-        let mode = match kind {
-            WatchKind::Children => AddWatchMode::Persistent,
-            WatchKind::Tree => AddWatchMode::PersistentRecursive,
+        let watch: Watch = match &self.one_shot {
+            Some(one_shot) => Box::new(one_shot.subscribe(&self.chroot, path, kind, changes)?),
+            None => Box::new(self.watch_persistently(path, kind, changes).await?),
         };
-        let path = &self.absolute(path);
-        let mut watcher = self.request("watch", path, async |client| client.watch(path, mode).await).await?;
-        let called_off = self.called_off.clone();
-        let chroot = self.chroot.clone();
-        let forward = async move {
-            loop {
-                let event = tokio::select! {
-                    biased;
-                    () = called_off.cancelled() => return,
-                    event = watcher.changed() => event,
-                };
-                match (event.event_type, kind) {
-                    // The connection is over, and the crate panics if asked again after some of these.
-                    (EventType::Session, _) => return,
-                    (EventType::NodeChildrenChanged, WatchKind::Tree) => {}
-                    _ => changes.add(event.path.strip_prefix(&chroot).unwrap_or(&event.path).into()),
-                }
-            }
-        };
-        let forwarding = AbortOnDropHandle::new(tokio::spawn(forward));
-        let counted = GaugeGuard::one(&METRICS.watches);
-        Ok(Box::new((forwarding, counted)))
+        Ok(Box::new((watch, GaugeGuard::one(&METRICS.watches))))
     }
 
     async fn create(&self, node: &NodeSpec, replacing: Option<&Version>) -> Result<String, StoreError> {
@@ -262,16 +273,21 @@ impl Session for ZkSession {
 
     async fn update(&self, node: &Version, data: &[u8]) -> Result<(), StoreError> {
         let path = &self.absolute(&node.path);
-        self.request("update", path, async |client| client.set_data(path, data, Some(node.number)).await.map(drop))
+        self.requests
+            .send("update", path, async |client| client.set_data(path, data, Some(node.number)).await.map(drop))
             .await
     }
 
     async fn delete(&self, node: &Version) -> Result<(), StoreError> {
         let path = &self.absolute(&node.path);
-        self.request("delete", path, async |client| client.delete(path, Some(node.number)).await).await
+        self.requests.send("delete", path, async |client| client.delete(path, Some(node.number)).await).await
     }
 
     async fn keep_if_protected(&self, directory: &str) -> Result<(), StoreError> {
+        // A server that cannot replace a node has no containers either.
+        if !self.abilities.atomic_replacement {
+            return Ok(());
+        }
         let (acl, stat) = self.acl_of(directory).await?;
         // A client cannot tell a container from a persistent node. The replacement's ACL is at version 0 again, so
         // a directory is replaced once at most.
@@ -286,38 +302,7 @@ impl Session for ZkSession {
         if acl.iter().any(acl::is_masked) {
             return Err(StoreError::Refused(format!("cannot copy the ACL of {path}, which hides its digests from us")));
         }
-        self.request("create", path, async |client| persist::make_persistent(&client, path).await).await
-    }
-}
-
-fn znode(data: Vec<u8>, stat: Stat) -> Znode {
-    Znode {
-        omitted_bytes: usize::try_from(stat.data_length).unwrap_or(0).saturating_sub(data.len()),
-        data,
-        version: stat.version,
-        owner: stat.ephemeral_owner,
-        has_children: stat.num_children > 0,
-        stamp: Stamp { created: stat.czxid, modified: stat.mzxid, children: stat.cversion, acl: stat.aversion },
-    }
-}
-
-fn classify(error: Error, action: &str, path: &str) -> StoreError {
-    let refused = |cause: &dyn std::fmt::Display| StoreError::Refused(format!("cannot {action} {path}: {cause}"));
-    match error {
-        Error::NoNode => StoreError::Missing,
-        Error::NodeExists | Error::BadVersion => StoreError::Raced,
-        // The crate reports an idle timeout or an I/O error as `Custom`.
-        Error::ConnectionLoss
-        | Error::Custom(_)
-        | Error::SessionExpired
-        | Error::SessionMoved
-        | Error::ClientClosed => StoreError::Disconnected,
-        Error::Throttled => StoreError::Throttled,
-        Error::NoAuth => refused(&"not authorized (NoAuth); check `zookeeper.auth` against the ACL there"),
-        Error::InvalidAcl => {
-            refused(&"the server refuses the ACL (InvalidACL); check `zookeeper.acl` and `zookeeper.auth`")
-        }
-        other => refused(&other),
+        self.requests.send("create", path, async |client| persist::make_persistent(&client, path).await).await
     }
 }
 

@@ -31,6 +31,10 @@ async fn the_emptied_directory_of_a_service_is_swept_away() {
     agent.lists("orders", &["orders-1"]).await;
 
     target.set(Behaviour::Status(500));
+    if runs_zookeeper("3.4.") || runs_zookeeper("3.5.") {
+        // The agent makes no containers there, so an operator has to do the sweeping.
+        eventually("the directory is removed", async || nodes.delete("/services/orders", None).await).await;
+    }
     eventually("the container goes", async || nodes.node("/services/orders").await.is_none()).await;
     target.set(Behaviour::Status(200));
     agent.lists("orders", &["orders-1"]).await;
@@ -65,20 +69,4 @@ async fn a_port_that_is_taken_is_named() {
     let agent = Agent::new(free_address(), "");
     let _taken = TcpListener::bind(agent.http_address).unwrap();
     assert_contains(run(&mut agent.command()).await.failure(), &agent.http_address.to_string());
-}
-
-#[tokio::test]
-async fn a_server_that_is_too_old_gets_a_clear_message() {
-    let zk =
-        Zookeeper::start_with(ZookeeperOptions { version: Some("3.5.10".into()), ..ZookeeperOptions::default() }).await;
-    let mut agent = Agent::new(&zk, "");
-    agent.launch().await;
-
-    agent.logs(&["ZooKeeper", "3.6 or later"]).await;
-    eventually("the status says so", async || {
-        let zookeeper = agent.status().await["zookeeper"].take();
-        if zookeeper["error"].to_string().contains("3.6 or later") { Ok(()) } else { Err(zookeeper) }
-    })
-    .await;
-    agent.http.get("/v1/services/orders").await.error(503);
 }

@@ -3,7 +3,7 @@
 use std::time::Instant;
 
 use futures_util::future::join_all;
-use zookeeper_client::{Acls, Client, CreateMode, Error};
+use zookeeper_client::{Acls, CreateMode, Error};
 
 use crate::support::*;
 
@@ -13,7 +13,7 @@ const SIZE: usize = 100_000;
 async fn a_link_can_be_long_narrow_or_throttled() {
     let zk = Zookeeper::start().await;
     let link = Proxy::start(zk.address).await;
-    let client = Client::connector().with_session_timeout(secs(60)).connect(&link.to_string()).await.unwrap();
+    let client = crate::support::connector().with_session_timeout(secs(60)).connect(&link.to_string()).await.unwrap();
     let persistent = CreateMode::Persistent.with_acls(Acls::anyone_all());
     client.create("/large", &[0; SIZE], &persistent).await.unwrap();
     client.create("/small", &[], &persistent).await.unwrap();

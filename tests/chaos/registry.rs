@@ -75,17 +75,18 @@ impl Registry {
 
 /// Opens a session with the test's own identity, which no ACL of the test keeps out.
 pub async fn connect(servers: &str, timeout: Duration) -> Result<Client, Error> {
-    Client::connector().with_session_timeout(timeout).with_auth("digest", b"test:test").connect(servers).await
+    support::connector().with_session_timeout(timeout).with_auth("digest", b"test:test").connect(servers).await
 }
 
 pub async fn put(client: &Client, nodes: &[(String, Vec<u8>)]) -> Result<(), Error> {
-    let container = CreateMode::Container.with_acls(Acls::anyone_all());
+    let directory_mode = if support::runs_zookeeper("3.4.") { CreateMode::Persistent } else { CreateMode::Container };
+    let directory = directory_mode.with_acls(Acls::anyone_all());
     let persistent = CreateMode::Persistent.with_acls(Acls::anyone_all());
     for (path, data) in nodes {
         loop {
             match client.create(path, data, &persistent).await {
                 Ok(_) | Err(Error::NodeExists) => break,
-                Err(Error::NoNode) => client.mkdir(path.rsplit_once('/').unwrap().0, &container).await?,
+                Err(Error::NoNode) => client.mkdir(path.rsplit_once('/').unwrap().0, &directory).await?,
                 Err(error) => return Err(error),
             }
         }

@@ -7,6 +7,7 @@ mod connection;
 mod disk;
 mod healing;
 mod moving;
+mod old_servers;
 mod outage;
 mod restarts;
 mod secured;

@@ -32,14 +32,14 @@ pub use dns::Dns;
 pub use http::{Events, Http, Reply};
 pub use network::{free_address, free_port, isolated};
 pub use nix::sys::signal::Signal;
-pub use nodes::{Node, Nodes, curator_node};
+pub use nodes::{Node, Nodes, connector, curator_node};
 pub use peer::{Peer, classpath, java};
 pub use process::{Log, Output, Process, curl, run, sh};
 pub use proxy::{Opcode, Proxy};
 pub use serde_json::{Value, json};
 pub use target::{Behaviour, Target};
 pub use wait::{PATIENCE, eventually, eventually_eq, holds_for, ms, promptly, secs, within};
-pub use zookeeper::{Ensemble, Zookeeper, ZookeeperOptions};
+pub use zookeeper::{Ensemble, Zookeeper, ZookeeperOptions, runs_zookeeper};
 
 /// The string under `key` in each object of a JSON array, sorted.
 #[track_caller]

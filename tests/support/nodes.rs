@@ -3,8 +3,9 @@
 use std::fmt::Display;
 use std::ops::Deref;
 
+use futures_util::future::join_all;
 use serde_json::{Value, json};
-use zookeeper_client::{Acls, Client, CreateMode, CreateOptions, Error, Stat};
+use zookeeper_client::{Acls, Client, Connector, CreateMode, CreateOptions, Error, Stat};
 
 use super::wait::{eventually, secs};
 
@@ -16,6 +17,11 @@ pub fn curator_node(service: &str, id: &str, address: &str, port: u16) -> Value 
         "name": service, "id": id, "address": address, "port": port, "sslPort": null, "payload": null,
         "registrationTimeUTC": 1_700_000_000_000_u64, "serviceType": "DYNAMIC", "uriSpec": null,
     })
+}
+
+/// Its clients create nodes with the request that every version of ZooKeeper knows.
+pub fn connector() -> Connector {
+    Client::connector().with_server_version(3, 4, 0)
 }
 
 /// A znode as one read found it.
@@ -48,7 +54,7 @@ pub struct Nodes(pub Client);
 impl Nodes {
     pub async fn connect(servers: impl Display) -> Self {
         let servers = servers.to_string();
-        let connect = async || Client::connector().with_session_timeout(secs(30)).connect(&servers).await;
+        let connect = async || connector().with_session_timeout(secs(30)).connect(&servers).await;
         Self(eventually("a ZooKeeper session", connect).await)
     }
 
@@ -83,13 +89,12 @@ impl Nodes {
     pub async fn register_many(&self, service: &str, count: u16) {
         self.mkdir(&format!("/services/{service}"), &PERSISTENT).await.unwrap();
         for batch in Vec::from_iter(0..count).chunks(500) {
-            let mut writer = self.new_multi_writer();
-            for n in batch {
+            let create = async |n: &u16| {
                 let node = curator_node(service, &format!("i{n}"), &format!("198.18.{}.{}", n / 256, n % 256), 8080);
                 let path = format!("/services/{service}/i{n}");
-                writer.add_create(&path, node.to_string().as_bytes(), &PERSISTENT).unwrap();
-            }
-            writer.commit().await.unwrap();
+                self.create(&path, node.to_string().as_bytes(), &PERSISTENT).await.unwrap();
+            };
+            join_all(batch.iter().map(create)).await;
         }
     }
 

@@ -3,7 +3,7 @@
 use std::fmt::Display;
 use std::time::Duration;
 
-use zookeeper_client::{Acl, Acls, AuthId, Client, CreateMode, Permission};
+use zookeeper_client::{Acl, Acls, AuthId, CreateMode, Permission};
 
 use super::*;
 
@@ -159,7 +159,7 @@ pub async fn create_with(nodes: &Nodes, path: &str, data: impl Display, acl: &[A
 
 /// A session that has logged in by digest.
 pub async fn client_as(zk: &Zookeeper, credentials: &str) -> Nodes {
-    let connector = Client::connector().with_session_timeout(secs(30)).with_auth("digest", credentials.as_bytes());
+    let connector = connector().with_session_timeout(secs(30)).with_auth("digest", credentials.as_bytes());
     Nodes(connector.connect(&zk.to_string()).await.unwrap())
 }
 

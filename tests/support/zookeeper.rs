@@ -29,6 +29,11 @@ admin.enableServer=false
 clientPortAddress=127.0.0.1
 ";
 
+/// Whether the tests' usual server has a version that starts so.
+pub fn runs_zookeeper(series: &str) -> bool {
+    std::env::var("ZOOKEEPER_VERSION").is_ok_and(|version| version.starts_with(series))
+}
+
 /// How a server differs from the usual one of the tests.
 #[derive(Clone, Default)]
 pub struct ZookeeperOptions {
