@@ -167,7 +167,8 @@ fn validate(path: Option<PathBuf>) -> anyhow::Result<()> {
             let (kind, target) = check.probe.describe();
             checks.push(crate::model::check::label(kind, &target));
         }
-        say!("  {} at {}, id {}, checked by {}", service.name(), service.endpoint, service.id(), checks.join(" and "))?;
+        let location = service.registration.instance.location();
+        say!("  {} at {location}, id {}, checked by {}", service.name(), service.id(), checks.join(" and "))?;
     }
     Ok(())
 }

@@ -118,7 +118,7 @@ fn registration(input: &[u8]) {
     assert_writable(&service);
     for probe in service.checks.iter().map(|check| &check.probe) {
         assert!(!matches!(probe, Probe::Exec(_)));
-        assert!(probe.target().is_none_or(|target| target.host == service.endpoint.host));
+        assert!(probe.target().is_none_or(|target| target.host == service.address()));
     }
     for (key, value) in body["metadata"].as_object().into_iter().flatten() {
         if let Some(text) = value.as_str() {

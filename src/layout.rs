@@ -53,6 +53,11 @@ pub trait Layout: Send + Sync {
         None
     }
 
+    /// Whether the layout's own consumers can read an instance that has no port.
+    fn takes_no_port(&self) -> bool {
+        false
+    }
+
     /// Refuses an instance whose nodes the layout's own consumers would misread, or fail on.
     fn check(&self, _registration: &Registration) -> Result<(), CheckError> {
         Ok(())
@@ -168,7 +173,11 @@ pub fn of(registry: &Registry) -> Arc<dyn Layout> {
 /// Checks that a service can be written to each of its registries, as far as its own settings show.
 pub fn check(service: &Service) -> Result<(), CheckError> {
     check_tags(&service.registration.instance)?;
-    for layout in service.registries.iter().map(of) {
+    for registry in &service.registries {
+        let layout = of(registry);
+        if service.registration.instance.port.is_none() && !layout.takes_no_port() {
+            return Err(CheckError::NoPort { registry: registry.name.clone(), layout: registry.layout.name() });
+        }
         layout.check(&service.registration)?;
         let nodes = sample_nodes(&*layout, &service.registration);
         if nodes.iter().any(|node| node.path.len() + node.data.len() > MAX_NODE_BYTES) {

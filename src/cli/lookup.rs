@@ -7,7 +7,7 @@ use futures_util::{StreamExt, stream};
 use super::client::{Client, Reply, path_segment};
 use super::locate::{AgentArgs, Purpose};
 use super::output::{count, inert, print, remark, say, table};
-use super::replies::{List, Names, endpoint, staleness, why_unusable};
+use super::replies::{List, Names, staleness, why_unusable};
 use super::suggest::advice;
 use super::{CALLS_AT_ONCE, Exit};
 use crate::model::Instance;
@@ -209,7 +209,7 @@ pub fn instance_table(instances: &[Instance]) -> String {
 fn instance_row(instance: &Instance) -> [String; INSTANCE_HEADINGS.len()] {
     [
         instance.id.clone(),
-        endpoint(instance),
+        instance.location(),
         instance.tls_port.map(|port| port.to_string()).unwrap_or_default(),
         why_unusable(instance).unwrap_or_default().into(),
         instance.weight.to_string(),

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde::Deserialize;
 
-use crate::model::{Instance, authority};
+use crate::model::Instance;
 
 /// The reply to `GET /v1/services`. It has an age only if it is stale.
 #[derive(Deserialize)]
@@ -143,7 +143,7 @@ pub struct Service {
     pub id: String,
     pub name: String,
     pub address: String,
-    pub port: u16,
+    pub port: Option<u16>,
     pub source: String,
     /// An agent of version 0.1 gives none.
     pub origin: Option<String>,
@@ -173,14 +173,6 @@ pub struct Registration {
 impl Service {
     pub fn is_called(&self, name_or_id: &str) -> bool {
         self.id == name_or_id || self.name.eq_ignore_ascii_case(name_or_id)
-    }
-}
-
-/// Returns the instance's address, with its port if it has one.
-pub fn endpoint(instance: &Instance) -> String {
-    match instance.port {
-        Some(port) => authority(&instance.address, port),
-        None => instance.address.clone(),
     }
 }
 

@@ -10,7 +10,7 @@ use super::client::{Client, LONG_POLL, Reply};
 use super::locate::Purpose;
 use super::lookup::{LookupArgs, instance_table, warn_if_stale, why_none};
 use super::output::{inert, print, remark, say};
-use super::replies::{List, endpoint, why_unusable};
+use super::replies::{List, why_unusable};
 use crate::model::{Instance, Timestamp};
 
 const RETRY: Duration = Duration::from_millis(250);
@@ -129,7 +129,7 @@ fn changes(before: &List, after: &List) -> Vec<String> {
 }
 
 fn change_line(sign: char, instance: &Instance, note: &str) -> String {
-    let line = format!("{sign} {} {} {note}", instance.id, endpoint(instance));
+    let line = format!("{sign} {} {} {note}", instance.id, instance.location());
     line.trim_end().to_owned()
 }
 

@@ -24,6 +24,7 @@ pub(super) const URL_ADVICE: &str = "use a path such as /health, or a whole http
 const SHORTEST_PERIOD: Duration = Duration::from_millis(10);
 const DEFAULT_TTL: Duration = Duration::from_secs(30);
 const DEFAULT_STATUSES: RangeInclusive<u16> = 200..=299;
+const NEEDS_PORT: &str = "the service has no port, so this check needs a `port` of its own";
 const NEEDS_ONE_KIND: &str =
     "a check needs exactly one of `http: /path`, `tcp: PORT`, `grpc: NAME`, `exec: [PROGRAM]` and `ttl: 30s`";
 
@@ -80,7 +81,7 @@ pub struct CheckFile {
 /// The ports of the service that a check belongs to.
 #[derive(Clone, Copy)]
 pub struct ServicePorts {
-    pub port: u16,
+    pub port: Option<u16>,
     pub tls_port: Option<u16>,
 }
 
@@ -117,8 +118,8 @@ impl CheckFile {
 
     /// Gives `None` unless the entry names exactly one kind of probe.
     fn probe(&self, own: ServicePorts, reader: &Reader) -> Result<Option<ProbeDescription>, Problem> {
-        let port = reader.or(&self.port, own.port)?;
-        let is_own_tls_port = port == own.port && own.tls_port == Some(port);
+        let port = reader.optional(&self.port)?.or(own.port);
+        let is_own_tls_port = port.is_some() && port == own.port && port == own.tls_port;
         let has_tls_settings =
             self.ca_file.is_some() || self.verify.is_some() || self.key_that_needs_tls(reader)?.is_some();
         let uses_tls = reader.or(&self.tls, is_own_tls_port || has_tls_settings)?;
@@ -128,6 +129,7 @@ impl CheckFile {
             }
             (None, Some(tcp), None, None, None) => tcp_probe(tcp, reader)?,
             (None, None, Some(grpc), None, None) => {
+                let port = port.ok_or_else(|| grpc.problem(NEEDS_PORT))?;
                 let call = GrpcCall { service: grpc_service(grpc, reader)?, channel: self.channel(uses_tls, reader)? };
                 ProbeDescription::Grpc { port, call: Box::new(call) }
             }
@@ -168,11 +170,11 @@ impl CheckFile {
     fn http_probe(
         &self,
         written: &Value<String>,
-        port: u16,
+        port: Option<u16>,
         uses_tls: bool,
         reader: &Reader,
     ) -> Result<HttpDescription, Problem> {
-        let target = http_target(reader.get(written)?, port).ok_or_else(|| written.problem(URL_ADVICE))?;
+        let target = http_target(written, port, reader)?;
         let statuses = self.statuses(reader)?;
         let request_body = reader.optional(&self.request_body)?;
         let usual_method = if request_body.is_some() { Method::POST } else { Method::GET };
@@ -209,12 +211,16 @@ fn kind_of(probe: &ProbeDescription) -> &'static str {
     }
 }
 
-fn http_target(text: String, port: u16) -> Option<HttpTarget> {
+fn http_target(written: &Value<String>, port: Option<u16>, reader: &Reader) -> Result<HttpTarget, Problem> {
+    let text = reader.get(written)?;
     if text.starts_with('/') {
-        return Some(HttpTarget::Path { port, path: text });
+        let port = port.ok_or_else(|| written.problem(NEEDS_PORT))?;
+        return Ok(HttpTarget::Path { port, path: text });
     }
-    let url = Url::parse(&text).ok()?;
-    matches!(url.scheme(), "http" | "https").then_some(HttpTarget::Url(url))
+    match Url::parse(&text) {
+        Ok(url) if matches!(url.scheme(), "http" | "https") => Ok(HttpTarget::Url(url)),
+        _ => Err(written.problem(URL_ADVICE)),
+    }
 }
 
 /// Refuses an address, which is what Consul's key of this name and grpcurl's argument hold.

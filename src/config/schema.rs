@@ -79,6 +79,10 @@ impl<T: FromText> JsonSchema for Value<T> {
             Shape::Number { least, most } => json_schema!({
                 "type": ["integer", "string"], "minimum": least, "maximum": most, "pattern": pattern("[0-9]+"),
             }),
+            Shape::PortOr(word) => json_schema!({
+                "type": ["integer", "string"], "minimum": 1, "maximum": u16::MAX,
+                "pattern": pattern(&format!("[0-9]+|{word}")),
+            }),
             Shape::Duration => json_schema!({
                 "type": ["string", "integer"], "minimum": 0, "maximum": 0, "pattern": pattern(r"0|([0-9.]+ *[a-zµ]+ *)+"),
             }),

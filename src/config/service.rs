@@ -10,11 +10,11 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-pub use self::placement::{Misfit, Placement};
+pub use self::placement::{Misfit, Placement, default_id};
 use super::Config;
 use super::check::{CheckFile, ServicePorts};
 use super::dubbo::DubboFile;
-use super::value::{ExpansionError, FromText, InvalidValue, List, Located, Problem, Reader, Value, or_empty};
+use super::value::{ExpansionError, FromText, InvalidValue, List, Located, Problem, Reader, Shape, Value, or_empty};
 use crate::model::check::CheckDescription;
 use crate::model::service::{Description, Lease, Service};
 use crate::model::{Json, check_node_name};
@@ -34,8 +34,8 @@ const DEFAULT_LEASE: Duration = Duration::from_secs(30);
 pub struct ServiceFile {
     /// What callers look up.
     name: Value<ServiceName>,
-    /// The port that callers connect to.
-    port: Value<u16>,
+    /// The port that callers connect to, or `none` for a job that takes no calls.
+    port: Value<ServicePort>,
     /// Unique on this host. Default: made of the name, the address and the port.
     id: Option<Value<InstanceId>>,
     /// The address to publish. Default: that of `advertise`.
@@ -123,7 +123,7 @@ impl ServiceFile {
     fn describe(&self, reader: &Reader) -> Result<Description, Problem> {
         let ServiceName(name) = reader.get(&self.name)?;
         let address = reader.optional(&self.address)?.map(|address| address.0);
-        let port = reader.get(&self.port)?;
+        let ServicePort(port) = reader.get(&self.port)?;
         let tls_port = reader.optional(&self.tls_port)?;
         let dubbo = match &self.dubbo {
             Some(dubbo) => Some(Box::new(dubbo.resolve(reader)?)),
@@ -133,6 +133,13 @@ impl ServiceFile {
             Some(_) => Some(Lease::Active(reader.at_least(&self.lease, SHORTEST_LEASE, DEFAULT_LEASE)?)),
             None => None,
         };
+        let checks = self.describe_checks(ServicePorts { port, tls_port }, reader)?;
+        if port.is_none() && tls_port.is_some() {
+            return Err(self.port.problem("for a service that speaks only TLS, give its `tls_port` here too"));
+        }
+        if port.is_none() && checks.is_empty() && lease.is_none() {
+            return Err(self.port.problem("a service with no port needs a check or a `lease`"));
+        }
         Ok(Description {
             name,
             id: reader.optional(&self.id)?.map(|InstanceId(id)| id),
@@ -147,7 +154,7 @@ impl ServiceFile {
             payload: self.describe_payload(reader)?,
             dubbo,
             lease,
-            checks: self.describe_checks(ServicePorts { port, tls_port }, reader)?,
+            checks,
             registries: reader.all(&self.registries)?,
             forgets_on_exit: reader.or(&self.forget_on_exit, false)?,
             starts_drained: reader.or(&self.drained, false)?,
@@ -221,6 +228,30 @@ impl FromText for ServiceName {
             return Err(InvalidValue::because(format_args!("a name has at most {MAX_NAME_DEPTH} parts")));
         }
         Ok(Self(name.into()))
+    }
+}
+
+/// A service's port. Having none is spelled out, so that a forgotten `port` stays an error.
+pub struct ServicePort(Option<u16>);
+
+impl ServicePort {
+    const NONE: &str = "none";
+
+    pub fn to_json(port: Option<u16>) -> serde_json::Value {
+        port.map_or(Self::NONE.into(), Into::into)
+    }
+}
+
+impl FromText for ServicePort {
+    fn from_text(text: &str) -> Result<Self, InvalidValue> {
+        if text.trim() == Self::NONE {
+            return Ok(Self(None));
+        }
+        Ok(Self(Some(u16::from_text(text)?)))
+    }
+
+    fn shape() -> Shape {
+        Shape::PortOr(Self::NONE)
     }
 }
 

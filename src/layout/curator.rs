@@ -104,6 +104,10 @@ impl Layout for Curator {
         decoder(&self.tree, service)
     }
 
+    fn takes_no_port(&self) -> bool {
+        true
+    }
+
     fn check(&self, registration: &Registration) -> Result<(), CheckError> {
         check_name(&registration.name)?;
         match &registration.instance.payload {

@@ -42,6 +42,11 @@ pub enum CheckError {
     ReservedSuffix,
     #[error("Curator's consumers cannot read a list as `payload`; put it inside an object")]
     ListPayload,
+    #[error(
+        "the registry {registry:?} has the {layout} layout, whose consumers need a port; give one, or write this \
+         service only to a registry with the curator layout"
+    )]
+    NoPort { registry: String, layout: &'static str },
     #[error(transparent)]
     Dubbo(#[from] dubbo::ProviderError),
     /// The service's nodes in two of its own registries do not fit together.

@@ -18,6 +18,7 @@ struct Keys {
     service_endpoint: Option<IgnoredAny>,
     host: Option<IgnoredAny>,
     port: Option<IgnoredAny>,
+    ssl_port: Option<IgnoredAny>,
 }
 
 /// A payload that names its Java class.
@@ -50,7 +51,7 @@ pub fn identify(name: &str, data: &[u8]) -> Option<Format> {
     let has_curator_payload =
         keys.payload.as_ref().is_some_and(|payload| object::<Typed>(payload.text().as_bytes()).is_some());
     if keys.service_type.is_some() || (keys.address.is_some() && has_curator_payload) {
-        Some(of_payload(keys.payload))
+        Some(of_curator_json(keys))
     } else if matches!(suggested, Some(Format::DubboInterface | Format::Plain)) {
         suggested
     } else if keys.service_endpoint.is_some() {
@@ -58,14 +59,17 @@ pub fn identify(name: &str, data: &[u8]) -> Option<Format> {
     } else if (keys.host.is_some() && keys.port.is_some()) || nerve::json_in_name(name).is_some() {
         Some(Format::Nerve)
     } else if keys.address.is_some() {
-        Some(of_payload(keys.payload))
+        Some(of_curator_json(keys))
     } else {
         None
     }
 }
 
-fn of_payload(payload: Option<Json>) -> Format {
-    let Some(payload) = payload else { return Format::Curator(Payload::Null) };
+fn of_curator_json(keys: Keys) -> Format {
+    let Some(payload) = keys.payload else {
+        let has_port = keys.port.is_some() || keys.ssl_port.is_some();
+        return Format::Curator(if has_port { Payload::Null } else { Payload::NullWithoutPort });
+    };
     let Some(Typed { class }) = object(payload.text().as_bytes()) else { return Format::Curator(Payload::Untyped) };
     match class.as_str() {
         payloads::SPRING_CLASS => Format::Spring,
@@ -93,6 +97,9 @@ pub fn name_one_endpoint(ours: &[u8], theirs: &[u8]) -> bool {
 /// Whether the consumers of each format can read a directory that holds both.
 pub fn can_share(ours: &Format, theirs: &Format) -> bool {
     match (ours, theirs) {
+        // A service that has ports has callers. Spring fails their whole lookup on an instance without one.
+        (Format::Curator(Payload::NullWithoutPort), _) => ours == theirs,
+        (_, Format::Curator(Payload::NullWithoutPort)) => matches!(ours, Format::Curator(_) | Format::Spring),
         // All consumers of Curator's JSON but Dubbo's take a null payload.
         (Format::Curator(Payload::Null), other) | (other, Format::Curator(Payload::Null)) => {
             matches!(other, Format::Curator(_) | Format::Spring)

@@ -32,14 +32,9 @@ fn check_probe(probe: &Probe, service: &Service) -> Result<(), Refusal> {
     if matches!(probe, Probe::Exec(_)) {
         return Err(Refusal::ExecCheck);
     }
-    let own = &service.endpoint;
-    if probe.unix_socket().is_some() {
-        return Err(Refusal::ChecksAnotherPort(own.clone()));
-    }
-    let Some(target) = probe.target() else { return Ok(()) };
-    let is_own_port = target.port == own.port || Some(target.port) == service.registration.instance.tls_port;
-    if target.host != own.host || !is_own_port {
-        return Err(Refusal::ChecksAnotherPort(own.clone()));
+    let is_elsewhere = probe.target().is_some_and(|target| !service.published_endpoints().contains(target));
+    if is_elsewhere || probe.unix_socket().is_some() {
+        return Err(Refusal::ChecksAnotherPort(service.registration.instance.location()));
     }
     Ok(())
 }
@@ -60,7 +55,7 @@ pub fn check_reach(service: &Service, caller: Caller, placement: &Placement) -> 
     if caller == Caller::Trusted || !service.checks.iter().any(Check::is_polled) {
         return Ok(());
     }
-    let host = &service.endpoint.host;
+    let host = service.address();
     if !is_this_host(host, placement) {
         return Err(Refusal::ChecksAnotherHost(host.to_string()));
     }

@@ -6,8 +6,8 @@ use super::declaration::Privilege;
 use super::{Caller, Refusal, admission, admits};
 use crate::config::service::{Misfit, Placement};
 use crate::layout::{self, Footprint, Footprints};
+use crate::model::Registration;
 use crate::model::service::{Declarer, Description, Origin, Service};
-use crate::model::{Endpoint, Registration};
 
 /// This bounds the services of all declarers but agent.yaml, which has a limit of its own.
 const MAX_SERVICES: usize = 10_000;
@@ -22,7 +22,7 @@ pub enum LeftOut {
     #[error("only a trusted file can have an `exec` check")]
     ExecCheck,
     #[error("only a trusted file can check anything but the service's own address and port, {0}")]
-    ChecksAnotherPort(Endpoint),
+    ChecksAnotherPort(String),
     #[error("only a trusted file can check another host, and {0} is not an address of this one")]
     ChecksAnotherHost(String),
     #[error("only a trusted file can have an `http` check that is more than a plain GET or HEAD")]

@@ -2,7 +2,6 @@
 
 use crate::config::service::Misfit;
 use crate::layout;
-use crate::model::Endpoint;
 use crate::model::service::Declarer;
 
 /// Why a change was not made. Its text is meant for the caller, and [`Self::kind`] says how to react.
@@ -32,7 +31,7 @@ pub enum Refusal {
     #[error("only agent.yaml can declare an `exec` check")]
     ExecCheck,
     #[error("a run-time registration can only check its own address and port, {0}")]
-    ChecksAnotherPort(Endpoint),
+    ChecksAnotherPort(String),
     #[error(transparent)]
     Misfit(#[from] Misfit),
     #[error(transparent)]

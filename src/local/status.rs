@@ -18,7 +18,8 @@ pub struct ServiceStatus {
     pub id: String,
     pub name: String,
     pub address: String,
-    pub port: u16,
+    /// Null for a job that takes no calls.
+    pub port: Option<u16>,
     pub source: Source,
     /// Where it comes from, for people: agent.yaml, a service file's path, a container, the HTTP API or a Eureka client.
     pub origin: String,
@@ -90,8 +91,8 @@ impl ServiceStatus {
         let mut status = Self {
             id: service.id().into(),
             name: service.name().into(),
-            address: service.endpoint.host.clone(),
-            port: service.endpoint.port,
+            address: service.address().into(),
+            port: service.registration.instance.port,
             source,
             origin: entry.definition.origin.to_string(),
             health: entry.health(),

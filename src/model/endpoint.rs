@@ -31,17 +31,6 @@ impl Endpoint {
         };
         Ok(Self { host: parse_host(host)?, port })
     }
-
-    /// Gives this endpoint, and then its host at `tls_port` if that is another port.
-    pub fn with_tls_port(&self, tls_port: Option<u16>) -> Vec<Self> {
-        let mut endpoints = vec![self.clone()];
-        if let Some(port) = tls_port
-            && port != self.port
-        {
-            endpoints.push(Self { host: self.host.clone(), port });
-        }
-        endpoints
-    }
 }
 
 fn parse_host(text: &str) -> Result<String, InvalidEndpoint> {
@@ -75,6 +64,14 @@ fn is_label(text: &str) -> bool {
 /// Returns `host:port`, with brackets around an IPv6 address.
 pub fn authority(host: &str, port: u16) -> String {
     if host.contains(':') { format!("[{host}]:{port}") } else { format!("{host}:{port}") }
+}
+
+/// Returns the [`authority`], or the host alone if there is no port.
+pub fn location(host: &str, port: Option<u16>) -> String {
+    match port {
+        Some(port) => authority(host, port),
+        None => host.into(),
+    }
 }
 
 pub fn parse_port(text: &str) -> Result<u16, InvalidEndpoint> {

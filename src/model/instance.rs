@@ -5,7 +5,8 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Extensions, Json, Metadata};
+use super::endpoint::location;
+use super::{Endpoint, Extensions, Json, Metadata};
 
 pub const DEFAULT_WEIGHT: u32 = 100;
 
@@ -58,6 +59,18 @@ impl Instance {
     /// Whether callers should be sent to it.
     pub fn is_usable(&self) -> bool {
         self.enabled && self.port.is_some()
+    }
+
+    /// Gives its address at `port`, and then at `tls_port` if that is another one.
+    pub fn endpoints(&self) -> Vec<Endpoint> {
+        let other_port = self.tls_port.filter(|tls_port| Some(*tls_port) != self.port);
+        let ports = self.port.into_iter().chain(other_port);
+        ports.map(|port| Endpoint { host: self.address.clone(), port }).collect()
+    }
+
+    /// Gives its address, with its port if it has one.
+    pub fn location(&self) -> String {
+        location(&self.address, self.port)
     }
 }
 

@@ -13,7 +13,6 @@ use super::{Endpoint, Registration};
 #[derive(Clone, Debug, PartialEq)]
 pub struct Service {
     pub registration: Registration,
-    pub endpoint: Endpoint,
     pub registries: Vec<Registry>,
     /// The list is empty only if the service has a lease.
     pub checks: Vec<Check>,
@@ -32,8 +31,12 @@ impl Service {
         &self.registration.name
     }
 
+    pub fn address(&self) -> &str {
+        &self.registration.instance.address
+    }
+
     pub fn published_endpoints(&self) -> Vec<Endpoint> {
-        self.endpoint.with_tls_port(self.registration.instance.tls_port)
+        self.registration.instance.endpoints()
     }
 }
 

@@ -2,7 +2,7 @@
 
 use super::survey::Survey;
 use crate::layout::format;
-use crate::store::{Format, Neighbours, StoreError, below, parent};
+use crate::store::{Format, Neighbours, Payload, StoreError, below, parent};
 
 /// The subdirectories that are looked into, in a directory without instances.
 const SAMPLED_SUBDIRECTORIES: usize = 3;
@@ -157,6 +157,7 @@ fn is_named_like(path: &str, format: &Format) -> bool {
 fn cannot_share(place: &Neighbours, path: &str, theirs: &Format) -> StoreError {
     let advice = match (&place.format, theirs) {
         (Format::DubboApplication, _) => "give the service another `dubbo.application`",
+        (Format::Curator(Payload::NullWithoutPort), _) => "ours has no port, so give it one, or a name of its own",
         (Format::Curator(_), Format::Curator(_) | Format::Spring) => {
             "their `payload` is of another class; leave ours out"
         }

@@ -30,6 +30,8 @@ pub enum Format {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Payload {
     Null,
+    /// The payload is null, and so are both ports.
+    NullWithoutPort,
     /// Text, a number or a map.
     Untyped,
     Class(String),

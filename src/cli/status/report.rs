@@ -5,10 +5,10 @@ use crate::cli::address::AgentAddress;
 use crate::cli::output::{columns, count, inert};
 use crate::cli::replies::{
     Cache, Check, Config, Fault, HiddenInstance, Listeners, Service, SkippedNode, Status, Template, Zookeeper,
-    endpoint, staleness, why_unusable,
+    staleness, why_unusable,
 };
-use crate::model::authority;
 use crate::model::check::label;
+use crate::model::location;
 
 const RESULTS_SHOWN: usize = 10;
 
@@ -149,7 +149,7 @@ fn explain_service(service: &Service) -> String {
         Some(origin) => format!("{manner} by {origin}"),
         None => manner.into(),
     };
-    let address = authority(&service.address, service.port);
+    let address = location(&service.address, service.port);
     let mut rows = Rows::default();
     rows.add("  why", service.problems.clone());
     rows.add("  warning", service.warnings.clone());
@@ -182,7 +182,7 @@ fn explain_lookups(subject: &Subject, skipped: &[SkippedNode]) -> String {
     let mut left_out = Vec::new();
     for instance in &list.instances {
         if let Some(reason) = why_unusable(instance) {
-            left_out.push(format!("{} at {}: {reason}", instance.id, endpoint(instance)));
+            left_out.push(format!("{} at {}: {reason}", instance.id, instance.location()));
         }
     }
     let top_level = name.split('/').next().unwrap_or(name);

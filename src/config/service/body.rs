@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde::Serialize;
 
-use super::ServiceFile;
+use super::{ServiceFile, ServicePort};
 use crate::config::value::{Malformed, Problem, Reader, from_json};
 use crate::model::check::{
     Channel, CheckDescription, GrpcCall, HttpDescription, HttpExchange, HttpTarget, ProbeDescription, Tls, Trust,
@@ -39,7 +39,7 @@ pub fn read(body: &serde_json::Value) -> Result<Description, InvalidBody> {
 pub struct Body<'a> {
     name: &'a str,
     address: Option<&'a str>,
-    port: u16,
+    port: serde_json::Value,
     tls_port: Option<u16>,
     enabled: bool,
     weight: Option<u32>,
@@ -125,7 +125,7 @@ impl<'a> Body<'a> {
         Self {
             name,
             address: address.as_deref(),
-            port: *port,
+            port: ServicePort::to_json(*port),
             tls_port: *tls_port,
             enabled: *enabled,
             weight: *weight,
@@ -248,6 +248,7 @@ mod tests {
         for extra in [
             json!({}),
             json!({ "checks": [http], "forget_on_exit": true }),
+            json!({ "port": "none", "lease": "5s" }),
             json!({ "tls_port": 80, "checks": other_checks }),
             json!({ "dubbo": dubbo, "registries": ["d"], "drained": true, "warm_up": "45d", "lease": "366d" }),
             json!({ "address": "::1", "zone": "z", "weight": 0, "enabled": false, "tags": ["${A}"] }),

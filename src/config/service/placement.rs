@@ -62,8 +62,8 @@ impl Placement {
             warm_up,
         } = description;
         let ServiceName(name) = parse_name(name)?;
-        let endpoint = Endpoint { host: self.address_or_advertised(address.as_deref())?, port: *port };
-        let id = id_of(id.as_deref(), &name, &endpoint)?;
+        let address = self.address_or_advertised(address.as_deref())?;
+        let id = id_of(id.as_deref(), &name, &address, *port)?;
         // An empty tag or zone counts as absent, as it does in the file.
         let tags = tags.iter().filter(|tag| !tag.is_empty());
         let own_zone = zone.as_ref().filter(|zone| !zone.is_empty());
@@ -75,14 +75,13 @@ impl Placement {
             tags: tags.cloned().collect(),
             metadata: metadata.clone(),
             payload: payload.clone(),
-            ..Instance::new(id, &endpoint.host, Some(endpoint.port))
+            ..Instance::new(id, address, *port)
         };
         let dubbo = dubbo.as_deref().cloned().unwrap_or_default();
         Ok(Service {
-            checks: checks_of(checks, *lease, &endpoint, *tls_port)?,
+            checks: checks_of(checks, *lease, &instance)?,
             registries: self.registries_named(registries)?,
             registration: Registration { name, instance, has_weight: weight.is_some(), dubbo },
-            endpoint,
             lease: *lease,
             forgets_on_exit: *forgets_on_exit,
             starts_drained: *starts_drained,
@@ -116,10 +115,18 @@ fn parse_name<T: FromText>(written: &str) -> Result<T, Misfit> {
     T::from_text(written).map_err(|why| Misfit::InvalidName { written: written.into(), why })
 }
 
-fn id_of(given: Option<&str>, name: &str, endpoint: &Endpoint) -> Result<String, Misfit> {
+/// The id of a service that gives none.
+pub fn default_id(name: &str, address: &str, port: Option<u16>) -> String {
+    let name = name.replace('/', "~");
+    match port {
+        Some(port) => format!("{name}-{address}-{port}"),
+        None => format!("{name}-{address}"),
+    }
+}
+
+fn id_of(given: Option<&str>, name: &str, address: &str, port: Option<u16>) -> Result<String, Misfit> {
     let Some(given) = given else {
-        let default = format!("{}-{}-{}", name.replace('/', "~"), endpoint.host, endpoint.port);
-        let InstanceId(id) = parse_name(&default)?;
+        let InstanceId(id) = parse_name(&default_id(name, address, port))?;
         return Ok(id);
     };
     let InstanceId(id) = parse_name(given)?;
@@ -130,19 +137,14 @@ fn id_of(given: Option<&str>, name: &str, endpoint: &Endpoint) -> Result<String,
     Ok(id)
 }
 
-fn checks_of(
-    descriptions: &[CheckDescription],
-    lease: Option<Lease>,
-    own: &Endpoint,
-    tls_port: Option<u16>,
-) -> Result<Vec<Check>, Misfit> {
+fn checks_of(descriptions: &[CheckDescription], lease: Option<Lease>, own: &Instance) -> Result<Vec<Check>, Misfit> {
     if descriptions.is_empty() && lease.is_none() {
-        let probes = own.with_tls_port(tls_port).into_iter().map(Probe::Tcp);
+        let probes = own.endpoints().into_iter().map(Probe::Tcp);
         return Ok(probes.map(Check::with_defaults).collect());
     }
     let mut checks = Vec::with_capacity(descriptions.len());
     for (position, described) in descriptions.iter().enumerate() {
-        let probe = probe_of(&described.probe, &own.host).ok_or(Misfit::InvalidUrl { position })?;
+        let probe = probe_of(&described.probe, &own.address).ok_or(Misfit::InvalidUrl { position })?;
         let check = described.with_probe(probe);
         if checks.contains(&check) {
             return Err(Misfit::RepeatedCheck { position });

@@ -13,6 +13,7 @@ pub enum Shape {
     Text,
     Boolean,
     Number { least: u32, most: u32 },
+    PortOr(&'static str),
     Duration,
     Words(Vec<&'static str>),
 }

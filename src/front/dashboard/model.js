@@ -20,7 +20,7 @@
  * @property {string} id
  * @property {string} name
  * @property {string} address
- * @property {number} port
+ * @property {number | null} port
  * @property {string} origin
  * @property {string} health
  * @property {object | null} drain

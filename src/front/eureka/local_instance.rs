@@ -39,7 +39,7 @@ impl LocalInstance {
             enabled: description.enabled,
             weight: description.weight.unwrap_or(DEFAULT_WEIGHT),
             metadata: description.metadata.clone(),
-            ..Instance::new(&native_id, &address, Some(description.port))
+            ..Instance::new(&native_id, &address, description.port)
         };
         let info = Info::of(&description.name, &instance);
         let cancelled = description.lease == Some(service::Lease::Cancelled);

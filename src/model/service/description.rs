@@ -21,7 +21,8 @@ pub struct Description {
     pub id: Option<String>,
     /// `None` stands for the address that the agent advertises.
     pub address: Option<String>,
-    pub port: u16,
+    /// `None` stands for a job that takes no calls, and is registered only to be seen.
+    pub port: Option<u16>,
     pub tls_port: Option<u16>,
     pub tags: Vec<String>,
     pub metadata: Metadata,
@@ -53,7 +54,7 @@ impl Description {
             name: name.into(),
             id: None,
             address: None,
-            port,
+            port: Some(port),
             tls_port: None,
             tags: Vec::new(),
             metadata: Metadata::default(),
