@@ -12,7 +12,7 @@ pub mod probe;
 mod request;
 mod schedule;
 mod slots;
-mod sock_diag;
+pub mod sock_diag;
 mod target;
 mod tcp;
 

@@ -2,6 +2,7 @@
 
 mod admission;
 mod allotment;
+mod caller;
 mod declaration;
 mod entry;
 mod observers;
@@ -13,16 +14,18 @@ mod state_file;
 pub mod status;
 mod task;
 mod timer;
+mod user;
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::timeout;
-use wildmatch::WildMatch;
 
 #[cfg(any(test, feature = "fuzz"))]
 pub use self::admission::resolve_registration;
+pub use self::caller::Caller;
+use self::caller::admits;
 pub use self::declaration::Declaration;
 pub use self::refusal::{Refusal, RefusalKind};
 pub use self::state_file::NotRecorded;
@@ -31,42 +34,14 @@ use self::status::ServiceStatus;
 use self::task::Message;
 pub use self::task::{Inheritance, start};
 use crate::clock::Moment;
-use crate::config::Config;
 use crate::model::service::{Description, Registrar};
 use crate::reconcile::{Registered, Report, ReportWatch, State};
 
 /// How long a write waits for ZooKeeper to confirm it.
 const CONFIRM_WITHIN: Duration = Duration::from_secs(5);
 
-/// How a request reached the agent, which decides what it may change.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Caller {
-    /// It came through the control socket, which file permissions guard.
-    Trusted,
-    /// It came over TCP, so `http.writable` applies.
-    Network,
-}
-
-impl Caller {
-    /// Succeeds if this caller may change the services of this name.
-    pub fn may_change(self, name: &str, config: &Config) -> Result<(), Refusal> {
-        if self == Self::Trusted || config.http.writable.iter().any(|pattern| admits(pattern, name)) {
-            return Ok(());
-        }
-        Err(Refusal::NotWritable(name.into()))
-    }
-}
-
-/// A pattern with no slash must match the first part of a nested name too. Otherwise `*-worker` would admit
-/// `orders/a-worker`, which lies in the directory of `orders`.
-fn admits(pattern: &WildMatch, name: &str) -> bool {
-    let outermost = name.split('/').next().unwrap_or(name);
-    let has_slash = pattern.pattern_chars().contains(&'/');
-    pattern.matches(name) && (has_slash || pattern.matches(outermost))
-}
-
 /// A command about one service.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub enum Change {
     /// It adds or replaces a run-time registration, and counts as a heartbeat.
     Register(Registrar, Box<Description>),
@@ -135,6 +110,14 @@ impl Local {
 
     /// Waits for neither the disk nor ZooKeeper: see [`Accepted::recorded`] and [`Self::confirmed`].
     pub async fn change(&self, id: &str, change: Change, caller: Caller) -> Result<Accepted, Refusal> {
+        match self.submit(id, change.clone(), caller).await {
+            // Only the roster knows the names that a change touches, and so whether the user matters.
+            Err(Refusal::UnknownUser(_)) => self.submit(id, change, caller.identified().await).await,
+            outcome => outcome,
+        }
+    }
+
+    async fn submit(&self, id: &str, change: Change, caller: Caller) -> Result<Accepted, Refusal> {
         self.ask(|reply| Message::Change { id: id.into(), change, caller, reply }).await?
     }
 

@@ -2,6 +2,7 @@
 
 pub mod accept;
 pub mod advertise;
+pub mod ends;
 pub mod first_replies;
 pub mod half_close;
 pub mod resolver;

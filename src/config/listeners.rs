@@ -1,5 +1,7 @@
 //! The `http`, `dns` and `metrics` sections.
 
+mod writable;
+
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
 use std::time::Duration;
@@ -9,6 +11,8 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use wildmatch::WildMatch;
 
+use self::writable::WritableFile;
+pub use self::writable::{UserId, Writable};
 use super::value::{FromText, InvalidValue, Problem, Reader, Value, or_empty};
 use crate::model::{Secret, is_host_name};
 
@@ -23,8 +27,7 @@ const MAX_DOMAIN_BYTES: usize = 200;
 #[derive(Clone, Debug, PartialEq)]
 pub struct Http {
     pub listen: SocketAddr,
-    /// Names that may be registered or drained over TCP.
-    pub writable: Vec<WildMatch>,
+    pub writable: Vec<Writable>,
     pub allowed_hosts: Vec<WildMatch>,
     pub token: Option<Secret>,
 }
@@ -62,9 +65,10 @@ pub struct Metrics {
 pub struct HttpFile {
     /// Any address but loopback needs a token. A change needs a restart. Default: 127.0.0.1:8761.
     listen: Option<Value<SocketAddr>>,
-    /// The names that may be registered or drained over TCP, with `*` for any text.
+    /// The names that may be registered or drained over TCP, with `*` for any text. An entry with `name` and `users`
+    /// admits only those local users.
     #[serde(default, deserialize_with = "or_empty")]
-    writable: Vec<Value<WildMatch>>,
+    writable: Vec<WritableFile>,
     /// The names to accept as `Host` beside localhost and IP addresses, with `*` for any text.
     #[serde(default, deserialize_with = "or_empty")]
     allowed_hosts: Vec<Value<WildMatch>>,
@@ -104,7 +108,7 @@ impl HttpFile {
     pub fn resolve(&self, reader: &Reader) -> Result<Http, Problem> {
         let http = Http {
             listen: reader.or(&self.listen, DEFAULT_HTTP)?,
-            writable: reader.all_given(&self.writable)?,
+            writable: WritableFile::resolve_all(&self.writable, reader)?,
             allowed_hosts: reader.all_given(&self.allowed_hosts)?,
             token: reader.secret("token", &self.token, &self.token_file)?,
         };

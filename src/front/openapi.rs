@@ -28,7 +28,8 @@ const BAD_QUERY: (u16, &str) = (400, "A parameter is unknown or not valid");
 const BAD_BODY: (u16, &str) = (400, "The body is not valid");
 const TOO_MANY_WAIT: (u16, &str) = (429, "Too many long polls and event streams are open");
 const NO_SUCH_ID: (u16, &str) = (404, "No instance has this id");
-const NOT_WRITABLE: (u16, &str) = (403, "The request came over TCP, and the name is not in `http.writable`");
+const NOT_WRITABLE: (u16, &str) =
+    (403, "The request came over TCP, and `http.writable` does not admit the name or the caller's user");
 const CONTROL_ONLY: (u16, &str) = (403, "The request came over TCP; only the control socket takes it");
 const FILE_OWNS_IT: (u16, &str) = (409, "The id belongs to a service of the file");
 const UNCONFIRMED: (u16, &str) = (504, "The change is recorded, but ZooKeeper has not confirmed it");

@@ -55,8 +55,8 @@ impl Handler for Router {
                 lookup::pick(&self.app, &route.variable("name", path)?, &head).await
             }
             // The others are boxed, so that the two lookups above do not pay for the size of their futures.
-            Some(route) => Box::pin(self.dispatch(route, path, &head, body, caller_on(listener))).await,
-            None => Box::pin(self.dispatch_unlisted(path, &head, body, caller_on(listener))).await,
+            Some(route) => Box::pin(self.dispatch(route, path, &head, body, caller_of(&head, listener))).await,
+            None => Box::pin(self.dispatch_unlisted(path, &head, body, caller_of(&head, listener))).await,
         }
     }
 
@@ -125,9 +125,11 @@ impl Router {
     }
 }
 
-fn caller_on(listener: ListenerKind) -> Caller {
+fn caller_of(head: &Parts, listener: ListenerKind) -> Caller {
     match listener {
         ListenerKind::Control => Caller::Trusted,
-        ListenerKind::Main | ListenerKind::Metrics => Caller::Network,
+        ListenerKind::Main | ListenerKind::Metrics => {
+            head.extensions.get().copied().map_or(Caller::Network, Caller::Connection)
+        }
     }
 }

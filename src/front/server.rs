@@ -33,6 +33,7 @@ pub use self::limits::{Limits, ListenerKind};
 use self::reply::{Reply, Response};
 use crate::locked;
 use crate::net::accept::Stream;
+use crate::net::ends::Ends;
 use crate::net::half_close::{End, HalfClose};
 use crate::net::{accept, first_replies};
 use crate::resources::Use;
@@ -132,8 +133,15 @@ impl<H: Handler> Server<H> {
         state: &ConnectionState,
         place: &mut Place,
     ) {
-        let service = service_fn(|request: Request| {
+        let socket = stream.as_raw_fd();
+        let service = service_fn(|mut request: Request| {
             state.activity.note_request();
+            // A write may need its caller's user. A read does not pay for finding the addresses.
+            if !request.method().is_safe()
+                && let Some(ends) = Ends::of(socket)
+            {
+                request.extensions_mut().insert(ends);
+            }
             // This stands outside the future, since hyper reads on before it polls that.
             if !self.handler.may_be_long_poll(request.uri()) {
                 state.end.hide();

@@ -1,20 +1,22 @@
-//! Asking the kernel whether anything listens on an address, through an unprivileged `sock_diag` query.
+//! Asking the kernel about this host's TCP sockets, through an unprivileged `sock_diag` query.
 
 use std::io::{self, Read, Write};
-use std::net::{IpAddr, SocketAddr};
+use std::net::{IpAddr, Ipv6Addr, SocketAddr};
 
 use bytes::{Buf, BufMut};
 use nix::libc;
 use socket2::{Socket, Type};
 
 const SOCK_DIAG_BY_FAMILY: u16 = 20;
-const TCP_LISTEN: u32 = 10;
+const TCP_LISTEN: u8 = 10;
 const REQUEST_BYTES: usize = 72;
 /// These are offsets into a reply, which is an `nlmsghdr` and an `inet_diag_msg`.
 const TYPE_AT: usize = 4;
 const FAMILY_AT: usize = 16;
+const STATE_AT: usize = 17;
 const ADDRESS_AT: usize = 24;
 const USER_AT: usize = 80;
+const INODE_AT: usize = 84;
 
 /// A listening socket.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -36,18 +38,36 @@ impl SockDiag {
 
     /// Finds the listener that a connection would reach, so wildcard and dual-stack sockets count.
     pub fn listener(&self, address: SocketAddr) -> io::Result<Option<Listener>> {
+        let no_peer = (Ipv6Addr::UNSPECIFIED, 0).into();
+        self.query(address, no_peer, listener_in)
+    }
+
+    /// Gives the id of the user whose open socket at `address` is connected to `peer`.
+    pub fn owner(&self, address: SocketAddr, peer: SocketAddr) -> io::Result<Option<u32>> {
+        self.query(address, peer, owner_in)
+    }
+
+    /// Gives `None` for an error message, which is how the kernel says that there is no such socket.
+    fn query<T>(&self, address: SocketAddr, peer: SocketAddr, read: fn(&[u8]) -> Option<T>) -> io::Result<Option<T>> {
         let mut reply = [0; 256];
-        (&self.0).write_all(&request(address))?;
+        (&self.0).write_all(&request(address, peer))?;
         let length = (&self.0).read(&mut reply)?;
-        Ok(listener_in(&reply[..length]))
+        let reply = &reply[..length];
+        let is_found = reply.get(TYPE_AT..TYPE_AT + 2) == Some(&SOCK_DIAG_BY_FAMILY.to_ne_bytes());
+        Ok(if is_found { read(reply) } else { None })
     }
 }
 
-/// Gives `None` for an error message, which is how the kernel says that there is no such socket.
-fn listener_in(reply: &[u8]) -> Option<Listener> {
-    if reply.get(TYPE_AT..)?.try_get_u16_ne().ok()? != SOCK_DIAG_BY_FAMILY {
+/// Without such a connection the kernel offers a listener on the port. A closed socket has no inode, and shows as root's.
+fn owner_in(reply: &[u8]) -> Option<u32> {
+    let inode = reply.get(INODE_AT..)?.try_get_u32_ne().ok()?;
+    if *reply.get(STATE_AT)? == TCP_LISTEN || inode == 0 {
         return None;
     }
+    reply.get(USER_AT..)?.try_get_u32_ne().ok()
+}
+
+fn listener_in(reply: &[u8]) -> Option<Listener> {
     let octets = reply.get(ADDRESS_AT..)?;
     let address = if i32::from(*reply.get(FAMILY_AT)?) == libc::AF_INET {
         IpAddr::from(*octets.first_chunk::<4>()?)
@@ -58,13 +78,8 @@ fn listener_in(reply: &[u8]) -> Option<Listener> {
     Some(Listener { address, user })
 }
 
-/// Builds an `nlmsghdr` and an `inet_diag_req_v2` for one socket with no peer.
-fn request(address: SocketAddr) -> [u8; REQUEST_BYTES] {
-    let mut local = [0; 16];
-    match address.ip() {
-        IpAddr::V4(ip) => local[..4].copy_from_slice(&ip.octets()),
-        IpAddr::V6(ip) => local = ip.octets(),
-    }
+/// Builds an `nlmsghdr` and an `inet_diag_req_v2` for one socket.
+fn request(address: SocketAddr, peer: SocketAddr) -> [u8; REQUEST_BYTES] {
     let family = if address.is_ipv4() { libc::AF_INET } else { libc::AF_INET6 };
     let mut request = [0; REQUEST_BYTES];
     let mut out = &mut request[..];
@@ -73,18 +88,42 @@ fn request(address: SocketAddr) -> [u8; REQUEST_BYTES] {
     out.put_u16_ne(libc::NLM_F_REQUEST as u16);
     out.put_bytes(0, 8); // sequence and port id
     out.put_slice(&[family as u8, libc::IPPROTO_TCP as u8, 0, 0]);
-    out.put_u32_ne(1 << TCP_LISTEN);
+    out.put_u32_ne(u32::MAX); // any state
     out.put_u16(address.port());
-    out.put_u16(0); // peer port
-    out.put_slice(&local);
-    out.put_bytes(0, 16 + 4); // peer address and interface
+    out.put_u16(peer.port());
+    out.put_slice(&padded(address.ip()));
+    out.put_slice(&padded(peer.ip()));
+    out.put_bytes(0, 4); // any interface
     out.put_bytes(0xff, 8); // no cookie
     request
+}
+
+fn padded(address: IpAddr) -> [u8; 16] {
+    let mut octets = [0; 16];
+    match address {
+        IpAddr::V4(ip) => octets[..4].copy_from_slice(&ip.octets()),
+        IpAddr::V6(ip) => octets = ip.octets(),
+    }
+    octets
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn only_an_open_connection_has_an_owner() {
+        let kernel = SockDiag::open().unwrap();
+        let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+        let server = listener.local_addr().unwrap();
+        let stream = std::net::TcpStream::connect(server).unwrap();
+        let client = stream.local_addr().unwrap();
+        stream.shutdown(std::net::Shutdown::Write).unwrap();
+        assert_eq!(kernel.owner(client, server).unwrap(), Some(nix::unistd::geteuid().as_raw()));
+        assert_eq!(kernel.owner(server, ([127, 0, 0, 1], 1).into()).unwrap(), None);
+        drop(stream);
+        assert_eq!(kernel.owner(client, server).unwrap(), None);
+    }
 
     #[test]
     fn sees_a_listener_come_and_go() {

@@ -16,6 +16,16 @@ pub enum Refusal {
     )]
     NotWritable(String),
     #[error(
+        "the user {user} may not change {name}; add that user to the `users` of its entry in http.writable in \
+         agent.yaml, or use the control socket"
+    )]
+    UserNotAdmitted { name: String, user: String },
+    #[error(
+        "http.writable admits only some local users to {0}, and this caller's user cannot be told; call from the \
+         agent's host and network namespace and wait for the reply, or list {0} there without `users`"
+    )]
+    UnknownUser(String),
+    #[error(
         "over TCP, only this host's addresses can be checked, and {0} is not one; give a `lease` and no checks, or \
          use the control socket"
     )]
@@ -78,6 +88,7 @@ impl Refusal {
         match self {
             Self::UnknownId { .. } => RefusalKind::Unknown,
             Self::NotWritable(_) | Self::ChecksAnotherHost(_) | Self::CheckIsNotPlain => RefusalKind::Forbidden,
+            Self::UserNotAdmitted { .. } | Self::UnknownUser(_) => RefusalKind::Forbidden,
             Self::TwoIds { .. } | Self::ExecCheck | Self::ChecksAnotherPort(_) | Self::Misfit(_) | Self::Layout(_) => {
                 RefusalKind::Invalid
             }

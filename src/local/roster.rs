@@ -199,9 +199,10 @@ impl Roster {
 
     fn heartbeat(&mut self, id: &str, caller: Caller, now: Now) -> Result<Effect, Refusal> {
         let Some(entry) = self.entries.get_mut(id) else { return Err(self.unknown(id, caller)) };
-        // A `ttl` check in the file invites heartbeats, so those need no entry in `http.writable`.
         if entry.is_run_time() {
             caller.may_change(entry.service.name(), &self.config)?;
+        } else {
+            caller.may_feed_declared(entry.service.name(), &self.config)?;
         }
         if !entry.expects_heartbeats() {
             return Err(Refusal::ExpectsNoHeartbeat(id.into()));
@@ -229,7 +230,7 @@ impl Roster {
         // The search is slow enough for a stranger's long ids to make the checks late, so a stranger gets no hint.
         let meant = match caller {
             Caller::Trusted => closest(id, self.entries.keys().map(|known| &**known)),
-            Caller::Network => None,
+            _ => None,
         };
         Refusal::UnknownId { id: id.into(), meant: meant.map(String::from) }
     }

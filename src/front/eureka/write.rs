@@ -53,7 +53,7 @@ async fn try_to_register(eureka: &Eureka, application: &str, body: Incoming, cal
     let address = reachable_address(&mut info, &config)?;
     _ = node.catalog().wait_for_names(SHOW_WITHIN).await;
     let service = local_instance::service_name(&info, &node.catalog().directory());
-    caller.may_change(&service, &config)?;
+    caller.check(&service, &config).await?;
 
     let write_lock = eureka.write_lock.lock().await;
     let local = match find(node, application, &info.id).await {
