@@ -4,12 +4,16 @@ mod address;
 mod client;
 mod control;
 mod dev;
+mod exec;
 mod exit;
 mod locate;
 mod lookup;
 mod manual;
 mod output;
+mod pick;
+mod register;
 mod replies;
+mod service_args;
 mod status;
 mod suggest;
 mod watch;
@@ -56,8 +60,21 @@ enum Command {
     Lookup(lookup::LookupArgs),
     /// Show a service's instances, then each change as it happens
     Watch(lookup::LookupArgs),
+    /// Print the host:port of one instance of a service
+    Pick(pick::Args),
     /// Show the agent's state, and why an instance is missing
     Status(status::Args),
+    /// Run a program, and keep it registered while it runs and passes its checks
+    ///
+    /// The program gets this command's streams and signals, and its exit status becomes this command's: 128+N after
+    /// signal N, 126 if it cannot be run, and 127 if it is not found. On SIGTERM the job first leaves ZooKeeper and
+    /// waits. If the agent refuses the job, the program is not started. If no agent runs yet, the program is started,
+    /// and is registered once one does.
+    Exec(exec::Args),
+    /// Register a service that runs already, and print its id
+    Register(register::RegisterArgs),
+    /// Remove a run-time registration, and return once ZooKeeper has confirmed
+    Deregister(register::DeregisterArgs),
     /// Take local services out of ZooKeeper, and return once it has confirmed
     Drain(control::DrainArgs),
     /// Put drained services back
@@ -128,6 +145,10 @@ async fn execute(command: Command) -> anyhow::Result<()> {
         Command::Services(arguments) => lookup::services(arguments).await,
         Command::Lookup(arguments) => lookup::lookup(arguments).await,
         Command::Watch(arguments) => watch::watch(arguments).await,
+        Command::Pick(arguments) => pick::pick(arguments).await,
+        Command::Exec(arguments) => std::process::exit(exec::run(arguments).await?.into()),
+        Command::Register(arguments) => register::register(arguments).await,
+        Command::Deregister(arguments) => register::deregister(arguments).await,
         Command::Status(arguments) => status::status(arguments).await,
         Command::Drain(arguments) => control::drain(arguments).await,
         Command::Resume(arguments) => control::resume(arguments).await,

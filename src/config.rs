@@ -17,7 +17,7 @@ pub mod source;
 pub mod template;
 pub mod tuning;
 pub mod value;
-mod yaml;
+pub mod yaml;
 pub mod zookeeper;
 
 use std::path::{Path, PathBuf};

@@ -8,7 +8,7 @@ use reqwest::Url;
 use crate::model::Secret;
 
 /// Where an agent may be listening.
-#[derive(Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub enum AgentAddress {
     Socket(PathBuf),
     Http { url: Url, token: Option<Secret> },

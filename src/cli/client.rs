@@ -46,6 +46,17 @@ impl Client {
 
     /// `path` is given in segments, which are encoded here.
     pub async fn call(&self, method: Method, path: &[&str], body: Option<&Value>) -> anyhow::Result<Value> {
+        let (status, reply) = self.exchange(method, path, body).await?;
+        self.unless_refused(status, reply)
+    }
+
+    /// Gives any reply with its status, and fails only if there is none.
+    pub async fn exchange(
+        &self,
+        method: Method,
+        path: &[&str],
+        body: Option<&Value>,
+    ) -> anyhow::Result<(StatusCode, Value)> {
         let mut request = self.request(method, path, &[]);
         if let Some(body) = body {
             request = request.json(body);
@@ -54,7 +65,8 @@ impl Client {
     }
 
     pub async fn get<T: DeserializeOwned>(&self, path: &[&str], query: &Query) -> anyhow::Result<Reply<T>> {
-        let json = self.send(self.request(Method::GET, path, query)).await?;
+        let (status, reply) = self.send(self.request(Method::GET, path, query)).await?;
+        let json = self.unless_refused(status, reply)?;
         match T::deserialize(&json) {
             Ok(parsed) => Ok(Reply { parsed, json }),
             Err(error) => Err(anyhow!("cannot read the reply from {}: {error}; is it another version?", self.address)),
@@ -95,12 +107,16 @@ impl Client {
         request
     }
 
-    async fn send(&self, request: RequestBuilder) -> anyhow::Result<Value> {
+    async fn send(&self, request: RequestBuilder) -> anyhow::Result<(StatusCode, Value)> {
         let response = request.send().await.map_err(|error| self.no_answer(error))?;
         let status = response.status();
         let body = response.bytes().await.map_err(|error| self.no_answer(error))?;
         let reply = crate::json::parse_own::<crate::json::Any>(&body).unwrap_or_default().0;
-        if status.is_success() && reply.is_object() {
+        Ok((status, reply))
+    }
+
+    fn unless_refused(&self, status: StatusCode, reply: Value) -> anyhow::Result<Value> {
+        if status == StatusCode::NO_CONTENT || (status.is_success() && reply.is_object()) {
             return Ok(reply);
         }
         Err(self.refusal(status, &reply))
@@ -120,7 +136,7 @@ impl Client {
         matches!(&self.address, AgentAddress::Http { url, .. } if url.path() != "/")
     }
 
-    fn refusal(&self, status: StatusCode, reply: &Value) -> anyhow::Error {
+    pub fn refusal(&self, status: StatusCode, reply: &Value) -> anyhow::Error {
         let address = &self.address;
         let Some(message) = agent_error(reply) else {
             return Exit::NoAgent.because(format!(

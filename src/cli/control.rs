@@ -12,6 +12,7 @@ use super::client::{Client, path_segment};
 use super::locate::{AgentArgs, Purpose};
 use super::output::{inert, remark, say};
 use super::replies::Service;
+use super::service_args::duration_text;
 use super::suggest::{advice, names_and_ids};
 use super::{CALLS_AT_ONCE, Exit};
 use crate::config::value::FromText;
@@ -112,7 +113,7 @@ pub async fn drain(arguments: DrainArgs) -> anyhow::Result<()> {
     } else {
         let client = agent.connect(Purpose::Change)?;
         let ids = which.ids(&client).await?;
-        let expires_in = expires_in.map(|span| humantime::format_duration(span).to_string());
+        let expires_in = expires_in.map(duration_text);
         let body = json!({ "reason": reason, "expires_in": expires_in });
         change_each(&ids, async |id| drain_one(&client, id, &body).await).await
     };

@@ -38,6 +38,8 @@ pub struct AgentArgs {
 #[derive(Clone, Copy, PartialEq)]
 pub enum Purpose {
     Read,
+    /// The command adds or removes a registration, which ordinary users do over TCP.
+    Register,
     Change,
     /// The command is one that only the control socket takes.
     Control,
@@ -47,32 +49,72 @@ pub enum Purpose {
 #[error("use an address such as http://127.0.0.1:8761, and put any token in ZOOCAR_TOKEN")]
 struct InvalidUrl;
 
+/// The places where the agent may be, which can be tried again and again.
+pub enum Search {
+    /// The user has named a listener, so the first request finds out whether it is there.
+    Given(AgentAddress),
+    Among(Vec<AgentAddress>, Purpose),
+}
+
+/// Why a search has found no agent.
+pub struct Absence {
+    message: String,
+    /// Whether waiting is of no use, since this user may not ask the agent anywhere.
+    pub is_final: bool,
+}
+
+impl Absence {
+    pub fn into_error(self) -> anyhow::Error {
+        Exit::NoAgent.because(self.message)
+    }
+}
+
+impl Search {
+    /// It blocks while it connects.
+    pub fn first_alive(&self) -> Result<AgentAddress, Absence> {
+        match self {
+            Self::Given(address) => Ok(address.clone()),
+            Self::Among(candidates, purpose) => first_alive(candidates, *purpose),
+        }
+    }
+}
+
 impl AgentArgs {
     pub fn connect(&self, purpose: Purpose) -> anyhow::Result<Client> {
-        let address = self.locate(purpose)?;
+        let address = self.search(purpose)?.first_alive().map_err(Absence::into_error)?;
         if purpose == Purpose::Control && !matches!(address, AgentAddress::Socket(_)) {
             bail!("this works only on the control socket; leave out --url and ZOOCAR_URL, or give --socket");
         }
         Client::new(address)
     }
 
-    /// Takes the address that the user named, or else searches where the config file points.
-    fn locate(&self, purpose: Purpose) -> anyhow::Result<AgentAddress> {
+    /// Takes the address that the user named, or else the places to which the config file points.
+    pub fn search(&self, mut purpose: Purpose) -> anyhow::Result<Search> {
         let token = variable("ZOOCAR_TOKEN").map(Secret);
         if let Some(url) = self.url.clone() {
-            return Ok(AgentAddress::Http { url, token });
+            return Ok(Search::Given(AgentAddress::Http { url, token }));
         }
         if let Some(socket) = self.socket.clone() {
-            return first_alive(vec![AgentAddress::Socket(socket)], purpose);
+            return Ok(Search::Among(vec![AgentAddress::Socket(socket)], purpose));
         }
         if let Some(text) = variable("ZOOCAR_URL") {
             let url = parse_url(&text).context("ZOOCAR_URL")?;
-            return Ok(AgentAddress::Http { url, token });
+            return Ok(Search::Given(AgentAddress::Http { url, token }));
         }
         let is_named = self.config.config.is_some();
         let file = client_settings(self.config.config.clone())?;
-        first_alive(candidates(file, is_named, usual_state_dirs(), token, purpose), purpose)
+        // Where the file invites changes over TCP, a user drains a service at the address where it was registered.
+        if purpose == Purpose::Change && file.has_writable && is_closed_to_us(&file) {
+            purpose = Purpose::Register;
+        }
+        Ok(Search::Among(candidates(file, is_named, usual_state_dirs(), token, purpose), purpose))
     }
+}
+
+/// Whether the control socket of the file's agent refuses this user.
+fn is_closed_to_us(file: &ClientSettings) -> bool {
+    let directory = file.state_dir.as_deref().unwrap_or(Path::new(SYSTEM_STATE_DIR));
+    UnixStream::connect(directory.join(CONTROL_SOCKET)).is_err_and(|error| error.kind() == ErrorKind::PermissionDenied)
 }
 
 /// A command needs no config file, but one that the user names must exist.
@@ -120,7 +162,7 @@ fn candidates(
     purpose: Purpose,
 ) -> Vec<AgentAddress> {
     let may_use_http = match purpose {
-        Purpose::Read => true,
+        Purpose::Read | Purpose::Register => true,
         // A file that names its state directory settles it: draining some other agent would be worse than failing.
         Purpose::Change => file.state_dir.is_none(),
         Purpose::Control => false,
@@ -145,26 +187,34 @@ fn candidates(
     addresses
 }
 
-fn first_alive(candidates: Vec<AgentAddress>, purpose: Purpose) -> anyhow::Result<AgentAddress> {
+fn first_alive(candidates: &[AgentAddress], purpose: Purpose) -> Result<AgentAddress, Absence> {
     let mut tried = Vec::new();
     let mut forbidden = None;
+    let mut has_tried_listener = false;
     for address in candidates {
-        // The agent behind a socket that is closed to us would refuse the change over TCP, or is not the one there.
-        if forbidden.is_some() && purpose != Purpose::Read && matches!(address, AgentAddress::Http { .. }) {
-            break;
+        if matches!(address, AgentAddress::Http { .. }) {
+            // The agent behind a socket that is closed to us would refuse the change over TCP, or is not the one there.
+            if forbidden.is_some() && purpose == Purpose::Change {
+                break;
+            }
+            has_tried_listener = true;
         }
         match address.try_connect() {
-            Ok(()) => return Ok(address),
+            Ok(()) => return Ok(address.clone()),
             Err(error) if error.kind() == ErrorKind::PermissionDenied => forbidden = Some(address),
             Err(_) => tried.push(address.to_string()),
         }
+    }
+    // A state directory refuses an ordinary user whether or not an agent runs, so only the listener can tell.
+    if purpose == Purpose::Register && has_tried_listener {
+        forbidden = None;
     }
     let options = if purpose == Purpose::Control { "--socket" } else { "--socket or --url" };
     let message = match forbidden {
         Some(socket) => format!("no permission to use {socket}; run this with sudo, or as the agent's user"),
         None => format!("no agent answers at {}; start one, or name it with {options}", tried.join(" or ")),
     };
-    Err(Exit::NoAgent.because(message))
+    Err(Absence { message, is_final: forbidden.is_some() })
 }
 
 impl AgentAddress {
@@ -205,7 +255,7 @@ mod tests {
     fn addresses(state_dir: Option<&str>, is_named: bool, purpose: Purpose) -> Vec<String> {
         let listen = "0.0.0.0:9000".parse().ok();
         let token = Some(Secret("t".into()));
-        let file = ClientSettings { state_dir: state_dir.map(Into::into), listen, token };
+        let file = ClientSettings { state_dir: state_dir.map(Into::into), listen, token, has_writable: false };
         let show = |address: &AgentAddress| match address {
             AgentAddress::Http { token: Some(_), .. } => format!("{address} with token"),
             _ => address.to_string(),
@@ -221,6 +271,7 @@ mod tests {
         assert_eq!(addresses(Some("/own"), false, Purpose::Read), [own, listener, "http://127.0.0.1:8761"]);
         assert_eq!(addresses(Some("/own"), true, Purpose::Read), [own, listener]);
         assert_eq!(addresses(Some("/own"), false, Purpose::Change), [own]);
+        assert_eq!(addresses(Some("/own"), false, Purpose::Register), [own, listener]);
         assert_eq!(addresses(None, false, Purpose::Change), [usual, listener]);
         assert_eq!(addresses(None, false, Purpose::Control), [usual]);
     }

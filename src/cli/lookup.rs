@@ -37,15 +37,8 @@ pub struct LookupArgs {
     /// The service's name
     #[arg(value_parser = path_segment)]
     pub name: String,
-    /// Only instances with this tag; repeat it to require several
-    #[arg(long)]
-    tag: Vec<String>,
-    /// Only instances in this zone
-    #[arg(long)]
-    zone: Option<String>,
-    /// Only instances with this metadata; repeat it to require several
-    #[arg(long, value_name = "KEY=VALUE", value_parser = metadata_filter)]
-    meta: Vec<(String, String)>,
+    #[command(flatten)]
+    pub filters: FilterArgs,
     /// Also disabled instances, and those with no port
     #[arg(long)]
     all: bool,
@@ -56,21 +49,29 @@ pub struct LookupArgs {
     pub agent: AgentArgs,
 }
 
-#[derive(Debug, thiserror::Error)]
-#[error("write it as KEY=VALUE")]
-struct InvalidFilter;
-
-/// Turns `KEY=VALUE` into a query parameter.
-fn metadata_filter(text: &str) -> Result<(String, String), InvalidFilter> {
-    let (key, value) = text.split_once('=').ok_or(InvalidFilter)?;
-    Ok((format!("meta.{key}"), value.into()))
+#[derive(clap::Args)]
+pub struct FilterArgs {
+    /// Only instances with this tag; repeat it to require several
+    #[arg(long)]
+    tag: Vec<String>,
+    /// Only instances in this zone
+    #[arg(long)]
+    zone: Option<String>,
+    /// Only instances with this metadata; repeat it to require several
+    #[arg(long, value_name = "KEY=VALUE", value_parser = key_and_value)]
+    meta: Vec<(String, String)>,
 }
 
-impl LookupArgs {
-    fn has_filters(&self) -> bool {
-        !self.tag.is_empty() || self.zone.is_some() || !self.meta.is_empty()
-    }
+#[derive(Debug, thiserror::Error)]
+#[error("write it as KEY=VALUE")]
+pub struct InvalidPair;
 
+pub fn key_and_value(text: &str) -> Result<(String, String), InvalidPair> {
+    let (key, value) = text.split_once('=').ok_or(InvalidPair)?;
+    Ok((key.into(), value.into()))
+}
+
+impl FilterArgs {
     /// Returns the filters as query parameters.
     pub fn query(&self) -> Vec<(String, String)> {
         let mut query = Vec::new();
@@ -80,7 +81,16 @@ impl LookupArgs {
         if let Some(zone) = &self.zone {
             query.push(("zone".into(), zone.clone()));
         }
-        query.extend_from_slice(&self.meta);
+        for (key, value) in &self.meta {
+            query.push((format!("meta.{key}"), value.clone()));
+        }
+        query
+    }
+}
+
+impl LookupArgs {
+    pub fn query(&self) -> Vec<(String, String)> {
+        let mut query = self.filters.query();
         query.push(("all".into(), self.all.to_string()));
         query
     }
@@ -154,7 +164,7 @@ pub async fn lookup(arguments: LookupArgs) -> anyhow::Result<()> {
     }
     warn_if_stale(list.age_seconds);
     if list.instances.is_empty() {
-        let explanation = why_none(&client, &arguments, &list).await?;
+        let explanation = why_none(&client, &arguments.name, &arguments.filters, &list).await?;
         return Err(Exit::Missing.because(explanation));
     }
     Ok(())
@@ -167,11 +177,10 @@ pub fn warn_if_stale(age_seconds: Option<u64>) {
 }
 
 /// Says why a lookup gave the `empty` list, and what to try.
-pub async fn why_none(client: &Client, arguments: &LookupArgs, empty: &List) -> anyhow::Result<String> {
-    let name = arguments.name.as_str();
+pub async fn why_none(client: &Client, name: &str, filters: &FilterArgs, empty: &List) -> anyhow::Result<String> {
     let whole = client.whole_list(name).await?;
     if whole.usable_count() > 0 {
-        return Ok(why_left_out(name, arguments.has_filters(), empty, &whole));
+        return Ok(why_left_out(name, !filters.query().is_empty(), empty, &whole));
     }
     let local = client.local_services().await?;
     let mut names = client.names().await?.parsed.services;

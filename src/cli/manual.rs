@@ -9,6 +9,7 @@ use clap_mangen::Man;
 use super::exit::MEANINGS;
 
 const CLOSING_SECTIONS: &str = r".SH SIGNALS
+The agent takes these signals.
 .TP
 .B SIGHUP
 Read the config file again.

@@ -80,7 +80,7 @@ impl Watch {
         if self.arguments.json {
             print(&reply.json)?;
         } else if list.instances.is_empty() {
-            match why_none(&self.client, &self.arguments, list).await {
+            match why_none(&self.client, &self.arguments.name, &self.arguments.filters, list).await {
                 Ok(explanation) => remark(explanation),
                 Err(error) => remark(error),
             }

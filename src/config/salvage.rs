@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
-use serde::de::DeserializeOwned;
+use serde::de::{DeserializeOwned, IgnoredAny};
 
 use super::source::{self, Pipes};
 use super::value::{Reader, Value};
@@ -19,6 +19,8 @@ pub struct ClientSettings {
     pub state_dir: Option<PathBuf>,
     pub listen: Option<SocketAddr>,
     pub token: Option<Secret>,
+    /// Whether `http.writable` has an entry, so that the listener takes some changes.
+    pub has_writable: bool,
 }
 
 #[derive(Default, Deserialize)]
@@ -37,6 +39,7 @@ struct Listener {
     listen: Option<Value<SocketAddr>>,
     token: Option<Value<Secret>>,
     token_file: Option<Value<PathBuf>>,
+    writable: Option<Vec<IgnoredAny>>,
 }
 
 impl ClientSettings {
@@ -49,6 +52,7 @@ impl ClientSettings {
             state_dir: reader.path(&state_dir).unwrap_or_default(),
             listen: reader.optional(&http.listen).unwrap_or_default(),
             token: reader.secret("token", &http.token, &http.token_file).unwrap_or_default(),
+            has_writable: http.writable.is_some_and(|entries| !entries.is_empty()),
         }
     }
 }

@@ -1,0 +1,100 @@
+//! `zoocar register` and `zoocar deregister`.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::Context;
+use reqwest::Method;
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::client::{Client, path_segment};
+use super::locate::{AgentArgs, Purpose};
+use super::output::{inert, remark, say};
+use super::replies::{Service, Status};
+use super::service_args::{Lifetime, ServiceArgs};
+use crate::config::service::body::{self, Body};
+use crate::config::service::default_id;
+use crate::config::value::FromText;
+
+#[derive(clap::Args)]
+pub struct RegisterArgs {
+    /// Read the service from this YAML or JSON file, which has the keys of a service in agent.yaml
+    #[arg(short, long, conflicts_with_all = ["name", "port", "lease", "keep_on_exit", "ServiceArgs"])]
+    file: Option<PathBuf>,
+    /// The name that callers look up
+    #[arg(long, required_unless_present = "file")]
+    name: Option<String>,
+    /// The port that callers connect to
+    #[arg(long, value_parser = u16::from_text)]
+    port: Option<u16>,
+    /// Forget it after this long, unless it is registered again or sends a heartbeat
+    #[arg(long, value_name = "DURATION", value_parser = Duration::from_text)]
+    lease: Option<Duration>,
+    /// Keep the registration when its listener vanishes, for a service that restarts on the same port
+    #[arg(long)]
+    keep_on_exit: bool,
+    #[command(flatten)]
+    service: ServiceArgs,
+    #[command(flatten)]
+    agent: AgentArgs,
+}
+
+#[derive(clap::Args)]
+pub struct DeregisterArgs {
+    /// The instance's id, as `zoocar register` printed it
+    #[arg(value_parser = path_segment)]
+    id: String,
+    #[command(flatten)]
+    agent: AgentArgs,
+}
+
+/// Prints only the id on standard output, so that a script can keep it for `deregister`.
+pub async fn register(arguments: RegisterArgs) -> anyhow::Result<()> {
+    let RegisterArgs { file, name, port, lease, keep_on_exit, service, agent } = arguments;
+    let (id, request) = match file {
+        Some(path) => {
+            let description = body::read_file(&path)?;
+            (description.id.clone(), crate::json::value_of(&Body::of(&description))?)
+        }
+        None => {
+            let lifetime = Lifetime { lease, forgets_on_exit: !keep_on_exit };
+            let request = service.body(&name.unwrap_or_default(), port, lifetime)?;
+            (service.id, request)
+        }
+    };
+    let client = agent.connect(Purpose::Register)?;
+    let id = match id {
+        Some(id) => id,
+        None => usual_id(&client, &request).await?,
+    };
+    let reply = client.call(Method::PUT, &["v1", "local", &id], Some(&request)).await.with_context(|| id.clone())?;
+    say!("{id}")?;
+    let Service { problems, .. } = Service::deserialize(&reply).context("cannot read the agent's reply")?;
+    if !problems.is_empty() {
+        remark(format!("warning: callers cannot find {id} yet: {}", inert(&problems.join("; "))));
+    }
+    Ok(())
+}
+
+/// Gives the id that the service would have in agent.yaml, so that the same command updates the same registration.
+async fn usual_id(client: &Client, request: &Value) -> anyhow::Result<String> {
+    let description = body::read(request)?;
+    let address = match description.address {
+        Some(address) => address,
+        None => {
+            let advertise = client.get::<Status>(&["v1", "status"], &[]).await?.parsed.advertise;
+            let advice = || format!("the agent has no address, so give --address: {}", advertise.reason);
+            advertise.address.clone().with_context(advice)?
+        }
+    };
+    Ok(default_id(&description.name, &address, description.port))
+}
+
+pub async fn deregister(arguments: DeregisterArgs) -> anyhow::Result<()> {
+    let DeregisterArgs { id, agent } = arguments;
+    let client = agent.connect(Purpose::Register)?;
+    client.call(Method::DELETE, &["v1", "local", &id], None).await?;
+    _ = say!("{id} is deregistered");
+    Ok(())
+}
