@@ -64,12 +64,15 @@ pub async fn probe(call: &GrpcCall, route: &Route<'_>) -> Result<String, ProbeEr
     let mut connection = Connection::open(route, &[HTTP_2]).await?;
     let finding = match http2::send(&mut connection.stream, &request).await {
         Ok(reply) => read(reply).await.map_err(ProbeError::failed).and_then(|answer| interpret(&answer, call)),
-        Err(error) if request.is_secure => {
-            Err(ProbeError::Failed(format!("{error}; check that this port speaks gRPC")))
+        Err(error) => {
+            // Some servers refuse a client without an alert.
+            let cure = if request.is_secure {
+                "give a `cert_file` if it wants one"
+            } else {
+                "set `tls: true` if it needs TLS"
+            };
+            Err(ProbeError::Failed(format!("{error}; check that this port speaks gRPC, and {cure}")))
         }
-        Err(error) => Err(ProbeError::Failed(format!(
-            "{error}; check that this port speaks gRPC, and set `tls: true` if it needs TLS"
-        ))),
     };
     connection.close(finding)
 }
@@ -140,6 +143,7 @@ fn describe_refusal(code: usize, answer: &Answer, call: &GrpcCall) -> String {
     };
     if call.channel.quotes_reply
         && let Some(message) = answer.metadata.get("grpc-message")
+        && !message.is_empty()
     {
         let message = Vec::from_iter(percent_decode(message.as_bytes()));
         text += &format!(". It says: {}", excerpt(&message));

@@ -51,9 +51,9 @@ async fn ask(connection: &mut Connection, probe: &HttpProbe, deadline: Instant) 
         return Err(failure(lack_of_text(status, exchange), &text, exchange));
     }
     if !is_accepted {
-        return Err(failure(format!("HTTP {status}"), &text, exchange));
+        return Err(failure(summary_of(status), &text, exchange));
     }
-    Ok(format!("HTTP {status}"))
+    Ok(summary_of(status))
 }
 
 async fn send<'a>(connection: &'a mut Connection, request: &Request<'_>) -> Result<(StatusCode, Rest<'a>), ProbeError> {
@@ -108,11 +108,18 @@ impl Body<'_> {
     }
 }
 
+fn summary_of(status: StatusCode) -> String {
+    match status.canonical_reason() {
+        Some(reason) => format!("HTTP {} {reason}", status.as_u16()),
+        None => format!("HTTP {}", status.as_u16()),
+    }
+}
+
 fn lack_of_text(status: StatusCode, exchange: &HttpExchange) -> String {
     // In Consul's checks, `body` is what is sent.
     let may_mean_to_send = exchange.method != Method::GET && exchange.request_body.is_none();
     let hint = if may_mean_to_send { " (to send a body, use `request_body`)" } else { "" };
-    format!("HTTP {status}, but the body lacks the expected text{hint}.")
+    format!("{}, but the body lacks the expected text{hint}.", summary_of(status))
 }
 
 /// Adds the start of the body to the summary, if the probe may show it.

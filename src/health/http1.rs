@@ -19,7 +19,7 @@ const TLS_RECORD_TYPES: [u8; 2] = [0x15, 0x16];
 /// Why there is no status.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
-    #[error("the server closed the connection without a reply")]
+    #[error("the server closed the connection without a reply; if it wants a client certificate, give a `cert_file`")]
     Closed,
     #[error("the server closed the connection without a reply; if this port speaks TLS, set `tls: true`")]
     ClosedWithoutTls,

@@ -93,9 +93,7 @@ impl Port {
                 State::Listening
             }
             // A restart has moved it to the address that its check uses, where NAT or a mesh may lead.
-            (Presence::Gone, _) if self.is_lost() && rules.is_checked_elsewhere && self.elsewhere.is_some() => {
-                State::Unseen
-            }
+            (Presence::Gone, _) if rules.is_checked_elsewhere && self.elsewhere.is_some() => State::Unseen,
             (Presence::Gone, _) => State::Gone,
             (Presence::Unseen, _) => State::Unseen,
         };

@@ -18,6 +18,8 @@ use super::session::ZkSession;
 use super::threads;
 use crate::config::zookeeper::{AuthScheme, Tls, Zookeeper};
 use crate::model::Endpoint;
+use crate::model::check::Identity;
+use crate::net::tls;
 use crate::store::Session;
 use crate::telemetry::metrics::METRICS;
 
@@ -63,6 +65,13 @@ pub enum TlsError {
     Authority(client::Error),
     #[error("`cert_file` and `key_file`: {0}")]
     Identity(client::Error),
+    #[error("`cert_file` and `key_file`: {0}")]
+    Pairing(tls::Unusable),
+    #[error(
+        "`cert_file`: the client needs a well-formed certificate of X.509 version 3; reissue it with an extension, such \
+         as extendedKeyUsage=clientAuth"
+    )]
+    CertificateForm,
     #[error("no certificate can be valid for the server name {0:?}")]
     ServerName(String),
 }
@@ -228,7 +237,16 @@ pub fn check_tls(tls: &Tls, servers: &[Endpoint]) -> Result<(), TlsError> {
         }
     }
     tls_options(tls)?;
-    Ok(())
+    match &tls.identity {
+        Some((chain, key)) => check_identity(&Identity { chain: chain.clone(), key: key.clone() }),
+        None => Ok(()),
+    }
+}
+
+/// The crate finds these mistakes only when it connects, and does not say what they are.
+fn check_identity(identity: &Identity) -> Result<(), TlsError> {
+    let pair = tls::certified_key(identity).map_err(TlsError::Pairing)?;
+    pair.keys_match().map_err(|_| TlsError::CertificateForm)
 }
 
 fn classify(error: client::Error) -> Failure {

@@ -1,6 +1,7 @@
 //! TLS and mutual TLS.
 
 use std::fs;
+use std::process::Command;
 
 use zookeeper_client::{Acl, AuthId, Permission};
 
@@ -44,7 +45,7 @@ async fn the_servers_certificate_is_verified_and_each_failure_is_named() {
     agent.launch().await;
     for (server, tls, cause) in [
         (server.clone(), json!({"ca_file": stranger.ca_file}), "invalid peer certificate"),
-        (format!("127.0.0.1:{port}"), trusting.clone(), "not valid for name"),
+        (format!("127.0.0.1:{port}"), trusting.clone(), "only for localhost; use one of those in `zookeeper.servers`"),
         (format!("127.0.0.1:{port}"), Value::Null, "the port needs TLS"),
         (zk.to_string(), trusting.clone(), "that this is the secure port"),
     ] {
@@ -59,6 +60,19 @@ async fn the_servers_certificate_is_verified_and_each_failure_is_named() {
     let nodes = zk.client().await;
     holds_node(&agent, &nodes, "orders").await;
     watches_work(&agent, &nodes, "orders").await;
+}
+
+#[tokio::test]
+async fn a_self_signed_certificate_that_the_client_refuses_is_explained() {
+    let authority = Certificates::create().await;
+    let address = free_address();
+    let log = Log::new("openssl s_server");
+    let mut command = Command::new("openssl");
+    command.args(["s_server", "-www", "-accept", &address.to_string(), "-cert"]).arg(&authority.ca_file);
+    let _server = Process::spawn(command.arg("-key").arg(authority.ca_file.with_extension("key")), &log);
+    let mut agent = Agent::new(address, json!({"zookeeper": {"tls": {"ca_file": authority.ca_file}}}));
+    agent.launch().await;
+    cannot_connect(&agent, "it is marked as a CA, or is of X.509 version 1; reissue it").await;
 }
 
 #[tokio::test]
@@ -100,6 +114,7 @@ async fn settings_that_cannot_work_are_refused_without_showing_the_key() {
         ("zk.1", json!({"ca_file": ca}), "no certificate can be valid"),
         ("localhost", json!({"ca_file": key}), "`ca_file`"),
         ("localhost", json!({"ca_file": ca, "cert_file": key, "key_file": identity.cert_file}), "`key_file`"),
+        ("localhost", json!({"ca_file": ca, "cert_file": ca, "key_file": key}), "does not belong"),
     ] {
         let agent = Agent::new(server, json!({"zookeeper": {"tls": tls}}));
         let refusal = agent.cli(&["validate", "--config", agent.config_path().to_str().unwrap()]).await.failure();

@@ -8,7 +8,8 @@ use tokio_rustls::rustls::{AlertDescription, CertificateError, Error, OtherError
 use crate::model::Timestamp;
 
 const MAX_NAMES_SHOWN: usize = 5;
-const MODERN_CIPHERS: &str = "let it offer TLS 1.3, or TLS 1.2 with ECDHE and AES-GCM or ChaCha20";
+const MODERN_CIPHERS: &str =
+    "let it offer TLS 1.3, or TLS 1.2 with AES-GCM or ChaCha20, and ECDHE on X25519, P-256 or P-384";
 
 /// Whose connection failed, which decides the settings that can cure it.
 #[derive(Clone, Copy, PartialEq)]
@@ -37,7 +38,7 @@ pub fn explain_io(error: &io::Error, client: Client) -> String {
     }
     match error.kind() {
         ErrorKind::UnexpectedEof | ErrorKind::ConnectionReset | ErrorKind::BrokenPipe => {
-            let other_cause = client.choose("; a server that demands a name needs `server_name`", "");
+            let other_cause = client.choose("; otherwise it may want a `server_name` or a `cert_file`", "");
             let cure = client.cure_for_plain_port();
             format!("TLS failed: the server closed the connection during the handshake; {cure}{other_cause}")
         }
@@ -137,7 +138,7 @@ fn explain_alert(alert: AlertDescription, client: Client) -> String {
             format!("the server's TLS is too old; {MODERN_CIPHERS}")
         }
         Alert::NoApplicationProtocol => {
-            "the server does not offer this protocol by ALPN, where gRPC needs h2; check the port".into()
+            "the server offers another protocol by ALPN; check the port, and that a gRPC server offers h2".into()
         }
         // Servers send these two for all three causes.
         Alert::HandshakeFailure | Alert::InternalError => format!(
