@@ -64,7 +64,7 @@ pub struct CheckFile {
     server_name: Option<Value<ServerName>>,
     /// A PEM client certificate, followed by any intermediate ones.
     cert_file: Option<Value<PathBuf>>,
-    /// The PEM key of the client certificate. Default: `cert_file`.
+    /// The PEM key of the client certificate. Default: the key in `cert_file`.
     key_file: Option<Value<PathBuf>>,
     /// For `http`: the request's method. Default: GET, or POST with a `request_body`.
     method: Option<Value<Method>>,

@@ -15,9 +15,10 @@ pub fn of_file() -> serde_json::Value {
     // Serializing, unlike `to_value`, puts the keywords in their usual order.
     let schema = generator(SchemaSettings::draft07()).into_root_schema_for::<ConfigFile>();
     let mut schema = serde_json::json!(schema);
-    // Only a run-time registration takes a lease.
+    // Only a run-time registration takes these two.
     if let Some(keys) = schema["properties"]["services"]["items"]["properties"].as_object_mut() {
         keys.shift_remove("lease");
+        keys.shift_remove("forget_on_exit");
     }
     schema
 }
