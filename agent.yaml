@@ -36,6 +36,7 @@ log:
 
 watch: [payments]                # loaded at start; any other service is loaded at its first lookup
 
+# Each file in services.d, beside this one, can hold further services.
 services:
   - name: orders                 # a name and a port are enough; with no checks, the port gets a TCP check
     port: 8080

@@ -9,6 +9,7 @@ registries:
     root: /services
     # extras: true               # while agents of version 0.1 must see tags, metadata, weight and zone
 
+# Each file in services.d, beside this one, can hold further services.
 services: []
 # services:
 #   - name: orders

@@ -33,6 +33,7 @@ use crate::front::template::Templates;
 use crate::front::{HttpServer, Limits, ListenerKind, dns};
 use crate::net::resolver;
 use crate::node::{Addresses, Engine, Node};
+use crate::source::files::{self, ServiceFiles};
 use crate::state_dir::StateDir;
 use crate::store::Link;
 use crate::store::memory::Memory;
@@ -99,7 +100,9 @@ async fn start(options: Options, set_link: &watch::Sender<Link>) -> anyhow::Resu
     tokio::spawn(resolver::remember(directory.clone()));
 
     // The engine starts on this thread.
-    let (reloader, config) = reload::start(config, options.file)?;
+    let config_path = options.file.as_ref().map(|file| file.path().to_owned());
+    let (files_handle, files_channels) = files::channels();
+    let (reloader, config) = reload::start(config, options.file, files_handle)?;
     let link = set_link.subscribe();
     let (set_adoption, adoption) = watch::channel(zk::Adoption::of_first(config.borrow().zookeeper.clone()));
     let progress = reconcile::Progress::default();
@@ -119,15 +122,17 @@ async fn start(options: Options, set_link: &watch::Sender<Link>) -> anyhow::Resu
         Some(SessionTask { task, close })
     };
     let journal = reconcile::Journal::open(directory.clone());
-    let (inheritance, discovery) = tokio::join!(
+    let (inheritance, discovery, mut service_files) = tokio::join!(
         local::Inheritance::load(directory.clone()),
         discovery::start(config.clone(), link.clone(), progress.settled(), directory.clone()),
+        ServiceFiles::open(config_path, config.clone(), directory.clone(), files_channels),
     );
-    let first_sets = vec![local::Declaration::of_config(&config.borrow())];
+    let mut first_sets = vec![local::Declaration::of_config(&config.borrow())];
+    first_sets.extend(service_files.as_mut().map(ServiceFiles::take_changes));
     let (local, desired) = local::start(config.clone(), first_sets, progress.reports(), inheritance);
     tokio::spawn(reconcile::run(desired, link.clone(), progress, journal));
 
-    // The front ends get only the facade.
+    // The sources and the front ends get only the facade.
     let engine = Engine {
         config: config.clone(),
         discovery: discovery.clone(),
@@ -137,6 +142,9 @@ async fn start(options: Options, set_link: &watch::Sender<Link>) -> anyhow::Resu
         reloader,
     };
     let node = Node::start(engine, addresses.clone());
+    if let Some(service_files) = service_files {
+        tokio::spawn(service_files.follow(node.clone()));
+    }
     let closing = CancellationToken::new();
     let templates = Templates::start(config.clone(), node.catalog().clone(), directory.clone());
     let http = front::http_server(node.clone(), templates, directory.clone(), limits, closing.clone());

@@ -16,6 +16,7 @@ mod replies;
 mod service_args;
 mod status;
 mod suggest;
+mod validate;
 mod watch;
 
 use std::io::Write;
@@ -26,10 +27,8 @@ use clap::{Args, CommandFactory, Parser, Subcommand};
 
 use self::exit::Exit;
 use self::locate::AgentArgs;
-use self::output::say;
 use crate::agent::{self, Options};
 use crate::config;
-use crate::config::source::Pipes;
 use crate::telemetry::logging;
 
 /// A command that makes one call per service keeps at most this many in flight.
@@ -52,8 +51,8 @@ enum Command {
     Run(RunArgs),
     /// Run the agent with a sample service and no set-up
     Dev(dev::Args),
-    /// Check the config file
-    Validate(ConfigArg),
+    /// Check the config file with its service files, or one service file alone
+    Validate(validate::Args),
     /// List the services, with the number of their instances
     Services(lookup::ServicesArgs),
     /// Show a service's instances
@@ -79,7 +78,7 @@ enum Command {
     Drain(control::DrainArgs),
     /// Put drained services back
     Resume(control::ResumeArgs),
-    /// Make the running agent read its config file again
+    /// Make the running agent read its config file and its service files again
     Reload(AgentArgs),
     /// Print a completion script for a shell
     Completions {
@@ -89,7 +88,11 @@ enum Command {
     /// Print the man page, in roff
     Man,
     /// Print the JSON Schema of the config file, for editors
-    Schema,
+    Schema {
+        /// Print that of a service file instead
+        #[arg(long)]
+        service_file: bool,
+    },
 }
 
 #[derive(Args)]
@@ -141,7 +144,7 @@ async fn execute(command: Command) -> anyhow::Result<()> {
             outcome
         }
         Command::Dev(arguments) => dev::run(arguments).await,
-        Command::Validate(ConfigArg { config }) => validate(config),
+        Command::Validate(arguments) => validate::validate(arguments),
         Command::Services(arguments) => lookup::services(arguments).await,
         Command::Lookup(arguments) => lookup::lookup(arguments).await,
         Command::Watch(arguments) => watch::watch(arguments).await,
@@ -155,7 +158,8 @@ async fn execute(command: Command) -> anyhow::Result<()> {
         Command::Reload(agent) => control::reload(agent).await,
         Command::Completions { shell } => print_document(&manual::completions(shell, Cli::command())),
         Command::Man => print_document(&manual::page(Cli::command())?),
-        Command::Schema => print_document(&format!("{:#}", config::schema::of_file())),
+        Command::Schema { service_file: false } => print_document(&format!("{:#}", config::schema::of_file())),
+        Command::Schema { service_file: true } => print_document(&format!("{:#}", config::service::file::schema())),
     }
 }
 
@@ -169,27 +173,5 @@ async fn run(RunArgs { file, keep_registrations }: RunArgs) -> anyhow::Result<()
 /// Prints our own text without escapes, since its tabs must stay tabs.
 fn print_document(text: &str) -> anyhow::Result<()> {
     writeln!(std::io::stdout(), "{}", text.trim_end())?;
-    Ok(())
-}
-
-fn validate(path: Option<PathBuf>) -> anyhow::Result<()> {
-    let path = config::source::find(path)?;
-    let config = agent::validate::load(&path, Pipes::Read).config?;
-    let services = config.resolve_services()?;
-    let mut errors = Vec::new();
-    for error in services.iter().flat_map(agent::validate::unrunnable_checks) {
-        errors.push(format!("{}: {error}", path.display()));
-    }
-    anyhow::ensure!(errors.is_empty(), errors.join("\n"));
-    say!("{} is valid", path.display())?;
-    for service in services {
-        let mut checks = Vec::new();
-        for check in &service.checks {
-            let (kind, target) = check.probe.describe();
-            checks.push(crate::model::check::label(kind, &target));
-        }
-        let location = service.registration.instance.location();
-        say!("  {} at {location}, id {}, checked by {}", service.name(), service.id(), checks.join(" and "))?;
-    }
     Ok(())
 }

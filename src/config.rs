@@ -6,6 +6,7 @@
 mod advertise;
 pub mod check;
 pub mod dubbo;
+pub mod every_problem;
 pub mod listeners;
 mod pasted;
 mod problem;
@@ -27,6 +28,7 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_saphyr::Location;
+use wildmatch::WildMatch;
 
 use self::listeners::{Dns, DnsFile, Http, HttpFile, Metrics, MetricsFile};
 use self::registry::RegistryFile;
@@ -39,6 +41,9 @@ use crate::model::registry::Registry;
 use crate::model::service::Description;
 use crate::net::advertise::{Network, Wanted};
 use crate::telemetry::logging::Log;
+
+/// The default of `services_dir`.
+pub const SERVICES_DIR: &str = "services.d";
 
 /// The settings in force, which a reload replaces.
 pub type Live = tokio::sync::watch::Receiver<Arc<Config>>;
@@ -55,8 +60,12 @@ pub struct Config {
     pub log: Log,
     pub cache: Cache,
     pub pick: Pick,
+    /// In the settings in force, this also has the names that service files watch.
     pub watch: Vec<String>,
     pub services: Vec<Arc<Description>>,
+    pub services_dir: PathBuf,
+    /// The names that untrusted service files may claim. With `None` they may claim any.
+    pub untrusted_names: Option<Arc<[WildMatch]>>,
     pub templates: Vec<Arc<Template>>,
     pub shutdown_grace: Duration,
     /// The secrets, certificates and templates that were read along with the file.
@@ -121,6 +130,11 @@ pub struct ConfigFile {
     /// This host's services, to check and register.
     #[serde(default)]
     services: List<ServiceFile>,
+    /// A directory of files with further services, which need not exist. Default: services.d.
+    services_dir: Option<Value<PathBuf>>,
+    /// The names that untrusted service files may claim, with `*` for any text. Default: any name.
+    #[serde(default)]
+    untrusted_names: List<Value<WildMatch>>,
     /// Files to render whenever the services that they read change.
     #[serde(default)]
     templates: List<TemplateFile>,
@@ -137,14 +151,14 @@ impl Config {
         let Some(file) = yaml::parse::<Option<ConfigFile>>(text)? else {
             return Err(Problem::at_start("the file is empty; it needs at least `zookeeper.servers`"));
         };
-        let zookeeper = ZookeeperFile::resolve(file.zookeeper.as_ref(), reader)?;
+        // A problem here is reported last. The section cannot be left out, so it would hide all others from `validate`.
+        let zookeeper = ZookeeperFile::resolve(file.zookeeper.as_ref(), reader);
         let placement = Placement {
             registries: Registry::resolve_all(&file.registries, reader)?,
             advertised: advertise::resolve(&file.advertise, reader, network)?,
             zone: reader.optional(&file.zone)?,
         };
         let config = Self {
-            zookeeper,
             state_dir: reader.path(&file.state_dir)?.unwrap_or_else(|| default_state_dir(reader)),
             http: file.http.unwrap_or_default().resolve(reader)?,
             dns: file.dns.unwrap_or_default().resolve(reader)?,
@@ -154,9 +168,12 @@ impl Config {
             pick: file.pick.unwrap_or_default().resolve(reader)?,
             watch: reader.all_given(&file.watch)?.into_iter().map(|name| name.0).collect(),
             services: ServiceFile::describe_all(&file.services, &placement, reader)?,
+            services_dir: reader.path(&file.services_dir)?.unwrap_or_else(|| reader.beside_file(SERVICES_DIR)),
+            untrusted_names: name_patterns(&file.untrusted_names, "untrusted_names", reader)?,
             templates: Template::resolve_all(&file.templates, reader)?,
             shutdown_grace: reader.or(&file.shutdown_grace, Duration::ZERO)?,
             placement,
+            zookeeper: zookeeper?,
             included_files: reader.included_files(),
         };
         let locations = Locations {
@@ -188,6 +205,20 @@ fn keep<T: Clone + PartialEq>(name: &'static str, new: &mut T, running: &T, diff
         new.clone_from(running);
         differing.push(name);
     }
+}
+
+/// Reads the names that a source may claim. It gives `None`, which stands for any name, if the key is absent.
+fn name_patterns(
+    list: &List<Value<WildMatch>>,
+    key: &str,
+    reader: &Reader,
+) -> Result<Option<Arc<[WildMatch]>>, Problem> {
+    let Some(entries) = list.entries(key)? else { return Ok(None) };
+    let mut patterns = Vec::new();
+    for entry in entries {
+        patterns.extend(reader.unless_empty(&entry.value)?);
+    }
+    Ok(Some(patterns.into()))
 }
 
 fn entry_locations<T>(list: &List<T>, key: &str) -> Result<Vec<Location>, Problem> {

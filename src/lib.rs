@@ -11,6 +11,7 @@ pub mod cli;
 mod clock;
 mod config;
 mod discovery;
+mod file_events;
 mod front;
 #[cfg(any(test, feature = "fuzz"))]
 pub mod fuzz;
@@ -24,6 +25,7 @@ mod node;
 mod process;
 mod reconcile;
 mod resources;
+mod source;
 mod state_dir;
 mod store;
 mod telemetry;

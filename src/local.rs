@@ -24,9 +24,10 @@ use tokio::time::timeout;
 
 #[cfg(any(test, feature = "fuzz"))]
 pub use self::admission::resolve_registration;
+pub use self::allotment::Allotment;
 pub use self::caller::Caller;
 use self::caller::admits;
-pub use self::declaration::Declaration;
+pub use self::declaration::{Declaration, Declared, Privilege, ServiceSet};
 pub use self::refusal::{Refusal, RefusalKind};
 pub use self::state_file::NotRecorded;
 use self::state_file::PendingSave;

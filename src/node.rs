@@ -1,4 +1,4 @@
-//! The facade: all that a front end can ask of the running agent.
+//! The facade: all that a front end or a source of services can ask of the running agent.
 //!
 //! A front end imports this module, `config` and the base layer, and none of the engine's modules. The engine's types
 //! that appear in the methods are therefore exported again here.
@@ -37,6 +37,7 @@ use crate::discovery::Discovery;
 use crate::local::Local;
 pub use crate::local::status::ServiceStatus;
 pub use crate::local::{Accepted, Caller, Change, Drain, NotRecorded, Refusal, RefusalKind, Unconfirmed};
+pub use crate::local::{Allotment, Declaration, Declared, Privilege, ServiceSet};
 use crate::locked;
 pub use crate::reconcile::State as RegistrationState;
 use crate::store::LinkWatch;
@@ -159,7 +160,7 @@ impl Node {
         &self.config
     }
 
-    /// Reads the config file again. It succeeds once the local services follow the new settings.
+    /// Reads the config file and the service files again. It succeeds once the local services follow the new settings.
     pub async fn reload(&self) -> Result<Reloaded, ReloadError> {
         self.reloader.reload().await?;
         if self.local.caught_up().await.is_err() {

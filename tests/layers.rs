@@ -8,17 +8,18 @@ use syn::visit::{self, Visit};
 
 /// From the bottom up. A module may import only those that come before it.
 const LAYERS: [(&str, &str); 7] = [
-    ("base", "json model clock backoff turns blocking telemetry resources state_dir net process"),
+    ("base", "json model clock backoff turns blocking telemetry resources file_events state_dir net process"),
     ("codecs", "store layout"),
     ("input", "config"),
     ("engine", "zk health reconcile local catalog discovery"),
     ("facade", "node"),
-    ("edges", "front"),
+    ("edges", "source front"),
     ("top", "agent cli"),
 ];
 
 /// Layers that a module must not import although they lie below it.
-const SKIPPED: [(&str, &str); 3] = [("config", "codecs"), ("front", "codecs"), ("front", "engine")];
+const SKIPPED: [(&str, &str); 5] =
+    [("config", "codecs"), ("source", "codecs"), ("source", "engine"), ("front", "codecs"), ("front", "engine")];
 
 /// The layers inside `front`, from the bottom up. No front end imports another.
 const FRONT: [(&str, &str); 3] = [

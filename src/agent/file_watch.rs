@@ -4,31 +4,20 @@
 
 use std::collections::BTreeSet;
 use std::io;
-use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
-use notify::event::{AccessKind, AccessMode, ModifyKind};
-use notify::{EventKind, RecommendedWatcher, RecursiveMode, Watcher};
-use tokio::sync::Notify;
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::blocking::Pool;
 use crate::config::Config;
 use crate::config::source::{LoadError, Loaded};
+use crate::file_events::{EVENT_DELAY, Events, POLL, QUIET, Stamp};
 use crate::telemetry::faults::{Affected, Indicator, Kind};
 
 /// These are apart from the state directory's threads, so that neither can use up the other's.
 static THREADS: Pool = Pool::new("config", 4);
 
-/// A file counts as whole once it is closed and has stayed the same for this long.
-const QUIET: Duration = Duration::from_millis(600);
-/// Polling catches what events cannot: a replaced directory, a network file system, a secret elsewhere.
-const POLL: Duration = Duration::from_secs(1);
-/// Events come through another thread, so those of a write just made, or just ended, may be this far behind.
-const EVENT_DELAY: Duration = Duration::from_millis(10);
 /// A call that takes longer raises the fault.
 const STALLED_AFTER: Duration = Duration::from_secs(3);
 
@@ -54,17 +43,6 @@ pub struct Reading {
     pub config: Result<Config, LoadError>,
     /// Whether no writer had the file open, or changed it meanwhile.
     pub is_whole: bool,
-}
-
-/// What tells one state of a file from another, through any symbolic links.
-#[derive(Clone, Copy, PartialEq)]
-struct Stamp {
-    inode: u64,
-    size: u64,
-    changed: (i64, i64),
-    /// Setting a file's time gives a write's event with no close to follow. A write leaves the two times equal.
-    was_written: bool,
-    is_pipe: bool,
 }
 
 impl FileWatch {
@@ -135,7 +113,7 @@ impl FileWatch {
                 return;
             }
             match &self.events {
-                Some(events) => _ = timeout(wait, events.state.activity.notified()).await,
+                Some(events) => _ = timeout(wait, events.activity()).await,
                 None => sleep(wait).await,
             }
             // A busy neighbour in the directory may cause any number of events.
@@ -144,8 +122,10 @@ impl FileWatch {
     }
 
     fn is_being_written(&self) -> bool {
-        let is_open = self.events.as_ref().is_some_and(|events| events.state.is_open_for_writing.load(Relaxed));
-        is_open && self.latest[0].is_some_and(|stamp| stamp.was_written)
+        let (Some(events), Some(target), Some(stamp)) = (&self.events, &self.target, self.latest[0]) else {
+            return false;
+        };
+        events.is_being_written(target, stamp)
     }
 
     async fn refresh_stamps(&mut self) {
@@ -167,7 +147,7 @@ impl FileWatch {
         }
         let link = self.path().to_owned();
         let watched = target.clone();
-        let events = self.run_blocking(move || Events::watch(&link, &watched)).await;
+        let events = self.run_blocking(move || watch_file(&link, watched)).await;
         if let Err(error) = &events {
             tracing::warn!(%error, "no file events for the config; it is polled each second");
         }
@@ -191,71 +171,15 @@ impl FileWatch {
     }
 }
 
-impl Stamp {
-    fn of(path: &Path) -> Option<Self> {
-        let file = path.metadata().ok()?;
-        let changed = (file.ctime(), file.ctime_nsec());
-        Some(Self {
-            inode: file.ino(),
-            size: file.size(),
-            changed,
-            was_written: (file.mtime(), file.mtime_nsec()) == changed,
-            is_pipe: file.file_type().is_fifo(),
-        })
+/// Watches the file's directories, since editors and ConfigMaps replace the file. It blocks.
+fn watch_file(link: &Path, target: PathBuf) -> notify::Result<Events> {
+    let followed = target.clone();
+    let mut events = Events::new(move |path| path == followed)?;
+    let link = std::path::absolute(link)?;
+    for directory in [target.parent(), link.parent()].into_iter().flatten() {
+        events.watch(&directory.canonicalize()?)?;
     }
-}
-
-/// The kernel's events for one config file, for as long as this lives.
-struct Events {
-    _watcher: RecommendedWatcher,
-    state: Arc<EventState>,
-}
-
-/// What the events have said.
-#[derive(Default)]
-struct EventState {
-    /// This is notified of each event that may have changed the file.
-    activity: Notify,
-    is_open_for_writing: AtomicBool,
-}
-
-impl Events {
-    /// Watches the file's directories, since editors and ConfigMaps replace the file. It blocks.
-    fn watch(link: &Path, target: &Path) -> notify::Result<Self> {
-        let state = Arc::<EventState>::default();
-        let handler = {
-            let state = state.clone();
-            let target = target.to_owned();
-            move |event| state.note(event, &target)
-        };
-        let mut watcher = notify::recommended_watcher(handler)?;
-        let link = std::path::absolute(link)?;
-        for directory in [target.parent(), link.parent()].into_iter().flatten() {
-            let directory = directory.canonicalize()?;
-            watcher.watch(&directory, RecursiveMode::NonRecursive)?;
-        }
-        // A file that is mounted by itself, as with `docker -v`, is written through a directory that we cannot see.
-        _ = watcher.watch(target, RecursiveMode::NonRecursive);
-        Ok(Self { _watcher: watcher, state })
-    }
-}
-
-impl EventState {
-    fn note(&self, event: notify::Result<notify::Event>, file: &Path) {
-        let Ok(event) = event else { return };
-        let is_ours = event.paths.iter().any(|path| path == file);
-        let is_write = matches!(event.kind, EventKind::Modify(ModifyKind::Data(_)));
-        let is_rename = matches!(event.kind, EventKind::Modify(ModifyKind::Name(_)));
-        let is_close = event.kind == EventKind::Access(AccessKind::Close(AccessMode::Write));
-        let is_end_of_write = is_close || is_rename || event.kind.is_remove();
-        if is_ours && (is_write || is_end_of_write) {
-            self.is_open_for_writing.store(is_write, Relaxed);
-        } else if event.need_rescan() {
-            // The close may be among the events that were lost.
-            self.is_open_for_writing.store(false, Relaxed);
-        } else if !is_rename && !event.kind.is_create() {
-            return;
-        }
-        self.activity.notify_one();
-    }
+    // A file that is mounted by itself, as with `docker -v`, is written through a directory that we cannot see.
+    _ = events.watch(&target);
+    Ok(events)
 }

@@ -15,6 +15,7 @@ use super::{systemd, validate};
 use crate::config::source::Pipes;
 use crate::config::{Config, Live};
 use crate::node::{ConfigStatus, ReloadError, ReloadRequest, Reloader};
+use crate::source::files;
 use crate::telemetry::logging;
 use crate::telemetry::metrics::METRICS;
 
@@ -36,15 +37,20 @@ pub async fn open(path: &Path) -> anyhow::Result<(Config, FileWatch)> {
 }
 
 /// Puts `config` in force. With a file, it starts the task that reloads it.
-pub fn start(config: Config, file: Option<FileWatch>) -> std::io::Result<(Reloader, Live)> {
+pub fn start(
+    config: Config,
+    file: Option<FileWatch>,
+    service_files: files::Handle,
+) -> std::io::Result<(Reloader, Live)> {
     log_address(&config);
     let path = file.as_ref().map(|file| file.path().display().to_string());
+    let own_watch = config.watch.clone();
     let (config, live) = watch::channel(Arc::new(config));
     let (status, status_watch) = watch::channel(ConfigStatus { path, ..Default::default() });
     let (reloader, requested) = Reloader::new(status_watch);
     if let Some(file) = file {
         let hangups = signal(SignalKind::hangup())?;
-        tokio::spawn(ReloadTask { file, config, status }.run(hangups, requested));
+        tokio::spawn(ReloadTask { file, service_files, own_watch, config, status }.run(hangups, requested));
     }
     Ok((reloader, live))
 }
@@ -52,6 +58,9 @@ pub fn start(config: Config, file: Option<FileWatch>) -> std::io::Result<(Reload
 /// The only writer of the running settings. Nothing else waits while it waits for a file.
 struct ReloadTask {
     file: FileWatch,
+    service_files: files::Handle,
+    /// The `watch` of the config file alone.
+    own_watch: Vec<String>,
     config: watch::Sender<Arc<Config>>,
     status: watch::Sender<ConfigStatus>,
 }
@@ -67,6 +76,10 @@ impl ReloadTask {
                     self.retry().await;
                     continue;
                 }
+                () = self.service_files.watched_changed() => {
+                    self.follow_watched();
+                    continue;
+                }
                 () = self.file.changed() => None,
                 _ = hangups.recv() => None,
                 Some(request) = requested.recv() => Some(request),
@@ -74,6 +87,9 @@ impl ReloadTask {
             retry_after = FIRST_RETRY;
             systemd::reloading();
             let outcome = self.reload().await;
+            // The service files are their teams' affair: they are read even if agent.yaml is refused, and fail no reload.
+            self.service_files.rescan().await;
+            self.follow_watched();
             systemd::ready();
             self.report(&outcome);
             if let Some(request) = request {
@@ -104,6 +120,8 @@ impl ReloadTask {
             return Err(ReloadError::BeingWritten(self.file.path().into()));
         }
         let mut next = reading.config.map_err(|error| ReloadError::Invalid(error.into()))?;
+        self.own_watch.clone_from(&next.watch);
+        next.watch = self.all_watched();
         let running = self.config.borrow().clone();
         let restart_needed = next.keep_fixed_settings(&running);
         if !restart_needed.is_empty() {
@@ -119,6 +137,23 @@ impl ReloadTask {
             self.config.send_replace(Arc::new(next));
         }
         Ok(restart_needed)
+    }
+
+    /// Puts the names that service files watch in force, beside those of the config file.
+    fn follow_watched(&self) {
+        let watch = self.all_watched();
+        let running = self.config.borrow().clone();
+        if watch != running.watch {
+            self.config.send_replace(Arc::new(Config { watch, ..Config::clone(&running) }));
+        }
+    }
+
+    fn all_watched(&self) -> Vec<String> {
+        let mut further = self.service_files.watched();
+        for name in &self.own_watch {
+            further.remove(name);
+        }
+        self.own_watch.iter().cloned().chain(further).collect()
     }
 
     fn report(&self, outcome: &Result<Vec<&'static str>, ReloadError>) {

@@ -11,7 +11,7 @@ use tokio::time::{Instant, sleep};
 use super::client::{Client, path_segment};
 use super::locate::{AgentArgs, Purpose};
 use super::output::{inert, remark, say};
-use super::replies::Service;
+use super::replies::{Service, Status};
 use super::service_args::duration_text;
 use super::suggest::{advice, names_and_ids};
 use super::{CALLS_AT_ONCE, Exit};
@@ -174,6 +174,11 @@ pub async fn reload(agent: AgentArgs) -> anyhow::Result<()> {
         for setting in settings.iter().filter_map(Value::as_str) {
             say!("{setting} takes effect only after a restart")?;
         }
+    }
+    // A refused service file fails no reload, since that would let one team's typo fail another's deploy.
+    let faults = client.get::<Status>(&["v1", "status"], &[]).await?.parsed.faults;
+    for fault in faults.iter().filter(|fault| fault.is_of_source()) {
+        remark(format!("warning: {}", inert(&fault.describe())));
     }
     if let Some(cause) = status["zookeeper_error"].as_str() {
         return Err(Exit::CannotKnow.because(format!(

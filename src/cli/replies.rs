@@ -105,6 +105,7 @@ pub struct Config {
 
 #[derive(Deserialize)]
 pub struct Fault {
+    kind: String,
     pub subject: String,
     pub error: String,
     /// This is `None` if the fault affects every service.
@@ -119,7 +120,16 @@ impl Fault {
         services.iter().any(|affected| name.starts_with(&(affected.to_ascii_lowercase() + "/")))
     }
 
+    /// Whether it is about a service file or a container.
+    pub fn is_of_source(&self) -> bool {
+        self.kind == "source"
+    }
+
     pub fn describe(&self) -> String {
+        // An error that gives a line of a file has named that file already.
+        if self.error.contains(&format!(": {}:", self.subject)) && self.is_of_source() {
+            return self.error.clone();
+        }
         format!("{}: {}", self.subject, self.error)
     }
 }

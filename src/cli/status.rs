@@ -75,7 +75,7 @@ async fn look_up(client: &Client, typed: String) -> anyhow::Result<Subject> {
     let list = client.whole_list(&service).await;
     let is_empty = list.as_ref().is_ok_and(|list| list.instances.is_empty());
     let is_local = local.iter().any(|service| service.is_called(&typed));
-    if is_empty && !is_local {
+    if is_empty && !is_local && !is_refused(client, &typed).await? {
         let mut known = client.names().await?.parsed.services;
         if !known.iter().any(|known| known.eq_ignore_ascii_case(&typed)) {
             known.extend(names_and_ids(local));
@@ -84,6 +84,12 @@ async fn look_up(client: &Client, typed: String) -> anyhow::Result<Subject> {
         }
     }
     Ok(Subject { typed, service, list })
+}
+
+/// Whether a source that is refused would declare this name, so that the status can say why it is missing.
+async fn is_refused(client: &Client, name: &str) -> anyhow::Result<bool> {
+    let faults = client.get::<Status>(&["v1", "status"], &[]).await?.parsed.faults;
+    Ok(faults.iter().any(|fault| fault.is_of_source() && fault.affects(name)))
 }
 
 /// Removes all other services from the JSON of the status.

@@ -1,6 +1,7 @@
 //! A local service as it is written: in the file's `services` list, or in the body of a run-time registration.
 
 pub mod body;
+pub mod file;
 mod placement;
 
 use std::collections::{BTreeMap, HashMap};

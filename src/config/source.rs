@@ -74,7 +74,7 @@ fn read_bytes(path: &Path) -> io::Result<Vec<u8>> {
 }
 
 /// Points at the first byte that is not UTF-8.
-fn not_utf8(error: &std::string::FromUtf8Error) -> Problem {
+pub fn not_utf8(error: &std::string::FromUtf8Error) -> Problem {
     let valid = String::from_utf8_lossy(&error.as_bytes()[..error.utf8_error().valid_up_to()]);
     let line = valid.split('\n').count();
     let column = valid.chars().rev().take_while(|c| *c != '\n').count() + 1;

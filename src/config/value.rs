@@ -12,6 +12,7 @@ use std::marker::PhantomData;
 use serde::{Deserialize, Deserializer};
 use serde_saphyr::{Location, Spanned};
 
+pub use self::foreign_keys::folded;
 pub use self::lenient::from_json;
 pub use self::malformed::{MAX_DEPTH, Malformed};
 pub use self::reader::Reader;
@@ -65,6 +66,12 @@ impl<T> Value<T> {
 pub struct List<T>(Option<Spanned<Option<Vec<Spanned<T>>>>>);
 
 impl<T> List<T> {
+    /// The list with this one entry.
+    pub fn of_one(entry: Spanned<T>) -> Self {
+        let location = entry.referenced;
+        Self(Some(Spanned::new(Some(vec![entry]), location, location)))
+    }
+
     /// Gives `None` when the key is absent.
     pub fn entries(&self, key: &str) -> Result<Option<&[Spanned<T>]>, Problem> {
         let Some(list) = &self.0 else { return Ok(None) };

@@ -37,6 +37,9 @@ fn explain(error: &Error) -> String {
     }
     match error {
         Error::DuplicateMappingKey { key: Some(key), .. } => format!("`{key}` is given twice; keep one"),
+        Error::MultipleDocuments { .. } => {
+            "a file holds one document; remove the `---`, and list services under `services:`".into()
+        }
         Error::UnknownAnchor { .. } => "no `&anchor` above has this name; quote a value that starts with `*`".into(),
         Error::Budget { .. } => "there are too many or too large values, counting each use of an alias".into(),
         Error::ExternalMessage { .. } => format!(

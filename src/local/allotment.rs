@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use super::declaration::Privilege;
-use super::{Caller, Refusal, admission, admits};
+use super::{Caller, Refusal, admission};
 use crate::config::service::{Misfit, Placement};
 use crate::layout::{self, Footprint, Footprints};
 use crate::model::Registration;
@@ -25,7 +25,9 @@ pub enum LeftOut {
     ChecksAnotherPort(String),
     #[error("only a trusted file can check another host, and {0} is not an address of this one")]
     ChecksAnotherHost(String),
-    #[error("only a trusted file can have an `http` check that is more than a plain GET or HEAD")]
+    #[error(
+        "only a trusted file can have a check that is more than a plain GET or HEAD, or that has headers or a server name"
+    )]
     CheckIsNotPlain,
     #[error("the limit is {MAX_SERVICES} services from service files and containers")]
     TooManyServices,
@@ -64,11 +66,13 @@ pub(super) fn resolve(
     placement: &Placement,
 ) -> Result<Service, LeftOut> {
     let service = placement.resolve(description)?;
-    let Privilege::Restricted { names } = privilege else { return Ok(service) };
+    if *privilege == Privilege::Full {
+        return Ok(service);
+    }
     let Registration { name, dubbo, .. } = &service.registration;
     // Dubbo also finds a service by its interfaces and its application.
     for claimed in [name].into_iter().chain(&dubbo.interfaces).chain(&dubbo.application) {
-        if names.as_ref().is_some_and(|names| !names.iter().any(|pattern| admits(pattern, claimed))) {
+        if !privilege.allows_name(claimed) {
             return Err(LeftOut::NameNotListed(claimed.clone()));
         }
     }
@@ -87,6 +91,22 @@ pub struct Allotment {
 }
 
 impl Allotment {
+    /// Makes every check that the roster makes of a new service, and gives it its place here.
+    ///
+    /// A source uses this to try its services before it declares them, and `validate` to try them without an agent.
+    pub fn rehearse(
+        &mut self,
+        declarer: &Declarer,
+        privilege: &Privilege,
+        description: &Description,
+        placement: &Placement,
+    ) -> Result<Service, LeftOut> {
+        let service = resolve(description, privilege, placement)?;
+        layout::check(&service)?;
+        self.add_declared(declarer, privilege, &service, &Footprint::of(&service))?;
+        Ok(service)
+    }
+
     /// Keeps an id from everyone but `holder`. An id that is already held stays as it is.
     pub(super) fn hold(&mut self, id: &str, holder: Origin) {
         self.holders.entry(id.into()).or_insert(holder);

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use wildmatch::WildMatch;
 
+use super::admits;
 use crate::config::Config;
 use crate::model::service::{Declarer, Description};
 
@@ -29,6 +30,15 @@ impl Declaration {
     /// Replaces all that this declarer has declared.
     pub fn set(&mut self, declarer: Declarer, set: ServiceSet) {
         self.sets.insert(declarer, set);
+    }
+
+    /// Takes away all that this declarer has declared.
+    pub fn remove(&mut self, declarer: Declarer) {
+        self.set(declarer, ServiceSet { services: Vec::new(), privilege: Privilege::Full });
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.sets.is_empty()
     }
 }
 
@@ -60,9 +70,17 @@ pub enum Privilege {
     Full,
     /// The rules of a registration over TCP, which the roster enforces. The source must itself read no variable and no
     /// file on such a declarer's behalf.
-    #[cfg_attr(not(test), expect(dead_code, reason = "no source is restricted yet"))]
     Restricted {
         /// The names that it may claim, in the form of `http.writable`. With `None` it may claim any.
         names: Option<Arc<[WildMatch]>>,
     },
+}
+
+impl Privilege {
+    pub fn allows_name(&self, name: &str) -> bool {
+        match self {
+            Self::Restricted { names: Some(names) } => names.iter().any(|pattern| admits(pattern, name)),
+            Self::Restricted { names: None } | Self::Full => true,
+        }
+    }
 }

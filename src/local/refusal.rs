@@ -38,7 +38,7 @@ pub enum Refusal {
 
     #[error("the body's id {body:?} is not the path's id {path:?}")]
     TwoIds { path: String, body: String },
-    #[error("only agent.yaml can declare an `exec` check")]
+    #[error("only agent.yaml can declare an `exec` check, or a trusted service file")]
     ExecCheck,
     #[error("a run-time registration can only check its own address and port, {0}")]
     ChecksAnotherPort(String),

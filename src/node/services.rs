@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use super::{
-    Accepted, Caller, Change, Drain, Node, NotRecorded, Refusal, RegistrationState, ServiceStatus, Unconfirmed,
+    Accepted, Caller, Change, Declaration, Drain, Node, NotRecorded, Refusal, RegistrationState, ServiceStatus,
+    Unconfirmed,
 };
 use crate::model::service::{Description, Registrar};
 
@@ -40,6 +41,11 @@ impl Node {
         };
         let (recorded, ()) = tokio::join!(accepted.recorded(RECORD_WITHIN), judged);
         Ok(recorded)
+    }
+
+    /// Replaces the sets of some declarers. Any later request finds them applied.
+    pub async fn declare(&self, declaration: Declaration) {
+        self.local.declare(declaration).await;
     }
 
     /// Removes a run-time registration.

@@ -153,7 +153,7 @@ impl Files {
 
     /// The directory may hold files that are not ours, so this looks only where the agent writes.
     fn remove_drafts(&self) {
-        for name in ["local", "sessions"] {
+        for name in ["local", "sessions", "service-files"] {
             _ = fs::remove_file(self.path(name).with_extension(DRAFT));
         }
         for folder in [CACHE_FOLDER, "eureka", TEMPLATES_FOLDER] {

@@ -80,3 +80,31 @@ async fn it_and_the_agent_agree_on_good_and_bad_files() {
         assert_eq!(by_schema.is_ok(), is_good, "{settings}: {by_schema:?}");
     }
 }
+
+#[tokio::test]
+async fn that_of_a_service_file_is_current_and_agrees_with_the_agent() {
+    let printed = run(&mut zoocar(&["schema", "--service-file"])).await.success();
+    assert!(
+        printed == include_str!("../../docs/service.schema.json"),
+        "run: cargo run -- schema --service-file > docs/service.schema.json"
+    );
+    let schema = serde_json::from_str(&printed).unwrap();
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let mut validator = Validator::start().await;
+    for (is_good, text) in [
+        (true, "{name: a, port: 80, checks: [{http: /}], watch: [b]}"),
+        (true, "{services: [{name: a, port: 80}], watch: [b]}"),
+        (true, "services: []"),
+        (false, "{}"),
+        (false, "name: a"),
+        (false, "{name: a, port: 80, lease: 1m}"),
+        (false, "{name: a, port: 80, services: []}"),
+        (false, "services: [{name: a, port: 80, watch: [b]}]"),
+    ] {
+        fs::write(&file, text).unwrap();
+        let by_agent = run(zoocar(&["validate"]).arg(file.path())).await;
+        assert_eq!(by_agent.code == Some(0), is_good, "{text}: {by_agent}");
+        let by_schema = validator.value(&schema, &serde_saphyr::from_str(text).unwrap()).await;
+        assert_eq!(by_schema.is_ok(), is_good, "{text}: {by_schema:?}");
+    }
+}

@@ -18,6 +18,7 @@ async fn the_debian_package_runs_outside_the_checkout() {
     here(&format!("dpkg-deb --extract {package} .")).await;
 
     assert_contains(here("usr/bin/zoocar validate --config etc/zoocar/agent.yaml").await, "is valid");
+    assert_eq!(here("stat -c %A etc/zoocar/services.d").await.trim(), "drwxr-xr-x");
     assert_contains(here("zcat usr/share/man/man1/zoocar.1.gz").await, ".TH");
     here("bash -n usr/share/bash-completion/completions/zoocar").await;
     assert_eq!(here("cat lib/systemd/system/zoocar.service").await, shipped::adapted("systemd/zoocar.service", &[]));

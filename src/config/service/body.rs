@@ -289,7 +289,10 @@ mod tests {
     fn a_body_reads_no_variable_and_no_file() {
         assert_eq!(read(&body_with(json!({ "tags": ["${HOME}"] }))).unwrap().tags, ["${HOME}"]);
         let with_file = body_with(json!({ "checks": [{ "http": "/", "ca_file": "ca.pem" }] }));
-        assert_eq!(read(&with_file).unwrap_err().to_string(), "only agent.yaml can name a file");
+        assert_eq!(
+            read(&with_file).unwrap_err().to_string(),
+            "only agent.yaml or a trusted service file can name a file"
+        );
     }
 
     #[test]

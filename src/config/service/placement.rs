@@ -38,6 +38,12 @@ pub enum Misfit {
 }
 
 impl Placement {
+    /// Stands in where no agent.yaml is at hand. It has no registries, and lets a service name any.
+    pub fn unknown() -> Self {
+        let advertised = Advertised { address: "this-host".into(), reason: "no agent.yaml is at hand".into() };
+        Self { registries: Vec::new(), advertised: Ok(advertised), zone: None }
+    }
+
     /// Fills in what the description leaves open. Whether the registries' layouts can hold the result is not checked.
     pub fn resolve(&self, description: &Description) -> Result<Service, Misfit> {
         // The pattern names every field, so that a new one does not compile until it is resolved.
@@ -98,7 +104,7 @@ impl Placement {
     }
 
     fn registries_named(&self, names: &[String]) -> Result<Vec<Registry>, Misfit> {
-        if names.is_empty() {
+        if names.is_empty() || self.registries.is_empty() {
             return Ok(self.registries.clone());
         }
         for (position, name) in names.iter().enumerate() {

@@ -148,8 +148,13 @@ impl<'a> Reader<'a> {
         let Some(path) = self.unless_empty(value)? else { return Ok(None) };
         match self.host {
             Some(host) => Ok(Some(host.directory.join(path))),
-            None => Err(value.problem("only agent.yaml can name a file")),
+            None => Err(value.problem("only agent.yaml or a trusted service file can name a file")),
         }
+    }
+
+    /// The path of a default that lies in the file's directory.
+    pub fn beside_file(&self, name: &str) -> PathBuf {
+        self.host.map_or(Path::new(""), |host| host.directory).join(name)
     }
 
     /// Reads the file that a value names, without any byte order mark or final line breaks.
