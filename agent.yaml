@@ -36,6 +36,9 @@ log:
 
 watch: [payments]                # loaded at start; any other service is loaded at its first lookup
 
+# containers:
+#   socket: /var/run/docker.sock # registers labelled containers of Docker or Podman; the socket is as good as root
+
 # Each file in services.d, beside this one, can hold further services.
 services:
   - name: orders                 # a name and a port are enough; with no checks, the port gets a TCP check

@@ -33,6 +33,7 @@ use crate::front::template::Templates;
 use crate::front::{HttpServer, Limits, ListenerKind, dns};
 use crate::net::resolver;
 use crate::node::{Addresses, Engine, Node};
+use crate::source::containers::ContainerSource;
 use crate::source::files::{self, ServiceFiles};
 use crate::state_dir::StateDir;
 use crate::store::Link;
@@ -122,12 +123,13 @@ async fn start(options: Options, set_link: &watch::Sender<Link>) -> anyhow::Resu
         Some(SessionTask { task, close })
     };
     let journal = reconcile::Journal::open(directory.clone());
-    let (inheritance, discovery, mut service_files) = tokio::join!(
+    let (inheritance, (containers, container_sets), discovery, mut service_files) = tokio::join!(
         local::Inheritance::load(directory.clone()),
+        ContainerSource::open(config.clone(), directory.clone()),
         discovery::start(config.clone(), link.clone(), progress.settled(), directory.clone()),
         ServiceFiles::open(config_path, config.clone(), directory.clone(), files_channels),
     );
-    let mut first_sets = vec![local::Declaration::of_config(&config.borrow())];
+    let mut first_sets = vec![local::Declaration::of_config(&config.borrow()), container_sets];
     first_sets.extend(service_files.as_mut().map(ServiceFiles::take_changes));
     let (local, desired) = local::start(config.clone(), first_sets, progress.reports(), inheritance);
     tokio::spawn(reconcile::run(desired, link.clone(), progress, journal));
@@ -145,6 +147,7 @@ async fn start(options: Options, set_link: &watch::Sender<Link>) -> anyhow::Resu
     if let Some(service_files) = service_files {
         tokio::spawn(service_files.follow(node.clone()));
     }
+    tokio::spawn(containers.follow(node.clone()));
     let closing = CancellationToken::new();
     let templates = Templates::start(config.clone(), node.catalog().clone(), directory.clone());
     let http = front::http_server(node.clone(), templates, directory.clone(), limits, closing.clone());

@@ -122,12 +122,16 @@ impl Calendar {
         Moment(signed(time).saturating_sub(self.origin))
     }
 
+    /// Whether both are known to be from one boot of the host.
+    pub fn is_same_boot(self, other: Self) -> bool {
+        self.boot.is_some() && self.boot == other.boot
+    }
+
     /// The calendar by which to read times that were stored with `stored`.
     pub fn for_times_of(self, stored: Option<Self>) -> Self {
         let Some(stored) = stored else { return self };
-        let is_same_boot = stored.boot.is_some() && stored.boot == self.boot;
         let has_stepped = stored.origin.abs_diff(self.origin) > SMALLEST_STEP_MILLIS;
-        if is_same_boot && has_stepped { stored } else { self }
+        if self.is_same_boot(stored) && has_stepped { stored } else { self }
     }
 
     #[cfg(test)]

@@ -5,6 +5,7 @@
 
 mod advertise;
 pub mod check;
+pub mod containers;
 pub mod dubbo;
 pub mod every_problem;
 pub mod listeners;
@@ -30,6 +31,7 @@ use serde::Deserialize;
 use serde_saphyr::Location;
 use wildmatch::WildMatch;
 
+use self::containers::{Containers, ContainersFile};
 use self::listeners::{Dns, DnsFile, Http, HttpFile, Metrics, MetricsFile};
 use self::registry::RegistryFile;
 use self::service::{Placement, ServiceFile, ServiceName};
@@ -66,6 +68,7 @@ pub struct Config {
     pub services_dir: PathBuf,
     /// The names that untrusted service files may claim. With `None` they may claim any.
     pub untrusted_names: Option<Arc<[WildMatch]>>,
+    pub containers: Option<Containers>,
     pub templates: Vec<Arc<Template>>,
     pub shutdown_grace: Duration,
     /// The secrets, certificates and templates that were read along with the file.
@@ -135,6 +138,8 @@ pub struct ConfigFile {
     /// The names that untrusted service files may claim, with `*` for any text. Default: any name.
     #[serde(default)]
     untrusted_names: List<Value<WildMatch>>,
+    /// A Docker or Podman engine whose labelled containers to register.
+    containers: Option<ContainersFile>,
     /// Files to render whenever the services that they read change.
     #[serde(default)]
     templates: List<TemplateFile>,
@@ -170,6 +175,7 @@ impl Config {
             services: ServiceFile::describe_all(&file.services, &placement, reader)?,
             services_dir: reader.path(&file.services_dir)?.unwrap_or_else(|| reader.beside_file(SERVICES_DIR)),
             untrusted_names: name_patterns(&file.untrusted_names, "untrusted_names", reader)?,
+            containers: file.containers.unwrap_or_default().resolve(reader)?,
             templates: Template::resolve_all(&file.templates, reader)?,
             shutdown_grace: reader.or(&file.shutdown_grace, Duration::ZERO)?,
             placement,

@@ -3,6 +3,7 @@
 mod admission;
 mod allotment;
 mod caller;
+mod container;
 mod declaration;
 mod entry;
 mod observers;

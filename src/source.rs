@@ -4,4 +4,5 @@
 //! first declaration goes to `local::start`. The roster enforces each set's `Privilege`, settles clashes and shows what it
 //! leaves out, so a source reports only what it cannot turn into descriptions.
 
+pub mod containers;
 pub mod files;

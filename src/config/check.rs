@@ -204,7 +204,7 @@ impl CheckFile {
 fn kind_of(probe: &ProbeDescription) -> &'static str {
     match probe {
         ProbeDescription::Http(_) => "http",
-        ProbeDescription::Tcp { .. } => "tcp",
+        ProbeDescription::Tcp { .. } | ProbeDescription::Forwarded { .. } => "tcp",
         ProbeDescription::Grpc { .. } => "grpc",
         ProbeDescription::Exec(_) => "exec",
         ProbeDescription::Ttl(_) => "ttl",

@@ -160,6 +160,7 @@ impl ServiceFile {
             forgets_on_exit: reader.or(&self.forget_on_exit, false)?,
             starts_drained: reader.or(&self.drained, false)?,
             warm_up: reader.or(&self.warm_up, Duration::ZERO)?,
+            container: None,
         })
     }
 

@@ -81,6 +81,7 @@ impl Prober {
                 timed(check, |_| Box::pin(grpc::probe(call, &route))).await
             }
             Probe::Tcp(_) => timed(check, |_| tcp::probe(addresses)).await,
+            Probe::Forwarded(_) => timed(check, |deadline| tcp::probe_forwarded(addresses, deadline)).await,
             Probe::Exec(command) => {
                 let running = loaded("the program", process::start(command)).await??;
                 timed(check, async |_| Ok(running.finish().await?)).await

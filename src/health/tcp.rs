@@ -9,17 +9,29 @@ use futures_util::stream::FuturesUnordered;
 use nix::libc::EINPROGRESS;
 use socket2::{Domain, Socket, Type};
 use tokio::net::TcpStream;
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep, timeout};
 
 use super::ProbeError;
 
 /// An address that stays silent for this long is joined by the next, as in curl.
 const HEAD_START: Duration = Duration::from_millis(200);
+/// A proxy on this host learns of a refusal much sooner. The probe must still count as a quick one.
+const HANG_UP_WITHIN: Duration = Duration::from_millis(100);
 
 /// Passes if any of the addresses accepts a connection.
 pub async fn probe(addresses: &[SocketAddr]) -> Result<String, ProbeError> {
     open(addresses).await?;
     Ok("connected".into())
+}
+
+/// As [`probe`], for a port that a proxy holds. Such a proxy accepts first, and hangs up once its backend has refused.
+pub async fn probe_forwarded(addresses: &[SocketAddr], deadline: Instant) -> Result<String, ProbeError> {
+    let stream = open(addresses).await?;
+    let wait = HANG_UP_WITHIN.min(deadline.saturating_duration_since(Instant::now()) / 2);
+    match timeout(wait, stream.peek(&mut [0])).await {
+        Ok(Ok(0) | Err(_)) => Err(ProbeError::Failed("the connection is accepted and closed at once".into())),
+        Ok(Ok(_)) | Err(_) => Ok("connected".into()),
+    }
 }
 
 /// Connects to the first address that accepts. The service is at fault only if each of them could be tried.

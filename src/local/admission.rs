@@ -59,6 +59,10 @@ pub fn check_reach(service: &Service, caller: Caller, placement: &Placement) -> 
     if !is_this_host(host, placement) {
         return Err(Refusal::ChecksAnotherHost(host.to_string()));
     }
+    check_plain(service)
+}
+
+pub fn check_plain(service: &Service) -> Result<(), Refusal> {
     if !service.checks.iter().all(reads_only_a_status) {
         return Err(Refusal::CheckIsNotPlain);
     }

@@ -77,7 +77,12 @@ pub(super) fn resolve(
         }
     }
     admission::check_probes(&service)?;
-    admission::check_reach(&service, Caller::Network, placement)?;
+    if description.container.is_some() {
+        // A container's own address is on no interface of this host, but the engine gave it.
+        admission::check_plain(&service)?;
+    } else {
+        admission::check_reach(&service, Caller::Network, placement)?;
+    }
     Ok(service)
 }
 

@@ -8,6 +8,7 @@ use std::time::Duration;
 use tracing::{info, warn};
 
 use super::Drain;
+use super::container::{self, Objection};
 use super::ports::{Port, Rules};
 use super::saved::{InService, Saved};
 use crate::clock::{Calendar, Moment};
@@ -59,6 +60,8 @@ pub struct Entry {
     pub ports: Vec<Port>,
     /// How often it was registered in this process. A sighting from before the latest time no longer counts.
     pub registrations: u64,
+    /// Whether its port has been closed since a container engine last vouched for it, so another may hold it now.
+    may_have_lost_port: bool,
     /// A new process may have started, so the checks that do not pass should run now.
     pub wants_checks: bool,
     /// Before the first heartbeat, this is the moment from which one has been expected.
@@ -132,6 +135,8 @@ pub fn no_heartbeat_for(ttl: Duration) -> String {
 impl Entry {
     pub fn new(definition: Definition, service: Service, saved: Saved, now: Now) -> Self {
         let mut entry = Self {
+            // Nothing says what became of the port of a service that the last process had out of service.
+            may_have_lost_port: saved.in_service.is_none(),
             definition,
             footprint: Footprint::of(&service),
             saved,
@@ -157,6 +162,7 @@ impl Entry {
 
     /// Takes a new definition. A check of the same thing keeps its state, even if its timing changed.
     pub fn redefine(&mut self, definition: Definition, service: Service, now: Now) {
+        self.wants_checks |= definition.description.container != self.definition.description.container;
         self.definition = definition;
         if *self.service == service {
             return;
@@ -224,13 +230,19 @@ impl Entry {
 
     pub fn health(&self) -> Health {
         let any_check_is = |health| self.checks.iter().any(|check| check.judge.health == health);
-        if self.has_crashed() || self.is_cancelled() || any_check_is(Health::Down) {
+        let objection = self.container_objection().map(|objection| objection.health);
+        if self.has_crashed() || self.is_cancelled() || any_check_is(Health::Down) || objection == Some(Health::Down) {
             Health::Down
-        } else if self.lease_health() == Some(Health::Unknown) || any_check_is(Health::Unknown) {
+        } else if self.lease_health() == Some(Health::Unknown) || any_check_is(Health::Unknown) || objection.is_some() {
             Health::Unknown
         } else {
             Health::Up
         }
+    }
+
+    /// Why the state of its container keeps it out, whatever its checks say.
+    pub fn container_objection(&self) -> Option<Objection> {
+        container::objection(self.definition.description.container?, self.may_have_lost_port)
     }
 
     /// A lease is never down, since the service is removed when it runs out.
@@ -406,6 +418,11 @@ impl Entry {
             self.resume();
         }
         let next_ttl_end = self.fail_silent_checks(now.moment, grace_until);
+        self.may_have_lost_port = container::may_have_lost_port(
+            self.definition.description.container,
+            self.may_have_lost_port,
+            self.is_port_closed(),
+        );
         let health = self.health();
         if self.logged_health != health {
             self.logged_health = health;
@@ -419,6 +436,13 @@ impl Entry {
         }
         let next_rise = self.warm_up(now.moment).next_rise;
         [next_ttl_end, self.lease_end(grace_until), self.drain_end(), next_rise].into_iter().flatten().min()
+    }
+
+    fn is_port_closed(&self) -> bool {
+        let mut checks = self.service.checks.iter().zip(&self.checks);
+        checks.any(|(check, state)| {
+            matches!(check.probe, Probe::Tcp(_) | Probe::Forwarded(_)) && state.judge.health == Health::Down
+        })
     }
 
     /// Fails the `ttl` checks that have run out, and gives the moment at which the next one does.
@@ -452,6 +476,9 @@ impl Entry {
     }
 
     fn cause_of_failure(&self) -> Option<String> {
+        if let Some(Objection { health: Health::Down, reason }) = self.container_objection() {
+            return Some(reason.into());
+        }
         if let Some(loss) = self.ports.iter().find_map(Port::loss) {
             return Some(loss);
         }

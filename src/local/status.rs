@@ -105,7 +105,7 @@ impl ServiceStatus {
             warnings: Vec::new(),
             definition: entry.definition.clone(),
         };
-        status.problems = status.find_problems(&entry.ports);
+        status.problems = status.find_problems(entry);
         let misbindings = entry.ports.iter().filter_map(Port::misbinding);
         if status.health == Health::Down {
             status.problems.extend(misbindings);
@@ -115,13 +115,16 @@ impl ServiceStatus {
         status
     }
 
-    fn find_problems(&self, ports: &[Port]) -> Vec<String> {
+    fn find_problems(&self, entry: &Entry) -> Vec<String> {
         let mut problems = Vec::new();
         if let Some(drain) = &self.drain {
             problems.push(drain.problem());
         }
+        if let Some(objection) = entry.container_objection() {
+            problems.push(objection.reason.into());
+        }
         if self.crashed {
-            problems.extend(ports.iter().filter_map(Port::loss));
+            problems.extend(entry.ports.iter().filter_map(Port::loss));
         } else {
             problems.extend(self.checks.iter().filter_map(CheckStatus::problem));
         }

@@ -29,6 +29,8 @@ pub type CheckDescription = Check<ProbeDescription>;
 pub enum Probe {
     Http(Box<HttpProbe>),
     Tcp(Endpoint),
+    /// A TCP check of a port that a proxy may hold. The connection must also stay open for a moment, or bring data.
+    Forwarded(Endpoint),
     Grpc {
         target: Endpoint,
         call: Box<GrpcCall>,
@@ -111,6 +113,9 @@ pub enum ProbeDescription {
         host: Option<String>,
         port: u16,
     },
+    Forwarded {
+        port: u16,
+    },
     Grpc {
         port: u16,
         call: Box<GrpcCall>,
@@ -185,7 +190,7 @@ impl Probe {
         match self {
             _ if self.unix_socket().is_some() => None,
             Self::Http(http) => Some(&http.target),
-            Self::Tcp(target) | Self::Grpc { target, .. } => Some(target),
+            Self::Tcp(target) | Self::Forwarded(target) | Self::Grpc { target, .. } => Some(target),
             Self::Exec(_) | Self::Ttl(_) => None,
         }
     }
@@ -194,7 +199,7 @@ impl Probe {
         match self {
             Self::Http(http) => Some(&http.exchange.channel),
             Self::Grpc { call, .. } => Some(&call.channel),
-            Self::Tcp(_) | Self::Exec(_) | Self::Ttl(_) => None,
+            Self::Tcp(_) | Self::Forwarded(_) | Self::Exec(_) | Self::Ttl(_) => None,
         }
     }
 
@@ -206,7 +211,7 @@ impl Probe {
     pub fn describe(&self) -> (&'static str, String) {
         let (kind, mut subject) = match self {
             Self::Http(http) => ("http", format!("{}://{}{}", http.url.scheme(), http.target, http.url.path())),
-            Self::Tcp(target) => ("tcp", target.to_string()),
+            Self::Tcp(target) | Self::Forwarded(target) => ("tcp", target.to_string()),
             Self::Grpc { target, call } => ("grpc", format!("{target}/{}", call.service)),
             Self::Exec(command) => ("exec", command.first().cloned().unwrap_or_default()),
             Self::Ttl(ttl) => ("ttl", humantime::format_duration(*ttl).to_string()),

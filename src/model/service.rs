@@ -4,6 +4,8 @@ mod description;
 
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
+
 pub use self::description::{Declarer, Definition, Description, Origin, Registrar};
 use super::check::Check;
 use super::registry::Registry;
@@ -38,6 +40,23 @@ impl Service {
     pub fn published_endpoints(&self) -> Vec<Endpoint> {
         self.registration.instance.endpoints()
     }
+}
+
+/// What is known of the container that runs a service.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum ContainerState {
+    /// It passes the engine's health check, or has none.
+    Running,
+    /// The engine's health check has not passed yet.
+    Starting,
+    Unhealthy,
+    Paused,
+    Stopped,
+    /// It was running when the last process ended, and the engine's first answer is still to come.
+    Awaited,
+    /// It was running when the engine last answered.
+    Unconfirmed,
 }
 
 /// How long a run-time registration lasts without a heartbeat.

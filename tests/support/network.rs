@@ -54,13 +54,18 @@ pub fn free_address() -> SocketAddr {
 ///
 /// The test binary runs the calling test again inside them, so this call must be the whole test.
 pub async fn isolated(body: impl Future<Output = ()>) {
+    unshared(&["--map-root-user", "--net", "--mount", "--uts"], body).await;
+}
+
+/// As [`isolated`], with these arguments for `unshare`.
+pub async fn unshared(arguments: &[&str], body: impl Future<Output = ()>) {
     if is_isolated() {
         sh("ip link set lo up").await;
         return body.await;
     }
     let test = std::thread::current().name().expect("a test's thread has the test's name").to_owned();
     let mut command = std::process::Command::new("unshare");
-    command.args(["--map-root-user", "--net", "--mount", "--uts"]).arg(std::env::current_exe().unwrap());
+    command.args(arguments).arg(std::env::current_exe().unwrap());
     command.args(["--exact", "--include-ignored", &test]).env(INSIDE, "1");
     if std::env::args().any(|argument| argument == "--nocapture") {
         // A long test shows its progress, so its output is passed on as it comes.

@@ -138,6 +138,7 @@ impl<'a> Body<'a> {
             forgets_on_exit,
             starts_drained,
             warm_up,
+            container: _,
         } = description;
         let warm_up = if warm_up.is_zero() { None } else { Some(text_of(*warm_up)) };
         Self {
@@ -182,7 +183,9 @@ impl<'a> CheckBody<'a> {
         match &check.probe {
             ProbeDescription::Http(http) => body.set_http(http),
             ProbeDescription::Tcp { host: Some(host), port } => body.tcp = Some(authority(host, *port)),
-            ProbeDescription::Tcp { host: None, port } => body.tcp = Some(port.to_string()),
+            ProbeDescription::Tcp { host: None, port } | ProbeDescription::Forwarded { port } => {
+                body.tcp = Some(port.to_string());
+            }
             ProbeDescription::Grpc { port, call } => {
                 let GrpcCall { channel, service } = &**call;
                 body.grpc = Some(service);

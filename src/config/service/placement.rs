@@ -66,6 +66,7 @@ impl Placement {
             forgets_on_exit,
             starts_drained,
             warm_up,
+            container: _,
         } = description;
         let ServiceName(name) = parse_name(name)?;
         let address = self.address_or_advertised(address.as_deref())?;
@@ -168,6 +169,7 @@ fn probe_of(described: &ProbeDescription, address: &str) -> Option<Probe> {
             let host = host.as_deref().unwrap_or(address);
             Probe::Tcp(Endpoint { host: host.into(), port: *port })
         }
+        ProbeDescription::Forwarded { port } => Probe::Forwarded(Endpoint { host: address.into(), port: *port }),
         ProbeDescription::Grpc { port, call } => {
             Probe::Grpc { target: Endpoint { host: address.into(), port: *port }, call: call.clone() }
         }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::Lease;
+use super::{ContainerState, Lease};
 use crate::model::check::CheckDescription;
 use crate::model::{DubboExport, Json, Metadata};
 
@@ -42,6 +42,8 @@ pub struct Description {
     pub forgets_on_exit: bool,
     pub starts_drained: bool,
     pub warm_up: Duration,
+    /// This is set if a container runs the service. Its address is then the engine's word, and no user's.
+    pub container: Option<ContainerState>,
 }
 
 // With `Eq`, two `Arc`s of one description compare by their pointers alone.
@@ -69,6 +71,7 @@ impl Description {
             forgets_on_exit: false,
             starts_drained: false,
             warm_up: Duration::ZERO,
+            container: None,
         }
     }
 }
