@@ -64,7 +64,7 @@ async fn the_config_is_checked_with_its_directory() {
 
     agent.write_config("zookeeper: {servers: 'zk:x'}\nadvertise: 127.0.0.1\nzoen: a\n");
     let errors = agent.cli(&["validate", "etc/agent.yaml"]).await.stderr;
-    assert_eq!(places(&errors), ["agent.yaml:1", "agent.yaml:3", "typos.yaml:2"], "{errors}");
+    assert_eq!(places(&errors), ["agent.yaml:1", "agent.yaml:3", "typos.yaml:2", "typos.yaml:3"], "{errors}");
 }
 
 #[tokio::test]
