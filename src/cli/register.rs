@@ -14,12 +14,12 @@ use super::output::{inert, remark, say};
 use super::replies::{Service, Status};
 use super::service_args::{Lifetime, ServiceArgs};
 use crate::config::service::body::{self, Body};
-use crate::config::service::default_id;
+use crate::config::service::{default_id, request_file};
 use crate::config::value::FromText;
 
 #[derive(clap::Args)]
 pub struct RegisterArgs {
-    /// Read the service from this YAML or JSON file, which has the keys of a service in agent.yaml
+    /// Read a YAML or JSON file, with one service as agent.yaml has it, or `services:` with a list
     #[arg(short, long, conflicts_with_all = ["name", "port", "lease", "keep_on_exit", "ServiceArgs"])]
     file: Option<PathBuf>,
     /// The name that callers look up
@@ -49,27 +49,32 @@ pub struct DeregisterArgs {
     agent: AgentArgs,
 }
 
-/// Prints only the id on standard output, so that a script can keep it for `deregister`.
+/// Prints only the ids on standard output, so that a script can keep them for `deregister`.
 pub async fn register(arguments: RegisterArgs) -> anyhow::Result<()> {
     let RegisterArgs { file, name, port, lease, keep_on_exit, service, agent } = arguments;
-    let (id, request) = match file {
-        Some(path) => {
-            let description = body::read_file(&path)?;
-            (description.id.clone(), crate::json::value_of(&Body::of(&description))?)
+    let mut requests = Vec::new();
+    if let Some(path) = file {
+        for description in request_file::read(&path)? {
+            requests.push((description.id.clone(), crate::json::value_of(&Body::of(&description))?));
         }
-        None => {
-            let lifetime = Lifetime { lease, forgets_on_exit: !keep_on_exit };
-            let request = service.body(&name.unwrap_or_default(), port, lifetime)?;
-            (service.id, request)
-        }
-    };
+    } else {
+        let lifetime = Lifetime { lease, forgets_on_exit: !keep_on_exit };
+        requests.push((service.id.clone(), service.body(&name.unwrap_or_default(), port, lifetime)?));
+    }
     let client = agent.connect(Purpose::Register)?;
+    for (id, request) in requests {
+        register_one(&client, id, &request).await?;
+    }
+    Ok(())
+}
+
+async fn register_one(client: &Client, id: Option<String>, request: &Value) -> anyhow::Result<()> {
     let id = match id {
         Some(id) => id,
-        None => usual_id(&client, &request).await?,
+        None => usual_id(client, request).await?,
     };
-    let reply = client.call(Method::PUT, &["v1", "local", &id], Some(&request)).await.with_context(|| id.clone())?;
-    say!("{id}")?;
+    let reply = client.call(Method::PUT, &["v1", "local", &id], Some(request)).await.with_context(|| id.clone())?;
+    _ = say!("{id}");
     let Service { problems, .. } = Service::deserialize(&reply).context("cannot read the agent's reply")?;
     if !problems.is_empty() {
         remark(format!("warning: callers cannot find {id} yet: {}", inert(&problems.join("; "))));

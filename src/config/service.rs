@@ -3,6 +3,7 @@
 pub mod body;
 pub mod file;
 mod placement;
+pub mod request_file;
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;

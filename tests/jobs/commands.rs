@@ -43,8 +43,10 @@ async fn register_reads_a_file_as_the_agent_reads_its_own() {
     let text = "\u{feff}name: web\r\nid: w1\r\nport: ${WEB_PORT}\r\nmetadata: { version: 1.10 }\r\n";
     assert_eq!(register(text).await.success(), "w1\n");
     agent.lists("web?meta.version=1.10", &["w1"]).await;
-    let json = json!({"name": "web", "id": "w2", "port": target.port(), "forget_on_exit": false});
-    register(&json.to_string()).await.success();
+    let kept = |id| json!({"name": "web", "id": id, "port": target.port(), "forget_on_exit": false});
+    assert_eq!(register(&json!({"services": [kept("w2"), kept("w3")]}).to_string()).await.success(), "w2\nw3\n");
+    let with_path = "{name: a, port: 80, checks: [{http: /, unix_socket: a.sock}]}";
+    assert_contains(exits(1, register(with_path).await), "can name a file");
     assert_contains(exits(1, register("name: web\nprot: 80").await), "web.yaml:2:1: unknown key `prot`");
     assert_contains(exits(1, register("{name: a, port: 80, checks: [exec: [id]]}").await), "`exec` check");
     exits(2, agent.cli(&words("register --file web.yaml --tag v2")).await);

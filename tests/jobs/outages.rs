@@ -2,6 +2,9 @@
 
 use std::fs;
 
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpListener;
+
 use crate::*;
 
 #[tokio::test]
@@ -64,6 +67,29 @@ async fn a_refusal_at_the_start_runs_nothing() {
         assert_contains(exits(code, output), cause);
     }
     assert_eq!(agent.local(&job.id).await["name"], "job");
+}
+
+#[tokio::test]
+async fn a_listener_that_answers_before_the_control_socket_is_there_does_not_refuse_the_job() {
+    let mut agent = Agent::new(free_address(), "");
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let file = agent.path("client.yaml");
+    fs::write(&file, agent.render(json!({"http": {"listen": listener.local_addr().unwrap()}}))).unwrap();
+    let mut command = exec(&agent, &format!("--name job --config {}", file.display()), &["python3", PROGRAM]);
+    let refuse_once_started = async {
+        loop {
+            let (mut stream, _) = listener.accept().await.unwrap();
+            if stream.read(&mut [0; 4096]).await.unwrap() > 0 {
+                agent.launch().await;
+                let reply = "HTTP/1.1 403 Forbidden\r\ncontent-length: 14\r\n\r\n{\"error\":\"no\"}";
+                _ = stream.write_all(reply.as_bytes()).await;
+                return;
+            }
+        }
+    };
+    let starting = Job::of(command.env_remove("ZOOCAR_SOCKET").env_remove("ZOOCAR_URL"));
+    let (job, ()) = tokio::join!(starting, refuse_once_started);
+    agent.judges(&job.id, "up").await;
 }
 
 #[tokio::test]

@@ -81,7 +81,9 @@ async fn the_status_is_the_one_that_a_shell_would_give() {
     assert_contains(exits(127, status(&["no-such-program"]).await), "cannot run no-such-program");
     assert_contains(exits(126, status(&[script]).await), "Permission denied");
     fs::set_permissions(script, fs::Permissions::from_mode(0o755)).unwrap();
-    exits(42, status(&[script, "42"]).await);
+    for _ in 0..5 {
+        assert_eq!(exits(42, status(&[script, "42"]).await), "");
+    }
     exits(137, status(&["sh", "-c", "kill -9 $$"]).await);
     exits(128 + 40, status(&["sh", "-c", "kill -40 $$"]).await);
     exits(3, run(&mut exec_under("--ignore-signal=CHLD", &agent, "--name job", &[script, "3"])).await);

@@ -151,7 +151,7 @@ impl Registration {
         }
         match outcome {
             Err(Failure::Refused(error)) => return Err(error),
-            Err(failure) => self.warn(&failure.to_string()).await,
+            Err(failure) => self.warn(Step::Reserve, &failure.to_string()).await,
             Ok(_) => {}
         }
         Ok(())
@@ -216,7 +216,7 @@ impl Registration {
             Ok(mut service) if matches!(step, Step::Publish(_) | Step::Heartbeat) && service.is_object() => {
                 self.drain = service["drain"].take();
                 match service["registration"]["error"].as_str() {
-                    Some(refusal) => self.warn(refusal).await,
+                    Some(refusal) => self.warn(step, refusal).await,
                     None => self.warning = None,
                 }
                 if step == Step::Heartbeat { HEARTBEAT_SPACING } else { Duration::ZERO }
@@ -224,20 +224,27 @@ impl Registration {
             Ok(_) if step == Step::Heartbeat => HEARTBEAT_SPACING,
             Ok(_) => Duration::ZERO,
             Err(Failure::Forgotten) if matches!(step, Step::Heartbeat | Step::Remove) => Duration::ZERO,
+            // A removal has overtaken the request, or the listener has vanished during it.
+            Err(Failure::Forgotten) if step != Step::Reserve => RETRY_SPACING,
             Err(failure) => {
-                self.warn(&failure.to_string()).await;
+                self.warn(step, &failure.to_string()).await;
                 if matches!(failure, Failure::Refused(_)) { HEARTBEAT_SPACING } else { RETRY_SPACING }
             }
         }
     }
 
     /// Tells the user, but not of the same trouble twice in a row.
-    async fn warn(&mut self, trouble: &str) {
+    async fn warn(&mut self, step: Step, trouble: &str) {
         if self.warning.as_deref() == Some(trouble) {
             return;
         }
         self.warning = Some(trouble.into());
-        let line = format!("warning: zoocar cannot register {}, and keeps trying: {}", self.id, inert(trouble));
+        let id = &self.id;
+        let trouble = inert(trouble);
+        let line = match step {
+            Step::Remove => format!("warning: zoocar cannot deregister {id}, so its lease has to end it: {trouble}"),
+            _ => format!("warning: zoocar cannot register {id}, and keeps trying: {trouble}"),
+        };
         _ = timeout(WARN_WITHIN, DISK.run(|| remark(line))).await;
     }
 
@@ -262,8 +269,15 @@ impl Registration {
         path.extend(action);
         let exchange = async {
             let client = self.connect().await?;
-            let (status, reply) = client.exchange(method, &path, body).await.map_err(Failure::Unanswered)?;
-            interpret(&client, status, reply)
+            let outcome = ask(&client, method.clone(), &path, body).await;
+            // An agent that is starting binds its listener before its control socket, which may admit us.
+            if matches!(outcome, Err(Failure::Refused(_)))
+                && let Ok(other) = self.connect().await
+                && other.address != client.address
+            {
+                return ask(&other, method, &path, body).await;
+            }
+            outcome
         };
         let too_slow = |_| Failure::Unanswered(Exit::NoAgent.because("the agent does not answer"));
         timeout(ANSWER_WITHIN, exchange).await.map_err(too_slow)?
@@ -280,7 +294,8 @@ impl Registration {
 }
 
 /// A change that the agent has made, but not yet written to its disk or to ZooKeeper, gives null.
-fn interpret(client: &Client, status: StatusCode, reply: Value) -> Result<Value, Failure> {
+async fn ask(client: &Client, method: Method, path: &[&str], body: Option<&Value>) -> Result<Value, Failure> {
+    let (status, reply) = client.exchange(method, path, body).await.map_err(Failure::Unanswered)?;
     match status {
         StatusCode::OK if reply["id"].is_string() => Ok(reply),
         StatusCode::NO_CONTENT | StatusCode::GATEWAY_TIMEOUT | StatusCode::INSUFFICIENT_STORAGE => Ok(Value::Null),

@@ -1,6 +1,6 @@
 //! The process that the user starts. It passes signals to the supervisor, and exits with the supervisor's status.
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::time::Duration;
 
@@ -36,7 +36,7 @@ pub async fn run(signals: Signals) -> anyhow::Result<u8> {
 
 /// Runs this binary again, with the same arguments. It starts with all signals blocked, so that it misses none.
 fn start_supervisor() -> nix::Result<Pid> {
-    let mut arguments = vec![OsString::from(std::ffi::OsStr::from_bytes(supervisor::NAME.to_bytes()))];
+    let mut arguments = vec![OsString::from(OsStr::from_bytes(supervisor::NAME.to_bytes()))];
     arguments.extend(std::env::args_os().skip(1));
     children::spawn(&"/proc/self/exe".into(), &arguments, &[(RELAY_PID, getpid().to_string())], SigSet::all())
 }

@@ -1,15 +1,12 @@
 //! A service's description as JSON: the body of `PUT /v1/local/{id}`, which is also how the state file holds it.
 
 use std::collections::BTreeMap;
-use std::path::Path;
 use std::time::Duration;
 
 use serde::Serialize;
 
 use super::{ServiceFile, ServicePort};
-use crate::config::source::{LoadError, Pipes, read_text};
 use crate::config::value::{Malformed, Problem, Reader, from_json};
-use crate::config::yaml;
 use crate::model::check::{
     Channel, CheckDescription, GrpcCall, HttpDescription, HttpExchange, HttpTarget, ProbeDescription, Tls, Trust,
 };
@@ -29,21 +26,6 @@ pub enum InvalidBody {
 pub fn read(body: &serde_json::Value) -> Result<Description, InvalidBody> {
     let file: ServiceFile = from_json(body)?;
     file.describe(&Reader::for_request()).map_err(InvalidBody::Value)
-}
-
-/// Reads a file that a command is to send as a body. Its variables are this process's, and `forget_on_exit` is on
-/// unless it says otherwise.
-pub fn read_file(path: &Path) -> Result<Description, LoadError> {
-    let text = read_text(path, Pipes::Read)?;
-    let invalid = |problem| LoadError::Invalid { path: path.into(), problem };
-    let file: ServiceFile = yaml::parse(&text).map_err(invalid)?;
-    let reader = Reader::for_path(path);
-    let mut description = file.describe(&reader).map_err(invalid)?;
-    if !reader.included_files().is_empty() {
-        return Err(invalid(file.checks.problem("a run-time registration cannot name a file")));
-    }
-    description.forgets_on_exit = reader.or(&file.forget_on_exit, true).map_err(invalid)?;
-    Ok(description)
 }
 
 /// A description in the form that [`read`] takes, without its id.

@@ -20,6 +20,7 @@ pub struct Reader<'a> {
     /// The bytes that have been added to what the file says.
     growth: Cell<usize>,
     pipes: Pipes,
+    takes_paths: bool,
 }
 
 /// What a file can refer to outside of itself.
@@ -42,11 +43,22 @@ impl<'a> Reader<'a> {
 
     /// Gives a reader that leaves `${VAR}` as it is and refuses every path.
     pub fn for_request() -> Self {
-        Self { host: None, included_files: RefCell::default(), growth: Cell::new(0), pipes: Pipes::Read }
+        Self {
+            host: None,
+            included_files: RefCell::default(),
+            growth: Cell::new(0),
+            pipes: Pipes::Read,
+            takes_paths: true,
+        }
     }
 
     pub fn with(self, pipes: Pipes) -> Self {
         Self { pipes, ..self }
+    }
+
+    /// Gives a reader that still expands variables, but refuses every path.
+    pub fn without_paths(self) -> Self {
+        Self { takes_paths: false, ..self }
     }
 
     pub fn is_for_file(&self) -> bool {
@@ -146,7 +158,7 @@ impl<'a> Reader<'a> {
     pub fn path(&self, value: &Option<Value<PathBuf>>) -> Result<Option<PathBuf>, Problem> {
         let Some(value) = value else { return Ok(None) };
         let Some(path) = self.unless_empty(value)? else { return Ok(None) };
-        match self.host {
+        match self.host.filter(|_| self.takes_paths) {
             Some(host) => Ok(Some(host.directory.join(path))),
             None => Err(value.problem("only agent.yaml or a trusted service file can name a file")),
         }
