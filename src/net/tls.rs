@@ -109,7 +109,7 @@ pub fn certified_key(identity: &Identity) -> Result<CertifiedKey, Unusable> {
         Err(_) => return Err(Unusable::NoKey),
     };
     let own = Certificate::parse(&chain[0]).ok_or(Unusable::NoCertificate)?;
-    if key.public_key().is_some_and(|public| *public != *own.key_info) {
+    if key.public_key().is_some_and(|public| *public != *own.key_info()) {
         return Err(Unusable::ForeignKey);
     }
     Ok(CertifiedKey::new(chain, key))

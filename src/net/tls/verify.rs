@@ -124,7 +124,7 @@ impl ServerCertVerifier for Verifier {
         if self.authorities.is_none() {
             return Ok(HandshakeSignatureValid::assertion());
         }
-        verify_tls13_signature_with_raw_key(message, &parse(encoded)?.key_info.into(), signed, &self.algorithms)
+        verify_tls13_signature_with_raw_key(message, &parse(encoded)?.key_info().into(), signed, &self.algorithms)
     }
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
@@ -137,8 +137,8 @@ fn parse(encoded: &[u8]) -> Result<Certificate<'_>, CertificateError> {
 }
 
 fn check_dates(certificate: &Certificate, time: UnixTime) -> Result<(), CertificateError> {
-    let not_before = UnixTime::since_unix_epoch(certificate.not_before);
-    let not_after = UnixTime::since_unix_epoch(certificate.not_after);
+    let not_before = UnixTime::since_unix_epoch(certificate.not_before());
+    let not_after = UnixTime::since_unix_epoch(certificate.not_after());
     if time < not_before {
         return Err(CertificateError::NotValidYetContext { time, not_before });
     }
