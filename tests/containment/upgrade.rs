@@ -56,6 +56,8 @@ async fn all_that_version_0_1_stored_is_taken_over() {
     agent.lists("orders", &["resumed", "warming"]).await;
     agent.lists("billing", &[]).await;
     agent.lists("cart", &["cart-1"]).await;
+    let with_disabled = async || agent.http.json("/v1/services/cart?all=true").await["instances"].take();
+    eventually_eq(2, async || with_disabled().await.as_array().unwrap().len()).await;
     let delta = agent.http.get_with("/eureka/apps/delta", &[("accept", "application/json")]).await.expect(200).json();
     let applications = delta["applications"]["application"].as_array().unwrap();
     let instances =
