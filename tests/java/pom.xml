@@ -10,6 +10,7 @@
     <module>curator</module>
     <module>curator2</module>
     <module>dubbo</module>
+    <module>dubbo2</module>
     <module>eureka-server</module>
     <module>spring-eureka</module>
     <module>spring-zookeeper</module>

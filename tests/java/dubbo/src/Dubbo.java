@@ -27,6 +27,7 @@ final class Dubbo {
           var application = new ApplicationConfig(System.getProperty("name", defaultName));
           application.setQosEnable(false);
           var registry = new RegistryConfig("zookeeper://" + Peer.zookeeper());
+          registry.setGroup(System.getProperty("registry-group"));
           var bootstrap = DubboBootstrap.getInstance().application(application).registry(registry);
           try {
             body.run(bootstrap);

@@ -24,6 +24,7 @@ public final class DubboProvider {
     service.setVersion(System.getProperty("version"));
     service.setWeight(Integer.getInteger("weight"));
     service.setWarmup(Integer.getInteger("warmup"));
+    service.setTag(System.getProperty("tag"));
     bootstrap.protocol(new ProtocolConfig("tri", port)).service(service).start();
     Peer.serve(Map.of("port", port), Map.of());
   }

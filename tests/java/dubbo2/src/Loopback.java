@@ -1,0 +1,1 @@
+../../dubbo/src/Loopback.java
