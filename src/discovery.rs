@@ -5,6 +5,7 @@ mod directories;
 mod entry;
 mod files;
 mod index;
+mod inquiry;
 mod mirror;
 mod names;
 mod nesting;

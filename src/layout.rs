@@ -25,7 +25,7 @@ pub use self::footprint::{Conflict, Footprint, Footprints};
 use self::tree::Tree;
 use crate::model::registry::{LayoutKind, Registry};
 use crate::model::service::Service;
-use crate::model::{Instance, Registration, Timestamp};
+use crate::model::{Endpoint, Instance, Registration, Timestamp};
 use crate::store::{NodeSpec, Znode};
 
 /// Larger instance nodes are neither written nor decoded.
@@ -110,6 +110,45 @@ pub trait Decoder: Send {
 
     /// Emits what had to wait for other nodes. Call it once there are no new trees.
     fn finish(&mut self, _emit: Emit) {}
+
+    /// What only instances can tell, and have not told yet. No list waits for the answers.
+    fn questions(&self) -> Vec<Question> {
+        Vec::new()
+    }
+
+    /// Takes the outcome of the question with this key. Like a node that was read, it can bring up new trees.
+    fn answer(&mut self, _key: &str, _answer: Answer) {}
+
+    /// What the records of the last [`finish`](Self::finish) leave out of account.
+    fn notices(&self) -> Vec<Notice> {
+        Vec::new()
+    }
+}
+
+/// A POST over HTTP/2 without TLS, to which each of some instances would give the same reply.
+pub struct Question {
+    /// The reply to one key never changes, and serves every service that asks.
+    pub key: String,
+    /// There is at least one.
+    pub endpoints: Vec<Endpoint>,
+    pub path: &'static str,
+    pub headers: Vec<(&'static str, String)>,
+    pub body: Vec<u8>,
+    /// Refuses a reply's body that is no answer.
+    pub check: fn(&[u8]) -> Result<(), DecodeError>,
+}
+
+/// The body of the reply to a [`Question`], or why there is none yet.
+pub type Answer<'a> = Result<&'a [u8], &'a dyn std::error::Error>;
+
+/// Something that the fleet's own consumers know or do, and that lookups cannot.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Notice {
+    /// The node that it is about.
+    pub path: String,
+    pub text: String,
+    /// Whether the list rests on a guess that an answer is about to settle.
+    pub is_provisional: bool,
 }
 
 /// Takes a key, which is usually a path, and what replaces all that was emitted under it before.

@@ -14,7 +14,7 @@ mod time;
 
 pub use self::endpoint::{Endpoint, authority, is_host_name, location, parse_port};
 pub use self::extensions::Extensions;
-pub use self::instance::{DEFAULT_WEIGHT, DubboExport, Health, Instance, Registration};
+pub use self::instance::{DEFAULT_WEIGHT, DubboExport, Health, Instance, Registration, Reservation};
 pub use self::metadata::Metadata;
 pub use self::names::{check_node_name, closest};
 pub use self::secret::Secret;

@@ -5,13 +5,13 @@ use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
 use super::listed::Listed;
-use crate::config::Config;
 use crate::model::Instance;
 
-/// Which instances a caller wants. An instance must meet every condition, and the default admits each usable one.
+/// Which instances a caller wants. An instance must meet every condition, and the default admits each usable one
+/// that is not reserved.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Filter {
-    /// Whether to admit disabled instances too, and those with no port.
+    /// Whether to admit disabled instances too, those with no port, and those that are reserved for others.
     pub all: bool,
     pub tags: Vec<String>,
     /// Without a rule, an instance must have each tag exactly as it is spelled.
@@ -53,9 +53,8 @@ pub struct ZonePreference {
 
 impl ZonePreference {
     /// The preference for the agent's own zone, or `None` if it has no zone.
-    pub fn of(config: &Config) -> Option<Self> {
-        let zone = config.placement.zone.clone()?;
-        Some(Self { zone, minimum: config.pick.zone_minimum as usize })
+    pub fn new(zone: Option<&str>, minimum: u32) -> Option<Self> {
+        Some(Self { zone: zone?.into(), minimum: minimum as usize })
     }
 
     fn narrow(&self, instances: &mut Vec<Arc<Listed>>) {
@@ -81,16 +80,63 @@ impl Filter {
     }
 
     fn admits(&self, instance: &Instance) -> bool {
-        (self.all || instance.is_usable())
+        (self.all || (instance.is_usable() && self.meets_reservation(instance)))
             && self.tags.iter().all(|tag| self.finds_tag(tag, instance))
             && (self.zone.is_none() || self.zone == instance.zone)
-            && self.metadata.iter().all(|(key, value)| instance.metadata.get(key).unwrap_or_default() == value)
+            && self.metadata.iter().all(|(key, value)| has_entry(instance, key, value))
+    }
+
+    /// Whether an instance is open to all callers, or reserved for a tag that this filter asks for.
+    pub fn meets_reservation(&self, instance: &Instance) -> bool {
+        let Some(reservation) = &instance.reserved else { return true };
+        // A front end's own rule may ignore letter case. The instance has to pass the tags in any case.
+        let is_same = |asked: &String, tag: &String| match self.tag_rule {
+            Some(_) => asked.eq_ignore_ascii_case(tag),
+            None => asked == tag,
+        };
+        let by_key = self.metadata.iter().filter(|(key, _)| *key == reservation.key).map(|(_, value)| value);
+        self.tags.iter().chain(by_key).any(|asked| reservation.tags.iter().any(|tag| is_same(asked, tag)))
     }
 
     fn finds_tag(&self, tag: &str, instance: &Instance) -> bool {
         match self.tag_rule {
             Some(rule) => (rule.matches)(tag, instance),
             None => instance.tags.iter().any(|own| own == tag),
+        }
+    }
+}
+
+/// Under a reservation's key, an instance has the tags that it is reserved for, whatever its metadata says.
+fn has_entry(instance: &Instance, key: &str, value: &str) -> bool {
+    match &instance.reserved {
+        Some(reservation) if reservation.key == key => reservation.tags.iter().any(|tag| tag == value),
+        _ => instance.metadata.get(key).unwrap_or_default() == value,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::Reservation;
+
+    #[test]
+    fn a_reserved_instance_goes_only_to_those_who_ask_for_its_tag() {
+        let mut instance = Instance { tags: vec!["v2".into()], ..Instance::new("i", "h", Some(1)) };
+        instance.metadata = [("colour", "gray")].into_iter().collect();
+        instance.reserve(Reservation { tags: vec!["gray".into()], key: "lane".into() });
+        let tags = |tags: &[&str]| Filter { tags: tags.iter().map(|tag| (*tag).into()).collect(), ..Filter::default() };
+        let entry = |key: &str, value: &str| Filter { metadata: vec![(key.into(), value.into())], ..Filter::default() };
+        for (filter, expected) in [
+            (Filter::default(), false),
+            (Filter { all: true, ..Filter::default() }, true),
+            (tags(&["v2"]), false),
+            (tags(&["gray"]), true),
+            (tags(&["gray", "v2"]), true),
+            (entry("lane", "gray"), true),
+            (entry("lane", ""), false),
+            (entry("colour", "gray"), false),
+        ] {
+            assert_eq!(filter.admits(&instance), expected, "{filter:?}");
         }
     }
 }

@@ -24,7 +24,7 @@ pub struct List {
 
 impl List {
     pub fn usable_count(&self) -> usize {
-        self.instances.iter().filter(|instance| instance.is_usable()).count()
+        self.instances.iter().filter(|instance| why_unusable(instance).is_none()).count()
     }
 }
 
@@ -86,6 +86,8 @@ pub struct Cache {
     pub stale_seconds: u64,
     pub skipped: usize,
     pub skipped_nodes: Vec<SkippedNode>,
+    #[serde(default)]
+    pub notices: Vec<SkippedNode>,
     pub errors: Vec<String>,
 }
 
@@ -189,7 +191,7 @@ impl Service {
 /// Says why lookups leave the instance out, if they do.
 pub fn why_unusable(instance: &Instance) -> Option<&'static str> {
     if instance.is_usable() {
-        None
+        instance.reserved.as_ref().map(|_| "reserved for a tag")
     } else if instance.enabled {
         Some("no port")
     } else {

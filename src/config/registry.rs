@@ -49,7 +49,7 @@ pub struct RegistryFile {
     encode_names: Option<Value<bool>>,
     /// For `dubbo`: the levels of discovery to read and write. Default: all.
     mode: Option<Value<DubboMode>>,
-    /// For `dubbo`: the znode that holds the applications. Default: /services.
+    /// For `dubbo`: the znode that holds the applications. Default: /services beside /dubbo, and otherwise `root`.
     application_root: Option<Value<ZnodePath>>,
 }
 
@@ -71,18 +71,13 @@ impl RegistryFile {
         {
             return Err(value.problem(format!("a root has no {PLACEHOLDER}; a template goes under `path`")));
         }
+        // A registry's `group` in Dubbo moves the interfaces and the applications to one root.
+        let has_group = layout == Dubbo && root != layout.default_root();
+        let application_root = if has_group { &root } else { Curator.default_root() };
         let dubbo = DubboRegistry {
             mode: reader.or(&self.mode, DubboMode::All)?,
-            application_root: reader.or(&self.application_root, ZnodePath(Curator.default_root().into()))?.0,
+            application_root: reader.or(&self.application_root, ZnodePath(application_root.into()))?.0,
         };
-        if layout == Dubbo && dubbo.mode.by_application() && root == dubbo.application_root {
-            let why = "interfaces and applications need roots of their own; change `root` or `application_root`";
-            let given = self.root.as_ref().or(self.application_root.as_ref());
-            return Err(match given {
-                Some(value) => value.problem(why),
-                None => Problem::at_start(why),
-            });
-        }
         Ok(Registry {
             name: reader.or(&self.name, layout.name().into())?,
             layout,

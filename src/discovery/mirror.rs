@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::sync::{Semaphore, SemaphorePermit, mpsc, watch};
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, sleep, timeout, timeout_at};
 use tokio_util::task::TaskTracker;
 
 use super::names::Listing;
@@ -23,6 +23,8 @@ pub const LOADS_AT_ONCE: usize = 64;
 const AWAITED_LOADS_AT_ONCE: usize = 512;
 /// A list whose changes, or whose reload, take longer than this to read is stale meanwhile.
 const LATE_AFTER: Duration = Duration::from_secs(2);
+/// A list from the disk is served for this long while instances are asked, rather than be replaced by a guess.
+const ANSWER_WAIT: Duration = Duration::from_secs(1);
 const SPARE_TREES: usize = 64;
 /// A changed ACL sends no event, so a refused read is tried again.
 const LONGEST_RETRY: Duration = Duration::from_secs(5);
@@ -89,11 +91,12 @@ impl Mirror {
         self.send(Update::CaughtUp).await;
     }
 
-    pub async fn service(self: Arc<Self>, name: Arc<str>, mut priority: watch::Receiver<Priority>) {
+    /// Follows one service. `has_list` says whether lookups have something to be served meanwhile.
+    pub async fn service(self: Arc<Self>, name: Arc<str>, mut priority: watch::Receiver<Priority>, has_list: bool) {
         let session = self.session.following(priority.clone());
         let mut backoff = Backoff::default();
         loop {
-            let Err(error) = self.follow_service(&name, &session, &mut priority).await;
+            let Err(error) = self.follow_service(&name, &session, &mut priority, has_list).await;
             self.pause(error, &mut backoff, |why| Update::Loaded(name.clone(), Err(why))).await;
         }
     }
@@ -103,14 +106,19 @@ impl Mirror {
         name: &Arc<str>,
         session: &PacedSession,
         priority: &mut watch::Receiver<Priority>,
+        has_list: bool,
     ) -> Result<Infallible, StoreError> {
         let mut optional_trees = self.optional_trees.subscribe();
         loop {
             let mut walk = Walk::new(name, session, &self.layouts, &self.audit);
             let load = Box::pin(async {
-                let _turn = self.turn_to_load(priority).await;
+                let turn = self.turn_to_load(priority).await;
                 walk.adopt(&optional_trees.borrow_and_update());
-                let readings = walk.catch_up(BTreeSet::new()).await?;
+                let mut readings = walk.catch_up(BTreeSet::new()).await?;
+                if has_list && walk.is_provisional() {
+                    drop(turn);
+                    readings.extend(await_answers(&mut walk).await?);
+                }
                 self.send(Update::Loaded(name.clone(), Ok(readings))).await;
                 Ok(())
             });
@@ -192,4 +200,15 @@ impl Mirror {
     pub async fn send(&self, update: Update) {
         _ = self.updates.send(update).await;
     }
+}
+
+/// Follows changes until the walk's guesses are settled, or the wait is over.
+async fn await_answers(walk: &mut Walk<'_>) -> Result<Readings, StoreError> {
+    let deadline = Instant::now() + ANSWER_WAIT;
+    let mut readings = Readings::new();
+    while walk.is_provisional() && Instant::now() < deadline {
+        let Ok(paths) = timeout_at(deadline, walk.changes.take()).await else { break };
+        readings.extend(walk.catch_up(paths).await?);
+    }
+    Ok(readings)
 }

@@ -13,6 +13,7 @@ use super::scope::Scope;
 use crate::catalog::directory::Hidden;
 use crate::catalog::list::Difference;
 use crate::catalog::listed::{Instances, Listed};
+use crate::layout::Notice;
 use crate::telemetry::metrics::METRICS;
 
 /// Sessions that are cut off together expire within a tick or two of each other.
@@ -31,6 +32,8 @@ pub enum Reading {
     Instance(Arc<Listed>),
     Skipped(String),
     Unreadable(ReadRefusal),
+    /// All of a registry's notices. Their key's path is empty.
+    Notices(Vec<Notice>),
     Nothing,
 }
 
@@ -58,6 +61,8 @@ pub struct CachedService {
     nodes: Nodes,
     skipped: Skipped,
     unreadable: BTreeMap<NodeKey, ReadRefusal>,
+    /// The notices of each registry that has had any, by its position.
+    notices: BTreeMap<usize, Vec<Notice>>,
     hidden: Hidden,
     /// What ZooKeeper showed last in the configured registries, sorted by key.
     present: Instances,
@@ -122,6 +127,7 @@ impl CachedService {
         self.scope = scope;
         self.nodes = Nodes::default();
         self.unreadable.clear();
+        self.notices.clear();
         let before = self.take_in(readings, &known_bad);
         let missing: Vec<_> = Difference::between(&before, &self.present).removed.into_iter().cloned().collect();
         self.out_of_sight.extend(missing.iter().cloned());
@@ -178,6 +184,7 @@ impl CachedService {
             match reading {
                 Reading::Instance(listed) => instance = Some(listed),
                 Reading::Nothing => {}
+                Reading::Notices(notices) => _ = self.notices.insert(key.0, notices),
                 Reading::Skipped(why) => {
                     if is_news {
                         self.log_skipped(&key, &why);
@@ -257,7 +264,7 @@ impl CachedService {
 
     /// Whether all of its lists are stale. Those of [`Self::hidden`] names are stale in any case.
     pub fn is_stale(&self) -> bool {
-        !self.confirmed || !self.held.is_empty()
+        !self.confirmed || !self.held.is_empty() || self.notices().any(|notice| notice.is_provisional)
     }
 
     pub fn hidden(&self) -> &Hidden {
@@ -275,6 +282,10 @@ impl CachedService {
 
     pub fn skipped(&self) -> impl ExactSizeIterator<Item = (&str, &str)> {
         self.skipped.iter().map(|((_, path), why)| (&**path, &**why))
+    }
+
+    pub fn notices(&self) -> impl Iterator<Item = &Notice> {
+        self.notices.values().flatten()
     }
 
     /// What to serve, sorted by key.

@@ -28,11 +28,13 @@ pub struct CacheStatus {
     pub skipped: usize,
     /// Some of those: up to 10 for a service, and 200 in all.
     pub skipped_nodes: Vec<SkippedNode>,
+    /// What the fleet's own consumers know or do, and lookups cannot, within the same limits. These are no faults.
+    pub notices: Vec<SkippedNode>,
     /// Reads that ZooKeeper refuses.
     pub errors: BTreeSet<Arc<str>>,
 }
 
-/// A node that lookups leave out.
+/// A node that lookups leave out, or cannot take full account of.
 #[derive(Serialize, JsonSchema)]
 pub struct SkippedNode {
     service: Arc<str>,
@@ -59,6 +61,12 @@ impl CacheStatus {
             for (path, reason) in entry.service.skipped().take(room) {
                 let node = SkippedNode { service: service.clone(), path: path.into(), reason: reason.into() };
                 status.skipped_nodes.push(node);
+            }
+            let room = SKIPPED_PER_SERVICE.min(SKIPPED_IN_ALL - status.notices.len());
+            for notice in entry.service.notices().take(room) {
+                let node =
+                    SkippedNode { service: service.clone(), path: notice.path.clone(), reason: notice.text.clone() };
+                status.notices.push(node);
             }
         }
         status

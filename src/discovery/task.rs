@@ -286,7 +286,8 @@ impl Task {
                 continue;
             }
             let (sender, receiver) = watch::channel(priority);
-            let task = owned_task(mirrors.mirror.clone().service(name.clone(), receiver));
+            let has_list = self.cache.has_list(&name);
+            let task = owned_task(mirrors.mirror.clone().service(name.clone(), receiver, has_list));
             mirrors.services.insert(name, (sender, task));
         }
     }

@@ -1,16 +1,18 @@
 //! Reading one service's nodes in every registry: all of them at first, and then those that changed.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use futures_util::future::try_join_all;
 use futures_util::{StreamExt, stream};
+use tokio_util::task::AbortOnDropHandle;
 
 use super::directories::Directories;
+use super::inquiry;
 use super::nodes::NodeKey;
 use super::service::{ReadRefusal, Reading};
 use crate::catalog::listed::Listed;
-use crate::layout::{Decoded, Decoder, Layout, MAX_NODE_BYTES};
+use crate::layout::{Decoded, Decoder, Layout, MAX_NODE_BYTES, Notice};
 use crate::store::audit::{Audit, Audited};
 use crate::store::{Changes, PacedSession, Session, StoreError, Watch, WatchKind, Znode, below, parent};
 
@@ -53,6 +55,10 @@ struct Registry {
     /// The roots of the trees that are watched.
     roots: BTreeSet<String>,
     directories: Directories,
+    /// The attempts that are under way at the reader's questions, by their keys.
+    attempts: BTreeMap<String, AbortOnDropHandle<()>>,
+    /// The reader's notices as last passed on.
+    notices: Vec<Notice>,
 }
 
 impl Registry {
@@ -75,6 +81,8 @@ impl<'a> Walk<'a> {
             reader: layout.decoder(name),
             roots: BTreeSet::new(),
             directories: Directories::default(),
+            attempts: BTreeMap::new(),
+            notices: Vec::new(),
         };
         let changes = Arc::<Changes>::default();
         Self {
@@ -96,6 +104,11 @@ impl<'a> Walk<'a> {
 
     pub fn trees(&self) -> usize {
         self.watches.len()
+    }
+
+    /// Whether what was read rests on a guess that an instance's answer is about to settle.
+    pub fn is_provisional(&self) -> bool {
+        self.registries.iter().flat_map(|registry| &registry.notices).any(|notice| notice.is_provisional)
     }
 
     /// Notes this service's optional trees, for the next [`Self::catch_up`] to read.
@@ -133,12 +146,46 @@ impl<'a> Walk<'a> {
         for (position, registry) in self.registries.iter_mut().enumerate() {
             self.is_out_of_step |= registry.directories.conclude();
             registry.reader.finish(&mut |key, decoded| self.readings.push(((position, key), reading(decoded, 0))));
+            let notices = registry.reader.notices();
+            if notices != registry.notices {
+                self.readings.push(((position, "".into()), Reading::Notices(notices.clone())));
+                registry.notices = notices;
+            }
         }
         Ok(std::mem::take(&mut self.readings))
     }
 
+    /// Gives the reader the answers that have come, and starts an attempt at each question that is still open.
+    fn pursue_questions(&mut self, registry: usize) {
+        let Registry { reader, attempts, .. } = &mut self.registries[registry];
+        let mut earlier_attempts = std::mem::take(attempts);
+        for question in reader.questions() {
+            let key = question.key.clone();
+            match inquiry::last_outcome(&key) {
+                Some(Ok(reply)) => {
+                    reader.answer(&key, Ok(&reply));
+                    continue;
+                }
+                Some(Err(error)) => reader.answer(&key, Err(&*error)),
+                None => {}
+            }
+            let under_way = earlier_attempts.remove(&key).filter(|attempt| !attempt.is_finished());
+            let attempt = under_way.unwrap_or_else(|| {
+                let service = self.name.to_owned();
+                let changes = self.changes.clone();
+                AbortOnDropHandle::new(tokio::spawn(async move {
+                    inquiry::attempt(&question, &service).await;
+                    // The key is no path, so this wakes the walk and has it read nothing.
+                    changes.add(question.key);
+                }))
+            });
+            attempts.insert(key, attempt);
+        }
+    }
+
     async fn load_new_trees(&mut self, registry: usize) -> Result<(), StoreError> {
         loop {
+            self.pursue_questions(registry);
             let mut roots = self.registries[registry].reader.new_trees();
             roots.extend(self.new_optional_trees.extract_if(.., |(owner, _)| *owner == registry).map(|(_, root)| root));
             // An index is never watched as a tree: before ZooKeeper 3.9, two kinds of watch on one path end each other.

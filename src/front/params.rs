@@ -59,7 +59,9 @@ impl<'a> Params<'a> {
             "group" | "version" => self.filter.metadata.push((name.into(), value.into())),
             "prefer_zone" => {
                 let is_wanted: bool = parse_value(name, &value)?;
-                self.filter.prefer = if is_wanted { ZonePreference::of(&config.borrow()) } else { None };
+                let config = config.borrow();
+                let zone = config.placement.zone.as_deref().filter(|_| is_wanted);
+                self.filter.prefer = ZonePreference::new(zone, config.pick.zone_minimum);
             }
             "all" if is_own => self.filter.all = parse_value(name, &value)?,
             "index" if is_own => {

@@ -18,6 +18,7 @@ const FIXTURES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/layo
 const DUBBO_RULE: &str = r#"
 configVersion: v3.0
 scope: service
+key: "*"
 enabled: true
 configs:
 - { addresses: ["192.0.2.10:8080"], side: provider, parameters: { weight: 0 } }

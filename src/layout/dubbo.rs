@@ -1,9 +1,15 @@
 //! Apache Dubbo: providers by interface, as URLs in node names, and by application, as Curator's nodes.
 
 mod application;
+mod context;
 mod decoder;
 mod error;
+mod listing;
+mod metadata_service;
+mod nodes;
 mod provider;
+mod revisions;
+mod routing;
 mod rules;
 mod url;
 mod writer;
@@ -13,11 +19,13 @@ use super::tree::Tree;
 use super::{CheckError, Decoder, Layout, RuleNodes};
 use crate::model::labels::Labels;
 use crate::model::registry::{DubboMode, Registry};
-use crate::model::{Metadata, Registration, Timestamp, check_node_name};
+use crate::model::{Registration, Timestamp, check_node_name};
 use crate::store::{Format, Mode, NodeSpec, Parents};
 
 /// The children of the root that are not interfaces.
 const RESERVED: [&str; 3] = ["config", "mapping", "metadata"];
+/// The children of an interface's node.
+const CATEGORIES: [&str; 4] = ["providers", "consumers", rules::OVERRIDE_URLS, rules::ROUTE_URLS];
 
 const APPLICATION: &str = "application";
 const INTERFACE: &str = "interface";
@@ -25,6 +33,8 @@ const GROUP: &str = "group";
 const VERSION: &str = "version";
 const TIMESTAMP: &str = "timestamp";
 const PROTOCOL: &str = "protocol";
+const DISABLED: &str = "disabled";
+const TAG: &str = "dubbo.tag";
 
 /// The `dubbo` layout. A service's name can be an interface or an application.
 #[derive(Clone)]
@@ -35,19 +45,14 @@ pub struct Dubbo {
 }
 
 /// What a consumer asks for. An empty group or version is none.
-#[derive(Clone, Copy)]
-struct ServiceKey<'a> {
+#[derive(Clone, Copy, PartialEq)]
+pub struct ServiceKey<'a> {
     interface: &'a str,
     group: &'a str,
     version: &'a str,
 }
 
-impl<'a> ServiceKey<'a> {
-    fn of(parameters: &'a Metadata) -> Self {
-        let get = |key| parameters.get(key).unwrap_or_default();
-        Self { interface: get(INTERFACE), group: get(GROUP), version: get(VERSION) }
-    }
-
+impl ServiceKey<'_> {
     /// The key as Dubbo writes it: `group/interface:version`.
     fn text(self) -> String {
         let slash = if self.group.is_empty() { "" } else { "/" };
@@ -55,8 +60,11 @@ impl<'a> ServiceKey<'a> {
         [self.group, slash, self.interface, colon, self.version].concat()
     }
 
-    /// The key as the name of a rule's node has it: `interface:version:group`.
+    /// The key as the name of a rule's node has it: `interface:version:group`. It is empty if there is no interface.
     fn rule_name(self) -> String {
+        if self.interface.is_empty() {
+            return String::new();
+        }
         [self.interface, self.version, self.group].join(":")
     }
 }
@@ -65,6 +73,11 @@ impl Dubbo {
     pub fn new(registry: &Registry) -> Self {
         let applications = Tree { root: registry.dubbo.application_root.clone(), tail: String::new() };
         Self { root: registry.root.clone(), applications, mode: registry.dubbo.mode }
+    }
+
+    /// Whether interfaces and applications lie side by side, as a registry's `group` puts them.
+    fn has_shared_root(&self) -> bool {
+        self.root == self.applications.root
     }
 
     /// The directory of one kind of URL for an interface, such as its `providers`.
@@ -81,28 +94,18 @@ impl Dubbo {
         format!("{}/{interface}", self.mappings())
     }
 
-    /// The path of a revision's metadata document. A foreign node can name a revision that makes no path.
-    fn document(&self, application: &str, revision: &str) -> Option<String> {
-        check_node_name(revision).ok()?;
-        Some(format!("{}/metadata/{application}/{revision}", self.root))
+    /// The paths of a revision's metadata document: where Java looks for it, and where dubbo-go 3.3 does.
+    fn documents(&self, application: &str, revision: &str) -> [String; 2] {
+        let root = &self.root;
+        [format!("{root}/metadata/{application}/{revision}"), format!("{root}/{application}/{revision}")]
     }
 
-    /// The nodes with YAML rules for a provider: its application's, then its interface's, which win.
-    fn rule_paths(&self, parameters: &Metadata) -> Vec<String> {
-        let mut paths = Vec::new();
-        if let Some(application) = parameters.get(APPLICATION) {
-            paths.extend(self.rule_path(application));
+    /// The config centre's node with one kind of rule for an application or an interface, if the name makes a path.
+    fn rule_path(&self, subject: &str, ending: &str) -> Option<String> {
+        if subject.is_empty() {
+            return None;
         }
-        let key = ServiceKey::of(parameters);
-        if !key.interface.is_empty() {
-            paths.extend(self.rule_path(&key.rule_name()));
-        }
-        paths
-    }
-
-    /// The node with the YAML rules for an application or an interface. `None` if the name makes no path.
-    fn rule_path(&self, subject: &str) -> Option<String> {
-        let name = [subject, rules::EXTENSION].concat();
+        let name = [subject, ending].concat();
         check_node_name(&name).ok()?;
         Some(format!("{}/config/dubbo/{name}", self.root))
     }
@@ -115,9 +118,10 @@ impl Layout for Dubbo {
             indexes.push(self.root.clone());
         }
         if self.mode.by_application() {
-            indexes.push(self.mappings());
             indexes.push(self.applications.root.clone());
+            indexes.push(self.mappings());
         }
+        indexes.dedup();
         indexes
     }
 

@@ -131,7 +131,10 @@ pub fn claims_root(ours: &Format, theirs: &Format) -> bool {
 /// Whether these are the children of a Dubbo interface's node, which stay when it has no provider.
 pub fn are_dubbo_categories(names: &[String]) -> bool {
     let is_category = |name: &String| matches!(name.as_str(), "providers" | "consumers" | "configurators" | "routers");
-    names.len() > 1 && names.iter().all(is_category) && names.iter().any(|name| name == "configurators")
+    // An application of the interface's name has its documents for dubbo-go there too.
+    let is_revision = |name: &String| name.len() == 32 && name.bytes().all(|byte| byte.is_ascii_hexdigit());
+    let is_dubbos = |name: &String| is_category(name) || is_revision(name);
+    names.len() > 1 && names.iter().all(is_dubbos) && names.iter().any(|name| name == "configurators")
 }
 
 /// Whether a node's name is the URL of a Dubbo provider, a consumer or a rule.

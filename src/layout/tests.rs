@@ -76,12 +76,16 @@ impl Harness {
             for path in paths.drain(..) {
                 self.decoder.read(path.as_str().into(), self.nodes.get(&path), emit);
             }
+            for question in self.decoder.questions() {
+                self.decoder.answer(&question.key, Err(&std::io::Error::other("no one answers")));
+            }
             let trees = self.decoder.new_trees();
             if trees.is_empty() {
                 return self.decoder.finish(emit);
             }
             let inside = |path: &&String| trees.iter().any(|tree| *path == tree || below(path, tree).is_some());
             paths.extend(self.nodes.keys().filter(inside).cloned());
+            paths.extend(trees.iter().filter(|tree| !self.nodes.contains_key(*tree)).cloned());
             self.trees.extend(trees);
         }
     }
@@ -198,7 +202,7 @@ proptest! {
     ) {
         let files = ["dubbo-application-remote", "dubbo-overridden", "dubbo"];
         let mut all: Vec<_> = files.into_iter().flat_map(fixture).filter(|(_, node)| !node.has_children).collect();
-        let name = name_of("override://0.0.0.0/x?group=*&version=*&weight=7");
+        let name = name_of(&format!("override://0.0.0.0/{GREETER}?weight=7"));
         let rule = format!("/dubbo/{GREETER}/configurators/{name}");
         all.push((rule, Znode::default()));
         let mut harness = Harness::new("dubbo", GREETER, Vec::new());
@@ -302,7 +306,7 @@ fn a_mapping_alone_is_not_believed_where_java_registers_by_interface() {
 }
 
 #[test]
-fn dubbo_rules_select_as_operators_mean_them() {
+fn dubbo_rules_select_as_dubbo_reads_them() {
     let mut harness = Harness::new("dubbo", GREETER, fixture("dubbo-interface"));
     let mut effect = |path: &str, data: &str| {
         harness.set(path, Some(data));
@@ -314,7 +318,8 @@ fn dubbo_rules_select_as_operators_mean_them() {
     for (address, query, expected) in [
         ("127.0.0.1:39189", "group=g&version=1.0&weight=5", Some(5)),
         ("0.0.0.0:39189", "group=g&version=1.0&disabled=true", None),
-        ("0.0.0.0", "group=*&version=*&weight=-1", Some(0)),
+        ("0.0.0.0", "group=g&version=1.0&weight=-1", Some(0)),
+        ("0.0.0.0", "group=*&version=*&weight=5", Some(300)),
         ("127.0.0.1:3918", "group=g&version=1.0&weight=5", Some(300)),
         ("127.0.0.1", "group=g&version=1.0&weight=5", Some(300)),
         ("127.0.0.1:39189", "weight=5", Some(300)),
@@ -327,21 +332,28 @@ fn dubbo_rules_select_as_operators_mean_them() {
     let service = &*format!("{GREETER}:1.0:g");
     let application = "greeter";
     for (subject, item, applies) in [
-        (service, "addresses: ['127.0.0.1:39189']", true),
-        (service, "addresses: ['127.0.0.2:39189']", false),
-        (service, "enabled: false", false),
+        (service, "side: provider, addresses: ['127.0.0.1:39189']", true),
+        (service, "side: provider, addresses: ['127.0.0.2:39189']", false),
+        (service, "addresses: ['127.0.0.1:39189']", false),
+        (service, "side: provider, enabled: false", true),
+        (service, "side: provider, enabled: false, type: general", true),
+        (service, "side: provider, enabled: false, type: weight", false),
+        (service, "side: provider, type: weight", false),
         (service, "side: consumer, addresses: [0.0.0.0], providerAddresses: ['127.0.0.1:39189']", true),
         (service, "side: consumer, addresses: [127.0.0.1]", false),
         (service, "side: consumer, applications: [one]", false),
         (service, "side: consumer, match: { providerAddress: { wildcard: '127.0.0.1:*' } }", true),
         (service, "side: provider, match: { address: { cird: 10.0.0.0/8 } }", false),
-        (service, "match: { param: [{ key: env }] }", false),
-        (application, "services: ['g/com.example.Greeter:1.0']", true),
-        (application, "services: [com.example.Other]", false),
+        (service, "side: provider, match: { param: [{ key: env }] }", false),
+        (service, "side: provider, match: { param: [{ key: weight, value: { regex: '3.+' } }] }", true),
+        (application, "side: provider, services: ['g/com.example.Greeter:1.0']", true),
+        (application, "side: provider, services: [com.example.Other]", false),
         (application, "side: consumer", false),
     ] {
-        let scope = if subject == service { "service" } else { "application" };
-        let yaml = format!("scope: {scope}\nconfigs: [{{ {item}, parameters: {{ weight: 5 }} }}]");
+        let head =
+            if subject == service { "key: g/com.example.Greeter:1.0" } else { "key: greeter\nscope: application" };
+        let yaml =
+            format!("\u{feff}configVersion: v3.0\r\n{head}\nconfigs: [{{ {item}, parameters: {{ weight: 5 }} }}]");
         let weight = effect(&format!("/dubbo/config/dubbo/{subject}.configurators"), &yaml);
         assert_eq!(weight, Some(if applies { 5 } else { 300 }), "{yaml}");
     }
@@ -381,7 +393,7 @@ fn metadata_never_sets_a_dubbo_option() {
 fn a_rule_changes_only_its_own_interface_of_a_local_provider() {
     let config = with("registries: [{layout: dubbo}]\nservices: [{name: a, port: 1, dubbo: {interfaces: [b, c, d]}}]");
     let rule = |interface: &str, parameters: &str| {
-        let yaml = format!("configs: [{{parameters: {{{parameters}}}}}]");
+        let yaml = format!("key: {interface}\nconfigs: [{{side: provider, parameters: {{{parameters}}}}}]");
         (format!("/dubbo/config/dubbo/{interface}::.configurators"), yaml.into_bytes())
     };
     let rules = RuleNodes::from([rule("b", "disabled: true"), rule("c", "weight: 5")]);
@@ -425,7 +437,8 @@ fn settings_that_would_break_other_consumers_are_refused() {
         (dubbo, "{name: mapping, port: 1}", "cannot be a Dubbo interface"),
         (dubbo, "{name: a, port: 1, dubbo: {application: 'x,y'}}", "application's name"),
         (dubbo, "{name: a, port: 1}, {name: b, port: 1, dubbo: {application: a}}", "`dubbo.interfaces`"),
-        ("{layout: dubbo, root: /services}", one, "roots of their own"),
+        ("{layout: dubbo, root: /shop}", "{name: a, port: 1, dubbo: {application: a}}", "share a root"),
+        ("{layout: dubbo, root: /shop}", "{name: a, port: 1, dubbo: {application: config}}", "share a root"),
         ("{layout: spring, mode: all}", one, "not for the spring layout"),
         ("{layout: nerve, path: '/n/x{name}'}", one, "one whole part"),
     ] {

@@ -25,6 +25,9 @@ pub struct Instance {
     #[schemars(with = "BTreeMap<String, String>")]
     pub metadata: Metadata,
     pub enabled: bool,
+    /// If this is present, lookups give the instance only to callers that ask for one of its tags.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reserved: Option<Box<Reservation>>,
     /// The instance's base URI, when its node gives one other than `http://address:port`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub uri: Option<String>,
@@ -35,6 +38,15 @@ pub struct Instance {
     #[serde(flatten)]
     #[schemars(skip)]
     pub extensions: Extensions,
+}
+
+/// The callers for whom an instance is set aside, as a canary is.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Reservation {
+    /// They are among the instance's tags too. If there are none, no caller gets the instance.
+    pub tags: Vec<String>,
+    /// The metadata key by which the fleet's own consumers ask for such a tag. A filter on it counts as asking.
+    pub key: String,
 }
 
 impl Instance {
@@ -50,13 +62,24 @@ impl Instance {
             tags: Vec::new(),
             metadata: Metadata::default(),
             enabled: true,
+            reserved: None,
             uri: None,
             payload: None,
             extensions: Extensions::default(),
         }
     }
 
-    /// Whether callers should be sent to it.
+    /// Sets the instance aside, and adds the reservation's tags to its own.
+    pub fn reserve(&mut self, reservation: Reservation) {
+        for tag in &reservation.tags {
+            if !self.tags.contains(tag) {
+                self.tags.push(tag.clone());
+            }
+        }
+        self.reserved = Some(Box::new(reservation));
+    }
+
+    /// Whether it can take calls at all.
     pub fn is_usable(&self) -> bool {
         self.enabled && self.port.is_some()
     }

@@ -139,7 +139,7 @@ async fn a_large_node_that_connections_keep_ending_on_is_suspended() {
 async fn a_refused_rule_is_read_again_and_is_kept_once_known() {
     const RULE: &str = "/dubbo/config/dubbo/app.configurators";
     let bench = Bench::start().await;
-    bench.store.put(RULE, "configs: [{side: provider, parameters: {disabled: true}}]");
+    bench.store.put(RULE, "key: app\nconfigs: [{side: provider, parameters: {disabled: true}}]");
     bench.store.set_readable(RULE, false);
     let config = with("registries: [{layout: dubbo, mode: interface}]\nservices: [{name: app, port: 1}]");
     let service = &config.resolve_services().unwrap()[0];

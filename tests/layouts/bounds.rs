@@ -55,7 +55,8 @@ async fn dubbo_documents_mappings_and_rules_that_would_grow_are_skipped() {
     let agent = Agent::start(&zk, "registries: [{layout: dubbo}]").await;
     agent.counts(GREETER, 8).await;
 
-    let rule_for = |addresses: String| format!("configs: [{{parameters: {{weight: 1}}, addresses: [{addresses}]}}]");
+    let rule_for =
+        |addresses: String| format!("key: app\nconfigs: [{{parameters: {{weight: 1}}, addresses: [{addresses}]}}]");
     let applications = Vec::from_iter((0..3000).map(|n| format!("a{n}"))).join(",");
     for (path, data, skipped, reason) in [
         (stored, document(5000, 0), stored, "128 ways"),

@@ -4,7 +4,7 @@ use crate::*;
 
 pub const GREETER: &str = "com.example.Greeter";
 
-async fn peer(class: &str, zk: &Zookeeper, properties: &[&str]) -> Peer {
+pub async fn peer(class: &str, zk: &Zookeeper, properties: &[&str]) -> Peer {
     let mut command = java("dubbo");
     // Consumers would batch changes for 5 s.
     command.arg(format!("-Dzookeeper={zk}?delay-notification=0"));
@@ -24,6 +24,15 @@ fn answer(kind: &str, peer: &Peer) -> String {
 fn reaches(consumer: &mut Peer, expected: &[&String]) -> impl Future<Output = ()> {
     let expected: Vec<String> = expected.iter().copied().cloned().collect();
     eventually_eq(expected, async || answers(consumer, "", 40).await)
+}
+
+/// The path of a member's node below the applications' root, and its data.
+pub fn member_node(application: &str, host: &str, port: u16, metadata: Value) -> (String, String) {
+    let id = format!("{host}:{port}");
+    let class = "org.apache.dubbo.registry.zookeeper.ZookeeperInstance";
+    let payload = json!({"@class": class, "id": id, "name": application, "metadata": metadata});
+    let data = with(curator_node(application, &id, host, port), json!({"payload": payload}));
+    (format!("{application}/{id}"), data.to_string())
 }
 
 pub fn override_path(address: &str, query: &str) -> String {
@@ -116,4 +125,60 @@ async fn each_level_works_alone_with_a_group_and_a_version() {
     let fields = json!({"id": format!("{}:1.0:g", loopback(&java.details["port"])), "weight": 300});
     lists_one(&agent, &format!("{GREETER}?group=g&version=1.0&meta.application=greeter"), fields).await;
     assert_eq!(zk.client().await.children(&format!("/dubbo/{GREETER}/providers")).await, [""; 0]);
+}
+
+#[tokio::test]
+async fn a_registry_group_has_both_levels_under_one_root() {
+    let zk = Zookeeper::start().await;
+    let group = ["registry-group=shop", "warmup=1"];
+    let (grpc, java) = tokio::join!(peer("GrpcServer", &zk, &[]), peer("DubboProvider", &zk, &group));
+    let config = json!({"registries": [{"layout": "dubbo", "root": "/shop"}], "services": [service(&grpc)]});
+    let agent = Agent::start(&zk, config).await;
+    let java_address = loopback(&java.details["port"]);
+    agent.lists(GREETER, &[&loopback(&grpc.details["port"]), &java_address]).await;
+    agent.lists("greeter", &[&java_address]).await;
+    let from_java = &answer("dubbo", &java);
+    let consumer = &mut peer("DubboConsumer", &zk, &group).await;
+    reaches(consumer, &[from_java, &answer("grpc", &grpc)]).await;
+    let application = format!("{GREETER}-app");
+    assert_eq!(agent.http.json("/v1/services").await["services"], json!([GREETER, application, "greeter"]));
+    assert_eq!(agent.status().await["cache"]["skipped"], 0);
+
+    // Dubbo Admin saves a rule so.
+    let rule = format!(
+        "configVersion: v2.7\nscope: application\nkey: {application}\nenabled: true\nconfigs:\n\
+         - side: provider\n  enabled: false\n  addresses:\n  - 0.0.0.0\n  parameters:\n    disabled: true\n"
+    );
+    zk.client().await.put(&format!("/shop/config/dubbo/{application}.configurators"), rule).await;
+    reaches(consumer, &[from_java]).await;
+    agent.lists(GREETER, &[&java_address]).await;
+}
+
+#[tokio::test]
+async fn dubbo_2_7_is_listed_and_calls_a_sidecar_whose_protocol_is_grpc() {
+    let zk = Zookeeper::start().await;
+    let mut command = java("dubbo2");
+    command.args(["--add-opens=java.base/java.lang=ALL-UNNAMED", "--add-opens=java.base/java.math=ALL-UNNAMED"]);
+    command.args([&format!("-Dzookeeper={zk}"), "zoocar.Main"]);
+    let (grpc, mut legacy) = tokio::join!(peer("GrpcServer", &zk, &[]), Peer::start("dubbo2", &mut command));
+    let stub = "com.example.DubboGreeterGrpc$IGreeter";
+    let config = |protocol: &str| {
+        let ours = with(service(&grpc), json!({"dubbo": {"interface": stub, "protocol": protocol}}));
+        json!({"registries": [{"layout": "dubbo", "mode": "interface"}], "services": [ours]})
+    };
+    let agent = Agent::start(&zk, config("tri")).await;
+    let address = loopback(&legacy.details["port"]);
+    lists_one(&agent, "com.example.Echo?meta.protocol=dubbo&meta.release=2.7.23", json!({"id": address})).await;
+    assert_eq!(answers(&mut legacy, "echo", 1).await, [answer("dubbo2", &legacy)]);
+
+    agent.counts(stub, 1).await;
+    eventually("it passes over tri", async || legacy.log.text().contains("Unsupported protocol tri")).await;
+    agent.reload(config("grpc")).await;
+    eventually_eq([answer("grpc", &grpc)], async || answers(&mut legacy, "greeter", 1).await).await;
+    agent.cli(&["drain", "grpc-1"]).await.success();
+    eventually("calls fail", async || answers(&mut legacy, "greeter", 1).await.concat().contains("No provider")).await;
+
+    let rule = format!("override://{address}/com.example.Echo?category=configurators&dynamic=false&weight=7");
+    zk.client().await.put(&format!("/dubbo/com.example.Echo/configurators/{}", escaped(&rule)), "").await;
+    lists_one(&agent, "com.example.Echo", json!({"id": address, "weight": 7})).await;
 }

@@ -1,6 +1,6 @@
 //! Dubbo's layout, with nodes that the test writes.
 
-use crate::dubbo::{GREETER, override_path, provider_rule};
+use crate::dubbo::{GREETER, member_node, override_path, provider_rule};
 use crate::*;
 
 const DUBBO: &str = "registries: [{layout: dubbo}]";
@@ -161,4 +161,93 @@ async fn no_node_is_written_beside_those_of_the_other_framework() {
         nodes.remove(&format!("{directory}/java")).await;
         eventually_eq("registered", async || agent.local(&id).await["registration"]["state"].take()).await;
     }
+}
+
+#[tokio::test]
+async fn each_protocol_of_a_provider_is_listed_once_at_its_own_port() {
+    let zk = Zookeeper::start().await;
+    let nodes = zk.client().await;
+    let agent = Agent::start(&zk, DUBBO).await;
+    for query in ["dynamic=false&enabled=false&timestamp=1500000000000", "timestamp=1600000000000&weight=1"] {
+        nodes.put(&provider_path("192.0.2.1:80", query), "").await;
+    }
+    nodes.put(&provider_path("192.0.2.1:80", "timestamp=1700000000000&weight=2"), "").await;
+    lists_one(&agent, GREETER, json!({"id": "192.0.2.1:80", "weight": 2})).await;
+
+    nodes.put(&provider_path("192.0.2.1:80", "").replace("/tri", "/dubbo"), "").await;
+    lists_one(&agent, &format!("{GREETER}?meta.protocol=dubbo"), json!({"id": "192.0.2.1:80"})).await;
+    lists_one(&agent, &format!("{GREETER}?meta.protocol=tri"), json!({"id": "192.0.2.1:80@tri", "port": 80})).await;
+
+    let endpoints = json!([{"port": 20888, "protocol": "dubbo"}, {"port": 20889, "protocol": "tri"}]);
+    let metadata = json!({"dubbo.metadata.revision": "r", "dubbo.endpoints": endpoints.to_string()});
+    let (name, data) = member_node("both", "192.0.2.2", 20888, metadata);
+    nodes.put(&format!("/services/{name}"), data).await;
+    nodes.put("/dubbo/mapping/a.Both", "both").await;
+    for service in ["both", "a.Both"] {
+        lists_one(&agent, &format!("{service}?meta.protocol=dubbo"), json!({"port": 20888})).await;
+        lists_one(&agent, &format!("{service}?meta.protocol=tri"), json!({"port": 20889})).await;
+    }
+}
+
+#[tokio::test]
+async fn a_tagged_provider_is_left_out_of_every_front_end_even_from_the_disk() {
+    let mut zk = Zookeeper::start().await;
+    let nodes = zk.client().await;
+    for (n, query) in (1..).zip(["", "dubbo.tag=gray", ""]) {
+        nodes.put(&provider_path(&format!("192.0.2.{n}:80"), query), "").await;
+    }
+    let rule = "key: greeter\ntags:\n- name: gray\n  addresses: ['192.0.2.2:80', '192.0.2.3:80']\n";
+    nodes.put("/dubbo/config/dubbo/greeter.tag-router", rule).await;
+    let directory = tempfile::tempdir().unwrap();
+    let (source, rendered) = (directory.path().join("in.j2"), directory.path().join("out"));
+    std::fs::write(&source, format!("{{% for i in service('{GREETER}') %}}{{{{ i.address }}}} {{% endfor %}}"))
+        .unwrap();
+    let config =
+        json!({"registries": [{"layout": "dubbo"}], "templates": [{"source": source, "destination": rendered}]});
+    let mut agent = Agent::start(&zk, config).await;
+
+    for is_from_the_disk in [false, true] {
+        if is_from_the_disk {
+            agent.stop(Signal::SIGTERM).await;
+            zk.stop();
+            std::fs::remove_file(&rendered).unwrap();
+            agent.launch().await;
+        }
+        agent.lists(GREETER, &["192.0.2.1:80"]).await;
+        for filter in ["tag=gray", "meta.dubbo.tag=gray"] {
+            assert_eq!(agent.ids(&format!("{GREETER}?{filter}")).await, ["192.0.2.2:80", "192.0.2.3:80"]);
+        }
+        assert_eq!(agent.ids(&format!("{GREETER}?all=true")).await.len(), 3);
+        for _ in 0..3 {
+            assert_eq!(agent.lookup(&format!("{GREETER}/pick")).await["id"], "192.0.2.1:80");
+        }
+        assert_eq!(agent.dns.addresses(GREETER).await, ["192.0.2.1"]);
+        assert_eq!(agent.dns.addresses(&format!("GRAY.{GREETER}")).await, ["192.0.2.2", "192.0.2.3"]);
+        eventually_eq("192.0.2.1 ", async || std::fs::read_to_string(&rendered).unwrap_or_default()).await;
+        for path in [format!("/v1/prometheus/targets?service={GREETER}"), format!("/eureka/apps/{GREETER}")] {
+            let reply = agent.http.get_with(&path, &[("accept", "application/json")]).await.json().to_string();
+            assert_eq!([1, 2, 3].map(|n| reply.contains(&format!("192.0.2.{n}"))), [true, false, false], "{reply}");
+        }
+    }
+}
+
+#[tokio::test]
+async fn the_status_names_a_route_that_depends_on_the_call() {
+    let zk = Zookeeper::start().await;
+    let nodes = zk.client().await;
+    for n in 1..=3 {
+        nodes.put(&provider_path(&format!("192.0.2.{n}:80"), ""), "").await;
+    }
+    let file = format!("/dubbo/config/dubbo/{GREETER}::.condition-router");
+    nodes.put(&file, "conditions:\n- '=> host != 192.0.2.3'\n- method = get* => host = 192.0.2.1\n").await;
+    let agent = Agent::start(&zk, DUBBO).await;
+    agent.lists(GREETER, &["192.0.2.1:80", "192.0.2.2:80"]).await;
+    assert_eq!(pluck(&agent.status().await["cache"]["notices"], "path"), [&*file]);
+    assert_contains(agent.cli(&["status", GREETER]).await.success(), "a condition route that depends on the call");
+
+    nodes.remove(&file).await;
+    let url = format!("condition://0.0.0.0/{GREETER}?category=routers&rule={}", escaped("=> host != 192.0.2.1"));
+    nodes.put(&format!("/dubbo/{GREETER}/routers/{}", escaped(&url)), "").await;
+    agent.lists(GREETER, &["192.0.2.2:80", "192.0.2.3:80"]).await;
+    assert_eq!(agent.status().await["cache"]["notices"], json!([]));
 }

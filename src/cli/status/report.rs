@@ -36,13 +36,14 @@ pub(super) fn render(status: &Status, asked_at: &AgentAddress, subject: Option<&
         blocks.push(explain_service(service));
     }
     if let Some(subject) = subject {
-        blocks.push(explain_lookups(subject, &status.cache.skipped_nodes));
+        blocks.push(explain_lookups(subject, &status.cache));
     }
     blocks.join("\n\n")
 }
 
 fn overview(status: &Status, asked_at: &AgentAddress, subject: Option<&Subject>) -> String {
-    // A subject's own skipped nodes are shown with its lookups instead.
+    // A subject's own skipped nodes and notices are shown with its lookups instead.
+    let notices = if subject.is_some() { &[] } else { status.cache.notices.as_slice() };
     let skipped = if subject.is_some() { &[] } else { status.cache.skipped_nodes.as_slice() };
     let address = status.advertise.address.as_deref().unwrap_or("none");
     let mut rows = Rows::default();
@@ -53,6 +54,7 @@ fn overview(status: &Status, asked_at: &AgentAddress, subject: Option<&Subject>)
     rows.add("Zone", status.zone.clone());
     rows.add("Listeners", [listeners_line(&status.listeners)]);
     rows.add("Cache", cache_lines(&status.cache, skipped));
+    rows.add("Notices", notices.iter().map(|notice| format!("{}: {}", notice.service, skipped_line(notice))));
     let is_asked_about =
         |hidden: &&HiddenInstance| subject.is_none_or(|one| one.service.eq_ignore_ascii_case(&hidden.service));
     rows.add("Hidden", status.hidden_instances.iter().filter(is_asked_about).map(hidden_line));
@@ -173,7 +175,7 @@ fn check_lines(check: &Check) -> Vec<String> {
     lines
 }
 
-fn explain_lookups(subject: &Subject, skipped: &[SkippedNode]) -> String {
+fn explain_lookups(subject: &Subject, cache: &Cache) -> String {
     let name = &subject.service;
     let list = match &subject.list {
         Ok(list) => list,
@@ -186,12 +188,13 @@ fn explain_lookups(subject: &Subject, skipped: &[SkippedNode]) -> String {
         }
     }
     let top_level = name.split('/').next().unwrap_or(name);
-    let skipped = skipped.iter().filter(|node| node.service.eq_ignore_ascii_case(top_level));
+    let is_own = |node: &&SkippedNode| node.service.eq_ignore_ascii_case(top_level);
 
     let mut rows = Rows::default();
     rows.add("  list", list.age_seconds.map(staleness));
     rows.add("  left out", left_out);
-    rows.add("  skipped", skipped.map(skipped_line));
+    rows.add("  skipped", cache.skipped_nodes.iter().filter(is_own).map(skipped_line));
+    rows.add("  notices", cache.notices.iter().filter(is_own).map(skipped_line));
     let text = format!("Lookups of {name} give {}\n{}", count(list.usable_count(), "instance"), rows.render());
     text.trim_end().into()
 }

@@ -11,6 +11,7 @@
  * @property {string[]} tags
  * @property {Record<string, string>} metadata
  * @property {boolean} enabled
+ * @property {{tags: string[]}} [reserved]
  */
 
 /** @typedef {{kind: string, target: string, health: string, output: string, history: boolean[]}} Check */
@@ -91,8 +92,9 @@ export function endpoint({ address, port }) {
  * Why lookups leave the instance out, if they do.
  * @param {Instance} instance
  */
-export function defect({ enabled, port }) {
+export function defect({ enabled, port, reserved }) {
   if (!enabled) return "disabled";
+  if (reserved) return "reserved";
   return port === null ? "no port" : null;
 }
 

@@ -171,7 +171,8 @@ impl Sources<'_> {
                 }
                 Lookup::Unknown => continue,
             };
-            let prefer = if near { ZonePreference::of(self.config) } else { None };
+            let own_zone = self.config.placement.zone.as_deref().filter(|_| near);
+            let prefer = ZonePreference::new(own_zone, self.config.pick.zone_minimum);
             // musl ends its search at a name that exists, so an unknown tag must not seem to.
             let Some(selected) = candidate.select(&list, prefer) else { continue };
             let code = match kind {

@@ -9,7 +9,7 @@ use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 use super::info::Info;
 use super::status::Status;
 use crate::model::Instance;
-use crate::node::{List, Listed};
+use crate::node::{Filter, List, Listed};
 
 /// One instance of an application. Its whole record is worked out again for each reply that is rendered.
 pub struct Member {
@@ -140,8 +140,10 @@ pub fn members(app: &Arc<str>, lists: &[Arc<List>], known: &[Arc<Member>]) -> Ve
     let known: HashMap<_, _> = known.iter().map(|member| (Arc::as_ptr(&member.listed), member)).collect();
     let count = lists.iter().map(|list| list.instances.len()).sum();
     let mut members = Vec::with_capacity(count);
+    // Eureka's clients cannot ask for a tag.
+    let everyone = Filter::default();
     for list in lists {
-        for listed in list.instances.iter() {
+        for listed in list.instances.iter().filter(|listed| everyone.meets_reservation(&listed.instance)) {
             let member = match known.get(&Arc::as_ptr(listed)) {
                 Some(&member) => member.clone(),
                 None => Arc::new(Member::new(app, &list.name, listed)),

@@ -6,7 +6,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::{GROUP, INTERFACE, NodeError, PROTOCOL, VERSION};
-use crate::layout::payloads::is_internal;
+use crate::layout::payloads::{ENDPOINTS, is_internal};
 use crate::layout::{DecodeError, parse};
 use crate::model::{Metadata, check_node_name, labels};
 
@@ -16,40 +16,89 @@ pub const STORAGE: &str = "dubbo.metadata.storage-type";
 pub const REMOTE: &str = "remote";
 
 /// Each export is an instance for every member of the revision.
-pub const MAX_EXPORTS: usize = 128;
+const MAX_EXPORTS: usize = 128;
 /// Each application in a mapping is a subtree to watch.
-pub const MAX_APPLICATIONS: usize = 1024;
+const MAX_APPLICATIONS: usize = 1024;
+/// Dubbo has fewer protocols than this, and each is an instance.
+const MAX_ENDPOINTS: usize = 8;
+const TRIPLE: &str = "tri";
 
 /// One way in which a revision provides an interface.
-#[derive(Clone, PartialEq)]
 pub struct Export {
     /// This port overrides each instance's own.
     pub port: Option<u16>,
     pub parameters: Metadata,
 }
 
-impl Export {
-    /// The export that is assumed where there is no document. It has the interface's name and nothing else.
-    pub fn bare(interface: &str) -> Self {
-        Self { port: None, parameters: [(INTERFACE, interface)].into_iter().collect() }
+/// What a member's node says about its ports.
+pub struct Member {
+    pub endpoints: Vec<ProtocolPort>,
+    /// It is `None` unless the member tells its revision's document over Triple.
+    pub metadata_service: Option<MetadataService>,
+}
+
+pub struct ProtocolPort {
+    pub protocol: String,
+    pub port: u16,
+}
+
+#[derive(Clone, Copy)]
+pub struct MetadataService {
+    pub port: u16,
+    /// The second version is plain gRPC. A Java provider has it if it has protobuf's library.
+    pub has_version_2: bool,
+}
+
+impl Member {
+    pub fn parse(data: &[u8]) -> Result<Self, DecodeError> {
+        #[derive(Deserialize)]
+        struct Stored {
+            #[serde(default, deserialize_with = "crate::json::any")]
+            payload: Value,
+        }
+        let stored: Stored = parse::json(data, "Curator's")?;
+        let metadata = &stored.payload["metadata"];
+        let embedded = |key: &str| {
+            let text = metadata[key].as_str().unwrap_or_default();
+            crate::json::any(&mut serde_json::Deserializer::from_str(text)).unwrap_or_default()
+        };
+
+        let listed = embedded(ENDPOINTS);
+        let endpoints = listed.as_array().into_iter().flatten().filter_map(ProtocolPort::of).take(MAX_ENDPOINTS);
+        let endpoints = Vec::from_iter(endpoints);
+        let has_version_2 = metadata["meta-v"] == "2.0.0";
+        let announced = ProtocolPort::of(&embedded("dubbo.metadata-service.url-params"));
+        // The second version is on Triple's port, even where the node announces the first on another protocol.
+        let mut candidates = announced.iter().chain(endpoints.iter().filter(|_| has_version_2));
+        let triple = candidates.find(|endpoint| endpoint.protocol == TRIPLE);
+        let metadata_service = triple.map(|endpoint| MetadataService { port: endpoint.port, has_version_2 });
+        Ok(Self { endpoints, metadata_service })
     }
 }
 
+impl ProtocolPort {
+    fn of(object: &Value) -> Option<Self> {
+        let port = parse::port(&object["port"]).ok()??;
+        Some(Self { protocol: object[PROTOCOL].as_str()?.into(), port })
+    }
+}
+
+/// All that a revision provides.
 #[derive(Deserialize)]
-struct Document {
-    services: BTreeMap<String, Entry>,
+pub struct Document {
+    pub services: BTreeMap<String, Entry>,
 }
 
 #[derive(Deserialize)]
-struct Entry {
-    name: Option<String>,
-    path: Option<String>,
-    group: Option<String>,
-    version: Option<String>,
-    protocol: Option<String>,
-    port: Option<i64>,
+pub struct Entry {
+    pub name: Option<String>,
+    pub path: Option<String>,
+    pub group: Option<String>,
+    pub version: Option<String>,
+    pub protocol: Option<String>,
+    pub port: Option<i64>,
     #[serde(default, deserialize_with = "crate::json::any")]
-    params: Value,
+    pub params: Value,
 }
 
 impl Entry {
@@ -70,18 +119,20 @@ impl Entry {
     }
 }
 
-/// What a document says about one interface.
-pub fn exports(data: &[u8], interface: &str) -> Result<Vec<Export>, DecodeError> {
-    let document: Document = parse::json(data, "Dubbo's metadata")?;
-    let entries = document.services.into_values().filter(|entry| entry.provides(interface));
-    Ok(entries.map(|entry| entry.into_export(interface)).collect())
-}
-
-pub fn check_export_count(exports: &[Export]) -> Result<(), NodeError> {
-    if exports.len() > MAX_EXPORTS {
-        return Err(NodeError::TooManyExports);
+impl Document {
+    pub fn parse(data: &[u8]) -> Result<Self, DecodeError> {
+        parse::json(data, "Dubbo's metadata")
     }
-    Ok(())
+
+    /// What it says about one interface.
+    pub fn exports(self, interface: &str) -> Result<Vec<Export>, DecodeError> {
+        let entries = self.services.into_values().filter(|entry| entry.provides(interface));
+        let exports = Vec::from_iter(entries.map(|entry| entry.into_export(interface)));
+        if exports.len() > MAX_EXPORTS {
+            return Err(NodeError::TooManyExports { limit: MAX_EXPORTS }.into());
+        }
+        Ok(exports)
+    }
 }
 
 /// The applications in a mapping node.
@@ -89,7 +140,7 @@ pub fn names(data: &[u8]) -> Result<BTreeSet<String>, NodeError> {
     let items = str::from_utf8(data).unwrap_or_default().split(',').map(str::trim);
     let names: BTreeSet<String> = items.filter(|name| check_node_name(name).is_ok()).map(String::from).collect();
     if names.len() > MAX_APPLICATIONS {
-        return Err(NodeError::TooManyApplications);
+        return Err(NodeError::TooManyApplications { limit: MAX_APPLICATIONS });
     }
     Ok(names)
 }

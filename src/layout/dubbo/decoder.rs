@@ -8,80 +8,71 @@ use std::sync::Arc;
 
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::application::{self, Export, REMOTE, REVISION, STORAGE};
-use super::provider::{Level, ParameterPool, ProviderNode};
-use super::rules::{self, Rules};
+use super::application::{self, Document, Member, REMOTE, STORAGE};
+use super::context::Context;
+use super::nodes::Nodes;
+use super::provider::{ParameterPool, ProviderNode};
+use super::revisions::RevisionId;
 use super::url::{self, Url};
-use super::{APPLICATION, Dubbo, INTERFACE, NodeError, PROTOCOL, RESERVED};
-use crate::layout::{DecodeError, Decoder, Emit, Record, check_tags, curator, parse, within_limit};
-use crate::model::{Instance, Metadata};
+use super::{APPLICATION, CATEGORIES, Dubbo, INTERFACE, NodeError, PROTOCOL, RESERVED, rules};
+use crate::layout::{Answer, DecodeError, Decoder, Emit, Notice, Question, check_tags, curator, parse, within_limit};
 use crate::store::{Znode, below, parent};
 
 /// Decodes the providers of one name. It emits instances only from [`Decoder::finish`].
 pub struct DubboDecoder {
-    dubbo: Dubbo,
-    service: String,
     /// The directory of provider URLs.
     providers_path: String,
-    /// The directory of rule URLs.
-    overrides_path: String,
+    /// The directories of rule URLs.
+    rule_directories: [String; 2],
     mapping_path: String,
-    /// The trees that every lookup of this name reads.
+    /// The trees without which providers would be missed.
     essential_trees: Vec<String>,
     known_trees: BTreeSet<String>,
     new_trees: Vec<String>,
-    /// The providers' nodes, by the hash of their path, which is far shorter than a URL.
-    nodes: BTreeMap<u64, ProviderNode>,
-    /// The nodes that changed since the last `finish`, as they were then.
-    changed: BTreeMap<u64, Option<Box<ProviderNode>>>,
+    /// The revision of each document that is followed, by its path.
+    document_paths: BTreeMap<String, RevisionId>,
+    nodes: Nodes,
     pool: ParameterPool,
     /// How many of the nodes are URLs that Dubbo's Java library wrote.
     java_urls: usize,
     context: Context,
-    /// The context as of the last `finish`, if it has changed since.
-    earlier_context: Option<Context>,
-}
-
-/// Everything beside a provider's own node that decides what the node means.
-#[derive(Clone, Default)]
-struct Context {
-    rules: Rules,
-    /// The applications that the interface's mapping names.
-    applications: BTreeSet<String>,
-    /// What each document, by its path, says about this interface.
-    documents: BTreeMap<String, Vec<Export>>,
-    /// A mapping is never cleaned up, so it alone is believed only if Java providers do not register by interface.
-    java_registers_by_interface: bool,
+    /// Whether the first `finish` is over.
+    is_loaded: bool,
 }
 
 impl DubboDecoder {
     pub fn new(dubbo: Dubbo, service: &str) -> Self {
-        let providers_path = dubbo.category(service, "providers");
-        let overrides_path = dubbo.category(service, rules::CATEGORY);
-        let mapping_path = dubbo.mapping(service);
-        let mut essential_trees = Vec::new();
-        if dubbo.mode.by_interface() && !RESERVED.contains(&service) {
-            essential_trees.extend([providers_path.clone(), overrides_path.clone()]);
-        }
-        if dubbo.mode.by_application() {
-            essential_trees.extend([mapping_path.clone(), dubbo.applications.directory(service)]);
-        }
-        Self {
-            known_trees: essential_trees.iter().cloned().collect(),
-            new_trees: essential_trees.clone(),
-            service: service.into(),
-            nodes: BTreeMap::new(),
-            changed: BTreeMap::new(),
+        let mut decoder = Self {
+            providers_path: dubbo.category(service, "providers"),
+            rule_directories: [rules::OVERRIDE_URLS, rules::ROUTE_URLS].map(|name| dubbo.category(service, name)),
+            mapping_path: dubbo.mapping(service),
+            essential_trees: Vec::new(),
+            known_trees: BTreeSet::new(),
+            new_trees: Vec::new(),
+            document_paths: BTreeMap::new(),
+            nodes: Nodes::default(),
             pool: ParameterPool::default(),
             java_urls: 0,
-            context: Context::default(),
-            earlier_context: None,
-            dubbo,
-            providers_path,
-            overrides_path,
-            mapping_path,
-            essential_trees,
+            context: Context::new(dubbo.clone(), service),
+            is_loaded: false,
+        };
+        let is_reserved = RESERVED.contains(&service);
+        if dubbo.mode.by_interface() && !is_reserved {
+            let [overrides, routes] = decoder.rule_directories.clone();
+            decoder.essential_trees.extend([decoder.providers_path.clone(), overrides]);
+            decoder.follow(routes);
         }
+        if dubbo.mode.by_application() {
+            decoder.essential_trees.push(decoder.mapping_path.clone());
+            // Under a shared root, an interface's node would bring in all of its consumers' URLs.
+            if !(dubbo.has_shared_root() && dubbo.mode.by_interface()) {
+                decoder.follow_application(service);
+            }
+        }
+        for tree in decoder.essential_trees.clone() {
+            decoder.follow(tree);
+        }
+        decoder
     }
 
     /// Asks for a tree to be watched and read, unless it already is.
@@ -92,38 +83,75 @@ impl DubboDecoder {
         }
     }
 
-    fn follow_rules(&mut self, parameters: &Metadata) {
-        for path in self.dubbo.rule_paths(parameters) {
+    fn follow_application(&mut self, name: &str) {
+        let dubbo = &self.context.dubbo;
+        if !(dubbo.has_shared_root() && RESERVED.contains(&name)) {
+            self.follow(dubbo.applications.directory(name));
+        }
+    }
+
+    fn follow_document(&mut self, path: String, id: RevisionId) {
+        self.follow(path.clone());
+        self.document_paths.insert(path, id);
+    }
+
+    /// Follows the rules of all that a node may come to stand for, as far as its revision is known.
+    fn follow_rules(&mut self, hash: u64) {
+        let Some(node) = self.nodes.get(hash) else { return };
+        let dubbo = &self.context.dubbo;
+        let mut assumed = node.provider();
+        if node.get(APPLICATION) != self.context.service {
+            assumed.parameters.insert(INTERFACE, &self.context.service);
+        }
+        let mut paths = rules::files(dubbo, &assumed);
+        for export in self.context.exports(node) {
+            paths.extend(rules::files(dubbo, &node.exported(export)));
+        }
+        for path in paths {
             self.follow(path);
         }
     }
 
-    /// Gives the context to be changed, after saving it for the next `finish` to compare with.
-    fn edit_context(&mut self) -> &mut Context {
-        if self.earlier_context.is_none() {
-            self.earlier_context = Some(self.context.clone());
+    /// Takes note that more, or less, is known of a revision.
+    fn reconsider(&mut self, id: &RevisionId) {
+        self.nodes.reconsider(self.context.revisions.members(id));
+        let first_member = self.context.revisions.members(id).next();
+        if let Some(hash) = first_member {
+            self.follow_rules(hash);
         }
-        &mut self.context
-    }
-
-    fn is_below(&self, path: &str, child_of_root: &str) -> bool {
-        below(path, &format!("{}/{child_of_root}", self.dubbo.root)).is_some()
     }
 
     fn update(&mut self, path: &str, znode: Option<&Znode>) -> Result<(), DecodeError> {
+        let dubbo = &self.context.dubbo;
         let directory = parent(path);
-        if directory == self.providers_path {
+        let is_in_config_centre = below(path, &format!("{}/config", dubbo.root)).is_some();
+        // Under a shared root, what is followed as an application's directory may be an interface's node.
+        let is_by_interface =
+            directory == self.providers_path || self.rule_directories.iter().any(|rules| rules == directory);
+        if is_by_interface && !dubbo.mode.by_interface() {
+            Ok(())
+        } else if directory == self.providers_path {
             self.update_url(path, znode)
-        } else if parent(directory) == self.dubbo.applications.root {
-            self.update_member(path, znode)
+        } else if path == self.providers_path {
+            self.update_providers(znode);
+            Ok(())
         } else if path == self.mapping_path {
             self.update_mapping(znode)
-        } else if directory == self.overrides_path || self.is_below(path, "config") {
+        } else if let Some(id) = self.document_paths.get(path) {
+            self.update_document(path, id.clone(), znode)
+        } else if is_in_config_centre || is_by_interface {
             self.update_rules(path, znode)
-        } else if self.is_below(path, "metadata") {
-            self.update_document(path, znode)
+        } else if parent(directory) == dubbo.applications.root {
+            self.update_member(path, znode)
         } else {
             Ok(())
+        }
+    }
+
+    /// A name with no directory of providers may be an application's.
+    fn update_providers(&mut self, znode: Option<&Znode>) {
+        if znode.is_none() && self.context.dubbo.mode.by_application() {
+            self.follow_application(&self.context.service.clone());
         }
     }
 
@@ -140,11 +168,11 @@ impl DubboDecoder {
         let address = parse::instance_named(url.authority)?;
         let mut parameters = url.parameters;
         parameters.insert(PROTOCOL, url.protocol);
-        parameters.insert(INTERFACE, &self.service);
-        if url.path != self.service {
+        parameters.insert(INTERFACE, &self.context.service);
+        if url.path != self.context.service {
             parameters.insert("path", url.path);
         }
-        let node = ProviderNode::new(Level::Interface, &address, parameters.into_iter(), &mut self.pool)?;
+        let node = ProviderNode::new(&address, None, parameters.into_iter(), &mut self.pool)?;
         self.insert_node(path, node)
     }
 
@@ -152,38 +180,47 @@ impl DubboDecoder {
     fn update_member(&mut self, path: &str, znode: Option<&Znode>) -> Result<(), DecodeError> {
         self.remove_node(path);
         let Some(znode) = znode.filter(|znode| !znode.has_children) else { return Ok(()) };
-        let application = parent(path).rsplit('/').next().unwrap_or_default();
-        let member = curator::read(application, "", within_limit(znode)?)?;
-        // Spring Cloud shares the directory, so an instance with another payload is no fault, and no provider.
-        if !member.has_dubbo_payload {
+        let (directory, name) = path.rsplit_once('/').unwrap_or_default();
+        // An interface's directories, and dubbo-go's documents, lie where members would under a shared root.
+        if self.context.dubbo.has_shared_root() && (CATEGORIES.contains(&name) || Document::parse(&znode.data).is_ok())
+        {
             return Ok(());
         }
-        let parameters = member.instance.metadata.iter().chain([(APPLICATION, application)]);
-        let node = ProviderNode::new(Level::Application, &member.instance, parameters, &mut self.pool)?;
+        let application = directory.rsplit('/').next().unwrap_or_default();
+        let data = within_limit(znode)?;
+        let stored = curator::read(application, "", data)?;
+        // Spring Cloud shares the directory, so an instance with another payload is no fault, and no provider.
+        if !stored.has_dubbo_payload {
+            return Ok(());
+        }
+        let parameters = stored.instance.metadata.iter().chain([(APPLICATION, application)]);
+        let node = ProviderNode::new(&stored.instance, Some(Member::parse(data)?), parameters, &mut self.pool)?;
         self.insert_node(path, node)
     }
 
     /// Every update starts with this, so that a node which cannot be understood counts as gone.
     fn remove_node(&mut self, path: &str) {
         let hash = xxh3_64(path.as_bytes());
-        let old = self.nodes.remove(&hash);
-        if old.as_ref().is_some_and(ProviderNode::is_java_url) {
+        let Some(old) = self.nodes.remove(hash) else { return };
+        if old.is_java_url() {
             self.java_urls -= 1;
         }
-        self.changed.entry(hash).or_insert(old.map(Box::new));
+        self.context.revisions.remove_member(hash, &old);
     }
 
     fn insert_node(&mut self, path: &str, node: ProviderNode) -> Result<(), DecodeError> {
-        let provider = node.instance(Some(&Export::bare(&self.service)));
-        check_tags(&provider)?;
+        check_tags(&node.provider().instance())?;
+        let hash = xxh3_64(path.as_bytes());
         if node.is_java_url() {
             self.java_urls += 1;
         }
-        self.follow_rules(&provider.metadata);
-        if let Some(document) = self.document_of(&node) {
-            self.follow(document);
+        if let Some(id) = RevisionId::of(&node).filter(|_| node.get(STORAGE) == REMOTE) {
+            let [of_java, _] = self.context.dubbo.documents(&id.application, &id.revision);
+            self.follow_document(of_java, id);
         }
-        self.nodes.insert(xxh3_64(path.as_bytes()), node);
+        self.context.revisions.add_member(hash, &node, self.is_loaded);
+        self.nodes.insert(hash, node);
+        self.follow_rules(hash);
         Ok(())
     }
 
@@ -193,115 +230,41 @@ impl DubboDecoder {
             None => BTreeSet::new(),
         };
         for application in &applications {
-            self.follow(self.dubbo.applications.directory(application));
+            self.follow_application(application);
         }
-        self.edit_context().applications = applications;
+        self.context.applications = applications;
+        self.nodes.reconsider_members();
         Ok(())
     }
 
     fn update_rules(&mut self, path: &str, znode: Option<&Znode>) -> Result<(), DecodeError> {
-        let rules = &mut self.edit_context().rules;
-        rules.remove(path);
+        let had_rules = self.context.rules.remove(path);
+        if had_rules || znode.is_some() {
+            self.nodes.reconsider_all();
+        }
         if let Some(znode) = znode {
-            rules.insert(path, within_limit(znode)?)?;
+            self.context.rules.insert(path, within_limit(znode)?)?;
         }
         Ok(())
     }
 
     /// A document covers all of an application's interfaces, so it may be larger than an instance's node.
-    fn update_document(&mut self, path: &str, znode: Option<&Znode>) -> Result<(), DecodeError> {
-        self.edit_context().documents.remove(path);
-        let Some(znode) = znode else { return Ok(()) };
-        let exports = application::exports(&znode.data, &self.service)?;
-        if let Err(error) = application::check_export_count(&exports) {
-            // Without any document, the members would be listed as having no group or version.
-            self.edit_context().documents.insert(path.into(), Vec::new());
-            return Err(error.into());
-        }
-        for export in &exports {
-            self.follow_rules(&export.parameters);
-        }
-        self.edit_context().documents.insert(path.into(), exports);
+    fn update_document(&mut self, path: &str, id: RevisionId, znode: Option<&Znode>) -> Result<(), DecodeError> {
+        self.context.documents.remove(path);
+        self.reconsider(&id);
+        let Some(znode) = znode else {
+            let [_, of_go] = self.context.dubbo.documents(&id.application, &id.revision);
+            self.follow_document(of_go, id);
+            return Ok(());
+        };
+        let document = Document::parse(&znode.data)?;
+        // Without any document, the members of one that is refused would be listed as having no group or version.
+        self.context.documents.insert(path.into(), Vec::new());
+        let exports = document.exports(&self.context.service)?;
+        self.context.documents.insert(path.into(), exports);
+        self.reconsider(&id);
         Ok(())
     }
-
-    /// The path of a member's metadata document, if ZooKeeper is where that is stored.
-    fn document_of(&self, node: &ProviderNode) -> Option<String> {
-        if node.level != Level::Application || node.get(STORAGE) != REMOTE {
-            return None;
-        }
-        self.dubbo.document(node.get(APPLICATION), node.get(REVISION))
-    }
-
-    /// The instances that a node stands for in a context.
-    fn instances(&self, node: &ProviderNode, context: &Context) -> Result<Vec<Instance>, NodeError> {
-        let application = node.get(APPLICATION);
-        let is_own = application == self.service;
-        let is_mapped = context.applications.contains(application);
-        let provides_something = !matches!(node.get(REVISION), "" | "0");
-        let exports = self.document_of(node).and_then(|path| context.documents.get(&path));
-        let mut instances = match exports {
-            Some(exports) if !exports.is_empty() && (is_own || is_mapped) => {
-                node.check_growth(exports)?;
-                exports.iter().map(|export| node.instance(Some(export))).collect()
-            }
-            _ if is_own || node.level == Level::Interface => vec![node.instance(None)],
-            None if is_mapped && provides_something && !context.java_registers_by_interface => {
-                vec![node.instance(Some(&Export::bare(&self.service)))]
-            }
-            _ => Vec::new(),
-        };
-        for instance in &mut instances {
-            context.rules.apply(&self.dubbo, instance);
-        }
-        Ok(instances)
-    }
-
-    /// The key under which a member's fault is reported.
-    fn member_path(&self, node: &ProviderNode) -> Arc<str> {
-        let directory = self.dubbo.applications.directory(node.get(APPLICATION));
-        format!("{directory}/{}", node.authority()).into()
-    }
-
-    /// Emits the difference between what a node meant, as it was `before` and in the `earlier` context, and now.
-    fn emit_difference(&self, hash: u64, before: Option<&ProviderNode>, earlier: &Context, emit: Emit) {
-        let now = self.nodes.get(&hash);
-        let Some(level) = now.or(before).map(|node| node.level) else { return };
-
-        let mut old = Vec::new();
-        if let Some(node) = before {
-            match self.instances(node, earlier) {
-                Ok(instances) => old = instances,
-                // This takes back the fault that was reported then.
-                Err(_) => emit(self.member_path(node), Ok(None)),
-            }
-        }
-        let mut new = Vec::new();
-        if let Some(node) = now {
-            match self.instances(node, &self.context) {
-                Ok(instances) => new = instances,
-                Err(error) => emit(self.member_path(node), Err(error.into())),
-            }
-        }
-        if old == new {
-            return;
-        }
-
-        for instance in &old {
-            if !new.iter().any(|kept| kept.id == instance.id) {
-                emit(instance_key(instance, level, hash), Ok(None));
-            }
-        }
-        for instance in new {
-            let key = instance_key(&instance, level, hash);
-            emit(key, Ok(Some(Record::new(None, instance))));
-        }
-    }
-}
-
-/// The key under which an instance is emitted. Keys sort by id, as lists do, which spares each change a full sort.
-fn instance_key(instance: &Instance, level: Level, hash: u64) -> Arc<str> {
-    format!("{} {}{hash:x}", instance.id, level as u8).into()
 }
 
 impl Decoder for DubboDecoder {
@@ -310,13 +273,13 @@ impl Decoder for DubboDecoder {
     }
 
     fn hidden_name(&self, path: &str) -> Option<String> {
-        let is_application = parent(path) == self.dubbo.applications.root;
+        let is_application = parent(path) == self.context.dubbo.applications.root;
         let is_essential = self.essential_trees.iter().any(|tree| tree == path);
-        if is_application || is_essential || self.is_document(path) { Some(self.service.clone()) } else { None }
+        (is_application || is_essential || self.is_document(path)).then(|| self.context.service.clone())
     }
 
     fn is_document(&self, path: &str) -> bool {
-        below(path, &self.dubbo.root).is_some_and(|rest| rest.starts_with("metadata/"))
+        self.document_paths.contains_key(path)
     }
 
     fn read(&mut self, path: Arc<str>, node: Option<&Znode>, emit: Emit) {
@@ -326,27 +289,29 @@ impl Decoder for DubboDecoder {
         }
     }
 
+    fn questions(&self) -> Vec<Question> {
+        self.context.revisions.questions(&self.context.applications, |hash| self.nodes.get(hash))
+    }
+
+    fn answer(&mut self, key: &str, answer: Answer) {
+        if let Some(id) = self.context.revisions.answer(key, answer, &self.context.service) {
+            self.reconsider(&id);
+        }
+    }
+
     fn finish(&mut self, emit: Emit) {
         let has_java_urls = self.java_urls > 0;
         if self.context.java_registers_by_interface != has_java_urls {
-            self.edit_context().java_registers_by_interface = has_java_urls;
+            self.context.java_registers_by_interface = has_java_urls;
+            self.nodes.reconsider_members();
         }
-        let earlier = self.earlier_context.take();
-        let changed = std::mem::take(&mut self.changed);
-        if let Some(earlier) = &earlier {
-            let rules_changed = earlier.rules != self.context.rules;
-            for (hash, node) in &self.nodes {
-                // Of the context, only the rules bear on a provider's URL.
-                let is_affected = rules_changed || node.level == Level::Application;
-                if is_affected && !changed.contains_key(hash) {
-                    self.emit_difference(*hash, Some(node), earlier, emit);
-                }
-            }
-        }
-        let earlier = earlier.as_ref().unwrap_or(&self.context);
-        for (hash, before) in changed {
-            self.emit_difference(hash, before.as_deref(), earlier, emit);
-        }
+        self.nodes.emit_changes(&self.context, emit);
+        self.context.revisions.drop_unused();
         self.pool.drop_unused();
+        self.is_loaded = true;
+    }
+
+    fn notices(&self) -> Vec<Notice> {
+        self.context.notices()
     }
 }

@@ -1,10 +1,5 @@
 //! Why one of Dubbo's nodes is skipped, and why a service cannot be a provider.
 
-use super::application::{MAX_APPLICATIONS, MAX_EXPORTS};
-use super::provider::MAX_GROWTH;
-use super::rules::{MAX_COMPARISONS, MAX_WILDCARD_BYTES};
-use super::writer::{MAX_INTERFACES, MAX_REPEATED_BYTES, MAX_WEIGHT};
-
 /// Why a provider's node, a mapping, a metadata document or a rule is skipped.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 pub enum NodeError {
@@ -14,20 +9,26 @@ pub enum NodeError {
     NotAUrl,
     #[error("its URL is not a provider's")]
     NotAProvider,
-    #[error("it names more than the limit of {MAX_APPLICATIONS} applications")]
-    TooManyApplications,
-    #[error("it exports one interface in more than the limit of {MAX_EXPORTS} ways")]
-    TooManyExports,
-    #[error("its metadata document would add over {} KiB to it", MAX_GROWTH >> 10)]
-    DocumentAddsTooMuch,
-    #[error("only override:// rules are understood")]
+    #[error("it names more than the limit of {limit} applications")]
+    TooManyApplications { limit: usize },
+    #[error("it exports one interface in more than the limit of {limit} ways")]
+    TooManyExports { limit: usize },
+    #[error("its metadata document would add over {} KiB to it", .limit >> 10)]
+    DocumentAddsTooMuch { limit: usize },
+    #[error("the reply holds no metadata document")]
+    NoDocumentInReply,
+    #[error("only override:// and absent:// rules are understood")]
     NotAnOverride,
     #[error("not a Dubbo rule in YAML, or too large once its aliases are expanded")]
     InvalidYaml,
-    #[error("it has more than the limit of {MAX_COMPARISONS} rules, addresses and names")]
-    TooManyRules,
-    #[error("it has a wildcard address of more than {MAX_WILDCARD_BYTES} characters")]
-    WildcardTooLong,
+    #[error("`{0}` is missing or invalid, so Dubbo ignores the whole rule")]
+    InvalidRule(&'static str),
+    #[error("it has a regular expression that is too large, or that only Java understands")]
+    InvalidRegex,
+    #[error("it has more than the limit of {limit} rules, addresses and names")]
+    TooManyRules { limit: usize },
+    #[error("it has a name or a wildcard of more than {limit} bytes")]
+    PatternTooLong { limit: usize },
 }
 
 /// Why a local service cannot be written as a provider.
@@ -37,15 +38,14 @@ pub enum ProviderError {
     InvalidInterface(String),
     #[error("{0:?} cannot be a Dubbo application's name; set `dubbo.application` to one with no slash, comma or space")]
     InvalidApplication(String),
+    #[error("Dubbo keeps other nodes under {0:?} where both levels share a root; set another `dubbo.application`")]
+    ApplicationNameTaken(String),
     #[error("`dubbo.protocol` must be the name of a protocol, such as tri, grpc, rest or dubbo")]
     InvalidProtocol,
-    #[error("the largest weight in Dubbo's layout is {MAX_WEIGHT}: consumers' sums would overflow")]
-    WeightTooLarge,
-    #[error(
-        "the limits are {MAX_INTERFACES} Dubbo interfaces, and {} KiB for their parameters together",
-        MAX_REPEATED_BYTES >> 10
-    )]
-    TooLarge,
+    #[error("the largest weight in Dubbo's layout is {limit}: consumers' sums would overflow")]
+    WeightTooLarge { limit: u32 },
+    #[error("the limits are {interfaces} Dubbo interfaces, and {} KiB for their parameters together", .bytes >> 10)]
+    TooLarge { interfaces: usize, bytes: usize },
     #[error("the agent writes Dubbo's `{0}` itself; take it out of `dubbo.parameters`")]
     ReservedParameter(String),
     #[error("a Dubbo parameter needs a name")]

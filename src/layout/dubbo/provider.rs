@@ -1,34 +1,97 @@
-//! A provider's node in a small form, from which its instances can be worked out again.
+//! A provider's node in a small form, and the providers that it stands for.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use foldhash::HashSet;
 
-use super::application::{Export, REVISION, STORAGE};
-use super::{GROUP, NodeError, ServiceKey, TIMESTAMP, VERSION};
+use super::application::{Export, Member, ProtocolPort, REVISION, STORAGE};
+use super::{APPLICATION, DISABLED, GROUP, INTERFACE, NodeError, PROTOCOL, ServiceKey, TIMESTAMP, VERSION};
 use crate::layout::{DecodeError, parse, payloads};
 use crate::model::{Instance, Metadata, authority, labels};
 
 /// What a document may add to the memory that one member's node takes.
-pub const MAX_GROWTH: usize = 32 << 10;
+const MAX_GROWTH: usize = 32 << 10;
 /// Roughly what an instance takes beside its parameters.
 const INSTANCE_BYTES: usize = 256;
 
-/// Where a provider is registered. If it has a node at both levels, the interface's is listed, since it says more.
+/// Where a provider is registered.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Level {
     Interface,
     Application,
+    /// A Dubbo 3 consumer goes by the application then.
+    Both,
 }
 
-/// What one node says about a provider, before any metadata document or rule is applied.
-pub struct ProviderNode {
+/// One interface, in one group and version, that one port serves over one protocol.
+pub struct Provider<'a> {
     pub level: Level,
-    address: Box<str>,
-    port: u16,
+    pub host: &'a str,
+    pub port: u16,
+    pub timestamp: Option<u64>,
+    /// These include the interface and the protocol, where those are known.
+    pub parameters: BTreeMap<&'a str, &'a str>,
+    /// The earlier values of the parameters that consumers' overrides have set.
+    pub overridden: Vec<(&'a str, &'a str)>,
+}
+
+impl<'a> Provider<'a> {
+    /// A parameter's value. As in Dubbo, a missing one is the same as an empty one.
+    pub fn get(&self, key: &str) -> &'a str {
+        self.parameters.get(key).copied().unwrap_or_default()
+    }
+
+    /// A parameter's value before consumers' overrides, which is what routing rules compare.
+    pub fn as_registered(&self, key: &str) -> &'a str {
+        let earlier = self.overridden.iter().find(|(changed, _)| *changed == key);
+        earlier.map_or_else(|| self.get(key), |(_, value)| value)
+    }
+
+    pub fn key(&self) -> ServiceKey<'a> {
+        ServiceKey { interface: self.get(INTERFACE), group: self.get(GROUP), version: self.get(VERSION) }
+    }
+
+    pub fn authority(&self) -> String {
+        authority(self.host, self.port)
+    }
+
+    pub fn is_enabled(&self) -> bool {
+        let disabled = self.get(DISABLED);
+        // By application, `disabled=false` outweighs `enabled=false`. By interface, such a URL is never looked at.
+        if self.level != Level::Interface && !disabled.is_empty() {
+            return !payloads::is_true(disabled);
+        }
+        let enabled = self.get("enabled");
+        (enabled.is_empty() || payloads::is_true(enabled)) && !payloads::is_true(disabled)
+    }
+
+    /// The provider as an instance, before any routing rule.
+    pub fn instance(&self) -> Instance {
+        let mut instance = Instance::new(self.authority(), self.host, Some(self.port));
+        let timestamp = self.timestamp.map(|timestamp| timestamp.to_string());
+        let timestamp = timestamp.as_deref().map(|text| (TIMESTAMP, text));
+        let parameters = self.parameters.iter().map(|(key, value)| (*key, *value));
+        payloads::apply_dubbo(timestamp.into_iter().chain(parameters), &mut instance);
+        instance.enabled = self.is_enabled();
+        // One port can serve several groups and versions.
+        let ServiceKey { group, version, .. } = self.key();
+        if !group.is_empty() || !version.is_empty() {
+            instance.id = format!("{}:{version}:{group}", instance.id).trim_end_matches(':').into();
+        }
+        instance
+    }
+}
+
+/// What one node says, before any metadata document or rule is applied.
+pub struct ProviderNode {
+    pub host: Box<str>,
+    pub port: u16,
     timestamp: Option<u64>,
     /// All parameters but the timestamp. The instances of one release have them in common.
-    pub parameters: Arc<Metadata>,
+    parameters: Arc<Metadata>,
+    /// It is `None` for a URL.
+    pub member: Option<Box<Member>>,
 }
 
 /// One copy of each set of parameters.
@@ -53,12 +116,12 @@ impl ParameterPool {
 impl ProviderNode {
     /// Takes the address and port of `at`, and shares the parameters through the pool.
     pub fn new<'a>(
-        level: Level,
         at: &Instance,
+        member: Option<Member>,
         parameters: impl Iterator<Item = (&'a str, &'a str)>,
         pool: &mut ParameterPool,
     ) -> Result<Self, DecodeError> {
-        let (address, port) = parse::endpoint(&at.address, at.port)?;
+        let (host, port) = parse::endpoint(&at.address, at.port)?;
         let mut timestamp = None;
         let mut common = Vec::new();
         for (key, value) in parameters {
@@ -69,7 +132,7 @@ impl ProviderNode {
             }
         }
         let parameters = pool.share(common.into_iter().collect());
-        Ok(Self { level, address: address.into(), port, timestamp, parameters })
+        Ok(Self { host: host.into(), port, timestamp, parameters, member: member.map(Box::new) })
     }
 
     /// A parameter's value. As in Dubbo, a missing one is the same as an empty one.
@@ -79,7 +142,7 @@ impl ProviderNode {
 
     /// Dubbo's Java library names its release in each URL.
     pub fn is_java_url(&self) -> bool {
-        self.level == Level::Interface && !self.get("release").is_empty()
+        self.member.is_none() && !self.get("release").is_empty()
     }
 
     /// Refuses a document that would make far more of this node than it is: each export repeats its parameters.
@@ -87,31 +150,51 @@ impl ProviderNode {
         let own = memory_for(&self.parameters);
         let total: usize = exports.iter().map(|export| INSTANCE_BYTES + own + memory_for(&export.parameters)).sum();
         if total > own + MAX_GROWTH {
-            return Err(NodeError::DocumentAddsTooMuch);
+            return Err(NodeError::DocumentAddsTooMuch { limit: MAX_GROWTH });
         }
         Ok(())
     }
 
-    /// The name that Dubbo gives a member's node.
-    pub fn authority(&self) -> String {
-        authority(&self.address, self.port)
+    /// The provider as the node alone describes it.
+    pub fn provider(&self) -> Provider<'_> {
+        Provider {
+            level: if self.member.is_some() { Level::Application } else { Level::Interface },
+            host: &self.host,
+            port: self.port,
+            timestamp: self.timestamp,
+            parameters: self.parameters.iter().filter(|(key, _)| ![REVISION, STORAGE].contains(key)).collect(),
+            overridden: Vec::new(),
+        }
     }
 
-    /// The provider as an instance. As in Dubbo, an export's port and parameters win over the node's own.
-    pub fn instance(&self, export: Option<&Export>) -> Instance {
-        let port = export.and_then(|export| export.port).unwrap_or(self.port);
-        let mut instance = Instance::new(authority(&self.address, port), &*self.address, Some(port));
-        let timestamp = self.timestamp.map(|timestamp| timestamp.to_string());
-        let own = self.parameters.iter().filter(|(key, _)| ![REVISION, STORAGE].contains(key));
-        let exported = export.into_iter().flat_map(|export| export.parameters.iter());
-        let timestamp = timestamp.as_deref().map(|text| (TIMESTAMP, text));
-        payloads::apply_dubbo(own.chain(timestamp).chain(exported), &mut instance);
-        // One port can serve several groups and versions.
-        if instance.metadata.get(GROUP).or(instance.metadata.get(VERSION)).is_some() {
-            let ServiceKey { group, version, .. } = ServiceKey::of(&instance.metadata);
-            instance.id = format!("{}:{version}:{group}", instance.id).trim_end_matches(':').into();
+    /// A member's provider for an export, whose port and parameters win over the node's own, as in Dubbo.
+    pub fn exported<'a>(&'a self, export: &'a Export) -> Provider<'a> {
+        let mut provider = self.provider();
+        provider.parameters.extend(export.parameters.iter().filter(|(_, value)| !value.is_empty()));
+        // Rules go by the name of the member's directory.
+        provider.parameters.insert(APPLICATION, self.get(APPLICATION));
+        let endpoint = self.endpoints().iter().find(|endpoint| endpoint.protocol == provider.get(PROTOCOL));
+        provider.port = export.port.or(endpoint.map(|endpoint| endpoint.port)).unwrap_or(self.port);
+        provider
+    }
+
+    /// A member's providers where no document is known: one for each protocol that the node names.
+    pub fn at_endpoints(&self) -> Vec<Provider<'_>> {
+        if self.endpoints().is_empty() {
+            return vec![self.provider()];
         }
-        instance
+        let mut providers = Vec::new();
+        for endpoint in self.endpoints() {
+            let mut provider = self.provider();
+            provider.port = endpoint.port;
+            provider.parameters.insert(PROTOCOL, &endpoint.protocol);
+            providers.push(provider);
+        }
+        providers
+    }
+
+    fn endpoints(&self) -> &[ProtocolPort] {
+        self.member.as_ref().map_or(&[], |member| &member.endpoints)
     }
 }
 

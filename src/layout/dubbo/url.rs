@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{NodeError, ProviderError};
+use super::{GROUP, INTERFACE, NodeError, ProviderError, ServiceKey, VERSION};
 use crate::model::labels::Labels;
 
 /// The parts of a URL that is no longer escaped.
@@ -33,7 +33,13 @@ impl<'a> Url<'a> {
     }
 
     pub fn get(&self, key: &str) -> Option<&'a str> {
-        self.parameters.get(key).copied()
+        self.parameters.get(key).copied().filter(|value| !value.is_empty())
+    }
+
+    /// The service that the URL is about.
+    pub fn service_key(&self) -> ServiceKey<'a> {
+        let get = |key| self.get(key).unwrap_or_default();
+        ServiceKey { interface: self.get(INTERFACE).unwrap_or(self.path), group: get(GROUP), version: get(VERSION) }
     }
 }
 

@@ -1,27 +1,30 @@
 //! A local service as a Dubbo provider.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use serde_json::{Value, json};
 use xxhash_rust::xxh3::xxh3_128;
 
 use super::application::{REMOTE, REVISION, STORAGE};
+use super::provider::{Level, Provider};
+use super::rules::overrides::Side;
 use super::rules::{self, Rules};
 use super::{
-    APPLICATION, Dubbo, GROUP, INTERFACE, PROTOCOL, ProviderError, RESERVED, ServiceKey, TIMESTAMP, VERSION, url,
+    APPLICATION, DISABLED, Dubbo, GROUP, INTERFACE, PROTOCOL, ProviderError, RESERVED, TAG, TIMESTAMP, VERSION, url,
 };
 use crate::layout::payloads::{DUBBO_CLASS, ENDPOINTS};
 use crate::layout::{RuleNodes, curator};
 use crate::model::labels::{self, Labels, WEIGHT};
-use crate::model::{Instance, Metadata, Registration, Timestamp, authority, check_node_name};
+use crate::model::{Instance, Registration, Timestamp, authority, check_node_name};
 use crate::store::{Format, Mode, Neighbours, NodeSpec, Parents, below, parent};
 
 const DEFAULT_PROTOCOL: &str = "tri";
 /// Consumers add the weights up in a Java `int`.
-pub const MAX_WEIGHT: u32 = 1_000_000;
-pub const MAX_INTERFACES: usize = 500;
+const MAX_WEIGHT: u32 = 1_000_000;
+const MAX_INTERFACES: usize = 500;
 /// Each interface's URL repeats the parameters, and ZooKeeper logs all of a session's paths in one record of 1 MB.
-pub const MAX_REPEATED_BYTES: usize = 256 << 10;
+const MAX_REPEATED_BYTES: usize = 256 << 10;
 
 /// The parameters that say who a provider is, and that the agent writes itself.
 const OWN: [&str; 12] = [
@@ -32,7 +35,7 @@ const OWN: [&str; 12] = [
     PROTOCOL,
     WEIGHT,
     "category",
-    "disabled",
+    DISABLED,
     "dynamic",
     "enabled",
     "path",
@@ -49,30 +52,42 @@ pub fn check(dubbo: &Dubbo, registration: &Registration) -> Result<(), ProviderE
     for interface in interfaces(registration) {
         check_interface(interface)?;
     }
-    let application = application(registration);
-    if dubbo.mode.by_application() && (check_node_name(application).is_err() || application.contains([',', ' '])) {
-        return Err(ProviderError::InvalidApplication(application.into()));
+    if dubbo.mode.by_application() {
+        check_application(dubbo, registration)?;
     }
     if !protocol(registration).chars().all(|c| c.is_ascii_alphanumeric() || c == '-') {
         return Err(ProviderError::InvalidProtocol);
     }
     if registration.instance.weight > MAX_WEIGHT {
-        return Err(ProviderError::WeightTooLarge);
+        return Err(ProviderError::WeightTooLarge { limit: MAX_WEIGHT });
     }
-    check_parameters(registration)
+    check_parameters(dubbo, registration)
 }
 
-fn check_parameters(registration: &Registration) -> Result<(), ProviderError> {
+fn check_application(dubbo: &Dubbo, registration: &Registration) -> Result<(), ProviderError> {
+    let name = application(dubbo, registration);
+    if check_node_name(&name).is_err() || name.contains([',', ' ']) {
+        return Err(ProviderError::InvalidApplication(name.into()));
+    }
+    let is_taken = RESERVED.contains(&&*name) || interfaces(registration).any(|interface| interface == name);
+    if dubbo.has_shared_root() && is_taken {
+        return Err(ProviderError::ApplicationNameTaken(name.into()));
+    }
+    Ok(())
+}
+
+fn check_parameters(dubbo: &Dubbo, registration: &Registration) -> Result<(), ProviderError> {
     let export = &registration.dubbo;
     if let Some((key, _)) = export.parameters.iter().find(|(key, _)| OWN.contains(key)) {
         return Err(ProviderError::ReservedParameter(key.into()));
     }
     let shared = shared_parameters(registration);
-    let mut all = vec![(APPLICATION, application(registration)), (GROUP, &export.group), (VERSION, &export.version)];
+    let application = application(dubbo, registration);
+    let mut all = vec![(APPLICATION, &*application), (GROUP, &export.group), (VERSION, &export.version)];
     all.extend(shared.iter().map(|(key, value)| (key.as_str(), value.as_str())));
     let bytes: usize = all.iter().map(|(key, value)| key.len() + value.len()).sum();
     if export.interfaces.len() > MAX_INTERFACES || export.interfaces.len() * bytes > MAX_REPEATED_BYTES {
-        return Err(ProviderError::TooLarge);
+        return Err(ProviderError::TooLarge { interfaces: MAX_INTERFACES, bytes: MAX_REPEATED_BYTES });
     }
     for (key, value) in all {
         url::check_parameter(key, value)?;
@@ -95,9 +110,10 @@ pub fn check_interface(name: &str) -> Result<(), ProviderError> {
 
 pub fn rule_trees(dubbo: &Dubbo, registration: &Registration) -> Vec<String> {
     let mut trees = Vec::new();
+    let application = application(dubbo, registration);
     for interface in interfaces(registration) {
-        trees.extend(dubbo.rule_paths(&identity(registration, interface)));
-        trees.push(dubbo.category(interface, rules::CATEGORY));
+        trees.extend(rules::override_files(dubbo, &provider(registration, &application, interface)));
+        trees.push(dubbo.category(interface, rules::OVERRIDE_URLS));
     }
     trees
 }
@@ -121,22 +137,24 @@ fn rules_for(dubbo: &Dubbo, registration: &Registration, rule_nodes: &RuleNodes)
 
 pub fn encode(dubbo: &Dubbo, registration: &Registration, since: Timestamp, rule_nodes: &RuleNodes) -> Vec<NodeSpec> {
     let rules = rules_for(dubbo, registration, rule_nodes);
-    let mut providers = Vec::new();
-    for interface in interfaces(registration) {
-        let mut provider = Instance { metadata: identity(registration, interface), ..registration.instance.clone() };
-        rules.apply(dubbo, &mut provider);
-        providers.push(provider);
-    }
+    let application = application(dubbo, registration);
     let mut shared = shared_parameters(registration);
     shared.insert(TIMESTAMP.into(), since.0.to_string());
+    let mut providers = Vec::new();
+    for interface in interfaces(registration) {
+        let mut provider = provider(registration, &application, interface);
+        provider.parameters.extend(shared.iter().map(|(key, value)| (key.as_str(), value.as_str())));
+        rules.override_parameters(dubbo, Side::Provider, &mut provider);
+        providers.push(provider);
+    }
     let mut nodes = Vec::new();
     if dubbo.mode.by_interface() {
-        nodes.extend(providers.iter().map(|provider| url_node(dubbo, registration, provider, &shared)));
+        nodes.extend(providers.iter().map(|provider| url_node(dubbo, registration, provider)));
     }
     // Told by application that a provider is disabled, a consumer closes its connection and then keeps it for good.
-    providers.retain(|provider| provider.enabled);
+    providers.retain(Provider::is_enabled);
     if dubbo.mode.by_application() && !providers.is_empty() {
-        nodes.extend(application_nodes(dubbo, registration, &providers, shared, since));
+        nodes.extend(application_nodes(dubbo, registration, &providers, &shared, since));
     }
     guard_together(dubbo, &mut nodes);
     nodes
@@ -164,23 +182,41 @@ fn interfaces(registration: &Registration) -> impl Iterator<Item = &str> {
     names.iter().map(String::as_str)
 }
 
-fn application(registration: &Registration) -> &str {
-    registration.dubbo.application.as_deref().unwrap_or(&registration.name)
+fn application<'a>(dubbo: &Dubbo, registration: &'a Registration) -> Cow<'a, str> {
+    let name = &registration.name;
+    if let Some(application) = &registration.dubbo.application {
+        return application.into();
+    }
+    // Consumers take each child of an application's node for a member, so that cannot be an interface's node too.
+    let is_interface = interfaces(registration).any(|interface| interface == name);
+    if is_interface && dubbo.has_shared_root() && dubbo.mode.by_application() {
+        return format!("{name}-app").into();
+    }
+    name.into()
 }
 
 fn protocol(registration: &Registration) -> &str {
     registration.dubbo.protocol.as_deref().unwrap_or(DEFAULT_PROTOCOL)
 }
 
-/// The parameters that say which provider of an interface this is. Rules select by them.
-fn identity(registration: &Registration, interface: &str) -> Metadata {
+/// The service as a provider of one interface, with only the parameters that say who it is and whether it is enabled.
+fn provider<'a>(registration: &'a Registration, application: &'a str, interface: &'a str) -> Provider<'a> {
+    let instance = &registration.instance;
     let parameters = [
-        (APPLICATION, application(registration)),
+        (APPLICATION, application),
         (INTERFACE, interface),
         (GROUP, &registration.dubbo.group),
         (VERSION, &registration.dubbo.version),
+        ("enabled", if instance.enabled { "" } else { "false" }),
     ];
-    parameters.into_iter().filter(|(_, value)| !value.is_empty()).collect()
+    Provider {
+        level: Level::Interface,
+        host: &instance.address,
+        port: instance.port.unwrap_or(0),
+        timestamp: None,
+        parameters: parameters.into(),
+        overridden: Vec::new(),
+    }
 }
 
 /// The parameters that do not depend on the interface.
@@ -200,7 +236,7 @@ fn shared_parameters(registration: &Registration) -> Labels {
         parameters.insert(key.into(), value.into());
     }
     // The weight is always written: a consumer ignores all weights if the first provider in its list has none.
-    set_weight(&mut parameters, &registration.instance);
+    parameters.insert(WEIGHT.into(), registration.instance.weight.min(MAX_WEIGHT).to_string());
     parameters
 }
 
@@ -210,27 +246,33 @@ fn is_interpreted(key: &str) -> bool {
     OWN.contains(&key) || INTERPRETED.split(' ').any(|word| word == key)
 }
 
-fn set_weight(parameters: &mut Labels, instance: &Instance) {
-    let weight = instance.weight.min(MAX_WEIGHT);
-    parameters.insert(WEIGHT.into(), weight.to_string());
+/// A provider's weight after the rules. One that is no number would make consumers' calls fail, and is ignored.
+fn weight(registration: &Registration, provider: &Provider) -> u32 {
+    labels::weight(provider.get(WEIGHT)).unwrap_or(registration.instance.weight).min(MAX_WEIGHT)
+}
+
+/// A provider's tag after the rules, unless a URL cannot hold it.
+fn tag<'a>(provider: &Provider<'a>) -> &'a str {
+    let tag = provider.get(TAG);
+    if url::check_parameter(TAG, tag).is_ok() { tag } else { "" }
 }
 
 /// A provider's node at the interface level.
-fn url_node(dubbo: &Dubbo, registration: &Registration, provider: &Instance, shared: &Labels) -> NodeSpec {
-    let mut parameters = shared.clone();
-    for (key, value) in provider.metadata.iter() {
-        parameters.insert(key.into(), value.into());
-    }
+fn url_node(dubbo: &Dubbo, registration: &Registration, provider: &Provider) -> NodeSpec {
+    let mut parameters: Labels =
+        provider.parameters.iter().map(|(key, value)| ((*key).into(), (*value).into())).collect();
     parameters.insert("side".into(), "provider".into());
     parameters.insert("dynamic".into(), "true".into());
-    if !provider.enabled {
+    // Told `disabled=true` of its last provider, a consumer keeps its old list.
+    parameters.remove(DISABLED);
+    if !provider.is_enabled() {
         parameters.insert("enabled".into(), "false".into());
     }
-    set_weight(&mut parameters, provider);
+    parameters.insert(WEIGHT.into(), weight(registration, provider).to_string());
+    parameters.insert(TAG.into(), tag(provider).into());
 
-    let interface = ServiceKey::of(&provider.metadata).interface;
-    let address = authority(&provider.address, provider.port.unwrap_or(0));
-    let name = url::node_name(protocol(registration), &address, interface, &parameters);
+    let interface = provider.key().interface;
+    let name = url::node_name(protocol(registration), &provider.authority(), interface, &parameters);
     let path = format!("{}/{name}", dubbo.category(interface, "providers"));
     NodeSpec::new(path, "", Mode::Ephemeral, Parents::Persistent)
 }
@@ -239,25 +281,28 @@ fn url_node(dubbo: &Dubbo, registration: &Registration, provider: &Instance, sha
 fn application_nodes(
     dubbo: &Dubbo,
     registration: &Registration,
-    providers: &[Instance],
-    shared: Labels,
+    providers: &[Provider],
+    shared: &Labels,
     since: Timestamp,
 ) -> Vec<NodeSpec> {
-    let name = application(registration);
-    let entries = providers.iter().map(|provider| document_entry(registration, provider));
+    let name = &*application(dubbo, registration);
+    let entries = providers.iter().map(|provider| document_entry(registration, provider, shared));
     let services = Value::Object(entries.collect());
     // Consumers cache documents by revision alone, across applications.
     let hash = xxh3_128(format!("{name} {services}").as_bytes());
     let revision = format!("{hash:032x}");
 
     let mut nodes = Vec::new();
-    if let Some(path) = dubbo.document(name, &revision) {
-        let document = json!({ "app": name, "revision": revision, "services": services });
-        nodes.push(NodeSpec::new(path, document.to_string(), Mode::Document, Parents::Persistent));
+    let document = json!({ "app": name, "revision": revision, "services": services }).to_string();
+    let [for_java, for_go] = dubbo.documents(name, &revision);
+    nodes.push(NodeSpec::new(for_java, document.clone(), Mode::Document, Parents::Persistent));
+    // Under a shared root, dubbo-go's place is among the members, where Java's consumers would fail on it.
+    if !dubbo.has_shared_root() && !RESERVED.contains(&name) {
+        nodes.push(NodeSpec::new(for_go, document, Mode::Document, Parents::Persistent));
     }
-    nodes.push(member_node(dubbo, registration, shared, revision, since));
+    nodes.push(member_node(dubbo, registration, shared.clone(), revision, since));
     for provider in providers {
-        let path = dubbo.mapping(ServiceKey::of(&provider.metadata).interface);
+        let path = dubbo.mapping(provider.key().interface);
         nodes.push(NodeSpec::new(path, name, Mode::ListItem, Parents::Persistent));
     }
     nodes
@@ -271,7 +316,7 @@ fn member_node(
     revision: String,
     since: Timestamp,
 ) -> NodeSpec {
-    let name = application(registration);
+    let name = &*application(dubbo, registration);
     let Instance { address, port, .. } = &registration.instance;
     let endpoints = json!([{ "port": port, "protocol": protocol(registration) }]);
     metadata.insert(REVISION.into(), revision);
@@ -289,13 +334,18 @@ fn member_node(
 
 /// A provider's key and entry in the metadata document.
 ///
-/// The entry has no port, and a weight only if a rule changed it, so that an application's instances share a revision.
-fn document_entry(registration: &Registration, provider: &Instance) -> (String, Value) {
-    let key = ServiceKey::of(&provider.metadata);
+/// The entry has no port, and a weight or a tag only from a rule, so that an application's instances share a revision.
+fn document_entry(registration: &Registration, provider: &Provider, shared: &Labels) -> (String, Value) {
+    let key = provider.key();
     let protocol = protocol(registration);
     let mut parameters = Labels::new();
-    if provider.weight != registration.instance.weight {
-        set_weight(&mut parameters, provider);
+    let weight = weight(registration, provider);
+    if weight != registration.instance.weight {
+        parameters.insert(WEIGHT.into(), weight.to_string());
+    }
+    let tag = tag(provider);
+    if !tag.is_empty() && shared.get(TAG).is_none_or(|own| own != tag) {
+        parameters.insert(TAG.into(), tag.into());
     }
     parameters.insert("side".into(), "provider".into());
     let mut entry = json!({ "name": key.interface, "path": key.interface, PROTOCOL: protocol });

@@ -1,0 +1,167 @@
+//! One name's provider nodes, and the instances that were last emitted for them.
+//!
+//! Several nodes can speak of one host and port, so instances are worked out place by place. After a change, that is
+//! done again only for the places that the change bears on.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use xxhash_rust::xxh3::xxh3_64_with_seed;
+
+use super::context::Context;
+use super::provider::{Provider, ProviderNode};
+use super::routing::{Census, Router};
+use super::{APPLICATION, listing};
+use crate::layout::{Emit, Record, check_tags};
+use crate::model::authority;
+
+/// Further nodes that speak of one host and port are not looked at, since each is compared with the others.
+const MAX_NODES_PER_PLACE: usize = 1024;
+
+/// The hash of a host and a port.
+type Place = u64;
+
+/// The nodes, by the hash of their path, which is far shorter than a URL.
+#[derive(Default)]
+pub struct Nodes {
+    nodes: BTreeMap<u64, Entry>,
+    /// Each place with each node that speaks of it.
+    by_place: BTreeSet<(Place, u64)>,
+    /// The keys that were emitted for each place.
+    emitted: BTreeMap<Place, Box<[Arc<str>]>>,
+    /// The keys under which members' faults were emitted.
+    faults: BTreeMap<u64, Arc<str>>,
+    changed_nodes: BTreeSet<u64>,
+    changed_places: BTreeSet<Place>,
+    census: Census,
+}
+
+struct Entry {
+    node: ProviderNode,
+    places: Box<[Place]>,
+}
+
+fn place_of(provider: &Provider) -> Place {
+    xxh3_64_with_seed(provider.host.as_bytes(), provider.port.into())
+}
+
+impl Nodes {
+    pub fn get(&self, hash: u64) -> Option<&ProviderNode> {
+        self.nodes.get(&hash).map(|entry| &entry.node)
+    }
+
+    /// Call [`Self::remove`] first.
+    pub fn insert(&mut self, hash: u64, node: ProviderNode) {
+        self.nodes.insert(hash, Entry { node, places: Box::default() });
+        self.changed_nodes.insert(hash);
+    }
+
+    pub fn remove(&mut self, hash: u64) -> Option<ProviderNode> {
+        self.set_places(hash, Box::default());
+        let entry = self.nodes.remove(&hash)?;
+        self.changed_nodes.insert(hash);
+        Some(entry.node)
+    }
+
+    /// Notes that the context may give these nodes another meaning.
+    pub fn reconsider(&mut self, hashes: impl Iterator<Item = u64>) {
+        self.changed_nodes.extend(hashes);
+    }
+
+    pub fn reconsider_all(&mut self) {
+        self.changed_nodes.extend(self.nodes.keys());
+    }
+
+    pub fn reconsider_members(&mut self) {
+        let members = self.nodes.iter().filter(|(_, entry)| entry.node.member.is_some());
+        self.changed_nodes.extend(members.map(|(hash, _)| hash));
+    }
+
+    /// Emits all that may have changed since the last call.
+    pub fn emit_changes(&mut self, context: &Context, emit: Emit) {
+        for hash in std::mem::take(&mut self.changed_nodes) {
+            self.locate(hash, context, emit);
+        }
+        if self.changed_places.is_empty() {
+            return;
+        }
+        let router = Router { dubbo: &context.dubbo, rules: &context.rules };
+        let census = self.take_census(context, &router);
+        if census != self.census {
+            self.census = census;
+            self.changed_places.extend(self.by_place.iter().map(|(place, _)| place));
+        }
+        for place in std::mem::take(&mut self.changed_places) {
+            self.emit_place(place, context, &router, emit);
+        }
+    }
+
+    /// Finds the places that a node speaks of, or reports why it cannot be listed.
+    fn locate(&mut self, hash: u64, context: &Context, emit: Emit) {
+        if let Some(key) = self.faults.remove(&hash) {
+            emit(key, Ok(None));
+        }
+        let Some(Entry { node, .. }) = self.nodes.get(&hash) else { return };
+        let mut places = BTreeSet::new();
+        match context.claims(node) {
+            Ok(claims) => places.extend(claims.iter().map(|claim| place_of(claim.provider()))),
+            Err(error) => {
+                let directory = context.dubbo.applications.directory(node.get(APPLICATION));
+                let key: Arc<str> = format!("{directory}/{}", authority(&node.host, node.port)).into();
+                emit(key.clone(), Err(error.into()));
+                self.faults.insert(hash, key);
+            }
+        }
+        self.set_places(hash, places.into_iter().collect());
+    }
+
+    fn set_places(&mut self, hash: u64, places: Box<[Place]>) {
+        let Some(entry) = self.nodes.get_mut(&hash) else { return };
+        for place in &entry.places {
+            self.by_place.remove(&(*place, hash));
+        }
+        self.by_place.extend(places.iter().map(|place| (*place, hash)));
+        self.changed_places.extend(entry.places.iter().chain(&places));
+        entry.places = places;
+    }
+
+    fn providers_at<'a>(&'a self, place: Place, context: &'a Context) -> Vec<Provider<'a>> {
+        let mut claims = Vec::new();
+        for (_, hash) in self.by_place.range((place, 0)..=(place, u64::MAX)).take(MAX_NODES_PER_PLACE) {
+            if let Some(Ok(all)) = self.get(*hash).map(|node| context.claims(node)) {
+                claims.extend(all.into_iter().filter(|claim| place_of(claim.provider()) == place));
+            }
+        }
+        context.providers(claims)
+    }
+
+    /// Only a service with rules that compare providers pays for this, which visits them all.
+    fn take_census(&self, context: &Context, router: &Router) -> Census {
+        if !context.rules.compare_providers() {
+            return Census::default();
+        }
+        let places = BTreeSet::from_iter(self.by_place.iter().map(|(place, _)| *place));
+        let providers = places.into_iter().flat_map(|place| self.providers_at(place, context));
+        router.census(&Vec::from_iter(providers.filter(Provider::is_enabled)))
+    }
+
+    /// An instance's key is its id, so keys sort as lists do, which spares each change a full sort.
+    fn emit_place(&mut self, place: Place, context: &Context, router: &Router, emit: Emit) {
+        let instances = listing::instances(&self.providers_at(place, context), router, &self.census);
+        let keys: Box<[Arc<str>]> = instances.iter().map(|instance| instance.id.as_str().into()).collect();
+        for old in self.emitted.remove(&place).unwrap_or_default() {
+            if !keys.contains(&old) {
+                emit(old, Ok(None));
+            }
+        }
+        for (key, instance) in keys.iter().zip(instances) {
+            match check_tags(&instance) {
+                Ok(()) => emit(key.clone(), Ok(Some(Record::new(None, instance)))),
+                Err(error) => emit(key.clone(), Err(error.into())),
+            }
+        }
+        if !keys.is_empty() {
+            self.emitted.insert(place, keys);
+        }
+    }
+}
