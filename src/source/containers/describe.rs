@@ -156,16 +156,16 @@ impl Labelled<'_> {
 /// The checks in the form of a body. Without any other, the port is checked.
 fn checks(settings: &Settings, port: u16) -> Result<Vec<Value>, Invalid> {
     let method = text(settings, "check.method");
+    let tls = text(settings, "check.tls").unwrap_or("false");
     let verify = text(settings, "check.verify");
     let mut checks = Vec::new();
     if let Some(path) = text(settings, "check.http") {
-        checks.push(json!({ "http": path, "method": method }));
+        checks.push(json!({ "http": path, "method": method, "tls": tls, "verify": verify }));
     }
     if let Some(path) = text(settings, "check.https") {
         checks.push(json!({ "http": path, "method": method, "tls": true, "verify": verify }));
     }
     if let Some(service) = text(settings, "check.grpc") {
-        let tls = text(settings, "check.tls").unwrap_or("false");
         checks.push(json!({ "grpc": service, "tls": tls, "verify": verify }));
     }
     let ttl = text(settings, "check.ttl");

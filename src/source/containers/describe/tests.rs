@@ -64,6 +64,18 @@ fn labels_give_what_the_same_body_would() {
 }
 
 #[test]
+fn each_way_to_ask_for_tls_gives_the_same_check() {
+    let body = json!({ "name": "a", "port": 8080, "checks": [{ "http": "/", "tls": true, "verify": false }] });
+    for labels in [
+        "zoocar.name=a zoocar.check.https=/ zoocar.check.verify=false",
+        "zoocar.name=a zoocar.check.http=/ zoocar.check.tls=true zoocar.check.verify=false",
+        "SERVICE_NAME=a SERVICE_CHECK_HTTPS=/ SERVICE_CHECK_TLS_SKIP_VERIFY=1",
+    ] {
+        assert_eq!(services(labels, &[]).unwrap()[0].checks, body::read(&body).unwrap().checks, "{labels}");
+    }
+}
+
+#[test]
 fn names_go_to_ports_as_each_dialect_says() {
     let several = ports(json!({ "80/tcp": on("", 8080), "443/tcp": on("", 8443), "22/tcp": null }));
     for (labels, expected) in [
