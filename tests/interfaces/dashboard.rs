@@ -161,3 +161,18 @@ async fn it_fits_wide_and_narrow_screens_in_light_and_dark() {
     assert_ne!(backgrounds[0], backgrounds[1]);
     assert_eq!(browser.complaints().await, json!([]));
 }
+
+#[tokio::test]
+async fn it_shows_where_a_service_comes_from_and_a_file_that_is_refused() {
+    let (zk, mut browser) = tokio::join!(Zookeeper::start(), Browser::start());
+    let target = Target::start().await;
+    let agent = Agent::start(&zk, json!({"services": [target.service("orders")]})).await;
+    std::fs::create_dir(agent.path("etc/services.d")).unwrap();
+    std::fs::write(agent.path("etc/services.d/cart.json"), target.service("cart").to_string()).unwrap();
+    std::fs::write(agent.path("etc/services.d/mail.yaml"), "name: mail\nprot: 25\n").unwrap();
+    browser.open(&agent.http.url("/"), json!({})).await;
+    browser.shows("#local", "from agent.yaml").await;
+    browser.shows("#local", "services.d/cart.json").await;
+    browser.shows(".notice", "mail.yaml:2:1").await;
+    assert_eq!(browser.complaints().await, json!([]));
+}
