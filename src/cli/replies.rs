@@ -74,6 +74,7 @@ pub struct Zookeeper {
     pub state: String,
     pub session: Option<String>,
     pub server: Option<String>,
+    pub chroot: Option<String>,
     pub error: Option<String>,
 }
 

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use hyper::body::Incoming;
+use hyper::body::{Body, Incoming};
 use hyper::http::request::Parts;
 use hyper::{HeaderMap, Uri};
 use tokio_util::sync::CancellationToken;
@@ -11,8 +11,8 @@ use super::app::App;
 use super::eureka::Eureka;
 use super::native::{events, local, lookup, status};
 use super::routes::{self, Action, EUREKA, MAX_SEGMENTS, Route};
-use super::server::reply::{Error, Reply};
-use super::server::{Handler, Limits, ListenerKind, Request, Server, guard};
+use super::server::reply::{Error, Reply, Response};
+use super::server::{Handler, Limits, ListenerKind, Request, Server, guard, request};
 use super::template::Templates;
 use super::{dashboard, openapi, prometheus};
 use crate::node::{Caller, Node};
@@ -43,21 +43,13 @@ pub struct Router {
 
 impl Handler for Router {
     async fn handle(&self, request: Request, listener: ListenerKind) -> Reply {
-        let (head, body) = request.into_parts();
-        let mut buffer = [""; MAX_SEGMENTS];
-        let path = routes::split(head.uri.path(), &mut buffer)?;
-        self.admit(&head.headers, path, listener)?;
-        match routes::find(&head.method, path) {
-            Some(route) if route.endpoint == Action::Lookup => {
-                lookup::instances(&self.app, &route.variable("name", path)?, &head).await
-            }
-            Some(route) if route.endpoint == Action::Pick => {
-                lookup::pick(&self.app, &route.variable("name", path)?, &head).await
-            }
-            // The others are boxed, so that the two lookups above do not pay for the size of their futures.
-            Some(route) => Box::pin(self.dispatch(route, path, &head, body, caller_of(&head, listener))).await,
-            None => Box::pin(self.dispatch_unlisted(path, &head, body, caller_of(&head, listener))).await,
+        let (head, mut body) = request.into_parts();
+        let reply = self.route(&head, &mut body, listener).await;
+        if body.is_end_stream() {
+            return reply;
         }
+        let response = reply.unwrap_or_else(Response::from);
+        Ok(Box::pin(request::discard_body(&mut body, response)).await)
     }
 
     fn may_be_long_poll(&self, uri: &Uri) -> bool {
@@ -66,6 +58,23 @@ impl Handler for Router {
 }
 
 impl Router {
+    async fn route(&self, head: &Parts, body: &mut Incoming, listener: ListenerKind) -> Reply {
+        let mut buffer = [""; MAX_SEGMENTS];
+        let path = routes::split(head.uri.path(), &mut buffer)?;
+        self.admit(&head.headers, path, listener)?;
+        match routes::find(&head.method, path) {
+            Some(route) if route.endpoint == Action::Lookup => {
+                lookup::instances(&self.app, &route.variable("name", path)?, head).await
+            }
+            Some(route) if route.endpoint == Action::Pick => {
+                lookup::pick(&self.app, &route.variable("name", path)?, head).await
+            }
+            // The others are boxed, so that the two lookups above do not pay for the size of their futures.
+            Some(route) => Box::pin(self.dispatch(route, path, head, body, caller_of(head, listener))).await,
+            None => Box::pin(self.dispatch_unlisted(path, head, body, caller_of(head, listener))).await,
+        }
+    }
+
     /// Applies the listener's rules. They go by the path alone, so a stranger learns nothing from a 404 or a 405.
     fn admit(&self, headers: &HeaderMap, path: &[&str], listener: ListenerKind) -> Result<(), Error> {
         let is_probe = matches!(path, ["healthz" | "readyz"]);
@@ -84,7 +93,7 @@ impl Router {
         }
     }
 
-    async fn dispatch(&self, route: &Route, path: &[&str], head: &Parts, body: Incoming, caller: Caller) -> Reply {
+    async fn dispatch(&self, route: &Route, path: &[&str], head: &Parts, body: &mut Incoming, caller: Caller) -> Reply {
         let app = &self.app;
         let name = || route.variable("name", path);
         let id = || route.variable("id", path);
@@ -117,7 +126,7 @@ impl Router {
     }
 
     /// Answers a request that the table has no row for.
-    async fn dispatch_unlisted(&self, path: &[&str], head: &Parts, body: Incoming, caller: Caller) -> Reply {
+    async fn dispatch_unlisted(&self, path: &[&str], head: &Parts, body: &mut Incoming, caller: Caller) -> Reply {
         let [EUREKA, rest @ ..] = path else {
             return Err(routes::refusal(path));
         };

@@ -95,8 +95,10 @@ impl Layout for Nerve {
 /// As in Synapse, a name that decodes wins over the data.
 fn decode(leaf: &Leaf) -> Result<Option<Instance>, DecodeError> {
     if let Some(data) = json_in_name(leaf.name)
-        && let Ok(instance) = read(&data)
+        && let Ok(mut instance) = read(&data)
     {
+        // A name cannot change, so only the data can say that the instance has since failed.
+        instance.enabled &= !says_unavailable(leaf.data);
         return Ok(Some(instance));
     }
     if leaf.is_empty_directory() {

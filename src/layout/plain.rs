@@ -86,8 +86,8 @@ fn instance_at_start(text: &str) -> Option<Instance> {
 }
 
 fn instance_at(host: &str, port: &str) -> Option<Instance> {
-    // A time of day or a list of numbers is no address.
-    if host.bytes().all(|byte| byte.is_ascii_digit()) {
+    // A time, with or without its date, or a list of numbers is no address.
+    if host.bytes().all(|byte| byte.is_ascii_digit() || byte == b'-' || byte == b'T') {
         return None;
     }
     parse::instance_at(host, port.parse().ok()).ok()

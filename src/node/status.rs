@@ -54,6 +54,8 @@ pub struct ZookeeperStatus {
     /// In hexadecimal, as ZooKeeper's own tools show it.
     session: Option<String>,
     server: Option<String>,
+    /// The path below which the agent reads and writes, unless that is ZooKeeper's own root.
+    chroot: Option<String>,
     /// Whether the server lacks persistent watches, so that the agent sets one on each node instead.
     emulated_watches: bool,
     error: Option<String>,
@@ -70,6 +72,7 @@ impl ZookeeperStatus {
                 state: LinkState::Connected,
                 session: Some(format!("{:#x}", connection.session.id())),
                 server: Some(connection.server.clone()),
+                chroot: if connection.chroot.is_empty() { None } else { Some(connection.chroot.clone()) },
                 emulated_watches: connection.session.emulates_watches(),
                 error: connection.move_error.clone(),
             },

@@ -182,3 +182,21 @@ async fn idle_connections_give_way_at_the_limit_and_no_sooner() {
         assert_eq!(is_served(stream).await, position >= limit, "{position}");
     }
 }
+
+/// Python's `http.client` sends a request's head and its body apart.
+#[tokio::test]
+async fn a_late_body_that_the_route_ignores_does_not_cost_the_connection() {
+    let mut agent = Agent::new(free_address(), "");
+    agent.launch().await;
+    let mut stream = TcpStream::connect(agent.http_address).await.unwrap();
+    for (request, status) in [("GET /v1/local", 200), ("PUT /eureka/apps/A/a", 404), ("POST /none", 404)].repeat(2) {
+        let head = format!("{request} HTTP/1.1\r\nhost: localhost\r\ncontent-length: 2\r\n\r\n");
+        stream.write_all(head.as_bytes()).await.unwrap();
+        // A whole exchange on another connection shows that the agent has seen the head.
+        agent.http.get("/healthz").await.expect(200);
+        stream.write_all(b"{}").await.unwrap();
+        let mut reply = Vec::with_capacity(4096);
+        promptly("a reply", stream.read_buf(&mut reply)).await.unwrap();
+        assert!(reply.starts_with(format!("HTTP/1.1 {status}").as_bytes()), "{request}: {}", reply.escape_ascii());
+    }
+}

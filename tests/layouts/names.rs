@@ -84,6 +84,7 @@ async fn a_missing_root_or_chroot_is_a_fault_until_the_first_registration() {
         assert_contains(agent.cli(&["status"]).await.success(), advice);
         agent.reload(with(settings, json!({"services": [target.service("orders")]}))).await;
         agent.lists("orders", &["orders-1"]).await;
-        agent.cli(&["status", "--check"]).await.success();
+        let report = agent.cli(&["status", "--check"]).await.success().to_owned();
+        assert_eq!(report.contains(&format!("below the chroot {chroot}")), !chroot.is_empty(), "{report}");
     }
 }

@@ -69,6 +69,7 @@ fn zookeeper_lines(zookeeper: &Zookeeper) -> Vec<String> {
         _ => zookeeper.state.clone(),
     };
     let mut lines = vec![connection];
+    lines.extend(zookeeper.chroot.iter().map(|chroot| format!("all paths are below the chroot {chroot}")));
     lines.extend(zookeeper.error.clone());
     lines
 }

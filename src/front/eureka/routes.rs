@@ -48,7 +48,7 @@ enum Operation {
 
 impl Eureka {
     /// Answers a request. `path` is what follows `/eureka`.
-    pub async fn handle(&self, path: &[&str], head: &Parts, body: Incoming, caller: Caller) -> Reply {
+    pub async fn handle(&self, path: &[&str], head: &Parts, body: &mut Incoming, caller: Caller) -> Reply {
         let path = path.strip_prefix(&["v2"]).unwrap_or(path);
         let Some(route) = routing::find(ROUTES, &head.method, path) else {
             return Err(refusal(path));

@@ -38,7 +38,7 @@ pub struct Target {
     pub caller: Caller,
 }
 
-pub async fn register(eureka: &Eureka, application: &str, body: Incoming, caller: Caller) -> Reply {
+pub async fn register(eureka: &Eureka, application: &str, body: &mut Incoming, caller: Caller) -> Reply {
     let outcome = try_to_register(eureka, application, body, caller).await;
     if let Err(error) = &outcome {
         locked(&eureka.refusals).note(application, error);
@@ -46,7 +46,7 @@ pub async fn register(eureka: &Eureka, application: &str, body: Incoming, caller
     outcome
 }
 
-async fn try_to_register(eureka: &Eureka, application: &str, body: Incoming, caller: Caller) -> Reply {
+async fn try_to_register(eureka: &Eureka, application: &str, body: &mut Incoming, caller: Caller) -> Reply {
     let node = &*eureka.node;
     let mut info = read_registration(application, body).await?;
     let config = node.config().borrow().clone();
@@ -70,7 +70,7 @@ async fn try_to_register(eureka: &Eureka, application: &str, body: Incoming, cal
     Ok(reply::empty(StatusCode::NO_CONTENT))
 }
 
-async fn read_registration(application: &str, body: Incoming) -> Result<Info, Error> {
+async fn read_registration(application: &str, body: &mut Incoming) -> Result<Info, Error> {
     let body = read_body(body).await?;
     let info = parse::registration(&body, now()).map_err(|error| Error::bad_request(error.to_string()))?;
     if info.app != application {

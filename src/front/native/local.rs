@@ -88,7 +88,7 @@ async fn find(app: &App, id: &str) -> Result<ServiceStatus, Error> {
 }
 
 /// The registration stands even if ZooKeeper is slow or down; the reply's `registration` says how far it is.
-pub async fn register(app: &App, id: &str, query: Option<&str>, body: Incoming, caller: Caller) -> Reply {
+pub async fn register(app: &App, id: &str, query: Option<&str>, body: &mut Incoming, caller: Caller) -> Reply {
     let body = read_body(body).await?;
     refuse_query(query, "put the service's keys in the JSON body")?;
     let json::Any(request) = parse(&body, r#"{"name": "orders", "port": 8080}"#)?;
@@ -118,7 +118,7 @@ pub async fn deregister(app: &App, id: &str, caller: Caller) -> Reply {
     answer_change(app, id, outcome).await
 }
 
-pub async fn drain(app: &App, id: &str, query: Option<&str>, body: Incoming, caller: Caller) -> Reply {
+pub async fn drain(app: &App, id: &str, query: Option<&str>, body: &mut Incoming, caller: Caller) -> Reply {
     let body = read_body(body).await?;
     let drain = DrainRequest::read(&body, query)?.into_drain()?;
     let outcome = app.node.drain(id, drain, caller).await?;

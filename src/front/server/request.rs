@@ -7,9 +7,9 @@ use bytes::Bytes;
 use http_body_util::{BodyExt, LengthLimitError, Limited};
 use hyper::StatusCode;
 use hyper::body::{Body, Incoming};
-use hyper::header::CONNECTION;
+use hyper::header::{CONNECTION, HeaderValue};
 
-use super::reply::Error;
+use super::reply::{Error, Response};
 
 const MAX_BODY_BYTES: usize = 64 << 10;
 const BODY_TIMEOUT: Duration = Duration::from_secs(5);
@@ -20,11 +20,20 @@ pub fn decode(segment: &str) -> Result<Cow<'_, str>, Error> {
 }
 
 /// A body that is left unread ends the connection. The reply says so, or the client would send its next request there.
-pub async fn read_body(body: Incoming) -> Result<Bytes, Error> {
+pub async fn read_body(body: &mut Incoming) -> Result<Bytes, Error> {
     read_within_limits(body).await.map_err(|error| error.with_header(CONNECTION, "close"))
 }
 
-async fn read_within_limits(body: Incoming) -> Result<Bytes, Error> {
+/// Reads what the route has left of the body, so that the connection can take another request after `response`.
+pub async fn discard_body(body: &mut Incoming, mut response: Response) -> Response {
+    let is_closing = response.headers().contains_key(CONNECTION);
+    if !is_closing && read_within_limits(body).await.is_err() {
+        response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
+    }
+    response
+}
+
+async fn read_within_limits(body: &mut Incoming) -> Result<Bytes, Error> {
     if body.size_hint().lower() > MAX_BODY_BYTES as u64 {
         return Err(too_large());
     }

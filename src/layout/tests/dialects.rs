@@ -102,7 +102,9 @@ fn nerve_nodes() {
     assert_eq!(read(r#""name":7,"labels":[]"#).metadata.get("name"), Some("7"));
     let ranger = read(r#""nodeData":{"environment":"stage","tags":[]},"portScheme":"https""#);
     assert_eq!((ranger.metadata.get("environment"), ranger.tls_port), (Some("stage"), Some(80)));
-    assert_eq!(served("nerve", "base64_30_eyJob3N0IjoiaCIsInBvcnQiOjgwfQ_0000000001", ""), "h:80");
+    let encoded = "base64_30_eyJob3N0IjoiaCIsInBvcnQiOjgwfQ_0000000001";
+    assert_eq!(served("nerve", encoded, ""), "h:80");
+    assert_eq!(served("nerve", encoded, r#"{"available":false}"#), "disabled");
 }
 
 #[test]
@@ -163,6 +165,7 @@ fn plain_names() {
         ("lock-0000000001", "skipped"),
         ("h:http", "skipped"),
         ("h:70000_solr", "skipped"),
+        ("2024-01-01T10:30:00", "skipped"),
         ("fd00:470:1::2", "skipped"),
         ("12:30:00", "skipped"),
         ("orders:10.0.0.1", "skipped"),
