@@ -185,4 +185,10 @@ async fn on_a_terminal_ctrl_c_comes_once_and_job_control_works() {
     assert_eq!(job.log.text().matches("got SIGINT").count(), 1);
     send(job.program, Signal::SIGTERM);
     job.says("status 7").await;
+
+    let sleeper = format!("{} exec --name nap -- sh -c 'echo asleep $((6 * 7)); sleep 600'", agent::binary().display());
+    types(&format!("for round in 1 2; do {sleeper}; done\n"));
+    job.says("asleep 42").await;
+    types("\x03echo the loop ended with $?\n");
+    job.says("the loop ended with 130").await;
 }

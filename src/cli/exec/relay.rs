@@ -15,12 +15,18 @@ use super::{RELAY_PID, supervisor};
 pub async fn run(signals: Signals) -> anyhow::Result<u8> {
     let supervisor = start_supervisor().context("cannot start the job's supervisor from /proc/self/exe")?;
     let leads_session = getsid(None) == Ok(getpid());
+    let mut was_interrupted = false;
     loop {
         let received = signals.next().await?;
+        was_interrupted |= received.signal == Signal::SIGINT && received.sender.is_none();
         if received.signal == Signal::SIGCHLD {
             let Some(Event::Ended(ending)) = children::collect(Some(supervisor)) else { continue };
             if ending.is_by_signal {
                 children::end_all(Duration::ZERO).await;
+            }
+            // After Ctrl-C, a shell gives up its script or loop only if the command has died of the signal.
+            if was_interrupted && ending.status == signals::status_after(Signal::SIGINT as i32) {
+                _ = signals::submit_to(Signal::SIGINT);
             }
             return Ok(ending.status);
         }
@@ -29,7 +35,7 @@ pub async fn run(signals: Signals) -> anyhow::Result<u8> {
         }
         // The shell waits for this process, so it must stop when the job does.
         if matches!(received.signal, Signal::SIGTSTP | Signal::SIGTTIN | Signal::SIGTTOU) {
-            _ = signals::stop_by(received.signal);
+            _ = signals::submit_to(received.signal);
         }
     }
 }

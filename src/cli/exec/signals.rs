@@ -42,8 +42,8 @@ impl Signals {
     }
 }
 
-/// Lets a blocked signal stop this process, and returns once it is continued.
-pub fn stop_by(signal: Signal) -> nix::Result<()> {
+/// Lets a blocked signal have its usual effect on this process. After a stop, it returns once that is continued.
+pub fn submit_to(signal: Signal) -> nix::Result<()> {
     let only_this = SigSet::from(signal);
     raise(signal)?;
     only_this.thread_unblock()?;
