@@ -191,7 +191,8 @@ async fn bad_nodes_are_skipped_and_counted() {
     for n in 0..50 {
         let path = format!("/services/orders/vanishing-{n}");
         let options = zookeeper_client::CreateMode::Ephemeral.with_acls(zookeeper_client::Acls::anyone_all());
-        tokio::try_join!(nodes.create(&path, b"", &options), nodes.delete(&path, None)).unwrap();
+        let data = curator_node("orders", &format!("vanishing-{n}"), "192.0.2.4", 80).to_string();
+        tokio::try_join!(nodes.create(&path, data.as_bytes(), &options), nodes.delete(&path, None)).unwrap();
     }
     nodes.register("orders", "last", "192.0.2.2", 80).await;
     agent.lists("orders", &["good", "last", "unknown-payload"]).await;
