@@ -22,6 +22,7 @@ pub mod value;
 pub mod yaml;
 pub mod zookeeper;
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
@@ -64,6 +65,8 @@ pub struct Config {
     pub pick: Pick,
     /// In the settings in force, this also has the names that service files watch.
     pub watch: Vec<String>,
+    /// The names in `watch` that only untrusted files ask for. No consumer's node is written for them.
+    pub only_read: BTreeSet<String>,
     pub services: Vec<Arc<Description>>,
     pub services_dir: PathBuf,
     /// The names that untrusted service files may claim. With `None` they may claim any.
@@ -172,6 +175,7 @@ impl Config {
             cache: file.cache.unwrap_or_default().resolve(reader)?,
             pick: file.pick.unwrap_or_default().resolve(reader)?,
             watch: reader.all_given(&file.watch)?.into_iter().map(|name| name.0).collect(),
+            only_read: BTreeSet::new(),
             services: ServiceFile::describe_all(&file.services, &placement, reader)?,
             services_dir: reader.path(&file.services_dir)?.unwrap_or_else(|| reader.beside_file(SERVICES_DIR)),
             untrusted_names: name_patterns(&file.untrusted_names, "untrusted_names", reader)?,

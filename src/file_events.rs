@@ -1,14 +1,15 @@
 //! Telling that a file has changed, and whether its writer has finished.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 use std::fs::Metadata;
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use notify::event::{AccessKind, AccessMode, ModifyKind};
 use notify::{EventKind, RecommendedWatcher, RecursiveMode, Watcher};
+use serde::{Deserialize, Serialize};
 use tokio::sync::Notify;
 
 use crate::locked;
@@ -21,10 +22,10 @@ pub const POLL: Duration = Duration::from_secs(1);
 pub const EVENT_DELAY: Duration = Duration::from_millis(10);
 
 /// What tells one state of a file from another.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Stamp {
     inode: u64,
-    size: u64,
+    pub size: u64,
     changed: (i64, i64),
     /// Setting a file's time gives a write's event with no close to follow. A write leaves the two times equal.
     was_written: bool,
@@ -61,7 +62,8 @@ pub struct Events {
 #[derive(Default)]
 struct State {
     activity: Notify,
-    open_for_writing: Mutex<BTreeSet<PathBuf>>,
+    /// A file that is only presumed to be open has the time at which that ends.
+    open_for_writing: Mutex<BTreeMap<PathBuf, Option<Instant>>>,
 }
 
 impl Events {
@@ -89,7 +91,14 @@ impl Events {
 
     /// Whether a program has written to the file, which now has this stamp, and has not closed it yet.
     pub fn is_being_written(&self, path: &Path, stamp: Stamp) -> bool {
-        stamp.was_written && locked(&self.state.open_for_writing).contains(path)
+        let open_for_writing = locked(&self.state.open_for_writing);
+        let is_open = open_for_writing.get(path).is_some_and(|end| end.is_none_or(|end| Instant::now() < end));
+        stamp.was_written && is_open
+    }
+
+    /// Counts a file as being written until an event says otherwise, but at most for this long.
+    pub fn presume_open(&self, path: &Path, limit: Duration) {
+        locked(&self.state.open_for_writing).entry(path.into()).or_insert(Some(Instant::now() + limit));
     }
 }
 
@@ -104,7 +113,7 @@ impl State {
         let mut open_for_writing = locked(&self.open_for_writing);
         for path in event.paths.iter().filter(|path| is_followed(path)) {
             if is_write {
-                open_for_writing.insert(path.clone());
+                open_for_writing.insert(path.clone(), None);
             } else if is_end_of_write {
                 open_for_writing.remove(path);
             }

@@ -25,7 +25,7 @@ use tokio::time::timeout;
 
 #[cfg(any(test, feature = "fuzz"))]
 pub use self::admission::resolve_registration;
-pub use self::allotment::Allotment;
+pub use self::allotment::{Allotment, LeftOut};
 pub use self::caller::Caller;
 use self::caller::admits;
 pub use self::declaration::{Declaration, Declared, Privilege, ServiceSet};

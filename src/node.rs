@@ -37,8 +37,9 @@ use crate::discovery::Discovery;
 use crate::local::Local;
 pub use crate::local::status::ServiceStatus;
 pub use crate::local::{Accepted, Caller, Change, Drain, NotRecorded, Refusal, RefusalKind, Unconfirmed};
-pub use crate::local::{Allotment, Declaration, Declared, Privilege, ServiceSet};
+pub use crate::local::{Allotment, Declaration, Declared, LeftOut, Privilege, ServiceSet};
 use crate::locked;
+use crate::model::Health;
 pub use crate::reconcile::State as RegistrationState;
 use crate::store::LinkWatch;
 use crate::telemetry::faults;
@@ -190,6 +191,12 @@ impl Node {
     pub async fn status(&self) -> NodeStatus {
         let (cache, services) = tokio::join!(self.discovery.status(), self.local.services());
         let config = self.config.borrow().clone();
+        let mut faults = faults::current();
+        for service in services.iter().filter(|service| service.health == Health::Up) {
+            for fault in &mut faults {
+                fault.spare(&service.name, &service.origin);
+            }
+        }
         NodeStatus {
             ready: self.is_ready(),
             listeners: self.addresses.clone(),
@@ -199,7 +206,7 @@ impl Node {
             cache,
             hidden_instances: self.hidden_instances(),
             config: self.reloader.status(),
-            faults: faults::current(),
+            faults,
             services,
         }
     }

@@ -121,7 +121,7 @@ impl ReloadTask {
         }
         let mut next = reading.config.map_err(|error| ReloadError::Invalid(error.into()))?;
         self.own_watch.clone_from(&next.watch);
-        next.watch = self.all_watched();
+        self.set_watched(&mut next);
         let running = self.config.borrow().clone();
         let restart_needed = next.keep_fixed_settings(&running);
         if !restart_needed.is_empty() {
@@ -141,19 +141,20 @@ impl ReloadTask {
 
     /// Puts the names that service files watch in force, beside those of the config file.
     fn follow_watched(&self) {
-        let watch = self.all_watched();
         let running = self.config.borrow().clone();
-        if watch != running.watch {
-            self.config.send_replace(Arc::new(Config { watch, ..Config::clone(&running) }));
+        let mut next = Config::clone(&running);
+        self.set_watched(&mut next);
+        if next != *running {
+            self.config.send_replace(Arc::new(next));
         }
     }
 
-    fn all_watched(&self) -> Vec<String> {
-        let mut further = self.service_files.watched();
-        for name in &self.own_watch {
-            further.remove(name);
-        }
-        self.own_watch.iter().cloned().chain(further).collect()
+    fn set_watched(&self, config: &mut Config) {
+        let files::Watched { mut trusted, mut untrusted } = self.service_files.watched();
+        trusted.retain(|name| !self.own_watch.contains(name));
+        untrusted.retain(|name| !self.own_watch.contains(name) && !trusted.contains(name));
+        config.watch = self.own_watch.iter().chain(&trusted).chain(&untrusted).cloned().collect();
+        config.only_read = untrusted;
     }
 
     fn report(&self, outcome: &Result<Vec<&'static str>, ReloadError>) {

@@ -35,7 +35,8 @@ fn load_with(path: &Path, pipes: Pipes, reader: &Reader) -> Result<Config, LoadE
 
 /// Turns the text of a config file into settings that the agent can run with.
 pub fn parse(text: &str, reader: &Reader, network: &Network) -> Result<Config, Problem> {
-    Config::parse(text, reader, network)?.validate(check)
+    let config = Config::parse(text, reader, network).and_then(|config| config.validate(check));
+    config.map_err(|problem| reader.as_written(problem, text))
 }
 
 fn check(config: &Config, locations: &Locations) -> Result<(), Problem> {

@@ -119,8 +119,7 @@ impl Fault {
     /// A fault of a name also affects the names that are nested below it.
     pub fn affects(&self, name: &str) -> bool {
         let Some(services) = &self.services else { return true };
-        let name = name.to_ascii_lowercase() + "/";
-        services.iter().any(|affected| name.starts_with(&(affected.to_ascii_lowercase() + "/")))
+        services.iter().any(|affected| crate::telemetry::faults::covers(affected, name))
     }
 
     /// Whether it is about a service file or a container.

@@ -7,6 +7,7 @@ mod nerve;
 mod recognize;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::fmt::Display;
 use std::path::{Path, PathBuf};
 
 use anyhow::bail;
@@ -14,6 +15,7 @@ use serde::de::IgnoredAny;
 
 use super::output::{count, print, remark};
 use crate::agent::validate::unrunnable_checks;
+use crate::config::every_problem::Problems;
 use crate::config::service::Placement;
 use crate::config::service::file::Contents;
 use crate::config::source::{self, Pipes, not_utf8};
@@ -49,6 +51,8 @@ struct Report {
     allotment: Allotment,
     /// Whether this may be a team's CI, which need not have the programs of the agent's host.
     is_elsewhere: bool,
+    /// The files in which the search for problems has stopped at its limit.
+    cut_short: Vec<PathBuf>,
 }
 
 pub fn validate(arguments: Args) -> anyhow::Result<()> {
@@ -59,11 +63,13 @@ pub fn validate(arguments: Args) -> anyhow::Result<()> {
         let rules = report.check_config(&path, &text);
         report.check_directory(&rules);
     } else {
-        let rules = match &arguments.config {
+        let mut rules = match &arguments.config {
             Some(config) => Rules::of(config, &crate::agent::validate::load(config, Pipes::Read).config?),
             None => unknown_rules(&path),
         };
+        rules.is_elsewhere = true;
         report.is_elsewhere = true;
+        report.allotment = rules.allotment();
         report.check_alone(&path, &text, !arguments.untrusted, &rules);
     }
     report.finish()
@@ -97,7 +103,7 @@ impl Report {
             }
             Err(first) => {
                 let problems = every_problem::find(text, first, |text| parse(text, Pipes::Refuse));
-                self.add_problems(path, text, problems.found, |problem| format!("{}:{problem}", path.display()));
+                self.add_problems(path, text, &problems, |problem| format!("{}:{problem}", path.display()));
                 let services = problems.remainder.iter().flat_map(Config::resolve_services).flatten();
                 for service in services {
                     self.check_programs(&path.display().to_string(), &service);
@@ -146,8 +152,8 @@ impl Report {
                 let note = sight.doubt.as_ref().map(|doubt| format!(", but not trusted, since {doubt}"));
                 self.add_contents(path, &contents, is_trusted, rules, &note.unwrap_or_default());
             }
-            Err(problems) if sight.may_be_secret => self.errors.extend(problems.first().map(explain)),
-            Err(problems) => self.add_problems(path, &text, problems, explain),
+            Err(problems) if sight.may_be_secret => self.errors.extend(problems.found.first().map(explain)),
+            Err(problems) => self.add_problems(path, &text, &problems, explain),
         }
         Ok(())
     }
@@ -156,7 +162,19 @@ impl Report {
         let explain = |problem: &Problem| format!("{}:{problem}", path.display());
         let contents = match parse_service_file(path, text, is_trusted, rules) {
             Ok(contents) => contents,
-            Err(problems) => return self.add_problems(path, text, problems, explain),
+            Err(mut problems) => {
+                for problem in problems.found.extract_if(.., |problem| problem.depends_on_host) {
+                    warn(&format!("{}:{}:{}", path.display(), problem.line, problem.column), problem.message);
+                }
+                if !problems.found.is_empty() || problems.is_cut_short {
+                    return self.add_problems(path, text, &problems, explain);
+                }
+                // The rest has stand-ins for the values that are missing, so its services are not shown.
+                return self.summary.push(format!(
+                    "{} is valid as a trusted file, if its host has what this machine lacks",
+                    path.display()
+                ));
+            }
         };
         // A variable is no mistake in an untrusted file, but there it stays as it is written.
         let note = match rules.check(path, text, &load::reader(path, false)) {
@@ -168,7 +186,8 @@ impl Report {
     }
 
     fn add_contents(&mut self, path: &Path, contents: &Contents, is_trusted: bool, rules: &Rules, note: &str) {
-        let services = contents.services.iter().map(|(description, start)| (&**description, Some(start.line())));
+        let services =
+            contents.services.iter().map(|(description, places)| (&**description, Some(places.start.line())));
         self.add_services(path, services, &load::declarer(path), &rules.privilege(is_trusted), &rules.placement, note);
     }
 
@@ -192,6 +211,11 @@ impl Report {
             match self.allotment.rehearse(declarer, privilege, description, placement) {
                 Ok(service) => {
                     self.check_programs(&place, &service);
+                    if self.is_elsewhere
+                        && let Err(why) = Allotment::default().rehearse(declarer, privilege, description, placement)
+                    {
+                        warn(&place, why);
+                    }
                     lines.push(describe(&service));
                 }
                 Err(why) => self.errors.push(format!("{place}: {why}")),
@@ -205,7 +229,7 @@ impl Report {
     fn check_programs(&mut self, place: &str, service: &Service) {
         for error in unrunnable_checks(service) {
             if self.is_elsewhere {
-                remark(format!("warning: {place}: on this machine, {error}"));
+                warn(place, error);
             } else {
                 self.errors.push(format!("{place}: {error}"));
             }
@@ -213,26 +237,55 @@ impl Report {
     }
 
     /// Another program's file gets its equivalent instead of a problem for each of its keys.
-    fn add_problems(&mut self, path: &Path, text: &str, problems: Vec<Problem>, explain: impl Fn(&Problem) -> String) {
-        match recognize::translate(text) {
-            Some(translation) => self.errors.push(format!("{}: {translation}", path.display())),
-            None => self.errors.extend(problems.iter().map(explain)),
+    fn add_problems<T>(
+        &mut self,
+        path: &Path,
+        text: &str,
+        problems: &Problems<T>,
+        explain: impl Fn(&Problem) -> String,
+    ) {
+        if let Some(translation) = recognize::translate(text) {
+            return self.errors.push(format!("{}: {translation}", path.display()));
+        }
+        self.errors.extend(problems.found.iter().map(explain));
+        if problems.is_cut_short {
+            self.cut_short.push(path.into());
         }
     }
 
     fn finish(self) -> anyhow::Result<()> {
         let printed = self.summary.iter().try_for_each(print);
-        match &self.errors[..] {
-            [] => Ok(printed?),
-            [only] => bail!("{only}"),
-            errors => bail!("{}\nfound {}", errors.join("\nerror: "), count(errors.len(), "error")),
+        let mut lines = match &self.errors[..] {
+            [] => Vec::new(),
+            [only] => vec![only.clone()],
+            errors => vec![errors.join("\nerror: "), format!("found {}", count(errors.len(), "error"))],
+        };
+        for path in &self.cut_short {
+            lines.push(format!(
+                "stopped early in {}; mend these and check again, since there may be more",
+                path.display()
+            ));
         }
+        if !lines.is_empty() {
+            bail!("{}", lines.join("\n"));
+        }
+        Ok(printed?)
     }
 }
 
-fn parse_service_file(path: &Path, text: &str, is_trusted: bool, rules: &Rules) -> Result<Contents, Vec<Problem>> {
+/// Tells of something that may be right on the agent's host.
+fn warn(place: &str, cause: impl Display) {
+    remark(format!("warning: {place}: on this machine, {cause}"));
+}
+
+fn parse_service_file(
+    path: &Path,
+    text: &str,
+    is_trusted: bool,
+    rules: &Rules,
+) -> Result<Contents, Problems<Contents>> {
     let parse = |text: &str| rules.check(path, text, &load::reader(path, is_trusted));
-    parse(text).map_err(|first| every_problem::find(text, first, parse).found)
+    parse(text).map_err(|first| every_problem::find(text, first, parse))
 }
 
 fn describe(service: &Service) -> String {

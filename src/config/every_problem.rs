@@ -9,14 +9,16 @@ use std::collections::{HashMap, HashSet};
 
 use self::outline::{NodeId, Outline, Part};
 use super::pasted;
+use super::service::DUPLICATE_ID;
 use super::value::{Malformed, Problem};
 
 /// Each problem costs one or two parses of the whole file.
 const MAX_PARSES: usize = 200;
 /// The entries with these keys cannot be checked without them, so a value that is missing or removed gets a stand-in.
+/// A `#` becomes a number that no other stand-in has, so that two services do not get one id.
 const STAND_INS: [(&str, &str); 8] = [
-    ("name", "a"),
-    ("port", "1"),
+    ("name", "a#"),
+    ("port", "#"),
     ("username", "a"),
     ("servers", "a"),
     ("http", "/"),
@@ -30,6 +32,8 @@ pub struct Problems<T> {
     /// These are in the order of the file. After a mistake in YAML's own syntax, no others can be found.
     pub found: Vec<Problem>,
     pub remainder: Option<T>,
+    /// Whether the search has stopped at its limit, so that there may be more.
+    pub is_cut_short: bool,
 }
 
 /// A key or an item that has been taken out.
@@ -38,13 +42,25 @@ struct Removal {
     message: String,
 }
 
+impl Removal {
+    /// Whether it has taken out a key that is a part of a service's id and has no stand-in, or a misspelling of one.
+    fn may_change_an_id(&self) -> bool {
+        let Some(key) = &self.key else { return false };
+        ["id", "address"].into_iter().any(|part| key == part || self.message.contains(&format!("`{part}`")))
+    }
+}
+
 /// `first` is the problem that `parse` has found in `text`.
 pub fn find<T>(text: &str, first: Problem, parse: impl Fn(&str) -> Result<T, Problem>) -> Problems<T> {
-    let mut problems = Problems { found: vec![first], remainder: None };
-    let Some(mut outline) = Outline::parse(text).filter(|_| pasted::find(text).is_none()) else { return problems };
+    let mut problems = Problems { found: vec![first], remainder: None, is_cut_short: false };
+    let Some(mut outline) = Outline::parse(text).filter(|_| pasted::find(text).is_none()) else {
+        // The parser came past the syntax to find such a problem, so the file is too large for an outline.
+        problems.is_cut_short = problems.found[0].depends_on_host;
+        return problems;
+    };
     let mut removals = HashMap::<NodeId, Vec<Removal>>::new();
     let mut stand_ins = HashSet::new();
-    for round in 0..MAX_PARSES {
+    for round in 0..=MAX_PARSES {
         let written = outline.write();
         let problem = match parse(&written.text) {
             Ok(remainder) => {
@@ -53,6 +69,11 @@ pub fn find<T>(text: &str, first: Problem, parse: impl Fn(&str) -> Result<T, Pro
             }
             Err(problem) => problem,
         };
+        if round == MAX_PARSES {
+            problems.is_cut_short = true;
+            break;
+        }
+        let numbered = |stand_in: &str| stand_in.replace('#', &(usize::from(u16::MAX) - round).to_string());
         let node = written.nodes.get(&(problem.line, problem.column)).copied();
         let is_missing = |(key, _): &(&'static str, _)| Malformed::MissingKey(key).to_string() == problem.message;
         let missing = STAND_INS.into_iter().find(is_missing);
@@ -61,17 +82,25 @@ pub fn find<T>(text: &str, first: Problem, parse: impl Fn(&str) -> Result<T, Pro
         // The first round finds `first` again, which the text as it was written may have explained better.
         if round > 0 && !follows {
             let (line, column) = node.map_or((problem.line, problem.column), |node| outline.place(node));
-            problems.add(Problem { line, column, message: problem.message.clone() }, missing.is_some());
+            let is_of_entry = missing.is_some() || problem.message.starts_with(DUPLICATE_ID);
+            problems.add(Problem { line, column, message: problem.message.clone(), ..problem }, is_of_entry);
         }
         let Some(node) = node else { break };
         if let Some((key, value)) = missing {
-            stand_ins.extend(outline.insert(node, key, value));
+            stand_ins.extend(outline.insert(node, key, &numbered(value)));
             continue;
         }
         let is_own_value = matches!(outline.part(node), Part::Value { .. }) && !is_of_stand_in;
         let Some((parent, key)) = outline.remove(node) else { break };
         if is_own_value && let Some((key, value)) = STAND_INS.iter().find(|(known, _)| Some(*known) == key.as_deref()) {
-            stand_ins.extend(outline.insert(parent, key, value));
+            stand_ins.extend(outline.insert(parent, key, &numbered(value)));
+        }
+        // A list that has lost its last item, such as that of `exec`, is as good as removed from its entry.
+        if key.is_none()
+            && outline.is_empty(parent)
+            && let Part::Value { parent: entry } = outline.part(parent)
+        {
+            removals.entry(entry).or_default().push(Removal { key: None, message: String::new() });
         }
         removals.entry(parent).or_default().push(Removal { key, message: problem.message });
     }
@@ -80,11 +109,10 @@ pub fn find<T>(text: &str, first: Problem, parse: impl Fn(&str) -> Result<T, Pro
 }
 
 impl<T> Problems<T> {
-    /// A value is reported once, however many aliases use it. One entry can lack several keys.
-    fn add(&mut self, problem: Problem, is_missing_key: bool) {
+    /// A value is reported once, however many aliases use it. One entry can have several problems, such as missing keys.
+    fn add(&mut self, problem: Problem, is_of_entry: bool) {
         let is_at_its_place = |known: &Problem| (known.line, known.column) == (problem.line, problem.column);
-        let is_known =
-            if is_missing_key { self.found.contains(&problem) } else { self.found.iter().any(is_at_its_place) };
+        let is_known = if is_of_entry { self.found.contains(&problem) } else { self.found.iter().any(is_at_its_place) };
         if !is_known {
             self.found.push(problem);
         }
@@ -106,10 +134,18 @@ fn follows_from(
         let meant = format!("did you mean `{key}`");
         return from(node).iter().any(|removal| names_key_of(removal) || removal.message.contains(&meant));
     }
+    if problem.message.starts_with(DUPLICATE_ID) {
+        return removals.values().flatten().any(Removal::may_change_an_id);
+    }
+    // A check stands in a list, in the service whose keys it depends on.
+    let around = |list| match outline.part(list) {
+        Part::Value { parent } => from(parent),
+        Part::Root | Part::Key => &[],
+    };
     match outline.part(node) {
         Part::Root => !from(node).is_empty() || removals.values().flatten().any(names_key_of),
         Part::Key => false,
-        Part::Value { parent } => !from(node).is_empty() || from(parent).iter().any(names_key_of),
+        Part::Value { parent } => !from(node).is_empty() || from(parent).iter().chain(around(parent)).any(names_key_of),
     }
 }
 

@@ -52,7 +52,7 @@ fn search(text: &str, first_line: usize, first_column: usize, is_wanted: impl Fn
                 && is_wanted(c)
             {
                 let message = format!("this is {name} (U+{:04X}); {fix}, or quote the value to keep it", u32::from(c));
-                return Some(Problem { line: line as u64, column: column as u64 + 1, message });
+                return Some(Problem::on_line(line as u64, column as u64 + 1, message));
             }
         }
     }

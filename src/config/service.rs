@@ -2,6 +2,7 @@
 
 pub mod body;
 pub mod file;
+pub mod guess;
 mod placement;
 pub mod request_file;
 
@@ -22,6 +23,8 @@ use crate::model::service::{Description, Lease, Service};
 use crate::model::{Json, check_node_name};
 use crate::net::advertise::Address;
 
+/// How the problem of two services with one id starts.
+pub(super) const DUPLICATE_ID: &str = "duplicate id";
 const MAX_SERVICES: usize = 10_000;
 const MAX_CHECKS: usize = 16;
 const MAX_NAME_DEPTH: usize = 6;
@@ -112,8 +115,9 @@ impl ServiceFile {
             let service = placement.resolve(&description).map_err(|misfit| file.locate(&misfit))?;
             let id = service.id();
             if let Some(line) = lines_by_id.get(id) {
-                let message =
-                    format!("duplicate id {id:?}: the service on line {line} has it too; change the port or the `id`");
+                let message = format!(
+                    "{DUPLICATE_ID} {id:?}: the service on line {line} has it too; change the port or the `id`"
+                );
                 return Err(Problem::at(entry.referenced, message));
             }
             lines_by_id.insert(id.to_owned(), entry.referenced.line());
@@ -180,7 +184,10 @@ impl ServiceFile {
     fn describe_payload(&self, reader: &Reader) -> Result<Option<Json>, Problem> {
         let Some(Located(written)) = &self.payload else { return Ok(None) };
         let mut payload = written.value.0.clone();
-        expand_strings(&mut payload, reader).map_err(|why| Problem::at(written.referenced, why))?;
+        expand_strings(&mut payload, reader).map_err(|why| Problem {
+            depends_on_host: matches!(why, ExpansionError::Unset(_)),
+            ..Problem::at(written.referenced, why)
+        })?;
         Ok(Some(Json::of(&payload)))
     }
 

@@ -78,6 +78,5 @@ pub fn not_utf8(error: &std::string::FromUtf8Error) -> Problem {
     let valid = String::from_utf8_lossy(&error.as_bytes()[..error.utf8_error().valid_up_to()]);
     let line = valid.split('\n').count();
     let column = valid.chars().rev().take_while(|c| *c != '\n').count() + 1;
-    let message = "this is not UTF-8; save the file in that encoding".into();
-    Problem { line: line as u64, column: column as u64, message }
+    Problem::on_line(line as u64, column as u64, "this is not UTF-8; save the file in that encoding")
 }

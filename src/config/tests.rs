@@ -141,3 +141,23 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn no_problem_quotes_the_value_of_a_variable() {
+    for secret in ["hunter2", " hunter2\"\\x ", "/hunter2"] {
+        let variables = |_: &str| Some(secret.to_owned());
+        for rest in [
+            "services: [{name: a, port: 1, registries: ['${S}']}]",
+            "services: [{name: a, port: 1, checks: [{http: /, key_file: 'x${S}y'}]}]",
+            "services: [{name: a, port: 1, id: '${S}'}, {name: b, port: 1, id: '${S}'}]",
+            "services: [{name: '${S}x', port: 1}, {name: '${S}x/b', port: 1}]",
+            "registries: [{layout: dubbo}]\nservices: [{name: a, port: 1, dubbo: {application: '${S},'}}]",
+            "http: {token_file: '${S}'}",
+            "templates: [{source: '${S}', destination: b}]",
+        ] {
+            let reader = Reader::for_file(Path::new("/etc/zoocar"), &variables);
+            let problem = validate::parse(&format!("{HEAD}{rest}"), &reader, &Network::default()).unwrap_err();
+            assert!(problem.message.contains("${S}") && !problem.message.contains("hunter2"), "{rest}: {problem}");
+        }
+    }
+}

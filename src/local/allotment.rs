@@ -1,6 +1,6 @@
 //! Whether a declared service gets a place: by its declarer's privilege, and beside the services that have theirs.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 
 use super::declaration::Privilege;
 use super::{Caller, Refusal, admission};
@@ -8,9 +8,12 @@ use crate::config::service::{Misfit, Placement};
 use crate::layout::{self, Footprint, Footprints};
 use crate::model::Registration;
 use crate::model::service::{Declarer, Description, Origin, Service};
+use crate::net::advertise::Advertised;
 
 /// This bounds the services of all declarers but agent.yaml, which has a limit of its own.
 const MAX_SERVICES: usize = 10_000;
+/// One restricted declarer's share of the probes that all of them may make together.
+const MAX_OWN_PROBES_PER_SECOND: f64 = admission::MAX_PROBES_PER_SECOND / 4.0;
 
 /// Why a declared service is left out.
 #[derive(Debug, thiserror::Error)]
@@ -19,16 +22,24 @@ pub enum LeftOut {
     IdHeld { id: String, holder: Origin },
     #[error("agent.yaml does not list {0:?} among the names that this source may claim")]
     NameNotListed(String),
-    #[error("only a trusted file can have an `exec` check")]
+    #[error("an untrusted file or a container cannot have an `exec` check")]
     ExecCheck,
-    #[error("only a trusted file can check anything but the service's own address and port, {0}")]
-    ChecksAnotherPort(String),
-    #[error("only a trusted file can check another host, and {0} is not an address of this one")]
-    ChecksAnotherHost(String),
     #[error(
-        "only a trusted file can have a check that is more than a plain GET or HEAD, or that has headers or a server name"
+        "an untrusted file or a container can only check the service's own address and port, {0}; use its `address`, \
+         and its `port` or `tls_port`"
     )]
+    ChecksAnotherPort(String),
+    #[error("an untrusted file or a container cannot check another host, and {0} is not an address of this one")]
+    ChecksAnotherHost(String),
+    #[error("in an untrusted file or a container, a check is a plain GET or HEAD, with no headers and no server name")]
     CheckIsNotPlain,
+    #[error("one of its `registries` is not in agent.yaml")]
+    UnknownRegistry,
+    #[error(
+        "the limit is {MAX_OWN_PROBES_PER_SECOND} probes a second for one untrusted file or container; use fewer checks \
+         or a longer `interval`"
+    )]
+    TooManyOwnProbes,
     #[error("the limit is {MAX_SERVICES} services from service files and containers")]
     TooManyServices,
     #[error(
@@ -65,7 +76,11 @@ pub(super) fn resolve(
     privilege: &Privilege,
     placement: &Placement,
 ) -> Result<Service, LeftOut> {
-    let service = placement.resolve(description)?;
+    let service = match placement.resolve(description) {
+        // The name may come from a variable, whose value must not be shown.
+        Err(Misfit::UnknownRegistry { .. }) if *privilege == Privilege::Full => return Err(LeftOut::UnknownRegistry),
+        resolved => resolved?,
+    };
     if *privilege == Privilege::Full {
         return Ok(service);
     }
@@ -93,9 +108,17 @@ pub struct Allotment {
     directories: Footprints,
     services_outside_config: usize,
     restricted_probes_per_second: f64,
+    probes_per_second_by_declarer: BTreeMap<Declarer, f64>,
+    /// Whether any address may be the host's own.
+    is_elsewhere: bool,
 }
 
 impl Allotment {
+    /// This is for rehearsing the services of another host.
+    pub fn elsewhere() -> Self {
+        Self { is_elsewhere: true, ..Self::default() }
+    }
+
     /// Makes every check that the roster makes of a new service, and gives it its place here.
     ///
     /// A source uses this to try its services before it declares them, and `validate` to try them without an agent.
@@ -106,7 +129,13 @@ impl Allotment {
         description: &Description,
         placement: &Placement,
     ) -> Result<Service, LeftOut> {
-        let service = resolve(description, privilege, placement)?;
+        let service = match resolve(description, privilege, placement) {
+            Err(LeftOut::ChecksAnotherHost(address)) if self.is_elsewhere => {
+                let advertised = Ok(Advertised { address, reason: "the service gives it".into() });
+                resolve(description, privilege, &Placement { advertised, ..placement.clone() })?
+            }
+            resolved => resolved?,
+        };
         layout::check(&service)?;
         self.add_declared(declarer, privilege, &service, &Footprint::of(&service))?;
         Ok(service)
@@ -135,16 +164,19 @@ impl Allotment {
         if services > MAX_SERVICES {
             return Err(LeftOut::TooManyServices);
         }
-        let mut probes = self.restricted_probes_per_second;
-        if *privilege != Privilege::Full {
-            probes += admission::probe_rate(service);
+        let rate = if *privilege == Privilege::Full { 0.0 } else { admission::probe_rate(service) };
+        let own_probes = self.probes_per_second_by_declarer.get(declarer).unwrap_or(&0.0) + rate;
+        if own_probes > MAX_OWN_PROBES_PER_SECOND {
+            return Err(LeftOut::TooManyOwnProbes);
         }
+        let probes = self.restricted_probes_per_second + rate;
         if probes > admission::MAX_PROBES_PER_SECOND {
             return Err(LeftOut::TooManyProbes);
         }
         self.directories.add(service.id(), footprint)?;
         self.services_outside_config = services;
         self.restricted_probes_per_second = probes;
+        self.probes_per_second_by_declarer.insert(declarer.clone(), own_probes);
         self.hold(service.id(), origin);
         Ok(())
     }

@@ -78,7 +78,9 @@ impl Roster {
                 continue;
             }
             if let Some(entry) = self.entries.get_mut(&id) {
-                entry.inherit_drain(saved);
+                if saved.is_of(entry.service.name()) {
+                    entry.inherit_drain(saved);
+                }
             } else {
                 self.set_aside.entry(id).or_insert(saved);
             }
@@ -322,10 +324,11 @@ fn consumer_claim(config: &Config) -> Option<Claim> {
     let address = &config.placement.advertised.as_ref().ok()?.address;
     let state_dir_hash = xxh3_64(config.state_dir.as_os_str().as_encoded_bytes());
     let agent = format!("{:08x}", state_dir_hash as u32);
+    let announced = config.watch.iter().filter(|name| !config.only_read.contains(*name));
     let mut nodes = Vec::new();
     for registry in &config.placement.registries {
         let layout = layout::of(registry);
-        nodes.extend(config.watch.iter().filter_map(|name| layout.consumer(name, address, &agent)));
+        nodes.extend(announced.clone().filter_map(|name| layout.consumer(name, address, &agent)));
     }
     if nodes.is_empty() {
         return None;

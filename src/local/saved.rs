@@ -30,6 +30,8 @@ pub struct Saved {
     pub request: Option<Request>,
     /// The declarer that holds the id. This is `None` for agent.yaml, and for a run-time registration.
     pub declarer: Option<Declarer>,
+    /// The name of a declared service. Version 0.1 stored none.
+    pub declared_name: Option<String>,
     pub drain: Option<Drain>,
     /// The setting as it was last seen, so that a resume outlasts it.
     pub starts_drained: bool,
@@ -91,6 +93,8 @@ struct StoredEntry<B> {
     origin: Option<Registrar>,
     #[serde(skip_serializing_if = "Option::is_none")]
     declarer: Option<Declarer>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    declared_name: Option<String>,
     /// Whether the request's lease is [`Lease::Cancelled`], which a body cannot say.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     cancelled: bool,
@@ -124,6 +128,12 @@ impl Saved {
         }
     }
 
+    /// Whether this is the state of a service with this name, as far as is known.
+    pub fn is_of(&self, name: &str) -> bool {
+        let own = self.request.as_ref().map_or(self.declared_name.as_deref(), Request::name);
+        own.is_none_or(|own| own == name)
+    }
+
     fn stored(&self, calendar: Calendar) -> StoredEntry<StoredBody<'_>> {
         let wall_time = |moment| calendar.timestamp(moment);
         let stored_drain =
@@ -140,6 +150,7 @@ impl Saved {
             calendar: Some(calendar),
             origin: self.request.as_ref().and_then(Request::registrar),
             declarer: self.declarer.clone(),
+            declared_name: self.declared_name.clone(),
             cancelled: self.request.as_ref().is_some_and(Request::is_cancelled),
         }
     }
@@ -161,6 +172,7 @@ impl Saved {
         Ok(Self {
             request: stored.request.map(|Any(body)| Request::parse(id, body, stored.origin, stored.cancelled)),
             declarer: stored.declarer,
+            declared_name: stored.declared_name,
             drain: stored.drain.map(|drain| Drain { reason: drain.reason, until: drain.until.map(moment) }),
             starts_drained: stored.starts_drained,
             in_service,

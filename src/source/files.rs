@@ -7,12 +7,13 @@ mod calls;
 mod copies;
 mod directory;
 pub mod disk;
+mod jobs;
 pub mod load;
 pub mod trust;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::os::unix::fs::MetadataExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -22,12 +23,15 @@ use tracing::warn;
 
 use self::calls::Calls;
 use self::copies::Copies;
+pub use self::directory::Watched;
 use self::directory::{Directory, Haste};
-use self::disk::{Listing, Look, Unlisted};
-use self::load::Rules;
+use self::disk::{Listing, Look, Sight, Unlisted};
+use self::jobs::{Jobs, LARGE_OVERDUE_AFTER, Size};
+use self::load::{Reading, Rules};
 use crate::blocking::DISK;
 use crate::config::Live;
-use crate::file_events::{EVENT_DELAY, Events, POLL};
+use crate::config::service::file::Contents;
+use crate::file_events::{EVENT_DELAY, Events, POLL, Stamp};
 use crate::node::{Declaration, Node};
 use crate::state_dir::{STALLED_AFTER, StateDir};
 use crate::telemetry::faults::Kind;
@@ -39,24 +43,26 @@ const FIRST_READ_WITHIN: Duration = Duration::from_secs(5);
 const RESCAN_WITHIN: Duration = Duration::from_secs(3);
 /// A busy directory may cause any number of events, and each round looks at all of its files.
 const ROUND_SPACING: Duration = Duration::from_millis(100);
-/// This bounds the text that is in memory before the directory's limit is applied to it.
-const READS_AT_ONCE: usize = 16;
+/// The start and a reload wait this long for files that are slow to parse. Later rounds take up the rest.
+const SLOW_FILES_WITHIN: Duration = Duration::from_secs(1);
+/// A writer that the last process saw may have closed its file since, so its close is awaited only this long.
+const EARLIER_WRITER_WITHIN: Duration = Duration::from_secs(30);
 
 /// The reload task's end of its exchange with [`ServiceFiles`].
 pub struct Handle {
     rescans: mpsc::Sender<oneshot::Sender<()>>,
-    watched: watch::Receiver<BTreeSet<String>>,
+    watched: watch::Receiver<Watched>,
 }
 
 /// The other end, for [`ServiceFiles::open`].
 pub struct Channels {
     rescans: mpsc::Receiver<oneshot::Sender<()>>,
-    watched: watch::Sender<BTreeSet<String>>,
+    watched: watch::Sender<Watched>,
 }
 
 pub fn channels() -> (Handle, Channels) {
     let (ask, asked) = mpsc::channel(1);
-    let (set_watched, watched) = watch::channel(BTreeSet::new());
+    let (set_watched, watched) = watch::channel(Watched::default());
     (Handle { rescans: ask, watched }, Channels { rescans: asked, watched: set_watched })
 }
 
@@ -72,7 +78,7 @@ impl Handle {
     }
 
     /// The names in the `watch` lists of all files.
-    pub fn watched(&self) -> BTreeSet<String> {
+    pub fn watched(&self) -> Watched {
         self.watched.borrow().clone()
     }
 
@@ -89,7 +95,12 @@ pub struct ServiceFiles {
     rules: Arc<Rules>,
     directory: Directory,
     calls: Calls,
+    /// Each reading comes with the rules under which it was made.
+    readings: Jobs<(Reading, Arc<Rules>)>,
+    restorings: Jobs<Option<Contents>>,
     copies: Copies,
+    /// The files that were being written when the last process ended, until they are first seen.
+    left_open: BTreeMap<PathBuf, Stamp>,
     watch: Option<Watch>,
     /// This is remembered for the moments in which an editor has moved agent.yaml away.
     config_owner: Option<u32>,
@@ -114,16 +125,19 @@ impl ServiceFiles {
             rules,
             directory: Directory::default(),
             calls: Calls::default(),
+            readings: Jobs::new(),
+            restorings: Jobs::new(),
             copies: Copies::open(state),
+            left_open: BTreeMap::new(),
             watch: None,
             config_owner: None,
             faults: Subjects::new(Kind::Source),
             channels,
         };
-        let copies_deadline = Instant::now() + STALLED_AFTER;
+        files.copies.wait_until(Instant::now() + STALLED_AFTER).await;
+        files.inherit();
         _ = timeout(FIRST_READ_WITHIN, files.read_changes(Haste::AtOnce)).await;
-        files.copies.wait_until(copies_deadline).await;
-        files.restore().await;
+        _ = timeout(LARGE_OVERDUE_AFTER, files.restore_all()).await;
         Some(files)
     }
 
@@ -147,6 +161,7 @@ impl ServiceFiles {
             let haste = if request.is_some() { Haste::AtOnce } else { Haste::OnceQuiet };
             self.follow_settings();
             self.read_changes(haste).await;
+            self.inherit();
             self.restore().await;
             let declaration = self.take_changes();
             if !declaration.is_empty() {
@@ -188,6 +203,7 @@ impl ServiceFiles {
 
     /// It can be cancelled, and keeps what it has read by then.
     async fn read_changes(&mut self, haste: Haste) {
+        self.take_readings();
         let listing = match self.list().await {
             Ok(listing) => listing.map(Arc::new),
             Err(error) => return self.directory.note_unlisted(&error),
@@ -201,13 +217,30 @@ impl ServiceFiles {
         self.config_owner = listing.config_owner;
         let looks = self.look_at_all(&listing).await;
         self.directory.note_looks(looks, listing.is_cut_short, Instant::now());
-        for due in self.directory.settle(haste, Instant::now()).chunks(READS_AT_ONCE) {
-            let sights = BTreeMap::from_iter(due.iter().cloned());
-            let paths = sights.keys().cloned().collect();
-            let rules = self.rules.clone();
-            let readings = self.calls.each(paths, move |path, _| load::read(path, &sights[path], &rules)).await;
-            for (path, reading) in readings {
-                self.directory.note_reading(&path, reading, Instant::now());
+        for (path, sight) in self.directory.settle(haste, Instant::now()) {
+            self.read(&path, sight).await;
+        }
+        if haste == Haste::AtOnce {
+            _ = timeout(SLOW_FILES_WITHIN, self.readings.finish()).await;
+        }
+        self.take_readings();
+    }
+
+    async fn read(&mut self, path: &Path, sight: Sight) {
+        let size = Size::of(sight.stamp.size);
+        if self.readings.is_stuck(path, size) {
+            return self.directory.note_reading(path, None, Instant::now());
+        }
+        let own_path = path.to_owned();
+        let rules = self.rules.clone();
+        self.readings.offer(path, size, move || (load::read(&own_path, &sight, &rules), rules)).await;
+        self.take_readings();
+    }
+
+    fn take_readings(&mut self) {
+        for (path, (reading, rules)) in self.readings.take_finished() {
+            if rules == self.rules {
+                self.directory.note_reading(&path, Some(reading), Instant::now());
             }
         }
     }
@@ -222,19 +255,24 @@ impl ServiceFiles {
         listed.remove(&self.rules.directory).flatten().unwrap_or(Err(Unlisted::Stalled))
     }
 
-    async fn look_at_all(&self, listing: &Arc<Listing>) -> BTreeMap<PathBuf, Look> {
+    async fn look_at_all(&mut self, listing: &Arc<Listing>) -> BTreeMap<PathBuf, Look> {
         let included = self.directory.included_files();
         let shared = listing.clone();
         let look = move |path: &_, room| shared.look(path, included.get(path).map_or(&[], Vec::as_slice), room);
         let events = self.watch.as_ref().and_then(|watch| watch.events.as_ref());
         let mut looks = BTreeMap::new();
         for (path, look) in self.calls.each(listing.files.clone(), look).await {
-            let look = match (look, events) {
-                (Some(Look::File(sight)), Some(events)) if events.is_being_written(&sight.resolved, sight.stamp) => {
-                    Look::BeingWritten
+            let mut look = look.unwrap_or(Look::Stalled);
+            if let (Look::File(sight), Some(events)) = (&look, events) {
+                if self.left_open.remove(&path) == Some(sight.stamp) {
+                    events.presume_open(&sight.resolved, EARLIER_WRITER_WITHIN);
                 }
-                (look, _) => look.unwrap_or(Look::Stalled),
-            };
+                let is_being_written = events.is_being_written(&sight.resolved, sight.stamp);
+                self.directory.note_writer(&path, is_being_written.then_some(sight.stamp));
+                if is_being_written {
+                    look = Look::BeingWritten;
+                }
+            }
             looks.insert(path, look);
         }
         looks
@@ -256,19 +294,40 @@ impl ServiceFiles {
         self.watch = Some(Watch { identity, events: events.ok() });
     }
 
-    /// Puts the last good copy in force for each file that has no better version.
+    /// Takes the last process's copies, once they have been read.
+    fn inherit(&mut self) {
+        let Some(copies) = self.copies.take_inherited() else { return };
+        self.left_open = copies.iter().filter_map(|(path, copy)| Some((path.clone(), copy.being_written?))).collect();
+        self.directory.inherit(copies, Instant::now());
+    }
+
+    /// Puts the last good copy in force for each file that has no better version, as soon as it is parsed.
     async fn restore(&mut self) {
-        if let Some(copies) = self.copies.take_inherited() {
-            self.directory.inherit(copies, Instant::now());
+        for (path, copy) in self.directory.copies_to_restore() {
+            let size = Size::of(copy.text.len() as u64);
+            let own_path = path.clone();
+            self.restorings.offer(&path, size, move || load::restore(&own_path, &copy)).await;
         }
-        let copies = self.directory.copies_to_restore();
-        let paths = copies.keys().cloned().collect();
-        let rules = self.rules.clone();
-        let restored = self.calls.each(paths, move |path, _| load::restore(path, &copies[path], &rules)).await;
-        for (path, contents) in restored {
-            if let Some(contents) = contents {
-                self.directory.note_restored(&path, contents);
+        self.take_restored();
+    }
+
+    /// Waits for all copies but those that hang. A service that the first declaration lacks loses its node and its drain.
+    async fn restore_all(&mut self) {
+        loop {
+            let waiting = self.directory.copies_to_restore().len();
+            self.restore().await;
+            self.restorings.finish().await;
+            self.take_restored();
+            self.take_readings();
+            if self.directory.copies_to_restore().len() == waiting {
+                return;
             }
+        }
+    }
+
+    fn take_restored(&mut self) {
+        for (path, contents) in self.restorings.take_finished() {
+            self.directory.note_restored(&path, contents);
         }
     }
 }

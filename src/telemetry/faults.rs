@@ -90,6 +90,9 @@ pub enum Affected {
     AllServices,
     /// These names, and those nested below them. The list is empty if the fault costs no service anything.
     Services(Vec<String>),
+    /// The same, but an untrusted source has chosen the names. See [`Fault::spare`].
+    #[schemars(skip)]
+    Claimed(Vec<String>),
 }
 
 impl Affected {
@@ -97,6 +100,11 @@ impl Affected {
 
     pub fn service(name: &str) -> Self {
         Self::Services(vec![name.to_owned()])
+    }
+
+    /// The names that a source gives.
+    pub fn named_by_source(names: Vec<String>, is_trusted: bool) -> Self {
+        if is_trusted { Self::Services(names) } else { Self::Claimed(names) }
     }
 }
 
@@ -111,6 +119,23 @@ pub struct Fault {
     pub services: Affected,
     /// When it began, in RFC 3339.
     pub since: String,
+}
+
+impl Fault {
+    /// Keeps an untrusted source's fault from counting for a name that `origin`, if that is another source, serves well.
+    pub fn spare(&mut self, name: &str, origin: &str) {
+        if let Affected::Claimed(names) = &mut self.services
+            && self.subject != origin
+        {
+            names.retain(|claimed| !covers(claimed, name));
+        }
+    }
+}
+
+/// Whether a fault of `affected` counts for `name`, which it does for the same name and for those nested below it.
+pub fn covers(affected: &str, name: &str) -> bool {
+    let Some((start, rest)) = name.split_at_checked(affected.len()) else { return false };
+    start.eq_ignore_ascii_case(affected) && (rest.is_empty() || rest.starts_with('/'))
 }
 
 /// Shows whether one subject works. It starts clear, and dropping it withdraws its fault without a log line.

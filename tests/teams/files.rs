@@ -223,3 +223,56 @@ async fn one_change_among_a_thousand_files_is_prompt_and_touches_no_other_node()
     assert_ne!(before.remove("i500"), after.remove("i500"));
     assert_eq!(before, after);
 }
+
+#[tokio::test]
+async fn half_a_write_does_not_count_after_a_restart() {
+    let mut host = Host::start("").await;
+    let entries = ["cart", "orders", "mail"].map(|name| format!("- {}\n", host.target.service(name)));
+    let mut writers = Vec::new();
+    host.write("team.yaml", format!("services:\n{}{}", entries[0], entries[1]));
+    host.write("other.yaml", host.service("other"));
+    host.reload().await;
+    for (name, half) in [("team.yaml", format!("services:\n{}", entries[0])), ("other.yaml", "services:".into())] {
+        let mut writer = File::create(host.file(name)).unwrap();
+        write!(writer, "{half}").unwrap();
+        host.refuses(name, "still being written").await;
+        writers.push(writer);
+    }
+    host.agent.stop(Signal::SIGUSR2).await;
+    // This writer finishes while the agent is down.
+    write!(writers.pop().unwrap(), "\n{}", entries[2]).unwrap();
+    host.launch().await;
+    host.refuses("team.yaml", "still being written").await;
+    assert_eq!(host.local_ids().await, ["cart-1", "mail-1", "orders-1"]);
+
+    drop(writers);
+    eventually_eq(["cart-1", "mail-1"], async || host.local_ids().await).await;
+}
+
+#[tokio::test]
+async fn a_file_that_has_gone_costs_only_the_service_that_names_it() {
+    let mut host = Host::start("").await;
+    host.write("ca.pem", "unused");
+    let check = json!({"http": "/", "ca_file": "ca.pem", "verify": false});
+    let services = json!([{"name": "cart", "id": "cart-1", "port": host.target.port(), "checks": [check]}, host.target.service("orders")]);
+    host.write("team.json", json!({"services": services}).to_string());
+    eventually_eq(["cart-1", "orders-1"], async || host.local_ids().await).await;
+    fs::remove_file(host.file("ca.pem")).unwrap();
+    host.restart().await;
+    assert_eq!(host.local_ids().await, ["orders-1"]);
+    host.write("ca.pem", "unused");
+    eventually_eq(["cart-1", "orders-1"], async || host.local_ids().await).await;
+}
+
+#[tokio::test]
+async fn a_file_that_is_slow_to_parse_is_accepted_and_kept() {
+    let mut host = Host::start("").await;
+    // Empty tags take time to parse, and count for nothing after that.
+    let text = host.service("big") + &format!("tags: [{}]", "'',".repeat(50_000));
+    write(&host.file("big.yaml"), text, 0o666);
+    host.write("orders.yaml", host.service("orders"));
+    eventually_eq(["big-1", "orders-1"], async || host.local_ids().await).await;
+    host.write("big.yaml", "");
+    host.restart().await;
+    assert_eq!(host.local_ids().await, ["big-1", "orders-1"]);
+}

@@ -1,7 +1,7 @@
 //! What a file may do, by who can change it.
 
 use std::fs;
-use std::os::unix::fs::{chown, symlink};
+use std::os::unix::fs::{chown, lchown, symlink};
 
 use crate::host::{Host, make_directory, set_mode, write};
 use crate::support::scene::{holds_node, keeps_secret};
@@ -116,4 +116,63 @@ async fn the_operator_lists_the_names_that_untrusted_files_may_claim() {
     assert_eq!(host.local_ids().await, ["cart-1", "orders-1"]);
     host.agent.reload("untrusted_names: []").await;
     assert_eq!(host.local_ids().await, ["orders-1"]);
+}
+
+#[tokio::test]
+async fn a_link_does_not_publish_a_private_file() {
+    let host = Host::start("").await;
+    let vault = host.agent.path("vault");
+    make_directory(&vault);
+    write(&vault.join("hard.yaml"), host.service("hard"), 0o600);
+    set_mode(&host.directory(), 0o1777);
+    fs::hard_link(vault.join("hard.yaml"), host.file("hard.yaml")).unwrap();
+    host.refuses("hard.yaml", "link to a private file").await;
+    // Only root can give a link away.
+    if nix::unistd::geteuid().is_root() {
+        for (name, file_mode, directory_mode) in [("file.yaml", 0o600, 0o755), ("directory.yaml", 0o644, 0o700)] {
+            write(&vault.join(name), host.service("soft"), file_mode);
+            set_mode(&vault, directory_mode);
+            symlink(vault.join(name), host.file(".new")).unwrap();
+            lchown(host.file(".new"), Some(4242), None).unwrap();
+            fs::rename(host.file(".new"), host.file(name)).unwrap();
+            host.refuses(name, "link to a private file").await;
+        }
+    }
+    assert!(host.local_ids().await.is_empty());
+}
+
+#[tokio::test]
+async fn an_untrusted_file_cannot_fail_the_check_of_a_name_that_another_serves() {
+    let host = Host::start("").await;
+    host.write("orders.yaml", host.service("orders"));
+    host.reload().await;
+    write(&host.file("broken.yaml"), "services: [{name: Orders}, {name: mail}]", 0o666);
+    write(&host.file("clash.yaml"), host.service("orders"), 0o666);
+    host.refuses("broken.yaml", "`port` is missing").await;
+    host.refuses("clash.yaml", "is held by").await;
+    eventually("the owner's check passes", async || host.passes_check("orders").await).await;
+    assert_contains(host.agent.cli(&["status", "mail", "--check"]).await, "broken.yaml");
+}
+
+#[tokio::test]
+async fn an_untrusted_watch_only_reads() {
+    let host = Host::start("registries: [{layout: dubbo}]").await;
+    write(&host.file("a.yaml"), "watch: [a.Untrusted, b.Both]", 0o666);
+    host.reload().await;
+    host.write("b.yaml", "watch: [b.Both]");
+    eventually_eq(1, async || host.nodes.children("/dubbo/b.Both/consumers").await.len()).await;
+    assert!(host.nodes.node("/dubbo/a.Untrusted").await.is_none());
+}
+
+#[tokio::test]
+async fn a_refusal_quotes_no_variable() {
+    let mut host = Host::new("").await;
+    host.agent.env.push(("SECRET".into(), SECRET.into()));
+    make_directory(&host.directory());
+    host.write("a.yaml", host.service("a") + "registries: ['${SECRET}']");
+    host.write("b.yaml", host.service("b") + "checks: [{http: /, ca_file: '${SECRET}'}]");
+    host.launch().await;
+    host.refuses("a.yaml", "${SECRET}").await;
+    host.refuses("b.yaml", "${SECRET}").await;
+    keeps_secret(&host.agent, SECRET).await;
 }

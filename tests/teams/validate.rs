@@ -46,6 +46,40 @@ async fn a_file_is_checked_alone_with_every_error_at_once() {
 }
 
 #[tokio::test]
+async fn what_only_the_host_has_is_a_warning_and_the_rest_is_checked() {
+    let text = "\
+services:
+- { name: a, port: '${UNSET_1}', checks: [{ exec: ['${UNSET_2}'] }] }
+- { name: a, port: '${UNSET_3}', checks: [{ http: /, ca_file: /no/ca.pem, cert_file: /no/a.pem, key_file: /no/a.key }] }
+- { name: b, port: 1, address: '${UNSET_4}', payload: ['${UNSET_5}'] }
+- { name: b, port: 1 }
+";
+    let output = validate("a.yaml", text, &[]).await;
+    assert!(output.code == Some(0) && output.stderr.contains("warning: a.yaml:2:"), "{output}");
+    let errors = validate("a.yaml", &format!("{text}- {{ name: c, port: x }}"), &[]).await.stderr;
+    assert_eq!(places(&errors), ["a.yaml:6"], "{errors}");
+
+    let text = "name: a\nport: 1\naddress: 192.0.2.99\nchecks:\n- tcp: 192.0.2.99:1\n";
+    let output = validate("a.yaml", text, &["--untrusted"]).await;
+    assert!(output.code == Some(0) && output.stderr.contains("192.0.2.99 is not an address"), "{output}");
+    let forbidden = format!("{text}- exec: [a]\n- tcp: 22\n- {{ http: /, method: PUT }}\n");
+    let errors = validate("a.yaml", &forbidden, &["--untrusted"]).await.stderr;
+    assert_eq!(places(&errors), ["a.yaml:6", "a.yaml:7", "a.yaml:8"], "{errors}");
+    let errors = validate("a.yaml", "name: a\nport: x\nchecks: [{tcp: 80}]", &["--untrusted"]).await.stderr;
+    assert_eq!(places(&errors), ["a.yaml:2"], "{errors}");
+}
+
+#[tokio::test]
+async fn no_error_is_dropped_in_silence() {
+    let text = "services:\n- { name: a, port: 1 }\n- wieght: 1\n  name: a\n  port: 1\n";
+    let errors = validate("a.yaml", text, &[]).await.failure();
+    assert!(errors.contains("`wieght`") && errors.contains("duplicate id"), "{errors}");
+    let keys = String::from_iter((0..210).map(|n| format!("key{n}: 1\n")));
+    let errors = validate("a.yaml", &format!("name: a\nport: 1\n{keys}"), &[]).await.failure();
+    assert_contains(errors, "stopped early in a.yaml");
+}
+
+#[tokio::test]
 async fn the_config_is_checked_with_its_directory() {
     let agent = Agent::new("127.0.0.1:1", "services: [{name: a, id: a, port: 1}]");
     make_directory(&agent.path("etc/services.d"));

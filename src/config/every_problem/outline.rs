@@ -117,6 +117,10 @@ impl Outline {
         self.nodes[node].place
     }
 
+    pub fn is_empty(&self, container: NodeId) -> bool {
+        self.nodes[container].children.is_empty()
+    }
+
     pub fn part(&self, node: NodeId) -> Part {
         match self.position(node) {
             None => Part::Root,

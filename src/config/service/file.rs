@@ -12,7 +12,7 @@ use serde_saphyr::{Location, Spanned};
 
 use super::body::Body;
 use super::{Placement, ServiceFile, ServiceName};
-use crate::config::value::{FromText, List, Malformed, Problem, Reader, Value, or_empty};
+use crate::config::value::{List, Malformed, Problem, Reader, Value, or_empty};
 use crate::config::{entry_locations, pasted, schema, yaml};
 use crate::model::service::Description;
 use crate::model::{Json, closest};
@@ -20,16 +20,33 @@ use crate::model::{Json, closest};
 const MAX_SERVICES: usize = 1000;
 const MAX_EXPANDED_BYTES: usize = 4 << 20;
 const MAX_WATCHED: usize = 256;
-const MAX_GUESSED_NAMES: usize = 64;
 const EMPTY: &str = "the file is empty; to have no services, remove it or write `services: []`";
 const NEITHER_FORM: &str = "a service file holds the keys of one service, or `services:` with a list below it";
 
 /// What a service file declares.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Contents {
-    /// Each comes with the place where it starts.
-    pub services: Vec<(Arc<Description>, Location)>,
+    pub services: Vec<(Arc<Description>, Places)>,
     pub watch: Vec<String>,
+}
+
+/// Where a service and some of its parts stand in the file.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Places {
+    pub start: Location,
+    pub address: Option<Location>,
+    /// These are in the order of the description's checks.
+    pub checks: Vec<Location>,
+}
+
+impl Places {
+    fn of(entry: &Spanned<ServiceFile>) -> Self {
+        Self {
+            start: entry.referenced,
+            address: entry.value.address.as_ref().map(Value::location),
+            checks: entry_locations(&entry.value.checks, "checks").unwrap_or_default(),
+        }
+    }
 }
 
 impl Contents {
@@ -55,8 +72,8 @@ pub fn parse(text: &str, reader: &Reader, placement: &Placement) -> Result<Conte
         return Err(problem);
     }
     let file = parse_either_form(text)?;
-    let locations = entry_locations(&file.services, "services")?;
-    if locations.len() > MAX_SERVICES {
+    let entries = file.services.entries("services")?.unwrap_or_default();
+    if entries.len() > MAX_SERVICES {
         return Err(file.services.problem(format!("the limit is {MAX_SERVICES} services in a service file")));
     }
     if let Some(name) = file.watch.get(MAX_WATCHED) {
@@ -64,12 +81,25 @@ pub fn parse(text: &str, reader: &Reader, placement: &Placement) -> Result<Conte
     }
     let descriptions = ServiceFile::describe_all(&file.services, placement, reader)?;
     let watch = reader.all_given(&file.watch)?.into_iter().map(|name| name.0).collect();
-    let contents = Contents { services: descriptions.into_iter().zip(locations).collect(), watch };
+    let contents = Contents { services: descriptions.into_iter().zip(entries.iter().map(Places::of)).collect(), watch };
     if contents.size() > MAX_EXPANDED_BYTES {
         let limit = MAX_EXPANDED_BYTES >> 20;
         return Err(file.services.problem(format!("the limit is {limit} MiB, counting each use of an alias")));
     }
     Ok(contents)
+}
+
+/// Parses a text that was valid once, and leaves out what can no longer be read, such as a service whose `ca_file` has gone.
+pub fn parse_again(text: &str, reader: &Reader) -> Result<Contents, Problem> {
+    let file = parse_either_form(text)?;
+    let mut services = Vec::new();
+    for entry in file.services.entries("services")?.unwrap_or_default() {
+        if let Ok(description) = entry.value.describe(reader) {
+            services.push((Arc::new(description), Places::of(entry)));
+        }
+    }
+    let watch = file.watch.iter().filter_map(|name| reader.get(name).ok()).map(|name| name.0).collect();
+    Ok(Contents { services, watch })
 }
 
 fn parse_either_form(text: &str) -> Result<ListForm, Problem> {
@@ -94,23 +124,6 @@ fn parse_either_form(text: &str) -> Result<ListForm, Problem> {
     }
     let Spanned { value: OneService { service, watch }, referenced, defined } = yaml::parse(text)?;
     Ok(ListForm { services: List::of_one(Spanned::new(service, referenced, defined)), watch })
-}
-
-/// The names that a refused file seems to declare, from its lines with a `name` key.
-pub fn guess_names(text: &str) -> Vec<String> {
-    let is_punctuation = |c: char| c.is_whitespace() || matches!(c, '"' | '\'' | '\u{feff}');
-    let mut names = Vec::new();
-    for pair in text.split(['\n', ',', '{', '}', '#']) {
-        let Some((key, value)) = pair.split_once(':') else { continue };
-        let name = value.trim_matches(is_punctuation);
-        if key.trim_matches(|c| c == '-' || is_punctuation(c)) == "name"
-            && let Ok(ServiceName(name)) = ServiceName::from_text(name)
-        {
-            names.push(name);
-        }
-    }
-    names.truncate(MAX_GUESSED_NAMES);
-    names
 }
 
 /// The JSON Schema of both forms.
@@ -204,7 +217,6 @@ mod tests {
             let contents = read(text).unwrap();
             assert_eq!(*contents.services[0].0, Description::new("a", 80), "{text}");
             assert_eq!(contents.watch, ["b"]);
-            assert_eq!(guess_names(text), ["a"]);
         }
         assert!(read("services: []").unwrap().services.is_empty());
         assert_eq!(read("watch: [b]").unwrap().watch, ["b"]);

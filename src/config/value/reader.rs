@@ -1,13 +1,14 @@
 //! Turning the values of one file or request into typed values.
 
 use std::cell::{Cell, RefCell};
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::fmt;
 use std::path::{Path, PathBuf};
 
 use super::variables::{self, ExpansionError, MAX_FILE_GROWTH, Variables};
 use super::{FromText, Problem, Value};
-use crate::config::source::{Pipes, read_text};
+use crate::config::source::{LoadError, Pipes, read_text};
 use crate::model::{Metadata, Secret};
 
 /// Expands the variables in [`Value`]s, converts them, and reads the files that they name.
@@ -17,6 +18,8 @@ pub struct Reader<'a> {
     /// A request has none, since it must not read this host's secrets.
     host: Option<Host<'a>>,
     included_files: RefCell<Vec<PathBuf>>,
+    /// How each value that variables have changed is written.
+    written_by_expanded: RefCell<BTreeMap<String, String>>,
     /// The bytes that have been added to what the file says.
     growth: Cell<usize>,
     pipes: Pipes,
@@ -46,6 +49,7 @@ impl<'a> Reader<'a> {
         Self {
             host: None,
             included_files: RefCell::default(),
+            written_by_expanded: RefCell::default(),
             growth: Cell::new(0),
             pipes: Pipes::Read,
             takes_paths: true,
@@ -75,7 +79,28 @@ impl<'a> Reader<'a> {
         let Some(host) = self.host else { return Ok(text.into()) };
         let expanded = variables::expand(text, host.variables)?;
         self.count_growth(expanded.len().saturating_sub(text.len()))?;
+        if expanded != text {
+            self.written_by_expanded.borrow_mut().insert(expanded.trim().into(), text.into());
+        }
         Ok(expanded)
+    }
+
+    /// Makes a problem of the file with this text quote values as they are written, since a variable may hold a secret.
+    pub fn as_written(&self, mut problem: Problem, file_text: &str) -> Problem {
+        let written_by_expanded = self.written_by_expanded.borrow();
+        let mut values = Vec::from_iter(written_by_expanded.iter());
+        // One value may be a part of another.
+        values.sort_by_key(|(expanded, _)| Reverse(expanded.len()));
+        for (expanded, written) in values {
+            let quoted = format!("{expanded:?}");
+            for form in [expanded, &quoted[1..quoted.len() - 1], expanded.trim_start_matches('/')] {
+                // What the file itself says is no secret.
+                if problem.message.contains(form) && !file_text.contains(form) {
+                    problem.message = replace_word(&problem.message, form, written);
+                }
+            }
+        }
+        problem
     }
 
     /// Fails once the file has grown by too much, so that a small one cannot fill the memory.
@@ -103,7 +128,10 @@ impl<'a> Reader<'a> {
     }
 
     fn text_of<T>(&self, value: &Value<T>) -> Result<String, Problem> {
-        self.expand(value.written()).map_err(|error| value.problem(error))
+        self.expand(value.written()).map_err(|error| Problem {
+            depends_on_host: matches!(error, ExpansionError::Unset(_)),
+            ..value.problem(error)
+        })
     }
 
     pub fn optional<T: FromText>(&self, value: &Option<Value<T>>) -> Result<Option<T>, Problem> {
@@ -173,7 +201,10 @@ impl<'a> Reader<'a> {
     pub fn file(&self, value: &Option<Value<PathBuf>>) -> Result<Option<Secret>, Problem> {
         let (Some(value), Some(path)) = (value, self.path(value)?) else { return Ok(None) };
         self.included_files.borrow_mut().push(path.clone());
-        let text = read_text(&path, self.pipes).map_err(|error| value.problem(error))?;
+        let text = read_text(&path, self.pipes).map_err(|error| Problem {
+            depends_on_host: matches!(error, LoadError::Unreadable { .. }),
+            ..value.problem(error)
+        })?;
         let content = text.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']);
         Ok(Some(Secret(content.into())))
     }
@@ -200,6 +231,19 @@ impl<'a> Reader<'a> {
     pub fn included_files(&self) -> Vec<PathBuf> {
         self.included_files.borrow().clone()
     }
+}
+
+/// Replaces `word` wherever it is not a part of a longer one.
+fn replace_word(text: &str, word: &str, replacement: &str) -> String {
+    let mut replaced = String::new();
+    let mut rest = text;
+    while let Some((before, after)) = rest.split_once(word) {
+        let is_part = before.ends_with(char::is_alphanumeric) || after.starts_with(char::is_alphanumeric);
+        replaced += before;
+        replaced += if is_part { word } else { replacement };
+        rest = after;
+    }
+    replaced + rest
 }
 
 fn convert<T: FromText>(value: &Value<T>, expanded: &str) -> Result<T, Problem> {

@@ -25,7 +25,7 @@ impl<'a> KeyLine<'a> {
     }
 
     fn problem(&self, message: String) -> Problem {
-        Problem { line: self.number, column: self.column, message }
+        Problem::on_line(self.number, self.column, message)
     }
 }
 

@@ -13,7 +13,7 @@ use super::{Roster, updated};
 use crate::layout::{self, Footprint};
 use crate::local::admission;
 use crate::local::allotment::{self, Allotment, LeftOut};
-use crate::local::declaration::{Declared, Privilege};
+use crate::local::declaration::{Declared, Privilege, ServiceSet};
 use crate::local::entry::{Entry, Now};
 use crate::local::saved::{Request, Saved, SavedById};
 use crate::model::service::{Declarer, Definition, Origin, Service};
@@ -81,7 +81,7 @@ impl Roster {
         }
 
         self.announced.retain(|id| self.set_aside.contains_key(id));
-        self.left_out = findings(&rebuild.left_out);
+        self.left_out = findings(&rebuild.left_out, &self.declared);
     }
 
     /// Resolves the declared services, and keeps each id for its holder if that still asks for it.
@@ -111,6 +111,13 @@ impl Roster {
                 });
             }
         }
+        // An id that its declarer has let go is first for a service of the same name, as when a file is renamed.
+        for Candidate { declarer, service, .. } in &candidates {
+            let last_name = rebuild.saved.get(service.id()).and_then(|saved| saved.declared_name.as_deref());
+            if last_name == Some(service.name()) {
+                rebuild.allotment.hold(service.id(), Origin::Declared(declarer.clone()));
+            }
+        }
         candidates
     }
 
@@ -119,12 +126,15 @@ impl Roster {
             return rebuild.leave_out(&candidate.declarer, &candidate.declared, why);
         }
         let Candidate { declarer, declared, service, .. } = candidate;
+        // A service of another name has only the id in common with the last holder.
+        let inherited = rebuild.saved.remove(service.id()).filter(|saved| saved.is_of(service.name()));
+        let old = rebuild.previous.remove(service.id()).filter(|old| old.service.name() == service.name());
         let state = Saved {
             request: None,
             declarer: (declarer != Declarer::Config).then(|| declarer.clone()),
-            ..rebuild.saved.remove(service.id()).unwrap_or_default()
+            declared_name: Some(service.name().into()),
+            ..inherited.unwrap_or_default()
         };
-        let old = rebuild.previous.remove(service.id());
         let definition = Definition { origin: Origin::Declared(declarer), description: declared.description };
         self.entries.insert(service.id().into(), updated(old, definition, service, state, rebuild.now));
     }
@@ -193,7 +203,10 @@ fn turn_of(declarer: &Declarer, is_holder: bool, has_changed: bool) -> Turn {
     }
 }
 
-fn findings(left_out: &BTreeMap<Declarer, Vec<(Declared, LeftOut)>>) -> Findings {
+fn findings(
+    left_out: &BTreeMap<Declarer, Vec<(Declared, LeftOut)>>,
+    sets: &BTreeMap<Declarer, ServiceSet>,
+) -> Findings {
     let mut findings = Findings::new();
     for (declarer, services) in left_out {
         let mut causes = Vec::new();
@@ -210,8 +223,9 @@ fn findings(left_out: &BTreeMap<Declarer, Vec<(Declared, LeftOut)>>) -> Findings
         // A name that the declarer may not claim is another team's, whose deploys this must not fail.
         let own = services.iter().filter(|(_, why)| !matches!(why, LeftOut::NameNotListed(_)));
         let names = own.map(|(declared, _)| declared.description.name.clone()).collect();
-        let finding =
-            Finding { summary: "a service is left out", cause: causes.join("; "), services: Affected::Services(names) };
+        let is_trusted = sets.get(declarer).is_some_and(|set| set.privilege == Privilege::Full);
+        let services = Affected::named_by_source(names, is_trusted);
+        let finding = Finding { summary: "a service is left out", cause: causes.join("; "), services };
         findings.insert(declarer.to_string(), finding);
     }
     findings

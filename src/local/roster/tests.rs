@@ -267,7 +267,7 @@ fn a_restricted_declarer_has_the_rules_of_a_registration_over_tcp() {
         assert_eq!(Vec::from_iter(fixture.roster.saved().into_keys()), ["a".into()]);
         let finding = &fixture.roster.left_out["team"];
         assert!(finding.cause.contains(cause), "{finding:?}");
-        assert_eq!(finding.services == Affected::service("cart"), is_counted, "{finding:?}");
+        assert_eq!(finding.services == Affected::Claimed(vec!["cart".into()]), is_counted, "{finding:?}");
     }
 }
 
@@ -311,4 +311,33 @@ fn an_id_that_would_be_published_as_another_is_refused() {
             fixture.roster.apply(id, register(json!({ "name": "a", "port": 1 })), Caller::Trusted, fixture.now);
         assert!(refusal.is_err_and(|refusal| refusal.kind() == crate::local::RefusalKind::Invalid), "{id:?}");
     }
+}
+
+#[test]
+fn an_id_and_its_drain_go_only_to_a_service_of_the_same_name() {
+    let service = |name| [json!({ "name": name, "id": "a", "port": 1 })];
+    let mut fixture = Fixture::new("");
+    fixture.declare("orders.yaml", &service("orders"));
+    fixture.declare("cart.yaml", &service("cart"));
+    fixture.declare("orders.yml", &service("orders"));
+    fixture.apply(Change::Drain(Drain { reason: String::new(), until: None }));
+    fixture.declare("orders.yaml", &[]);
+    assert_eq!(fixture.holder(), "orders.yml");
+    assert!(fixture.roster.saved()["a"].drain.is_some());
+
+    fixture.roster.declared.remove(&Declarer::File("orders.yml".into()));
+    fixture.restart();
+    assert_eq!(fixture.holder(), "cart.yaml");
+    assert!(fixture.roster.saved()["a"].drain.is_none());
+}
+
+#[test]
+fn a_greedy_declarer_leaves_probes_for_the_others() {
+    let service = |port| json!({ "name": "x", "port": port, "checks": [{ "tcp": port, "interval": "100ms" }] });
+    let restricted = || Privilege::Restricted { names: None };
+    let mut fixture = Fixture::new("");
+    fixture.declare_with(restricted(), "greedy", &Vec::from_iter((1..=100).map(service)));
+    fixture.declare_with(restricted(), "modest", &[service(200)]);
+    assert_eq!(Vec::from_iter(fixture.roster.left_out.keys()), ["greedy"]);
+    assert!(fixture.roster.left_out["greedy"].cause.contains("250 probes a second for one"));
 }

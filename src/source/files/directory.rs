@@ -9,9 +9,10 @@ use tracing::info;
 
 use super::copies::CopiesByPath;
 use super::disk::{Look, MAX_FILES, Sight, Unlisted};
+use super::jobs::Size;
 use super::load::{Failure, GoodCopy, Reading, Rules, declarer};
 use crate::config::service::file::Contents;
-use crate::file_events::QUIET;
+use crate::file_events::{QUIET, Stamp};
 use crate::node::{Declaration, Declared, ServiceSet};
 use crate::telemetry::faults::Affected;
 use crate::telemetry::faults::subjects::{Finding, Findings};
@@ -28,6 +29,13 @@ pub enum Haste {
     OnceQuiet,
     /// This is for the start and for a reload.
     AtOnce,
+}
+
+/// The names in the `watch` lists of all files, by the trust of the file.
+#[derive(Clone, Default, PartialEq)]
+pub struct Watched {
+    pub trusted: BTreeSet<String>,
+    pub untrusted: BTreeSet<String>,
 }
 
 /// The files that exist, or did until a moment ago.
@@ -68,8 +76,6 @@ enum InForce {
     Nothing,
     /// The copy comes from the last process, and has yet to be parsed.
     Unparsed,
-    /// The copy no longer parses, as when a file that it names has gone.
-    Unusable,
     Contents(Contents),
 }
 
@@ -95,10 +101,24 @@ impl File {
         }
     }
 
+    fn size_if_large_and_new(&self) -> Option<u64> {
+        let Look::File(sight) = &self.look else { return None };
+        let is_new = self.copy.is_none() && self.settled_at.is_none();
+        (is_new && Size::of(sight.stamp.size) == Size::Large).then_some(sight.stamp.size)
+    }
+
+    /// A file that cannot be looked at has the trust of its last good version.
+    fn is_trusted(&self) -> bool {
+        match &self.look {
+            Look::File(sight) => sight.doubt.is_none(),
+            _ => self.copy.as_ref().is_some_and(|copy| copy.trusted),
+        }
+    }
+
     fn contents(&self) -> Option<&Contents> {
         match &self.in_force {
             InForce::Contents(contents) => Some(contents),
-            InForce::Nothing | InForce::Unparsed | InForce::Unusable => None,
+            InForce::Nothing | InForce::Unparsed => None,
         }
     }
 
@@ -136,6 +156,14 @@ impl Directory {
         }
     }
 
+    /// Takes the file's stamp if a writer has it open.
+    pub fn note_writer(&mut self, path: &Path, being_written: Option<Stamp>) {
+        if let Some(copy) = self.files.get_mut(path).and_then(|file| file.copy.as_mut()) {
+            self.has_changed |= copy.being_written != being_written;
+            copy.being_written = being_written;
+        }
+    }
+
     fn set_trouble(&mut self, trouble: Option<Trouble>) {
         self.has_changed |= trouble != self.trouble;
         self.trouble = trouble;
@@ -143,7 +171,12 @@ impl Directory {
 
     /// Acts on the looks that are due and need no reading, and gives the files that do.
     pub fn settle(&mut self, haste: Haste, now: Instant) -> Vec<(PathBuf, Sight)> {
-        let is_gone = |_: &PathBuf, file: &mut File| file.look == Look::Gone && file.is_due(haste, now);
+        // A large file that is renamed stays in force under its old name until it has been read under the new one.
+        let arriving = BTreeSet::from_iter(self.files.values().filter_map(File::size_if_large_and_new));
+        let is_gone = |_: &PathBuf, file: &mut File| {
+            let is_moving = file.copy.as_ref().is_some_and(|copy| arriving.contains(&(copy.text.len() as u64)));
+            file.look == Look::Gone && file.is_due(haste, now) && !is_moving
+        };
         for (path, file) in self.files.extract_if(.., is_gone) {
             if file.contents().is_some() {
                 info!(path = %path.display(), "a service file is gone");
@@ -152,7 +185,12 @@ impl Directory {
             self.has_changed = true;
         }
         let mut to_read = Vec::new();
-        for (path, file) in self.files.iter_mut().filter(|(_, file)| file.is_due(haste, now)) {
+        let mut due = Vec::from_iter(
+            self.files.iter_mut().filter(|(_, file)| file.look != Look::Gone && file.is_due(haste, now)),
+        );
+        // Only a few large files are read at once, so the one that has waited longest comes first.
+        due.sort_by_key(|(_, file)| file.look_since);
+        for (path, file) in due {
             if let Look::File(sight) = &file.look {
                 to_read.push((path.clone(), sight.clone()));
                 continue;
@@ -217,8 +255,10 @@ impl Directory {
     }
 
     pub fn note_restored(&mut self, path: &Path, contents: Option<Contents>) {
-        if let Some(file) = self.files.get_mut(path) {
-            file.in_force = contents.map_or(InForce::Unusable, InForce::Contents);
+        if let Some(file) = self.files.get_mut(path)
+            && matches!(file.in_force, InForce::Unparsed)
+        {
+            file.in_force = contents.map_or(InForce::Nothing, InForce::Contents);
             self.has_changed = true;
         }
     }
@@ -228,9 +268,6 @@ impl Directory {
         self.has_changed = true;
         for file in self.files.values_mut() {
             file.settled_at = None;
-            if matches!(file.in_force, InForce::Unusable) {
-                file.in_force = InForce::Unparsed;
-            }
         }
     }
 }
@@ -274,8 +311,8 @@ impl Directory {
         for (path, file) in &self.files {
             let (Some(copy), Some(contents)) = (&file.copy, file.contents()) else { continue };
             let mut services = Vec::new();
-            for (description, location) in &contents.services {
-                services.push(Declared { description: description.clone(), line: Some(location.line()) });
+            for (description, places) in &contents.services {
+                services.push(Declared { description: description.clone(), line: Some(places.start.line()) });
             }
             let set = ServiceSet { services, privilege: rules.privilege(copy.trusted) };
             if before.remove(path).as_ref() != Some(&set) {
@@ -289,8 +326,14 @@ impl Directory {
         declaration
     }
 
-    pub fn watched(&self) -> BTreeSet<String> {
-        self.files.values().filter_map(File::contents).flat_map(|contents| contents.watch.clone()).collect()
+    pub fn watched(&self) -> Watched {
+        let mut watched = Watched::default();
+        for file in self.files.values() {
+            let (Some(copy), Some(contents)) = (&file.copy, file.contents()) else { continue };
+            let names = if copy.trusted { &mut watched.trusted } else { &mut watched.untrusted };
+            names.extend(contents.watch.iter().cloned());
+        }
+        watched
     }
 
     pub fn copies(&self) -> CopiesByPath {
@@ -312,7 +355,7 @@ impl Directory {
                 None => "a service file is refused",
             };
             let names = BTreeSet::from_iter(file.names_in_force().chain(failure.names.clone()));
-            let services = Affected::Services(names.into_iter().collect());
+            let services = Affected::named_by_source(names.into_iter().collect(), file.is_trusted());
             findings.insert(path.display().to_string(), Finding { summary, cause: failure.message.clone(), services });
         }
         if let Some(trouble) = &self.trouble {

@@ -46,6 +46,8 @@ pub enum Look {
     NotRegular,
     TooLarge,
     Dangling,
+    /// Someone who may not be able to read the file has linked to it.
+    Private,
     Unreachable(ErrorKind),
     Stalled,
     Gone,
@@ -74,6 +76,9 @@ impl Look {
             Self::NotRegular => "it is not a regular file".into(),
             Self::TooLarge => format!("it is larger than the limit of {} MiB", MAX_FILE_BYTES >> 20),
             Self::Dangling => "it is a link to nothing".into(),
+            Self::Private => {
+                "it is an untrusted link to a private file; put the file itself here, or let all read it".into()
+            }
             Self::Unreachable(kind) => format!("it cannot be read: {kind}"),
             Self::Stalled => "it, or a file that it names, does not answer".into(),
         };
@@ -140,6 +145,9 @@ impl Listing {
         let mut walk = self.walk.clone();
         let reached = walk.follow(Path::new(path.file_name().unwrap_or_default()));
         let is_link = walk.links > self.walk.links;
+        if walk.is_trespassing {
+            return Look::Private;
+        }
         let metadata = match reached {
             Ok(metadata) => metadata,
             Err(error) if error.kind() != ErrorKind::NotFound => return Look::Unreachable(error.kind()),
@@ -148,6 +156,10 @@ impl Listing {
         };
         if !metadata.is_file() {
             return Look::NotRegular;
+        }
+        // Nothing says who made a hard link.
+        if metadata.nlink() > 1 && walk.doubt.is_some() && walk.is_private(&metadata) {
+            return Look::Private;
         }
         if metadata.len() > MAX_FILE_BYTES {
             return Look::TooLarge;

@@ -1,19 +1,22 @@
 //! From one file's text to its services, under the rules that its trust gives it.
 
+use std::mem::discriminant;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
+use serde_saphyr::Location;
 use wildmatch::WildMatch;
 
 use super::disk::{self, Sight};
 use crate::config::Config;
-use crate::config::service::Placement;
-use crate::config::service::file::{self, Contents};
+use crate::config::service::file::{self, Contents, Places};
+use crate::config::service::{Placement, guess};
 use crate::config::source::{Pipes, not_utf8};
 use crate::config::value::{Problem, Reader};
-use crate::model::service::Declarer;
-use crate::node::{Allotment, Privilege};
+use crate::file_events::Stamp;
+use crate::model::service::{Declarer, Description};
+use crate::node::{Allotment, LeftOut, Privilege};
 
 /// A message may quote a value of any length.
 const MAX_MESSAGE_CHARS: usize = 600;
@@ -26,6 +29,8 @@ pub struct Rules {
     pub directory: PathBuf,
     pub placement: Placement,
     pub untrusted_names: Option<Arc<[WildMatch]>>,
+    /// Whether the files are for another host, whose addresses are unknown.
+    pub is_elsewhere: bool,
 }
 
 /// The text of a version that was accepted, with the trust that it had then. No variable in it is expanded.
@@ -35,6 +40,9 @@ pub struct GoodCopy {
     pub trusted: bool,
     /// What the text and its services count for toward the directory's limit.
     pub bytes: usize,
+    /// The stamp of the file while a writer has it open. The next process gets no event that says so.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub being_written: Option<Stamp>,
 }
 
 /// What came of reading a file.
@@ -78,7 +86,13 @@ impl Rules {
         untrusted_names: Option<Arc<[WildMatch]>>,
     ) -> Self {
         let absolute = |path: &Path| std::path::absolute(path).unwrap_or_else(|_| path.into());
-        Self { config_path: absolute(config_path), directory: absolute(directory), placement, untrusted_names }
+        Self {
+            config_path: absolute(config_path),
+            directory: absolute(directory),
+            placement,
+            untrusted_names,
+            is_elsewhere: false,
+        }
     }
 
     pub fn privilege(&self, is_trusted: bool) -> Privilege {
@@ -87,16 +101,44 @@ impl Rules {
 
     /// Parses a file's text, and makes sure that the agent would take all of its services if it had no others.
     pub fn check(&self, path: &Path, text: &str, reader: &Reader) -> Result<Contents, Problem> {
-        let contents = file::parse(text, reader, &self.placement)?;
+        let as_written = |problem| reader.as_written(problem, text);
+        let contents = file::parse(text, reader, &self.placement).map_err(as_written)?;
         let privilege = self.privilege(reader.is_for_file());
         let declarer = declarer(path);
-        let mut allotment = Allotment::default();
-        for (description, location) in &contents.services {
+        let mut allotment = self.allotment();
+        for (description, places) in &contents.services {
             if let Err(why) = allotment.rehearse(&declarer, &privilege, description, &self.placement) {
-                return Err(Problem::at(*location, why));
+                let location = self.locate(&why, &privilege, description, places);
+                return Err(as_written(Problem::at(location.unwrap_or(places.start), why)));
             }
         }
         Ok(contents)
+    }
+
+    pub fn allotment(&self) -> Allotment {
+        if self.is_elsewhere { Allotment::elsewhere() } else { Allotment::default() }
+    }
+
+    /// The place of the address or the check for which a service is refused.
+    fn locate(
+        &self,
+        why: &LeftOut,
+        privilege: &Privilege,
+        description: &Description,
+        places: &Places,
+    ) -> Option<Location> {
+        match why {
+            LeftOut::ChecksAnotherHost(_) => places.address,
+            LeftOut::ExecCheck | LeftOut::ChecksAnotherPort(_) | LeftOut::CheckIsNotPlain => {
+                let position = description.checks.iter().position(|check| {
+                    let alone = Description { checks: vec![check.clone()], ..description.clone() };
+                    let outcome = self.allotment().rehearse(&Declarer::Config, privilege, &alone, &self.placement);
+                    outcome.is_err_and(|own| discriminant(&own) == discriminant(why))
+                })?;
+                places.checks.get(position).copied()
+            }
+            _ => None,
+        }
     }
 }
 
@@ -120,7 +162,7 @@ pub fn read(path: &Path, sight: &Sight, rules: &Rules) -> Reading {
         Ok(Some(Ok(text))) => match rules.check(path, &text, &reader) {
             Ok(contents) => {
                 let bytes = text.len().max(contents.size());
-                Ok((GoodCopy { text: text.into(), trusted: is_trusted, bytes }, contents))
+                Ok((GoodCopy { text: text.into(), trusted: is_trusted, bytes, being_written: None }, contents))
             }
             Err(problem) => {
                 let may_pass = !reader.included_files().is_empty();
@@ -134,7 +176,7 @@ pub fn read(path: &Path, sight: &Sight, rules: &Rules) -> Reading {
 }
 
 fn refusal(path: &Path, sight: &Sight, problem: &Problem, text: &str, rules: &Rules) -> Failure {
-    let mut names = if sight.may_be_secret { Vec::new() } else { file::guess_names(text) };
+    let mut names = if sight.may_be_secret { Vec::new() } else { guess::names(text) };
     let privilege = rules.privilege(sight.doubt.is_none());
     names.retain(|name| privilege.allows_name(name));
     Failure { message: explain(path, sight, problem), names, may_pass: false }
@@ -154,6 +196,6 @@ pub fn explain(path: &Path, sight: &Sight, problem: &Problem) -> String {
 }
 
 /// Parses a last good copy again. The roster leaves out those of its services that the settings no longer allow. It blocks.
-pub fn restore(path: &Path, copy: &GoodCopy, rules: &Rules) -> Option<Contents> {
-    file::parse(&copy.text, &reader(path, copy.trusted), &rules.placement).ok()
+pub fn restore(path: &Path, copy: &GoodCopy) -> Option<Contents> {
+    file::parse_again(&copy.text, &reader(path, copy.trusted)).ok()
 }

@@ -18,6 +18,7 @@ const MAX_LINKS: usize = 40;
 /// The group's bit also stands for any user to whom an ACL gives write access.
 const OTHERS_WRITE: u32 = 0o022;
 const ALL_READ: u32 = 0o004;
+const ALL_SEARCH: u32 = 0o001;
 const STICKY: u32 = 0o1000;
 
 /// Why a file is not trusted.
@@ -46,6 +47,10 @@ pub struct Walk {
     pub doubt: Option<Doubt>,
     /// Whether someone else has chosen where a link on the way leads.
     pub is_steered: bool,
+    /// The untrusted users whose links have been followed.
+    link_owners: Vec<u32>,
+    /// Whether such a link has led to a file, or through a directory, that is closed to its owner.
+    pub is_trespassing: bool,
     pub links: usize,
 }
 
@@ -54,7 +59,15 @@ impl Walk {
     pub fn start(config_directory: &Path, config_owner: Option<u32>) -> io::Result<Self> {
         let directory = config_directory.canonicalize()?;
         let anchor = Anchor { users: [0, geteuid().as_raw(), config_owner.unwrap_or(0)], directory: directory.clone() };
-        Ok(Self { anchor: Arc::new(anchor), at: directory, doubt: None, is_steered: false, links: 0 })
+        Ok(Self {
+            anchor: Arc::new(anchor),
+            at: directory,
+            doubt: None,
+            is_steered: false,
+            link_owners: Vec::new(),
+            is_trespassing: false,
+            links: 0,
+        })
     }
 
     /// Goes along the path, and describes what is at its end.
@@ -89,10 +102,16 @@ impl Walk {
         // The mode of a link means nothing.
         self.judge(&next, &metadata, !metadata.is_symlink());
         if !metadata.is_symlink() {
+            let needed = if metadata.is_dir() { ALL_SEARCH } else { ALL_READ };
+            let is_closed = metadata.mode() & needed == 0;
+            self.is_trespassing |= is_closed && self.link_owners.iter().any(|owner| *owner != metadata.uid());
             self.at = next;
             return Ok(metadata);
         }
         self.is_steered |= self.doubt.is_some();
+        if !self.anchor.users.contains(&metadata.uid()) {
+            self.link_owners.push(metadata.uid());
+        }
         self.links += 1;
         if self.links > MAX_LINKS {
             return Err(Errno::ELOOP.into());
