@@ -1,5 +1,6 @@
 //! The client's side of TLS: whom to trust, what to present, and how to word a failure.
 
+mod chain;
 mod explain;
 mod verify;
 mod x509;
@@ -18,8 +19,9 @@ use tokio_rustls::rustls::pki_types::pem::PemObject;
 use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
 use tokio_rustls::rustls::sign::{CertifiedKey, SingleCertAndKey};
 
+use self::chain::Authorities;
 pub use self::explain::{Client, explain, explain_io};
-use self::verify::{Authorities, Verifier};
+use self::verify::Verifier;
 use self::x509::Certificate;
 use crate::model::check::{Identity, Trust};
 
@@ -37,6 +39,8 @@ pub enum Unusable {
     NoSystemAuthorities,
     #[error("this file holds no PEM certificate")]
     NoCertificate,
+    #[error("this file holds a TRUSTED CERTIFICATE; write it as a plain one, with `openssl x509 -in OLD -out NEW`")]
+    TrustedForm,
     #[error("this file holds no PEM private key; name the file that does in `key_file`")]
     NoKey,
     #[error("this key is encrypted; write it without a password, with `openssl pkey`")]
@@ -97,7 +101,10 @@ fn system_certificates() -> Result<Vec<CertificateDer<'static>>, Unusable> {
 /// Reads the certificates of a PEM file, and passes over all else in it.
 pub fn certificates(pem: &str) -> Result<Vec<CertificateDer<'static>>, Unusable> {
     let certificates = Vec::from_iter(CertificateDer::pem_slice_iter(pem.as_bytes()).flatten());
-    if certificates.is_empty() { Err(Unusable::NoCertificate) } else { Ok(certificates) }
+    if !certificates.is_empty() {
+        return Ok(certificates);
+    }
+    Err(if pem.contains("BEGIN TRUSTED CERTIFICATE") { Unusable::TrustedForm } else { Unusable::NoCertificate })
 }
 
 /// Pairs a client certificate with its key. The library's own pairing refuses a certificate of X.509 version 1.

@@ -41,6 +41,45 @@ cat ip.pem leaf.key > combined.pem
 openssl pkey -in leaf.key -aes128 -passout pass:word -out encrypted.key
 "#;
 
+/// Chains that break one rule each. An issuer is `NAME.pem` with the key `middle.key`, and `of-NAME.pem` is its leaf.
+const CHAIN_RECIPES: &str = r#"
+make() {
+  name=$1; key=$2; subject=$3; extensions=$4; shift 4
+  echo "$extensions" | tr ' ' '\n' > extensions
+  openssl req -new -key $key.key -subj /CN=$subject | openssl x509 -req -extfile extensions -out $name.pem "$@"
+}
+ca=basicConstraints=CA:TRUE
+ip=subjectAltName=IP:127.0.0.1
+by_ca="-CA ca.pem -CAkey ca.key"
+of() { make $2 leaf shop.example "$3" -CA $1.pem -CAkey middle.key; }
+issuer() { n=$1; e=$2; shift 2; make $n middle $n "$e" "$@"; of $n of-$n $ip; }
+root() { issuer "$@" -signkey middle.key; }
+version_1() { openssl req -new -key leaf.key -subj /CN=shop.example | openssl x509 -req -CA $1.pem -CAkey middle.key -out $2.pem; }
+root no-ca basicConstraints=CA:FALSE
+version_1 no-ca old-of-no-ca
+root unmarked subjectKeyIdentifier=hash
+root by-usage keyUsage=keyCertSign
+root client-ca "$ca extendedKeyUsage=clientAuth"
+root odd-ca "$ca 1.2.3.4=critical,ASN1:NULL"
+root lapsed $ca -days -1
+make renewed middle lapsed $ca -signkey middle.key; cat lapsed.pem >> renewed.pem
+root limited "$ca nameConstraints=permitted;DNS:corp.example"
+make of-limited leaf a $ip -CA limited.pem -CAkey middle.key
+of limited cn-of-limited basicConstraints=CA:FALSE
+version_1 limited old-of-limited
+issuer limited-middle "$ca nameConstraints=permitted;DNS:corp.example" $by_ca
+of limited-middle cn-of-limited-middle basicConstraints=CA:FALSE
+issuer no-signing "$ca keyUsage=digitalSignature" $by_ca
+make shallow ca shallow $ca,pathlen:0 -signkey ca.key
+issuer too-deep $ca -CA shallow.pem -CAkey ca.key
+make address-as-dns leaf 127.0.0.1 subjectAltName=DNS:127.0.0.1 $by_ca
+make ca-for-clients leaf a "$ip $ca extendedKeyUsage=clientAuth" $by_ca
+make signer leaf a "$ip $ca keyUsage=keyCertSign" $by_ca
+make netscape leaf a "$ip nsCertType=client" $by_ca
+make odd leaf a "$ip $ca 1.2.3.4=critical,ASN1:NULL" $by_ca
+openssl x509 -in ca.pem -addtrust serverAuth -out trusted-form.pem
+"#;
+
 /// The certificates, and the servers that were started with them.
 struct Lab {
     directory: TempDir,
@@ -123,6 +162,52 @@ async fn certificates_are_judged_as_curl_judges_them() {
     trials.passes("expired-unverified", port, json!({"http": "/", "verify": false}));
     trials.fails("for-clients", lab.serve("for-clients", "").await, by_ca, "not meant for a server");
     trials.compare(1).await;
+}
+
+#[tokio::test]
+async fn every_certificate_of_a_chain_must_be_fit_for_its_place() {
+    let mut lab = Lab::create().await;
+    sh(&format!("cd {}\n{CHAIN_RECIPES}", lab.directory.path().display())).await;
+    let mut trials = Trials::default();
+    for (leaf, intermediate, trusted, cause) in [
+        ("of-by-usage", None, "by-usage", None),
+        ("of-lapsed", None, "renewed", None),
+        ("of-limited", None, "limited", None),
+        ("of-lapsed", None, "lapsed", Some("expired at")),
+        ("of-no-ca", None, "no-ca", Some("may not sign")),
+        ("old-of-no-ca", None, "no-ca", Some("may not sign")),
+        ("of-unmarked", None, "unmarked", Some("may not sign")),
+        ("of-no-signing", Some("no-signing"), "ca", Some("may not sign")),
+        ("of-too-deep", Some("too-deep"), "shallow", Some("pathlen")),
+        ("cn-of-limited", None, "limited", Some("name constraints")),
+        ("old-of-limited", None, "limited", Some("name constraints")),
+        ("cn-of-limited-middle", Some("limited-middle"), "ca", Some("name constraints")),
+        ("address-as-dns", None, "ca", Some("only for DNS:127.0.0.1")),
+        ("of-client-ca", None, "client-ca", Some("not meant for a server")),
+        ("ca-for-clients", None, "ca", Some("not meant for a server")),
+        ("for-clients", None, "for-clients", Some("not meant for a server")),
+        ("signer", None, "ca", Some("not meant for a server")),
+        ("netscape", None, "ca", Some("not meant for a server")),
+        ("odd", None, "ca", Some("critical extension")),
+        ("of-odd-ca", None, "odd-ca", Some("critical extension")),
+    ] {
+        let options = intermediate.map(|name| format!("-cert_chain {name}.pem")).unwrap_or_default();
+        let port = lab.serve(leaf, &options).await;
+        let mut check = lab.trusting(trusted);
+        if leaf.starts_with("cn-") || leaf.starts_with("old-") {
+            check = with(check, "server_name", "shop.example");
+        }
+        let id = format!("{leaf}-by-{trusted}");
+        match cause {
+            Some(cause) => trials.fails(&id, port, check, cause),
+            None => trials.passes(&id, port, check),
+        }
+    }
+    trials.compare(1).await;
+
+    let services = [service("orders", 80, json!([lab.trusting("trusted-form")]))];
+    let agent = Agent::new(free_address(), json!({"services": services}));
+    assert_contains(run(zoocar(&["validate", "--config"]).arg(agent.config_path())).await.failure(), "openssl x509");
 }
 
 #[tokio::test]

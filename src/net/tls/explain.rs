@@ -76,28 +76,47 @@ fn explain_certificate(error: &CertificateError, client: Client) -> String {
             format!("it is not valid before {}; check this host's clock", date(*not_before))
         }
         CertificateError::InvalidPurpose | CertificateError::InvalidPurposeContext { .. } => {
-            "it is not meant for a server; reissue it with extendedKeyUsage=serverAuth".into()
+            "it, or its issuer's, is not meant for a server; reissue it with extendedKeyUsage=serverAuth and \
+             keyUsage=digitalSignature"
+                .into()
         }
         CertificateError::BadSignature
         | CertificateError::UnsupportedSignatureAlgorithmContext { .. }
         | CertificateError::UnsupportedSignatureAlgorithmForPublicKeyContext { .. } => {
-            "its signature is wrong or too weak; check that `ca_file` has the CA's present certificate, or reissue it \
-             with SHA-256 and a key of RSA 2048 or ECDSA P-256"
+            "its signature is wrong or of a kind that is not supported; check that `ca_file` has the CA's present \
+             certificate, or reissue it with SHA-256, no PSS padding, and a key of RSA 2048 or ECDSA P-256"
                 .into()
         }
-        _ if is_unusual_form(error) => {
+        _ => explain_rule(broken_rule(error), client),
+    }
+}
+
+fn explain_rule(rule: Option<&webpki::Error>, client: Client) -> String {
+    use webpki::Error as Rule;
+    let explanation = match rule {
+        Some(Rule::CaUsedAsEndEntity | Rule::UnsupportedCertVersion) => {
             let alternative = client.choose(", or put its direct issuer in `ca_file`", ", signed by a separate CA");
-            format!(
+            return format!(
                 "it is marked as a CA, or is of X.509 version 1; reissue it with basicConstraints=CA:FALSE and a \
                  subjectAltName{alternative}"
-            )
+            );
         }
-        _ => {
-            let rule = broken_rule(error).map_or_else(|| error.to_string(), ToString::to_string);
-            let alternative = client.choose(", or set `verify: false`", "");
-            format!("it or its chain breaks a rule of X.509 ({rule}); reissue it{alternative}")
+        Some(Rule::EndEntityUsedAsCa) => {
+            "one of its issuers may not sign certificates; reissue that with basicConstraints=CA:TRUE and \
+             keyUsage=keyCertSign"
         }
-    }
+        Some(Rule::PathLenConstraintViolated | Rule::MaximumPathDepthExceeded) => {
+            "its chain has more intermediate certificates than a CA's pathlen allows; reissue it from a higher CA"
+        }
+        Some(Rule::NameConstraintViolation) => {
+            "its CA has name constraints; reissue it with basicConstraints=CA:FALSE and a subjectAltName within them"
+        }
+        Some(Rule::UnsupportedCriticalExtension) => {
+            "it, or its issuer's, has a critical extension that is not supported; reissue it with that one not critical"
+        }
+        _ => "it, or its issuer's, is malformed; look at it with `openssl x509 -text` and reissue it",
+    };
+    format!("{explanation}{}", client.choose(", or set `verify: false`", ""))
 }
 
 fn explain_name(expected: &str, presented: &[String], client: Client) -> String {
@@ -147,11 +166,6 @@ fn explain_alert(alert: AlertDescription, client: Client) -> String {
         ),
         _ => "the server ended the connection; see its log".into(),
     }
-}
-
-/// Whether the library refuses a server's certificate for being marked as a CA, or for being of version 1.
-pub fn is_unusual_form(error: &CertificateError) -> bool {
-    matches!(broken_rule(error), Some(webpki::Error::CaUsedAsEndEntity | webpki::Error::UnsupportedCertVersion))
 }
 
 fn broken_rule(error: &CertificateError) -> Option<&webpki::Error> {

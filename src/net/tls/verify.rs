@@ -6,21 +6,12 @@
 use std::sync::Arc;
 
 use tokio_rustls::rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
-use tokio_rustls::rustls::client::verify_server_cert_signed_by_trust_anchor;
 use tokio_rustls::rustls::crypto::{WebPkiSupportedAlgorithms, verify_tls13_signature_with_raw_key};
 use tokio_rustls::rustls::pki_types::{CertificateDer, ServerName, UnixTime};
-use tokio_rustls::rustls::server::ParsedCertificate;
-use tokio_rustls::rustls::{CertificateError, DigitallySignedStruct, Error, RootCertStore, SignatureScheme};
+use tokio_rustls::rustls::{CertificateError, DigitallySignedStruct, Error, OtherError, SignatureScheme};
 
-use super::explain::is_unusual_form;
+use super::chain::{Authorities, NOT_FOR_SERVERS};
 use super::x509::Certificate;
-
-/// The certificates that are trusted, both as issuers and as a server's own.
-#[derive(Debug)]
-pub struct Authorities {
-    certificates: Vec<CertificateDer<'static>>,
-    roots: RootCertStore,
-}
 
 /// Judges the server of one connection.
 #[derive(Debug)]
@@ -32,41 +23,7 @@ pub struct Verifier {
     pub algorithms: WebPkiSupportedAlgorithms,
 }
 
-impl Authorities {
-    pub fn new(certificates: Vec<CertificateDer<'static>>) -> Self {
-        let mut roots = RootCertStore::empty();
-        roots.add_parsable_certificates(certificates.iter().map(|certificate| CertificateDer::from(&**certificate)));
-        Self { certificates, roots }
-    }
-}
-
 impl Verifier {
-    fn check_issuer(
-        &self,
-        authorities: &Authorities,
-        encoded: &CertificateDer,
-        intermediates: &[CertificateDer],
-        now: UnixTime,
-    ) -> Result<(), Error> {
-        if authorities.certificates.iter().any(|trusted| **trusted == **encoded) {
-            return Ok(());
-        }
-        let algorithms = self.algorithms.all;
-        let by_web_rules = ParsedCertificate::try_from(encoded).and_then(|parsed| {
-            verify_server_cert_signed_by_trust_anchor(&parsed, &authorities.roots, intermediates, now, algorithms)
-        });
-        if !matches!(&by_web_rules, Err(Error::InvalidCertificate(error)) if is_unusual_form(error)) {
-            return by_web_rules;
-        }
-        // Building a chain is left to the library, so such a certificate needs a trusted issuer of its own.
-        let certificate = parse(encoded)?;
-        let mut issuers = authorities.certificates.iter().filter_map(|trusted| Certificate::parse(trusted));
-        if issuers.any(|issuer| certificate.is_issued_by(&issuer, algorithms)) {
-            return Ok(());
-        }
-        if intermediates.is_empty() { Err(CertificateError::UnknownIssuer.into()) } else { by_web_rules }
-    }
-
     fn check_name(&self, certificate: &Certificate, asked_for: &ServerName) -> Result<(), CertificateError> {
         let presented = certificate.hosts();
         for name in &self.names {
@@ -88,10 +45,8 @@ impl ServerCertVerifier for Verifier {
         now: UnixTime,
     ) -> Result<ServerCertVerified, Error> {
         if let Some(authorities) = &self.authorities {
-            let certificate = parse(encoded)?;
-            check_dates(&certificate, now)?;
-            self.check_issuer(authorities, encoded, intermediates, now)?;
-            self.check_name(&certificate, asked_for)?;
+            authorities.verify(encoded, intermediates, self.algorithms.all, now).map_err(refusal)?;
+            self.check_name(&parse(encoded)?, asked_for)?;
         }
         Ok(ServerCertVerified::assertion())
     }
@@ -136,16 +91,19 @@ fn parse(encoded: &[u8]) -> Result<Certificate<'_>, CertificateError> {
     Certificate::parse(encoded).ok_or(CertificateError::BadEncoding)
 }
 
-fn check_dates(certificate: &Certificate, time: UnixTime) -> Result<(), CertificateError> {
-    let not_before = UnixTime::since_unix_epoch(certificate.not_before());
-    let not_after = UnixTime::since_unix_epoch(certificate.not_after());
-    if time < not_before {
-        return Err(CertificateError::NotValidYetContext { time, not_before });
+/// Gives the error that rustls itself would, so that checks and ZooKeeper share the explanations.
+fn refusal(error: webpki::Error) -> CertificateError {
+    use webpki::Error as Rule;
+    match error {
+        Rule::UnknownIssuer => CertificateError::UnknownIssuer,
+        Rule::CertExpired { time, not_after } => CertificateError::ExpiredContext { time, not_after },
+        Rule::CertNotValidYet { time, not_before } => CertificateError::NotValidYetContext { time, not_before },
+        NOT_FOR_SERVERS | Rule::RequiredEkuNotFoundContext(_) => CertificateError::InvalidPurpose,
+        Rule::InvalidSignatureForPublicKey
+        | Rule::UnsupportedSignatureAlgorithmContext(_)
+        | Rule::UnsupportedSignatureAlgorithmForPublicKeyContext(_) => CertificateError::BadSignature,
+        other => CertificateError::Other(OtherError(Arc::new(other))),
     }
-    if time > not_after {
-        return Err(CertificateError::ExpiredContext { time, not_after });
-    }
-    Ok(())
 }
 
 /// Whether a host in a certificate stands for this name. A wildcard stands for one label, below at least two others.

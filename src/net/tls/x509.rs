@@ -4,7 +4,9 @@ use std::net::IpAddr;
 use std::time::Duration;
 
 use tokio_rustls::rustls::pki_types::SignatureVerificationAlgorithm;
-use x509_parser::prelude::{ASN1Time, AlgorithmIdentifier, FromDer, GeneralName, X509Certificate};
+use x509_parser::prelude::{
+    ASN1Time, AlgorithmIdentifier, FromDer, GeneralName, ParsedExtension, X509Certificate, X509Version,
+};
 
 /// A view of an X.509 certificate of any version. Parsing verifies nothing.
 pub struct Certificate<'a>(X509Certificate<'a>);
@@ -32,25 +34,87 @@ impl<'a> Certificate<'a> {
 
     /// The hosts that it is for: its alternative names or, if it has none, its common name.
     pub fn hosts(&self) -> Vec<String> {
-        let mut hosts = Vec::new();
-        match self.0.subject_alternative_name() {
-            Ok(Some(extension)) => hosts.extend(extension.value.general_names.iter().filter_map(host_in)),
-            Ok(None) => {}
+        match self.alternative_hosts() {
+            Some(hosts) if hosts.is_empty() => {
+                // The last one is the most specific.
+                let common_name = self.0.subject().iter_common_name().last();
+                Vec::from_iter(common_name.map(|name| String::from_utf8_lossy(name.as_slice()).into()))
+            }
             // A list that cannot be read must not give way to the common name.
-            Err(_) => return hosts,
+            hosts => hosts.unwrap_or_default(),
         }
-        if hosts.is_empty() {
-            // The last one is the most specific.
-            let common_name = self.0.subject().iter_common_name().last();
-            hosts.extend(common_name.map(|name| String::from_utf8_lossy(name.as_slice()).into()));
-        }
-        hosts
     }
 
-    /// Whether `issuer` has signed it, and has no limits on the names that it may sign for.
+    pub fn has_alternative_hosts(&self) -> bool {
+        self.alternative_hosts().is_some_and(|hosts| !hosts.is_empty())
+    }
+
+    /// Gives `None` if the list cannot be read.
+    fn alternative_hosts(&self) -> Option<Vec<String>> {
+        let Some(list) = self.0.subject_alternative_name().ok()? else { return Some(Vec::new()) };
+        Some(list.value.general_names.iter().filter_map(host_in).collect())
+    }
+
+    /// Whether it may sign certificates. Old roots say so by their `keyUsage` alone, or have no extensions at all.
+    pub fn is_authority(&self) -> bool {
+        let (Ok(constraints), Ok(usage)) = (self.0.basic_constraints(), self.0.key_usage()) else { return false };
+        let is_old_root = self.0.version() == X509Version::V1 && self.0.subject() == self.0.issuer();
+        let is_marked = constraints.map_or(usage.is_some() || is_old_root, |constraints| constraints.value.ca);
+        is_marked && usage.is_none_or(|usage| usage.value.key_cert_sign())
+    }
+
+    /// The most intermediate certificates that may stand below it.
+    pub fn max_depth(&self) -> Option<u32> {
+        self.0.basic_constraints().ok()??.value.path_len_constraint
+    }
+
+    pub fn constrains_names(&self) -> bool {
+        !matches!(self.0.name_constraints(), Ok(None))
+    }
+
+    /// Whether its `extendedKeyUsage` lets it stand in a server's chain.
+    pub fn allows_server_auth(&self) -> bool {
+        self.0.extended_key_usage().is_ok_and(|usage| usage.is_none_or(|usage| usage.value.server_auth))
+    }
+
+    /// Whether its `keyUsage` and `nsCertType` let it be a server's own.
+    pub fn has_key_for_serving(&self) -> bool {
+        let has_readable_usage = self.0.key_usage().is_ok();
+        has_readable_usage
+            && self.0.extensions().iter().all(|extension| match extension.parsed_extension() {
+                ParsedExtension::KeyUsage(usage) => {
+                    usage.digital_signature() || usage.key_encipherment() || usage.key_agreement()
+                }
+                ParsedExtension::NSCertType(kind) => kind.ssl_server(),
+                _ => true,
+            })
+    }
+
+    /// Whether it has a critical extension that OpenSSL does not accept as such.
+    pub fn has_unknown_critical_extension(&self) -> bool {
+        use ParsedExtension as Known;
+        let mut critical = self.0.extensions().iter().filter(|extension| extension.critical);
+        critical.any(|extension| {
+            !matches!(
+                extension.parsed_extension(),
+                Known::BasicConstraints(_)
+                    | Known::KeyUsage(_)
+                    | Known::ExtendedKeyUsage(_)
+                    | Known::NSCertType(_)
+                    | Known::SubjectAlternativeName(_)
+                    | Known::NameConstraints(_)
+                    | Known::CRLDistributionPoints(_)
+                    | Known::CertificatePolicies(_)
+                    | Known::PolicyConstraints(_)
+                    | Known::PolicyMappings(_)
+                    | Known::InhibitAnyPolicy(_)
+            )
+        })
+    }
+
+    /// Whether `issuer` has signed it, rightly or not.
     pub fn is_issued_by(&self, issuer: &Certificate, algorithms: &[&dyn SignatureVerificationAlgorithm]) -> bool {
-        let is_unconstrained = matches!(issuer.0.name_constraints(), Ok(None));
-        if self.0.issuer().as_raw() != issuer.0.subject().as_raw() || !is_unconstrained {
+        if self.0.issuer().as_raw() != issuer.0.subject().as_raw() {
             return false;
         }
         let signed_part = self.0.tbs_certificate.as_ref();
@@ -76,6 +140,10 @@ fn is_named(identifier: &AlgorithmIdentifier, content: &[u8]) -> bool {
 
 fn host_in(alternative_name: &GeneralName) -> Option<String> {
     match *alternative_name {
+        // An address that is listed as a DNS name stands for no host. With its prefix it matches none, and shows why.
+        GeneralName::DNSName(name) if name.trim_end_matches('.').parse::<IpAddr>().is_ok() => {
+            Some(format!("DNS:{name}"))
+        }
         GeneralName::DNSName(name) => Some(name.into()),
         GeneralName::IPAddress(&[a, b, c, d]) => Some(IpAddr::from([a, b, c, d]).to_string()),
         GeneralName::IPAddress(octets) => Some(IpAddr::from(<[u8; 16]>::try_from(octets).ok()?).to_string()),
