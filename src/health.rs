@@ -9,6 +9,7 @@ mod http1;
 mod http2;
 pub mod judge;
 pub mod probe;
+mod quote;
 mod request;
 mod schedule;
 mod slots;

@@ -25,7 +25,7 @@ use crate::blocking::{DISK, Pool};
 use crate::turns::Turns;
 use crate::{locked, resources};
 
-const MAX_OUTPUT_BYTES: usize = 1024;
+pub const MAX_OUTPUT_BYTES: usize = 1024;
 const STARTS_AT_ONCE: usize = 16;
 /// Output is read for this long after the program has exited.
 const LAST_OUTPUT_WAIT: Duration = Duration::from_millis(20);

@@ -9,6 +9,7 @@ use futures_util::FutureExt;
 use socket2::{Domain, SockAddr, Socket, Type};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpStream, UnixStream};
+use tokio::time::{Instant, timeout_at};
 use tokio_rustls::client::TlsStream;
 use tokio_rustls::rustls::pki_types::ServerName;
 use tokio_util::either::Either;
@@ -24,6 +25,8 @@ use crate::turns::Turns;
 /// These are names for ALPN.
 pub const HTTP_1: &[u8] = b"http/1.1";
 pub const HTTP_2: &[u8] = b"h2";
+
+const STALLED_HANDSHAKE: &str = "timed out in the TLS handshake; the server is stuck, or this port has no TLS and needs `tls: false` or an http:// URL";
 
 /// Finding a socket's path can stall with its file system, so each path has one attempt under way.
 static PATH_LOOKUPS: Turns = Turns::new(16, 1);
@@ -48,13 +51,14 @@ pub struct Connection {
 
 impl Connection {
     /// `protocols` are offered to a server that speaks TLS.
-    pub async fn open(route: &Route<'_>, protocols: &[&[u8]]) -> Result<Self, ProbeError> {
+    pub async fn open(route: &Route<'_>, protocols: &[&[u8]], deadline: Instant) -> Result<Self, ProbeError> {
         let plain = match &route.channel.unix_socket {
             Some(path) => Either::Right(open_unix(path).await?),
             None => Either::Left(tcp::open(route.addresses).await?),
         };
         let Some(credentials) = &route.credentials else { return Ok(Self { stream: Either::Left(plain) }) };
-        match credentials.connect(plain, server_names(route), protocols).await {
+        let handshake = timeout_at(deadline, credentials.connect(plain, server_names(route), protocols));
+        match handshake.await.map_err(|_| ProbeError::failed(STALLED_HANDSHAKE))? {
             Ok(secured) => Ok(Self { stream: Either::Right(Box::new(secured)) }),
             Err(error) if resources::is_shortage(&error) => Err(ProbeError::shortage(error)),
             Err(error) => Err(ProbeError::Failed(tls::explain_io(&error, Client::Check))),

@@ -7,12 +7,13 @@ use flate2::read::{GzDecoder, ZlibDecoder};
 use hyper::{HeaderMap, Method, StatusCode};
 use percent_encoding::percent_decode;
 use prost::Message;
+use tokio::time::Instant;
 
 use super::connection::{Connection, HTTP_2, Route};
+use super::quote::quote;
 use super::request::Request;
 use super::{ProbeError, http2};
 use crate::model::check::GrpcCall;
-use crate::process::excerpt;
 
 const PATH: &str = "/grpc.health.v1.Health/Check";
 const MAX_MESSAGE_BYTES: usize = 64 << 10;
@@ -54,14 +55,14 @@ struct Answer {
     body: Vec<u8>,
 }
 
-pub async fn probe(call: &GrpcCall, route: &Route<'_>) -> Result<String, ProbeError> {
+pub async fn probe(call: &GrpcCall, route: &Route<'_>, deadline: Instant) -> Result<String, ProbeError> {
     let mut request = Request::new(Method::POST, route.target, PATH.into(), &call.channel);
     request.add_default("content-type", "application/grpc");
     request.add_default("te", "trailers");
     // Request and reply each have a single field, number 1, which is how prost encodes a bare string or integer.
     request.body = frame(&call.service.encode_to_vec());
 
-    let mut connection = Connection::open(route, &[HTTP_2]).await?;
+    let mut connection = Connection::open(route, &[HTTP_2], deadline).await?;
     let finding = match http2::send(&mut connection.stream, &request).await {
         Ok(reply) => read(reply).await.map_err(ProbeError::failed).and_then(|answer| interpret(&answer, call)),
         Err(error) => {
@@ -146,7 +147,7 @@ fn describe_refusal(code: usize, answer: &Answer, call: &GrpcCall) -> String {
         && !message.is_empty()
     {
         let message = Vec::from_iter(percent_decode(message.as_bytes()));
-        text += &format!(". It says: {}", excerpt(&message));
+        text += &format!(". It says: {}", quote(&message, call.channel.header_pairs()));
     }
     text
 }

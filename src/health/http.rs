@@ -4,13 +4,13 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use hyper::{Method, StatusCode};
-use tokio::time::{Instant, timeout};
+use tokio::time::{Instant, timeout, timeout_at};
 
 use super::connection::{Connection, HTTP_1, HTTP_2, Route, Stream};
-use super::request::Request;
+use super::quote::quote;
+use super::request::{Request, basic_credentials};
 use super::{ProbeError, http1, http2};
 use crate::model::check::{HttpExchange, HttpProbe};
-use crate::process::excerpt;
 
 const MAX_BODY_BYTES: usize = 64 << 10;
 /// A body that the verdict does not need is still read briefly, or the server would log a broken pipe.
@@ -28,7 +28,7 @@ enum Rest<'a> {
 }
 
 pub async fn probe(probe: &HttpProbe, route: &Route<'_>, deadline: Instant) -> Result<String, ProbeError> {
-    let mut connection = Connection::open(route, &[HTTP_1, HTTP_2]).await?;
+    let mut connection = Connection::open(route, &[HTTP_1, HTTP_2], deadline).await?;
     let finding = ask(&mut connection, probe, deadline).await;
     connection.close(finding)
 }
@@ -40,7 +40,12 @@ async fn ask(connection: &mut Connection, probe: &HttpProbe, deadline: Instant) 
     let is_accepted = exchange.statuses.iter().any(|range| range.contains(&status.as_u16()));
     let mut lacks_text = false;
     if is_accepted && let Some(wanted) = &exchange.body {
-        lacks_text = !body.read_until(wanted.as_bytes()).await;
+        let Ok(has_text) = timeout_at(deadline, body.read_until(wanted.as_bytes())).await else {
+            let summary =
+                format!("{}, but timed out with the body still lacking the expected text.", summary_of(status));
+            return Err(failure(summary, &body.close(), probe));
+        };
+        lacks_text = !has_text;
     }
     if !lacks_text {
         let time_left = deadline - Instant::now();
@@ -48,10 +53,10 @@ async fn ask(connection: &mut Connection, probe: &HttpProbe, deadline: Instant) 
     }
     let text = body.close();
     if lacks_text {
-        return Err(failure(lack_of_text(status, exchange), &text, exchange));
+        return Err(failure(lack_of_text(status, exchange), &text, probe));
     }
     if !is_accepted {
-        return Err(failure(summary_of(status), &text, exchange));
+        return Err(failure(summary_of(status), &text, probe));
     }
     Ok(summary_of(status))
 }
@@ -123,10 +128,13 @@ fn lack_of_text(status: StatusCode, exchange: &HttpExchange) -> String {
 }
 
 /// Adds the start of the body to the summary, if the probe may show it.
-fn failure(summary: String, body: &[u8], exchange: &HttpExchange) -> ProbeError {
-    if !exchange.channel.quotes_reply {
+fn failure(summary: String, body: &[u8], probe: &HttpProbe) -> ProbeError {
+    let channel = &probe.exchange.channel;
+    if !channel.quotes_reply {
         return ProbeError::Failed(summary);
     }
-    let output = format!("{summary} {}", excerpt(body));
+    let credentials = basic_credentials(&probe.url);
+    let of_url = credentials.as_deref().into_iter().chain(probe.url.password()).map(|value| ("authorization", value));
+    let output = format!("{summary} {}", quote(body, channel.header_pairs().chain(of_url)));
     ProbeError::Failed(output.trim_end().into())
 }

@@ -82,7 +82,8 @@ impl<S: AsyncRead + Unpin> Body<S> {
     pub async fn next(&mut self) -> Option<Bytes> {
         if self.is_chunked && self.left == 0 {
             let line = self.read_filled_line().await.ok()??;
-            self.left = u64::from_str_radix(line.split(';').next()?.trim(), 16).ok()?;
+            let size = line.trim_start().split(|c: char| !c.is_ascii_hexdigit()).next()?;
+            self.left = u64::from_str_radix(size, 16).ok()?;
             self.is_chunked = self.left > 0;
         }
         if self.left == 0 {

@@ -19,8 +19,16 @@ const CONNECTION_HEADERS: [&str; 5] = ["connection", "keep-alive", "proxy-connec
 pub enum Error {
     #[error("the path or the `Host` header is not valid in HTTP/2")]
     InvalidRequest,
-    #[error("HTTP/2 failed: {0}")]
+    #[error("HTTP/2 failed: {}", cause_of(.0))]
     Broken(#[from] h2::Error),
+}
+
+/// Leaves out the text of a server's GOAWAY, which may repeat a header.
+fn cause_of(error: &h2::Error) -> String {
+    match error.reason() {
+        Some(reason) if error.is_go_away() && error.is_remote() => format!("the server ended the connection: {reason}"),
+        _ => error.to_string(),
+    }
 }
 
 /// A reply whose head has been read.

@@ -78,7 +78,7 @@ impl Prober {
             }
             Probe::Grpc { target, call } => {
                 let route = self.route(&call.channel, target, addresses).await?;
-                timed(check, |_| Box::pin(grpc::probe(call, &route))).await
+                timed(check, |deadline| Box::pin(grpc::probe(call, &route, deadline))).await
             }
             Probe::Tcp(_) => timed(check, |_| tcp::probe(addresses)).await,
             Probe::Forwarded(_) => timed(check, |deadline| tcp::probe_forwarded(addresses, deadline)).await,

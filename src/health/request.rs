@@ -82,7 +82,8 @@ fn authority_of(target: &Endpoint, channel: &Channel) -> String {
     with_port.strip_suffix(usual_port).unwrap_or(&with_port).into()
 }
 
-fn basic_credentials(url: &Url) -> Option<String> {
+/// Gives the value of `Authorization` for a URL that has a user or a password.
+pub fn basic_credentials(url: &Url) -> Option<String> {
     if url.username().is_empty() && url.password().is_none() {
         return None;
     }

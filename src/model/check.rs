@@ -179,6 +179,11 @@ impl Channel {
         Some(&value.0)
     }
 
+    /// The values may be secret.
+    pub fn header_pairs(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.headers.iter().map(|(name, value)| (name.as_str(), value.0.as_str()))
+    }
+
     pub fn server_name(&self) -> Option<&str> {
         self.tls.as_ref()?.server_name.as_deref()
     }

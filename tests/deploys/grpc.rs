@@ -37,7 +37,7 @@ async fn answer(stream: impl AsyncRead + AsyncWrite + Unpin) -> Option<()> {
     let mut trailers = HeaderMap::new();
     if let Some(code) = code {
         trailers.insert("grpc-status", code.into());
-        trailers.insert("grpc-message", "its%20words".parse().unwrap());
+        trailers.insert("grpc-message", format!("its%20words%20on%20{form}").parse().unwrap());
     }
     let head = Response::builder().header("content-type", "application/grpc").header("grpc-encoding", "gzip");
     let mut head = head.body(()).unwrap();
@@ -72,7 +72,7 @@ async fn the_status_counts_wherever_it_comes() {
     });
     let failures = [
         ("unknown", "UNKNOWN"),
-        ("serving-then-error", "gRPC status 13 (INTERNAL). It says: its words"),
+        ("serving-then-error", "gRPC status 13 (INTERNAL). It says: its words on ***"),
         ("no-trailers", "without a gRPC status"),
         ("not-found", "knows no service \"a.B\" (NOT_FOUND)"),
         ("unimplemented", "no health service (UNIMPLEMENTED)"),

@@ -108,6 +108,7 @@ async fn replies_that_curl_reads_are_read() {
         ("short-body", "HTTP/1.1 200 OK\r\nContent-Length: 40\r\n\r\nUP"),
         ("long-body", "HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\nUP\r\n\r\n"),
         ("split-chunks", "HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n1;a=b\r\nU\r\n1\r\nP\r\n0\r\n\r\n"),
+        ("words-after-size", "HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n2 x\r\nUP\r\n0\r\n\r\n"),
         ("no-last-chunk", "HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n2\r\nUP\r\n"),
         (
             "chunks-and-length",
@@ -155,4 +156,34 @@ async fn requests_are_written_as_curl_writes_them() {
     let missing = directory.path().join("missing.sock");
     trials.fails("no-socket", replying(OK), json!({"http": "/", "unix_socket": missing}), "missing.sock: No such file");
     trials.compare(2).await;
+}
+
+#[tokio::test]
+async fn a_reply_that_repeats_a_header_does_not_show_it() {
+    let port = serve(|mut stream| {
+        let request = read_request(&stream);
+        _ = write!(stream, "HTTP/1.1 401 No\r\n\r\n{request}");
+    });
+    let mut trials = Trials::default();
+    let headers = json!({"Authorization": "Bearer hunter2"});
+    trials.fails("header", port, json!({"http": "/", "headers": headers}), "Authorization: *** ");
+    trials.fails("url", port, json!({"http": format!("http://u:hunter2@127.0.0.1:{port}/")}), "Authorization: ***");
+    trials.compare(1).await;
+}
+
+#[tokio::test]
+async fn a_timeout_says_what_was_awaited() {
+    let stalling = |reply: &'static str| {
+        serve(move |mut stream| {
+            _ = stream.write_all(reply.as_bytes());
+            _ = std::io::copy(&mut stream, &mut std::io::sink());
+        })
+    };
+    let services = [
+        crate::service("body", stalling("HTTP/1.1 200 OK\r\n\r\nDOWN"), json!([{"http": "/", "body": "UP"}])),
+        crate::service("handshake", stalling(""), json!([{"http": "/", "verify": false}])),
+    ];
+    let agent = crate::offline(json!({"services": services})).await;
+    crate::fails_with(&agent, "body", "lacking the expected text. DOWN").await;
+    crate::fails_with(&agent, "handshake", "timed out in the TLS handshake").await;
 }
