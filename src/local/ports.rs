@@ -131,6 +131,18 @@ impl Port {
     }
 }
 
+/// Says so if nothing listens on the `tls_port` of a service whose `port` is seen on this host.
+pub fn unopened_tls_port(ports: &[Port]) -> Option<String> {
+    let [plain, secure] = ports else { return None };
+    if !plain.is_listening() || secure.state != State::Unseen || secure.elsewhere.is_some() {
+        return None;
+    }
+    let published = &secure.endpoint;
+    Some(format!(
+        "nothing on this host listens at {published}, its published `tls_port`; open it, or correct `tls_port`"
+    ))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::entry::{CANCELLATION_RESULTS, CANCELLATION_TTL, Entry, Now, Results, no_heartbeat_for};
-use super::ports::Port;
+use super::ports::{Port, unopened_tls_port};
 use crate::model::Health;
 use crate::model::check::Probe;
 use crate::model::service::{Declarer, Definition, Origin};
@@ -106,7 +106,7 @@ impl ServiceStatus {
             definition: entry.definition.clone(),
         };
         status.problems = status.find_problems(entry);
-        let misbindings = entry.ports.iter().filter_map(Port::misbinding);
+        let misbindings = entry.ports.iter().filter_map(Port::misbinding).chain(unopened_tls_port(&entry.ports));
         if status.health == Health::Down {
             status.problems.extend(misbindings);
         } else {

@@ -51,10 +51,12 @@ async fn the_default_check_and_crash_detection_cover_the_tls_port() {
     agent.judges("default", "down").await;
     says(&agent, "default", "problems", &format!(":{tls_port}")).await;
     agent.judges("explicit", "up").await;
+    says(&agent, "explicit", "warnings", &format!("nothing on this host listens at 127.0.0.1:{tls_port}")).await;
 
     let secure = listening(tls_port);
     agent.judges("default", "up").await;
     stays_up(&agent, "explicit").await;
+    eventually_eq(json!([]), async || agent.local("explicit").await["warnings"].clone()).await;
     drop(secure);
     is_found_crashed(&agent, "explicit").await;
     says(&agent, "explicit", "problems", &format!("gone from port {tls_port}")).await;
