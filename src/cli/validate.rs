@@ -93,16 +93,16 @@ impl Report {
     /// Gives the rules for the service files, as far as the file allows.
     fn check_config(&mut self, path: &Path, text: &str) -> Rules {
         let network = Network::of_this_host();
-        let parse =
-            |text: &str, pipes| crate::agent::validate::parse(text, &Reader::for_path(path).with(pipes), &network);
-        let config = match parse(text, Pipes::Read) {
+        let parse = |text: &str, reader: &Reader| crate::agent::validate::parse(text, reader, &network);
+        let config = match with_warnings(path, &Reader::for_path(path), |reader| parse(text, reader)) {
             Ok(config) => {
                 let services = config.services.iter().map(|description| (&**description, None));
                 self.add_services(path, services, &Declarer::Config, &Privilege::Full, &config.placement, "");
                 Some(config)
             }
             Err(first) => {
-                let problems = every_problem::find(text, first, |text| parse(text, Pipes::Refuse));
+                let problems =
+                    every_problem::find(text, first, |text| parse(text, &Reader::for_path(path).with(Pipes::Refuse)));
                 self.add_problems(path, text, &problems, |problem| format!("{}:{problem}", path.display()));
                 let services = problems.remainder.iter().flat_map(Config::resolve_services).flatten();
                 for service in services {
@@ -285,7 +285,17 @@ fn parse_service_file(
     rules: &Rules,
 ) -> Result<Contents, Problems<Contents>> {
     let parse = |text: &str| rules.check(path, text, &load::reader(path, is_trusted));
-    parse(text).map_err(|first| every_problem::find(text, first, parse))
+    let parsed = with_warnings(path, &load::reader(path, is_trusted), |reader| rules.check(path, text, reader));
+    parsed.map_err(|first| every_problem::find(text, first, parse))
+}
+
+/// Parses a file, and shows what its reader has found doubtful.
+fn with_warnings<T>(path: &Path, reader: &Reader, parse: impl FnOnce(&Reader) -> T) -> T {
+    let parsed = parse(reader);
+    for warning in reader.take_warnings() {
+        remark(format!("warning: {}:{warning}", path.display()));
+    }
+    parsed
 }
 
 fn describe(service: &Service) -> String {

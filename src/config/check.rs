@@ -3,6 +3,7 @@
 mod channel;
 
 use std::collections::BTreeMap;
+use std::net::IpAddr;
 use std::ops::RangeInclusive;
 use std::path::PathBuf;
 use std::time::Duration;
@@ -50,7 +51,7 @@ pub struct CheckFile {
     rise: Option<Value<u32>>,
     /// Failures in a row to leave, 1 for `ttl`. Default: 3.
     fall: Option<Value<u32>>,
-    /// For `http` and `grpc`: a port other than the service's.
+    /// For `http` and `grpc`: another port. Default: the service's `port`, or with TLS its `tls_port` if it has one.
     port: Option<Value<u16>>,
     /// For `http` and `grpc`: a Unix socket to connect to, in place of the address and port.
     unix_socket: Option<Value<PathBuf>>,
@@ -118,11 +119,14 @@ impl CheckFile {
 
     /// Gives `None` unless the entry names exactly one kind of probe.
     fn probe(&self, own: ServicePorts, reader: &Reader) -> Result<Option<ProbeDescription>, Problem> {
-        let port = reader.optional(&self.port)?.or(own.port);
-        let is_own_tls_port = port.is_some() && port == own.port && port == own.tls_port;
+        let given_port = reader.optional(&self.port)?;
+        let speaks_only_tls = own.port.is_some() && own.port == own.tls_port;
+        let is_own_tls_port = speaks_only_tls && given_port.or(own.port) == own.port;
         let has_tls_settings =
             self.ca_file.is_some() || self.verify.is_some() || self.key_that_needs_tls(reader)?.is_some();
         let uses_tls = reader.or(&self.tls, is_own_tls_port || has_tls_settings)?;
+        let own_port = if uses_tls { own.tls_port.or(own.port) } else { own.port };
+        let port = given_port.or(own_port);
         let probe = match (&self.http, &self.tcp, &self.grpc, &self.exec, &self.ttl) {
             (Some(http), None, None, None, None) => {
                 ProbeDescription::Http(Box::new(self.http_probe(http, port, uses_tls, reader)?))
@@ -185,10 +189,33 @@ impl CheckFile {
         }
         let uses_tls = match &target {
             HttpTarget::Path { .. } => uses_tls,
-            HttpTarget::Url(url) => url.scheme() == "https",
+            HttpTarget::Url(url) => {
+                self.warn_of_keys_overruled_by(url, written, reader)?;
+                url.scheme() == "https"
+            }
         };
         let channel = self.channel(uses_tls, reader)?;
         Ok(HttpDescription { target, exchange: HttpExchange { channel, method, request_body, statuses, body } })
+    }
+
+    fn warn_of_keys_overruled_by(&self, url: &Url, written: &Value<String>, reader: &Reader) -> Result<(), Problem> {
+        let is_secure = url.scheme() == "https";
+        let has_other_port = reader.optional(&self.port)?.is_some_and(|port| Some(port) != url.port_or_known_default());
+        let has_other_scheme = reader.or(&self.tls, is_secure)? != is_secure;
+        let keys = [
+            ("port", has_other_port),
+            ("tls", has_other_scheme),
+            ("ca_file", !is_secure && reader.optional(&self.ca_file)?.is_some()),
+            ("verify", !is_secure && reader.optional(&self.verify)?.is_some()),
+        ];
+        for (key, is_overruled) in keys {
+            if is_overruled {
+                reader.warn(written.problem(format!(
+                    "`{key}` has no effect, since this URL gives the scheme and the port; change the URL, or use a path"
+                )));
+            }
+        }
+        Ok(())
     }
 
     fn statuses(&self, reader: &Reader) -> Result<Vec<RangeInclusive<u16>>, Problem> {
@@ -228,10 +255,18 @@ fn grpc_service(written: &Value<String>, reader: &Reader) -> Result<String, Prob
     let service = reader.get(written)?;
     let is_number = |text: &str| text.parse::<u16>().is_ok();
     let before_path = service.trim().split('/').next().unwrap_or_default();
-    if service.contains("://") || before_path.rsplit(':').next().is_some_and(is_number) {
+    let is_host = before_path == "localhost" || before_path.trim_matches(['[', ']']).parse::<IpAddr>().is_ok();
+    if service.contains("://") || is_host || before_path.rsplit(':').next().is_some_and(is_number) {
         return Err(written.problem(
             "`grpc` takes the name of a gRPC service, and no address; write `grpc: \"\"` to ask about the whole server, \
              and add `port: 50051` for another port than the service's",
+        ));
+    }
+    // A server may use any text as a name, so these two are only unlikely.
+    if service.starts_with('/') || bool::from_text(&service).is_ok() {
+        reader.warn(written.problem(
+            "`grpc` takes the name of a gRPC service, such as com.example.Greeter, and no path or switch; write \
+             `grpc: \"\"` to ask about the whole server",
         ));
     }
     Ok(service)

@@ -90,6 +90,7 @@ fn a_key_of_consul_or_nerve_gets_a_pointer_to_ours() {
         ("EnableTagOverride: true", "remove it"),
         ("zk_path: /a", "`root`"),
         ("checks: [{ args: [a] }]", "use `exec"),
+        ("checks: [{ http: /, expected_status: 200 }]", "use `status`"),
         ("checks: [{ http: /, TLSSkipVerify: true }]", "use `verify: false`"),
         ("checks: [{ tcp: 1, failures_before_critical: 1 }]", "use `fall`"),
         ("checks: [{ tcp: 1, name: a }]", "a check has no name"),
@@ -112,6 +113,10 @@ fn a_key_in_the_wrong_column_is_called_misplaced() {
         ("  - name: a\n    port: 1\n  tags: [b]", 6, "`tags` is misplaced"),
         ("- name: a\n  port: 1\n  checks:\n  - tcp: 1\n  interval: 1s", 8, "it is a key of a check"),
         ("- name: a\n- name: b\n  port: 1", 4, "`port` is missing"),
+        ("- name: a\n- port: 1\n  name: b", 4, "`port` is missing"),
+        ("- name: a\n- port: 1", 5, "this dash starts a new entry, so the one on line 4 has no `port`"),
+        ("- name: a\n  port: 1\n  metadata: # c\n\n  version: 1", 8, "further than `metadata` on line 6"),
+        ("- name: a\n  port: 1\n  checks:\n  - http: /\n    headers:\n    X-Key: k", 9, "further than `headers`"),
     ] {
         let problem = parse(&format!("{HEAD}services:\n{entry}\n")).unwrap_err();
         assert!(problem.line == line && problem.message.contains(expected), "{entry}: {problem}");

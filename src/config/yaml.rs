@@ -25,6 +25,7 @@ fn problem_of(error: &Error, text: &str) -> Problem {
     let Some(location) = error.location() else { return Problem::at_start(explain(cause)) };
     let misplaced = match cause {
         Error::SerdeMissingField { field, .. } => indentation::of_missing_key(text, field, location),
+        Error::SerdeUnknownField { field, .. } => indentation::of_unknown_key(text, field, location),
         Error::ExternalMessage { .. } => indentation::of_syntax_error(text, location),
         _ => None,
     };

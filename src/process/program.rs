@@ -11,6 +11,8 @@ const EXECUTABLE_BITS: u32 = 0o111;
 pub enum Unrunnable {
     #[error("{0:?} does not exist; install it, or correct the path")]
     Missing(String),
+    #[error("{0:?} is not in this directory; give its whole path, or validate in the agent's working directory")]
+    NotHere(String),
     #[error("{0:?} is not in PATH; install it, or give its whole path")]
     NotInPath(String),
     #[error("{0:?} is not an executable file; name a program, or allow it with `chmod +x`")]
@@ -21,22 +23,20 @@ pub enum Unrunnable {
     HasArguments,
 }
 
-/// It blocks. A relative path passes, since it starts at a directory that only the running agent knows.
+/// It blocks. A relative path starts at the working directory, as it does for the agent.
 pub fn check_program(program: &str) -> Result<(), Unrunnable> {
     let path = Path::new(program);
-    let fault = if path.is_absolute() {
+    let fault = if program.contains('/') {
         match path.try_exists() {
+            Ok(false) if path.is_relative() => Unrunnable::NotHere(program.into()),
             Ok(false) => Unrunnable::Missing(program.into()),
             Ok(true) if !is_executable(path) => return Err(Unrunnable::NotExecutable(program.into())),
             // The agent's user may see what this one cannot.
             Ok(true) | Err(_) => return Ok(()),
         }
     } else {
-        let first_word = program.split_whitespace().next().unwrap_or_default();
         let directories = env::var_os("PATH").unwrap_or_else(|| "/bin:/usr/bin".into());
-        if first_word.contains('/')
-            || env::split_paths(&directories).any(|directory| is_executable(&directory.join(path)))
-        {
+        if env::split_paths(&directories).any(|directory| is_executable(&directory.join(path))) {
             return Ok(());
         }
         Unrunnable::NotInPath(program.into())

@@ -50,6 +50,68 @@ async fn an_error_gives_its_place_and_a_likely_fix() {
     }
 }
 
+fn with_check(check: &str) -> String {
+    format!("{HEAD}services:\n  - name: a\n    port: 80\n    checks: [{{{check}}}]\n")
+}
+
+#[tokio::test]
+async fn a_check_that_cannot_work_is_an_error() {
+    for (check, cause) in [
+        ("exec: [./nope]", "is not in this directory"),
+        ("exec: [bin/nope]", "is not in this directory"),
+        ("exec: [./agent.yaml]", "chmod +x"),
+        ("grpc: 127.0.0.1", "no address"),
+        ("grpc: localhost/a.B", "no address"),
+        ("http: /, headers: {transfer-Encoding: chunked}", "remove `Transfer-Encoding`"),
+    ] {
+        assert_contains(validate(with_check(check), &[]).await.failure(), cause);
+    }
+}
+
+#[tokio::test]
+async fn a_doubtful_check_is_valid_with_a_warning() {
+    for (check, warning) in [
+        ("http: 'http://localhost/', port: 81", "`port` has no effect"),
+        ("http: 'http://localhost/', tls: true", "`tls` has no effect"),
+        ("http: 'http://localhost/', verify: false", "`verify` has no effect"),
+        ("http: 'http://localhost/', ca_file: ca.pem", "`ca_file` has no effect"),
+        ("grpc: true", "no path or switch"),
+        ("grpc: /a.B", "no path or switch"),
+    ] {
+        let output = validate(with_check(check), &[]).await;
+        assert_contains(&output.stderr, "agent.yaml:7:21: ");
+        assert_contains(&output.stderr, warning);
+        output.success();
+    }
+    assert_eq!(validate(with_check("http: 'https://localhost/', port: 443, verify: false"), &[]).await.stderr, "");
+}
+
+#[tokio::test]
+async fn a_check_with_tls_goes_to_the_tls_port() {
+    for (check, target) in [
+        ("http: /, verify: false", "https://127.0.0.1:443/"),
+        ("grpc: a, tls: true", "grpc 127.0.0.1:443/a"),
+        ("http: /, tls: true, port: 80", "https://127.0.0.1:80/"),
+        ("http: /", "http://127.0.0.1:80/"),
+    ] {
+        assert_contains(validate(format!("{}    tls_port: 443", with_check(check)), &[]).await.success(), target);
+    }
+}
+
+#[tokio::test]
+async fn a_key_in_place_of_its_path_is_never_quoted() {
+    for text in [
+        with_check("http: /, key_file: '-----BEGIN PRIVATE KEY----- hunter2'"),
+        with_check("http: /, key_file: LS0tLS1CRUdJTiBQhunter2"),
+        with_check("http: /, cert_file: '${KEY}'"),
+        format!("{HEAD}http:\n  token_file: |\n    hunter2\n"),
+        "advertise: 127.0.0.1\nzookeeper: {servers: zk, tls: {ca_file: '${KEY}'}}".into(),
+    ] {
+        let message = validate(text, &[("KEY", "a\nhunter2")]).await.failure();
+        assert!(message.contains("takes a path") && !message.contains("hunter2"), "{message}");
+    }
+}
+
 #[tokio::test]
 async fn files_load_as_people_write_them() {
     for rest in [

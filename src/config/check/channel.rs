@@ -45,6 +45,9 @@ impl CheckFile {
             if HeaderName::try_from(name).is_err() || HeaderValue::try_from(&value).is_err() {
                 return Err(written.problem(format!("{name:?} with this value is not a valid HTTP header")));
             }
+            if name.eq_ignore_ascii_case("transfer-encoding") {
+                return Err(written.problem("a check sends its body whole, with a length; remove `Transfer-Encoding`"));
+            }
             headers.push((name.clone(), Secret(value)));
         }
         Ok(headers)
@@ -85,7 +88,7 @@ impl CheckFile {
         let identity = Identity { key: key.unwrap_or_else(|| chain.clone()), chain };
         match tls::certified_key(&identity) {
             Ok(_) => Ok(Some(identity)),
-            Err(why @ Unusable::NoCertificate) => Err(cert_file.problem(why)),
+            Err(why @ (Unusable::NoCertificate | Unusable::TrustedForm)) => Err(cert_file.problem(why)),
             Err(why) => Err(self.key_file.as_ref().unwrap_or(cert_file).problem(why)),
         }
     }

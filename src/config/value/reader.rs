@@ -20,6 +20,7 @@ pub struct Reader<'a> {
     included_files: RefCell<Vec<PathBuf>>,
     /// How each value that variables have changed is written.
     written_by_expanded: RefCell<BTreeMap<String, String>>,
+    warnings: RefCell<Vec<Problem>>,
     /// The bytes that have been added to what the file says.
     growth: Cell<usize>,
     pipes: Pipes,
@@ -50,6 +51,7 @@ impl<'a> Reader<'a> {
             host: None,
             included_files: RefCell::default(),
             written_by_expanded: RefCell::default(),
+            warnings: RefCell::default(),
             growth: Cell::new(0),
             pipes: Pipes::Read,
             takes_paths: true,
@@ -186,6 +188,11 @@ impl<'a> Reader<'a> {
     pub fn path(&self, value: &Option<Value<PathBuf>>) -> Result<Option<PathBuf>, Problem> {
         let Some(value) = value else { return Ok(None) };
         let Some(path) = self.unless_empty(value)? else { return Ok(None) };
+        if is_content(&path.to_string_lossy()) {
+            return Err(
+                value.problem("this setting takes a path, and not a file's content; put that in a file, and name it")
+            );
+        }
         match self.host.filter(|_| self.takes_paths) {
             Some(host) => Ok(Some(host.directory.join(path))),
             None => Err(value.problem("only agent.yaml or a trusted service file can name a file")),
@@ -227,6 +234,15 @@ impl<'a> Reader<'a> {
         Ok(Some(read))
     }
 
+    /// Notes a likely mistake that must not keep the file from loading. `validate` shows it.
+    pub fn warn(&self, problem: Problem) {
+        self.warnings.borrow_mut().push(problem);
+    }
+
+    pub fn take_warnings(&self) -> Vec<Problem> {
+        self.warnings.take()
+    }
+
     /// The files that have been read or tried so far.
     pub fn included_files(&self) -> Vec<PathBuf> {
         self.included_files.borrow().clone()
@@ -244,6 +260,12 @@ fn replace_word(text: &str, word: &str, replacement: &str) -> String {
         rest = after;
     }
     replaced + rest
+}
+
+/// Whether a file's content stands in place of its path. It may be a private key, and messages quote paths.
+fn is_content(path: &str) -> bool {
+    const PEM_IN_BASE64: &str = "LS0tLS1CRUdJTi";
+    path.contains(['\n', '\r']) || path.contains("-----BEGIN") || path.starts_with(PEM_IN_BASE64)
 }
 
 fn convert<T: FromText>(value: &Value<T>, expanded: &str) -> Result<T, Problem> {

@@ -6,6 +6,9 @@ use serde_saphyr::granit_parser::Parser;
 use super::sections::sections_with;
 use crate::config::value::Problem;
 
+/// The maps whose keys the user chooses.
+const FREE_MAPS: [&str; 4] = ["metadata", "headers", "parameters", "payload"];
+
 /// A line that starts with `key:`, after its indentation and any dash.
 struct KeyLine<'a> {
     number: u64,
@@ -34,13 +37,37 @@ fn key_lines(text: &str) -> impl Iterator<Item = KeyLine<'_>> {
     (1..).zip(lines).filter_map(|(number, line)| KeyLine::parse(number, line))
 }
 
-/// Finds the key that the entry at `start` lacks, if it stands before the next entry but in another column.
+/// Finds the key that the entry at `start` lacks, if it stands in another column or behind a stray dash.
 pub fn of_missing_key(text: &str, key: &str, start: Location) -> Option<Problem> {
-    let mut lines = key_lines(text).skip_while(|line| line.number < start.line());
-    let first = lines.next().filter(|first| first.number == start.line() && first.column == start.column())?;
-    let mut own = lines.take_while(|line| !line.starts_entry || line.column > first.column);
-    let found = own.find(|line| line.key == key)?;
-    Some(found.problem(format!("`{key}` is misplaced; line it up with `{}` on line {}", first.key, first.number)))
+    let lines = Vec::from_iter(key_lines(text).skip_while(|line| line.number < start.line()));
+    let first = lines.first().filter(|first| first.number == start.line() && first.column == start.column())?;
+    let mut entries = lines.chunk_by(|_, line| !line.starts_entry || line.column > first.column);
+    if let Some(found) = entries.next()?.iter().find(|line| line.key == key) {
+        let message = format!("`{key}` is misplaced; line it up with `{}` on line {}", first.key, first.number);
+        return Some(found.problem(message));
+    }
+    let next = entries.next()?;
+    let has = |key| next.iter().any(|line| line.key == key && line.column == first.column);
+    if !has(key) || has(first.key) {
+        return None;
+    }
+    Some(next[0].problem(format!(
+        "this dash starts a new entry, so the one on line {} has no `{key}`; put a space in its place",
+        first.number
+    )))
+}
+
+/// Blames the indentation if an unknown key comes right after an empty map that takes any key.
+pub fn of_unknown_key(text: &str, key: &str, at: Location) -> Option<Problem> {
+    let lines = (1..at.line()).zip(text.lines());
+    let uncommented = lines.map(|(number, line)| (number, line.split('#').next().unwrap_or_default().trim_end()));
+    let (number, line) = uncommented.filter(|(_, line)| !line.is_empty()).last()?;
+    let map = KeyLine::parse(number, line).filter(|map| FREE_MAPS.contains(&map.key) && line.ends_with(':'))?;
+    // What follows a colon may be a password.
+    if map.column != at.column() || key.contains(':') {
+        return None;
+    }
+    Some(Problem::at(at, format!("`{key}` is misplaced; indent it further than `{}` on line {number}", map.key)))
 }
 
 /// Blames the indentation if the parser stumbles over one of our keys, and the text is whole up to that line.
