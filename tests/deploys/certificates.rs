@@ -77,6 +77,7 @@ make ca-for-clients leaf a "$ip $ca extendedKeyUsage=clientAuth" $by_ca
 make signer leaf a "$ip $ca keyUsage=keyCertSign" $by_ca
 make netscape leaf a "$ip nsCertType=client" $by_ca
 make odd leaf a "$ip $ca 1.2.3.4=critical,ASN1:NULL" $by_ca
+for name in first second; do make $name leaf a "$ip $ca" -signkey leaf.key; done
 openssl x509 -in ca.pem -addtrust serverAuth -out trusted-form.pem
 "#;
 
@@ -174,6 +175,7 @@ async fn every_certificate_of_a_chain_must_be_fit_for_its_place() {
         ("of-lapsed", None, "renewed", None),
         ("of-limited", None, "limited", None),
         ("of-lapsed", None, "lapsed", Some("expired at")),
+        ("second", None, "first", Some("no trusted authority")),
         ("of-no-ca", None, "no-ca", Some("may not sign")),
         ("old-of-no-ca", None, "no-ca", Some("may not sign")),
         ("of-unmarked", None, "unmarked", Some("may not sign")),

@@ -41,6 +41,10 @@ impl Authorities {
         if self.certificates.iter().any(|trusted| **trusted == **encoded) {
             return Ok(());
         }
+        // A self-signed certificate has no other issuer, not even an earlier one with the same name and key.
+        if leaf.is_issued_by(&leaf, algorithms) {
+            return Err(Error::UnknownIssuer);
+        }
         let by_web_rules = EndEntityCert::try_from(encoded).and_then(|end_entity| {
             let check_path = |path: &VerifiedPath| self.check_path(&leaf, path, now);
             let usage = KeyUsage::server_auth();
