@@ -183,10 +183,10 @@ async fn our_own_nodes_return_before_the_cache_refills() {
         () = churn => {}
         () = expiry => {}
     }
-    // Only the watches on the index and on our own node may come earlier.
+    // Only the trial of a watch, and the watches on the index and on our own node, may come earlier.
     let creates = link.positions(&[Opcode::Multi]);
     let watches = link.positions(&[Opcode::AddWatch]);
-    assert!(watches.len() > 500 && creates[0] < watches[2], "{creates:?} and {:?}", &watches[..3]);
+    assert!(watches.len() > 500 && creates[0] < watches[3], "{creates:?} and {:?}", &watches[..4]);
 }
 
 #[tokio::test]

@@ -46,6 +46,12 @@ pub struct SavedHistory {
     overflowed: Option<Timestamp>,
 }
 
+impl SavedHistory {
+    pub fn identities_mut(&mut self) -> impl Iterator<Item = &mut Identity> {
+        self.changes.iter_mut().map(|(identity, _)| identity)
+    }
+}
+
 impl History {
     /// Notes what differs between two sets of instances, and says whether anything does.
     pub fn note<'a>(

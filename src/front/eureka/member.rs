@@ -110,6 +110,14 @@ impl Member {
 }
 
 impl Identity {
+    /// Release 0.1 stored no secure VIP. Without this, an instance that has its own would seem to have been replaced.
+    pub fn complete_from(&mut self, present: &Self) {
+        let completed = Self { secure_vip: present.secure_vip.clone(), ..self.clone() };
+        if self.secure_vip.is_same() && completed == *present {
+            *self = completed;
+        }
+    }
+
     /// The names of this kind, with commas between them.
     fn vips(&self, kind: VipKind) -> Option<&str> {
         match (kind, &self.secure_vip) {

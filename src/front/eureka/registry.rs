@@ -89,7 +89,13 @@ impl ServedRegistry {
         registry
     }
 
-    fn resume_history(&mut self, loaded: Loaded, now: Timestamp) {
+    fn resume_history(&mut self, mut loaded: Loaded, now: Timestamp) {
+        let of_summaries = loaded.summaries.iter_mut().map(|summary| &mut summary.identity);
+        for identity in of_summaries.chain(loaded.history.identities_mut()) {
+            if let Some(member) = self.find_by_id(identity) {
+                identity.complete_from(&member.summary.identity);
+            }
+        }
         self.version = loaded.history.version;
         let mut history = History::restore(loaded.history, |identity| self.find(identity).is_some(), now);
         history.note(&loaded.summaries, self.summaries(), now);
@@ -203,9 +209,12 @@ impl ServedRegistry {
     }
 
     fn find(&self, identity: &Identity) -> Option<&Arc<Member>> {
+        self.find_by_id(identity).filter(|member| member.summary.identity == *identity)
+    }
+
+    fn find_by_id(&self, identity: &Identity) -> Option<&Arc<Member>> {
         let application = self.applications.get(&identity.app)?;
-        let member = member::find(&application.members, &identity.id);
-        member.filter(|member| member.summary.identity == *identity)
+        member::find(&application.members, &identity.id)
     }
 
     /// The body of a reply, if it has been rendered for this version.
