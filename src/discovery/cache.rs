@@ -94,10 +94,6 @@ impl Cache {
         self.entries.contains_key(name)
     }
 
-    pub fn has_list(&self, name: &str) -> bool {
-        self.entries.get(name).is_some_and(|entry| entry.service.has_list())
-    }
-
     /// Other registries take effect with [`Self::connect`] or [`Self::await_link`].
     pub fn set_config(&mut self, config: Arc<Config>) {
         self.config = config;

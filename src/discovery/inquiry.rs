@@ -20,6 +20,8 @@ use crate::turns::Turns;
 
 const TURN_WAIT: Duration = Duration::from_secs(2);
 const CALL_TIMEOUT: Duration = Duration::from_secs(3);
+/// An attempt fails only when this many instances have, so that one which is down does not decide it.
+const CALLS_PER_ATTEMPT: usize = 4;
 const LOOKUP_WAIT: Duration = Duration::from_millis(250);
 const LONGEST_RETRY: Duration = Duration::from_secs(30);
 const MAX_REPLY_BYTES: usize = 2 << 20;
@@ -99,7 +101,7 @@ pub async fn attempt(question: &Question, service: &str) {
         }
         sleep_until(last_ended + schedule.pause).await;
     }
-    let outcome = ask_one(question, service).await.map_err(Arc::new);
+    let outcome = ask(question, service).await.map_err(Arc::new);
     with_inquiry(&question.key, |inquiry| inquiry.outcome = Some(outcome));
     forget_oldest(&mut locked(&INQUIRIES));
     schedule.last_ended = Some(Instant::now());
@@ -125,10 +127,22 @@ fn forget_oldest(inquiries: &mut BTreeMap<String, Inquiry>) {
     }
 }
 
-/// The instance is chosen at random, so that a fleet's agents spread their calls, and retries get past a dead one.
-async fn ask_one(question: &Question, service: &str) -> Result<Bytes, InquiryError> {
+/// The instances are chosen at random, so that a fleet's agents spread their calls, and retries get past dead ones.
+async fn ask(question: &Question, service: &str) -> Result<Bytes, InquiryError> {
+    let mut endpoints = Vec::from_iter(&question.endpoints);
+    fastrand::shuffle(&mut endpoints);
+    let mut outcome = Err(InquiryError::Busy);
+    for endpoint in endpoints.into_iter().take(CALLS_PER_ATTEMPT) {
+        outcome = ask_one(question, endpoint, service).await;
+        if outcome.is_ok() {
+            break;
+        }
+    }
+    outcome
+}
+
+async fn ask_one(question: &Question, endpoint: &Endpoint, service: &str) -> Result<Bytes, InquiryError> {
     let _turn = timeout(TURN_WAIT, TURNS.take(service)).await.map_err(|_| InquiryError::Busy)?;
-    let endpoint = fastrand::choice(&question.endpoints).ok_or(InquiryError::Busy)?;
     let outcome = timeout(CALL_TIMEOUT, call(question, endpoint, service)).await.unwrap_or(Err(CallError::Timeout));
     outcome.map_err(|error| InquiryError::Call(endpoint.clone(), error))
 }

@@ -23,7 +23,7 @@ pub const LOADS_AT_ONCE: usize = 64;
 const AWAITED_LOADS_AT_ONCE: usize = 512;
 /// A list whose changes, or whose reload, take longer than this to read is stale meanwhile.
 const LATE_AFTER: Duration = Duration::from_secs(2);
-/// A list from the disk is served for this long while instances are asked, rather than be replaced by a guess.
+/// A load waits this long while instances are asked, rather than publish a guess. Lookups wait longer for a load.
 const ANSWER_WAIT: Duration = Duration::from_secs(1);
 const SPARE_TREES: usize = 64;
 /// A changed ACL sends no event, so a refused read is tried again.
@@ -91,12 +91,12 @@ impl Mirror {
         self.send(Update::CaughtUp).await;
     }
 
-    /// Follows one service. `has_list` says whether lookups have something to be served meanwhile.
-    pub async fn service(self: Arc<Self>, name: Arc<str>, mut priority: watch::Receiver<Priority>, has_list: bool) {
+    /// Follows one service.
+    pub async fn service(self: Arc<Self>, name: Arc<str>, mut priority: watch::Receiver<Priority>) {
         let session = self.session.following(priority.clone());
         let mut backoff = Backoff::default();
         loop {
-            let Err(error) = self.follow_service(&name, &session, &mut priority, has_list).await;
+            let Err(error) = self.follow_service(&name, &session, &mut priority).await;
             self.pause(error, &mut backoff, |why| Update::Loaded(name.clone(), Err(why))).await;
         }
     }
@@ -106,7 +106,6 @@ impl Mirror {
         name: &Arc<str>,
         session: &PacedSession,
         priority: &mut watch::Receiver<Priority>,
-        has_list: bool,
     ) -> Result<Infallible, StoreError> {
         let mut optional_trees = self.optional_trees.subscribe();
         loop {
@@ -115,7 +114,7 @@ impl Mirror {
                 let turn = self.turn_to_load(priority).await;
                 walk.adopt(&optional_trees.borrow_and_update());
                 let mut readings = walk.catch_up(BTreeSet::new()).await?;
-                if has_list && walk.is_provisional() {
+                if walk.is_provisional() {
                     drop(turn);
                     readings.extend(await_answers(&mut walk).await?);
                 }

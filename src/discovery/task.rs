@@ -286,8 +286,7 @@ impl Task {
                 continue;
             }
             let (sender, receiver) = watch::channel(priority);
-            let has_list = self.cache.has_list(&name);
-            let task = owned_task(mirrors.mirror.clone().service(name.clone(), receiver, has_list));
+            let task = owned_task(mirrors.mirror.clone().service(name.clone(), receiver));
             mirrors.services.insert(name, (sender, task));
         }
     }

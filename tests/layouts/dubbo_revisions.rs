@@ -106,3 +106,39 @@ async fn a_document_is_found_and_written_where_dubbo_go_keeps_it() {
     let for_go = eventually("it is copied", async || nodes.node(&format!("/dubbo/ours/{revision}")).await).await;
     assert_eq!(for_go.data, for_java.data);
 }
+
+/// Answers each HTTP/2 request with a document in which `interface` has the tag `gray`, and gives its port.
+async fn tagged_provider(interface: &str) -> u16 {
+    let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let port = listener.local_addr().unwrap().port();
+    let document = json!({"services": {"k": {"name": interface, "params": {"dubbo.tag": "gray"}}}}).to_string();
+    tokio::spawn(async move {
+        while let Ok((stream, _)) = listener.accept().await {
+            let response = hyper::Response::new(document.clone());
+            let reply = hyper::service::service_fn(|_| std::future::ready(Ok::<_, hyper::Error>(response.clone())));
+            let server = hyper::server::conn::http2::Builder::new(hyper_util::rt::TokioExecutor::new());
+            _ = server.serve_connection(hyper_util::rt::TokioIo::new(stream), reply).await;
+        }
+    });
+    port
+}
+
+#[tokio::test]
+async fn a_first_lookup_waits_for_a_member_that_answers() {
+    let zk = Zookeeper::start().await;
+    let nodes = zk.client().await;
+    let interfaces = Vec::from_iter((0..4).map(|n| format!("a.Gray{n}")));
+    for interface in &interfaces {
+        let application = interface.to_lowercase();
+        // Nothing listens on the first three.
+        for port in [1, 2, 3, tagged_provider(interface).await] {
+            register(&nodes, &application, port, "tri").await;
+        }
+        nodes.put(&format!("/dubbo/mapping/{interface}"), application).await;
+    }
+    let agent = Agent::start(&zk, DUBBO).await;
+    for interface in &interfaces {
+        assert_eq!(agent.ids(interface).await, [""; 0]);
+        assert_eq!(agent.ids(&format!("{interface}?tag=gray")).await.len(), 4);
+    }
+}
