@@ -3,6 +3,7 @@
 mod cache;
 mod directories;
 mod entry;
+mod evidence;
 mod files;
 mod index;
 mod inquiry;

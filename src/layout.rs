@@ -45,6 +45,11 @@ pub trait Layout: Send + Sync {
         Some(child)
     }
 
+    /// A node without which a name in the index is no service. It is `None` if the name is enough.
+    fn evidence(&self, _service: &str) -> Option<String> {
+        None
+    }
+
     /// A decoder for one service, which has seen no node yet.
     fn decoder(&self, service: &str) -> Box<dyn Decoder>;
 
@@ -61,6 +66,11 @@ pub trait Layout: Send + Sync {
     /// Refuses an instance whose nodes the layout's own consumers would misread, or fail on.
     fn check(&self, _registration: &Registration) -> Result<(), CheckError> {
         Ok(())
+    }
+
+    /// A name under which the layout registers an instance, and which its settings need not mention.
+    fn derived_name(&self, _registration: &Registration) -> Option<String> {
+        None
     }
 
     /// The nodes that publish an instance, which came into service at `since`.
@@ -111,7 +121,7 @@ pub trait Decoder: Send {
     /// Emits what had to wait for other nodes. Call it once there are no new trees.
     fn finish(&mut self, _emit: Emit) {}
 
-    /// What only instances can tell, and have not told yet. No list waits for the answers.
+    /// What only instances can tell, and have not told yet. Only a load waits for the answers, and briefly.
     fn questions(&self) -> Vec<Question> {
         Vec::new()
     }
@@ -225,6 +235,19 @@ pub fn check(service: &Service) -> Result<(), CheckError> {
     }
     Footprint::of(service).check_alone()?;
     Ok(())
+}
+
+/// Every name under which a service can be found. Whoever registers it must be free to claim each of them.
+pub fn claimed_names(service: &Service) -> Vec<String> {
+    let Registration { name, dubbo, .. } = &service.registration;
+    let mut names = Vec::from_iter([name].into_iter().chain(&dubbo.interfaces).chain(&dubbo.application).cloned());
+    names.extend(service.registries.iter().filter_map(|registry| of(registry).derived_name(&service.registration)));
+    names
+}
+
+/// Refuses a node of the [`Layout::rule_trees`] that holds no usable rule. Only Dubbo has such trees.
+pub fn check_rule(path: &str, node: &Znode) -> Result<(), DecodeError> {
+    Ok(dubbo::check_rule(path, within_limit(node)?)?)
 }
 
 /// The nodes of a registration with no time and no rules, which show where it is written and how large it is.

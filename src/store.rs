@@ -127,11 +127,13 @@ pub struct NodeSpec {
     pub parents: Parents,
     /// The directories to look into before this node is created.
     pub neighbours: Arc<[Neighbours]>,
+    /// Whether the instance counts as registered even if this node is refused.
+    pub is_optional: bool,
 }
 
 impl NodeSpec {
     pub fn new(path: String, data: impl Into<Vec<u8>>, mode: Mode, parents: Parents) -> Self {
-        Self { path, data: data.into(), mode, parents, neighbours: Arc::default() }
+        Self { path, data: data.into(), mode, parents, neighbours: Arc::default(), is_optional: false }
     }
 
     /// Has the node's own directory looked into first, for nodes that do not go with `format`.

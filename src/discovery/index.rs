@@ -8,6 +8,7 @@ use std::time::Duration;
 use futures_util::future::try_join_all;
 use tokio::time::{Instant, sleep_until};
 
+use super::evidence::Evidence;
 use super::mirror::{Mirror, Update};
 use super::walk::OptionalTrees;
 use crate::backoff::Backoff;
@@ -39,6 +40,7 @@ struct Index<'a> {
     watches: Vec<Watch>,
     /// The names in each directory.
     listings: BTreeMap<String, Vec<Arc<str>>>,
+    evidence: BTreeMap<String, Evidence>,
     missing_root: Indicator,
 }
 
@@ -56,6 +58,7 @@ impl<'a> Index<'a> {
             changes,
             watches: Vec::new(),
             listings: BTreeMap::new(),
+            evidence: BTreeMap::new(),
         }
     }
 
@@ -78,11 +81,16 @@ impl<'a> Index<'a> {
         if self.watches.is_empty() {
             self.watches = try_join_all(self.directories.iter().map(|directory| self.watch(directory))).await?;
         }
-        // The event for ZooKeeper's own root has another spelling than ours.
+        // The event for ZooKeeper's own root has another spelling than ours, and one for evidence names no index.
         let has_unknown_path = changed.iter().any(|path| !self.directories.contains(path));
         for directory in &self.directories {
             if changed.contains(directory) || has_unknown_path || !self.listings.contains_key(directory) {
-                let names = self.list(directory).await?;
+                let mut names = self.list(directory).await?;
+                let layout = &self.mirror.layouts[self.registry];
+                let paths = names.iter().filter_map(|name| layout.evidence(name)).collect();
+                let evidence = self.evidence.entry(directory.clone()).or_default();
+                evidence.look_for(&paths, &self.mirror.session, &self.changes).await?;
+                names.retain(|name| layout.evidence(name).is_none_or(|path| evidence.exists(&path)));
                 self.listings.insert(directory.clone(), names);
             }
         }

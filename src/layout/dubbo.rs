@@ -45,7 +45,7 @@ pub struct Dubbo {
 }
 
 /// What a consumer asks for. An empty group or version is none.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct ServiceKey<'a> {
     interface: &'a str,
     group: &'a str,
@@ -111,6 +111,11 @@ impl Dubbo {
     }
 }
 
+/// Refuses a node that holds no usable rule.
+pub fn check_rule(path: &str, data: &[u8]) -> Result<(), NodeError> {
+    rules::RuleNode::parse(path, data).map(drop)
+}
+
 impl Layout for Dubbo {
     fn indexes(&self) -> Vec<String> {
         let mut indexes = Vec::new();
@@ -132,12 +137,26 @@ impl Layout for Dubbo {
         url::decode(&child).filter(|name| !RESERVED.contains(&&**name) && check_node_name(name).is_ok())
     }
 
+    /// The root also has directories that are named after applications, with dubbo-go's documents or a group's members.
+    fn evidence(&self, service: &str) -> Option<String> {
+        // Nearly all interfaces have such a name, and are spared the read.
+        let is_class_name = service.rsplit_once('.').is_some_and(|(_, class)| class.starts_with(char::is_uppercase));
+        if is_class_name || self.mode.by_application() {
+            return None;
+        }
+        Some(self.category(service, "providers"))
+    }
+
     fn decoder(&self, service: &str) -> Box<dyn Decoder> {
         Box::new(decoder::DubboDecoder::new(self.clone(), service))
     }
 
     fn check(&self, registration: &Registration) -> Result<(), CheckError> {
         writer::check(self, registration).map_err(CheckError::Dubbo)
+    }
+
+    fn derived_name(&self, registration: &Registration) -> Option<String> {
+        Some(writer::application(self, registration).into_owned())
     }
 
     fn encode(&self, registration: &Registration, since: Timestamp, rules: &RuleNodes) -> Vec<NodeSpec> {

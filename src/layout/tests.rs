@@ -1,6 +1,7 @@
 //! What holds across layouts, and the trees that the real frameworks wrote.
 
 mod dialects;
+mod dubbo_rules;
 
 use proptest::prelude::*;
 use serde_json::Value;

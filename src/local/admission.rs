@@ -6,7 +6,6 @@ use super::{Caller, Refusal};
 use crate::config::Config;
 use crate::config::service::Placement;
 use crate::layout;
-use crate::model::Registration;
 use crate::model::check::{Check, HttpExchange, Probe};
 use crate::model::service::{Description, Service};
 use crate::net::advertise::is_own;
@@ -39,12 +38,10 @@ fn check_probe(probe: &Probe, service: &Service) -> Result<(), Refusal> {
     Ok(())
 }
 
-/// The caller must be free to change each name of the service. Dubbo also finds it by its interfaces and application.
+/// The caller must be free to change each name of the service.
 pub fn check_names(service: &Service, caller: Caller, config: &Config) -> Result<(), Refusal> {
-    let Registration { name, dubbo, .. } = &service.registration;
-    caller.may_change(name, config)?;
-    for dubbo_name in dubbo.interfaces.iter().chain(&dubbo.application) {
-        caller.may_change(dubbo_name, config)?;
+    for name in layout::claimed_names(service) {
+        caller.may_change(&name, config)?;
     }
     Ok(())
 }
@@ -113,6 +110,23 @@ mod tests {
     use super::*;
     use crate::config::service::body;
     use crate::config::tests::with;
+
+    #[test]
+    fn a_caller_must_be_admitted_to_the_application_that_the_agent_derives() {
+        for (registry, writable, is_admitted) in [
+            ("root: /shop", "pay", false),
+            ("root: /shop", "pay, pay-app", true),
+            ("root: /shop, mode: interface", "pay", true),
+            ("root: /shop, application_root: /services", "pay", true),
+            ("root: /dubbo", "pay", true),
+        ] {
+            let config =
+                with(&format!("registries: [{{layout: dubbo, {registry}}}]\nhttp: {{writable: [{writable}]}}"));
+            let description = body::read(&json!({ "name": "pay", "port": 80 })).unwrap();
+            let service = resolve_registration(&description, &config.placement).unwrap();
+            assert_eq!(check_names(&service, Caller::Network, &config).is_ok(), is_admitted, "{registry} {writable}");
+        }
+    }
 
     #[test]
     fn a_registration_runs_no_command_and_probes_only_itself() {

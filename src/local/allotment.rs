@@ -6,7 +6,6 @@ use super::declaration::Privilege;
 use super::{Caller, Refusal, admission};
 use crate::config::service::{Misfit, Placement};
 use crate::layout::{self, Footprint, Footprints};
-use crate::model::Registration;
 use crate::model::service::{Declarer, Description, Origin, Service};
 use crate::net::advertise::Advertised;
 
@@ -84,12 +83,8 @@ pub(super) fn resolve(
     if *privilege == Privilege::Full {
         return Ok(service);
     }
-    let Registration { name, dubbo, .. } = &service.registration;
-    // Dubbo also finds a service by its interfaces and its application.
-    for claimed in [name].into_iter().chain(&dubbo.interfaces).chain(&dubbo.application) {
-        if !privilege.allows_name(claimed) {
-            return Err(LeftOut::NameNotListed(claimed.clone()));
-        }
+    if let Some(name) = layout::claimed_names(&service).into_iter().find(|name| !privilege.allows_name(name)) {
+        return Err(LeftOut::NameNotListed(name));
     }
     admission::check_probes(&service)?;
     if description.container.is_some() {

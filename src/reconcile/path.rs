@@ -20,6 +20,8 @@ use crate::store::{
 use crate::telemetry::metrics::METRICS;
 
 const LONGEST_RETRY: Duration = Duration::from_secs(4);
+/// An optional node may be refused for good, and no one is waiting for it.
+const LONGEST_OPTIONAL_RETRY: Duration = Duration::from_secs(60);
 /// Whoever keeps overwriting our node must not make us spin.
 const REPAIR_SPACING: Duration = Duration::from_millis(100);
 /// An instance that moves to another path keeps its old node for this long, at most, while the new one awaits a verdict.
@@ -218,6 +220,10 @@ impl ManagedPath {
         nodes * (self.path.len() + PATH_OVERHEAD_BYTES)
     }
 
+    fn is_optional(&self) -> bool {
+        self.wanted.first().is_some_and(|first| first.node.is_optional)
+    }
+
     fn request_bytes(&self) -> usize {
         self.path.len() + self.wanted.iter().map(|wanted| wanted.node.data.len()).max().unwrap_or(0)
     }
@@ -252,7 +258,8 @@ impl ManagedPath {
             Ok(()) => self.attempt(pass).await,
             Err(refusal) => Err(refusal),
         };
-        self.due = outcome.is_err().then(|| Instant::now() + self.backoff.next(LONGEST_RETRY));
+        let longest_retry = if self.is_optional() { LONGEST_OPTIONAL_RETRY } else { LONGEST_RETRY };
+        self.due = outcome.is_err().then(|| Instant::now() + self.backoff.next(longest_retry));
         match outcome {
             Ok(states) => self.conclude(Ok(states)),
             Err(StoreError::Disconnected) => {}
@@ -280,6 +287,7 @@ impl ManagedPath {
             return;
         }
         match &outcome {
+            Err(error) if self.is_optional() => info!(%error, "an optional node is left out"),
             Err(error) => warn!(%error, "ZooKeeper refused a registration; it will be tried again"),
             Ok(states) => {
                 if let Some(NodeState::HeldBy(owner)) = states.first() {
@@ -433,6 +441,9 @@ impl ManagedPath {
 
     /// Adds this path's part to each of its instances' reports.
     pub fn report(&self, instances: &mut BTreeMap<Arc<str>, Registered>) {
+        if self.is_optional() && matches!(self.outcome, Some(Err(_))) {
+            return;
+        }
         for (position, id) in self.instances().enumerate() {
             let (state, path, error) = match &self.outcome {
                 None => (State::Pending, None, None),

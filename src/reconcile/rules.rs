@@ -13,7 +13,7 @@ use tokio_util::task::AbortOnDropHandle;
 use tracing::{info, warn};
 
 use crate::backoff::Backoff;
-use crate::layout::RuleNodes;
+use crate::layout::{self, RuleNodes};
 use crate::store::audit::{Audit, Audited};
 use crate::store::{Changes, Connection, PacedSession, Priority, Session, StoreError, WatchKind, Znode, parent};
 use crate::telemetry::faults::{Affected, Indicator, Kind};
@@ -159,6 +159,14 @@ impl Follower {
         let mut count = nodes.keys().filter(|path| self.has(path)).count();
         let mut is_changed = false;
         for (path, node) in rules {
+            // A running Java provider keeps its rule when the node gets a typo.
+            if let Some(node) = &node
+                && nodes.get(&path).is_some_and(|known| *known != node.data)
+                && let Err(error) = layout::check_rule(&path, node)
+            {
+                warn!(path, %error, "an override rule is broken; this host's providers keep its last good version");
+                continue;
+            }
             let before = nodes.remove(&path);
             count -= usize::from(before.is_some());
             match node {

@@ -60,10 +60,11 @@ async fn dubbo_documents_mappings_and_rules_that_would_grow_are_skipped() {
     let applications = Vec::from_iter((0..3000).map(|n| format!("a{n}"))).join(",");
     for (path, data, skipped, reason) in [
         (stored, document(5000, 0), stored, "128 ways"),
-        (stored, document(1, 500_000), member, "would add over 32 KiB"),
+        (stored, document(1, 500_000), stored, "over 64 KiB of parameters"),
+        (stored, document(1, 40_000), member, "would add over 32 KiB"),
         (mapping, applications, mapping, "1024 applications"),
         (rule, rule_for(format!("&a {}{}", "x".repeat(30_000), ", *a".repeat(90))), rule, "aliases"),
-        (rule, rule_for("a,".repeat(20_000)), rule, "2048 rules"),
+        (rule, rule_for("a,".repeat(20_000)), rule, "8192 comparisons"),
         (rule, rule_for(format!("'*{}'", "a".repeat(1000))), rule, "wildcard"),
     ] {
         nodes.put(path, data).await;

@@ -59,14 +59,13 @@ async fn a_provider_or_a_rule_costs_one_read() {
         (provider_path("192.0.2.99:80", "new=1&weight=7"), String::new(), json!({"weight": 7})),
         (override_path("0.0.0.0", "weight=8"), String::new(), json!({"weight": 8})),
         (yaml.clone(), provider_rule("192.0.2.99:80", "disabled: true"), json!({"weight": 8, "enabled": false})),
-        (yaml.clone(), "configs: 5".into(), json!({"weight": 8, "enabled": true})),
+        (yaml.clone(), provider_rule("192.0.2.99:80", "disabled: false"), json!({"weight": 8, "enabled": true})),
     ] {
         proxy.reset_counts();
         nodes.put(&path, data).await;
         lists_one(&agent, lookup, fields).await;
         assert_eq!((proxy.requests(Opcode::READS), proxy.requests(Opcode::LISTINGS)), (1, 0), "{path}");
     }
-    assert_eq!(agent.status().await["cache"]["skipped"], 1);
 }
 
 #[tokio::test]
@@ -250,4 +249,57 @@ async fn the_status_names_a_route_that_depends_on_the_call() {
     nodes.put(&format!("/dubbo/{GREETER}/routers/{}", escaped(&url)), "").await;
     agent.lists(GREETER, &["192.0.2.2:80", "192.0.2.3:80"]).await;
     assert_eq!(agent.status().await["cache"]["notices"], json!([]));
+}
+
+#[tokio::test]
+async fn a_local_provider_keeps_its_last_good_rule() {
+    let zk = Zookeeper::start().await;
+    let target = Target::start().await;
+    let nodes = zk.client().await;
+    let file = format!("/dubbo/config/dubbo/{GREETER}::.configurators");
+    let rule = provider_rule("0.0.0.0", "weight: 7");
+    nodes.put(&file, &rule).await;
+    let agent =
+        Agent::start(&zk, json!({"registries": [{"layout": "dubbo"}], "services": [target.service(GREETER)]})).await;
+    lists_one(&agent, GREETER, json!({"weight": 7})).await;
+
+    nodes.put(&file, format!("{rule}- side: [")).await;
+    // The node shows this later rule only once the typo has been seen.
+    nodes.put(&override_path("0.0.0.0", "dubbo.tag=gray"), "").await;
+    let providers = format!("/dubbo/{GREETER}/providers");
+    let tagged = async || nodes.children(&providers).await.into_iter().find(|url| url.contains("gray"));
+    assert_contains(eventually("the node is tagged", tagged).await, "weight%3D7");
+    let skipped = async || pluck(&agent.status().await["cache"]["skipped_nodes"], "reason").concat();
+    eventually("the typo is shown", async || skipped().await.contains("its last good version stays")).await;
+}
+
+#[tokio::test]
+async fn the_copy_for_dubbo_go_is_optional() {
+    let zk = Zookeeper::start().await;
+    let target = Target::start().await;
+    let nodes = zk.client().await;
+    for path in ["/dubbo/mapping", "/dubbo/metadata", "/dubbo/a.One/providers"] {
+        nodes.put(path, "").await;
+    }
+    nodes.set_acl("/dubbo", &[scene::anyone(zookeeper_client::Permission::READ)], None).await.unwrap();
+    let service = with(target.service("go"), json!({"dubbo": {"interface": "a.One"}}));
+    let agent = Agent::start(&zk, json!({"registries": [{"layout": "dubbo"}], "services": [service]})).await;
+    eventually_eq("registered", async || agent.local("go-1").await["registration"]["state"].take()).await;
+    agent.counts("a.One", 1).await;
+    assert_eq!(nodes.node("/dubbo/go").await, None);
+    assert_eq!(agent.status().await["faults"], json!([]));
+}
+
+#[tokio::test]
+async fn a_directory_of_documents_is_no_interface() {
+    let zk = Zookeeper::start().await;
+    let nodes = zk.client().await;
+    for path in ["/dubbo/go/7", "/dubbo/go.app/7", "/dubbo/a.One/providers", "/dubbo/plain/providers"] {
+        nodes.put(path, "").await;
+    }
+    let agent = Agent::start(&zk, "registries: [{layout: dubbo, mode: interface}]").await;
+    let names = async || agent.http.json("/v1/services").await["services"].take();
+    assert_eq!(names().await, json!(["a.One", "plain"]));
+    nodes.put("/dubbo/go/providers", "").await;
+    eventually_eq(json!(["a.One", "go", "plain"]), names).await;
 }

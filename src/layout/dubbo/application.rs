@@ -1,10 +1,13 @@
 //! Dubbo's application level: an instance's node, and the document that says what its revision provides.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
 
-use serde::Deserialize;
+use serde::de::{MapAccess, Visitor};
+use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 
+use super::provider::memory_for;
 use super::{GROUP, INTERFACE, NodeError, PROTOCOL, VERSION};
 use crate::layout::payloads::{ENDPOINTS, is_internal};
 use crate::layout::{DecodeError, parse};
@@ -17,6 +20,9 @@ pub const REMOTE: &str = "remote";
 
 /// Each export is an instance for every member of the revision.
 const MAX_EXPORTS: usize = 128;
+const MAX_EXPORT_BYTES: usize = 64 << 10;
+/// An entry takes far more memory than its text. A document with this many real ones is over any limit on its size.
+pub const MAX_ENTRIES: usize = 8192;
 /// Each application in a mapping is a subtree to watch.
 const MAX_APPLICATIONS: usize = 1024;
 /// Dubbo has fewer protocols than this, and each is an instance.
@@ -86,7 +92,32 @@ impl ProtocolPort {
 /// All that a revision provides.
 #[derive(Deserialize)]
 pub struct Document {
+    #[serde(deserialize_with = "leading_entries")]
     pub services: BTreeMap<String, Entry>,
+}
+
+/// Keeps one entry more than the limit, and passes over the rest.
+fn leading_entries<'de, D: Deserializer<'de>>(deserializer: D) -> Result<BTreeMap<String, Entry>, D::Error> {
+    struct Entries;
+
+    impl<'de> Visitor<'de> for Entries {
+        type Value = BTreeMap<String, Entry>;
+
+        fn expecting(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+            formatter.write_str("an object")
+        }
+
+        fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Self::Value, A::Error> {
+            let mut entries = BTreeMap::new();
+            while let Some((key, entry)) = map.next_entry()? {
+                if entries.len() <= MAX_ENTRIES {
+                    entries.insert(key, entry);
+                }
+            }
+            Ok(entries)
+        }
+    }
+    deserializer.deserialize_map(Entries)
 }
 
 #[derive(Deserialize)]
@@ -126,10 +157,16 @@ impl Document {
 
     /// What it says about one interface.
     pub fn exports(self, interface: &str) -> Result<Vec<Export>, DecodeError> {
+        if self.services.len() > MAX_ENTRIES {
+            return Err(NodeError::TooManyEntries { limit: MAX_ENTRIES }.into());
+        }
         let entries = self.services.into_values().filter(|entry| entry.provides(interface));
         let exports = Vec::from_iter(entries.map(|entry| entry.into_export(interface)));
         if exports.len() > MAX_EXPORTS {
             return Err(NodeError::TooManyExports { limit: MAX_EXPORTS }.into());
+        }
+        if exports.iter().map(|export| memory_for(&export.parameters)).sum::<usize>() > MAX_EXPORT_BYTES {
+            return Err(NodeError::ExportsTooLarge { limit: MAX_EXPORT_BYTES }.into());
         }
         Ok(exports)
     }

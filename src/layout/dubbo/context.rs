@@ -8,7 +8,7 @@ use super::provider::{Provider, ProviderNode};
 use super::revisions::{Knowledge, RevisionId, Revisions};
 use super::rules::Rules;
 use super::rules::overrides::Side;
-use super::{APPLICATION, Dubbo, INTERFACE, NodeError};
+use super::{APPLICATION, Dubbo, INTERFACE};
 use crate::layout::Notice;
 
 /// The mapping, the documents and the rules of one name.
@@ -38,30 +38,41 @@ impl Context {
         }
     }
 
-    /// The providers that a node stands for.
-    pub fn claims<'a>(&'a self, node: &'a ProviderNode) -> Result<Vec<Claim<'a>>, NodeError> {
+    /// The providers that a node stands for at the wanted ports.
+    pub fn claims<'a>(&'a self, node: &'a ProviderNode, is_wanted: impl Fn(u16) -> bool) -> Vec<Claim<'a>> {
+        let exports = self.listed_exports(node);
+        if exports.is_empty() {
+            let mut claims = self.claims_without_exports(node);
+            claims.retain(|claim| is_wanted(claim.provider().port));
+            return claims;
+        }
+        let wanted = exports.iter().filter(|export| is_wanted(node.port_of(export)));
+        wanted.map(|export| Claim::Member(node.exported(export))).collect()
+    }
+
+    fn claims_without_exports<'a>(&'a self, node: &'a ProviderNode) -> Vec<Claim<'a>> {
         if node.member.is_none() {
-            return Ok(vec![Claim::Url(node.provider())]);
+            return vec![Claim::Url(node.provider())];
         }
         let application = node.get(APPLICATION);
-        let is_own = application == self.service;
-        let is_mapped = self.applications.contains(application);
-        let knowledge = RevisionId::of(node).map(|id| self.knowledge(&id));
-        match knowledge {
-            Some(Knowledge::Exports(exports)) if !exports.is_empty() && (is_own || is_mapped) => {
-                node.check_growth(exports)?;
-                Ok(exports.iter().map(|export| Claim::Member(node.exported(export))).collect())
-            }
-            _ if is_own => Ok(node.at_endpoints().into_iter().map(Claim::Member).collect()),
-            Some(Knowledge::Unknown) if is_mapped && !self.java_registers_by_interface => {
-                let mut providers = node.at_endpoints();
-                for provider in &mut providers {
-                    provider.parameters.insert(INTERFACE, &self.service);
-                }
-                Ok(providers.into_iter().map(Claim::Assumed).collect())
-            }
-            _ => Ok(Vec::new()),
+        if application == self.service {
+            return node.at_endpoints().into_iter().map(Claim::Member).collect();
         }
+        let is_unknown = RevisionId::of(node).is_some_and(|id| matches!(self.knowledge(&id), Knowledge::Unknown));
+        if !is_unknown || !self.applications.contains(application) || self.java_registers_by_interface {
+            return Vec::new();
+        }
+        let mut providers = node.at_endpoints();
+        for provider in &mut providers {
+            provider.parameters.insert(INTERFACE, &self.service);
+        }
+        providers.into_iter().map(Claim::Assumed).collect()
+    }
+
+    /// A member's exports, if its application counts for this name.
+    pub fn listed_exports(&self, node: &ProviderNode) -> &[Export] {
+        let application = node.get(APPLICATION);
+        if application == self.service || self.applications.contains(application) { self.exports(node) } else { &[] }
     }
 
     /// The providers that some claims on one host and port amount to, with every override applied.
@@ -99,10 +110,7 @@ impl Context {
             (matters && !is_known).then(|| self.dubbo.applications.directory(&id.application))
         };
         let mut notices = self.revisions.notices(path_if_unknown, !self.java_registers_by_interface);
-        for path in self.rules.unapplied_routes() {
-            let text = "it has a condition route that depends on the call or the caller, which lookups do not apply";
-            notices.push(Notice { path: path.clone(), text: text.into(), is_provisional: false });
-        }
+        notices.extend(self.rules.notices());
         notices
     }
 }

@@ -238,12 +238,11 @@ impl DubboDecoder {
     }
 
     fn update_rules(&mut self, path: &str, znode: Option<&Znode>) -> Result<(), DecodeError> {
-        let had_rules = self.context.rules.remove(path);
-        if had_rules || znode.is_some() {
-            self.nodes.reconsider_all();
-        }
         if let Some(znode) = znode {
             self.context.rules.insert(path, within_limit(znode)?)?;
+            self.nodes.note_changed_rules();
+        } else if self.context.rules.remove(path) {
+            self.nodes.note_changed_rules();
         }
         Ok(())
     }
@@ -305,7 +304,7 @@ impl Decoder for DubboDecoder {
             self.context.java_registers_by_interface = has_java_urls;
             self.nodes.reconsider_members();
         }
-        self.nodes.emit_changes(&self.context, emit);
+        self.nodes.emit_changes(&mut self.context, emit);
         self.context.revisions.drop_unused();
         self.pool.drop_unused();
         self.is_loaded = true;

@@ -13,6 +13,10 @@ pub enum NodeError {
     TooManyApplications { limit: usize },
     #[error("it exports one interface in more than the limit of {limit} ways")]
     TooManyExports { limit: usize },
+    #[error("the metadata document has more than the limit of {limit} entries")]
+    TooManyEntries { limit: usize },
+    #[error("it gives one interface over {} KiB of parameters", .limit >> 10)]
+    ExportsTooLarge { limit: usize },
     #[error("its metadata document would add over {} KiB to it", .limit >> 10)]
     DocumentAddsTooMuch { limit: usize },
     #[error("the reply holds no metadata document")]
@@ -25,7 +29,11 @@ pub enum NodeError {
     InvalidRule(&'static str),
     #[error("it has a regular expression that is too large, or that only Java understands")]
     InvalidRegex,
-    #[error("it has more than the limit of {limit} rules, addresses and names")]
+    #[error("it has no rules, and Dubbo ignores such a change; delete the node, or set `enabled: false`")]
+    NoRules,
+    #[error("{0}; its last good version stays in force")]
+    LastGoodKept(Box<Self>),
+    #[error("its rules would take more than the limit of {limit} comparisons for each provider")]
     TooManyRules { limit: usize },
     #[error("it has a name or a wildcard of more than {limit} bytes")]
     PatternTooLong { limit: usize },

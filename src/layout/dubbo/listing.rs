@@ -1,6 +1,7 @@
 //! From the providers at one host and port to the instances that lookups show there.
 
 use std::cmp::Reverse;
+use std::collections::BTreeSet;
 
 use super::provider::{Level, Provider};
 use super::routing::{Census, Router};
@@ -24,7 +25,7 @@ impl<'a> Claim<'a> {
 }
 
 /// The providers that some claims on one host and port amount to. A URL stands in for its member, since it says more.
-pub fn providers(claims: Vec<Claim<'_>>) -> Vec<Provider<'_>> {
+pub fn providers<'a>(claims: Vec<Claim<'a>>) -> Vec<Provider<'a>> {
     let has_url = claims.iter().any(|claim| matches!(claim, Claim::Url(_)));
     let mut urls = Vec::new();
     let mut members = Vec::new();
@@ -35,13 +36,15 @@ pub fn providers(claims: Vec<Claim<'_>>) -> Vec<Provider<'_>> {
             Claim::Member(provider) | Claim::Assumed(provider) => members.push(provider),
         }
     }
-    let is_same = |a: &Provider, b: &Provider| a.key() == b.key() && a.get(PROTOCOL) == b.get(PROTOCOL);
+    let identity = |provider: &Provider<'a>| (provider.key(), provider.get(PROTOCOL));
+    let of_members = BTreeSet::from_iter(members.iter().map(identity));
+    let of_urls = BTreeSet::from_iter(urls.iter().map(identity));
     for url in &mut urls {
-        if members.iter().any(|member| is_same(member, url)) {
+        if of_members.contains(&identity(url)) {
             url.level = Level::Both;
         }
     }
-    members.retain(|member| !urls.iter().any(|url| is_same(member, url)));
+    members.retain(|member| !of_urls.contains(&identity(member)));
     urls.extend(members);
     urls
 }

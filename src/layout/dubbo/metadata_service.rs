@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use prost::Message;
 
 use super::NodeError;
-use super::application::{Document, Entry, MetadataService};
+use super::application::{Document, Entry, MAX_ENTRIES, MetadataService};
 use crate::layout::{DecodeError, Question};
 use crate::model::Endpoint;
 
@@ -16,6 +16,13 @@ const FRAME_HEAD_BYTES: usize = 5;
 struct MetadataInfo {
     #[prost(btree_map = "string, message", tag = "3")]
     services: BTreeMap<String, ServiceInfo>,
+}
+
+/// Reads a [`MetadataInfo`] only to count its entries, which takes no memory.
+#[derive(Message)]
+struct Outline {
+    #[prost(message, repeated, tag = "3")]
+    services: Vec<()>,
 }
 
 #[derive(PartialEq, Message)]
@@ -59,19 +66,35 @@ pub fn question(application: &str, revision: &str, service: MetadataService, end
 
 /// The document in the body of a reply to either version.
 pub fn document(reply: &[u8]) -> Result<Document, DecodeError> {
-    let document = if reply.starts_with(b"{") { Document::parse(reply).ok() } else { from_grpc(reply) };
+    let document = if reply.starts_with(b"{") {
+        Document::parse(reply).map_err(|_| NodeError::NoDocumentInReply)?
+    } else {
+        from_grpc(reply)?
+    };
     // A provider that does not know the revision sends an empty one.
-    let document = document.filter(|document| !document.services.is_empty());
-    Ok(document.ok_or(NodeError::NoDocumentInReply)?)
+    if document.services.is_empty() {
+        return Err(NodeError::NoDocumentInReply.into());
+    }
+    Ok(document)
 }
 
-fn from_grpc(reply: &[u8]) -> Option<Document> {
+/// The message in a gRPC frame that is not compressed.
+fn message(reply: &[u8]) -> Option<&[u8]> {
     let ([0, length @ ..], message) = reply.split_first_chunk::<FRAME_HEAD_BYTES>()? else { return None };
-    let info = MetadataInfo::decode(message.get(..u32::from_be_bytes(*length) as usize)?).ok()?;
+    message.get(..u32::from_be_bytes(*length) as usize)
+}
+
+fn from_grpc(reply: &[u8]) -> Result<Document, NodeError> {
+    let message = message(reply).ok_or(NodeError::NoDocumentInReply)?;
+    let outline = Outline::decode(message).map_err(|_| NodeError::NoDocumentInReply)?;
+    if outline.services.len() > MAX_ENTRIES {
+        return Err(NodeError::TooManyEntries { limit: MAX_ENTRIES });
+    }
+    let info = MetadataInfo::decode(message).map_err(|_| NodeError::NoDocumentInReply)?;
     let mut services = BTreeMap::new();
     for (key, ServiceInfo { name, group, version, protocol, port, path, params }) in info.services {
         let params = params.into_iter().collect();
         services.insert(key, Entry { name, path, group, version, protocol, port: Some(port.into()), params });
     }
-    Some(Document { services })
+    Ok(Document { services })
 }

@@ -15,7 +15,7 @@ use super::{APPLICATION, listing};
 use crate::layout::{Emit, Record, check_tags};
 use crate::model::authority;
 
-/// Further nodes that speak of one host and port are not looked at, since each is compared with the others.
+/// Further nodes that speak of one host and port are not looked at, since a change to one has all worked out again.
 const MAX_NODES_PER_PLACE: usize = 1024;
 
 /// The hash of a host and a port.
@@ -33,16 +33,19 @@ pub struct Nodes {
     faults: BTreeMap<u64, Arc<str>>,
     changed_nodes: BTreeSet<u64>,
     changed_places: BTreeSet<Place>,
+    have_rules_changed: bool,
     census: Census,
 }
 
 struct Entry {
     node: ProviderNode,
     places: Box<[Place]>,
+    /// How many providers the node stands for.
+    providers: usize,
 }
 
-fn place_of(provider: &Provider) -> Place {
-    xxh3_64_with_seed(provider.host.as_bytes(), provider.port.into())
+fn place_at(host: &str, port: u16) -> Place {
+    xxh3_64_with_seed(host.as_bytes(), port.into())
 }
 
 impl Nodes {
@@ -52,7 +55,7 @@ impl Nodes {
 
     /// Call [`Self::remove`] first.
     pub fn insert(&mut self, hash: u64, node: ProviderNode) {
-        self.nodes.insert(hash, Entry { node, places: Box::default() });
+        self.nodes.insert(hash, Entry { node, places: Box::default(), providers: 0 });
         self.changed_nodes.insert(hash);
     }
 
@@ -68,8 +71,8 @@ impl Nodes {
         self.changed_nodes.extend(hashes);
     }
 
-    pub fn reconsider_all(&mut self) {
-        self.changed_nodes.extend(self.nodes.keys());
+    pub fn note_changed_rules(&mut self) {
+        self.have_rules_changed = true;
     }
 
     pub fn reconsider_members(&mut self) {
@@ -78,9 +81,13 @@ impl Nodes {
     }
 
     /// Emits all that may have changed since the last call.
-    pub fn emit_changes(&mut self, context: &Context, emit: Emit) {
+    pub fn emit_changes(&mut self, context: &mut Context, emit: Emit) {
         for hash in std::mem::take(&mut self.changed_nodes) {
             self.locate(hash, context, emit);
+        }
+        self.have_rules_changed |= context.rules.fit(self.nodes.values().map(|entry| entry.providers).sum());
+        if std::mem::take(&mut self.have_rules_changed) {
+            self.reconsider_places();
         }
         if self.changed_places.is_empty() {
             return;
@@ -89,11 +96,15 @@ impl Nodes {
         let census = self.take_census(context, &router);
         if census != self.census {
             self.census = census;
-            self.changed_places.extend(self.by_place.iter().map(|(place, _)| place));
+            self.reconsider_places();
         }
         for place in std::mem::take(&mut self.changed_places) {
             self.emit_place(place, context, &router, emit);
         }
+    }
+
+    fn reconsider_places(&mut self) {
+        self.changed_places.extend(self.by_place.iter().map(|(place, _)| place));
     }
 
     /// Finds the places that a node speaks of, or reports why it cannot be listed.
@@ -101,10 +112,15 @@ impl Nodes {
         if let Some(key) = self.faults.remove(&hash) {
             emit(key, Ok(None));
         }
-        let Some(Entry { node, .. }) = self.nodes.get(&hash) else { return };
+        let Some(Entry { node, providers, .. }) = self.nodes.get_mut(&hash) else { return };
         let mut places = BTreeSet::new();
-        match context.claims(node) {
-            Ok(claims) => places.extend(claims.iter().map(|claim| place_of(claim.provider()))),
+        *providers = 0;
+        match node.check_growth(context.listed_exports(node)) {
+            Ok(()) => {
+                let claims = context.claims(node, |_| true);
+                *providers = claims.len();
+                places.extend(claims.iter().map(|claim| place_at(&node.host, claim.provider().port)));
+            }
             Err(error) => {
                 let directory = context.dubbo.applications.directory(node.get(APPLICATION));
                 let key: Arc<str> = format!("{directory}/{}", authority(&node.host, node.port)).into();
@@ -128,8 +144,8 @@ impl Nodes {
     fn providers_at<'a>(&'a self, place: Place, context: &'a Context) -> Vec<Provider<'a>> {
         let mut claims = Vec::new();
         for (_, hash) in self.by_place.range((place, 0)..=(place, u64::MAX)).take(MAX_NODES_PER_PLACE) {
-            if let Some(Ok(all)) = self.get(*hash).map(|node| context.claims(node)) {
-                claims.extend(all.into_iter().filter(|claim| place_of(claim.provider()) == place));
+            if let Some(node) = self.get(*hash) {
+                claims.extend(context.claims(node, |port| place_at(&node.host, port) == place));
             }
         }
         context.providers(claims)
@@ -149,8 +165,9 @@ impl Nodes {
     fn emit_place(&mut self, place: Place, context: &Context, router: &Router, emit: Emit) {
         let instances = listing::instances(&self.providers_at(place, context), router, &self.census);
         let keys: Box<[Arc<str>]> = instances.iter().map(|instance| instance.id.as_str().into()).collect();
+        let current = BTreeSet::from_iter(&keys);
         for old in self.emitted.remove(&place).unwrap_or_default() {
-            if !keys.contains(&old) {
+            if !current.contains(&old) {
                 emit(old, Ok(None));
             }
         }

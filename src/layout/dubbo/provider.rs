@@ -173,9 +173,18 @@ impl ProviderNode {
         provider.parameters.extend(export.parameters.iter().filter(|(_, value)| !value.is_empty()));
         // Rules go by the name of the member's directory.
         provider.parameters.insert(APPLICATION, self.get(APPLICATION));
-        let endpoint = self.endpoints().iter().find(|endpoint| endpoint.protocol == provider.get(PROTOCOL));
-        provider.port = export.port.or(endpoint.map(|endpoint| endpoint.port)).unwrap_or(self.port);
+        provider.port = self.port_of(export);
         provider
+    }
+
+    /// The port at which a member serves an export.
+    pub fn port_of(&self, export: &Export) -> u16 {
+        if let Some(port) = export.port {
+            return port;
+        }
+        let protocol = export.parameters.get(PROTOCOL).filter(|name| !name.is_empty()).unwrap_or(self.get(PROTOCOL));
+        let endpoint = self.endpoints().iter().find(|endpoint| endpoint.protocol == protocol);
+        endpoint.map_or(self.port, |endpoint| endpoint.port)
     }
 
     /// A member's providers where no document is known: one for each protocol that the node names.
@@ -199,7 +208,7 @@ impl ProviderNode {
 }
 
 /// An estimate of the bytes that these parameters take in an instance, where each tag is a string of its own.
-fn memory_for(parameters: &Metadata) -> usize {
+pub fn memory_for(parameters: &Metadata) -> usize {
     let text: usize = parameters.iter().map(|(key, value)| key.len() + value.len() + 12).sum();
     let tags = parameters.get(labels::TAGS).map_or(0, |tags| tags.split(',').count());
     text + tags * 2 * size_of::<String>()

@@ -136,7 +136,7 @@ impl Revisions {
         let had_failed = matches!(state, State::Failed(_));
         *state = match answer.map(|reply| metadata_service::document(reply)?.exports(interface)) {
             Ok(Ok(exports)) => State::Answered(exports),
-            Ok(Err(_)) => State::CannotAsk("its document exports the interface in too many ways"),
+            Ok(Err(_)) => State::CannotAsk("its document is over the limits"),
             Err(error) => State::Failed(error.to_string()),
         };
         let is_no_news = had_failed && matches!(state, State::Failed(_));

@@ -2,8 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use xxhash_rust::xxh3::xxh3_64;
+
 use super::provider::Provider;
 use super::rules::Rules;
+use super::rules::conditions::Routes;
 use super::{Dubbo, TAG};
 use crate::model::{Instance, Reservation};
 
@@ -12,21 +15,34 @@ use crate::model::{Instance, Reservation};
 pub struct Census {
     /// The tags that a rule gives to some provider.
     given_tags: BTreeSet<Pool>,
-    /// The conditions that no provider of a pool meets, each by its node's path and its position there.
-    waived: BTreeSet<(Pool, String, usize)>,
+    /// For a pool and a node of routes, whether each condition is waived because no provider there meets it.
+    waived: BTreeMap<(Pool, PathHash), Vec<bool>>,
 }
 
 /// The providers among which one call chooses: those of one group and version that have one tag, or none.
-#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 struct Pool {
-    service: String,
-    tag: Option<String>,
+    service_hash: u64,
+    tag_hash: Option<u64>,
 }
 
 impl Pool {
-    fn of(provider: &Provider, tag: Option<&str>) -> Self {
-        Self { service: provider.key().text(), tag: tag.map(String::from) }
+    fn untagged(provider: &Provider) -> Self {
+        Self { service_hash: xxh3_64(provider.key().text().as_bytes()), tag_hash: None }
     }
+
+    fn with_tag(self, tag: &str) -> Self {
+        Self { tag_hash: Some(xxh3_64(tag.as_bytes())), ..self }
+    }
+}
+
+type PathHash = u64;
+
+/// Which conditions of one node a provider meets. This is worked out once, however many pools the provider is in.
+struct Verdicts<'a> {
+    node: PathHash,
+    routes: &'a Routes,
+    is_met: Vec<bool>,
 }
 
 /// Applies the routing rules of one service.
@@ -35,96 +51,107 @@ pub struct Router<'a> {
     pub rules: &'a Rules,
 }
 
-impl Router<'_> {
+impl<'a> Router<'a> {
     /// Takes the census of a service's enabled providers.
     pub fn census(&self, providers: &[Provider]) -> Census {
         let mut census = Census::default();
-        for provider in providers {
-            if let Some(rule) = self.rules.tag_rule(self.dubbo, provider) {
-                census.given_tags.extend(rule.tags_of(provider).map(|tag| Pool::of(provider, Some(tag))));
-            }
+        let given_tags = Vec::from_iter(providers.iter().map(|provider| self.given_tags(provider)));
+        for (provider, tags) in providers.iter().zip(&given_tags) {
+            let untagged = Pool::untagged(provider);
+            census.given_tags.extend(tags.iter().map(|tag| untagged.with_tag(tag)));
         }
-        let mut pools = BTreeMap::<Pool, Vec<&Provider>>::new();
-        for provider in providers {
-            for pool in self.pools(provider, &census) {
-                pools.entry(pool).or_default().push(provider);
+        let verdicts = Vec::from_iter(providers.iter().map(|provider| self.verdicts(provider)));
+        let mut pools = BTreeMap::<Pool, Vec<&[Verdicts]>>::new();
+        for ((provider, tags), verdicts) in providers.iter().zip(given_tags).zip(&verdicts) {
+            for (pool, _) in self.pools(provider, tags, &census) {
+                pools.entry(pool).or_default().push(verdicts);
             }
         }
         for (pool, members) in pools {
-            let waived = self.waived_conditions(members);
-            census.waived.extend(waived.into_iter().map(|(path, position)| (pool.clone(), path, position)));
+            for (node, is_waived) in waived_conditions(members) {
+                census.waived.insert((pool, node), is_waived);
+            }
         }
         census
     }
 
-    /// Each condition chooses among the providers that the earlier ones have left.
-    fn waived_conditions(&self, members: Vec<&Provider>) -> Vec<(String, usize)> {
-        let mut remaining = Vec::new();
-        let mut nodes = Vec::new();
-        for provider in members {
-            let routes = self.rules.routes(self.dubbo, provider);
-            for node in &routes {
-                if !nodes.iter().any(|(path, _)| *path == node.0) {
-                    nodes.push(*node);
-                }
-            }
-            remaining.push((provider, Vec::from_iter(routes.into_iter().map(|(path, _)| path))));
-        }
-        let mut waived = Vec::new();
-        for (path, routes) in nodes {
-            for (position, condition) in routes.conditions.iter().enumerate() {
-                let passes = |(provider, paths): &(&Provider, Vec<&String>)| {
-                    !paths.contains(&path) || condition.is_met_by(provider)
-                };
-                if routes.is_forced || condition.forbids_all() || remaining.iter().any(passes) {
-                    remaining.retain(passes);
-                } else {
-                    waived.push((path.clone(), position));
-                }
-            }
-        }
-        waived
-    }
-
     /// Reserves a provider's instance for its tags, and disables it if routes keep all calls from it.
     pub fn route(&self, provider: &Provider, census: &Census, instance: &mut Instance) {
-        let mut pools = self.pools(provider, census);
-        let is_tagged = pools.iter().all(|pool| pool.tag.is_some());
-        let routes = self.rules.routes(self.dubbo, provider);
+        let mut pools = self.pools(provider, self.given_tags(provider), census);
+        let is_tagged = pools.iter().all(|(_, tag)| tag.is_some());
         let has_pool = !pools.is_empty();
-        for (path, routes) in routes {
-            for (position, condition) in routes.conditions.iter().enumerate() {
-                if !condition.is_met_by(provider) {
-                    pools.retain(|pool| census.waived.contains(&(pool.clone(), path.clone(), position)));
-                }
-            }
+        for Verdicts { node, is_met, .. } in self.verdicts(provider) {
+            pools.retain(|(pool, _)| match census.waived.get(&(*pool, node)) {
+                Some(is_waived) => is_met.iter().zip(is_waived).all(|(is_met, is_waived)| *is_met || *is_waived),
+                None => !is_met.contains(&false),
+            });
         }
         if has_pool && pools.is_empty() {
             instance.enabled = false;
         }
         if is_tagged {
-            let tags = pools.into_iter().filter_map(|pool| pool.tag).collect();
+            let tags = pools.into_iter().filter_map(|(_, tag)| tag).map(String::from).collect();
             instance.reserve(Reservation { tags, key: TAG.into() });
         }
     }
 
-    /// A provider is in no pool if it has a tag of its own that the rule gives to others instead.
-    fn pools(&self, provider: &Provider, census: &Census) -> Vec<Pool> {
-        let rule = self.rules.tag_rule(self.dubbo, provider);
-        let given = rule.into_iter().flat_map(|rule| rule.tags_of(provider));
-        let mut pools = Vec::from_iter(given.map(|tag| Pool::of(provider, Some(tag))));
-        let own_tag = provider.get(TAG);
-        if own_tag.is_empty() {
-            if pools.is_empty() {
-                pools.push(Pool::of(provider, None));
-            }
-            return pools;
-        }
-        let own = Pool::of(provider, Some(own_tag));
-        let is_ruled = rule.is_some_and(|rule| rule.lists_addresses(own_tag)) || census.given_tags.contains(&own);
-        if !is_ruled && !pools.contains(&own) {
-            pools.push(own);
-        }
-        pools
+    fn given_tags(&self, provider: &Provider) -> Vec<&'a str> {
+        self.rules.tag_rule(self.dubbo, provider).map(|rule| rule.tags_of(provider)).unwrap_or_default()
     }
+
+    fn verdicts(&self, provider: &Provider) -> Vec<Verdicts<'a>> {
+        let mut verdicts = Vec::new();
+        for (path, routes) in self.rules.routes(self.dubbo, provider) {
+            let is_met = routes.conditions.iter().map(|condition| condition.is_met_by(provider)).collect();
+            verdicts.push(Verdicts { node: xxh3_64(path.as_bytes()), routes, is_met });
+        }
+        verdicts
+    }
+
+    /// Gives each pool with its tag. A provider is in none if it has a tag that the rule gives to others instead.
+    fn pools<'t>(
+        &self,
+        provider: &Provider<'t>,
+        mut tags: Vec<&'t str>,
+        census: &Census,
+    ) -> Vec<(Pool, Option<&'t str>)> {
+        let untagged = Pool::untagged(provider);
+        let own_tag = provider.get(TAG);
+        if own_tag.is_empty() && tags.is_empty() {
+            return vec![(untagged, None)];
+        }
+        let is_listed = self.rules.tag_rule(self.dubbo, provider).is_some_and(|rule| rule.lists_addresses(own_tag));
+        let is_ruled = is_listed || census.given_tags.contains(&untagged.with_tag(own_tag));
+        if !own_tag.is_empty() && !is_ruled && !tags.contains(&own_tag) {
+            tags.push(own_tag);
+        }
+        tags.into_iter().map(|tag| (untagged.with_tag(tag), Some(tag))).collect()
+    }
+}
+
+/// Gives the nodes that have a waived condition. Each condition chooses among the members that the earlier ones left.
+fn waived_conditions(mut members: Vec<&[Verdicts]>) -> Vec<(PathHash, Vec<bool>)> {
+    let mut seen = BTreeSet::new();
+    let mut nodes = Vec::new();
+    for verdicts in members.iter().copied().flatten() {
+        if !verdicts.is_met.is_empty() && seen.insert(verdicts.node) {
+            nodes.push((verdicts.node, verdicts.routes));
+        }
+    }
+    let mut waived = Vec::new();
+    for (node, routes) in nodes {
+        let mut is_waived = Vec::new();
+        for (position, condition) in routes.conditions.iter().enumerate() {
+            let passes = |member: &&[Verdicts]| member.iter().all(|own| own.node != node || own.is_met[position]);
+            let is_applied = routes.is_forced || condition.forbids_all() || members.iter().any(passes);
+            if is_applied {
+                members.retain(passes);
+            }
+            is_waived.push(!is_applied);
+        }
+        if is_waived.contains(&true) {
+            waived.push((node, is_waived));
+        }
+    }
+    waived
 }

@@ -4,19 +4,21 @@
 
 pub mod conditions;
 mod configurators;
+mod cost;
 mod matching;
 pub mod overrides;
 pub mod tags;
 mod yaml;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use self::conditions::Routes;
-use self::matching::Budget;
+use self::cost::Budget;
 use self::overrides::{Override, Side};
 use self::tags::TagRule;
 use super::provider::{Level, Provider};
 use super::{APPLICATION, Dubbo, NodeError, url};
+use crate::layout::Notice;
 use crate::store::{below, parent};
 
 /// An interface's directories of rules that are URLs.
@@ -28,12 +30,60 @@ const OVERRIDE_FILE: &str = ".configurators";
 const TAG_FILE: &str = ".tag-router";
 const ROUTE_FILE: &str = ".condition-router";
 
-/// The rules in force, by the path of their node.
+/// Further nodes that are set aside go unnamed.
+const MAX_NOTICES: usize = 16;
+
+/// One service's rules, by the path of their node.
 #[derive(Default)]
 pub struct Rules {
-    overrides: BTreeMap<String, Vec<Override>>,
-    tags: BTreeMap<String, TagRule>,
-    routes: BTreeMap<String, Routes>,
+    in_force: BTreeMap<String, RuleNode>,
+    /// The nodes that cost too much for as many providers as the service has now.
+    set_aside: BTreeMap<String, RuleNode>,
+}
+
+/// The last good contents of one node.
+pub struct RuleNode {
+    contents: Contents,
+    cost: Budget,
+}
+
+enum Contents {
+    Overrides(Vec<Override>),
+    Tags(TagRule),
+    Routes(Routes),
+}
+
+impl RuleNode {
+    pub fn parse(path: &str, data: &[u8]) -> Result<Self, NodeError> {
+        let budget = &mut Budget::default();
+        // Even a node that does nothing has to be passed over.
+        budget.spend(1)?;
+        let is_url = path.contains("%3A%2F%2F");
+        let contents = if is_url && parent(path).ends_with(ROUTE_URLS) {
+            Contents::Routes(Routes::from_url(&url::in_path(path)?, budget)?)
+        } else if !is_url && path.ends_with(TAG_FILE) {
+            Contents::Tags(TagRule::parse(data, budget)?)
+        } else if !is_url && path.ends_with(ROUTE_FILE) {
+            Contents::Routes(Routes::parse(data, budget)?)
+        } else if !is_url && path.ends_with(OVERRIDE_FILE) {
+            Contents::Overrides(configurators::parse(data, budget)?)
+        } else {
+            Contents::Overrides(Vec::from_iter(configurators::from_url(&url::in_path(path)?, budget)?))
+        };
+        Ok(Self { contents, cost: *budget })
+    }
+
+    fn overrides(&self) -> &[Override] {
+        if let Contents::Overrides(overrides) = &self.contents { overrides } else { &[] }
+    }
+
+    fn tags(&self) -> Option<&TagRule> {
+        if let Contents::Tags(tags) = &self.contents { Some(tags) } else { None }
+    }
+
+    fn routes(&self) -> Option<&Routes> {
+        if let Contents::Routes(routes) = &self.contents { Some(routes) } else { None }
+    }
 }
 
 /// The config centre's nodes with overrides for a provider: its application's, then its interface's, which win.
@@ -65,83 +115,123 @@ pub fn files(dubbo: &Dubbo, provider: &Provider) -> Vec<String> {
 impl Rules {
     /// Says whether the node had any rule.
     pub fn remove(&mut self, path: &str) -> bool {
-        let had_overrides = self.overrides.remove(path).is_some();
-        let had_tags = self.tags.remove(path).is_some();
-        let had_routes = self.routes.remove(path).is_some();
-        had_overrides || had_tags || had_routes
+        let was_in_force = self.in_force.remove(path).is_some();
+        let was_set_aside = self.set_aside.remove(path).is_some();
+        was_in_force || was_set_aside
     }
 
-    /// Adds the rules of a node. A node that is broken adds none.
+    /// Replaces the rules of a node. As in a running consumer, a node that is broken keeps those that it had.
+    ///
+    /// Call [`Self::fit`] before any rule is applied.
     pub fn insert(&mut self, path: &str, data: &[u8]) -> Result<(), NodeError> {
-        let budget = &mut Budget::default();
-        let is_url = path.contains("%3A%2F%2F");
-        if is_url && parent(path).ends_with(ROUTE_URLS) {
-            self.routes.insert(path.into(), Routes::from_url(&url::in_path(path)?, budget)?);
-        } else if !is_url && path.ends_with(TAG_FILE) {
-            self.tags.insert(path.into(), TagRule::parse(data, budget)?);
-        } else if !is_url && path.ends_with(ROUTE_FILE) {
-            self.routes.insert(path.into(), Routes::parse(data, budget)?);
-        } else if !is_url && path.ends_with(OVERRIDE_FILE) {
-            self.overrides.insert(path.into(), configurators::parse(data, budget)?);
-        } else {
-            let rule = configurators::from_url(&url::in_path(path)?, budget)?;
-            self.overrides.insert(path.into(), Vec::from_iter(rule));
+        let had_rules = self.in_force.contains_key(path) || self.set_aside.contains_key(path);
+        match RuleNode::parse(path, data) {
+            Ok(node) => {
+                self.set_aside.remove(path);
+                self.in_force.insert(path.into(), node);
+                Ok(())
+            }
+            Err(error) if had_rules => Err(NodeError::LastGoodKept(error.into())),
+            Err(NodeError::NoRules) => Ok(()),
+            Err(error) => Err(error),
         }
-        Ok(())
+    }
+
+    /// Sets the costliest nodes aside until the rest can be applied to so many providers. Says if that changes any.
+    pub fn fit(&mut self, providers: usize) -> bool {
+        let mut nodes = Vec::from_iter(self.in_force.iter().chain(&self.set_aside));
+        nodes.sort_by_key(|(path, node)| (node.cost.per_provider(), *path));
+        let mut total = Budget::default();
+        let mut too_costly = BTreeSet::new();
+        for (path, node) in nodes {
+            let with_node = total.plus(node.cost);
+            if with_node.per_provider().saturating_mul(providers) <= cost::MAX_PER_SERVICE {
+                total = with_node;
+            } else {
+                too_costly.insert(path.clone());
+            }
+        }
+        if too_costly.iter().eq(self.set_aside.keys()) {
+            return false;
+        }
+        self.in_force.append(&mut self.set_aside);
+        self.set_aside = self.in_force.extract_if(.., |path, _| too_costly.contains(path)).collect();
+        true
     }
 
     /// Changes a provider's parameters as the provider itself does, or as every consumer then does.
     ///
     /// Later rules win, in Dubbo's order: URLs, the application's file, the interface's file.
     pub fn override_parameters<'a>(&'a self, dubbo: &Dubbo, side: Side, provider: &mut Provider<'a>) {
-        if self.overrides.is_empty() {
+        if self.in_force.is_empty() {
             return;
         }
         // Whoever goes by application alone reads nothing under the interface's node.
         if provider.level == Level::Interface || (provider.level == Level::Both && side == Side::Provider) {
             let directory = dubbo.category(provider.key().interface, OVERRIDE_URLS);
-            let urls = self.overrides.iter().filter(|(path, _)| below(path, &directory).is_some());
-            overrides::apply(urls.flat_map(|(_, rules)| rules), side, provider);
+            let urls = self.in_force.iter().filter(|(path, _)| below(path, &directory).is_some());
+            overrides::apply(urls.flat_map(|(_, node)| node.overrides()), side, provider);
         }
         let paths = match side {
             Side::Provider => override_files(dubbo, provider),
             // The application whose file a consumer reads is its own.
             Side::Consumer => Vec::from_iter(dubbo.rule_path(&provider.key().rule_name(), OVERRIDE_FILE)),
         };
-        for rules in paths.iter().filter_map(|path| self.overrides.get(path)) {
-            overrides::apply(rules.iter(), side, provider);
+        for node in paths.iter().filter_map(|path| self.in_force.get(path)) {
+            overrides::apply(node.overrides().iter(), side, provider);
         }
     }
 
     pub fn tag_rule(&self, dubbo: &Dubbo, provider: &Provider) -> Option<&TagRule> {
-        if self.tags.is_empty() {
+        if self.in_force.is_empty() {
             return None;
         }
-        self.tags.get(&dubbo.rule_path(provider.get(APPLICATION), TAG_FILE)?)
+        self.in_force.get(&dubbo.rule_path(provider.get(APPLICATION), TAG_FILE)?)?.tags()
     }
 
     /// The condition routes that a provider has to pass, in their order, each with its node's path.
     pub fn routes(&self, dubbo: &Dubbo, provider: &Provider) -> Vec<(&String, &Routes)> {
-        if self.routes.is_empty() {
+        if self.in_force.is_empty() {
             return Vec::new();
         }
         let files = route_files(dubbo, provider);
-        let mut routes = Vec::from_iter(files.iter().filter_map(|path| self.routes.get_key_value(path)));
+        let nodes = files.iter().filter_map(|path| self.in_force.get_key_value(path));
+        let mut routes = Vec::from_iter(nodes.filter_map(|(path, node)| Some((path, node.routes()?))));
         if provider.level == Level::Interface {
             let key = provider.key().text();
-            routes.extend(self.routes.iter().filter(|(_, routes)| routes.service.as_ref() == Some(&key)));
+            let all = self.in_force.iter().filter_map(|(path, node)| Some((path, node.routes()?)));
+            routes.extend(all.filter(|(_, routes)| routes.service.as_ref() == Some(&key)));
         }
         routes
     }
 
     /// Whether what a rule does to one provider can depend on the others.
     pub fn compare_providers(&self) -> bool {
-        self.tags.values().any(TagRule::selects_by_parameters)
-            || self.routes.values().any(|routes| !routes.is_forced && !routes.conditions.is_empty())
+        self.in_force.values().any(|node| match &node.contents {
+            Contents::Overrides(_) => false,
+            Contents::Tags(tags) => tags.selects_by_parameters(),
+            Contents::Routes(routes) => !routes.is_forced && !routes.conditions.is_empty(),
+        })
     }
 
-    /// The nodes with routes that lookups cannot apply.
-    pub fn unapplied_routes(&self) -> impl Iterator<Item = &String> {
-        self.routes.iter().filter(|(_, routes)| routes.depends_on_the_call).map(|(path, _)| path)
+    /// Names the nodes with rules that lookups do not apply.
+    pub fn notices(&self) -> Vec<Notice> {
+        let mut notices = Vec::new();
+        for (path, node) in &self.in_force {
+            if node.routes().is_some_and(|routes| routes.depends_on_the_call) {
+                let text =
+                    "it has a condition route that depends on the call or the caller, which lookups do not apply";
+                notices.push(Notice { path: path.clone(), text: text.into(), is_provisional: false });
+            }
+        }
+        for path in self.set_aside.keys().take(MAX_NOTICES) {
+            let text = format!(
+                "its rules are not applied: the service's providers and rules together would take more than the limit \
+                 of {} comparisons",
+                cost::MAX_PER_SERVICE
+            );
+            notices.push(Notice { path: path.clone(), text, is_provisional: false });
+        }
+        notices
     }
 }

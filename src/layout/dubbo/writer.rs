@@ -1,6 +1,7 @@
 //! A local service as a Dubbo provider.
 
 use std::borrow::Cow;
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use serde_json::{Value, json};
@@ -17,7 +18,7 @@ use crate::layout::payloads::{DUBBO_CLASS, ENDPOINTS};
 use crate::layout::{RuleNodes, curator};
 use crate::model::labels::{self, Labels, WEIGHT};
 use crate::model::{Instance, Registration, Timestamp, authority, check_node_name};
-use crate::store::{Format, Mode, Neighbours, NodeSpec, Parents, below, parent};
+use crate::store::{Format, Mode, Neighbours, NodeSpec, Parents, parent};
 
 const DEFAULT_PROTOCOL: &str = "tri";
 /// Consumers add the weights up in a Java `int`.
@@ -124,14 +125,14 @@ fn rules_for(dubbo: &Dubbo, registration: &Registration, rule_nodes: &RuleNodes)
     if rule_nodes.is_empty() {
         return rules;
     }
-    for tree in rule_trees(dubbo, registration) {
-        for (path, data) in rule_nodes {
-            if *path == tree || below(path, &tree).is_some() {
-                // A broken rule binds no Java provider either.
-                _ = rules.insert(path, data);
-            }
+    let trees = BTreeSet::from_iter(rule_trees(dubbo, registration));
+    for (path, data) in rule_nodes {
+        if trees.contains(path) || trees.contains(parent(path)) {
+            // A broken rule binds no Java provider either.
+            _ = rules.insert(path, data);
         }
     }
+    rules.fit(interfaces(registration).count());
     rules
 }
 
@@ -165,14 +166,16 @@ pub fn encode(dubbo: &Dubbo, registration: &Registration, since: Timestamp, rule
 /// The application's directory counts for all of them, since a mapping sends consumers there.
 fn guard_together(dubbo: &Dubbo, nodes: &mut [NodeSpec]) {
     let mut places: Vec<Neighbours> = nodes.iter().flat_map(|node| node.neighbours.iter().cloned()).collect();
-    for node in nodes.iter().filter(|node| node.neighbours.is_empty()) {
+    let place_of = |node: &NodeSpec| {
         let directory = parent(&node.path).into();
-        places.push(Neighbours { root: dubbo.root.clone(), directory, format: Format::DubboInterface });
-    }
+        Neighbours { root: dubbo.root.clone(), directory, format: Format::DubboInterface }
+    };
+    places.extend(nodes.iter().filter(|node| node.neighbours.is_empty() && !node.is_optional).map(place_of));
     places.dedup();
     let places: Arc<[Neighbours]> = places.into();
     for node in nodes {
-        node.neighbours = places.clone();
+        node.neighbours =
+            if node.is_optional { places.iter().cloned().chain([place_of(node)]).collect() } else { places.clone() };
     }
 }
 
@@ -182,7 +185,7 @@ fn interfaces(registration: &Registration) -> impl Iterator<Item = &str> {
     names.iter().map(String::as_str)
 }
 
-fn application<'a>(dubbo: &Dubbo, registration: &'a Registration) -> Cow<'a, str> {
+pub fn application<'a>(dubbo: &Dubbo, registration: &'a Registration) -> Cow<'a, str> {
     let name = &registration.name;
     if let Some(application) = &registration.dubbo.application {
         return application.into();
@@ -298,7 +301,8 @@ fn application_nodes(
     nodes.push(NodeSpec::new(for_java, document.clone(), Mode::Document, Parents::Persistent));
     // Under a shared root, dubbo-go's place is among the members, where Java's consumers would fail on it.
     if !dubbo.has_shared_root() && !RESERVED.contains(&name) {
-        nodes.push(NodeSpec::new(for_go, document, Mode::Document, Parents::Persistent));
+        let copy = NodeSpec::new(for_go, document, Mode::Document, Parents::Persistent);
+        nodes.push(NodeSpec { is_optional: true, ..copy });
     }
     nodes.push(member_node(dubbo, registration, shared.clone(), revision, since));
     for provider in providers {

@@ -3,7 +3,8 @@
 use std::borrow::Cow;
 use std::collections::BTreeMap;
 
-use super::matching::{Budget, matches_glob};
+use super::cost::Budget;
+use super::matching::matches_glob;
 use super::yaml;
 use crate::layout::dubbo::NodeError;
 use crate::layout::dubbo::provider::Provider;
@@ -35,6 +36,9 @@ impl Routes {
     pub fn parse(data: &[u8], budget: &mut Budget) -> Result<Self, NodeError> {
         let file = yaml::parse(data)?;
         let mut routes = Self { is_forced: yaml::flag(&file["force"]) == Some(true), ..Self::default() };
+        if yaml::items(&file["conditions"]).is_empty() {
+            return Err(NodeError::NoRules);
+        }
         if yaml::flag(&file["enabled"]) == Some(false) {
             return Ok(routes);
         }
@@ -65,7 +69,7 @@ impl Routes {
     }
 
     fn add(&mut self, text: &str, budget: &mut Budget) -> Result<(), NodeError> {
-        budget.spend(1)?;
+        budget.spend_on_condition()?;
         if text.trim().is_empty() {
             return Err(NodeError::InvalidRule("conditions"));
         }
@@ -94,7 +98,7 @@ impl Condition {
         }
         for clause in text.split('&') {
             let (left, right) = clause.split_once('=').ok_or(NodeError::InvalidRule("conditions"))?;
-            let values = keys.entry(left.trim_end_matches('!').trim().into()).or_default();
+            let values = keys.entry(budget.pattern(left.trim_end_matches('!').trim())?).or_default();
             let list = if left.ends_with('!') { &mut values.unwanted } else { &mut values.wanted };
             for value in right.split(',').map(str::trim) {
                 if value.is_empty() || value.contains(['=', '!', ' ']) {

@@ -2,7 +2,8 @@
 
 use serde_json::Value;
 
-use super::matching::{ANY_HOST, AddressMatch, Budget, ParameterMatch, TextMatch};
+use super::cost::Budget;
+use super::matching::{ANY_HOST, AddressMatch, ParameterMatch, TextMatch};
 use super::overrides::{Conditions, EFFECTS, Override, Side};
 use super::yaml;
 use crate::layout::dubbo::url::Url;
@@ -21,6 +22,9 @@ pub fn parse(data: &[u8], budget: &mut Budget) -> Result<Vec<Override>, NodeErro
         rules.extend(from_url(&url, budget)?);
     }
     let items = if file.is_object() { yaml::items(&file["configs"]) } else { &[] };
+    if items.is_empty() && yaml::items(&file).is_empty() {
+        return Err(NodeError::NoRules);
+    }
     for item in items {
         rules.extend(from_item(&file, item, budget)?);
     }

@@ -3,57 +3,18 @@
 use std::net::IpAddr;
 
 use ipnet::IpNet;
-use regex_lite::{Regex, RegexBuilder};
+use regex_lite::Regex;
 use serde_json::Value;
 
+use super::cost::Budget;
 use super::yaml;
 use crate::layout::dubbo::NodeError;
-use crate::model::labels;
 
 /// Stands for every host.
 pub const ANY_HOST: &str = "0.0.0.0";
 
-/// Every provider is compared with every rule, address and name in a node.
-const MAX_COMPARISONS: usize = 2048;
-const MAX_PATTERN_BYTES: usize = 512;
-/// A match takes the compiled expression's size times the text's length.
-const MAX_REGEX_BYTES: usize = 16 << 10;
-const COMPARISONS_PER_REGEX: usize = 128;
-const MAX_BYTES_FOR_REGEX: usize = 1024;
-
-/// Counts what it costs to apply one node's rules, so that a node which would take too long is refused.
-#[derive(Default)]
-pub struct Budget {
-    comparisons: usize,
-}
-
-impl Budget {
-    pub fn spend(&mut self, comparisons: usize) -> Result<(), NodeError> {
-        self.comparisons += comparisons;
-        if self.comparisons > MAX_COMPARISONS {
-            return Err(NodeError::TooManyRules { limit: MAX_COMPARISONS });
-        }
-        Ok(())
-    }
-
-    /// Pays for one text, and gives it back.
-    pub fn pattern(&mut self, text: &str) -> Result<String, NodeError> {
-        self.spend(1)?;
-        if text.len() > MAX_PATTERN_BYTES {
-            return Err(NodeError::PatternTooLong { limit: MAX_PATTERN_BYTES });
-        }
-        Ok(text.into())
-    }
-
-    /// Pays for the texts in a YAML list, and gives them.
-    pub fn patterns(&mut self, list: &Value) -> Result<Vec<String>, NodeError> {
-        yaml::texts(list).iter().map(|text| self.pattern(text)).collect()
-    }
-
-    fn optional_pattern(&mut self, value: &Value) -> Result<Option<String>, NodeError> {
-        labels::text(value).map(|text| self.pattern(&text)).transpose()
-    }
-}
+/// A match takes time in proportion to the text's length, so a longer text matches no regular expression.
+const MAX_BYTES_FOR_REGEX: usize = 256;
 
 /// A condition on a text, such as `{prefix: eu-}`.
 pub struct TextMatch {
@@ -78,9 +39,7 @@ impl TextMatch {
         } else if let Some(text) = budget.optional_pattern(&value["prefix"])? {
             Some(Comparison::Prefix(text))
         } else if let Some(text) = budget.optional_pattern(&value["regex"])? {
-            budget.spend(COMPARISONS_PER_REGEX)?;
-            let whole = RegexBuilder::new(&format!("^(?:{text})$")).size_limit(MAX_REGEX_BYTES).build();
-            Some(Comparison::Regex(whole.map_err(|_| NodeError::InvalidRegex)?))
+            Some(Comparison::Regex(budget.regex(&format!("^(?:{text})$"))?))
         } else {
             // Here a star is a wildcard only by itself.
             let wildcard = budget.optional_pattern(&value["wildcard"])?;

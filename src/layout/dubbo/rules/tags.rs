@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use super::matching::{ANY_HOST, Budget, ParameterMatch, is_in_range};
+use super::cost::Budget;
+use super::matching::{ANY_HOST, ParameterMatch, is_in_range};
 use super::yaml;
 use crate::layout::dubbo::NodeError;
 use crate::layout::dubbo::provider::Provider;
@@ -19,11 +20,15 @@ enum Members {
 impl TagRule {
     pub fn parse(data: &[u8], budget: &mut Budget) -> Result<Self, NodeError> {
         let file = yaml::parse(data)?;
+        if file.is_null() {
+            return Err(NodeError::NoRules);
+        }
         let mut tags = BTreeMap::new();
         if yaml::flag(&file["enabled"]) == Some(false) {
             return Ok(Self(tags));
         }
         for item in yaml::items(&file["tags"]) {
+            budget.spend_on_tag()?;
             let name = budget.pattern(item["name"].as_str().ok_or(NodeError::InvalidRule("name"))?)?;
             let addresses = budget.patterns(&item["addresses"])?;
             if !addresses.is_empty() {
@@ -39,8 +44,8 @@ impl TagRule {
     }
 
     /// The tags that the rule gives to a provider.
-    pub fn tags_of(&self, provider: &Provider) -> impl Iterator<Item = &str> {
-        self.0.iter().filter(|(_, members)| members.include(provider)).map(|(name, _)| name.as_str())
+    pub fn tags_of(&self, provider: &Provider) -> Vec<&str> {
+        self.0.iter().filter(|(_, members)| members.include(provider)).map(|(name, _)| name.as_str()).collect()
     }
 
     /// Whether the rule gives addresses for a tag. Consumers then go by those, even if no provider is at any of them.
