@@ -10,7 +10,7 @@ use std::collections::{HashMap, HashSet};
 use self::outline::{NodeId, Outline, Part};
 use super::pasted;
 use super::service::DUPLICATE_ID;
-use super::value::{Malformed, Problem};
+use super::value::{ExpansionError, Malformed, Problem};
 
 /// Each problem costs one or two parses of the whole file.
 const MAX_PARSES: usize = 200;
@@ -84,6 +84,11 @@ pub fn find<T>(text: &str, first: Problem, parse: impl Fn(&str) -> Result<T, Pro
             let (line, column) = node.map_or((problem.line, problem.column), |node| outline.place(node));
             let is_of_entry = missing.is_some() || problem.message.starts_with(DUPLICATE_ID);
             problems.add(Problem { line, column, message: problem.message.clone(), ..problem }, is_of_entry);
+        }
+        // Taking values out one by one would cost a parse each, and show the same problem again.
+        if problem.message.contains(&ExpansionError::FileTooLarge.to_string()) {
+            problems.is_cut_short = true;
+            break;
         }
         let Some(node) = node else { break };
         if let Some((key, value)) = missing {

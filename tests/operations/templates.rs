@@ -123,7 +123,10 @@ async fn a_refused_text_never_stays_and_a_failed_reload_is_made_up_for() {
         is(&agent, "failed", "the reload command failed").await;
         fs::remove_file(agent.path("broken")).unwrap();
         shows(&agent, "192.0.2.1:80 .").await;
-        assert_eq!(read(&agent, "reloads"), ".\n192.0.2.1:80 .\n");
+        // The new process may first have rendered the empty list that the disk cache still had.
+        let mut reloads = Vec::from_iter(read(&agent, "reloads").lines().map(String::from));
+        reloads.dedup_by(|a, b| a == "." && b == ".");
+        assert_eq!(reloads, [".", "192.0.2.1:80 ."]);
         nodes.remove("/services/orders").await;
     }
 }

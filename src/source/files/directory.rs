@@ -101,10 +101,12 @@ impl File {
         }
     }
 
-    fn size_if_large_and_new(&self) -> Option<u64> {
+    /// Gives the size of a new file that this round will not finish reading.
+    fn size_if_arriving(&self, haste: Haste, now: Instant) -> Option<u64> {
         let Look::File(sight) = &self.look else { return None };
         let is_new = self.copy.is_none() && self.settled_at.is_none();
-        (is_new && Size::of(sight.stamp.size) == Size::Large).then_some(sight.stamp.size)
+        let is_later = Size::of(sight.stamp.size) == Size::Large || !self.is_due(haste, now);
+        if is_new && is_later { Some(sight.stamp.size) } else { None }
     }
 
     /// A file that cannot be looked at has the trust of its last good version.
@@ -171,8 +173,8 @@ impl Directory {
 
     /// Acts on the looks that are due and need no reading, and gives the files that do.
     pub fn settle(&mut self, haste: Haste, now: Instant) -> Vec<(PathBuf, Sight)> {
-        // A large file that is renamed stays in force under its old name until it has been read under the new one.
-        let arriving = BTreeSet::from_iter(self.files.values().filter_map(File::size_if_large_and_new));
+        // A file that is renamed stays in force under its old name until it has been read under the new one.
+        let arriving = BTreeSet::from_iter(self.files.values().filter_map(|file| file.size_if_arriving(haste, now)));
         let is_gone = |_: &PathBuf, file: &mut File| {
             let is_moving = file.copy.as_ref().is_some_and(|copy| arriving.contains(&(copy.text.len() as u64)));
             file.look == Look::Gone && file.is_due(haste, now) && !is_moving
