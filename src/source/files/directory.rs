@@ -381,3 +381,27 @@ impl Directory {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_renamed_file_stays_until_its_new_name_is_due_even_if_that_is_seen_a_round_later() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, "text").unwrap();
+        let stamp = Stamp::of(file.path()).unwrap();
+        let sight = Sight { resolved: "new".into(), stamp, doubt: None, may_be_secret: false, included: Vec::new() };
+        let copy = GoodCopy { text: "text".into(), trusted: true, bytes: 4, being_written: None };
+        let start = Instant::now();
+        let mut directory = Directory::default();
+        directory.inherit([("old".into(), copy)].into(), start);
+        directory.note_looks(BTreeMap::new(), false, start);
+        directory.note_looks([("new".into(), Look::File(sight))].into(), false, start + QUIET / 2);
+
+        assert!(directory.settle(Haste::OnceQuiet, start + QUIET).is_empty());
+        assert!(directory.files.contains_key(Path::new("old")));
+        assert_eq!(directory.settle(Haste::OnceQuiet, start + QUIET * 2).len(), 1);
+        assert!(!directory.files.contains_key(Path::new("old")));
+    }
+}
