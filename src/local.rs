@@ -20,7 +20,7 @@ mod user;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::{mpsc, oneshot, watch};
 use tokio::time::timeout;
 
 #[cfg(any(test, feature = "fuzz"))]
@@ -28,6 +28,7 @@ pub use self::admission::resolve_registration;
 pub use self::allotment::{Allotment, LeftOut};
 pub use self::caller::Caller;
 use self::caller::admits;
+pub use self::container::ReopenedPort;
 pub use self::declaration::{Declaration, Declared, Privilege, ServiceSet};
 pub use self::refusal::{Refusal, RefusalKind};
 pub use self::state_file::NotRecorded;
@@ -102,9 +103,15 @@ pub struct Local {
     inbox: mpsc::Sender<Message>,
     declarations: mpsc::Sender<Declaration>,
     reports: ReportWatch,
+    reopened_ports: watch::Receiver<Vec<ReopenedPort>>,
 }
 
 impl Local {
+    /// The ports that wait for [`Declaration::confirm`].
+    pub fn reopened_ports(&self) -> watch::Receiver<Vec<ReopenedPort>> {
+        self.reopened_ports.clone()
+    }
+
     /// Hands over some declarers' new sets. [`Self::caught_up`] waits until they are applied.
     pub async fn declare(&self, declaration: Declaration) {
         _ = self.declarations.send(declaration).await;

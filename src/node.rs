@@ -37,7 +37,7 @@ use crate::discovery::Discovery;
 use crate::local::Local;
 pub use crate::local::status::ServiceStatus;
 pub use crate::local::{Accepted, Caller, Change, Drain, NotRecorded, Refusal, RefusalKind, Unconfirmed};
-pub use crate::local::{Allotment, Declaration, Declared, LeftOut, Privilege, ServiceSet};
+pub use crate::local::{Allotment, Declaration, Declared, LeftOut, Privilege, ReopenedPort, ServiceSet};
 use crate::locked;
 use crate::model::Health;
 pub use crate::reconcile::State as RegistrationState;

@@ -81,7 +81,9 @@ impl Prober {
                 timed(check, |deadline| Box::pin(grpc::probe(call, &route, deadline))).await
             }
             Probe::Tcp(_) => timed(check, |_| tcp::probe(addresses)).await,
-            Probe::Forwarded(_) => timed(check, |deadline| tcp::probe_forwarded(addresses, deadline)).await,
+            Probe::Forwarded { backends, .. } => {
+                timed(check, |deadline| Box::pin(tcp::probe_forwarded(addresses, backends, deadline))).await
+            }
             Probe::Exec(command) => {
                 let running = loaded("the program", process::start(command)).await??;
                 timed(check, async |_| Ok(running.finish().await?)).await

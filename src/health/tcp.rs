@@ -5,6 +5,7 @@ use std::net::{Ipv6Addr, SocketAddr, UdpSocket};
 use std::time::Duration;
 
 use futures_util::StreamExt;
+use futures_util::future::join_all;
 use futures_util::stream::FuturesUnordered;
 use nix::libc::EINPROGRESS;
 use socket2::{Domain, Socket, Type};
@@ -25,13 +26,28 @@ pub async fn probe(addresses: &[SocketAddr]) -> Result<String, ProbeError> {
 }
 
 /// As [`probe`], for a port that a proxy holds. Such a proxy accepts first, and hangs up once its backend has refused.
-pub async fn probe_forwarded(addresses: &[SocketAddr], deadline: Instant) -> Result<String, ProbeError> {
+///
+/// A healthy service may hang up too, so the backends are then tried without the proxy, and only their refusal counts.
+pub async fn probe_forwarded(
+    addresses: &[SocketAddr],
+    backends: &[SocketAddr],
+    deadline: Instant,
+) -> Result<String, ProbeError> {
     let stream = open(addresses).await?;
-    let wait = HANG_UP_WITHIN.min(deadline.saturating_duration_since(Instant::now()) / 2);
-    match timeout(wait, stream.peek(&mut [0])).await {
-        Ok(Ok(0) | Err(_)) => Err(ProbeError::Failed("the connection is accepted and closed at once".into())),
-        Ok(Ok(_)) | Err(_) => Ok("connected".into()),
+    let wait = HANG_UP_WITHIN.min(deadline.saturating_duration_since(Instant::now()) / 3);
+    let has_hung_up = matches!(timeout(wait, stream.peek(&mut [0])).await, Ok(Ok(0) | Err(_)));
+    drop(stream);
+    let refuses =
+        async |backend| connect(backend).await.is_err_and(|error| error.kind() == ErrorKind::ConnectionRefused);
+    if has_hung_up
+        && let Ok(refusals) = timeout(wait, join_all(backends.iter().copied().map(refuses))).await
+        && !refusals.contains(&false)
+    {
+        return Err(ProbeError::Failed(
+            "the connection is accepted and closed at once, and the container refuses it".into(),
+        ));
     }
+    Ok("connected".into())
 }
 
 /// Connects to the first address that accepts. The service is at fault only if each of them could be tried.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use wildmatch::WildMatch;
 
-use super::admits;
+use super::{ReopenedPort, admits};
 use crate::config::Config;
 use crate::model::service::{Declarer, Description};
 
@@ -16,6 +16,7 @@ pub struct Declaration {
     pub(super) sets: BTreeMap<Declarer, ServiceSet>,
     /// The settings that take effect in the same step, since the services may fit no others.
     pub(super) settings: Option<Arc<Config>>,
+    pub(super) confirmed_ports: Vec<ReopenedPort>,
 }
 
 impl Declaration {
@@ -37,8 +38,13 @@ impl Declaration {
         self.set(declarer, ServiceSet { services: Vec::new(), privilege: Privilege::Full });
     }
 
+    /// Says that the container has been described anew since its port opened again.
+    pub fn confirm(&mut self, port: ReopenedPort) {
+        self.confirmed_ports.push(port);
+    }
+
     pub fn is_empty(&self) -> bool {
-        self.sets.is_empty()
+        self.sets.is_empty() && self.confirmed_ports.is_empty()
     }
 }
 

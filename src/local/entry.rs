@@ -8,7 +8,7 @@ use std::time::Duration;
 use tracing::{info, warn};
 
 use super::Drain;
-use super::container::{self, Objection};
+use super::container::{self, Objection, ReopenedPort, Tenure};
 use super::ports::{Port, Rules};
 use super::saved::{InService, Saved};
 use crate::clock::{Calendar, Moment};
@@ -17,7 +17,7 @@ use crate::health::crash::Sighting;
 use crate::health::judge::Judge;
 use crate::layout::{Footprint, Publication};
 use crate::model::check::Probe;
-use crate::model::service::{Definition, Lease, Service};
+use crate::model::service::{ContainerState, Declarer, Definition, Lease, Origin, Service};
 use crate::model::{Endpoint, Health, Timestamp};
 use crate::reconcile::Claim;
 use crate::telemetry::metrics::METRICS;
@@ -60,8 +60,8 @@ pub struct Entry {
     pub ports: Vec<Port>,
     /// How often it was registered in this process. A sighting from before the latest time no longer counts.
     pub registrations: u64,
-    /// Whether its port has been closed since a container engine last vouched for it, so another may hold it now.
-    may_have_lost_port: bool,
+    /// This matters only to a service in a container.
+    tenure: Tenure,
     /// A new process may have started, so the checks that do not pass should run now.
     pub wants_checks: bool,
     /// Before the first heartbeat, this is the moment from which one has been expected.
@@ -135,8 +135,7 @@ pub fn no_heartbeat_for(ttl: Duration) -> String {
 impl Entry {
     pub fn new(definition: Definition, service: Service, saved: Saved, now: Now) -> Self {
         let mut entry = Self {
-            // Nothing says what became of the port of a service that the last process had out of service.
-            may_have_lost_port: saved.in_service.is_none(),
+            tenure: Tenure::at_start(definition.description.container, saved.in_service.is_some()),
             definition,
             footprint: Footprint::of(&service),
             saved,
@@ -242,7 +241,24 @@ impl Entry {
 
     /// Why the state of its container keeps it out, whatever its checks say.
     pub fn container_objection(&self) -> Option<Objection> {
-        container::objection(self.definition.description.container?, self.may_have_lost_port)
+        container::objection(self.definition.description.container?, self.tenure)
+    }
+
+    /// What the container engine has to confirm before the service is registered again.
+    pub fn reopened_port(&self) -> Option<ReopenedPort> {
+        let Origin::Declared(Declarer::Container(container)) = &self.definition.origin else { return None };
+        let Tenure::Reopened(since) = self.tenure else { return None };
+        if self.definition.description.container != Some(ContainerState::Running) {
+            return None;
+        }
+        Some(ReopenedPort { service_id: self.service.id().into(), container_id: container.id.clone(), since })
+    }
+
+    /// Takes the engine's word for the port, unless that has closed once more since the question.
+    pub fn confirm_port(&mut self, port: &ReopenedPort) {
+        if self.reopened_port().as_ref() == Some(port) {
+            self.tenure = Tenure::Certain;
+        }
     }
 
     /// A lease is never down, since the service is removed when it runs out.
@@ -418,11 +434,9 @@ impl Entry {
             self.resume();
         }
         let next_ttl_end = self.fail_silent_checks(now.moment, grace_until);
-        self.may_have_lost_port = container::may_have_lost_port(
-            self.definition.description.container,
-            self.may_have_lost_port,
-            self.is_port_closed(),
-        );
+        if self.definition.description.container.is_some() {
+            self.tenure = self.tenure.next(self.may_port_be_closed(), now.moment);
+        }
         let health = self.health();
         if self.logged_health != health {
             self.logged_health = health;
@@ -438,11 +452,17 @@ impl Entry {
         [next_ttl_end, self.lease_end(grace_until), self.drain_end(), next_rise].into_iter().flatten().min()
     }
 
-    fn is_port_closed(&self) -> bool {
-        let mut checks = self.service.checks.iter().zip(&self.checks);
-        checks.any(|(check, state)| {
-            matches!(check.probe, Probe::Tcp(_) | Probe::Forwarded(_)) && state.judge.health == Health::Down
-        })
+    /// Where the kernel shows no listener, any failed probe may mean that. Without the engine, a TCP check tells.
+    fn may_port_be_closed(&self) -> bool {
+        let is_without_engine = self.definition.description.container == Some(ContainerState::Unconfirmed);
+        let is_known_otherwise = is_without_engine || self.ports.iter().any(Port::is_listening);
+        for (check, state) in self.service.checks.iter().zip(&self.checks) {
+            let is_tcp = matches!(check.probe, Probe::Tcp(_) | Probe::Forwarded { .. });
+            if state.judge.health == Health::Down && (is_tcp || (check.is_polled() && !is_known_otherwise)) {
+                return true;
+            }
+        }
+        self.has_crashed()
     }
 
     /// Fails the `ttl` checks that have run out, and gives the moment at which the next one does.

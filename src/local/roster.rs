@@ -95,7 +95,7 @@ impl Roster {
 
     /// Replaces the sets of some declarers. A service that did not change keeps its state.
     pub fn declare(&mut self, declaration: Declaration, now: Now) {
-        let Declaration { sets, settings } = declaration;
+        let Declaration { sets, settings, confirmed_ports } = declaration;
         let mut resolution = Resolution::Current;
         if let Some(settings) = settings {
             if settings.placement != self.config.placement {
@@ -103,9 +103,16 @@ impl Roster {
             }
             self.config = settings;
         }
+        // An equal key would stay in the map, and with it a container's former name.
+        self.declared.retain(|declarer, _| !sets.contains_key(declarer));
         self.declared.extend(sets);
         self.declared.retain(|_, set| !set.services.is_empty());
         self.rebuild(resolution, now);
+        for port in confirmed_ports {
+            if let Some(entry) = self.entries.get_mut(&port.service_id) {
+                entry.confirm_port(&port);
+            }
+        }
     }
 
     /// Gives the declared services that were left out another try, after an id or a directory may have come free.

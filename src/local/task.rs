@@ -6,6 +6,7 @@ use std::sync::Arc;
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio::time::sleep_until;
 
+use super::container::ReopenedPort;
 use super::entry::Now;
 use super::observers::{Observation, Observers};
 use super::roster::{Effect, Roster};
@@ -68,6 +69,7 @@ struct Task {
     state_file: StateFile,
     timer: Timer,
     desired: watch::Sender<Desired>,
+    reopened_ports: watch::Sender<Vec<ReopenedPort>>,
     reports: ReportWatch,
     is_withdrawn: bool,
     /// Whether something happened that can change the desired state.
@@ -99,13 +101,14 @@ pub fn start(
         state_file: inheritance.state_file,
         timer: Timer::new(Moment::now()),
         desired,
+        reopened_ports: watch::Sender::default(),
         reports: reports.clone(),
         is_withdrawn: false,
         is_dirty: false,
         replies: Vec::new(),
     };
     task.publish();
-    let local = Local { inbox, declarations, reports };
+    let local = Local { inbox, declarations, reports, reopened_ports: task.reopened_ports.subscribe() };
     tokio::spawn(follow_config_file(config.clone(), local.clone()));
     tokio::spawn(task.run(config, declared, messages, observations));
     (local, desired_watch)
@@ -256,6 +259,10 @@ impl Task {
                 entry.wants_checks = false;
                 self.observers.hurry(entry);
             }
+        }
+        let reopened_ports = Vec::from_iter(self.roster.entries.values().filter_map(|entry| entry.reopened_port()));
+        if *self.reopened_ports.borrow() != reopened_ports {
+            self.reopened_ports.send_replace(reopened_ports);
         }
         let mut claims = self.roster.claims(now);
         let mut saved = self.roster.saved();

@@ -1,5 +1,6 @@
 //! A health check: as a service's source describes it, and as `health` runs it.
 
+use std::net::SocketAddr;
 use std::ops::RangeInclusive;
 use std::path::PathBuf;
 use std::time::Duration;
@@ -29,8 +30,11 @@ pub type CheckDescription = Check<ProbeDescription>;
 pub enum Probe {
     Http(Box<HttpProbe>),
     Tcp(Endpoint),
-    /// A TCP check of a port that a proxy may hold. The connection must also stay open for a moment, or bring data.
-    Forwarded(Endpoint),
+    /// A TCP check of a port that a proxy may hold. A hang-up fails it if all of the proxy's `backends` refuse.
+    Forwarded {
+        target: Endpoint,
+        backends: Box<[SocketAddr]>,
+    },
     Grpc {
         target: Endpoint,
         call: Box<GrpcCall>,
@@ -115,6 +119,7 @@ pub enum ProbeDescription {
     },
     Forwarded {
         port: u16,
+        backends: Box<[SocketAddr]>,
     },
     Grpc {
         port: u16,
@@ -195,7 +200,7 @@ impl Probe {
         match self {
             _ if self.unix_socket().is_some() => None,
             Self::Http(http) => Some(&http.target),
-            Self::Tcp(target) | Self::Forwarded(target) | Self::Grpc { target, .. } => Some(target),
+            Self::Tcp(target) | Self::Forwarded { target, .. } | Self::Grpc { target, .. } => Some(target),
             Self::Exec(_) | Self::Ttl(_) => None,
         }
     }
@@ -204,7 +209,7 @@ impl Probe {
         match self {
             Self::Http(http) => Some(&http.exchange.channel),
             Self::Grpc { call, .. } => Some(&call.channel),
-            Self::Tcp(_) | Self::Forwarded(_) | Self::Exec(_) | Self::Ttl(_) => None,
+            Self::Tcp(_) | Self::Forwarded { .. } | Self::Exec(_) | Self::Ttl(_) => None,
         }
     }
 
@@ -216,7 +221,7 @@ impl Probe {
     pub fn describe(&self) -> (&'static str, String) {
         let (kind, mut subject) = match self {
             Self::Http(http) => ("http", format!("{}://{}{}", http.url.scheme(), http.target, http.url.path())),
-            Self::Tcp(target) | Self::Forwarded(target) => ("tcp", target.to_string()),
+            Self::Tcp(target) | Self::Forwarded { target, .. } => ("tcp", target.to_string()),
             Self::Grpc { target, call } => ("grpc", format!("{target}/{}", call.service)),
             Self::Exec(command) => ("exec", command.first().cloned().unwrap_or_default()),
             Self::Ttl(ttl) => ("ttl", humantime::format_duration(*ttl).to_string()),

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-pub use self::description::{Declarer, Definition, Description, Origin, Registrar};
+pub use self::description::{ContainerName, Declarer, Definition, Description, Origin, Registrar};
 use super::check::Check;
 use super::registry::Registry;
 use super::{Endpoint, Registration};
@@ -52,6 +52,8 @@ pub enum ContainerState {
     Starting,
     Unhealthy,
     Paused,
+    /// It runs, but the engine no longer gives the port or the address that it had.
+    Detached,
     Stopped,
     /// It was running when the last process ended, and the engine's first answer is still to come.
     Awaited,

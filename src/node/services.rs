@@ -48,6 +48,11 @@ impl Node {
         self.local.declare(declaration).await;
     }
 
+    /// The ports of containers that wait for [`Declaration::confirm`].
+    pub fn reopened_ports(&self) -> tokio::sync::watch::Receiver<Vec<super::ReopenedPort>> {
+        self.local.reopened_ports()
+    }
+
     /// Removes a run-time registration.
     pub async fn deregister(&self, id: &str, caller: Caller) -> Result<ChangeOutcome, Refusal> {
         let accepted = self.change(id, Change::Remove, caller).await?;

@@ -10,6 +10,7 @@ mod follower;
 mod inventory;
 mod labels;
 mod memory;
+mod reply;
 mod route;
 mod summary;
 
@@ -24,10 +25,11 @@ use self::follower::Follower;
 use self::inventory::Inventory;
 use self::memory::Memory;
 use self::summary::Summary;
+use crate::clock::Moment;
 use crate::config::Live;
 use crate::config::containers::Containers;
 use crate::model::service::Declarer;
-use crate::node::{Declaration, Node, ServiceSet};
+use crate::node::{Declaration, Node, ReopenedPort, ServiceSet};
 use crate::sleep_until;
 use crate::state_dir::StateDir;
 use crate::telemetry::faults::Kind;
@@ -80,19 +82,22 @@ impl ContainerSource {
     pub async fn follow(mut self, node: Arc<Node>) {
         let mut earliest = Instant::now();
         let mut due = None;
+        let mut reopened_ports = node.reopened_ports();
         loop {
             tokio::select! {
                 Ok(()) = self.config.changed() => {
                     self.follow_settings();
                     due = Some(earliest);
                 }
+                Ok(()) = reopened_ports.changed() => due = Some(earliest),
                 has_news = step(&mut self.engine) => {
-                    if has_news {
+                    if has_news || !reopened_ports.borrow().is_empty() {
                         due = Some(earliest);
                     }
                 }
                 () = sleep_until(due) => {
-                    self.declare(&node).await;
+                    let ports = reopened_ports.borrow_and_update().clone();
+                    self.declare(&node, ports).await;
                     earliest = Instant::now() + DECLARATION_SPACING;
                     due = None;
                 }
@@ -116,7 +121,7 @@ impl ContainerSource {
         };
     }
 
-    async fn declare(&mut self, node: &Node) {
+    async fn declare(&mut self, node: &Node, reopened_ports: Vec<ReopenedPort>) {
         let mut summary = self.summarize();
         let mut is_outdated = false;
         // A stopped container keeps its services only for the sake of a drain, which must outlast its restart.
@@ -131,7 +136,10 @@ impl ContainerSource {
         if is_outdated {
             summary = self.summarize();
         }
-        let declaration = self.publish(summary);
+        let mut declaration = self.publish(summary);
+        if let Some(engine) = &mut self.engine {
+            engine.confirm_ports(reopened_ports, &mut declaration);
+        }
         if !declaration.is_empty() {
             node.declare(declaration).await;
         }
@@ -152,7 +160,10 @@ impl ContainerSource {
         }
         let mut declaration = Declaration::default();
         for (declarer, set) in &summary.sets {
-            if self.declared.get(declarer) != Some(set) {
+            let old = self.declared.get_key_value(declarer);
+            if old.is_none_or(|(old_declarer, old_set)| {
+                old_set != set || old_declarer.to_string() != declarer.to_string()
+            }) {
                 declaration.set(declarer.clone(), set.clone());
             }
         }
@@ -170,6 +181,19 @@ impl Engine {
     fn new(settings: Containers, inventory: Inventory) -> Self {
         info!(socket = %settings.socket.display(), "following containers");
         Self { follower: Follower::new(&settings.socket, inventory), settings }
+    }
+
+    /// Confirms each port whose container has been described since it opened, and has the others inspected.
+    fn confirm_ports(&mut self, ports: Vec<ReopenedPort>, declaration: &mut Declaration) {
+        let inventory = &mut self.follower.inventory;
+        for port in ports {
+            let open_for = Moment::now().since(port.since);
+            if inventory.described(&port.container_id).is_some_and(|described| described.elapsed() < open_for) {
+                declaration.confirm(port);
+            } else {
+                inventory.inspect_soon(&port.container_id, Instant::now());
+            }
+        }
     }
 }
 

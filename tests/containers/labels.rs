@@ -25,6 +25,7 @@ async fn bad_labels_cost_only_their_container() {
         ("typo", json!({ "zoocar.name": "orders", "zoocar.tgas": "a" }), "did you mean `zoocar.tags`?"),
         ("thief", json!({ "zoocar.name": "shop-a", "zoocar.id": "orders-1" }), "is held by agent.yaml"),
         ("prober", json!({ "zoocar.name": "shop-b", "zoocar.check.http": elsewhere }), "own address and port"),
+        ("wordy", json!({ "zoocar.name": "shop-e", "z".repeat(60_000).replacen('z', "zoocar.", 1): "1" }), "z...z"),
         ("runner", json!({ "SERVICE_NAME": "shop-c", "SERVICE_CHECK_SCRIPT": "true" }), "asks for a command"),
         (
             "poster",
@@ -79,24 +80,56 @@ async fn the_setting_follows_a_reload() {
 }
 
 #[tokio::test]
-async fn a_proxy_for_a_dead_backend_does_not_pass_for_the_service() {
+async fn a_hang_up_fails_the_check_only_if_the_container_itself_refuses() {
     let zk = Zookeeper::start().await;
     let proxy = TcpListener::bind(free_address()).await.unwrap();
+    let backend = TcpListener::bind(free_address()).await.unwrap();
+    let published = proxy.local_addr().unwrap().port();
+    let inner = backend.local_addr().unwrap();
     let engine = Engine::start();
-    let labels = json!({ "zoocar.name": "orders", "zoocar.check.interval": "100ms" });
-    let container = engine.run_with("orders", proxy.local_addr().unwrap().port(), labels);
+    let plain = engine.run_with("plain", published, json!({ "zoocar.name": "plain" }));
+    let labels = json!({ "zoocar.name": "orders", "zoocar.id": "orders-1", "zoocar.check.interval": "200ms" });
+    let proxied = engine.run_with("orders", published, labels);
+    let network = json!({
+        "Ports": { format!("{}/tcp", inner.port()): [{ "HostPort": published.to_string() }] },
+        "Networks": { "bridge": { "IPAddress": inner.ip() } },
+    });
+    engine.set_silently(&proxied, "NetworkSettings", network);
     let agent = Agent::start(&zk, engine.config()).await;
-    agent.lists("orders", &[&container.service]).await;
 
     let hang_up = async {
         loop {
             drop(proxy.accept().await);
         }
     };
+    let observe = async {
+        agent.lists("orders", &["orders-1"]).await;
+        drop(backend);
+        is_out(&agent, "orders-1", "accepted and closed at once").await;
+        agent.lists("plain", &[&plain.service]).await;
+    };
     tokio::select! {
         () = hang_up => {}
-        () = is_out(&agent, &container.service, "accepted and closed at once") => {}
+        () = observe => {}
     }
+}
+
+#[tokio::test]
+async fn a_renamed_container_keeps_its_id() {
+    let zk = Zookeeper::start().await;
+    let target = Target::start().await;
+    let engine = Engine::start();
+    let labels = json!({ "zoocar.name": "orders", "zoocar.id": "orders-1" });
+    let holder = engine.run_with("holder", target.port(), labels.clone());
+    let agent = Agent::start(&zk, engine.config()).await;
+    agent.lists("orders", &["orders-1"]).await;
+    engine.run_with("claimant", target.port(), labels);
+    fault(&agent, "is held by container holder").await;
+
+    engine.set_silently(&holder, "Name", json!("/renamed"));
+    engine.tell(&holder, "rename");
+    assert_eq!(fault(&agent, "is held by container renamed").await["subject"], "container claimant");
+    assert_eq!(agent.local("orders-1").await["origin"], "container renamed");
 }
 
 #[tokio::test]

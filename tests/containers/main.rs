@@ -8,6 +8,7 @@ mod mock;
 mod outages;
 mod podman;
 mod real;
+mod replies;
 
 use support::*;
 

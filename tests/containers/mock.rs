@@ -119,8 +119,16 @@ impl Engine {
         self.state().containers.get_mut(&container.id).unwrap()["State"]["Health"] = json!({ "Status": health });
     }
 
+    /// Replaces one key of the container's inspection, and gives its old value.
+    pub fn set_silently(&self, container: &Container, key: &str, value: Value) -> Value {
+        std::mem::replace(&mut self.state().containers.get_mut(&container.id).unwrap()[key], value)
+    }
+
     pub fn tell(&self, container: &Container, action: &str) {
-        let event = json!({ "Type": "container", "Action": action, "Actor": { "ID": container.id } });
+        self.send_event(&json!({ "Type": "container", "Action": action, "Actor": { "ID": container.id } }));
+    }
+
+    pub fn send_event(&self, event: &Value) {
         self.state().subscribers.retain(|subscriber| subscriber.send(format!("{event}\n")).is_ok());
     }
 

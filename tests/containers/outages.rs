@@ -44,6 +44,29 @@ async fn without_the_engine_the_checks_decide_until_the_port_has_closed() {
 }
 
 #[tokio::test]
+async fn a_port_that_opens_again_waits_for_an_engine_whose_stall_is_not_yet_known() {
+    let zk = Zookeeper::start().await;
+    let mut target = Target::start().await;
+    let engine = Engine::start();
+    let container = engine.run("orders", target.port());
+    let agent = Agent::start(&zk, engine.config()).await;
+    agent.lists("orders", &[&container.service]).await;
+    eventually("the stream has settled", async || engine.requests("/containers/json") >= 2).await;
+
+    engine.fail("/", Fault::Stall);
+    target.stop().await;
+    agent.lists("orders", &[]).await;
+    target.listen().await;
+    let nodes = zk.client().await;
+    tokio::select! {
+        () = holds_for(PATIENCE, "it has no node", async || nodes.children("/services/orders").await.is_empty()) => {}
+        () = is_out(&agent, &container.service, DOUBT) => {}
+    }
+    engine.mend();
+    agent.lists("orders", &[&container.service]).await;
+}
+
+#[tokio::test]
 async fn a_restart_keeps_nodes_and_drains_without_the_engine_or_without_its_memory() {
     let zk = Zookeeper::start().await;
     let nodes = zk.client().await;

@@ -165,7 +165,7 @@ impl<'a> CheckBody<'a> {
         match &check.probe {
             ProbeDescription::Http(http) => body.set_http(http),
             ProbeDescription::Tcp { host: Some(host), port } => body.tcp = Some(authority(host, *port)),
-            ProbeDescription::Tcp { host: None, port } | ProbeDescription::Forwarded { port } => {
+            ProbeDescription::Tcp { host: None, port } | ProbeDescription::Forwarded { port, .. } => {
                 body.tcp = Some(port.to_string());
             }
             ProbeDescription::Grpc { port, call } => {

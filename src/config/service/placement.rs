@@ -169,7 +169,9 @@ fn probe_of(described: &ProbeDescription, address: &str) -> Option<Probe> {
             let host = host.as_deref().unwrap_or(address);
             Probe::Tcp(Endpoint { host: host.into(), port: *port })
         }
-        ProbeDescription::Forwarded { port } => Probe::Forwarded(Endpoint { host: address.into(), port: *port }),
+        ProbeDescription::Forwarded { port, backends } => {
+            Probe::Forwarded { target: Endpoint { host: address.into(), port: *port }, backends: backends.clone() }
+        }
         ProbeDescription::Grpc { port, call } => {
             Probe::Grpc { target: Endpoint { host: address.into(), port: *port }, call: call.clone() }
         }

@@ -58,7 +58,7 @@ impl Fixture {
     }
 
     fn restart(&mut self) {
-        let sets = vec![Declaration { sets: self.roster.declared.clone(), settings: None }];
+        let sets = vec![Declaration { sets: self.roster.declared.clone(), ..Declaration::default() }];
         self.roster = Roster::new(self.roster.config.clone(), sets, Some(self.roster.saved()), self.now);
     }
 }

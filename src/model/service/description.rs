@@ -1,5 +1,6 @@
 //! What every source of services hands to `local`.
 
+use std::cmp::Ordering;
 use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
@@ -104,16 +105,43 @@ pub enum Declarer {
     Config,
     /// The service file with this path.
     File(Arc<str>),
-    /// The container with this name.
-    Container(Arc<str>),
+    Container(ContainerName),
 }
+
+/// Which container is meant. Only the ids are compared, so a container that is renamed keeps what it holds.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ContainerName {
+    pub id: Arc<str>,
+    /// The name that people know it by.
+    pub shown: Arc<str>,
+}
+
+impl Ord for ContainerName {
+    fn cmp(&self, other: &Self) -> Ordering {
+        self.id.cmp(&other.id)
+    }
+}
+
+impl PartialOrd for ContainerName {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+impl PartialEq for ContainerName {
+    fn eq(&self, other: &Self) -> bool {
+        self.id == other.id
+    }
+}
+
+impl Eq for ContainerName {}
 
 impl fmt::Display for Declarer {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
         match self {
             Self::Config => formatter.write_str("agent.yaml"),
             Self::File(path) => formatter.write_str(path),
-            Self::Container(name) => write!(formatter, "container {name}"),
+            Self::Container(name) => write!(formatter, "container {}", name.shown),
         }
     }
 }

@@ -3,7 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 
-use bollard::models::{self, ContainerInspectResponse, EndpointSettings, HealthStatusEnum, PortBinding};
+use bollard::models::{
+    self, ContainerInspectResponse, ContainerStateStatusEnum, EndpointSettings, HealthStatusEnum, PortBinding,
+};
 use serde::{Deserialize, Serialize};
 
 use super::labels::Labels;
@@ -30,11 +32,10 @@ pub struct Container {
 /// What the engine says of one id.
 #[derive(Debug, PartialEq)]
 pub enum Inspection {
-    /// It runs or is paused, and has labels for the agent.
+    /// It has labels for the agent, and has not stopped. Its state is `Unconfirmed` if the reply does not say that it runs.
     Labelled(Box<Container>),
     Unlabelled,
     Stopped,
-    Removed,
 }
 
 pub fn short_id(id: &str) -> &str {
@@ -42,19 +43,22 @@ pub fn short_id(id: &str) -> &str {
 }
 
 impl Inspection {
-    /// The rest of the reply, with the container's environment, ends here.
-    pub fn of(id: &str, reply: ContainerInspectResponse) -> Self {
+    /// Gives `None` for a reply that says too little. The rest of it, with the container's environment, ends here.
+    pub fn of(id: &str, reply: ContainerInspectResponse) -> Option<Self> {
         let state = state_of(&reply.state.unwrap_or_default());
         if state == ContainerState::Stopped {
-            return Self::Stopped;
+            return Some(Self::Stopped);
         }
-        let config = reply.config.unwrap_or_default();
+        let config = reply.config?;
         let Some(labels) = Labels::select(&config.env.unwrap_or_default(), &config.labels.unwrap_or_default()) else {
-            return Self::Unlabelled;
+            return Some(Self::Unlabelled);
         };
         let network = reply.network_settings.unwrap_or_default();
-        let networks = network.networks.unwrap_or_default();
         let mode = reply.host_config.and_then(|host| host.network_mode);
+        if mode.as_deref() != Some("host") && network.ports.is_none() && network.networks.is_none() {
+            return None;
+        }
+        let networks = network.networks.unwrap_or_default();
         let mut container = Container {
             name: reply.name.as_deref().unwrap_or(short_id(id)).trim_start_matches('/').into(),
             state,
@@ -70,11 +74,16 @@ impl Inspection {
         for (port, bindings) in network.ports.unwrap_or_default() {
             container.add_port(&port, &bindings.unwrap_or_default());
         }
-        Self::Labelled(Box::new(container))
+        Some(Self::Labelled(Box::new(container)))
     }
 }
 
 impl Container {
+    /// How many ways the engine gives to reach it.
+    pub fn routes(&self) -> usize {
+        self.tcp_ports.len() + self.tcp_ports.values().flatten().count() + self.addresses.len()
+    }
+
     /// `port` has the form `80/tcp`.
     fn add_port(&mut self, port: &str, bindings: &[PortBinding]) {
         let (number, protocol) = port.split_once('/').unwrap_or((port, "tcp"));
@@ -92,15 +101,20 @@ impl Container {
 
 /// Docker calls a container running while it is paused, and while it waits for a restart.
 fn state_of(state: &models::ContainerState) -> ContainerState {
-    if state.paused == Some(true) {
+    use ContainerStateStatusEnum::{EMPTY, PAUSED, RUNNING};
+
+    let status = state.status.filter(|status| *status != EMPTY);
+    if state.paused == Some(true) || status == Some(PAUSED) {
         return ContainerState::Paused;
     }
-    if state.running != Some(true) || state.restarting == Some(true) {
+    let has_ended = status.is_some_and(|status| status != RUNNING);
+    if has_ended || state.running == Some(false) || state.restarting == Some(true) {
         return ContainerState::Stopped;
     }
     match state.health.as_ref().and_then(|health| health.status) {
         Some(HealthStatusEnum::STARTING) => ContainerState::Starting,
         Some(HealthStatusEnum::UNHEALTHY) => ContainerState::Unhealthy,
+        None if status.is_none() && state.running.is_none() => ContainerState::Unconfirmed,
         Some(HealthStatusEnum::HEALTHY | HealthStatusEnum::NONE | HealthStatusEnum::EMPTY) | None => {
             ContainerState::Running
         }

@@ -2,12 +2,12 @@
 //!
 //! Each is written as the body of a registration and then read as one, so labels have its rules and its messages.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use serde_json::{Map, Value, json};
 
 use super::container::{Container, short_id};
-use super::labels::{BadLabel, Dialect, META_PREFIX, Parsed, Setting, Settings, split_list};
+use super::labels::{BadLabel, Dialect, MAX_NAME_BYTES, META_PREFIX, Parsed, Setting, Settings, split_list};
 use super::route::{NoRoute, Route};
 use crate::config::service::body::{self, InvalidBody};
 use crate::config::value::{FromText, InvalidValue};
@@ -22,18 +22,24 @@ const MAX_SERVICES: usize = 64;
 pub enum Invalid {
     #[error(transparent)]
     Label(#[from] BadLabel),
-    #[error("`zoocar.{key}` is {value:?}: {why}")]
-    Value { key: &'static str, value: String, why: InvalidValue },
+    #[error("`{label}` is {value:?}: {why}")]
+    Value { label: String, value: String, why: InvalidValue },
     #[error("it has labels for zoocar, but no `zoocar.name`")]
     NoName,
     #[error("it publishes no TCP port; publish one, or set `zoocar.port` with host networking or its own address")]
     NoPort,
+    #[error("it uses the host's network, and the engine reports no exposed port; set `zoocar.port`")]
+    NoHostPort,
+    #[error("`{0}` is longer than the limit of {MAX_NAME_BYTES} bytes")]
+    TooLong(String),
     #[error("set `zoocar.port` to one of its ports: {0:?}")]
     WhichPort(Vec<u16>),
     #[error("the limit is {MAX_SERVICES} services for one container")]
     TooManyServices,
     #[error(transparent)]
     Route(#[from] NoRoute),
+    #[error("`{label}`: {why}")]
+    Setting { label: String, why: InvalidBody },
     #[error(transparent)]
     Body(#[from] InvalidBody),
 }
@@ -49,16 +55,51 @@ struct Labelled<'a> {
 /// Gives all of the container's services or none. `advertised` is the agent's address, or empty if it has none.
 pub fn describe(id: &str, container: &Container, advertised: &str) -> Result<Vec<Description>, Invalid> {
     let labelled = Labelled { id, container, labels: container.labels.parse()?, advertised };
-    let names = labelled.names_by_port()?;
+    let labels = &labelled.labels;
+    if labels.is_ignored(None) {
+        return Ok(Vec::new());
+    }
+    if let Some((_, mistake)) = labels.mistakes.iter().find(|(port, _)| !labels.is_ignored(*port)) {
+        return Err(mistake.clone().into());
+    }
+    let mut names = labelled.names_by_port()?;
     if names.len() > MAX_SERVICES {
         return Err(Invalid::TooManyServices);
     }
-    names.iter().map(|(port, name)| labelled.service(*port, name)).collect()
+    // Registrator names every published port, even one that is there only for a debugger on this host.
+    if !names.keys().all(|port| labelled.is_on_loopback(*port)) {
+        names.retain(|port, name| name.dialect == Dialect::Own || !labelled.is_on_loopback(*port));
+    }
+    let mut settings_by_port = BTreeMap::new();
+    for (port, name) in names {
+        let mut settings = labels.for_port(port);
+        settings.insert("name".into(), name);
+        settings_by_port.insert(port, settings);
+    }
+    number_shared_id(&mut settings_by_port, labels);
+    settings_by_port.iter().map(|(port, settings)| labelled.service(*port, settings)).collect()
+}
+
+/// How many services the container would give at best.
+pub fn count_services(container: &Container) -> usize {
+    describe("", container, "localhost").map_or(0, |services| services.len())
+}
+
+/// Where the container's general id would go to several services, each gets it with its port appended.
+fn number_shared_id(settings_by_port: &mut BTreeMap<u16, Settings>, labels: &Parsed) {
+    let Some(general) = labels.general.get("id") else { return };
+    let ids = settings_by_port.iter_mut().filter_map(|(port, settings)| Some((port, settings.get_mut("id")?)));
+    let sharing = Vec::from_iter(ids.filter(|(_, id)| id.label == general.label));
+    if sharing.len() > 1 {
+        for (port, id) in sharing {
+            id.value = format!("{}-{port}", id.value.trim());
+        }
+    }
 }
 
 impl Labelled<'_> {
     /// The name of the service at each port inside the container.
-    fn names_by_port(&self) -> Result<BTreeMap<u16, String>, Invalid> {
+    fn names_by_port(&self) -> Result<BTreeMap<u16, Setting>, Invalid> {
         let mut names = BTreeMap::new();
         let mut has_name = false;
         for (port, settings) in &self.labels.by_port {
@@ -67,83 +108,93 @@ impl Labelled<'_> {
             // Images come with Registrator's names for ports that their users may well leave unpublished.
             let is_wanted = name.dialect == Dialect::Own || self.is_offered(*port);
             if is_wanted && !self.is_ignored(*port)? {
-                names.insert(*port, name.value.clone());
+                names.insert(*port, name.clone());
             }
         }
         if read(&self.labels.general, "ignore")? == Some(true) {
             return Ok(names);
         }
-        match self.labels.general.get("name") {
-            Some(name) => self.add_general_name(name, &mut names)?,
-            None if !has_name && self.has_own_labels() => return Err(Invalid::NoName),
-            None => {}
+        let Some(name) = self.labels.general.get("name") else {
+            return if !has_name && self.has_own_labels() { Err(Invalid::NoName) } else { Ok(names) };
+        };
+        names.extend(self.general_names(name, &names)?);
+        Ok(names)
+    }
+
+    /// Gives the container's general name to its ports. `named` has those with a name of their own.
+    fn general_names(&self, name: &Setting, named: &BTreeMap<u16, Setting>) -> Result<Vec<(u16, Setting)>, Invalid> {
+        let chosen = read(&self.labels.general, "port")?;
+        let offered = match chosen {
+            Some(port) => vec![port],
+            None => self.container.tcp_ports.keys().copied().filter(|port| self.is_offered(*port)).collect(),
+        };
+        if offered.is_empty() && self.container.uses_host_network && (name.dialect == Dialect::Own || named.is_empty())
+        {
+            return Err(Invalid::NoHostPort);
+        }
+        let mut ports = Vec::new();
+        for &port in &offered {
+            if !self.is_ignored(port)? {
+                ports.push(port);
+            }
+        }
+        if name.dialect == Dialect::Own {
+            if offered.is_empty() {
+                return Err(Invalid::NoPort);
+            }
+            return Ok(Vec::from_iter(self.only_port(ports, named)?.map(|port| (port, name.clone()))));
+        }
+        let is_numbered = chosen.is_none() && offered.len() + self.container.udp_ports.len() > 1;
+        let mut names = Vec::new();
+        for port in ports.into_iter().filter(|port| !named.contains_key(port)) {
+            let value = if is_numbered { format!("{}-{port}", name.value.trim()) } else { name.value.clone() };
+            names.push((port, Setting { value, ..name.clone() }));
         }
         Ok(names)
     }
 
-    /// Gives the container's general name to the ports that have none of their own.
-    fn add_general_name(&self, name: &Setting, names: &mut BTreeMap<u16, String>) -> Result<(), Invalid> {
-        if let Some(port) = read(&self.labels.general, "port")? {
-            names.entry(port).or_insert_with(|| name.value.clone());
-            return Ok(());
+    /// The port for `zoocar.name`. It prefers one that other hosts can reach, and then one that Registrator has not named.
+    fn only_port(&self, mut ports: Vec<u16>, named: &BTreeMap<u16, Setting>) -> Result<Option<u16>, Invalid> {
+        ports.retain(|port| named.get(port).is_none_or(|name| name.dialect == Dialect::Registrator));
+        let rank = |port: &u16| (self.is_on_loopback(*port), named.contains_key(port));
+        let best = ports.iter().map(rank).min();
+        ports.retain(|port| Some(rank(port)) == best);
+        if ports.len() > 1 {
+            return Err(Invalid::WhichPort(ports));
         }
-        let offered = BTreeSet::from_iter(self.container.tcp_ports.keys().filter(|port| self.is_offered(**port)));
-        let mut unnamed = Vec::new();
-        for &&port in &offered {
-            if !names.contains_key(&port) && !self.is_ignored(port)? {
-                unnamed.push(port);
-            }
-        }
-        match (name.dialect, &unnamed[..]) {
-            (Dialect::Own, []) if offered.is_empty() => return Err(Invalid::NoPort),
-            (Dialect::Own, [_, _, ..]) => return Err(Invalid::WhichPort(unnamed)),
-            _ => {}
-        }
-        let is_numbered = name.dialect == Dialect::Registrator && offered.len() + self.container.udp_ports.len() > 1;
-        for port in unnamed {
-            let name = if is_numbered { format!("{}-{port}", name.value.trim()) } else { name.value.clone() };
-            names.insert(port, name);
-        }
-        Ok(())
+        Ok(ports.pop())
     }
 
     fn has_own_labels(&self) -> bool {
         let all = self.labels.by_port.values().chain([&self.labels.general]);
-        all.flat_map(Settings::values).any(|setting| setting.dialect == Dialect::Own)
+        all.flatten().any(|(key, setting)| setting.dialect == Dialect::Own && key != "ignore")
+    }
+
+    fn route(&self, port: u16) -> Result<Route, NoRoute> {
+        Route::to(self.container, port, &self.labels.for_port(port), self.advertised)
     }
 
     /// Whether the port is meant to be reached. Another mistake in its route is reported when it is described.
     fn is_offered(&self, port: u16) -> bool {
-        let route = Route::to(self.container, port, &self.labels.for_port(port), self.advertised);
-        !matches!(route, Err(NoRoute::Unpublished(_)))
+        !matches!(self.route(port), Err(NoRoute::Unpublished(_)))
+    }
+
+    fn is_on_loopback(&self, port: u16) -> bool {
+        matches!(self.route(port), Err(NoRoute::OnlyOnLoopback(_)))
     }
 
     fn is_ignored(&self, port: u16) -> Result<bool, Invalid> {
         Ok(read(&self.labels.for_port(port), "ignore")? == Some(true))
     }
 
-    fn service(&self, port: u16, name: &str) -> Result<Description, Invalid> {
-        let settings = self.labels.for_port(port);
-        let route = Route::to(self.container, port, &settings, self.advertised)?;
-        let mut metadata = Map::new();
-        for (key, setting) in &settings {
-            if let Some(key) = key.strip_prefix(META_PREFIX) {
-                metadata.insert(key.into(), setting.value.as_str().into());
+    fn service(&self, port: u16, settings: &Settings) -> Result<Description, Invalid> {
+        for setting in ["name", "id"].iter().filter_map(|key| settings.get(*key)) {
+            if setting.value.len() > MAX_NAME_BYTES {
+                return Err(Invalid::TooLong(setting.label.clone()));
             }
         }
-        let mut description = body::read(&json!({
-            "name": name,
-            "id": text(&settings, "id"),
-            "address": route.address,
-            "port": route.port,
-            "tags": split_list(text(&settings, "tags").unwrap_or_default()),
-            "registries": split_list(text(&settings, "registries").unwrap_or_default()),
-            "metadata": metadata,
-            "weight": text(&settings, "weight"),
-            "zone": text(&settings, "zone"),
-            "warm_up": text(&settings, "warm_up"),
-            "checks": checks(&settings, route.port)?,
-        }))?;
+        let route = self.route(port)?;
+        let mut description = read_body(settings, &route).map_err(|error| blame(error, settings, &route))?;
         // The usual id is made of the published port, which a restart may change and another container may get.
         let id = format!("{}-{}-{port}", description.name.replace('/', "~"), short_id(self.id));
         description.id.get_or_insert(id);
@@ -151,6 +202,47 @@ impl Labelled<'_> {
         adapt_port_check(&mut description, &route);
         Ok(description)
     }
+}
+
+fn read_body(settings: &Settings, route: &Route) -> Result<Description, Invalid> {
+    let mut metadata = Map::new();
+    for (key, setting) in settings {
+        if let Some(key) = key.strip_prefix(META_PREFIX) {
+            metadata.insert(key.into(), setting.value.as_str().into());
+        }
+    }
+    Ok(body::read(&json!({
+        // Only `blame` leaves the name out.
+        "name": settings.get("name").map_or("any", |name| &name.value),
+        "id": text(settings, "id"),
+        "address": route.address,
+        "port": route.port,
+        "tags": split_list(text(settings, "tags").unwrap_or_default()),
+        "registries": split_list(text(settings, "registries").unwrap_or_default()),
+        "metadata": metadata,
+        "weight": text(settings, "weight"),
+        "zone": text(settings, "zone"),
+        "warm_up": text(settings, "warm_up"),
+        "checks": checks(settings, route.port)?,
+    }))?)
+}
+
+/// A body's error names no key, so this takes labels away until the error changes, and names the last.
+fn blame(error: Invalid, settings: &Settings, route: &Route) -> Invalid {
+    let Invalid::Body(why) = error else { return error };
+    let mut settings_to_try = Vec::from_iter(settings.iter().filter(|(key, _)| !key.starts_with(META_PREFIX)));
+    // A check would take its options away with it, so those go first.
+    settings_to_try.sort_by_key(|(key, _)| {
+        matches!(key.as_str(), "check.http" | "check.https" | "check.grpc" | "check.tcp" | "check.ttl")
+    });
+    let mut rest = settings.clone();
+    for (key, setting) in settings_to_try {
+        rest.remove(key);
+        if !matches!(read_body(&rest, route), Err(Invalid::Body(other)) if other == why) {
+            return Invalid::Setting { label: setting.label.clone(), why };
+        }
+    }
+    Invalid::Body(why)
 }
 
 /// The checks in the form of a body. Without any other, the port is checked.
@@ -182,13 +274,15 @@ fn checks(settings: &Settings, port: u16) -> Result<Vec<Value>, Invalid> {
 }
 
 /// Makes the check of the port see through a proxy. Without the engine, only such a check can tell that the container
-/// has given up its port, so a service that has none gets one for that time.
+/// has given up its port, so a service whose port is probed in another way gets one for that time.
 fn adapt_port_check(description: &mut Description, route: &Route) {
     let direct = ProbeDescription::Tcp { host: None, port: route.port };
-    let probe = if route.is_forwarded { ProbeDescription::Forwarded { port: route.port } } else { direct.clone() };
+    let forwarded = ProbeDescription::Forwarded { port: route.port, backends: route.backends.as_slice().into() };
+    let probe = if route.backends.is_empty() { direct.clone() } else { forwarded };
+    let is_probed = description.checks.iter().any(|check| !matches!(check.probe, ProbeDescription::Ttl(_)));
     match description.checks.iter_mut().find(|check| check.probe == direct) {
         Some(check) => check.probe = probe,
-        None if description.container == Some(ContainerState::Unconfirmed) => {
+        None if is_probed && description.container == Some(ContainerState::Unconfirmed) => {
             description.checks.push(Check::polled(probe));
         }
         None => {}
@@ -199,9 +293,10 @@ fn text<'a>(settings: &'a Settings, key: &str) -> Option<&'a str> {
     settings.get(key).map(|setting| setting.value.trim())
 }
 
-fn read<T: FromText>(settings: &Settings, key: &'static str) -> Result<Option<T>, Invalid> {
-    let Some(value) = text(settings, key) else { return Ok(None) };
-    T::from_text(value).map(Some).map_err(|why| Invalid::Value { key, value: value.into(), why })
+fn read<T: FromText>(settings: &Settings, key: &str) -> Result<Option<T>, Invalid> {
+    let Some(Setting { label, value, .. }) = settings.get(key) else { return Ok(None) };
+    let value = value.trim();
+    T::from_text(value).map(Some).map_err(|why| Invalid::Value { label: label.clone(), value: value.into(), why })
 }
 
 #[cfg(test)]

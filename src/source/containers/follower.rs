@@ -2,7 +2,6 @@
 //!
 //! Events make it quick, and lists make it right: one is read whenever the stream of events is opened, and at intervals.
 
-use std::collections::BTreeSet;
 use std::path::Path;
 use std::time::Duration;
 
@@ -12,7 +11,7 @@ use futures_util::{FutureExt, StreamExt};
 use tokio::time::Instant;
 use tracing::debug;
 
-use super::client::{Client, Error, Event, Events};
+use super::client::{Client, Error, Event, Events, List, Status};
 use super::container::Inspection;
 use super::inventory::Inventory;
 use crate::backoff::Backoff;
@@ -38,7 +37,7 @@ pub struct Follower {
     stream_backoff: Backoff,
     /// Why the stream ended, if it did so before it had settled.
     stream_failure: Option<String>,
-    list: Phase<BoxFuture<'static, Reply<BTreeSet<String>>>>,
+    list: Phase<BoxFuture<'static, Reply<List>>>,
     list_backoff: Backoff,
     list_failure: Option<String>,
     has_tried_list: bool,
@@ -120,6 +119,9 @@ impl Follower {
             self.has_gap = true;
             self.list.hasten(now);
         }
+        if self.inventory.wants_list() && self.list_failure.is_none() {
+            self.list.hasten(now);
+        }
         if self.list.is_due(now) {
             self.list = Phase::Active(self.client.clone().list().map(move |listed| (listed, now)).boxed());
         }
@@ -139,7 +141,7 @@ impl Follower {
         let now = Instant::now();
         let cause = match event {
             Some(Ok(event)) => {
-                let has_stopped = event.has_stopped;
+                let has_stopped = event.status == Some(Status::Stopped);
                 self.inventory.take_event(event, now);
                 return has_stopped;
             }
@@ -158,7 +160,7 @@ impl Follower {
         true
     }
 
-    fn take_list(&mut self, listed: Result<BTreeSet<String>, Error>, asked: Instant) {
+    fn take_list(&mut self, listed: Result<List, Error>, asked: Instant) {
         let now = Instant::now();
         self.has_tried_list = true;
         let running = match listed {

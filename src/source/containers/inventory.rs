@@ -3,13 +3,14 @@
 //! News comes from events, lists and inspections, which overtake each other. A reply therefore carries the time at
 //! which it was asked for, and cannot undo what was learnt since.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::client::{Error, Event};
+use super::client::{Error, Event, List, Status};
 use super::container::{Container, Inspection};
+use super::describe::count_services;
 use crate::model::service::ContainerState;
 
 /// Events alone must not make the inventory grow without end while no list prunes it.
@@ -24,52 +25,95 @@ const RETRY_AFTER: Duration = Duration::from_secs(2);
 #[derive(Default)]
 pub struct Inventory {
     records: BTreeMap<String, Record>,
+    /// When the latest list was asked for.
+    last_listed: Option<Instant>,
+    /// When a record last got [`Doubt::Missed`].
+    last_missed: Option<Instant>,
 }
 
 #[derive(Default)]
 struct Record {
-    /// This is `None` until an inspection has found it labelled, and again once its services are given up.
-    container: Option<Container>,
-    /// Labels never change, so an unlabelled container is inspected only once.
-    is_unlabelled: bool,
-    /// What stands in for `Running` while the engine does not vouch for the container.
-    doubt: Option<ContainerState>,
+    known: Known,
+    /// Why the engine does not vouch for what is known.
+    doubt: Option<Doubt>,
+    /// What a list or an event last told, or `Stopped` after an inspection that found it so.
+    status: Status,
+    times: Times,
+    turn: Turn,
+}
+
+/// What is known of a container's labels, which never change.
+#[derive(Clone, Default, PartialEq)]
+enum Known {
+    #[default]
+    Nothing,
+    /// It is not inspected again.
+    Unlabelled,
+    /// It has labels, but is yet to be described, or has stopped and had its services given up.
+    Labelled,
+    Described(Container),
+}
+
+#[derive(Clone, PartialEq)]
+enum Doubt {
+    /// What is known comes from the last process.
+    Remembered,
+    EngineLost,
+    /// An inspection did not find it, and a list is to tell whether it is gone.
+    Missed,
     /// Why the last inspection failed.
-    failure: Option<String>,
-    due: Option<Instant>,
-    needs_second_look: bool,
-    is_being_inspected: bool,
-    /// Whether the latest list had it, and nothing has told of a stop since.
-    is_listed: bool,
+    Failed(String),
+}
+
+/// The times by which late replies are recognised.
+#[derive(Default)]
+struct Times {
     /// When an event or an inspection last told of it.
     heard: Option<Instant>,
-    /// When an event or a list told that it had stopped, unless an inspection has found it running since.
+    /// When it was told to have stopped, unless an inspection has found it running since.
     stopped: Option<Instant>,
+    /// When the last inspection that described it was asked for.
+    described: Option<Instant>,
+}
+
+/// A container's place in the queue for inspections.
+#[derive(Default)]
+struct Turn {
+    due: Option<Instant>,
+    needs_second_look: bool,
+    is_under_way: bool,
 }
 
 impl Inventory {
     /// Starts from what the last process knew.
     pub fn remembering(containers: BTreeMap<String, Container>) -> Self {
         let record = |container| Record {
-            container: Some(container),
-            doubt: Some(ContainerState::Awaited),
+            known: Known::Described(container),
+            doubt: Some(Doubt::Remembered),
             ..Record::default()
         };
-        Self { records: containers.into_iter().map(|(id, container)| (id, record(container))).collect() }
+        Self {
+            records: containers.into_iter().map(|(id, container)| (id, record(container))).collect(),
+            ..Self::default()
+        }
     }
 
     /// The labelled containers as the engine last described them.
     pub fn containers(&self) -> impl Iterator<Item = (&String, &Container)> {
-        self.records.iter().filter_map(|(id, record)| Some((id, record.container.as_ref()?)))
+        self.records.iter().filter_map(|(id, record)| Some((id, record.container()?)))
     }
 
     /// The labelled containers as far as they can be believed now. One that was not fit to serve stays so.
     pub fn believed(&self) -> BTreeMap<String, Container> {
         let mut believed = BTreeMap::new();
         for (id, record) in &self.records {
-            let Some(mut container) = record.container.clone() else { continue };
-            if let (ContainerState::Running, Some(doubt)) = (container.state, record.doubt) {
-                container.state = doubt;
+            let Some(mut container) = record.container().cloned() else { continue };
+            if let (ContainerState::Running, Some(doubt)) = (container.state, &record.doubt) {
+                container.state = match doubt {
+                    _ if record.status == Status::Paused => ContainerState::Paused,
+                    Doubt::Remembered => ContainerState::Awaited,
+                    Doubt::EngineLost | Doubt::Missed | Doubt::Failed(_) => ContainerState::Unconfirmed,
+                };
             }
             believed.insert(id.clone(), container);
         }
@@ -78,29 +122,49 @@ impl Inventory {
 
     /// The ids that cannot be inspected, and why.
     pub fn failures(&self) -> impl Iterator<Item = (&String, &String)> {
-        self.records.iter().filter_map(|(id, record)| Some((id, record.failure.as_ref()?)))
+        self.records.iter().filter_map(|(id, record)| match &record.doubt {
+            Some(Doubt::Failed(cause)) => Some((id, cause)),
+            _ => None,
+        })
+    }
+
+    /// When the last inspection that described this container was asked for.
+    pub fn described(&self, id: &str) -> Option<Instant> {
+        self.records.get(id)?.times.described
+    }
+
+    /// Whether a container has been missed since the last list, which only another list can explain.
+    pub fn wants_list(&self) -> bool {
+        self.last_missed > self.last_listed
     }
 
     /// Gives up the services of a stopped container.
     pub fn release(&mut self, id: &str) {
         if let Some(record) = self.records.get_mut(id) {
-            record.container = None;
+            record.known = Known::Labelled;
         }
     }
 
     /// Notes that the engine does not answer.
     pub fn lose_engine(&mut self) {
         for record in self.records.values_mut() {
-            record.doubt = Some(ContainerState::Unconfirmed);
-            record.failure = None;
-            record.due = None;
+            record.doubt = Some(Doubt::EngineLost);
+            record.turn.due = None;
+        }
+    }
+
+    /// A container that is in doubt or has stopped keeps its own schedule, so that asking again costs the engine nothing.
+    pub fn inspect_soon(&mut self, id: &str, now: Instant) {
+        let Some(record) = self.records.get_mut(id) else { return };
+        if record.doubt.is_none() && !record.is_stopped() && !record.turn.is_under_way {
+            record.turn.due = Some(now);
         }
     }
 
     /// Has every labelled container inspected, since events may have been missed.
     pub fn note_gap(&mut self, now: Instant) {
-        for record in self.records.values_mut().filter(|record| !record.is_unlabelled) {
-            record.due = Some(now);
+        for record in self.records.values_mut().filter(|record| !record.is_unlabelled()) {
+            record.turn.due = Some(now);
         }
     }
 
@@ -109,50 +173,49 @@ impl Inventory {
             return;
         }
         let record = self.records.entry(event.id).or_default();
-        record.heard = Some(now);
-        if record.is_unlabelled {
+        record.times.heard = Some(now);
+        if record.is_unlabelled() {
             return;
         }
-        if event.has_stopped {
+        let has_stopped = event.status == Some(Status::Stopped);
+        if has_stopped {
             record.stop(now);
         }
-        record.due = Some(now);
-        record.needs_second_look = !event.has_stopped;
+        record.status = event.status.unwrap_or(record.status);
+        record.turn.due = Some(now);
+        record.turn.needs_second_look = !has_stopped;
     }
 
-    /// Takes the ids of all running containers, and says whether they hold news that no event has told.
-    pub fn take_list(&mut self, running: &BTreeSet<String>, asked: Instant, now: Instant) -> bool {
+    /// Takes a whole list, and says whether it holds news that no event has told.
+    pub fn take_list(&mut self, list: &List, asked: Instant, now: Instant) -> bool {
+        self.last_listed = Some(asked);
         let mut has_news = false;
-        self.records.retain(|id, record| running.contains(id) || record.container.is_some() || record.is_newer(asked));
+        self.records
+            .retain(|id, record| list.contains_key(id) || record.container().is_some() || record.is_newer(asked));
         for (id, record) in &mut self.records {
-            if record.is_newer(asked) {
-                continue;
-            }
-            record.is_listed = running.contains(id);
-            let was_running = !record.is_stopped();
-            if record.is_listed != was_running {
-                has_news = true;
-                record.due = Some(now);
-            }
-            if was_running && !record.is_listed {
-                record.stop(now);
+            if !record.is_newer(asked) {
+                has_news |= record.take_status(list.get(id).map_or(Status::Stopped, |listed| listed.status), now);
             }
         }
         self.choose_for_audit(now);
-        for id in running {
-            if !self.records.contains_key(id) {
-                has_news = true;
-                self.records.insert(id.clone(), Record { due: Some(now), ..Record::default() });
+        for (id, listed) in list {
+            has_news |= !self.records.contains_key(id);
+            let turn = Turn { due: Some(now), ..Turn::default() };
+            let record =
+                self.records.entry(id.clone()).or_insert(Record { status: listed.status, turn, ..Record::default() });
+            if listed.is_labelled && matches!(record.known, Known::Nothing | Known::Unlabelled) {
+                record.known = Known::Labelled;
+                record.turn.due.get_or_insert(now);
             }
         }
         has_news
     }
 
     fn choose_for_audit(&mut self, now: Instant) {
-        let mut records = Vec::from_iter(self.records.values_mut().filter(|record| !record.is_unlabelled));
-        records.sort_by_key(|record| record.heard);
+        let mut records = Vec::from_iter(self.records.values_mut().filter(|record| !record.is_unlabelled()));
+        records.sort_by_key(|record| record.times.heard);
         for record in records.into_iter().take(AUDITED_PER_LIST) {
-            record.due.get_or_insert(now);
+            record.turn.due.get_or_insert(now);
         }
     }
 
@@ -165,15 +228,15 @@ impl Inventory {
     pub fn start_inspection(&mut self, now: Instant) -> Option<String> {
         let first = self.next_due().filter(|due| *due <= now)?;
         let (id, record) = self.records.iter_mut().find(|(_, record)| record.waits_until() == Some(first))?;
-        record.due = None;
-        record.is_being_inspected = true;
+        record.turn.due = None;
+        record.turn.is_under_way = true;
         Some(id.clone())
     }
 
     /// Notes that the inspections under way will never be answered.
     pub fn abandon_inspections(&mut self) {
         for record in self.records.values_mut() {
-            record.is_being_inspected = false;
+            record.turn.is_under_way = false;
         }
     }
 
@@ -186,71 +249,126 @@ impl Inventory {
         now: Instant,
     ) -> bool {
         let Some(record) = self.records.get_mut(id) else { return false };
-        record.is_being_inspected = false;
-        if record.stopped.is_some_and(|stopped| stopped > asked) {
+        record.turn.is_under_way = false;
+        if record.times.stopped.is_some_and(|stopped| stopped > asked) {
             return false;
         }
-        let before = (record.container.clone(), record.doubt, record.failure.clone());
-        record.heard = Some(now);
+        let before = (record.known.clone(), record.doubt.clone());
+        record.times.heard = Some(now);
         match reply {
-            Ok(inspection) => record.confirm(inspection, now),
-            // Podman reports states of stopped containers that Docker's API lacks. A list will show if it runs again.
-            Err(_) if record.is_stopped() && !record.is_listed => {}
-            Err(error) => {
-                record.doubt = Some(ContainerState::Unconfirmed);
-                record.failure = Some(error.to_string());
-                record.due.get_or_insert(now + RETRY_AFTER);
+            Ok(Inspection::Labelled(container)) => record.take_description(*container, asked, now),
+            Ok(Inspection::Unlabelled) if matches!(record.known, Known::Nothing | Known::Unlabelled) => {
+                record.known = Known::Unlabelled;
+                record.doubt = None;
+                record.turn = Turn::default();
             }
+            Ok(Inspection::Unlabelled) => record.fail(Error::Incomplete, now),
+            Ok(Inspection::Stopped) => record.stop(now),
+            Err(error) => record.fail(error, now),
         }
-        before != (record.container.clone(), record.doubt, record.failure.clone())
+        if record.doubt == Some(Doubt::Missed) {
+            self.last_missed = Some(now);
+        }
+        if record.turn.due.is_none() && record.turn.needs_second_look {
+            record.turn.needs_second_look = false;
+            record.turn.due = Some(now + SECOND_LOOK_AFTER);
+        }
+        before != (record.known.clone(), record.doubt.clone())
     }
 }
 
 impl Record {
+    fn container(&self) -> Option<&Container> {
+        match &self.known {
+            Known::Described(container) => Some(container),
+            Known::Nothing | Known::Unlabelled | Known::Labelled => None,
+        }
+    }
+
+    fn state(&self) -> Option<ContainerState> {
+        self.container().map(|container| container.state)
+    }
+
+    fn is_unlabelled(&self) -> bool {
+        matches!(self.known, Known::Unlabelled)
+    }
+
     fn is_newer(&self, asked: Instant) -> bool {
-        self.heard.is_some_and(|heard| heard > asked)
+        self.times.heard.is_some_and(|heard| heard > asked)
     }
 
     fn is_stopped(&self) -> bool {
-        self.stopped.is_some()
-            || self.container.as_ref().is_some_and(|container| container.state == ContainerState::Stopped)
+        self.times.stopped.is_some() || self.state() == Some(ContainerState::Stopped)
     }
 
     fn waits_until(&self) -> Option<Instant> {
-        self.due.filter(|_| !self.is_being_inspected)
+        self.turn.due.filter(|_| !self.turn.is_under_way)
     }
 
     /// The container keeps its last ports, which the engine no longer tells.
     fn stop(&mut self, now: Instant) {
-        self.stopped = Some(now);
-        self.is_listed = false;
-        self.failure = None;
-        if let Some(container) = &mut self.container {
+        self.times.stopped = Some(now);
+        self.status = Status::Stopped;
+        self.doubt = None;
+        if let Known::Described(container) = &mut self.known {
             container.state = ContainerState::Stopped;
         }
     }
 
-    fn confirm(&mut self, inspection: Inspection, now: Instant) {
+    /// Takes a list's word, and says whether that tells of a start or a stop.
+    fn take_status(&mut self, status: Status, now: Instant) -> bool {
+        self.status = status;
+        let is_news = (status == Status::Stopped) != self.is_stopped();
+        let differs_in_pause =
+            self.state().is_some_and(|state| (state == ContainerState::Paused) != (status == Status::Paused));
+        if is_news || differs_in_pause {
+            self.turn.due = Some(now);
+        }
+        if is_news && status == Status::Stopped {
+            self.stop(now);
+        }
+        is_news
+    }
+
+    fn take_description(&mut self, mut container: Container, asked: Instant, now: Instant) {
+        if container.state == ContainerState::Unconfirmed {
+            container.state = match (self.status, self.state()) {
+                (Status::Stopped, _) => return self.stop(now),
+                (Status::Paused, _) => ContainerState::Paused,
+                (Status::Running, Some(unfit @ (ContainerState::Starting | ContainerState::Unhealthy))) => unfit,
+                (Status::Running, _) => ContainerState::Running,
+            };
+        }
+        // An engine takes the ports away just before a stop or a restart. The services must stay, for their drains.
+        if let Some(old) = self.container()
+            && container.routes() < old.routes()
+            && count_services(&container) < count_services(old)
+        {
+            container = Container { name: container.name, state: ContainerState::Detached, ..old.clone() };
+        }
+        self.known = Known::Described(container);
         self.doubt = None;
-        self.failure = None;
-        self.stopped = None;
-        match inspection {
-            Inspection::Labelled(container) => self.container = Some(*container),
-            Inspection::Unlabelled => {
-                self.container = None;
-                self.is_unlabelled = true;
-                self.due = None;
-            }
-            Inspection::Stopped => self.stop(now),
-            Inspection::Removed => {
+        self.times.stopped = None;
+        self.times.described = Some(asked);
+    }
+
+    /// A failed inspection counts as a removal only if a list or an event has also told of a stop.
+    fn fail(&mut self, error: Error, now: Instant) {
+        let has_failed = matches!(self.doubt, Some(Doubt::Missed | Doubt::Failed(_)));
+        self.doubt = match error {
+            Error::Missing if self.status == Status::Stopped => {
                 self.stop(now);
-                self.container = None;
+                if self.container().is_some() {
+                    self.known = Known::Labelled;
+                }
+                return;
             }
-        }
-        if self.due.is_none() && self.needs_second_look && !self.is_unlabelled {
-            self.needs_second_look = false;
-            self.due = Some(now + SECOND_LOOK_AFTER);
-        }
+            // A list will show if it runs again.
+            _ if self.status == Status::Stopped && self.is_stopped() => return,
+            Error::Missing if !has_failed => Some(Doubt::Missed),
+            error => Some(Doubt::Failed(error.to_string())),
+        };
+        self.turn.due.get_or_insert(now + RETRY_AFTER);
     }
 }
 

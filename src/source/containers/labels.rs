@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 
 use serde::{Deserialize, Serialize};
 
+use crate::config::value::FromText;
 use crate::model::closest;
 
 const OWN_PREFIX: &str = "zoocar.";
@@ -11,6 +12,8 @@ const REGISTRATOR_PREFIX: &str = "SERVICE_";
 pub const META_PREFIX: &str = "meta.";
 /// This is also the limit for the body of a registration.
 const MAX_BYTES: usize = 64 << 10;
+/// This bounds a name or an id, which messages repeat.
+pub const MAX_NAME_BYTES: usize = 1024;
 
 /// What may follow `zoocar.` or `zoocar.PORT.`, beside `meta.KEY`.
 const KEYS: [&str; 23] = [
@@ -48,7 +51,7 @@ pub enum Labels {
 }
 
 /// Why a container's labels cannot be read.
-#[derive(Debug, PartialEq, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
 pub enum BadLabel {
     #[error("its labels for zoocar are larger than the limit of {} KiB", MAX_BYTES >> 10)]
     TooLarge,
@@ -67,6 +70,8 @@ pub enum Dialect {
 
 #[derive(Clone, Debug)]
 pub struct Setting {
+    /// The label or the variable that gave it.
+    pub label: String,
     pub value: String,
     pub dialect: Dialect,
 }
@@ -80,6 +85,8 @@ pub struct Parsed {
     pub general: Settings,
     /// These are by the port inside the container.
     pub by_port: BTreeMap<u16, Settings>,
+    /// The labels that set nothing, each with the port that it is for.
+    pub mistakes: Vec<(Option<u16>, BadLabel)>,
 }
 
 /// What one of Registrator's keys means here.
@@ -112,13 +119,19 @@ impl Labels {
             let value = if is_command { "a command" } else { value };
             kept.insert(label.to_owned(), value.to_owned());
         }
-        let asks =
-            |label: &String| label.starts_with(OWN_PREFIX) || matches!(meaning_of(label), Some(Meaning::Same("name")));
-        if !kept.keys().any(asks) {
+        if !kept.keys().any(|label| asks_for_service(label)) {
             return None;
         }
         let bytes: usize = kept.iter().map(|(label, value)| label.len() + value.len()).sum();
-        Some(if bytes > MAX_BYTES { Self::TooLarge } else { Self::Kept(kept) })
+        if bytes <= MAX_BYTES {
+            return Some(Self::Kept(kept));
+        }
+        // Even a container with too many labels may ask to be left alone.
+        kept.retain(|label, value| {
+            matches!(label.as_str(), "zoocar.ignore" | "SERVICE_IGNORE") && value.len() < MAX_NAME_BYTES
+        });
+        let rest = Self::Kept(kept);
+        Some(if rest.parse().is_ok_and(|parsed| parsed.is_ignored(None)) { rest } else { Self::TooLarge })
     }
 
     /// Where both dialects set one key, ours wins.
@@ -126,10 +139,10 @@ impl Labels {
         let Self::Kept(labels) = self else { return Err(BadLabel::TooLarge) };
         let mut parsed = Parsed::default();
         for (label, value) in labels {
-            parsed.add_registrator(label, value)?;
+            parsed.add_registrator(label, value);
         }
         for (label, value) in labels {
-            parsed.add_own(label, value)?;
+            parsed.add_own(label, value);
         }
         Ok(parsed)
     }
@@ -140,7 +153,8 @@ impl Labels {
         let mut names = Vec::new();
         for (label, value) in labels {
             let is_own_name = own_key(label).is_some_and(|(_, key)| key == "name");
-            if is_own_name || matches!(meaning_of(label), Some(Meaning::Same("name"))) {
+            let is_name = is_own_name || matches!(meaning_of(label), Some(Meaning::Same("name")));
+            if is_name && value.len() <= MAX_NAME_BYTES {
                 names.push(value.trim().to_owned());
             }
         }
@@ -149,49 +163,69 @@ impl Labels {
 }
 
 impl Parsed {
-    /// The general settings, with the port's own laid over them.
+    /// The general settings, with the port's own laid over them. None of Registrator's replaces one of ours.
     pub fn for_port(&self, port: u16) -> Settings {
         let mut settings = self.general.clone();
-        settings.extend(self.by_port.get(&port).cloned().unwrap_or_default());
+        for (key, setting) in self.by_port.get(&port).into_iter().flatten() {
+            let has_own = settings.get(key).is_some_and(|general| general.dialect == Dialect::Own);
+            if setting.dialect == Dialect::Own || !has_own {
+                settings.insert(key.clone(), setting.clone());
+            }
+        }
         settings
     }
 
-    fn add_own(&mut self, label: &str, value: &str) -> Result<(), BadLabel> {
-        let Some((port, key)) = own_key(label) else { return Ok(()) };
+    /// Whether this port is to be left alone, or with `None` the whole container.
+    pub fn is_ignored(&self, port: Option<u16>) -> bool {
+        let ignores = |settings: &Settings| {
+            settings.get("ignore").is_some_and(|setting| bool::from_text(setting.value.trim()) == Ok(true))
+        };
+        match port {
+            Some(port) => ignores(&self.for_port(port)),
+            None => ignores(&self.general) && self.by_port.keys().all(|port| self.is_ignored(Some(*port))),
+        }
+    }
+
+    fn add_own(&mut self, label: &str, value: &str) {
+        let Some((port, key)) = own_key(label) else { return };
         let is_metadata = key.strip_prefix(META_PREFIX).is_some_and(|name| !name.is_empty());
         let is_misplaced = key == "port" && port.is_some();
         if is_misplaced || !(is_metadata || KEYS.contains(&key)) {
-            return Err(BadLabel::Unknown { label: label.into(), meant: closest(key, KEYS) });
+            return self.mistakes.push((port, BadLabel::Unknown { label: label.into(), meant: closest(key, KEYS) }));
         }
         // Compose gives an unset variable as empty text. To gRPC, that is the name of the whole server.
         if is_metadata || key == "check.grpc" || !value.trim().is_empty() {
-            self.set(port, key.into(), value, Dialect::Own);
+            self.set(port, key.into(), Setting { label: label.into(), value: value.into(), dialect: Dialect::Own });
         }
-        Ok(())
     }
 
-    fn add_registrator(&mut self, label: &str, value: &str) -> Result<(), BadLabel> {
-        let Some((port, key)) = registrator_key(label) else { return Ok(()) };
+    fn add_registrator(&mut self, label: &str, value: &str) {
+        let Some((port, key)) = registrator_key(label) else { return };
         if value.is_empty() {
-            return Ok(());
+            return;
         }
-        match meaning_of_key(&key) {
-            Meaning::Same(key) => self.set(port, key.into(), value, Dialect::Registrator),
-            Meaning::Switch(key, value) => self.set(port, key.into(), value, Dialect::Registrator),
-            Meaning::Metadata => self.set(port, format!("{META_PREFIX}{key}"), value, Dialect::Registrator),
-            Meaning::Command => return Err(BadLabel::Command(label.into())),
-            Meaning::Nothing => {}
-        }
-        Ok(())
+        let (key, value) = match meaning_of_key(&key) {
+            Meaning::Same(key) => (key.into(), value),
+            Meaning::Switch(key, value) => (key.into(), value),
+            Meaning::Metadata => (format!("{META_PREFIX}{key}"), value),
+            Meaning::Command => return self.mistakes.push((port, BadLabel::Command(label.into()))),
+            Meaning::Nothing => return,
+        };
+        self.set(port, key, Setting { label: label.into(), value: value.into(), dialect: Dialect::Registrator });
     }
 
-    fn set(&mut self, port: Option<u16>, key: String, value: &str, dialect: Dialect) {
+    fn set(&mut self, port: Option<u16>, key: String, setting: Setting) {
         let settings = match port {
             Some(port) => self.by_port.entry(port).or_default(),
             None => &mut self.general,
         };
-        settings.insert(key, Setting { value: value.into(), dialect });
+        settings.insert(key, setting);
     }
+}
+
+/// Whether a container with this label or variable concerns the agent.
+pub fn asks_for_service(label: &str) -> bool {
+    label.starts_with(OWN_PREFIX) || matches!(meaning_of(label), Some(Meaning::Same("name")))
 }
 
 /// Splits `zoocar.80.name` into its port and its key.

@@ -10,8 +10,8 @@ pub struct Route {
     /// `None` stands for the address that the agent advertises.
     pub address: Option<IpAddr>,
     pub port: u16,
-    /// Whether the engine passes connections on, so that one may be accepted although the container is dead.
-    pub is_forwarded: bool,
+    /// Where a proxy that holds the port would pass connections on to. It is empty if there is none, or none is known.
+    pub backends: Vec<SocketAddr>,
 }
 
 /// Why a port cannot be registered.
@@ -40,14 +40,15 @@ impl Route {
             Some(other) => return Err(NoRoute::UnknownAddress(other.into())),
         };
         if container.uses_host_network {
-            return Ok(Self { address: None, port, is_forwarded: false });
+            return Ok(Self { address: None, port, backends: Vec::new() });
         }
         if wants_own_address {
-            return Ok(Self { address: Some(own_address(container, network)?), port, is_forwarded: false });
+            return Ok(Self { address: Some(own_address(container, network)?), port, backends: Vec::new() });
         }
         let socket = published_socket(container, port, advertised)?;
         let address = if socket.ip().is_unspecified() { None } else { Some(socket.ip()) };
-        Ok(Self { address, port: socket.port(), is_forwarded: true })
+        let backends = container.addresses.values().map(|own| SocketAddr::new(*own, port)).collect();
+        Ok(Self { address, port: socket.port(), backends })
     }
 }
 

@@ -8,10 +8,13 @@ use super::describe::describe;
 use super::follower::Trouble;
 use super::inventory::Inventory;
 use crate::config::containers::Containers;
-use crate::model::service::{ContainerState, Declarer, Description};
+use crate::model::service::{ContainerName, ContainerState, Declarer, Description};
 use crate::node::{Declared, Privilege, ServiceSet};
 use crate::telemetry::faults::Affected;
 use crate::telemetry::faults::subjects::{Finding, Findings};
+
+/// A cause may quote a label, which can be far longer than anyone reads.
+const MAX_CAUSE_CHARS: usize = 400;
 
 /// All that follows from the inventory at one moment.
 #[derive(Default)]
@@ -35,12 +38,12 @@ impl Summary {
             match describe(id, container, advertised) {
                 Ok(services) => {
                     live_ids.extend(services.iter().filter_map(|service| service.id.clone()));
-                    summary.add_services(container, services, &privilege);
+                    summary.add_services(declarer_of(id, &container.name), services, &privilege);
                 }
                 Err(why) => {
                     let names = container.labels.names().into_iter().filter(|name| privilege.allows_name(name));
                     let finding = finding("a container is refused", &why, names.collect());
-                    summary.findings.insert(declarer_of(container).to_string(), finding);
+                    summary.findings.insert(declarer_of(id, &container.name).to_string(), finding);
                 }
             }
         }
@@ -49,11 +52,11 @@ impl Summary {
             // A successor with the same `zoocar.id` takes the id over, and the drain with it.
             services.retain(|service| service.id.as_ref().is_some_and(|id| !live_ids.contains(id)));
             summary.stopped.insert(id.clone(), services.iter().filter_map(|service| service.id.clone()).collect());
-            summary.add_services(container, services, &privilege);
+            summary.add_services(declarer_of(id, &container.name), services, &privilege);
         }
 
         for (id, cause) in inventory.failures() {
-            let declarer = containers.get(id).map_or_else(|| Declarer::Container(short_id(id).into()), declarer_of);
+            let declarer = declarer_of(id, containers.get(id).map_or(short_id(id), |container| &container.name));
             let names = claimed_names(summary.sets.get(&declarer));
             let finding = finding("the engine does not describe a container", cause, names);
             summary.findings.insert(declarer.to_string(), finding);
@@ -69,18 +72,16 @@ impl Summary {
         summary
     }
 
-    /// A name can pass to a new container before the old one is known to be gone, so two may share a set.
-    fn add_services(&mut self, container: &Container, services: Vec<Description>, privilege: &Privilege) {
-        for service in services {
-            let empty = || ServiceSet { services: Vec::new(), privilege: privilege.clone() };
-            let set = self.sets.entry(declarer_of(container)).or_insert_with(empty);
-            set.services.push(Declared::new(Arc::new(service)));
+    fn add_services(&mut self, declarer: Declarer, services: Vec<Description>, privilege: &Privilege) {
+        if !services.is_empty() {
+            let services = services.into_iter().map(|service| Declared::new(Arc::new(service))).collect();
+            self.sets.insert(declarer, ServiceSet { services, privilege: privilege.clone() });
         }
     }
 }
 
-fn declarer_of(container: &Container) -> Declarer {
-    Declarer::Container(container.name.as_str().into())
+fn declarer_of(id: &str, name: &str) -> Declarer {
+    Declarer::Container(ContainerName { id: id.into(), shown: name.into() })
 }
 
 /// A name that a container may not claim is another team's, whose deploys its faults must not fail.
@@ -93,6 +94,16 @@ fn claimed_names<'a>(sets: impl IntoIterator<Item = &'a ServiceSet>) -> BTreeSet
     names
 }
 
+/// Leaves out the middle, since a cause begins with the label and ends with the reason.
+fn shortened(cause: &str) -> String {
+    let chars = Vec::from_iter(cause.chars());
+    if chars.len() <= MAX_CAUSE_CHARS {
+        return cause.into();
+    }
+    let kept = MAX_CAUSE_CHARS / 2;
+    format!("{}...{}", String::from_iter(&chars[..kept]), String::from_iter(&chars[chars.len() - kept..]))
+}
+
 fn finding(summary: &'static str, cause: &dyn ToString, names: BTreeSet<String>) -> Finding {
-    Finding { summary, cause: cause.to_string(), services: Affected::Services(names.into_iter().collect()) }
+    Finding { summary, cause: shortened(&cause.to_string()), services: Affected::Services(names.into_iter().collect()) }
 }

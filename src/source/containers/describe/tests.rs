@@ -2,6 +2,7 @@ use proptest::prelude::*;
 
 use super::*;
 use crate::source::containers::container::Inspection;
+use crate::source::containers::reply;
 
 const ID: &str = "0123456789abcdef";
 const HOST: &str = "192.0.2.1";
@@ -14,7 +15,7 @@ fn inspect(labels: &str, extra: &[(&str, Value)]) -> Inspection {
     }));
     let mut reply = json!({
         "Name": "/web",
-        "State": { "Running": true, "Paused": false, "Restarting": false, "Health": null },
+        "State": { "Status": null, "Running": true, "Paused": false, "Restarting": false, "Health": null },
         "Config": { "Labels": labels, "Env": [], "ExposedPorts": { "80/tcp": {} } },
         "HostConfig": { "NetworkMode": "bridge" },
         "NetworkSettings": { "Ports": { "80/tcp": on("", 8080) }, "Networks": { "a": { "IPAddress": "10.88.0.2" } } },
@@ -22,7 +23,7 @@ fn inspect(labels: &str, extra: &[(&str, Value)]) -> Inspection {
     for (pointer, value) in extra {
         *reply.pointer_mut(pointer).unwrap() = value.clone();
     }
-    Inspection::of(ID, serde_json::from_value(reply).unwrap())
+    Inspection::of(ID, serde_json::from_value(reply::inspection(&reply)).unwrap()).unwrap()
 }
 
 fn on(address: &str, port: u16) -> Value {
@@ -90,6 +91,13 @@ fn names_go_to_ports_as_each_dialect_says() {
         ("SERVICE_NAME=a SERVICE_443_NAME=b SERVICE_22_NAME=c", "a-80@:8080 b@:8443"),
         ("SERVICE_NAME=a SERVICE_443_IGNORE=false", "a-80@:8080"),
         ("SERVICE_443_name=b", "b@:8443"),
+        ("zoocar.name=a SERVICE_80_NAME=image", "image@:8080 a@:8443"),
+        ("zoocar.name=a zoocar.port=80 SERVICE_80_NAME=image", "a@:8080"),
+        ("zoocar.name=a zoocar.port=80 zoocar.80.ignore=true", ""),
+        ("zoocar.ignore=true zoocar.nmae=a SERVICE_80_CHECK_SCRIPT=x", ""),
+        ("SERVICE_IGNORE=1 SERVICE_NAME=a SERVICE_CHECK_SCRIPT=x zoocar.port=x", ""),
+        ("SERVICE_NAME=a SERVICE_443_IGNORE=1 SERVICE_443_CHECK_SCRIPT=x", "a-80@:8080"),
+        (&format!("zoocar.ignore=true zoocar.meta.a={}", "x".repeat(70_000)), ""),
     ] {
         assert_eq!(outcome(labels, &several), expected, "{labels}");
     }
@@ -98,6 +106,35 @@ fn names_go_to_ports_as_each_dialect_says() {
     let with_udp = ports(json!({ "80/tcp": on("", 8080), "53/udp": on("", 53) }));
     assert_eq!(outcome("SERVICE_NAME=a", &with_udp), "a-80@:8080");
     assert_eq!(outcome("zoocar.name=a", &with_udp), "a@:8080");
+}
+
+#[test]
+fn our_general_label_outranks_registrators_for_one_port() {
+    let service = &services("SERVICE_80_NAME=image SERVICE_80_TAGS=x zoocar.name=mine zoocar.tags=y", &[]).unwrap()[0];
+    assert_eq!((&*service.name, &*service.tags[0]), ("mine", "y"));
+}
+
+#[test]
+fn an_id_for_several_ports_is_numbered() {
+    let two = ports(json!({ "80/tcp": on("", 8080), "443/tcp": on("", 8443) }));
+    let ids = |labels| Vec::from_iter(services(labels, &two).unwrap().into_iter().filter_map(|service| service.id));
+    assert_eq!(ids("SERVICE_NAME=a SERVICE_ID=x"), ["x-80", "x-443"]);
+    assert_eq!(ids("SERVICE_NAME=a SERVICE_ID=x SERVICE_443_ID=y"), ["x", "y"]);
+}
+
+#[test]
+fn a_further_port_on_loopback_is_skipped() {
+    let debugged = ports(json!({ "80/tcp": on("", 8080), "5005/tcp": on("127.0.0.1", 5005) }));
+    assert_eq!(outcome("SERVICE_NAME=a", &debugged), "a-80@:8080");
+    assert_eq!(outcome("SERVICE_80_NAME=a SERVICE_5005_NAME=b", &debugged), "a@:8080");
+    assert_eq!(outcome("zoocar.name=a", &debugged), "a@:8080");
+    assert!(outcome("SERVICE_5005_NAME=b", &debugged).contains("only on loopback"));
+}
+
+#[test]
+fn a_service_with_only_heartbeats_gets_no_probe_without_the_engine() {
+    let services = services("zoocar.name=a zoocar.check.ttl=5m", &[("/State", json!(null))]).unwrap();
+    assert_eq!((services[0].container, services[0].checks.len()), (Some(ContainerState::Unconfirmed), 1));
 }
 
 #[test]
@@ -119,6 +156,8 @@ fn the_address_is_one_that_other_hosts_can_reach() {
     let host = [("/HostConfig/NetworkMode", json!("host")), ("/NetworkSettings/Ports", json!({}))];
     assert_eq!(outcome("SERVICE_NAME=a", &host), "a@:80");
     assert_eq!(outcome("zoocar.name=a zoocar.port=9", &host), "a@:9");
+    let unexposed = [&host[..], &[("/Config/ExposedPorts", json!(null))]].concat();
+    assert!(outcome("SERVICE_NAME=a", &unexposed).ends_with("set `zoocar.port`"));
 }
 
 #[test]
@@ -134,7 +173,10 @@ fn a_mistake_is_named() {
         ("zoocar.name=a zoocar.address=192.0.2.9", "use `host` or `container`"),
         ("zoocar.name=a zoocar.check.exec=true", "no label \"zoocar.check.exec\""),
         ("zoocar.name=a zoocar.check.interval=soon", "\"soon\""),
-        ("zoocar.name=..", "\"..\""),
+        ("zoocar.name=..", "`zoocar.name`: \"..\""),
+        ("zoocar.name=a zoocar.80.weight=-1", "`zoocar.80.weight`: \"-1\""),
+        ("SERVICE_NAME=a SERVICE_CHECK_HTTP=/ SERVICE_CHECK_TIMEOUT=0s", "`SERVICE_CHECK_TIMEOUT`: too small"),
+        (&format!("zoocar.name={}", "x".repeat(60_000)), "`zoocar.name` is longer"),
         ("SERVICE_NAME=a SERVICE_CHECK_SCRIPT=true", "asks for a command"),
         (&format!("zoocar.name=a zoocar.meta.a={}", "x".repeat(70_000)), "limit of 64 KiB"),
     ] {
@@ -164,6 +206,11 @@ fn the_state_follows_the_engine() {
         ("/State/Health", json!({ "Status": "" }), Some(ContainerState::Running)),
         ("/State/Health", json!({ "Status": "starting" }), Some(ContainerState::Starting)),
         ("/State/Health", json!({ "Status": "unhealthy" }), Some(ContainerState::Unhealthy)),
+        ("/State/Health", json!({ "Status": "reset" }), Some(ContainerState::Running)),
+        ("/State", json!({ "Status": "running" }), Some(ContainerState::Running)),
+        ("/State", json!(null), Some(ContainerState::Unconfirmed)),
+        ("/State/Status", json!("paused"), Some(ContainerState::Paused)),
+        ("/State/Status", json!("exited"), None),
         ("/State/Paused", json!(true), Some(ContainerState::Paused)),
         ("/State/Restarting", json!(true), None),
         ("/State/Running", json!(false), None),

@@ -1,6 +1,9 @@
+use std::collections::BTreeSet;
+
 use proptest::prelude::*;
 
 use super::*;
+use crate::source::containers::client::Listed;
 use crate::source::containers::labels::Labels;
 
 const ID: &str = "a";
@@ -27,7 +30,8 @@ impl Fixture {
 
     fn event(&mut self, has_stopped: bool) {
         let now = self.now();
-        self.inventory.take_event(Event { id: ID.into(), has_stopped }, now);
+        let status = Some(if has_stopped { Status::Stopped } else { Status::Running });
+        self.inventory.take_event(Event { id: ID.into(), status }, now);
     }
 
     fn list(&mut self, is_running: bool) -> bool {
@@ -37,7 +41,7 @@ impl Fixture {
 
     fn answer_list(&mut self, is_running: bool, asked: Instant) -> bool {
         let now = self.now();
-        self.inventory.take_list(&BTreeSet::from_iter(is_running.then(|| ID.to_owned())), asked, now)
+        self.inventory.take_list(&List::from_iter(is_running.then(|| listed(ID, Status::Running))), asked, now)
     }
 
     fn ask(&mut self) -> Option<Instant> {
@@ -62,6 +66,10 @@ impl Fixture {
     fn state(&self) -> Option<ContainerState> {
         self.inventory.believed().get(ID).map(|container| container.state)
     }
+}
+
+fn listed(id: &str, status: Status) -> (String, Listed) {
+    (id.into(), Listed { status, is_labelled: false })
 }
 
 fn container(state: ContainerState) -> Container {
@@ -115,6 +123,37 @@ fn a_failed_inspection_is_shown_and_tried_again_while_the_container_runs() {
     let asked = fixture.ask().unwrap();
     fixture.answer(Err(Error::Unreadable), asked);
     assert_eq!((fixture.inventory.failures().count(), fixture.inventory.next_due()), (0, None));
+}
+
+#[test]
+fn a_container_that_is_not_found_is_gone_only_if_a_list_agrees() {
+    let mut fixture = Fixture::new();
+    fixture.list(true);
+    let asked = fixture.ask().unwrap();
+    fixture.answer(Err(Error::Missing), asked);
+    assert_eq!((fixture.state(), fixture.inventory.failures().count()), (Some(ContainerState::Unconfirmed), 0));
+    assert!(fixture.inventory.wants_list());
+
+    fixture.list(false);
+    let asked = fixture.ask().unwrap();
+    fixture.answer(Err(Error::Missing), asked);
+    assert_eq!((fixture.state(), fixture.inventory.wants_list()), (None, false));
+}
+
+#[test]
+fn every_pause_that_a_list_shows_is_inspected_at_once() {
+    let mut inventory = Inventory::default();
+    let mut now = Instant::now();
+    for (status, expected) in [(Status::Running, 200), (Status::Running, AUDITED_PER_LIST), (Status::Paused, 200)] {
+        now += Duration::from_secs(10);
+        inventory.take_list(&(0..200).map(|n| listed(&n.to_string(), status)).collect(), now, now);
+        let mut inspections = 0;
+        while let Some(id) = inventory.start_inspection(now) {
+            inventory.take_inspection(&id, Ok(inspection(true)), now, now);
+            inspections += 1;
+        }
+        assert_eq!(inspections, expected);
+    }
 }
 
 #[test]
