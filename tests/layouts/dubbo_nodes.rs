@@ -231,7 +231,7 @@ async fn a_tagged_provider_is_left_out_of_every_front_end_even_from_the_disk() {
 }
 
 #[tokio::test]
-async fn the_status_names_a_route_that_depends_on_the_call() {
+async fn the_status_names_the_routes_that_are_not_applied() {
     let zk = Zookeeper::start().await;
     let nodes = zk.client().await;
     for n in 1..=3 {
@@ -247,8 +247,9 @@ async fn the_status_names_a_route_that_depends_on_the_call() {
     nodes.remove(&file).await;
     let url = format!("condition://0.0.0.0/{GREETER}?category=routers&rule={}", escaped("=> host != 192.0.2.1"));
     nodes.put(&format!("/dubbo/{GREETER}/routers/{}", escaped(&url)), "").await;
-    agent.lists(GREETER, &["192.0.2.2:80", "192.0.2.3:80"]).await;
-    assert_eq!(agent.status().await["cache"]["notices"], json!([]));
+    let noticed = async || pluck(&agent.status().await["cache"]["notices"], "path").concat();
+    eventually_eq(format!("/dubbo/{GREETER}/routers"), noticed).await;
+    agent.lists(GREETER, &["192.0.2.1:80", "192.0.2.2:80", "192.0.2.3:80"]).await;
 }
 
 #[tokio::test]

@@ -7,9 +7,9 @@ use serde::de::{MapAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 
-use super::provider::memory_for;
+use super::provider::{is_discarded, memory_for};
 use super::{GROUP, INTERFACE, NodeError, PROTOCOL, VERSION};
-use crate::layout::payloads::{ENDPOINTS, is_internal};
+use crate::layout::payloads::ENDPOINTS;
 use crate::layout::{DecodeError, parse};
 use crate::model::{Metadata, check_node_name, labels};
 
@@ -139,7 +139,7 @@ impl Entry {
 
     fn into_export(self, interface: &str) -> Export {
         let port = self.port.and_then(|port| u16::try_from(port).ok()).filter(|port| *port != 0);
-        let mut parameters: Vec<_> = labels::entries(&self.params).filter(|(key, _)| !is_internal(key)).collect();
+        let mut parameters: Vec<_> = labels::entries(&self.params).filter(|(key, _)| !is_discarded(key)).collect();
         parameters.push((INTERFACE, interface.into()));
         for (key, field) in [(GROUP, self.group), (VERSION, self.version), (PROTOCOL, self.protocol)] {
             if let Some(value) = field {

@@ -23,7 +23,10 @@ pub struct DubboDecoder {
     /// The directory of provider URLs.
     providers_path: String,
     /// The directories of rule URLs.
-    rule_directories: [String; 2],
+    overrides_path: String,
+    routes_path: String,
+    /// The hashes of the paths of the routes that only older consumers apply.
+    ignored_routes: BTreeSet<u64>,
     mapping_path: String,
     /// The trees without which providers would be missed.
     essential_trees: Vec<String>,
@@ -44,7 +47,9 @@ impl DubboDecoder {
     pub fn new(dubbo: Dubbo, service: &str) -> Self {
         let mut decoder = Self {
             providers_path: dubbo.category(service, "providers"),
-            rule_directories: [rules::OVERRIDE_URLS, rules::ROUTE_URLS].map(|name| dubbo.category(service, name)),
+            overrides_path: dubbo.category(service, rules::OVERRIDE_URLS),
+            routes_path: dubbo.category(service, rules::ROUTE_URLS),
+            ignored_routes: BTreeSet::new(),
             mapping_path: dubbo.mapping(service),
             essential_trees: Vec::new(),
             known_trees: BTreeSet::new(),
@@ -58,9 +63,8 @@ impl DubboDecoder {
         };
         let is_reserved = RESERVED.contains(&service);
         if dubbo.mode.by_interface() && !is_reserved {
-            let [overrides, routes] = decoder.rule_directories.clone();
-            decoder.essential_trees.extend([decoder.providers_path.clone(), overrides]);
-            decoder.follow(routes);
+            decoder.essential_trees.extend([decoder.providers_path.clone(), decoder.overrides_path.clone()]);
+            decoder.follow(decoder.routes_path.clone());
         }
         if dubbo.mode.by_application() {
             decoder.essential_trees.push(decoder.mapping_path.clone());
@@ -127,7 +131,7 @@ impl DubboDecoder {
         let is_in_config_centre = below(path, &format!("{}/config", dubbo.root)).is_some();
         // Under a shared root, what is followed as an application's directory may be an interface's node.
         let is_by_interface =
-            directory == self.providers_path || self.rule_directories.iter().any(|rules| rules == directory);
+            [&self.providers_path, &self.overrides_path, &self.routes_path].iter().any(|known| *known == directory);
         if is_by_interface && !dubbo.mode.by_interface() {
             Ok(())
         } else if directory == self.providers_path {
@@ -139,6 +143,9 @@ impl DubboDecoder {
             self.update_mapping(znode)
         } else if let Some(id) = self.document_paths.get(path) {
             self.update_document(path, id.clone(), znode)
+        } else if directory == self.routes_path {
+            self.update_route_url(path, znode);
+            Ok(())
         } else if is_in_config_centre || is_by_interface {
             self.update_rules(path, znode)
         } else if parent(directory) == dubbo.applications.root {
@@ -237,6 +244,16 @@ impl DubboDecoder {
         Ok(())
     }
 
+    /// Dubbo Admin copies each route file here for Dubbo 2.6. Such a copy needs no notice, since the file is applied.
+    fn update_route_url(&mut self, path: &str, znode: Option<&Znode>) {
+        let hash = xxh3_64(path.as_bytes());
+        if znode.is_some() && !path.contains(rules::COPY_FOR_2_6) {
+            self.ignored_routes.insert(hash);
+        } else {
+            self.ignored_routes.remove(&hash);
+        }
+    }
+
     fn update_rules(&mut self, path: &str, znode: Option<&Znode>) -> Result<(), DecodeError> {
         if let Some(znode) = znode {
             self.context.rules.insert(path, within_limit(znode)?)?;
@@ -311,6 +328,12 @@ impl Decoder for DubboDecoder {
     }
 
     fn notices(&self) -> Vec<Notice> {
-        self.context.notices()
+        let mut notices = self.context.notices();
+        if !self.ignored_routes.is_empty() {
+            let text =
+                "it has routes that Dubbo 3.3's consumers ignore, as lookups do; move them to a .condition-router file";
+            notices.push(Notice { path: self.routes_path.clone(), text: text.into(), is_provisional: false });
+        }
+        notices
     }
 }

@@ -23,7 +23,7 @@ pub enum NodeError {
     NoDocumentInReply,
     #[error("only override:// and absent:// rules are understood")]
     NotAnOverride,
-    #[error("not a Dubbo rule in YAML, or too large once its aliases are expanded")]
+    #[error("not a Dubbo rule in YAML with no class tag, or too large once its aliases are expanded")]
     InvalidYaml,
     #[error("`{0}` is missing or invalid, so Dubbo ignores the whole rule")]
     InvalidRule(&'static str),

@@ -127,7 +127,7 @@ impl ProviderNode {
         for (key, value) in parameters {
             if key == TIMESTAMP {
                 timestamp = timestamp.or(value.parse().ok());
-            } else if !payloads::is_internal(key) {
+            } else if !is_discarded(key) {
                 common.push((key, value));
             }
         }
@@ -205,6 +205,11 @@ impl ProviderNode {
     fn endpoints(&self) -> &[ProtocolPort] {
         self.member.as_ref().map_or(&[], |member| &member.endpoints)
     }
+}
+
+/// Whether a parameter is dropped as it is read. Two that lookups do not show are kept, since rules go by them.
+pub fn is_discarded(key: &str) -> bool {
+    payloads::is_internal(key) && !matches!(key, "deprecated" | "side")
 }
 
 /// An estimate of the bytes that these parameters take in an instance, where each tag is a string of its own.

@@ -19,11 +19,13 @@ use self::tags::TagRule;
 use super::provider::{Level, Provider};
 use super::{APPLICATION, Dubbo, NodeError, url};
 use crate::layout::Notice;
-use crate::store::{below, parent};
+use crate::store::below;
 
 /// An interface's directories of rules that are URLs.
 pub const OVERRIDE_URLS: &str = "configurators";
 pub const ROUTE_URLS: &str = "routers";
+/// The parameter of a URL that is only a file's copy for Dubbo 2.6. Later consumers pass over it.
+pub const COPY_FOR_2_6: &str = "compatible_config";
 
 /// How the names of the config centre's nodes end.
 const OVERRIDE_FILE: &str = ".configurators";
@@ -59,9 +61,7 @@ impl RuleNode {
         // Even a node that does nothing has to be passed over.
         budget.spend(1)?;
         let is_url = path.contains("%3A%2F%2F");
-        let contents = if is_url && parent(path).ends_with(ROUTE_URLS) {
-            Contents::Routes(Routes::from_url(&url::in_path(path)?, budget)?)
-        } else if !is_url && path.ends_with(TAG_FILE) {
+        let contents = if !is_url && path.ends_with(TAG_FILE) {
             Contents::Tags(TagRule::parse(data, budget)?)
         } else if !is_url && path.ends_with(ROUTE_FILE) {
             Contents::Routes(Routes::parse(data, budget)?)
@@ -196,13 +196,7 @@ impl Rules {
         }
         let files = route_files(dubbo, provider);
         let nodes = files.iter().filter_map(|path| self.in_force.get_key_value(path));
-        let mut routes = Vec::from_iter(nodes.filter_map(|(path, node)| Some((path, node.routes()?))));
-        if provider.level == Level::Interface {
-            let key = provider.key().text();
-            let all = self.in_force.iter().filter_map(|(path, node)| Some((path, node.routes()?)));
-            routes.extend(all.filter(|(_, routes)| routes.service.as_ref() == Some(&key)));
-        }
-        routes
+        nodes.filter_map(|(path, node)| Some((path, node.routes()?))).collect()
     }
 
     /// Whether what a rule does to one provider can depend on the others.

@@ -90,3 +90,43 @@ fn a_broken_rule_leaves_the_last_good_one_in_force() {
         assert_eq!((called(&harness), harness.skipped()), (vec![1, 2], 0));
     }
 }
+
+#[test]
+fn odd_rules_are_read_as_a_consumer_reads_them() {
+    let route = |head: &str, condition: &str| (ROUTES, format!("{head}\nconditions: ['{condition}']"));
+    let tag = |tag: &str| (TAGS, format!("configVersion: v3.0\ntags: [{tag}]"));
+    let matching = |key: &str, value: &str| tag(&format!("{{name: t, match: [{{key: {key}, value: {{{value}}}}}]}}"));
+    let overriding = |head: &str, addresses: &str, parameters: &str| {
+        let item = format!("{{side: consumer, providerAddresses: ['{addresses}'], parameters: {{{parameters}}}}}");
+        (OVERRIDES, format!("{head}\nkey: a.B\nconfigs: [{item}]"))
+    };
+    let applied = [
+        tag("{name: y, addresses: ['192.0.2.1:2']}"),
+        tag("{name: 'on', addresses: ['192.0.2.1:2']}"),
+        matching("env", "exact: Y"),
+        matching("env", r"regex: '\p{Alpha}+'"),
+        matching("deprecated", "exact: 'true'"),
+        route("", "=> port != 2,"),
+        route("", "=> port != 2~9"),
+        route("", "host = * => port != 2"),
+        route("", "=> side = provider & path = a.B & deprecated = false"),
+        overriding("", "192.0.2.9:1,192.0.2.1:2", "disabled: yes"),
+        overriding("", "192.0.2.1:2", "default.disabled: true"),
+    ];
+    let ignored = [
+        route("configVersion: v3.1", "=> port != 2"),
+        route("configVersion: v3.2", "=> port != 2"),
+        route("valid: false", "=> port != 2"),
+        overriding("configVersion: 3.0", "192.0.2.1:2", "disabled: true"),
+        overriding("!!org.apache.dubbo.admin.model.store.OverrideDTO", "192.0.2.1:2", "disabled: true"),
+    ];
+    for (rules, expected) in [(&applied[..], (vec![1], 0)), (&ignored, (vec![1, 2], 1))] {
+        for (path, rule) in rules {
+            let mut harness = fleet(0);
+            harness.set(&provider_path(1, "side=provider&deprecated=false"), Some(""));
+            harness.set(&provider_path(2, "side=provider&deprecated=true&env=Y"), Some(""));
+            harness.set(path, Some(rule));
+            assert_eq!((called(&harness), harness.skipped()), expected, "{rule}");
+        }
+    }
+}

@@ -7,15 +7,11 @@ use super::cost::Budget;
 use super::matching::matches_glob;
 use super::yaml;
 use crate::layout::dubbo::NodeError;
-use crate::layout::dubbo::provider::Provider;
-use crate::layout::dubbo::url::{self, Url};
-use crate::layout::payloads::{is_internal, is_true};
+use crate::layout::dubbo::provider::{Provider, is_discarded};
 
 /// The routes in one node. A node that is switched off has none.
 #[derive(Default)]
 pub struct Routes {
-    /// The service that a route in a URL is for.
-    pub service: Option<String>,
     pub conditions: Vec<Condition>,
     /// Unless it is forced, a condition that no provider meets is waived.
     pub is_forced: bool,
@@ -36,6 +32,14 @@ impl Routes {
     pub fn parse(data: &[u8], budget: &mut Budget) -> Result<Self, NodeError> {
         let file = yaml::parse(data)?;
         let mut routes = Self { is_forced: yaml::flag(&file["force"]) == Some(true), ..Self::default() };
+        let version = file["configVersion"].as_str().unwrap_or_default().to_lowercase();
+        let is_version_3_1 = version.starts_with("v3.1");
+        if !is_version_3_1 && version.as_str() > "v3.1" {
+            return Err(NodeError::InvalidRule("configVersion"));
+        }
+        if yaml::flag(&file["valid"]) == Some(false) {
+            return Err(NodeError::InvalidRule("valid"));
+        }
         if yaml::items(&file["conditions"]).is_empty() {
             return Err(NodeError::NoRules);
         }
@@ -44,26 +48,11 @@ impl Routes {
         }
         for item in yaml::items(&file["conditions"]) {
             match item.as_str() {
-                Some(text) => routes.add(text, budget)?,
+                Some(text) if !is_version_3_1 => routes.add(text, budget)?,
                 // Version 3.1 has objects here, which split calls between subsets.
-                None => routes.depends_on_the_call = true,
+                None if is_version_3_1 => routes.depends_on_the_call = true,
+                _ => return Err(NodeError::InvalidRule("conditions")),
             }
-        }
-        Ok(routes)
-    }
-
-    pub fn from_url(text: &str, budget: &mut Budget) -> Result<Self, NodeError> {
-        let url = Url::parse(text)?;
-        let service = Some(url.service_key().text());
-        let mut routes = Self { service, is_forced: url.get("force").is_some_and(is_true), ..Self::default() };
-        if !url.get("enabled").is_none_or(is_true) {
-            return Ok(routes);
-        }
-        if url.get("router").unwrap_or(url.protocol) == "condition" {
-            let rule = url.get("rule").and_then(url::decode).ok_or(NodeError::InvalidRule("rule"))?;
-            routes.add(&rule, budget)?;
-        } else {
-            routes.depends_on_the_call = true;
         }
         Ok(routes)
     }
@@ -75,7 +64,7 @@ impl Routes {
         }
         let text = text.replace("consumer.", "").replace("provider.", "");
         let (when, then) = text.split_once("=>").unwrap_or(("", &text));
-        if !matches!(when.trim(), "" | "true") {
+        if !matches!(&*when.replace(char::is_whitespace, ""), "" | "true" | "host=*") {
             self.depends_on_the_call = true;
             return Ok(());
         }
@@ -96,7 +85,7 @@ impl Condition {
         if matches!(text.trim(), "" | "false") {
             return Ok(Self(keys));
         }
-        for clause in text.split('&') {
+        for clause in text.trim_end_matches([',', '&', ' ']).split('&') {
             let (left, right) = clause.split_once('=').ok_or(NodeError::InvalidRule("conditions"))?;
             let values = keys.entry(budget.pattern(left.trim_end_matches('!').trim())?).or_default();
             let list = if left.ends_with('!') { &mut values.unwanted } else { &mut values.wanted };
@@ -110,12 +99,12 @@ impl Condition {
         Ok(Self(keys))
     }
 
-    /// A value such as `$region` stands for the consumer's own, and `1~9` is a span for a call's arguments.
+    /// A value such as `$region` stands for the consumer's own.
     fn needs_only_the_provider(&self) -> bool {
         let is_about_the_call = |key: &str| key.starts_with("arguments") || key.starts_with("attachments");
         let mut patterns = self.0.values().flat_map(|values| values.wanted.iter().chain(&values.unwanted));
-        !self.0.keys().any(|key| is_about_the_call(key) || is_internal(key))
-            && !patterns.any(|pattern| pattern.starts_with('$') || pattern.contains('~'))
+        !self.0.keys().any(|key| is_about_the_call(key) || is_discarded(key))
+            && !patterns.any(|pattern| pattern.starts_with('$'))
     }
 
     /// Whether the route forbids all calls, which holds even if it is not forced.
@@ -131,9 +120,16 @@ impl Condition {
 impl Values {
     /// A provider that lacks the key fails even a `!=`.
     fn admit(&self, value: &str) -> bool {
-        let is_among = |patterns: &[String]| patterns.iter().any(|pattern| matches_glob(pattern, value));
+        let is_among = |patterns: &[String]| patterns.iter().any(|pattern| matches(pattern, value));
         !value.is_empty() && !is_among(&self.unwanted) && (self.wanted.is_empty() || is_among(&self.wanted))
     }
+}
+
+/// A pattern is a glob, or a span such as `1~9`. Dubbo takes what is no number for 0, and a span with no end for all.
+fn matches(pattern: &str, value: &str) -> bool {
+    let Some((low, high)) = pattern.split_once('~') else { return matches_glob(pattern, value) };
+    let number = |text: &str| text.parse::<u32>().unwrap_or(0);
+    high.is_empty() || (number(low)..=number(high)).contains(&number(value))
 }
 
 fn sample<'a>(provider: &Provider<'a>, key: &str) -> Cow<'a, str> {
@@ -141,6 +137,7 @@ fn sample<'a>(provider: &Provider<'a>, key: &str) -> Cow<'a, str> {
         "host" => provider.host.into(),
         "port" => provider.port.to_string().into(),
         "address" => provider.authority().into(),
+        "path" if provider.get(key).is_empty() => provider.key().interface.into(),
         _ => provider.as_registered(key).into(),
     }
 }

@@ -5,7 +5,7 @@ use serde_json::Value;
 use super::cost::Budget;
 use super::matching::{ANY_HOST, AddressMatch, ParameterMatch, TextMatch};
 use super::overrides::{Conditions, EFFECTS, Override, Side};
-use super::yaml;
+use super::{COPY_FOR_2_6, yaml};
 use crate::layout::dubbo::url::Url;
 use crate::layout::dubbo::{APPLICATION, NodeError};
 use crate::layout::payloads::is_true;
@@ -55,9 +55,10 @@ pub fn from_url(text: &str, budget: &mut Budget) -> Result<Option<Override>, Nod
     } else {
         rule.side.is_none()
     };
+    let is_passed_over = rule.side == Some(Side::Consumer) && url.get(COPY_FOR_2_6).is_some();
     // Here `enabled` is about the rule, and not about the provider.
     let is_enabled = url.get("enabled").is_none_or(is_true);
-    Ok(Some(rule).filter(|rule| is_enabled && !names_no_one && !rule.effects.is_empty()))
+    Ok(Some(rule).filter(|rule| is_enabled && !is_passed_over && !names_no_one && !rule.effects.is_empty()))
 }
 
 /// The rule in one item of a file's `configs`. It is `None` if the rule does nothing to lookups.
@@ -78,7 +79,11 @@ fn from_item(file: &Value, item: &Value, budget: &mut Budget) -> Result<Option<O
         let (host, _) = split_address(address)?;
         rule.hosts.push(host.into());
     }
-    rule.providers = budget.patterns(&item["providerAddresses"])?;
+    for list in yaml::texts(&item["providerAddresses"]) {
+        for address in list.split(',') {
+            rule.providers.push(budget.pattern(address)?);
+        }
+    }
     if rule.providers.is_empty() && rule.side == Some(Side::Provider) {
         rule.providers = addresses;
     }
@@ -110,6 +115,9 @@ fn with_parameters<'a>(
     for (key, value) in parameters.filter(|(_, value)| !value.is_empty()) {
         if let Some(effect) = EFFECTS.into_iter().find(|effect| *effect == key) {
             rule.effects.push((effect, budget.pattern(value)?));
+        } else if let Some(effect) = EFFECTS.into_iter().find(|effect| Some(*effect) == key.strip_prefix("default.")) {
+            // A later effect wins, as the key without the prefix must.
+            rule.effects.insert(0, (effect, budget.pattern(value)?));
         } else if let Some(key) = key.strip_prefix('~') {
             rule.required.push((key.into(), budget.pattern(value)?));
         } else if key == "priority" {

@@ -39,7 +39,7 @@ impl TextMatch {
         } else if let Some(text) = budget.optional_pattern(&value["prefix"])? {
             Some(Comparison::Prefix(text))
         } else if let Some(text) = budget.optional_pattern(&value["regex"])? {
-            Some(Comparison::Regex(budget.regex(&format!("^(?:{text})$"))?))
+            Some(Comparison::Regex(budget.regex(&from_java(&text))?))
         } else {
             // Here a star is a wildcard only by itself.
             let wildcard = budget.optional_pattern(&value["wildcard"])?;
@@ -61,6 +61,15 @@ impl TextMatch {
             None => self.wants_some && !self.wants_empty,
         }
     }
+}
+
+/// Java's expression must match the whole text, and has other names for POSIX's classes.
+fn from_java(regex: &str) -> String {
+    let mut whole = format!("^(?:{regex})$");
+    for class in ["Alnum", "Alpha", "Digit", "Lower", "Punct", "Space", "Upper", "XDigit"] {
+        whole = whole.replace(&format!(r"\p{{{class}}}"), &format!("[[:{}:]]", class.to_lowercase()));
+    }
+    whole
 }
 
 /// A condition on one of a provider's parameters.

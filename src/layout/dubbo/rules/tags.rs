@@ -24,7 +24,7 @@ impl TagRule {
             return Err(NodeError::NoRules);
         }
         let mut tags = BTreeMap::new();
-        if yaml::flag(&file["enabled"]) == Some(false) {
+        if yaml::flag(&file["enabled"]) == Some(false) || yaml::flag(&file["valid"]) == Some(false) {
             return Ok(Self(tags));
         }
         for item in yaml::items(&file["tags"]) {
