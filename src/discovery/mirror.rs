@@ -163,7 +163,7 @@ impl Mirror {
                 }
                 () = crate::sleep_until(retry) => {
                     retry = None;
-                    walk.unreadable.clone()
+                    walk.unreadable.iter().map(|(_, path)| path.to_string()).collect()
                 }
             };
             let (readings, was_late) =

@@ -108,6 +108,19 @@ async fn an_unreadable_nested_directory_costs_only_the_names_in_it() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn an_acl_that_is_mended_between_the_reads_of_two_registries_is_noticed_by_both() {
+    for mended_after in 0..30 {
+        let store = store_with(&["/services/com/acme/orders/a", "/services/com/other/b"]);
+        store.set_readable("/services/com/acme", false);
+        store.delay(Duration::from_millis(10));
+        let bench = Bench::start(store, "watch: [com]\nregistries: [{layout: curator}, {layout: dubbo}]");
+        sleep(Duration::from_millis(10) * mended_after).await;
+        bench.store.set_readable("/services/com/acme", true);
+        assert_eq!(bench.after(RETRIED, "com/acme/orders").await, "a", "{mended_after}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_service_with_no_readable_instance_is_not_shown_as_empty() {
     let store = store_with(&["/services/s/a"]);
     store.set_readable("/services/s/a", false);

@@ -39,8 +39,9 @@ pub struct Walk<'a> {
     watches: Vec<Watch>,
     pub changes: Arc<Changes>,
     audited: Arc<Audited>,
-    /// ZooKeeper sends no event about a node that we may not read, so these have to be polled.
-    pub unreadable: BTreeSet<String>,
+    /// ZooKeeper sends no event about a node that we may not read, so these have to be polled. Each has its registry's
+    /// position, since two registries may share a path and read it before and after a change to its ACL.
+    pub unreadable: BTreeSet<NodeKey>,
     /// Something changed without an event, and only a new walk can find out what.
     pub is_out_of_step: bool,
     readings: Readings,
@@ -301,7 +302,7 @@ impl<'a> Walk<'a> {
     }
 
     fn tell_reader(&mut self, registry: usize, path: Arc<str>, node: Option<&Znode>) {
-        let was_unreadable = self.unreadable.remove(&*path);
+        let was_unreadable = self.unreadable.remove(&(registry, path.clone()));
         let has_nothing_to_undo = self.is_first_pass && !was_unreadable;
         let reader = &mut self.registries[registry].reader;
         let registered_in = node.map_or(0, |node| reader.registered_in(node));
@@ -321,7 +322,7 @@ impl<'a> Walk<'a> {
             // A fault that is cleared first would count as news.
             self.readings.pop_if(|((_, key), _)| *key == path);
         }
-        self.unreadable.insert(path.to_string());
+        self.unreadable.insert((registry, path.clone()));
         let refusal = ReadRefusal { reason: error.to_string().into(), hides };
         self.readings.push(((registry, path), Reading::Unreadable(refusal)));
     }

@@ -61,7 +61,8 @@ root unmarked subjectKeyIdentifier=hash
 root by-usage keyUsage=keyCertSign
 root client-ca "$ca extendedKeyUsage=clientAuth"
 root odd-ca "$ca 1.2.3.4=critical,ASN1:NULL"
-root lapsed $ca -days -1
+(openssl() { faketime '2020-01-01 12:00' openssl "$@"; }; make lapsed middle lapsed $ca -signkey middle.key)
+of lapsed of-lapsed $ip
 make renewed middle lapsed $ca -signkey middle.key; cat lapsed.pem >> renewed.pem
 root limited "$ca nameConstraints=permitted;DNS:corp.example"
 make of-limited leaf a $ip -CA limited.pem -CAkey middle.key

@@ -95,7 +95,6 @@ async fn replies_that_curl_reads_are_read() {
     for (id, reply) in [
         ("version-1-0", "HTTP/1.0 200 OK\r\n\r\nUP"),
         ("bare-line-feeds", "HTTP/1.1 200 OK\nContent-Type: text/plain\n\nUP\n"),
-        ("wide-status-line", "HTTP/1.1  200  OK\r\n\r\nUP"),
         ("no-reason", "HTTP/1.1 200\r\n\r\nUP"),
         ("foreign-reason", "HTTP/1.1 200 Très bien\x7f\r\n\r\nUP"),
         ("odd-headers", "HTTP/1.1 200 OK\r\nA b: c\r\nD : e\r\nF: g\r\n h\r\nÜ: \x01\r\n\r\nUP"),

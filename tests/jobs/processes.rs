@@ -186,7 +186,8 @@ async fn on_a_terminal_ctrl_c_comes_once_and_job_control_works() {
     send(job.program, Signal::SIGTERM);
     job.says("status 7").await;
 
-    let sleeper = format!("{} exec --name nap -- sh -c 'echo asleep $((6 * 7)); sleep 600'", agent::binary().display());
+    let program = r#"import signal; signal.signal(2, signal.SIG_DFL); print("asleep", 6 * 7); signal.pause()"#;
+    let sleeper = format!("{} exec --name nap -- python3 -c '{program}'", agent::binary().display());
     types(&format!("for round in 1 2; do {sleeper}; done\n"));
     job.says("asleep 42").await;
     types("\x03echo the loop ended with $?\n");
