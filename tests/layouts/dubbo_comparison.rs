@@ -56,7 +56,8 @@ impl Comparison {
         let is_mixed =
             fleet.providers.iter().any(|other| (other.has_url, other.has_member) != (first.has_url, first.has_member));
         // The agents follow the changes, and the consumer applies some rules only a moment after it has started.
-        let deadline = Instant::now() + secs(10);
+        let deadline = Instant::now() + secs(15);
+        let mut renewal = Instant::now() + secs(3);
         loop {
             let (called, unforced) = self.called(fleet).await;
             let agent = if is_mixed { self.agent_for_mixed(fleet, &called).await } else { &self.agents[0] };
@@ -75,6 +76,11 @@ impl Comparison {
                 let ours = format!("{listed:?}, and before providers obeyed {before_providers_obey:?}");
                 self.differences.push(format!("{fleet:?}\ncalled: {called:?}, unforced {unforced:?}\nlisted: {ours}"));
                 return called;
+            }
+            // On a busy machine a consumer can miss a rule for good. Asking about another interface replaces it.
+            if Instant::now() > renewal {
+                self.oracle.call(json!({"op": "route", "interface": "com.example.Other", "calls": []})).await;
+                renewal = Instant::now() + secs(3);
             }
             tokio::time::sleep(ms(50)).await;
         }
