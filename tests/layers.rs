@@ -166,10 +166,12 @@ fn a_front_end_imports_only_what_all_of_them_share() {
 #[test]
 fn no_modules_import_each_other_in_a_circle() {
     let mut imports = Vec::from_iter(all_imports());
-    // An import of a module that imports nothing is in no circle, so only circles and the ways into them remain.
-    let leads_nowhere =
-        |import: &Import, all: &[Import]| !all.iter().any(|next| next.parent == import.parent && next.by == import.of);
-    while let Some(position) = imports.iter().position(|import| leads_nowhere(import, &imports)) {
+    // An import is in a circle only if another leads to it and another leads on from it.
+    let leads_to = |first: &Import, second: &Import| first.parent == second.parent && first.of == second.by;
+    let is_loose_end = |import: &Import, all: &[Import]| {
+        !all.iter().any(|next| leads_to(import, next)) || !all.iter().any(|previous| leads_to(previous, import))
+    };
+    while let Some(position) = imports.iter().position(|import| is_loose_end(import, &imports)) {
         imports.swap_remove(position);
     }
     assert!(imports.is_empty(), "{imports:#?}");

@@ -7,6 +7,7 @@ mod error;
 mod listing;
 mod metadata_service;
 mod nodes;
+mod parameters;
 mod provider;
 mod revisions;
 mod routing;

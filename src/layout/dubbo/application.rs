@@ -7,7 +7,7 @@ use serde::de::{MapAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 
-use super::provider::{is_discarded, memory_for};
+use super::parameters::{is_discarded, memory_for};
 use super::{GROUP, INTERFACE, NodeError, PROTOCOL, VERSION};
 use crate::layout::payloads::ENDPOINTS;
 use crate::layout::{DecodeError, parse};

@@ -6,9 +6,10 @@ use std::sync::Arc;
 use foldhash::HashSet;
 
 use super::application::{Export, Member, ProtocolPort, REVISION, STORAGE};
+use super::parameters::{is_discarded, memory_for};
 use super::{APPLICATION, DISABLED, GROUP, INTERFACE, NodeError, PROTOCOL, ServiceKey, TIMESTAMP, VERSION};
 use crate::layout::{DecodeError, parse, payloads};
-use crate::model::{Instance, Metadata, authority, labels};
+use crate::model::{Instance, Metadata, authority};
 
 /// What a document may add to the memory that one member's node takes.
 const MAX_GROWTH: usize = 32 << 10;
@@ -205,16 +206,4 @@ impl ProviderNode {
     fn endpoints(&self) -> &[ProtocolPort] {
         self.member.as_ref().map_or(&[], |member| &member.endpoints)
     }
-}
-
-/// Whether a parameter is dropped as it is read. Two that lookups do not show are kept, since rules go by them.
-pub fn is_discarded(key: &str) -> bool {
-    payloads::is_internal(key) && !matches!(key, "deprecated" | "side")
-}
-
-/// An estimate of the bytes that these parameters take in an instance, where each tag is a string of its own.
-pub fn memory_for(parameters: &Metadata) -> usize {
-    let text: usize = parameters.iter().map(|(key, value)| key.len() + value.len() + 12).sum();
-    let tags = parameters.get(labels::TAGS).map_or(0, |tags| tags.split(',').count());
-    text + tags * 2 * size_of::<String>()
 }

@@ -7,7 +7,8 @@ use super::cost::Budget;
 use super::matching::matches_glob;
 use super::yaml;
 use crate::layout::dubbo::NodeError;
-use crate::layout::dubbo::provider::{Provider, is_discarded};
+use crate::layout::dubbo::parameters::is_discarded;
+use crate::layout::dubbo::provider::Provider;
 
 /// The routes in one node. A node that is switched off has none.
 #[derive(Default)]
