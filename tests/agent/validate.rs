@@ -102,6 +102,7 @@ async fn a_check_with_tls_goes_to_the_tls_port() {
 async fn a_key_in_place_of_its_path_is_never_quoted() {
     for text in [
         with_check("http: /, key_file: '-----BEGIN PRIVATE KEY----- hunter2'"),
+        with_check(&format!("http: /, key_file: MIGHAgEA{}", "hunter2/".repeat(8))),
         with_check("http: /, key_file: LS0tLS1CRUdJTiBQhunter2"),
         with_check("http: /, cert_file: '${KEY}'"),
         format!("{HEAD}http:\n  token_file: |\n    hunter2\n"),

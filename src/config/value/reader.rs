@@ -265,7 +265,11 @@ fn replace_word(text: &str, word: &str, replacement: &str) -> String {
 /// Whether a file's content stands in place of its path. It may be a private key, and messages quote paths.
 fn is_content(path: &str) -> bool {
     const PEM_IN_BASE64: &str = "LS0tLS1CRUdJTi";
-    path.contains(['\n', '\r']) || path.contains("-----BEGIN") || path.starts_with(PEM_IN_BASE64)
+    // The shortest key, an Ed25519 one, has this many characters. DER starts with a sequence, which is an M in Base64.
+    const SHORTEST_KEY: usize = 64;
+    let is_base64 = path.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"+/= ".contains(&byte));
+    let is_bare_key = is_base64 && path.starts_with('M') && path.len() >= SHORTEST_KEY;
+    path.contains(['\n', '\r']) || path.contains("-----BEGIN") || path.starts_with(PEM_IN_BASE64) || is_bare_key
 }
 
 fn convert<T: FromText>(value: &Value<T>, expanded: &str) -> Result<T, Problem> {

@@ -26,6 +26,8 @@ pub fn list(reply: &Value) -> Value {
 /// Labels or an environment in the wrong form still spoil the reply, since a part of them could give a wrong service.
 pub fn inspection(reply: &Value) -> Value {
     let state = &reply["State"];
+    // Podman had another name for it before version 4.
+    let health = state.get("Health").unwrap_or(&state["Healthcheck"]);
     let config = &reply["Config"];
     let network = &reply["NetworkSettings"];
     let cut_config = json!({
@@ -40,7 +42,7 @@ pub fn inspection(reply: &Value) -> Value {
             "Running": state["Running"].as_bool(),
             "Paused": state["Paused"].as_bool(),
             "Restarting": state["Restarting"].as_bool(),
-            "Health": { "Status": fitting::<HealthStatusEnum>(&state["Health"]["Status"]) },
+            "Health": { "Status": fitting::<HealthStatusEnum>(&health["Status"]) },
         },
         "Config": config.is_object().then_some(cut_config),
         "HostConfig": { "NetworkMode": reply["HostConfig"]["NetworkMode"].as_str() },
@@ -69,4 +71,17 @@ fn fitting<T: DeserializeOwned>(value: &Value) -> Option<&Value> {
 
 fn each(object: &Value, cut: impl Fn(&Value) -> Value) -> Option<Map<String, Value>> {
     Some(object.as_object()?.iter().map(|(key, value)| (key.clone(), cut(value))).collect())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn health_is_read_under_either_name() {
+        for key in ["Health", "Healthcheck"] {
+            let cut = inspection(&json!({"State": {key: {"Status": "unhealthy"}}}));
+            assert_eq!(cut["State"]["Health"]["Status"], "unhealthy", "{key}");
+        }
+    }
 }
