@@ -163,7 +163,9 @@ async fn on_a_terminal_ctrl_c_comes_once_and_job_control_works() {
     let log = Log::new("terminal");
     let (input, mut keyboard) = std::io::pipe().unwrap();
     let mut terminal = Command::new("python3");
-    terminal.args(["-c", "import pty; pty.spawn(['bash', '--norc', '--noediting', '-ib'])"]);
+    // A test run in the background inherits SIGINT as ignored.
+    let shell = "pty.spawn(['bash', '--norc', '--noediting', '-ib'])";
+    terminal.args(["-c", &format!("import pty, signal; signal.signal(signal.SIGINT, signal.SIG_DFL); {shell}")]);
     terminal.env("ZOOCAR_SOCKET", agent.socket()).env("HISTFILE", "");
     let process = Process::spawn_as_is(terminal.stdin(input).stdout(log.writer()).stderr(Stdio::null()));
     let mut types = |keys: &str| keyboard.write_all(keys.as_bytes()).unwrap();

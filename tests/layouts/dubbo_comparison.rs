@@ -57,7 +57,7 @@ impl Comparison {
             fleet.providers.iter().any(|other| (other.has_url, other.has_member) != (first.has_url, first.has_member));
         // The agents follow the changes, and the consumer applies some rules only a moment after it has started.
         let deadline = Instant::now() + secs(15);
-        let mut renewal = Instant::now() + secs(3);
+        let mut reminder = Instant::now() + secs(3);
         loop {
             let (called, unforced) = self.called(fleet).await;
             let agent = if is_mixed { self.agent_for_mixed(fleet, &called).await } else { &self.agents[0] };
@@ -77,10 +77,12 @@ impl Comparison {
                 self.differences.push(format!("{fleet:?}\ncalled: {called:?}, unforced {unforced:?}\nlisted: {ours}"));
                 return called;
             }
-            // On a busy machine a consumer can miss a rule for good. Asking about another interface replaces it.
-            if Instant::now() > renewal {
-                self.oracle.call(json!({"op": "route", "interface": "com.example.Other", "calls": []})).await;
-                renewal = Instant::now() + secs(3);
+            // A consumer can miss a rule that it hears of while it starts, so it is told again.
+            if Instant::now() > reminder {
+                for (path, data) in fleet.rule_nodes(self.roots[0]) {
+                    self.nodes.put(&path, data).await;
+                }
+                reminder = Instant::now() + secs(3);
             }
             tokio::time::sleep(ms(50)).await;
         }
