@@ -207,6 +207,13 @@ impl Changes {
         std::mem::take(&mut *crate::locked(&self.paths))
     }
 
+    /// Includes each event that the server sent before a reply that the caller has had.
+    pub async fn take_arrived(&self) -> BTreeSet<String> {
+        // Another task passes the events on. It has been woken by now, but the caller may have been ahead of it.
+        tokio::task::yield_now().await;
+        self.take_now()
+    }
+
     pub async fn take(&self) -> BTreeSet<String> {
         loop {
             let paths = self.take_now();

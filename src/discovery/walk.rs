@@ -142,7 +142,7 @@ impl<'a> Walk<'a> {
             if !reads_on || round == MAX_REPLACEMENT_ROUNDS {
                 break;
             }
-            paths = self.changes.take_now();
+            paths = self.changes.take_arrived().await;
         }
         for (position, registry) in self.registries.iter_mut().enumerate() {
             self.is_out_of_step |= registry.directories.conclude();

@@ -1,5 +1,7 @@
 //! What the one reconciler and the one cache do in each layout, and in several at once.
 
+use zookeeper_client::{Acls, CreateMode};
+
 use crate::*;
 
 /// A registry, and the directory in which it keeps the instances of `orders`.
@@ -66,6 +68,38 @@ async fn takeover_repair_and_draining_work_in_every_layout() {
         only_node(&nodes, directory, &session).await;
         agent.stop(Signal::SIGTERM).await;
         assert_eq!(nodes.children(directory).await, [""; 0]);
+    }
+}
+
+/// An observer can hear of the deletion, and miss the node, just as the event for the new one arrives. That is rare.
+#[tokio::test]
+async fn no_replacement_of_a_sequential_node_shows_however_its_events_are_timed() {
+    let zk = Zookeeper::start().await;
+    let nodes = zk.client().await;
+    let prefix = "/serversets/orders/member_";
+    let member = json!({"serviceEndpoint": {"host": "192.0.2.1", "port": 80}, "status": "ALIVE"}).to_string();
+    let sequential = CreateMode::EphemeralSequential.with_acls(Acls::anyone_all());
+    nodes.put("/serversets/orders", "").await;
+    nodes.create(prefix, member.as_bytes(), &sequential).await.unwrap();
+    let mut observers = Vec::new();
+    for _ in 0..3 {
+        let observer = Agent::start(&zk, config(&[LAYOUTS[6]], &[])).await;
+        observer.counts("orders", 1).await;
+        let index = observer.lookup("orders").await["index"].take();
+        observers.push((observer, index));
+    }
+
+    for round in 0..200 {
+        let old = nodes.children("/serversets/orders").await.concat();
+        let mut replacement = nodes.new_multi_writer();
+        replacement.add_delete(&format!("/serversets/orders/{old}"), None).unwrap();
+        replacement.add_create(prefix, member.as_bytes(), &sequential).unwrap();
+        replacement.commit().await.unwrap();
+        for (observer, index) in &observers {
+            // The main thread answers this, so the observer cannot fall many replacements behind.
+            observer.status().await;
+            assert_eq!(observer.lookup("orders").await["index"], *index, "round {round}");
+        }
     }
 }
 
