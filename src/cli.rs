@@ -78,6 +78,8 @@ enum Command {
     Drain(control::DrainArgs),
     /// Put drained services back
     Resume(control::ResumeArgs),
+    /// Override a local service's weight, and return once ZooKeeper has confirmed
+    Weight(control::WeightArgs),
     /// Make the running agent read its config file and its service files again
     Reload(AgentArgs),
     /// Print a completion script for a shell
@@ -155,6 +157,7 @@ async fn execute(command: Command) -> anyhow::Result<()> {
         Command::Status(arguments) => status::status(arguments).await,
         Command::Drain(arguments) => control::drain(arguments).await,
         Command::Resume(arguments) => control::resume(arguments).await,
+        Command::Weight(arguments) => control::weight(arguments).await,
         Command::Reload(agent) => control::reload(agent).await,
         Command::Completions { shell } => print_document(&manual::completions(shell, Cli::command())),
         Command::Man => print_document(&manual::page(Cli::command())?),

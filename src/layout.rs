@@ -63,6 +63,11 @@ pub trait Layout: Send + Sync {
         false
     }
 
+    /// Whether its nodes have a place for an instance's weight.
+    fn carries_weight(&self) -> bool {
+        true
+    }
+
     /// Refuses an instance whose nodes the layout's own consumers would misread, or fail on.
     fn check(&self, _registration: &Registration) -> Result<(), CheckError> {
         Ok(())

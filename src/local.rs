@@ -7,6 +7,7 @@ mod container;
 mod declaration;
 mod entry;
 mod observers;
+mod order;
 mod ports;
 mod refusal;
 mod roster;
@@ -30,13 +31,14 @@ pub use self::caller::Caller;
 use self::caller::admits;
 pub use self::container::ReopenedPort;
 pub use self::declaration::{Declaration, Declared, Privilege, ServiceSet};
+pub use self::order::{Drain, Order, WeightOverride};
 pub use self::refusal::{Refusal, RefusalKind};
 pub use self::state_file::NotRecorded;
 use self::state_file::PendingSave;
 use self::status::ServiceStatus;
 use self::task::Message;
 pub use self::task::{Inheritance, start};
-use crate::clock::Moment;
+pub use self::user::User;
 use crate::model::service::{Description, Registrar};
 use crate::reconcile::{Registered, Report, ReportWatch, State};
 
@@ -50,17 +52,12 @@ pub enum Change {
     Register(Registrar, Box<Description>),
     /// It removes a run-time registration.
     Remove,
-    Drain(Drain),
-    Resume,
+    /// `sender` says who gave the order, for the log and the history. It grants nothing.
+    Order {
+        order: Order,
+        sender: Arc<str>,
+    },
     Heartbeat,
-}
-
-/// An order to keep a service out of ZooKeeper, whatever its health.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Drain {
-    pub reason: String,
-    /// The service resumes by itself at this moment.
-    pub until: Option<Moment>,
 }
 
 /// A change that is in force in this process. ZooKeeper and the disk may not have it yet.

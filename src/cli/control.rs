@@ -62,6 +62,27 @@ pub struct ResumeArgs {
     agent: AgentArgs,
 }
 
+#[derive(clap::Args)]
+pub struct WeightArgs {
+    /// An instance's id, or a service's name for all its instances on this host
+    #[arg(value_parser = path_segment)]
+    id: String,
+    /// The weight to publish; an instance that sets none has 100
+    #[arg(value_parser = u32::from_text, required_unless_present = "reset", allow_negative_numbers = true)]
+    weight: Option<u32>,
+    /// Give it its own weight back
+    #[arg(long, conflicts_with_all = ["weight", "reason", "expires_in"])]
+    reset: bool,
+    /// Why, for whoever reads the status
+    #[arg(long, default_value = "")]
+    reason: String,
+    /// Reset it by itself after this long
+    #[arg(long = "for", value_name = "DURATION", value_parser = Duration::from_text)]
+    expires_in: Option<Duration>,
+    #[command(flatten)]
+    agent: AgentArgs,
+}
+
 impl Which {
     /// Returns the ids of the chosen services. An id wins over a name that is spelled the same.
     async fn ids(self, client: &Client) -> anyhow::Result<Vec<String>> {
@@ -164,6 +185,28 @@ async fn resume_one(client: &Client, id: &str, deadline: Option<Instant>) -> any
 
 fn is_registered(service: &Value) -> bool {
     service["registration"]["state"] == "registered"
+}
+
+pub async fn weight(arguments: WeightArgs) -> anyhow::Result<()> {
+    let WeightArgs { id, weight, reset, reason, expires_in, agent } = arguments;
+    let client = agent.connect(Purpose::Change)?;
+    let ids = Which { id: Some(id), all: false }.ids(&client).await?;
+    let body = json!({ "weight": weight, "reason": reason, "expires_in": expires_in.map(duration_text) });
+    let body = if reset { None } else { Some(&body) };
+    change_each(&ids, async |id| weigh_one(&client, id, body).await).await
+}
+
+/// With no body, it resets the weight.
+async fn weigh_one(client: &Client, id: &str, body: Option<&Value>) -> anyhow::Result<()> {
+    let method = if body.is_some() { Method::PUT } else { Method::DELETE };
+    let service = client.call(method, &["v1", "local", id, "weight"], body).await?;
+    let published = &service["weight"];
+    match body.map(|body| &body["weight"]) {
+        Some(ordered) if ordered == published => _ = say!("{id} has the weight {ordered}"),
+        Some(ordered) => _ = say!("{id} has the weight {ordered} once it is warm, and {published} now"),
+        None => _ = say!("{id} has its own weight again, which is {published} now"),
+    }
+    Ok(())
 }
 
 pub async fn reload(agent: AgentArgs) -> anyhow::Result<()> {

@@ -160,11 +160,33 @@ pub struct Service {
     /// An agent of version 0.1 gives none.
     pub origin: Option<String>,
     pub weight: u32,
+    pub weight_override: Option<WeightOverride>,
     pub problems: Vec<String>,
     #[serde(default)]
     pub warnings: Vec<String>,
     pub checks: Vec<Check>,
     pub registration: Registration,
+}
+
+#[derive(Deserialize)]
+pub struct WeightOverride {
+    weight: u32,
+    configured: u32,
+    reason: String,
+    until: Option<String>,
+}
+
+impl WeightOverride {
+    pub fn describe(&self) -> String {
+        let mut text = format!("set to {} in place of {}", self.weight, self.configured);
+        if let Some(until) = &self.until {
+            text += &format!(" until {until}");
+        }
+        if !self.reason.is_empty() {
+            text += &format!(": {}", self.reason);
+        }
+        text
+    }
 }
 
 #[derive(Deserialize)]

@@ -4,4 +4,5 @@ pub mod events;
 mod gauges;
 pub mod local;
 pub mod lookup;
+pub mod orders;
 pub mod status;

@@ -7,8 +7,9 @@ use schemars::{JsonSchema, SchemaGenerator};
 use serde_json::{Value, json};
 
 use super::native::events::Change;
-use super::native::local::{DrainRequest, Services};
+use super::native::local::Services;
 use super::native::lookup::{ErrorReported, Instances, Names};
+use super::native::orders::{DrainRequest, WeightRequest};
 use super::prometheus::TargetGroup;
 use super::routes::{Action, ROUTES, Route};
 use super::server::reply;
@@ -150,6 +151,22 @@ fn describe(endpoint: Action, operation: Operation) -> Operation {
             UNCONFIRMED,
             UNRECORDED,
         ]),
+        Action::SetWeight => operation
+            .named("setWeight", "Publish another weight for a service until that is reset")
+            .takes::<WeightRequest>(false)
+            .gives::<ServiceStatus>()
+            .fails([
+                BAD_BODY,
+                NOT_WRITABLE,
+                NO_SUCH_ID,
+                (409, "No registry of it can carry a weight"),
+                UNCONFIRMED,
+                UNRECORDED,
+            ]),
+        Action::ResetWeight => operation
+            .named("resetWeight", "Give a service its own weight back")
+            .gives::<ServiceStatus>()
+            .fails([NOT_WRITABLE, NO_SUCH_ID, UNCONFIRMED, UNRECORDED]),
         Action::Heartbeat => operation
             .named("heartbeat", "Feed a service's `ttl` checks and its lease")
             .gives::<ServiceStatus>()

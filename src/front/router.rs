@@ -9,13 +9,13 @@ use tokio_util::sync::CancellationToken;
 
 use super::app::App;
 use super::eureka::Eureka;
-use super::native::{events, local, lookup, status};
+use super::native::{events, local, lookup, orders, status};
 use super::routes::{self, Action, EUREKA, MAX_SEGMENTS, Route};
 use super::server::reply::{Error, Reply, Response};
 use super::server::{Handler, Limits, ListenerKind, Request, Server, guard, request};
 use super::template::Templates;
 use super::{dashboard, openapi, prometheus};
-use crate::node::{Caller, Node};
+use crate::node::{Caller, Node, Order};
 use crate::state_dir::StateDir;
 
 /// The server of every HTTP front end.
@@ -109,8 +109,10 @@ impl Router {
             Action::GetLocal => local::one(app, &id()?).await,
             Action::Register => local::register(app, &id()?, head.uri.query(), body, caller).await,
             Action::Deregister => local::deregister(app, &id()?, caller).await,
-            Action::Drain => local::drain(app, &id()?, head.uri.query(), body, caller).await,
-            Action::Resume => local::resume(app, &id()?, caller).await,
+            Action::Drain => orders::drain(app, &id()?, head, body, caller).await,
+            Action::Resume => orders::give(app, &id()?, Order::Resume, head, caller).await,
+            Action::SetWeight => orders::set_weight(app, &id()?, head, body, caller).await,
+            Action::ResetWeight => orders::give(app, &id()?, Order::ResetWeight, head, caller).await,
             Action::Heartbeat => local::heartbeat(app, &id()?, caller).await,
             Action::Leave => local::leave(app, caller).await,
             Action::Status => status::status(app).await,

@@ -23,7 +23,7 @@ use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
 use socket2::{SockRef, TcpKeepalive};
-use tokio::net::{TcpListener, UnixListener};
+use tokio::net::{TcpListener, UnixListener, UnixStream};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
@@ -33,7 +33,7 @@ pub use self::limits::{Limits, ListenerKind};
 use self::reply::{Reply, Response};
 use crate::locked;
 use crate::net::accept::Stream;
-use crate::net::ends::Ends;
+use crate::net::ends::{Ends, PeerUser};
 use crate::net::half_close::{End, HalfClose};
 use crate::net::{accept, first_replies};
 use crate::resources::Use;
@@ -71,6 +71,8 @@ pub struct Server<H> {
 /// What a connection's requests tell the task that serves it.
 struct ConnectionState {
     end: End,
+    /// Only the control socket knows this.
+    user: Option<PeerUser>,
     activity: Arc<Activity>,
     /// While this is held, a stop waits a little for the connection's first reply.
     first_reply: Mutex<Option<TaskTrackerToken>>,
@@ -96,7 +98,7 @@ impl<H: Handler> Server<H> {
         _ = socket.set_tcp_keepalive(&TcpKeepalive::new().with_time(PROBE_PEER_AFTER));
         let limit = self.limits.connections_on(kind);
         let connections = Arc::<Connections>::default();
-        let serve = |stream, permit| self.spawn_connection(stream, connections.admit(permit), kind);
+        let serve = |stream, permit| self.spawn_connection(stream, None, connections.admit(permit), kind);
         let accepting = accept::each(limit, Use::Client, || listener.accept(), serve);
         self.closing.run_until_cancelled(accepting).await;
     }
@@ -105,12 +107,21 @@ impl<H: Handler> Server<H> {
     pub async fn serve_control(self: Arc<Self>, listener: UnixListener) {
         let limit = self.limits.connections_on(ListenerKind::Control);
         let connections = Arc::<Connections>::default();
-        let serve = |stream, permit| self.spawn_connection(stream, connections.admit(permit), ListenerKind::Control);
+        let serve = |stream: UnixStream, permit| {
+            let user = stream.peer_cred().ok().map(|peer| PeerUser(peer.uid()));
+            self.spawn_connection(stream, user, connections.admit(permit), ListenerKind::Control);
+        };
         accept::each(limit, Use::Supervision, || listener.accept(), serve).await;
     }
 
     /// A connection past the listener's limit has no place.
-    fn spawn_connection(self: &Arc<Self>, stream: impl Stream, place: Option<Place>, kind: ListenerKind) {
+    fn spawn_connection(
+        self: &Arc<Self>,
+        stream: impl Stream,
+        user: Option<PeerUser>,
+        place: Option<Place>,
+        kind: ListenerKind,
+    ) {
         let server = self.clone();
         let Some(mut place) = place else {
             overflow::serve(stream, kind, server);
@@ -118,6 +129,7 @@ impl<H: Handler> Server<H> {
         };
         let state = ConnectionState {
             end: End::default(),
+            user,
             activity: place.activity.clone(),
             first_reply: Mutex::new(Some(first_replies::pending())),
             last_was_refused: AtomicBool::new(false),
@@ -141,6 +153,9 @@ impl<H: Handler> Server<H> {
                 && let Some(ends) = Ends::of(socket)
             {
                 request.extensions_mut().insert(ends);
+            }
+            if let Some(user) = state.user {
+                request.extensions_mut().insert(user);
             }
             // This stands outside the future, since hyper reads on before it polls that.
             if !self.handler.may_be_long_poll(request.uri()) {

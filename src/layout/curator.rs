@@ -108,6 +108,10 @@ impl Layout for Curator {
         true
     }
 
+    fn carries_weight(&self) -> bool {
+        self.extras != Some(false)
+    }
+
     fn check(&self, registration: &Registration) -> Result<(), CheckError> {
         check_name(&registration.name)?;
         match &registration.instance.payload {

@@ -19,6 +19,10 @@ impl Layout for Plain {
         vec![self.0.root.clone()]
     }
 
+    fn carries_weight(&self) -> bool {
+        false
+    }
+
     fn decoder(&self, service: &str) -> Box<dyn Decoder> {
         self.0.decoder(service, decode)
     }

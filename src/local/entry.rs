@@ -160,9 +160,7 @@ impl Entry {
     ///
     /// No heartbeat counts as missing before `grace_until`.
     pub fn advance(&mut self, now: Now, grace_until: Moment) -> Option<Moment> {
-        if self.drain_end().is_some_and(|end| end <= now.moment) {
-            self.resume();
-        }
+        let next_order_end = self.end_expired_orders(now.moment);
         let next_ttl_end = self.fail_silent_checks(now.moment, grace_until);
         if self.definition.description.container.is_some() {
             self.tenure = self.tenure.next(self.may_port_be_closed(), now.moment);
@@ -179,7 +177,7 @@ impl Entry {
             self.saved.in_service = Some(InService { published, since: now.moment });
         }
         let next_rise = self.warm_up(now.moment).next_rise;
-        [next_ttl_end, self.lease_end(grace_until), self.drain_end(), next_rise].into_iter().flatten().min()
+        [next_ttl_end, self.lease_end(grace_until), next_order_end, next_rise].into_iter().flatten().min()
     }
 
     fn log_health(&self, health: Health) {

@@ -51,6 +51,11 @@ pub enum Refusal {
     Declared { id: String, declarer: Declarer },
     #[error("{0:?} has no `ttl` check and no lease to feed")]
     ExpectsNoHeartbeat(String),
+    #[error(
+        "no registry of {0:?} can carry a weight, as a `plain` one cannot, nor a `curator` one with `extras: false`; \
+         drain it instead"
+    )]
+    CarriesNoWeight(String),
     #[error(transparent)]
     Clash(#[from] layout::Conflict),
 
@@ -92,7 +97,9 @@ impl Refusal {
             Self::TwoIds { .. } | Self::ExecCheck | Self::ChecksAnotherPort(_) | Self::Misfit(_) | Self::Layout(_) => {
                 RefusalKind::Invalid
             }
-            Self::Declared { .. } | Self::ExpectsNoHeartbeat(_) | Self::Clash(_) => RefusalKind::Conflict,
+            Self::Declared { .. } | Self::ExpectsNoHeartbeat(_) | Self::CarriesNoWeight(_) | Self::Clash(_) => {
+                RefusalKind::Conflict
+            }
             Self::TooManyRegistrations(_) | Self::TooManyProbes(_) => RefusalKind::Full,
             Self::Stopping => RefusalKind::Stopping,
         }

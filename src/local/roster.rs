@@ -12,7 +12,7 @@ use self::rebuild::Resolution;
 use super::declaration::ServiceSet;
 use super::entry::{Entry, Now};
 use super::saved::{Request, Saved, SavedById};
-use super::{Caller, Change, Declaration, Drain, Refusal, admission};
+use super::{Caller, Change, Declaration, Order, Refusal, admission};
 use crate::clock::Moment;
 use crate::config::Config;
 use crate::layout::{self, Footprint, Footprints};
@@ -41,8 +41,16 @@ pub struct Roster {
     set_aside: SavedById,
     /// Those of them that the log has named.
     announced: BTreeSet<Arc<str>>,
-    /// The ids that were drained, resumed or removed before the last process's entries came. `None` once they have.
-    overruled: Option<BTreeSet<Arc<str>>>,
+    /// What commands have settled of each id before the last process's entries came. `None` once they have.
+    overruled: Option<BTreeSet<(Arc<str>, Aspect)>>,
+}
+
+/// A part of a service's saved state that a command can settle.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Aspect {
+    Existence,
+    Drain,
+    Weight,
 }
 
 /// Whether a change has left anything to publish or to save.
@@ -70,19 +78,27 @@ impl Roster {
         roster
     }
 
-    /// Adds the last process's registrations and drains, but for those that commands have overruled since the start.
+    /// Adds the last process's registrations and orders, but for those that commands have overruled since the start.
     pub fn inherit_late(&mut self, inherited: SavedById, now: Now) {
         let overruled = self.overruled.take().unwrap_or_default();
         for (id, saved) in inherited {
-            if overruled.contains(&id) {
+            let stands = |aspect| !overruled.contains(&(id.clone(), aspect));
+            if !stands(Aspect::Existence) {
                 continue;
             }
-            if let Some(entry) = self.entries.get_mut(&id) {
-                if saved.is_of(entry.service.name()) {
-                    entry.inherit_drain(saved);
+            match self.entries.get_mut(&id) {
+                Some(entry) if saved.is_of(entry.service.name()) => {
+                    if stands(Aspect::Drain) {
+                        entry.inherit_drain(&saved);
+                    }
+                    if stands(Aspect::Weight) {
+                        entry.saved.weight = saved.weight;
+                    }
                 }
-            } else {
-                self.set_aside.entry(id).or_insert(saved);
+                None if stands(Aspect::Drain) && stands(Aspect::Weight) => {
+                    self.set_aside.entry(id).or_insert(saved);
+                }
+                _ => {}
             }
         }
         self.rebuild(Resolution::Current, now);
@@ -128,8 +144,7 @@ impl Roster {
             Change::Heartbeat => return self.heartbeat(id, caller, now),
             Change::Register(registrar, description) => self.register(id, registrar, *description, caller, now)?,
             Change::Remove => self.remove(id, caller, now)?,
-            Change::Drain(drain) => self.drain(id, drain, caller, now)?,
-            Change::Resume => self.resume(id, caller)?,
+            Change::Order { order, sender } => self.order(id, order, &sender, caller, now)?,
         }
         Ok(Effect::Changed)
     }
@@ -185,24 +200,18 @@ impl Roster {
             info!(id, "removed at run time");
             self.entries.remove(id);
         }
-        self.overrule(id);
+        self.overrule(id, Aspect::Existence);
         self.offer_free_places(now);
         Ok(())
     }
 
-    fn drain(&mut self, id: &str, drain: Drain, caller: Caller, now: Now) -> Result<(), Refusal> {
-        let entry = self.entry_to_change(id, caller)?;
-        let until = drain.until.map(|until| now.calendar.timestamp(until).rfc3339());
-        info!(id, reason = drain.reason, until, "drained");
-        entry.saved.drain = Some(drain);
-        self.overrule(id);
-        Ok(())
-    }
-
-    fn resume(&mut self, id: &str, caller: Caller) -> Result<(), Refusal> {
-        let entry = self.entry_to_change(id, caller)?;
-        entry.resume();
-        self.overrule(id);
+    fn order(&mut self, id: &str, order: Order, sender: &str, caller: Caller, now: Now) -> Result<(), Refusal> {
+        let aspect = match order {
+            Order::Drain(_) | Order::Resume => Aspect::Drain,
+            Order::SetWeight(_) | Order::ResetWeight => Aspect::Weight,
+        };
+        self.entry_to_change(id, caller)?.obey(order, sender, now)?;
+        self.overrule(id, aspect);
         Ok(())
     }
 
@@ -221,11 +230,11 @@ impl Roster {
     }
 
     /// Keeps what the last process saved for this id from undoing a command, should its file be read later.
-    fn overrule(&mut self, id: &str) {
+    fn overrule(&mut self, id: &str, aspect: Aspect) {
         if let Some(overruled) = &mut self.overruled
             && overruled.len() < MAX_OVERRULED
         {
-            overruled.insert(id.into());
+            overruled.insert((id.into(), aspect));
         }
     }
 

@@ -7,8 +7,8 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize, Serializer};
 use serde_json::Value;
 
-use super::Drain;
 use super::ports::SeenListener;
+use super::{Drain, WeightOverride};
 use crate::clock::{Calendar, Moment};
 use crate::config::service::body::{self, Body, InvalidBody};
 use crate::json::Any;
@@ -33,6 +33,7 @@ pub struct Saved {
     /// The name of a declared service. Version 0.1 stored none.
     pub declared_name: Option<String>,
     pub drain: Option<Drain>,
+    pub weight: Option<WeightOverride>,
     /// The setting as it was last seen, so that a resume outlasts it.
     pub starts_drained: bool,
     /// Saving this leaves the node's data and any warm-up untouched by a restart.
@@ -78,6 +79,8 @@ pub struct Snapshot {
 struct StoredEntry<B> {
     request: Option<B>,
     drain: Option<StoredDrain>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    weight_override: Option<StoredOverride>,
     starts_drained: bool,
     since: Option<Timestamp>,
     heartbeat: Option<Timestamp>,
@@ -113,6 +116,13 @@ struct StoredDrain {
     until: Option<Timestamp>,
 }
 
+#[derive(Serialize, Deserialize)]
+struct StoredOverride {
+    weight: u32,
+    reason: String,
+    until: Option<Timestamp>,
+}
+
 impl Serialize for Snapshot {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         serializer.collect_map(self.entries.iter().map(|(id, saved)| (id, saved.stored(self.calendar))))
@@ -138,9 +148,15 @@ impl Saved {
         let wall_time = |moment| calendar.timestamp(moment);
         let stored_drain =
             |drain: &Drain| StoredDrain { reason: drain.reason.clone(), until: drain.until.map(wall_time) };
+        let stored_override = |ordered: &WeightOverride| StoredOverride {
+            weight: ordered.weight,
+            reason: ordered.reason.clone(),
+            until: ordered.until.map(wall_time),
+        };
         StoredEntry {
             request: self.request.as_ref().map(Request::stored),
             drain: self.drain.as_ref().map(stored_drain),
+            weight_override: self.weight.as_ref().map(stored_override),
             starts_drained: self.starts_drained,
             since: self.in_service.map(|in_service| in_service.published),
             heartbeat: self.heartbeat.map(wall_time),
@@ -174,6 +190,11 @@ impl Saved {
             declarer: stored.declarer,
             declared_name: stored.declared_name,
             drain: stored.drain.map(|drain| Drain { reason: drain.reason, until: drain.until.map(moment) }),
+            weight: stored.weight_override.map(|StoredOverride { weight, reason, until }| WeightOverride {
+                weight,
+                reason,
+                until: until.map(moment),
+            }),
             starts_drained: stored.starts_drained,
             in_service,
             heartbeat: stored.heartbeat.map(|time| moment(time).min(now)),

@@ -28,6 +28,8 @@ pub struct ServiceStatus {
     pub crashed: bool,
     /// As published now, which is less than configured during warm-up.
     pub weight: u32,
+    /// An operator's weight, which stands in for the configured one.
+    pub weight_override: Option<WeightOverrideStatus>,
     pub drain: Option<DrainStatus>,
     pub checks: Vec<CheckStatus>,
     pub registration: Registered,
@@ -50,6 +52,16 @@ pub enum Source {
 
 #[derive(Serialize, JsonSchema)]
 pub struct DrainStatus {
+    pub reason: String,
+    /// RFC 3339.
+    pub until: Option<String>,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct WeightOverrideStatus {
+    pub weight: u32,
+    /// The weight that it has without the override.
+    pub configured: u32,
     pub reason: String,
     /// RFC 3339.
     pub until: Option<String>,
@@ -88,6 +100,12 @@ impl ServiceStatus {
             reason: drain.reason.clone(),
             until: drain.until.map(|until| now.calendar.timestamp(until).rfc3339()),
         });
+        let weight_override = entry.saved.weight.as_ref().map(|ordered| WeightOverrideStatus {
+            weight: ordered.weight,
+            configured: service.registration.instance.weight,
+            reason: ordered.reason.clone(),
+            until: ordered.until.map(|until| now.calendar.timestamp(until).rfc3339()),
+        });
         let mut status = Self {
             id: service.id().into(),
             name: service.name().into(),
@@ -98,6 +116,7 @@ impl ServiceStatus {
             health: entry.health(),
             crashed: entry.has_crashed(),
             weight: entry.warm_up(now.moment).weight,
+            weight_override,
             drain,
             checks: CheckStatus::all_of(entry),
             registration: report.of(service.id(), entry.revision),

@@ -14,7 +14,7 @@ use super::saved::SavedById;
 use super::state_file::{PendingSave, StateFile};
 use super::status::ServiceStatus;
 use super::timer::Timer;
-use super::{Accepted, Caller, Change, Declaration, Local, Refusal};
+use super::{Accepted, Caller, Change, Declaration, Local, Order, Refusal};
 use crate::clock::Moment;
 use crate::config::Live;
 use crate::reconcile::{Claim, Desired, ReportWatch};
@@ -217,7 +217,7 @@ impl Task {
 
     fn change(&mut self, id: &str, change: Change, caller: Caller, reply: Reply) {
         // The other changes matter to the next process: a refused heartbeat would cost a registration.
-        if self.is_withdrawn && matches!(change, Change::Register(..) | Change::Resume) {
+        if self.is_withdrawn && matches!(change, Change::Register(..) | Change::Order { order: Order::Resume, .. }) {
             _ = reply.send(Err(Refusal::Stopping));
             return;
         }

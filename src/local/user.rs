@@ -1,4 +1,4 @@
-//! The local user behind a TCP connection.
+//! The local user behind a connection.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -43,7 +43,11 @@ impl User {
     /// Gives the owner of the socket at the far end, unless that is closed or outside this network namespace.
     pub async fn behind(ends: Ends) -> Option<Self> {
         let id = SockDiag::open().ok()?.owner(ends.remote, ends.local).ok()??;
-        Some(Self { id, name: name_of(id).await })
+        Some(Self::with_id(id).await)
+    }
+
+    pub async fn with_id(id: u32) -> Self {
+        Self { id, name: name_of(id).await }
     }
 
     pub fn is(&self, written: &UserId) -> bool {

@@ -6,6 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::endpoint::location;
+use super::labels::WEIGHT;
 use super::{Endpoint, Extensions, Json, Metadata};
 
 pub const DEFAULT_WEIGHT: u32 = 100;
@@ -105,6 +106,18 @@ pub struct Registration {
     /// Whether the service sets a weight. If not, the instance has the default one, or a part of that during a warm-up.
     pub has_weight: bool,
     pub dubbo: DubboExport,
+}
+
+impl Registration {
+    /// Sets the weight, also where the metadata has an entry that readers would take for it.
+    pub fn set_weight(&mut self, weight: u32) {
+        let instance = &mut self.instance;
+        instance.weight = weight;
+        if instance.metadata.get(WEIGHT).is_some() {
+            let text = weight.to_string();
+            instance.metadata = instance.metadata.iter().chain([(WEIGHT, text.as_str())]).collect();
+        }
+    }
 }
 
 /// What a service is to Dubbo. If it names no interface or no application, the service's name stands in.

@@ -1,4 +1,4 @@
-//! The two addresses of a TCP connection.
+//! The two addresses of a TCP connection, and the user at the far end of a Unix socket.
 
 use std::net::SocketAddr;
 use std::os::fd::RawFd;
@@ -20,6 +20,10 @@ impl Ends {
         Some(Self { local, remote })
     }
 }
+
+/// The id of the user who opened a connection to a Unix socket.
+#[derive(Clone, Copy)]
+pub struct PeerUser(pub u32);
 
 fn ip_address(storage: &SockaddrStorage) -> Option<SocketAddr> {
     if let Some(v4) = storage.as_sockaddr_in() {

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::{
-    Accepted, Caller, Change, Declaration, Drain, Node, NotRecorded, Refusal, RegistrationState, ServiceStatus,
+    Accepted, Caller, Change, Declaration, Node, NotRecorded, Order, Refusal, RegistrationState, ServiceStatus,
     Unconfirmed,
 };
 use crate::model::service::{Description, Registrar};
@@ -59,16 +59,16 @@ impl Node {
         Ok(outcome(&accepted, self.confirmed(id, &accepted)).await)
     }
 
-    /// Keeps a service out of ZooKeeper, whatever its health.
-    pub async fn drain(&self, id: &str, drain: Drain, caller: Caller) -> Result<ChangeOutcome, Refusal> {
-        let accepted = self.change(id, Change::Drain(drain), caller).await?;
+    /// Drains or resumes a service, or sets or resets its weight.
+    ///
+    /// `caller` decides whether that is allowed. `sender` only says who asked, as in "user ann on the control socket".
+    pub async fn order(&self, id: &str, order: Order, sender: &str, caller: Caller) -> Result<ChangeOutcome, Refusal> {
+        let is_resumption = order == Order::Resume;
+        let accepted = self.change(id, Change::Order { order, sender: sender.into() }, caller).await?;
+        if is_resumption {
+            return Ok(outcome(&accepted, self.confirmed_resumption(id, &accepted)).await);
+        }
         Ok(outcome(&accepted, self.confirmed(id, &accepted)).await)
-    }
-
-    /// Ends a drain.
-    pub async fn resume(&self, id: &str, caller: Caller) -> Result<ChangeOutcome, Refusal> {
-        let accepted = self.change(id, Change::Resume, caller).await?;
-        Ok(outcome(&accepted, self.confirmed_resumption(id, &accepted)).await)
     }
 
     /// A resumed service asks for its node only once its checks have passed, and ZooKeeper may refuse it then.

@@ -17,6 +17,7 @@ mod ports;
 mod registration;
 mod responders;
 mod rolling;
+mod weights;
 mod write_rules;
 
 use std::process::Command;

@@ -20,6 +20,7 @@ async fn a_job_outlasts_a_late_agent_and_its_restarts_and_so_does_a_drain() {
     restart_without_state(&mut agent).await;
     agent.lists("web", &[&job.id]).await;
 
+    agent.cli(&words("weight web 5")).await.success();
     agent.cli(&words("drain web --reason repairs --for 1h")).await.success();
     // The agent must not forget the drain when the program reopens its port.
     send(job.program, Signal::SIGUSR2);
@@ -29,6 +30,7 @@ async fn a_job_outlasts_a_late_agent_and_its_restarts_and_so_does_a_drain() {
     eventually_eq("repairs", async || agent.local(&job.id).await["drain"]["reason"].take()).await;
     holds_for(secs(1), "it stays out", async || agent.ids("web").await.is_empty()).await;
     assert!(agent.local(&job.id).await["drain"]["until"].is_string());
+    assert_eq!(agent.local(&job.id).await["weight_override"]["weight"], 5);
     agent.cli(&words("resume web")).await.success();
     agent.lists("web", &[&job.id]).await;
 }

@@ -36,6 +36,8 @@ async fn every_write_needs_one_of_the_entrys_users() {
         ("PUT", "/v1/local/declared/heartbeat", Value::Null),
         ("PUT", "/v1/local/a/drain", json!({})),
         ("DELETE", "/v1/local/a/drain", Value::Null),
+        ("PUT", "/v1/local/a/weight", json!({"weight": 5})),
+        ("DELETE", "/v1/local/a/weight", Value::Null),
         ("POST", "/eureka/apps/TEAM-B", json!({"instance": instance})),
         ("PUT", "/eureka/apps/TEAM-B/e", Value::Null),
         ("PUT", "/eureka/apps/TEAM-B/e/metadata?a=b", Value::Null),

@@ -45,6 +45,8 @@ enum Stage {
     Unsure,
     /// It has the registration, but keeps it out of ZooKeeper.
     Reserved,
+    /// It also has the operator's weight again.
+    Weighted,
     /// It also has the operator's drain again.
     Drained,
     Published(Wish),
@@ -55,6 +57,7 @@ enum Stage {
 enum Step {
     /// It registers the job as drained. That shows any refusal, and sends no caller to the job.
     Reserve,
+    RestoreWeight,
     RestoreDrain,
     Publish(Wish),
     Heartbeat,
@@ -83,6 +86,8 @@ pub struct Registration {
     stage: Stage,
     /// The drain that the agent last showed, or null. It is set again if the agent forgets the job.
     drain: Value,
+    /// The same for an override of its weight.
+    weight_override: Value,
     /// The trouble that the user was last told of.
     warning: Option<String>,
 }
@@ -112,12 +117,13 @@ impl Handle {
 }
 
 /// Gives the request that brings the agent closer to the wish, or `None` once nothing is left to do.
-fn next_step(stage: Stage, wish: Wish, has_drain: bool) -> Option<Step> {
+fn next_step(stage: Stage, wish: Wish, has_override: bool, has_drain: bool) -> Option<Step> {
     let step = match (stage, wish) {
         (Stage::Absent, Wish::Gone) => return None,
         (_, Wish::Gone) => Step::Remove,
         (Stage::Absent | Stage::Unsure, _) => Step::Reserve,
-        (Stage::Reserved, _) if has_drain => Step::RestoreDrain,
+        (Stage::Reserved, _) if has_override => Step::RestoreWeight,
+        (Stage::Reserved | Stage::Weighted, _) if has_drain => Step::RestoreDrain,
         (Stage::Published(published), _) if published == wish => Step::Heartbeat,
         _ => Step::Publish(wish),
     };
@@ -128,6 +134,8 @@ fn stage_after(stage: Stage, step: Step, outcome: &Result<Value, Failure>) -> St
     match (step, outcome) {
         (_, Err(Failure::Forgotten)) | (Step::Remove, Ok(_) | Err(Failure::Refused(_))) => Stage::Absent,
         (Step::Reserve, Ok(_)) => Stage::Reserved,
+        // The registries may have changed to ones without weights, which must not keep the job out.
+        (Step::RestoreWeight, Ok(_) | Err(Failure::Refused(_))) => Stage::Weighted,
         (Step::RestoreDrain, Ok(_)) => Stage::Drained,
         (Step::Publish(wish), Ok(_)) => Stage::Published(wish),
         (Step::Reserve | Step::Publish(_), Err(Failure::Unanswered(_))) => Stage::Unsure,
@@ -137,7 +145,15 @@ fn stage_after(stage: Stage, step: Step, outcome: &Result<Value, Failure>) -> St
 
 impl Registration {
     pub fn new(search: Search, id: String, request: Value) -> Self {
-        Self { search: Arc::new(search), id, request, stage: Stage::Absent, drain: Value::Null, warning: None }
+        Self {
+            search: Arc::new(search),
+            id,
+            request,
+            stage: Stage::Absent,
+            drain: Value::Null,
+            weight_override: Value::Null,
+            warning: None,
+        }
     }
 
     /// Fails if the agent refuses the job. An agent that is not there yet is no error, since a sidecar may start later.
@@ -184,7 +200,8 @@ impl Registration {
     async fn follow(mut self, mut wishes: watch::Receiver<Wish>, was_sent: watch::Sender<bool>) {
         loop {
             let wish = *wishes.borrow_and_update();
-            let Some(step) = next_step(self.stage, wish, self.drain.is_object()) else { return };
+            let has_override = self.weight_override.is_object();
+            let Some(step) = next_step(self.stage, wish, has_override, self.drain.is_object()) else { return };
             let outcome = self.perform_or_yield(step, wishes.clone()).await;
             self.stage = stage_after(self.stage, step, &outcome);
             if self.stage != Stage::Absent {
@@ -215,6 +232,7 @@ impl Registration {
         match outcome {
             Ok(mut service) if matches!(step, Step::Publish(_) | Step::Heartbeat) && service.is_object() => {
                 self.drain = service["drain"].take();
+                self.weight_override = service["weight_override"].take();
                 match service["registration"]["error"].as_str() {
                     Some(refusal) => self.warn(step, refusal).await,
                     None => self.warning = None,
@@ -253,14 +271,19 @@ impl Registration {
         match step {
             Step::Reserve => request["drained"] = true.into(),
             Step::Publish(wish) => request["enabled"] = (wish == Wish::Listed).into(),
-            Step::RestoreDrain => match drain_request(&self.drain, SystemTime::now()) {
-                Some(drain) => return self.send(Method::PUT, Some("drain"), Some(&drain)).await,
-                None => return Ok(Value::Null),
-            },
+            Step::RestoreWeight => return self.restore("weight", &self.weight_override).await,
+            Step::RestoreDrain => return self.restore("drain", &self.drain).await,
             Step::Heartbeat => return self.send(Method::PUT, Some("heartbeat"), None).await,
             Step::Remove => return self.send(Method::DELETE, None, None).await,
         }
         self.send(Method::PUT, None, Some(&request)).await
+    }
+
+    async fn restore(&self, route: &str, order: &Value) -> Result<Value, Failure> {
+        match order_request(order, SystemTime::now()) {
+            Some(request) => self.send(Method::PUT, Some(route), Some(&request)).await,
+            None => Ok(Value::Null),
+        }
     }
 
     /// Each request finds the agent anew, and has a connection of its own, so that idle jobs hold none of the agent's.
@@ -310,10 +333,13 @@ async fn ask(client: &Client, method: Method, path: &[&str], body: Option<&Value
     }
 }
 
-/// Gives the body that sets a drain again, as the status showed it, unless it has run out.
-fn drain_request(drain: &Value, now: SystemTime) -> Option<Value> {
-    let mut request = json!({ "reason": drain["reason"] });
-    if let Some(until) = drain["until"].as_str() {
+/// Gives the body that sets a drain or a weight again, as the status showed it, unless it has run out.
+fn order_request(order: &Value, now: SystemTime) -> Option<Value> {
+    let mut request = json!({ "reason": order["reason"] });
+    if let Some(weight) = order.get("weight") {
+        request["weight"] = weight.clone();
+    }
+    if let Some(until) = order["until"].as_str() {
         let left = humantime::parse_rfc3339(until).ok()?.duration_since(now).ok()?;
         request["expires_in"] = duration_text(left).into();
     }
@@ -327,7 +353,7 @@ mod tests {
     #[test]
     fn a_drain_is_set_again_for_the_time_that_it_has_left() {
         let now = humantime::parse_rfc3339("2027-01-01T00:00:00Z").unwrap();
-        let again = |until: Option<&str>| drain_request(&json!({ "reason": "why", "until": until }), now);
+        let again = |until: Option<&str>| order_request(&json!({ "reason": "why", "until": until }), now);
         assert_eq!(again(None), Some(json!({ "reason": "why" })));
         assert_eq!(again(Some("2027-01-01T00:02:00Z")), Some(json!({ "reason": "why", "expires_in": "2m" })));
         assert_eq!(again(Some("2026-12-31T23:59:59Z")), None);

@@ -157,6 +157,7 @@ fn explain_service(service: &Service) -> String {
     rows.add("  why", service.problems.clone());
     rows.add("  warning", service.warnings.clone());
     rows.add("  service", [format!("{} at {address}, weight {}, {source}", service.name, service.weight)]);
+    rows.add("  weight", service.weight_override.iter().map(|ordered| ordered.describe()));
     for check in &service.checks {
         rows.add("  check", check_lines(check));
     }

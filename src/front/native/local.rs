@@ -5,71 +5,26 @@ use std::time::Duration;
 use hyper::StatusCode;
 use hyper::body::Incoming;
 use schemars::JsonSchema;
+use serde::Serialize;
 use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
 
-use crate::clock::Moment;
 use crate::config::service;
 use crate::front::app::App;
 use crate::front::changes::verdict;
-use crate::front::params::{parse_value, refuse_query};
+use crate::front::params::refuse_query;
 use crate::front::server::reply;
 use crate::front::server::reply::{Error, Reply};
 use crate::front::server::request::read_body;
 use crate::json;
 use crate::model::service::Registrar;
-use crate::node::{Caller, ChangeOutcome, Drain, RegistrationState, ServiceStatus};
+use crate::node::{Caller, ChangeOutcome, RegistrationState, ServiceStatus};
 
-const MAX_REASON_BYTES: usize = 1024;
 const LEAVE_WITHIN: Duration = Duration::from_secs(5);
 
 #[derive(Serialize, JsonSchema)]
 #[schemars(rename = "LocalServices")]
 pub struct Services {
     services: Vec<ServiceStatus>,
-}
-
-#[derive(Default, Deserialize, JsonSchema)]
-#[serde(default, deny_unknown_fields)]
-pub struct DrainRequest {
-    /// Why, for whoever reads the status.
-    reason: String,
-    /// A duration, after which the service resumes by itself.
-    expires_in: Option<String>,
-}
-
-impl DrainRequest {
-    /// The body may be empty. A parameter of the query overrides the same key of the body.
-    fn read(body: &[u8], query: Option<&str>) -> Result<Self, Error> {
-        let mut request =
-            if body.trim_ascii().is_empty() { Self::default() } else { parse(body, r#"{"reason": "deploy"}"#)? };
-        for (name, value) in form_urlencoded::parse(query.unwrap_or_default().as_bytes()) {
-            match &*name {
-                "reason" => request.reason = value.into(),
-                "expires_in" => request.expires_in = Some(value.into()),
-                // A misspelled expiry would drain for ever.
-                _ => return Err(Error::bad_request(format!("`{name}`: a drain takes only `reason` and `expires_in`"))),
-            }
-        }
-        Ok(request)
-    }
-
-    fn into_drain(self) -> Result<Drain, Error> {
-        let Self { reason, expires_in } = self;
-        if reason.len() > MAX_REASON_BYTES {
-            return Err(Error::bad_request(format!("the limit for `reason` is {MAX_REASON_BYTES} bytes")));
-        }
-        let Some(expires_in) = expires_in else {
-            return Ok(Drain { reason, until: None });
-        };
-        let span: Duration = parse_value("expires_in", &expires_in)?;
-        if span.is_zero() {
-            return Err(Error::bad_request(
-                "a drain that expires at once drains nothing; leave the expiry out for none",
-            ));
-        }
-        Ok(Drain { reason, until: Some(Moment::now().after(span)) })
-    }
 }
 
 pub async fn all(app: &App) -> Reply {
@@ -118,20 +73,8 @@ pub async fn deregister(app: &App, id: &str, caller: Caller) -> Reply {
     answer_change(app, id, outcome).await
 }
 
-pub async fn drain(app: &App, id: &str, query: Option<&str>, body: &mut Incoming, caller: Caller) -> Reply {
-    let body = read_body(body).await?;
-    let drain = DrainRequest::read(&body, query)?.into_drain()?;
-    let outcome = app.node.drain(id, drain, caller).await?;
-    answer_change(app, id, outcome).await
-}
-
-pub async fn resume(app: &App, id: &str, caller: Caller) -> Reply {
-    let outcome = app.node.resume(id, caller).await?;
-    answer_change(app, id, outcome).await
-}
-
 /// Succeeds only if ZooKeeper shows the change and the disk has it, so that a deploy script can go on safely.
-async fn answer_change(app: &App, id: &str, outcome: ChangeOutcome) -> Reply {
+pub(super) async fn answer_change(app: &App, id: &str, outcome: ChangeOutcome) -> Reply {
     verdict(outcome.recorded, outcome.confirmed)?;
     match app.node.service(id).await {
         Some(service) => Ok(reply::json(&service)),
@@ -160,7 +103,7 @@ pub async fn heartbeat(app: &App, id: &str, caller: Caller) -> Reply {
 }
 
 /// Skips a byte order mark, which some editors put at the start of a file.
-fn parse<T: DeserializeOwned>(body: &[u8], example: &str) -> Result<T, Error> {
+pub(super) fn parse<T: DeserializeOwned>(body: &[u8], example: &str) -> Result<T, Error> {
     let json = body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body);
     serde_json::from_slice(json).map_err(|error| {
         Error::bad_request(format!("the body is not the expected JSON: {error}; send an object such as {example}"))

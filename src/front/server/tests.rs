@@ -43,7 +43,7 @@ impl Bench {
     fn connect(&self) -> Option<UnixStream> {
         let place = self.connections.admit(self.permits.clone().try_acquire_owned().ok())?;
         let (client, accepted) = UnixStream::pair().unwrap();
-        self.server.spawn_connection(accepted, Some(place), ListenerKind::Main);
+        self.server.spawn_connection(accepted, None, Some(place), ListenerKind::Main);
         Some(client)
     }
 }

@@ -14,6 +14,7 @@ const UNKNOWN_START: Timestamp = Timestamp(0);
 /// A claim, with the changing values that went into its nodes.
 pub struct Encoded {
     weight: u32,
+    is_overridden: bool,
     since: Timestamp,
     claim: Claim,
 }
@@ -26,8 +27,16 @@ pub struct WarmUp {
 }
 
 impl Entry {
+    /// The weight that it publishes once it is warm.
+    pub fn full_weight(&self) -> u32 {
+        match &self.saved.weight {
+            Some(ordered) => ordered.weight,
+            None => self.service.registration.instance.weight,
+        }
+    }
+
     pub fn warm_up(&self, now: Moment) -> WarmUp {
-        let full_weight = self.service.registration.instance.weight;
+        let full_weight = self.full_weight();
         if let Some(InService { since, .. }) = self.saved.in_service {
             let step = self.service.warm_up / (WARM_UP_STEPS - 1);
             for reached in 1..WARM_UP_STEPS {
@@ -44,6 +53,7 @@ impl Entry {
     /// The nodes that the service wants now, if any. Call [`Self::advance`] first.
     pub fn claim(&mut self, now: Now) -> Option<Claim> {
         let weight = self.warm_up(now.moment).weight;
+        let is_overridden = self.saved.weight.is_some();
         let provisional = self.health() == Health::Unknown;
         let since = match self.saved.in_service {
             Some(in_service) => in_service.published,
@@ -53,15 +63,19 @@ impl Entry {
         };
         if let Some(encoded) = &self.encoded
             && encoded.weight == weight
+            && encoded.is_overridden == is_overridden
             && encoded.since == since
         {
             return Some(Claim { provisional, ..encoded.claim.clone() });
         }
         let mut registration = self.service.registration.clone();
-        registration.instance.weight = weight;
+        if is_overridden || weight != registration.instance.weight {
+            registration.set_weight(weight);
+        }
+        registration.has_weight |= is_overridden;
         let publication = Publication { registration, registries: self.service.registries.clone(), since };
         let claim = Claim::of(publication, provisional);
-        self.encoded = Some(Encoded { weight, since, claim: claim.clone() });
+        self.encoded = Some(Encoded { weight, is_overridden, since, claim: claim.clone() });
         Some(claim)
     }
 }

@@ -54,8 +54,9 @@ impl Entry {
 
     /// Whether it asked to be forgotten when it exits, and has exited.
     pub fn is_due_to_be_forgotten(&self) -> bool {
-        // A lease holder that only reopens its port registers again, which must not end its drain.
-        let is_left_to_lease = self.service.lease.is_some() && self.saved.drain.is_some();
+        // A lease holder that only reopens its port registers again, which must not end an operator's order.
+        let has_order = self.saved.drain.is_some() || self.saved.weight.is_some();
+        let is_left_to_lease = self.service.lease.is_some() && has_order;
         self.service.forgets_on_exit
             && !is_left_to_lease
             && self.ports.iter().any(|port| port.has_outlived_registrant(&self.saved.listeners))

@@ -2,10 +2,12 @@
 
 use tracing::info;
 
-use super::Entry;
+use super::{Entry, Now};
 use crate::clock::Moment;
-use crate::local::Drain;
+use crate::layout;
 use crate::local::saved::Saved;
+use crate::local::{Drain, Order, Refusal, WeightOverride};
+use crate::model::service::Service;
 
 const DRAINED_BY_FILE: &str = "`drained: true` in its settings";
 
@@ -27,14 +29,50 @@ impl Entry {
     }
 
     /// Takes over the drain that the last process had, or its lack of one.
-    pub fn inherit_drain(&mut self, inherited: Saved) {
-        self.saved.drain = inherited.drain;
+    pub fn inherit_drain(&mut self, inherited: &Saved) {
+        self.saved.drain = inherited.drain.clone();
         self.saved.starts_drained = inherited.starts_drained;
         self.follow_drained_setting();
     }
 
-    /// Ends any drain. The checks then have to pass afresh.
-    pub fn resume(&mut self) {
+    /// After a refusal, nothing has changed.
+    pub fn obey(&mut self, order: Order, sender: &str, now: Now) -> Result<(), Refusal> {
+        let shown = |until: Option<Moment>| until.map(|until| now.calendar.timestamp(until).rfc3339());
+        match order {
+            Order::Drain(drain) => {
+                info!(
+                    id = self.service.id(),
+                    reason = drain.reason,
+                    until = shown(drain.until),
+                    by = sender,
+                    "drained"
+                );
+                self.saved.drain = Some(drain);
+            }
+            Order::Resume => self.resume(Some(sender)),
+            Order::SetWeight(ordered) => {
+                self.check_weight(ordered.weight)?;
+                let WeightOverride { weight, reason, until } = &ordered;
+                info!(id = self.service.id(), weight, reason, until = shown(*until), by = sender, "weight set");
+                self.saved.weight = Some(ordered);
+            }
+            Order::ResetWeight => self.reset_weight(Some(sender)),
+        }
+        Ok(())
+    }
+
+    /// Refuses a weight that no caller would see, or that a layout would refuse in the service's settings.
+    fn check_weight(&self, weight: u32) -> Result<(), Refusal> {
+        if !self.service.registries.iter().any(|registry| layout::of(registry).carries_weight()) {
+            return Err(Refusal::CarriesNoWeight(self.service.id().into()));
+        }
+        let mut service = Service::clone(&self.service);
+        service.registration.set_weight(weight);
+        Ok(layout::check(&service)?)
+    }
+
+    /// Ends any drain. The checks then have to pass afresh. A drain that has expired has no `sender`.
+    fn resume(&mut self, sender: Option<&str>) {
         if self.saved.drain.is_none() {
             return;
         }
@@ -47,10 +85,34 @@ impl Entry {
             judge.doubt();
         }
         self.wants_checks = true;
-        info!(id = self.service.id(), "resumed");
+        info!(id = self.service.id(), by = sender, "resumed");
     }
 
-    pub(super) fn drain_end(&self) -> Option<Moment> {
+    /// Ends any override of the weight. One that has expired has no `sender`.
+    fn reset_weight(&mut self, sender: Option<&str>) {
+        if self.saved.weight.is_none() {
+            return;
+        }
+        self.saved.weight = None;
+        info!(id = self.service.id(), weight = self.full_weight(), by = sender, "weight reset");
+    }
+
+    /// Ends the orders that have expired, and gives the moment at which the next one does.
+    pub(super) fn end_expired_orders(&mut self, now: Moment) -> Option<Moment> {
+        if self.drain_end().is_some_and(|end| end <= now) {
+            self.resume(None);
+        }
+        if self.override_end().is_some_and(|end| end <= now) {
+            self.reset_weight(None);
+        }
+        self.drain_end().into_iter().chain(self.override_end()).min()
+    }
+
+    fn drain_end(&self) -> Option<Moment> {
         self.saved.drain.as_ref()?.until
+    }
+
+    fn override_end(&self) -> Option<Moment> {
+        self.saved.weight.as_ref()?.until
     }
 }

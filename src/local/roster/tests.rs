@@ -6,6 +6,7 @@ use super::*;
 use crate::config::service::body;
 use crate::config::tests::with;
 use crate::local::declaration::{Declared, Privilege};
+use crate::local::{Drain, WeightOverride};
 use crate::model::Health;
 use crate::model::service::Lease;
 use crate::telemetry::faults::Affected;
@@ -48,6 +49,10 @@ impl Fixture {
         self.roster.apply("a", change, Caller::Trusted, self.now).unwrap();
     }
 
+    fn order(&mut self, order: Order) {
+        self.apply(Change::Order { order, sender: "a test".into() });
+    }
+
     /// The firm node's data after `seconds` more, in which the wall clock steps back an hour.
     fn after(&mut self, seconds: u64) -> Option<Value> {
         self.now.moment = self.now.moment.after(Duration::from_secs(seconds));
@@ -86,7 +91,7 @@ fn a_drain_expires_and_warm_up_then_raises_the_weight() {
         "registries: [{extras: true}]\nservices: [{name: a, id: a, port: 1, warm_up: 30s, checks: [{ttl: 1h}]}]",
     );
     fixture.apply(Change::Heartbeat);
-    fixture.apply(Change::Drain(Drain {
+    fixture.order(Order::Drain(Drain {
         reason: String::new(),
         until: Some(fixture.now.moment.after(Duration::from_secs(5))),
     }));
@@ -96,12 +101,74 @@ fn a_drain_expires_and_warm_up_then_raises_the_weight() {
     assert_eq!(weights, [Some(25), Some(50), Some(75), None]);
 }
 
+fn set_weight(weight: u32, until: Option<Moment>) -> Order {
+    Order::SetWeight(WeightOverride { weight, reason: String::new(), until })
+}
+
+#[test]
+fn a_warm_up_rises_to_an_ordered_weight_which_then_expires() {
+    let mut fixture = Fixture::new(
+        "registries: [{extras: true}]\n\
+         services: [{name: a, id: a, port: 1, weight: 7, warm_up: 30s, checks: [{ttl: 1h}]}]",
+    );
+    fixture.apply(Change::Heartbeat);
+    fixture.order(set_weight(40, Some(fixture.now.moment.after(Duration::from_secs(60)))));
+    fixture.restart();
+    let weights = [1, 10, 20, 28, 1].map(|seconds| fixture.after(seconds).unwrap()["zoocar"]["weight"].clone());
+    assert_eq!(weights, [10, 20, 40, 40, 7]);
+}
+
+#[test]
+fn an_ordered_weight_of_100_is_written_where_a_missing_or_older_one_would_be_read() {
+    for (layout, pointer, before, after) in
+        [("nerve", "/weight", None, json!(100)), ("spring", "/payload/metadata/weight", Some(json!("5")), json!("100"))]
+    {
+        let mut fixture = Fixture::new(&format!("registries: [{{layout: {layout}}}]"));
+        fixture.apply(register(json!({ "name": "a", "port": 1, "lease": "1h", "metadata": { "weight": "5" } })));
+        assert_eq!(fixture.after(1).unwrap().pointer(pointer), before.as_ref());
+        fixture.order(set_weight(100, None));
+        assert_eq!(fixture.after(1).unwrap().pointer(pointer), Some(&after));
+        fixture.order(Order::ResetWeight);
+        assert_eq!(fixture.after(1).unwrap().pointer(pointer), before.as_ref());
+    }
+}
+
+#[test]
+fn a_weight_that_no_registry_takes_is_refused() {
+    for (registry, cause) in [
+        ("layout: plain", "can carry a weight"),
+        ("extras: false", "can carry a weight"),
+        ("layout: dubbo", "the largest weight"),
+    ] {
+        let mut fixture =
+            Fixture::new(&format!("registries: [{{{registry}}}]\nservices: [{{name: a, id: a, port: 1}}]"));
+        let change = Change::Order { order: set_weight(u32::MAX, None), sender: "a test".into() };
+        let refusal = fixture.roster.apply("a", change, Caller::Trusted, fixture.now).unwrap_err();
+        assert!(refusal.to_string().contains(cause), "{refusal}");
+        assert_eq!(fixture.roster.saved()["a"].weight, None);
+    }
+}
+
+#[test]
+fn an_order_before_the_last_state_is_read_overrules_only_its_own_kind() {
+    let drain = Drain { reason: String::new(), until: None };
+    let ordered = WeightOverride { weight: 5, reason: String::new(), until: None };
+    let saved = Saved { drain: Some(drain), weight: Some(ordered), ..Saved::default() };
+    for (order, expected) in [(Order::Resume, (false, 5)), (Order::ResetWeight, (true, 100))] {
+        let mut fixture = Fixture::new("services: [{name: a, id: a, port: 1}]");
+        fixture.order(order);
+        fixture.roster.inherit_late([("a".into(), saved.clone())].into(), fixture.now);
+        let entry = &fixture.roster.entries["a"];
+        assert_eq!((entry.saved.drain.is_some(), entry.full_weight()), expected);
+    }
+}
+
 #[test]
 fn a_drain_outlasts_the_coming_and_going_of_the_setting() {
     let file = |drained| format!("services: [{{name: a, id: a, port: 1, drained: {drained}}}]");
     let mut fixture = Fixture::new(&file(false));
     let drain = Drain { reason: "bad disk".into(), until: None };
-    fixture.apply(Change::Drain(drain.clone()));
+    fixture.order(Order::Drain(drain.clone()));
     for drained in [true, false] {
         fixture.reload(with(&file(drained)));
         assert_eq!(fixture.roster.saved()["a"].drain.as_ref(), Some(&drain));
@@ -113,7 +180,7 @@ fn a_service_that_starts_drained_stays_resumed() {
     let mut fixture = Fixture::new("services: [{name: a, id: a, port: 1, drained: true, checks: [{ttl: 1h}]}]");
     fixture.apply(Change::Heartbeat);
     assert!(fixture.after(1).is_none());
-    fixture.apply(Change::Resume);
+    fixture.order(Order::Resume);
     fixture.restart();
     assert!(fixture.after(1).is_some());
 }
@@ -127,7 +194,7 @@ fn entries_that_come_late_are_added_but_undo_no_command() {
     let registered = Saved { request: Some(request), ..Saved::default() };
     let inherited = [("a".into(), drained.clone()), ("b".into(), drained), ("c".into(), registered)];
     let mut fixture = Fixture::new(file);
-    fixture.apply(Change::Resume);
+    fixture.order(Order::Resume);
     fixture.roster.inherit_late(inherited.into(), fixture.now);
     let drains = Vec::from_iter(fixture.roster.entries.iter().map(|(id, entry)| (&**id, entry.saved.drain.is_some())));
     assert_eq!(drains, [("a", false), ("b", true), ("c", false)]);
@@ -275,7 +342,7 @@ fn a_restricted_declarer_has_the_rules_of_a_registration_over_tcp() {
 fn a_second_source_keeps_its_drains_and_is_named_in_a_refusal() {
     let mut fixture = Fixture::new("");
     fixture.declare("team", &[json!({ "name": "a", "id": "a", "port": 1 })]);
-    fixture.apply(Change::Drain(Drain { reason: String::new(), until: None }));
+    fixture.order(Order::Drain(Drain { reason: String::new(), until: None }));
     fixture.restart();
     fixture.reload(with("zone: west"));
     assert!(fixture.roster.entries["a"].saved.drain.is_some());
@@ -320,7 +387,7 @@ fn an_id_and_its_drain_go_only_to_a_service_of_the_same_name() {
     fixture.declare("orders.yaml", &service("orders"));
     fixture.declare("cart.yaml", &service("cart"));
     fixture.declare("orders.yml", &service("orders"));
-    fixture.apply(Change::Drain(Drain { reason: String::new(), until: None }));
+    fixture.order(Order::Drain(Drain { reason: String::new(), until: None }));
     fixture.declare("orders.yaml", &[]);
     assert_eq!(fixture.holder(), "orders.yml");
     assert!(fixture.roster.saved()["a"].drain.is_some());
