@@ -171,8 +171,9 @@ impl ManagedPath {
         }
     }
 
+    /// A change may end the cause of a refusal, as when an expiry makes room in a quota, so it cuts a pause short.
     pub fn touched(&mut self) {
-        self.due = self.due.or(Some(self.not_before));
+        self.due = Some(self.due.map_or(self.not_before, |due| due.min(self.not_before)));
     }
 
     pub fn disconnected(&mut self, now: Instant) {
@@ -260,6 +261,9 @@ impl ManagedPath {
         };
         let longest_retry = if self.is_optional() { LONGEST_OPTIONAL_RETRY } else { LONGEST_RETRY };
         self.due = outcome.is_err().then(|| Instant::now() + self.backoff.next(longest_retry));
+        if outcome.is_err() {
+            self.not_before = Instant::now() + REPAIR_SPACING;
+        }
         match outcome {
             Ok(states) => self.conclude(Ok(states)),
             Err(StoreError::Disconnected) => {}

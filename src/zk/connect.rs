@@ -14,8 +14,10 @@ use zookeeper_client as client;
 
 use super::abilities::Abilities;
 use super::line::Line;
+use super::relay::{self, Relay};
+use super::route::Route;
 use super::session::ZkSession;
-use super::threads;
+use super::{diagnose, threads};
 use crate::config::zookeeper::{AuthScheme, Tls, Zookeeper};
 use crate::model::Endpoint;
 use crate::model::check::Identity;
@@ -54,6 +56,12 @@ pub enum ConnectRefusal {
     NoTask,
     #[error(transparent)]
     Tls(TlsError),
+    #[error("{}", tls::explain_io(.0, tls::Client::Zookeeper))]
+    Handshake(std::io::Error),
+    #[error(
+        "its certificate needs a relay on loopback, which cannot be opened ({0}); reissue it with a subjectAltName"
+    )]
+    NoRelay(std::io::Error),
     #[error(transparent)]
     Other(client::Error),
 }
@@ -91,6 +99,7 @@ struct Running {
     // The crate panics when its task vanishes under a waiting request, so requests are called off first.
     _call_off_requests: DropGuard,
     task: AbortOnDropHandle<()>,
+    _relay: Option<Relay>,
 }
 
 #[async_trait]
@@ -130,14 +139,18 @@ impl spawns_core::Spawn for TaskCatcher {
 /// Resumes the session in `ticket`, or starts one and leaves its ticket there.
 pub async fn connect(
     settings: &Zookeeper,
-    server: &Endpoint,
+    route: &mut Route,
     ticket: &mut Option<Ticket>,
 ) -> Result<Established, Failure> {
-    let mut opened = open(settings, server, ticket).await?;
+    let is_new = ticket.is_none();
+    let mut opened = open(settings, route, ticket).await?;
+    if is_new {
+        METRICS.sessions.inc();
+    }
     let abilities = if Abilities::is_before_3_6(&opened.client).await.map_err(classify)? {
         // Such a server closes the connection over the question.
         opened.cut();
-        opened = open(settings, server, ticket).await?;
+        opened = open(settings, route, ticket).await?;
         Abilities::before_3_6(&opened.client).await
     } else {
         Abilities::since_3_6(&opened.client).await
@@ -147,7 +160,7 @@ pub async fn connect(
     Ok(Established {
         granted_timeout: client.session_timeout(),
         session: Arc::new(ZkSession::new(client, abilities, settings, running.called_off.clone())),
-        server: server.clone(),
+        server: route.address.clone(),
         states,
         running,
     })
@@ -168,13 +181,41 @@ impl Opened {
     }
 }
 
-async fn open(settings: &Zookeeper, server: &Endpoint, ticket: &mut Option<Ticket>) -> Result<Opened, Failure> {
+async fn open(settings: &Zookeeper, route: &mut Route, ticket: &mut Option<Ticket>) -> Result<Opened, Failure> {
+    let connector =
+        connector(settings, ticket.clone()).map_err(|error| Failure::Refused(ConnectRefusal::Tls(error)))?;
+    let opened = open_with(connector, settings, route).await?;
+    *ticket = Some(opened.client.session().clone());
+    Ok(opened)
+}
+
+/// Leaves TLS to the crate, until that turns out to refuse the server's certificate.
+async fn open_with(connector: client::Connector, settings: &Zookeeper, route: &mut Route) -> Result<Opened, Failure> {
+    let Some(tls) = &settings.tls else { return open_directly(connector, "tcp", &route.address).await };
+    if !route.is_relayed {
+        match open_directly(connector.clone(), "tcp+tls", &route.address).await {
+            Err(Failure::Unreachable) if route.may_need_relay() => diagnose::judge_certificate(tls, route).await,
+            outcome => return outcome,
+        }
+    }
+    if !route.is_relayed {
+        return Err(Failure::Unreachable);
+    }
+    let stream = diagnose::open(&route.address).await.map_err(|_| Failure::Unreachable)?;
+    let secured = relay::handshake(stream, tls, &route.address.host).await;
+    let secured = secured.map_err(|error| Failure::Refused(ConnectRefusal::Handshake(error)))?;
+    let relay = Relay::start(secured).await.map_err(|error| Failure::Refused(ConnectRefusal::NoRelay(error)))?;
+    start_client(connector, format!("tcp://{}", relay.address), Some(relay)).await
+}
+
+async fn open_directly(connector: client::Connector, scheme: &str, server: &Endpoint) -> Result<Opened, Failure> {
     if server.host.parse::<IpAddr>().is_err() {
         threads::start_lookup_threads().map_err(|error| Failure::Refused(ConnectRefusal::NoThread(error)))?;
     }
-    let address = format!("{}://{server}", if settings.tls.is_some() { "tcp+tls" } else { "tcp" });
-    let connector =
-        connector(settings, ticket.clone()).map_err(|error| Failure::Refused(ConnectRefusal::Tls(error)))?;
+    start_client(connector, format!("{scheme}://{server}"), None).await
+}
+
+async fn start_client(connector: client::Connector, address: String, relay: Option<Relay>) -> Result<Opened, Failure> {
     let mut connecting = pin!(connector.connect(&address));
     let (connected, task) = std::future::poll_fn(|context| {
         let catcher = TaskCatcher::default();
@@ -185,16 +226,12 @@ async fn open(settings: &Zookeeper, server: &Endpoint, ticket: &mut Option<Ticke
     })
     .await;
     let client = connected.map_err(classify)?;
-    if ticket.is_none() {
-        METRICS.sessions.inc();
-    }
-    *ticket = Some(client.session().clone());
-
     let called_off = CancellationToken::new();
     let running = Running {
         _call_off_requests: called_off.clone().drop_guard(),
         called_off,
         task: task.ok_or(Failure::Refused(ConnectRefusal::NoTask))?,
+        _relay: relay,
     };
     Ok(Opened { running, states: client.state_watcher(), client })
 }

@@ -8,13 +8,16 @@ use std::time::Duration;
 
 use tokio::io::AsyncReadExt;
 use tokio::net::TcpStream;
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout};
 use tokio_rustls::TlsConnector;
+use tokio_rustls::client::TlsStream;
 use tokio_rustls::rustls::crypto::aws_lc_rs::default_provider;
 use tokio_rustls::rustls::pki_types::pem::PemObject;
 use tokio_rustls::rustls::pki_types::{PrivateKeyDer, ServerName};
-use tokio_rustls::rustls::{ClientConfig, RootCertStore};
+use tokio_rustls::rustls::{self, CertificateError, ClientConfig, RootCertStore};
 
+use super::relay;
+use super::route::Route;
 use crate::config::zookeeper::{Tls, Zookeeper};
 use crate::model::Endpoint;
 use crate::net::resolver::{self, Resolution, User};
@@ -37,25 +40,53 @@ pub async fn open(server: &Endpoint) -> io::Result<TcpStream> {
 }
 
 /// Gives the likeliest cause, in words for the operator.
-pub async fn diagnose(settings: &Zookeeper, server: &Endpoint) -> String {
-    match (open(server).await, &settings.tls) {
+pub async fn diagnose(settings: &Zookeeper, route: &Route) -> String {
+    match (open(&route.address).await, &settings.tls) {
         (Err(error), _) => error.to_string(),
         (Ok(_), None) => format!("{NO_SESSION}, or the port needs TLS"),
-        (Ok(stream), Some(tls)) => match handshake(stream, tls, &server.host).await {
+        (Ok(stream), Some(tls)) => match try_tls(stream, tls, route).await {
             Ok(()) => format!("{NO_SESSION}, or it does not accept our certificate"),
             Err(error) => explain_io(&error, Client::Zookeeper),
         },
     }
 }
 
-async fn handshake(stream: TcpStream, tls: &Tls, host: &str) -> io::Result<()> {
-    let config = client_config(tls).map_err(io::Error::other)?;
-    let name = ServerName::try_from(host.to_owned()).map_err(io::Error::other)?;
-    let mut stream = TlsConnector::from(Arc::new(config)).connect(name, stream).await?;
+/// Notes in `route` whether the crate refuses the server's certificate by a rule that a relay does not have.
+pub async fn judge_certificate(tls: &Tls, route: &mut Route) {
+    // Only the crate reads revocation lists.
+    if tls.ca.0.contains("BEGIN X509 CRL") {
+        return;
+    }
+    let Ok(stream) = open(&route.address).await else { return };
+    match strict_handshake(stream, tls, &route.address.host).await {
+        Err(error) if is_over_name_or_form(&error) => route.is_relayed = true,
+        _ => route.accepted_at = Some(Instant::now()),
+    }
+}
+
+fn is_over_name_or_form(error: &io::Error) -> bool {
+    let cause = error.get_ref().and_then(|inner| inner.downcast_ref());
+    let Some(rustls::Error::InvalidCertificate(refusal)) = cause else { return false };
+    matches!(refusal, CertificateError::NotValidForNameContext { .. } | CertificateError::Other(_))
+}
+
+async fn try_tls(stream: TcpStream, tls: &Tls, route: &Route) -> io::Result<()> {
+    let host = &route.address.host;
+    let mut stream = if route.is_relayed {
+        relay::handshake(stream, tls, host).await?
+    } else {
+        strict_handshake(stream, tls, host).await?
+    };
     match timeout(VERDICT_WAIT, stream.read_u8()).await {
         Ok(Err(alert)) if alert.kind() == io::ErrorKind::InvalidData => Err(alert),
         _ => Ok(()),
     }
+}
+
+async fn strict_handshake(stream: TcpStream, tls: &Tls, host: &str) -> io::Result<TlsStream<TcpStream>> {
+    let config = client_config(tls).map_err(io::Error::other)?;
+    let name = ServerName::try_from(host.to_owned()).map_err(io::Error::other)?;
+    TlsConnector::from(Arc::new(config)).connect(name, stream).await
 }
 
 /// It judges certificates as the client crate does, which is more strictly than the checks do.

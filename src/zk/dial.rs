@@ -1,5 +1,6 @@
 //! Trying the servers, round after round, until one gives a session.
 
+use std::convert::Infallible;
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -9,6 +10,7 @@ use tracing::warn;
 use super::connect::{Established, Failure, Ticket, connect};
 use super::diagnose::{diagnose, open};
 use super::line::Line;
+use super::route::Route;
 use super::servers::{Servers, Target};
 use crate::backoff::Backoff;
 use crate::config::zookeeper::Zookeeper;
@@ -69,9 +71,16 @@ impl Dialer {
         let may_wait = is_long_outage || targets.iter().all(|target| target.is_slow);
         for target in targets {
             let limit = if may_wait && target.is_slow { PATIENT_ATTEMPT } else { ATTEMPT };
-            let address = target.address.clone();
-            let attempt = resume_or_start(&self.settings, &address, &mut self.ticket, &mut self.went_without_session);
-            if let Some(mut established) = learn_from(attempt, limit, target, &self.settings).await {
+            let began = Instant::now();
+            let Target { route, is_slow, .. } = target;
+            let address = route.address.clone();
+            let attempt = resume_or_start(&self.settings, route, &mut self.ticket, &mut self.went_without_session);
+            let outcome = tokio::select! {
+                biased;
+                never = tell_slow_from_dead(&address, is_slow) => match never {},
+                outcome = timeout(limit, attempt) => outcome.ok(),
+            };
+            if let Some(mut established) = learn_from(outcome, began, target, &self.settings).await {
                 established.server = target.name.clone();
                 return Some(established);
             }
@@ -122,13 +131,13 @@ impl Dial for Dialer {
 
 async fn resume_or_start(
     settings: &Zookeeper,
-    address: &Endpoint,
+    route: &mut Route,
     ticket: &mut Option<Ticket>,
     went_without_session: &mut bool,
 ) -> Result<Established, Failure> {
     if ticket.is_some() {
         METRICS.connect_attempts.inc();
-        match connect(settings, address, ticket).await {
+        match connect(settings, route, ticket).await {
             Err(Failure::Expired) => warn!("the ZooKeeper session has expired; starting a new one"),
             outcome => return outcome,
         }
@@ -136,40 +145,37 @@ async fn resume_or_start(
         *went_without_session = true;
     }
     METRICS.connect_attempts.inc();
-    connect(settings, address, ticket).await
+    connect(settings, route, ticket).await
 }
 
-/// Runs the attempt, and notes in `target` how it went.
+/// Runs beside an attempt. If that takes long, it notes whether the server takes connections at all.
+async fn tell_slow_from_dead(address: &Endpoint, is_slow: &mut bool) -> Infallible {
+    *is_slow = false;
+    sleep(ATTEMPT / 2).await;
+    *is_slow = open(address).await.is_ok();
+    std::future::pending().await
+}
+
+/// Notes in `target` how an attempt went. One that ran out of time has no outcome.
 async fn learn_from(
-    attempt: impl Future<Output = Result<Established, Failure>>,
-    limit: Duration,
+    outcome: Option<Result<Established, Failure>>,
+    began: Instant,
     target: &mut Target,
     settings: &Zookeeper,
 ) -> Option<Established> {
-    let began = Instant::now();
-    target.is_slow = false;
-    let tell_slow_from_dead = async {
-        sleep(ATTEMPT / 2).await;
-        target.is_slow = open(&target.address).await.is_ok();
-        std::future::pending().await
-    };
-    let outcome = tokio::select! {
-        outcome = timeout(limit, attempt) => outcome,
-        never = tell_slow_from_dead => never,
-    };
     let was_late = began.elapsed() >= ATTEMPT / 2;
-    let has_connected = matches!(outcome, Ok(Ok(_)));
+    let has_connected = matches!(outcome, Some(Ok(_)));
     target.demoted = if was_late || has_connected { Some(Instant::now()) } else { None };
     let has_diagnosis = target.cause.as_ref().is_some_and(|(_, found)| found.elapsed() < DIAGNOSIS_LASTS);
     let cause = match outcome {
-        Ok(Ok(established)) => {
+        Some(Ok(established)) => {
             target.cause = None;
             return Some(established);
         }
-        Ok(Err(Failure::Refused(why))) => Some(why.to_string()),
+        Some(Err(Failure::Refused(why))) => Some(why.to_string()),
         _ if was_late => None,
         _ if has_diagnosis => return None,
-        _ => timeout(ATTEMPT / 2, diagnose(settings, &target.address)).await.ok(),
+        _ => timeout(ATTEMPT / 2, diagnose(settings, &target.route)).await.ok(),
     };
     target.cause = Some((cause.unwrap_or_else(|| "no answer".into()), Instant::now()));
     None

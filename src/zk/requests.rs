@@ -6,6 +6,7 @@ use arc_swap::ArcSwapOption;
 use tokio_util::sync::CancellationToken;
 use zookeeper_client::{Client, Error, Stat};
 
+use super::local_sessions::EPHEMERAL_ON_LOCAL_SESSION;
 use crate::store::{Stamp, StoreError, Znode};
 use crate::telemetry::metrics::METRICS;
 
@@ -95,6 +96,13 @@ pub fn classify(error: Error, action: &str, path: &str) -> StoreError {
         Error::InvalidAcl => {
             refused(&"the server refuses the ACL (InvalidACL); check `zookeeper.acl` and `zookeeper.auth`")
         }
+        Error::QuotaExceeded => {
+            refused(&"a hard quota above it is used up (QuotaExceeded); raise it with `setquota`, or remove nodes")
+        }
+        other if other == EPHEMERAL_ON_LOCAL_SESSION => refused(
+            &"the server has localSessionsEnabled=true, and lets no such session own an ephemeral node; \
+              set localSessionsUpgradingEnabled=true in zoo.cfg on every server",
+        ),
         other => refused(&other),
     }
 }

@@ -6,6 +6,7 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use tokio::time::{Instant, timeout};
 
+use super::route::Route;
 use crate::config::zookeeper::Zookeeper;
 use crate::model::Endpoint;
 use crate::net::resolver::{self, Failure, Resolution, User};
@@ -33,7 +34,7 @@ struct Server {
 pub struct Target {
     /// The server as it is configured.
     pub name: Endpoint,
-    pub address: Endpoint,
+    pub route: Route,
     /// Why it gave no session, and when we found that out.
     pub cause: Option<(String, Instant)>,
     /// It took connections, but was long about the session.
@@ -93,9 +94,9 @@ impl Server {
             // The crate would look the name up again, on one of its few threads, which a dead name must not take.
             Vec::new()
         };
-        self.targets.retain(|target| addresses.contains(&target.address));
+        self.targets.retain(|target| addresses.contains(&target.route.address));
         for address in addresses {
-            if self.targets.iter().all(|target| target.address != address) {
+            if self.targets.iter().all(|target| target.route.address != address) {
                 self.targets.push(Target::new(&self.name, address));
             }
         }
@@ -104,6 +105,6 @@ impl Server {
 
 impl Target {
     fn new(name: &Endpoint, address: Endpoint) -> Self {
-        Self { name: name.clone(), address, cause: None, is_slow: false, demoted: None }
+        Self { name: name.clone(), route: Route::to(address), cause: None, is_slow: false, demoted: None }
     }
 }

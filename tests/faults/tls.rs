@@ -5,12 +5,17 @@ use std::process::Command;
 
 use zookeeper_client::{Acl, AuthId, Permission};
 
+use crate::support::certificates::Identity;
 use crate::support::scene::*;
 use crate::support::*;
 
 /// A server, and its secure port. Its certificate is valid for `localhost` alone.
 async fn secure(authority: &Certificates, client_auth: &str) -> (Zookeeper, u16) {
-    let identity = authority.issue("server", "DNS:localhost").await;
+    presenting(&authority.issue("server", "DNS:localhost").await, authority, client_auth).await
+}
+
+/// The same with any certificate. `authority` issues those of the clients.
+async fn presenting(identity: &Identity, authority: &Certificates, client_auth: &str) -> (Zookeeper, u16) {
     let port = free_port();
     let store = identity.key_file.with_extension("store");
     fs::write(&store, [&identity.key_file, &identity.cert_file].map(|file| fs::read(file).unwrap()).concat()).unwrap();
@@ -62,17 +67,81 @@ async fn the_servers_certificate_is_verified_and_each_failure_is_named() {
     watches_work(&agent, &nodes, "orders").await;
 }
 
+/// A certificate for `CN=localhost` with no subjectAltName. `making` is a shell command that writes `cn.pem`.
+async fn with_only_a_cn(authority: &Certificates, making: &str) -> Identity {
+    let directory = authority.ca_file.parent().unwrap();
+    let request = "openssl req -new -newkey rsa:2048 -nodes -subj /CN=localhost -keyout cn.key -out cn.csr";
+    sh(&format!("cd {} && {request} && {making}", directory.display())).await;
+    Identity { cert_file: directory.join("cn.pem"), key_file: directory.join("cn.key") }
+}
+
+const SIGNED_BY_THE_CA: &str = "openssl x509 -req -in cn.csr -CA ca.pem -CAkey ca.key -days 2 -out cn.pem";
+
 #[tokio::test]
-async fn a_self_signed_certificate_that_the_client_refuses_is_explained() {
+async fn a_self_signed_certificate_with_only_a_cn_is_accepted() {
+    let as_in_zookeepers_guide = "keytool -genkeypair -alias zk -keyalg RSA -keysize 2048 -dname cn=localhost \
+         -keystore cn.p12 -storetype PKCS12 -storepass password \
+         && keytool -exportcert -rfc -alias zk -keystore cn.p12 -storepass password -file cn.pem \
+         && openssl pkcs12 -in cn.p12 -passin pass:password -nocerts -nodes | openssl pkey -out cn.key";
+    let marked_as_a_ca = "openssl req -x509 -key cn.key -subj /CN=localhost -days 2 -out cn.pem";
+    let target = Target::start().await;
+    for making in [as_in_zookeepers_guide, marked_as_a_ca] {
+        let authority = Certificates::create().await;
+        let identity = with_only_a_cn(&authority, making).await;
+        let (zk, port) = presenting(&identity, &authority, "none").await;
+        let server = format!("localhost:{port}");
+        let agent = Agent::start(&server, serving(&target, &server, json!({"ca_file": identity.cert_file}))).await;
+        holds_node(&agent, &zk.client().await, "orders").await;
+    }
+}
+
+#[tokio::test]
+async fn a_cn_is_verified_like_any_name_and_its_connection_heals_like_any_other() {
     let authority = Certificates::create().await;
+    let stranger = Certificates::create().await;
+    let target = Target::start().await;
+    let (mut zk, port) = presenting(&with_only_a_cn(&authority, SIGNED_BY_THE_CA).await, &authority, "need").await;
+    let server = format!("localhost:{port}");
+    let own = authority.issue("agent", "IP:127.0.0.1").await;
+    let trusting = |ca_file| json!({"ca_file": ca_file, "cert_file": own.cert_file, "key_file": own.key_file});
+    let mut agent = Agent::new(free_address(), "");
+    agent.launch().await;
+    for (server, tls, cause) in [
+        (server.clone(), trusting(&stranger.ca_file), "invalid peer certificate"),
+        (format!("127.0.0.1:{port}"), trusting(&authority.ca_file), "only for localhost; use one of those"),
+        (server.clone(), json!({"ca_file": authority.ca_file}), "received fatal alert"),
+    ] {
+        agent.reload(serving(&target, &server, tls)).await;
+        cannot_connect(&agent, cause).await;
+    }
+
+    agent.reload(serving(&target, &server, trusting(&authority.ca_file))).await;
+    holds_node(&agent, &zk.client().await, "orders").await;
+    let session = agent.connected().await;
+    zk.restart().await;
+    let nodes = zk.client().await;
+    holds_node(&agent, &nodes, "orders").await;
+    watches_work(&agent, &nodes, "orders").await;
+    assert_eq!(agent.connected().await, session);
+    assert_eq!(nodes.get_acl(ORDERS).await.unwrap().0[0].id(), "CN=agent");
+}
+
+#[tokio::test]
+async fn beside_a_revocation_list_a_certificate_with_only_a_cn_has_to_be_reissued() {
+    let authority = Certificates::create().await;
+    let listing = "touch index && printf '[ca]\\ndefault_ca=d\\n[d]\\ndatabase=index\\ncrlnumber=number\\n' > ca.cnf \
+         && echo 01 > number \
+         && openssl ca -gencrl -config ca.cnf -cert ca.pem -keyfile ca.key -md sha256 -crldays 2 >> ca.pem";
+    let identity = with_only_a_cn(&authority, &format!("{SIGNED_BY_THE_CA} && {listing}")).await;
     let address = free_address();
     let log = Log::new("openssl s_server");
     let mut command = Command::new("openssl");
-    command.args(["s_server", "-www", "-accept", &address.to_string(), "-cert"]).arg(&authority.ca_file);
-    let _server = Process::spawn(command.arg("-key").arg(authority.ca_file.with_extension("key")), &log);
-    let mut agent = Agent::new(address, json!({"zookeeper": {"tls": {"ca_file": authority.ca_file}}}));
+    command.args(["s_server", "-www", "-accept", &address.to_string(), "-cert"]).arg(&identity.cert_file);
+    let _server = Process::spawn(command.arg("-key").arg(&identity.key_file), &log);
+    let server = format!("localhost:{}", address.port());
+    let mut agent = Agent::new(server, json!({"zookeeper": {"tls": {"ca_file": authority.ca_file}}}));
     agent.launch().await;
-    cannot_connect(&agent, "it is marked as a CA, or is of X.509 version 1; reissue it").await;
+    cannot_connect(&agent, "reissue it with").await;
 }
 
 #[tokio::test]
