@@ -68,7 +68,7 @@ pub async fn show_link(mut link: LinkWatch) {
         let line = match &*link.borrow_and_update() {
             Link::Connecting => "Connecting to ZooKeeper".into(),
             Link::Up(connection) => format!("Connected to ZooKeeper at {}", connection.server),
-            Link::Down { error } => format!("ZooKeeper is out of reach: {error}"),
+            Link::Down { error, .. } => format!("ZooKeeper is out of reach: {error}"),
         };
         notify(&[NotifyState::Status(&excerpt(line.as_bytes()))]);
         if link.changed().await.is_err() {

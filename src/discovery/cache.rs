@@ -12,8 +12,9 @@ use super::mirror::Update;
 use super::names::{Listing, Names};
 use super::persist::{Restored, Unsaved};
 use super::scope::Scope;
-use super::service::{CachedService, Policy};
+use super::service::{CachedService, Policy, Reading};
 use super::status::CacheStatus;
+use super::walk::Readings;
 use crate::catalog::directory::{Directory, Slot, Spelling};
 use crate::catalog::{Catalog, Indexes};
 use crate::clock::Moment;
@@ -31,6 +32,8 @@ pub struct Cache {
     /// One for each registry whose listing is refused, by its position.
     listing_faults: BTreeMap<usize, Indicator>,
     outage: Option<Arc<str>>,
+    /// Whether the mirrors read a server that has no quorum. It may be behind, so it only fills gaps and confirms nothing.
+    is_read_only: bool,
     /// When this task last ran before a pause, until the session is proven and the changes since are read.
     paused_since: Option<Moment>,
     entries: BTreeMap<Arc<str>, Entry>,
@@ -55,6 +58,7 @@ impl Cache {
             scope,
             listing_faults: BTreeMap::new(),
             outage: None,
+            is_read_only: false,
             paused_since: None,
             entries: BTreeMap::new(),
             releases: BTreeSet::new(),
@@ -120,7 +124,21 @@ impl Cache {
         self.publish_directory();
     }
 
+    /// New mirrors are about to read the services that have no list from a read-only server.
+    pub fn connect_read_only(&mut self, scope: Scope, now: Instant) {
+        self.outage = None;
+        self.start_over(scope, true, now);
+        self.is_read_only = true;
+        self.wanted.extend(self.entries.keys().cloned());
+        self.publish_directory();
+    }
+
+    pub fn is_read_only(&self) -> bool {
+        self.is_read_only
+    }
+
     fn start_over(&mut self, scope: Scope, has_lapsed: bool, now: Instant) {
+        self.is_read_only = false;
         let has_new_scope = *self.scope != scope;
         if has_new_scope {
             self.scope = Arc::new(scope);
@@ -162,6 +180,10 @@ impl Cache {
                 self.has_unsaved_names = true;
                 self.publish_directory();
             }
+            Update::Loaded(name, Ok(readings)) if self.is_doubtful(&readings) => {
+                let why = "only a read-only server answers, which shows no instance and may be behind";
+                self.edit(&name, |entry, _| entry.failure = Some(why.into()));
+            }
             Update::Loaded(name, Ok(readings)) => {
                 let scope = self.scope.clone();
                 self.edit(&name, |entry, policy| {
@@ -186,6 +208,12 @@ impl Cache {
         }
     }
 
+    /// An empty list would take away the last backends that callers have of a service which a quorum has named.
+    fn is_doubtful(&self, readings: &Readings) -> bool {
+        let has_instance = || readings.iter().any(|(_, reading)| matches!(reading, Reading::Instance(_)));
+        self.is_read_only && !self.names.are_provisional() && !has_instance()
+    }
+
     fn set_listing(&mut self, registry: usize, listing: Result<Listing, Arc<str>>) {
         match &listing {
             Ok(_) => {
@@ -200,7 +228,11 @@ impl Cache {
                 indicator.raise("cannot list a registry", refusal, Affected::NO_SERVICE);
             }
         }
-        let is_news = self.names.answer(registry, listing, Moment::now());
+        let is_news = if self.is_read_only {
+            self.names.fill_gap(registry, listing, Moment::now())
+        } else {
+            self.names.answer(registry, listing, Moment::now())
+        };
         if is_news {
             self.has_unsaved_names = true;
             self.publish_directory();
@@ -225,7 +257,8 @@ impl Cache {
     pub fn take_wanted(&mut self) -> Vec<(Arc<str>, Priority)> {
         let mut wanted = Vec::new();
         for name in std::mem::take(&mut self.wanted) {
-            if let Some(entry) = self.entries.get(&name) {
+            let Some(entry) = self.entries.get(&name) else { continue };
+            if !self.is_read_only || !entry.service.has_list() {
                 wanted.push((name, entry.slot.priority()));
             }
         }
@@ -322,6 +355,10 @@ impl Cache {
         let settings = &self.config.cache;
         let protected = settings.protect.iter().any(|pattern| pattern.matches(name));
         change(entry, Policy { hold: settings.hold, protected });
+        if self.is_read_only {
+            entry.service.confirmed = false;
+            entry.stale_since = entry.stale_since.or(self.names.known().stale_since);
+        }
         if let Some(due) = entry.service.next_release() {
             self.releases.insert((due, name.clone()));
         }

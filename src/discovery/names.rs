@@ -25,6 +25,8 @@ pub struct Names {
     known: KnownNames,
     configured: Arc<Scope>,
     answers: BTreeMap<usize, Answer>,
+    /// Whether any listing is from a read-only server.
+    are_provisional: bool,
 }
 
 #[derive(PartialEq)]
@@ -36,7 +38,7 @@ enum Answer {
 
 impl Names {
     pub fn new(known: KnownNames, configured: Arc<Scope>) -> Self {
-        Self { known, configured, answers: BTreeMap::new() }
+        Self { known, configured, answers: BTreeMap::new(), are_provisional: false }
     }
 
     pub fn known(&self) -> &KnownNames {
@@ -81,8 +83,25 @@ impl Names {
         }
         if self.is_confirmed() {
             self.known.stale_since = None;
+            self.are_provisional = false;
         }
         is_news
+    }
+
+    /// Takes a read-only server's answer for a registry that was never listed, and says whether it did.
+    pub fn fill_gap(&mut self, registry: usize, listing: Result<Listing, Arc<str>>, now: Moment) -> bool {
+        if self.listings().nth(registry).flatten().is_some() {
+            return false;
+        }
+        let stale_since = self.known.stale_since.unwrap_or(now);
+        self.answer(registry, listing, now);
+        self.mark_late(registry, stale_since);
+        self.are_provisional = true;
+        true
+    }
+
+    pub fn are_provisional(&self) -> bool {
+        self.are_provisional
     }
 
     /// Whether every registry has been listed on this connection, and is still followed.

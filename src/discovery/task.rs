@@ -215,7 +215,8 @@ impl Task {
             return;
         }
         self.schedule_sweep();
-        if let Some(mirrors) = &mut self.mirrors {
+        let is_connected = self.link.borrow().connection().is_some();
+        if is_connected && let Some(mirrors) = &mut self.mirrors {
             self.cache.drop_idle(now);
             mirrors.services.retain(|name, _| self.cache.contains(name));
         }
@@ -235,7 +236,8 @@ impl Task {
     /// A new chroot counts only once a connection has it.
     fn current_scope(&self) -> Scope {
         let link = self.link.borrow();
-        let chroot = link.connection().map_or(self.cache.scope().chroot(), |connection| &connection.chroot);
+        let connection = link.connection().or(link.read_only());
+        let chroot = connection.map_or(self.cache.scope().chroot(), |connection| &connection.chroot);
         Scope::new(chroot, &self.cache.config().placement.registries)
     }
 
@@ -245,7 +247,11 @@ impl Task {
         self.mirrors = None;
         match link {
             Link::Connecting => self.cache.await_link(scope, None, Instant::now()),
-            Link::Down { error } => {
+            Link::Down { read_only: Some(connection), .. } => {
+                self.cache.connect_read_only(scope, Instant::now());
+                self.mirrors = Some(self.start_mirrors(&connection));
+            }
+            Link::Down { error, read_only: None } => {
                 let outage = format!("ZooKeeper is out of reach ({error})");
                 self.cache.await_link(scope, Some(outage.into()), Instant::now());
             }
@@ -265,9 +271,17 @@ impl Task {
         let bulk = connection.session.at(Priority::Bulk);
         let mut others = vec![
             owned_task(nesting::serve(bulk.clone(), mirror.layouts.clone(), self.catalog.clone(), callers)),
-            owned_task(allow_loads_after_own_nodes(mirror.clone(), self.settled.clone(), connection.number)),
             owned_task(connection.audit.clone().run(bulk)),
         ];
+        if self.cache.is_read_only() {
+            mirror.allow_loads();
+        } else {
+            others.push(owned_task(allow_loads_after_own_nodes(
+                mirror.clone(),
+                self.settled.clone(),
+                connection.number,
+            )));
+        }
         for registry in 0..mirror.layouts.len() {
             others.push(owned_task(index::follow(mirror.clone(), registry)));
         }

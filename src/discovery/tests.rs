@@ -63,7 +63,7 @@ impl Bench {
 
     async fn cut(&self) {
         self.store.cut();
-        self.link.send_replace(Link::Down { error: "cut".into() });
+        self.link.send_replace(Link::Down { error: "cut".into(), read_only: None });
         sleep(SETTLED).await;
     }
 
@@ -241,4 +241,23 @@ async fn wanted_services_pass_a_bulk_load_and_new_names_hold_nothing_up() {
     let is_stale =
         |name: &str| bench.catalog.cached().lists.iter().any(|list| *list.name == *name && list.stale_since.is_some());
     assert!(!is_stale("watched") && is_stale("bulk999"));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_read_only_server_that_is_behind_only_fills_gaps() {
+    let paths = ["/services/cached/new", "/services/uncached/a", "/services/young/a"];
+    let bench = Bench::start(store_with(&paths), "cache: {idle: 1m}");
+    assert_eq!(bench.lookup("cached").await, "new");
+    bench.cut().await;
+    let behind = store_with(&["/services/cached/old", "/services/uncached/b", "/services/deleted/a"]);
+    bench.link.send_replace(Link::Down { error: "no quorum".into(), read_only: Some(behind.connect()) });
+    for pause in [SETTLED, Duration::from_secs(600)] {
+        assert_eq!(bench.after(pause, "cached").await, "new stale");
+        assert_eq!(bench.lookup("uncached").await, "b stale");
+        assert_eq!(bench.lookup("young").await, "unavailable");
+        assert_eq!(bench.lookup("deleted").await, "stale");
+    }
+    bench.heal(0);
+    assert_eq!(bench.after(SETTLED, "uncached").await, "a");
+    assert_eq!(bench.lookup("young").await, "a");
 }

@@ -65,8 +65,14 @@ impl ZookeeperStatus {
     pub(super) fn of(link: &Link) -> Self {
         match link {
             Link::Connecting => Self::default(),
-            Link::Down { error } => {
-                Self { state: LinkState::Disconnected, error: Some(error.clone()), ..Self::default() }
+            Link::Down { error, read_only } => {
+                let error = match read_only {
+                    Some(reading) => {
+                        format!("{error}; what is not cached is read from {}, which is read-only", reading.server)
+                    }
+                    None => error.clone(),
+                };
+                Self { state: LinkState::Disconnected, error: Some(error), ..Self::default() }
             }
             Link::Up(connection) => Self {
                 state: LinkState::Connected,

@@ -15,6 +15,8 @@ pub enum Link {
     Up(Connection),
     Down {
         error: String,
+        /// A connection to a server that has no quorum. It takes no write, and what it shows may be of any age.
+        read_only: Option<Connection>,
     },
 }
 
@@ -27,6 +29,13 @@ impl Link {
             Self::Connecting | Self::Down { .. } => None,
         }
     }
+
+    pub fn read_only(&self) -> Option<&Connection> {
+        match self {
+            Self::Down { read_only, .. } => read_only.as_ref(),
+            Self::Connecting | Self::Up(_) => None,
+        }
+    }
 }
 
 /// One unbroken connection. Watches end with it, and what happened before it must be read again.
@@ -35,7 +44,7 @@ pub struct Connection {
     pub session: PacedSession,
     /// Discovery runs it.
     pub audit: Arc<Audit>,
-    /// Counts connections, from 1.
+    /// Counts connections, from 1. A read-only one has 0.
     pub number: u64,
     /// Counts the outages that cost the session, and the one that the agent started in.
     pub losses: u64,

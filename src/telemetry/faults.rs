@@ -46,7 +46,7 @@ pub enum Kind {
     Resolver,
     /// The agent is short of descriptors, local ports, threads or memory.
     Resources,
-    /// The `zookeeper` settings in the file give no session, and earlier ones serve.
+    /// The `zookeeper` settings in the file give no session, and earlier ones serve; or they list more than one ensemble.
     Zookeeper,
 }
 

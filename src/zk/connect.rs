@@ -155,33 +155,68 @@ pub async fn connect(
     } else {
         Abilities::since_3_6(&opened.client).await
     };
-    let abilities = abilities.map_err(classify)?;
-    let Opened { running, states, client } = opened;
-    Ok(Established {
-        granted_timeout: client.session_timeout(),
-        session: Arc::new(ZkSession::new(client, abilities, settings, running.called_off.clone())),
-        server: route.address.clone(),
-        states,
-        running,
-    })
+    Ok(opened.establish(abilities.map_err(classify)?, settings, &route.address))
 }
 
-/// A connection on which nothing has been asked yet.
-struct Opened {
+/// Starts a session on a server that has no quorum. It gives `None` if the server has one.
+pub async fn connect_read_only(settings: &Zookeeper, route: &mut Route) -> Result<Option<Established>, Failure> {
+    let connector = connector(settings, None).map_err(|error| Failure::Refused(ConnectRefusal::Tls(error)))?;
+    let connector = connector.with_readonly(true);
+    let mut opened = open_with(connector.clone(), settings, route).await?;
+    let mut reads_in_bulk = true;
+    if opened.is_read_only() && Abilities::is_before_3_6(&opened.client).await.map_err(classify)? {
+        opened.cut();
+        opened = open_with(connector, settings, route).await?;
+        reads_in_bulk = false;
+    }
+    if !opened.is_read_only() {
+        opened.close().await;
+        return Ok(None);
+    }
+    // Nothing is written or watched there, and no node is in the middle of a replacement.
+    let abilities = Abilities { persistent_watches: reads_in_bulk, atomic_replacement: true, containers: false };
+    Ok(Some(opened.establish(abilities, settings, &route.address)))
+}
+
+/// A connection on which nothing has been asked yet. Dropping it leaves the session on the server.
+pub struct Opened {
     // The task must go before the client, or it would close the session.
     running: Running,
     states: client::StateWatcher,
-    client: client::Client,
+    pub client: client::Client,
 }
 
 impl Opened {
+    fn establish(self, abilities: Abilities, settings: &Zookeeper, server: &Endpoint) -> Established {
+        let Self { running, states, client } = self;
+        Established {
+            granted_timeout: client.session_timeout(),
+            session: Arc::new(ZkSession::new(client, abilities, settings, running.called_off.clone())),
+            server: server.clone(),
+            states,
+            running,
+        }
+    }
+
+    fn is_read_only(&self) -> bool {
+        self.client.session().is_readonly()
+    }
+
+    /// Ends the session.
+    pub async fn close(self) {
+        let Self { mut running, client, .. } = self;
+        drop(client);
+        _ = (&mut running.task).await;
+    }
+
     /// Keeps the crate from reconnecting, which would take the session from the next connection.
     fn cut(&self) {
         self.running.task.abort();
     }
 }
 
-async fn open(settings: &Zookeeper, route: &mut Route, ticket: &mut Option<Ticket>) -> Result<Opened, Failure> {
+/// Resumes or starts a session as [`connect`] does, and asks the server nothing.
+pub async fn open(settings: &Zookeeper, route: &mut Route, ticket: &mut Option<Ticket>) -> Result<Opened, Failure> {
     let connector =
         connector(settings, ticket.clone()).map_err(|error| Failure::Refused(ConnectRefusal::Tls(error)))?;
     let opened = open_with(connector, settings, route).await?;

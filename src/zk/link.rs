@@ -12,6 +12,7 @@ use super::adoption::{Adoption, NotAdopted};
 use super::dial::{Dial, Dialer};
 use super::line::Line;
 use super::retiring::{Retiring, close_soon};
+use super::{membership, read_only};
 use crate::config::Live;
 use crate::config::zookeeper::Zookeeper;
 use crate::locked;
@@ -29,7 +30,24 @@ pub async fn maintain(
     settled: SettledWatch,
     close: CancellationToken,
 ) {
-    LinkState::new(Box::new(Dialer::new), config, link, adoption, settled).run(close).await;
+    let state = LinkState::new(Box::new(Dialer::new), config, link.clone(), adoption, settled);
+    let accompanying = accompany(state.settings_in_use.subscribe(), link);
+    tokio::select! {
+        () = state.run(close) => {}
+        () = accompanying => {}
+    }
+}
+
+/// Runs the work that makes connections of its own, and starts it afresh when other settings come into use.
+async fn accompany(mut in_use: watch::Receiver<Zookeeper>, link: watch::Sender<Link>) {
+    loop {
+        let settings = in_use.borrow_and_update().clone();
+        tokio::select! {
+            never = read_only::offer(settings.clone(), link.clone()) => match never {},
+            never = membership::watch_over(settings, link.subscribe()) => match never {},
+            changed = in_use.changed() => if changed.is_err() { return },
+        }
+    }
 }
 
 /// The state of the link. Settings from a reload replace those in use only once they give a session, so a mistyped
@@ -40,6 +58,7 @@ struct LinkState<D: Dial> {
     settled: SettledWatch,
     /// The dialer of the last settings that gave a session, or of the latest if none has.
     in_use: D,
+    settings_in_use: watch::Sender<Zookeeper>,
     /// The dialer of newer settings, until they give a session.
     candidate: Option<D>,
     /// The connection that `in_use` made, and when.
@@ -81,6 +100,7 @@ impl<D: Dial> LinkState<D> {
             new_dialer,
             config,
             settled,
+            settings_in_use: watch::Sender::new(in_use.settings().clone()),
             in_use,
             candidate: None,
             current: None,
@@ -162,6 +182,7 @@ impl<D: Dial> LinkState<D> {
             self.candidate = Some(dialer);
         } else {
             self.in_use = dialer;
+            self.settings_in_use.send_replace(self.in_use.settings().clone());
             // The agent started in an outage, as far as it can tell.
             self.losses = 1;
         }
@@ -190,6 +211,7 @@ impl<D: Dial> LinkState<D> {
             self.losses += 1;
         }
         let old_dialer = std::mem::replace(&mut self.in_use, candidate);
+        self.settings_in_use.send_replace(self.in_use.settings().clone());
         self.status.forget_candidate();
         self.use_line(line);
         self.status.adoption.send_modify(|adoption| adoption.outcome = Some(Ok(())));
@@ -274,7 +296,8 @@ impl Status {
             (Some(in_use), None) => in_use.clone(),
             (None, candidate) => return self.show_move_error(candidate.clone()),
         };
-        self.link.send_replace(Link::Down { error });
+        let read_only = self.link.borrow().read_only().cloned();
+        self.link.send_replace(Link::Down { error, read_only });
     }
 
     /// Only `/v1/status` shows this. Announcing it would look like a new connection.

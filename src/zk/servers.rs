@@ -64,6 +64,11 @@ impl Servers {
         targets
     }
 
+    /// Whether the last round found the addresses of every name.
+    pub fn are_resolved(&self) -> bool {
+        self.servers.iter().all(|server| server.lookup_error.is_none())
+    }
+
     /// Why each server gave no session.
     pub fn causes(&self) -> String {
         let mut lines = Vec::new();

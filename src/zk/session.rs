@@ -23,6 +23,8 @@ pub struct ZkSession {
     requests: Requests,
     id: i64,
     abilities: Abilities,
+    /// The nodes of a server without a quorum never change, so they need no watches.
+    is_read_only: bool,
     /// On a server without persistent watches, all reads and watches go through this.
     one_shot: Option<Arc<OneShotWatches>>,
     /// Applied here and not by the crate, so that a missing chroot can be created like any parent.
@@ -33,6 +35,7 @@ pub struct ZkSession {
 impl ZkSession {
     pub fn new(client: Client, abilities: Abilities, settings: &Zookeeper, called_off: CancellationToken) -> Self {
         let id = client.session_id().0;
+        let is_read_only = client.session().is_readonly();
         let requests = Requests::new(client, called_off);
         let one_shot =
             if abilities.persistent_watches { None } else { Some(OneShotWatches::new(requests.clone(), abilities)) };
@@ -40,6 +43,7 @@ impl ZkSession {
             requests,
             id,
             abilities,
+            is_read_only,
             one_shot,
             chroot: settings.chroot.clone(),
             instance_acl: settings.acl.iter().map(acl_entry).collect(),
@@ -246,6 +250,9 @@ impl Session for ZkSession {
     }
 
     async fn watch(&self, path: &str, kind: WatchKind, changes: Arc<Changes>) -> Result<Watch, StoreError> {
+        if self.is_read_only {
+            return Ok(Box::new(()));
+        }
         let watch: Watch = match &self.one_shot {
             Some(one_shot) => Box::new(one_shot.subscribe(&self.chroot, path, kind, changes)?),
             None => Box::new(self.watch_persistently(path, kind, changes).await?),

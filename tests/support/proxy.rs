@@ -497,6 +497,10 @@ impl Shared {
         let read = async {
             if self.parse {
                 let length = reader.read_u32().await?;
+                // A client with a read-only session sends this word in place of a frame, on a connection of its own.
+                if length.to_be_bytes() == *b"isro" {
+                    return Err(io::ErrorKind::InvalidData.into());
+                }
                 let mut frame = length.to_be_bytes().to_vec();
                 frame.resize(4 + length as usize, 0);
                 reader.read_exact(&mut frame[4..]).await?;

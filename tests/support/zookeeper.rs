@@ -74,6 +74,11 @@ impl Zookeeper {
         Self { address, options, id: None, process: None, dir: TempDir::new().unwrap(), log }
     }
 
+    /// The same, as the member of an ensemble whose `server.N` lines are in `options`.
+    pub fn member(id: usize, options: ZookeeperOptions) -> Self {
+        Self { id: Some(id), ..Self::stopped(options) }
+    }
+
     /// Kills the server if it runs, starts it on the same port and data, and waits until it serves.
     pub async fn restart(&mut self) {
         self.spawn();
@@ -199,7 +204,7 @@ impl Ensemble {
             let election_port = free_port();
             options.config.push(format!("server.{id}=127.0.0.1:{quorum_port}:{election_port}"));
         }
-        let servers = [1, 2, 3].map(|id| Zookeeper { id: Some(id), ..Zookeeper::stopped(options.clone()) });
+        let servers = [1, 2, 3].map(|id| Zookeeper::member(id, options.clone()));
         let mut ensemble = Self { servers };
         ensemble.restart().await;
         ensemble

@@ -142,7 +142,7 @@ async fn only_an_expiry_counts_as_a_loss() {
     let bench = Bench::connected_to("a").await;
     for (expires, expected) in [(false, (2, 0)), (true, (3, 1))] {
         bench.reach(&[]).await;
-        assert!(matches!(&*bench.link.borrow(), Link::Down { error } if error == "a is out of reach"));
+        assert!(matches!(&*bench.link.borrow(), Link::Down { error, .. } if error == "a is out of reach"));
         bench.servers.send_modify(|servers| servers.has_expired_sessions = expires);
         bench.reach(&["a"]).await;
         assert_eq!((bench.connection().number, bench.connection().losses), expected);

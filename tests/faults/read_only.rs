@@ -1,0 +1,105 @@
+//! An ensemble of which only a read-only server is left.
+
+use crate::support::scene::*;
+use crate::support::*;
+
+/// An empty `version` is the usual one. From 3.5 on, a read-only server needs local sessions to give any.
+async fn ensemble(version: &str) -> Ensemble {
+    let options = ZookeeperOptions {
+        version: Some(version.into()),
+        config: vec!["localSessionsEnabled=true".into(), "localSessionsUpgradingEnabled=true".into()],
+        properties: vec!["readonlymode.enabled=true".into()],
+    };
+    let ensemble = Ensemble::start_with(options).await;
+    for server in &ensemble.servers {
+        answers_isro(server, "rw").await;
+    }
+    ensemble
+}
+
+async fn answers_isro(server: &Zookeeper, expected: &str) {
+    eventually_eq(expected, async || server.command("isro").await.unwrap_or_default()).await;
+}
+
+/// A server may confirm a write before its own log has it.
+async fn has_logged(server: &Zookeeper, path: &str) {
+    let search = format!("grep -rl {path} {} || true", server.data_dir().display());
+    eventually(format!("the server has logged {path}"), async || !sh(&search).await.trim().is_empty()).await;
+}
+
+async fn reads_from_a_read_only_server(agent: &Agent) {
+    let error = async || agent.status().await["zookeeper"]["error"].to_string();
+    eventually("a read-only server is read", async || error().await.contains("which is read-only")).await;
+}
+
+async fn an_agent_with_no_cache_serves_stale_lists_until_the_quorum_is_back(version: &str) {
+    let mut ensemble = ensemble(version).await;
+    let target = Target::start().await;
+    ensemble.servers[0].client().await.register("payments", "p1", "192.0.2.1", 80).await;
+    has_logged(&ensemble.servers[0], "/services/payments/p1").await;
+    ensemble.servers[1].stop();
+    ensemble.servers[2].stop();
+    answers_isro(&ensemble.servers[0], "ro").await;
+
+    let link = Proxy::start(ensemble.servers[0].address).await;
+    let servers = format!("{link},{}", free_address());
+    let mut agent = Agent::new(servers, json!({"services": [target.service("orders")]}));
+    agent.launch().await;
+    sees(&agent, "payments", stale(&["p1"])).await;
+    assert_eq!(view(&agent, "unknown").await, stale(&[]));
+    reads_from_a_read_only_server(&agent).await;
+    assert_eq!(agent.cli(&["status", "--check"]).await.code, Some(4));
+    agent.judges("orders-1", "up").await;
+    let writes = [Opcode::WRITES, &[Opcode::Check, Opcode::Sync]].concat();
+    holds_for(secs(1), "no write is tried", async || link.requests(&writes) == 0).await;
+
+    ensemble.servers[1].spawn();
+    answers_isro(&ensemble.servers[0], "rw").await;
+    let nodes = ensemble.servers[0].client().await;
+    holds_node(&agent, &nodes, "orders").await;
+    sees(&agent, "payments", fresh(&["p1"])).await;
+    watches_work(&agent, &nodes, "payments").await;
+}
+
+#[tokio::test]
+async fn without_a_cache_a_read_only_server_is_read() {
+    an_agent_with_no_cache_serves_stale_lists_until_the_quorum_is_back("").await;
+}
+
+#[tokio::test]
+async fn without_a_cache_a_read_only_server_of_3_4_is_read() {
+    an_agent_with_no_cache_serves_stale_lists_until_the_quorum_is_back("3.4.14").await;
+}
+
+#[tokio::test]
+async fn a_read_only_server_that_is_behind_costs_neither_the_cache_nor_the_session() {
+    let mut ensemble = ensemble("").await;
+    let target = Target::start().await;
+    let nodes = ensemble.servers[0].client().await;
+    nodes.register("payments", "old", "192.0.2.1", 80).await;
+    nodes.register("cart", "c1", "192.0.2.2", 80).await;
+    has_logged(&ensemble.servers[0], "/services/cart/c1").await;
+    ensemble.servers[0].stop();
+    // A session cannot be had, nor a write confirmed, until the other two have a leader.
+    let nodes = ensemble.client().await;
+    let config = json!({"zookeeper": {"session_timeout": "100s"}, "services": [target.service("orders")]});
+    let agent = Agent::start(&ensemble, config).await;
+    nodes.register("payments", "new", "192.0.2.3", 80).await;
+    nodes.remove("/services/payments/old").await;
+    sees(&agent, "payments", fresh(&["new"])).await;
+    sees(&agent, "orders", fresh(&["orders-1"])).await;
+    let session = agent.connected().await;
+
+    ensemble.stop();
+    ensemble.servers[0].spawn();
+    reads_from_a_read_only_server(&agent).await;
+    sees(&agent, "cart", stale(&["c1"])).await;
+    assert_eq!(view(&agent, "payments").await, stale(&["new"]));
+    assert_eq!(view(&agent, "orders").await, stale(&["orders-1"]));
+
+    ensemble.servers[1].spawn();
+    ensemble.servers[2].spawn();
+    assert_eq!(agent.connected().await, session);
+    sees(&agent, "payments", fresh(&["new"])).await;
+    sees(&agent, "cart", fresh(&["c1"])).await;
+}
