@@ -216,15 +216,18 @@ impl Registration {
         }
     }
 
-    /// A removal does not wait for a slow request. That request may still arrive after it, so it is awaited too, and
-    /// the removal is then repeated as the next step.
+    /// A removal does not wait for a slow request. That request may still arrive after it, so the removal is repeated
+    /// as the next step, as soon as the request has ended.
     async fn perform_or_yield(&self, step: Step, mut wishes: watch::Receiver<Wish>) -> Result<Value, Failure> {
         let mut request = std::pin::pin!(self.perform(step));
+        let remove_meanwhile = async {
+            _ = wishes.wait_for(|wish| *wish == Wish::Gone).await;
+            _ = self.perform(Step::Remove).await;
+        };
         tokio::select! {
-            outcome = &mut request => return outcome,
-            _ = wishes.wait_for(|wish| *wish == Wish::Gone), if step != Step::Remove => {}
+            outcome = &mut request => outcome,
+            () = remove_meanwhile, if step != Step::Remove => request.await,
         }
-        tokio::join!(request, self.perform(Step::Remove)).0
     }
 
     /// Takes in what a request has shown, and gives the pause before the next.
