@@ -13,12 +13,10 @@ pub mod validate;
 
 use std::io;
 use std::os::unix::net::UnixListener;
-use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context;
 use tokio::runtime::{Handle, Runtime};
-use tokio::sync::watch;
 use tokio::task::JoinHandle;
 use tokio::time::{Instant, timeout_at};
 use tokio_util::sync::CancellationToken;
@@ -27,8 +25,9 @@ use tracing::{info, warn};
 use self::file_watch::FileWatch;
 use self::listeners::Listeners;
 use self::signals::Signals;
-use self::stop::{Running, SessionTask};
+use self::stop::{Running, Sessions};
 use crate::config::Config;
+use crate::ensembles::Supervisor;
 use crate::front::template::Templates;
 use crate::front::{HttpServer, Limits, ListenerKind, dns};
 use crate::net::resolver;
@@ -36,8 +35,6 @@ use crate::node::{Addresses, Engine, Node};
 use crate::source::containers::ContainerSource;
 use crate::source::files::{self, ServiceFiles};
 use crate::state_dir::StateDir;
-use crate::store::Link;
-use crate::store::memory::Memory;
 use crate::telemetry::logging;
 use crate::{blocking, discovery, front, local, process, reconcile, zk};
 
@@ -62,9 +59,7 @@ pub fn runtime() -> io::Result<Runtime> {
 /// Runs until a signal ends it. `started` hears the addresses once they are served.
 pub async fn run(options: Options, started: impl FnOnce(&Addresses)) -> anyhow::Result<()> {
     let mut signals = Signals::new(options.keep_registrations)?;
-    // The sender lives as long as the agent, since the link's readers take its end for the end of the process.
-    let set_link = watch::Sender::new(Link::Connecting);
-    let (running, addresses) = start(options, &set_link).await?;
+    let (running, addresses) = start(options).await?;
     started(&addresses);
 
     let ending = signals.next().await;
@@ -75,7 +70,7 @@ pub async fn run(options: Options, started: impl FnOnce(&Addresses)) -> anyhow::
     Ok(())
 }
 
-async fn start(options: Options, set_link: &watch::Sender<Link>) -> anyhow::Result<(Running, Addresses)> {
+async fn start(options: Options) -> anyhow::Result<(Running, Addresses)> {
     // The process claims its threads, its state directory and its sockets.
     let config = options.config;
     logging::start(config.log).context("cannot start a thread")?;
@@ -104,45 +99,25 @@ async fn start(options: Options, set_link: &watch::Sender<Link>) -> anyhow::Resu
     let config_path = options.file.as_ref().map(|file| file.path().to_owned());
     let (files_handle, files_channels) = files::channels();
     let (reloader, config) = reload::start(config, options.file, files_handle)?;
-    let link = set_link.subscribe();
-    let (set_adoption, adoption) = watch::channel(zk::Adoption::of_first(config.borrow().zookeeper.clone()));
-    let progress = reconcile::Progress::default();
-    let session = if options.in_memory {
-        let store = Arc::new(Memory::default());
-        set_link.send_replace(Link::Up(store.connect()));
-        None
-    } else {
-        let close = CancellationToken::new();
-        let task = tokio::spawn(zk::maintain(
-            config.clone(),
-            set_link.clone(),
-            set_adoption,
-            progress.settled(),
-            close.clone(),
-        ));
-        Some(SessionTask { task, close })
-    };
-    let journal = reconcile::Journal::open(directory.clone());
+    let supervisor = Supervisor::connect(config.clone(), options.in_memory);
+    let ensembles = supervisor.ensembles();
+    let link = supervisor.main_link();
+    let journal = reconcile::JournalFile::open(directory.clone(), config.clone());
     let (inheritance, (containers, container_sets), discovery, mut service_files) = tokio::join!(
         local::Inheritance::load(directory.clone()),
         ContainerSource::open(config.clone(), directory.clone()),
-        discovery::start(config.clone(), link.clone(), progress.settled(), directory.clone()),
+        discovery::start(ensembles.clone(), directory.clone()),
         ServiceFiles::open(config_path, config.clone(), directory.clone(), files_channels),
     );
     let mut first_sets = vec![local::Declaration::of_config(&config.borrow()), container_sets];
     first_sets.extend(service_files.as_mut().map(ServiceFiles::take_changes));
-    let (local, desired) = local::start(config.clone(), first_sets, progress.reports(), inheritance);
-    tokio::spawn(reconcile::run(desired, link.clone(), progress, journal));
+    let (local, desired) = local::start(config.clone(), first_sets, supervisor.reports(), inheritance);
+    let close = CancellationToken::new();
+    let sessions = Sessions { task: tokio::spawn(supervisor.run(desired, journal, close.clone())), close };
 
     // The sources and the front ends get only the facade.
-    let engine = Engine {
-        config: config.clone(),
-        discovery: discovery.clone(),
-        local: local.clone(),
-        link: link.clone(),
-        adoption,
-        reloader,
-    };
+    let engine =
+        Engine { config: config.clone(), discovery: discovery.clone(), local: local.clone(), ensembles, reloader };
     let node = Node::start(engine, addresses.clone());
     if let Some(service_files) = service_files {
         tokio::spawn(service_files.follow(node.clone()));
@@ -158,7 +133,7 @@ async fn start(options: Options, set_link: &watch::Sender<Link>) -> anyhow::Resu
     systemd::ready();
     tokio::spawn(systemd::show_link(link));
     tokio::spawn(systemd::feed_watchdog(http_thread.clone()));
-    let running = Running { config, local, discovery, directory, session, http_thread, closing };
+    let running = Running { config, local, discovery, directory, sessions, http_thread, closing };
     Ok((running, addresses))
 }
 

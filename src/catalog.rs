@@ -5,12 +5,13 @@ pub mod directory;
 pub mod filter;
 pub mod list;
 pub mod listed;
+pub mod parts;
 pub mod pick;
 pub mod rotation;
 pub mod selection;
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use arc_swap::ArcSwap;
@@ -18,7 +19,9 @@ use futures_util::future::OptionFuture;
 use tokio::sync::{Notify, mpsc, watch};
 
 use self::directory::{Directory, Slot, Spelling};
+use self::filter::Filter;
 use self::list::List;
+pub use self::parts::Unavailable;
 use crate::clock::{AtomicMoment, Moment};
 use crate::model::Timestamp;
 use crate::store::Priority;
@@ -30,6 +33,9 @@ pub const LOAD_WAIT: Duration = Duration::from_secs(3);
 pub const PULSE: Duration = Duration::from_secs(1);
 /// After a longer silence, nothing that the writer confirmed is known to hold.
 const WRITER_IS_LATE: Duration = Duration::from_secs(2);
+
+/// The filter of a lookup that asks for nothing special.
+pub static NO_FILTER: LazyLock<Filter> = LazyLock::new(Filter::default);
 
 /// Every known name, and the list of each service that is loaded.
 ///
@@ -63,17 +69,6 @@ pub enum Lookup {
     Loading,
     /// The agent cannot know, for this reason.
     Unavailable(Arc<str>),
-}
-
-/// Why there is no list, or why names may be missing.
-#[derive(Debug, thiserror::Error)]
-pub enum Unavailable {
-    /// Waiting is likely to help.
-    #[error("ZooKeeper has not answered yet")]
-    Loading,
-    /// ZooKeeper cannot be reached, or refuses the read.
-    #[error("{0}")]
-    Failed(Arc<str>),
 }
 
 impl From<Unavailable> for Lookup {
@@ -122,20 +117,26 @@ impl Catalog {
     }
 
     /// Answers at once. A service that is not loaded starts to load.
-    pub fn peek(&self, name: &str, spelling: Spelling) -> Lookup {
+    ///
+    /// A list is found only if it can answer `filter`, since another filter may need a registry that is not loaded.
+    pub fn peek(&self, name: &str, spelling: Spelling, filter: &Filter) -> Lookup {
         let directory = self.directory.load();
         let Some(slot) = directory.find(name, spelling) else {
-            return match directory.names_are_known() {
-                Ok(()) => Lookup::Unknown,
-                Err(unavailable) => unavailable.into(),
-            };
+            let gap = directory.names_are_known().err().or_else(|| directory.parts.choose(filter).standing.gap);
+            return gap.map_or(Lookup::Unknown, Lookup::from);
         };
         slot.touch();
         self.demand(slot, Priority::InUse);
-        match slot.view.load().as_deref() {
+        let lookup = match slot.view.load().as_deref() {
             None => directory.why_not_loaded().into(),
             Some(view) => view.lookup(name),
+        };
+        if let Lookup::Found(list) = &lookup
+            && let Some(gap) = list.gap(filter)
+        {
+            return gap.into();
         }
+        lookup
     }
 
     fn demand(&self, slot: &Slot, priority: Priority) {
@@ -152,15 +153,15 @@ impl Catalog {
     }
 
     /// Waits up to `patience` for a first load, so the answer is `Loading` only past that.
-    pub async fn lookup(&self, name: &str, spelling: Spelling, patience: Duration) -> Lookup {
-        match self.peek(name, spelling) {
+    pub async fn lookup(&self, name: &str, spelling: Spelling, filter: &Filter, patience: Duration) -> Lookup {
+        match self.peek(name, spelling, filter) {
             Lookup::Loading => {
                 if let Some(slot) = self.directory.load().find(name, spelling) {
                     self.demand(slot, Priority::Awaited);
                 }
                 let is_settled = |lookup: &Lookup| !matches!(lookup, Lookup::Loading);
                 // The box keeps the future small for the lookups that do not wait.
-                Box::pin(self.wait(name, spelling, patience, is_settled)).await
+                Box::pin(self.wait(name, spelling, filter, patience, is_settled)).await
             }
             settled => settled,
         }
@@ -183,15 +184,15 @@ impl Catalog {
     }
 
     /// Waits up to `patience` for the service's index to be other than `index`.
-    pub async fn changed(&self, name: &str, index: u64, patience: Duration) -> Lookup {
+    pub async fn changed(&self, name: &str, filter: &Filter, index: u64, patience: Duration) -> Lookup {
         let differs = |lookup: &Lookup| match lookup {
             Lookup::Found(list) => list.index != index,
             Lookup::Unknown => self.directory.load().index != index,
             Lookup::Loading => false,
             Lookup::Unavailable(_) => true,
         };
-        match self.wait(name, Spelling::AsGiven, patience, differs).await {
-            Lookup::Loading => self.lookup(name, Spelling::AsGiven, LOAD_WAIT).await,
+        match self.wait(name, Spelling::AsGiven, filter, patience, differs).await {
+            Lookup::Loading => self.lookup(name, Spelling::AsGiven, filter, LOAD_WAIT).await,
             settled => settled,
         }
     }
@@ -202,7 +203,7 @@ impl Catalog {
             Lookup::Found(list) => Ok(list),
             Lookup::Unknown => {
                 let directory = self.directory.load();
-                Ok(Arc::new(List::new(name.into(), directory.index, directory.stale_since, Arc::default())))
+                Ok(Arc::new(List::of(name.into(), directory.index, directory.parts.clone())))
             }
             Lookup::Loading => Err(Unavailable::Loading),
             Lookup::Unavailable(reason) => Err(Unavailable::Failed(reason)),
@@ -227,7 +228,12 @@ impl Catalog {
         let mut all = Everything { lists: Vec::new(), complete: directory.is_known };
         for slot in directory.slots() {
             match slot.view.load().as_deref() {
-                Some(view) => all.lists.extend(view.lists().cloned()),
+                Some(view) => {
+                    let is_loading =
+                        view.lists().any(|list| matches!(list.gap(&NO_FILTER), Some(Unavailable::Loading)));
+                    all.complete &= !is_loading || slot.is_newcomer();
+                    all.lists.extend(view.lists().filter(|_| !is_loading).cloned());
+                }
                 None if slot.is_newcomer() => {}
                 None => all.complete = false,
             }
@@ -241,14 +247,21 @@ impl Catalog {
     }
 
     /// Looks the name up after each change, until the answer is `done` or `patience` runs out.
-    async fn wait(&self, name: &str, spelling: Spelling, patience: Duration, done: impl Fn(&Lookup) -> bool) -> Lookup {
+    async fn wait(
+        &self,
+        name: &str,
+        spelling: Spelling,
+        filter: &Filter,
+        patience: Duration,
+        done: impl Fn(&Lookup) -> bool,
+    ) -> Lookup {
         let mut deadline = std::pin::pin!(tokio::time::sleep(patience));
         loop {
             // Subscribing comes before looking, so no change falls between the two.
             let directory_changed = self.directory_changed.notified();
             let slot = self.directory.load().find(name, spelling).cloned();
             let slot_changed = slot.as_deref().map(Slot::changed);
-            let lookup = self.peek(name, spelling);
+            let lookup = self.peek(name, spelling, filter);
             if done(&lookup) || deadline.is_elapsed() {
                 return lookup;
             }

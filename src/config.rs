@@ -7,6 +7,7 @@ mod advertise;
 pub mod check;
 pub mod containers;
 pub mod dubbo;
+pub mod ensembles;
 pub mod every_problem;
 pub mod listeners;
 mod pasted;
@@ -22,7 +23,7 @@ pub mod value;
 pub mod yaml;
 pub mod zookeeper;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
@@ -33,14 +34,15 @@ use serde_saphyr::Location;
 use wildmatch::WildMatch;
 
 use self::containers::{Containers, ContainersFile};
+use self::ensembles::{Ensemble, EnsemblesFile};
 use self::listeners::{Dns, DnsFile, Http, HttpFile, Metrics, MetricsFile};
 use self::registry::RegistryFile;
 use self::service::{Placement, ServiceFile, ServiceName};
 use self::template::{Template, TemplateFile};
 use self::tuning::{Cache, CacheFile, LogFile, Pick, PickFile};
 use self::value::{List, Problem, Reader, Value, or_empty};
-use self::zookeeper::{Zookeeper, ZookeeperFile};
-use crate::model::registry::Registry;
+use self::zookeeper::ZookeeperFile;
+use crate::model::registry::{EnsembleId, Registry};
 use crate::model::service::Description;
 use crate::net::advertise::{Network, Wanted};
 use crate::telemetry::logging::Log;
@@ -54,7 +56,8 @@ pub type Live = tokio::sync::watch::Receiver<Arc<Config>>;
 /// The agent's settings, with every default filled in and every named file read. `agent::validate` loads one.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Config {
-    pub zookeeper: Zookeeper,
+    /// That of `zookeeper` comes first.
+    pub ensembles: Vec<Ensemble>,
     pub placement: Placement,
     pub state_dir: PathBuf,
     pub http: Http,
@@ -86,8 +89,8 @@ pub struct Unvalidated {
 
 /// Where the settings that are validated after parsing stand in the file.
 pub struct Locations {
-    /// This is unknown if there is no `zookeeper.tls`.
-    pub tls: Location,
+    /// These are in the order of [`Config::ensembles`], and unknown for those that have no `tls`.
+    pub tls: Vec<Location>,
     /// These are in the order of [`Config::services`].
     pub services: Vec<Location>,
     /// These are in the order of [`Config::templates`].
@@ -109,6 +112,10 @@ pub struct ConfigFile {
     /// The ensemble, and how to connect to it.
     #[schemars(with = "ZookeeperFile")]
     zookeeper: Option<ZookeeperFile>,
+    /// Further ensembles by name, each with the keys of `zookeeper`. A registry names the one that it is in.
+    #[serde(default, deserialize_with = "or_empty")]
+    #[schemars(with = "BTreeMap<String, ZookeeperFile>")]
+    ensembles: EnsemblesFile,
     /// Where in ZooKeeper instances live, and in which layout. All are read. Default: `curator` at /services.
     #[serde(default)]
     registries: List<RegistryFile>,
@@ -160,9 +167,9 @@ impl Config {
             return Err(Problem::at_start("the file is empty; it needs at least `zookeeper.servers`"));
         };
         // A problem here is reported last. The section cannot be left out, so it would hide all others from `validate`.
-        let zookeeper = ZookeeperFile::resolve(file.zookeeper.as_ref(), reader);
+        let ensembles = ensembles::resolve_all(file.zookeeper.as_ref(), &file.ensembles, reader);
         let placement = Placement {
-            registries: Registry::resolve_all(&file.registries, reader)?,
+            registries: Registry::resolve_all(&file.registries, &ensembles::names(&file.ensembles), reader)?,
             advertised: advertise::resolve(&file.advertise, reader, network)?,
             zone: reader.optional(&file.zone)?,
         };
@@ -183,15 +190,37 @@ impl Config {
             templates: Template::resolve_all(&file.templates, reader)?,
             shutdown_grace: reader.or(&file.shutdown_grace, Duration::ZERO)?,
             placement,
-            zookeeper: zookeeper?,
+            ensembles: ensembles?,
             included_files: reader.included_files(),
         };
+        let registry_locations = entry_locations(&file.registries, "registries")?;
+        ensembles::check_distinct(&config.placement.registries, &registry_locations, &config.ensembles)?;
         let locations = Locations {
-            tls: file.zookeeper.as_ref().map_or(Location::UNKNOWN, ZookeeperFile::tls_location),
+            tls: ensembles::tls_locations(file.zookeeper.as_ref(), &file.ensembles),
             services: entry_locations(&file.services, "services")?,
             templates: entry_locations(&file.templates, "templates")?,
         };
         Ok(Unvalidated { config, locations })
+    }
+
+    /// Gives `None` once a reload has removed the ensemble.
+    pub fn ensemble(&self, id: EnsembleId) -> Option<&Ensemble> {
+        self.ensembles.iter().find(|ensemble| ensemble.id == id)
+    }
+
+    pub fn registries_in(&self, ensemble: EnsembleId) -> impl Iterator<Item = &Registry> {
+        self.placement.registries.iter().filter(move |registry| registry.ensemble == ensemble)
+    }
+
+    /// Gives the ensembles of a file that has just been read the ids of the running ones that they continue.
+    pub fn continue_ensembles(&mut self, running: &Self) {
+        let ids = ensembles::continued_ids(&self.ensembles, &running.ensembles);
+        for registry in &mut self.placement.registries {
+            registry.ensemble = ids[registry.ensemble.0];
+        }
+        for (ensemble, id) in self.ensembles.iter_mut().zip(ids) {
+            ensemble.id = id;
+        }
     }
 
     /// Puts back the settings that cannot change while the agent runs, and names those that differed.

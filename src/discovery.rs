@@ -2,9 +2,11 @@
 
 mod cache;
 mod directories;
+mod ensemble;
 mod entry;
 mod evidence;
 mod files;
+mod follower;
 mod index;
 mod inquiry;
 mod mirror;
@@ -12,6 +14,7 @@ mod names;
 mod nesting;
 mod nodes;
 mod persist;
+mod replica;
 mod scope;
 mod service;
 mod status;
@@ -20,5 +23,5 @@ mod task;
 mod tests;
 mod walk;
 
-pub use self::status::CacheStatus;
+pub use self::status::{CacheStatus, EnsembleCache};
 pub use self::task::{Discovery, start};

@@ -192,7 +192,7 @@ impl Record {
 }
 
 /// A local instance in all of its registries.
-#[derive(Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Publication {
     pub registration: Registration,
     pub registries: Vec<Registry>,

@@ -11,6 +11,7 @@ pub mod cli;
 mod clock;
 mod config;
 mod discovery;
+mod ensembles;
 mod file_events;
 mod front;
 #[cfg(any(test, feature = "fuzz"))]

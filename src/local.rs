@@ -3,6 +3,7 @@
 mod admission;
 mod allotment;
 mod caller;
+mod confirmation;
 mod container;
 mod declaration;
 mod entry;
@@ -18,6 +19,7 @@ mod task;
 mod timer;
 mod user;
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -29,6 +31,7 @@ pub use self::admission::resolve_registration;
 pub use self::allotment::{Allotment, LeftOut};
 pub use self::caller::Caller;
 use self::caller::admits;
+pub use self::confirmation::{Confirmation, Unconfirmed};
 pub use self::container::ReopenedPort;
 pub use self::declaration::{Declaration, Declared, Privilege, ServiceSet};
 pub use self::order::{Drain, Order, WeightOverride};
@@ -39,11 +42,15 @@ use self::status::ServiceStatus;
 use self::task::Message;
 pub use self::task::{Inheritance, start};
 pub use self::user::User;
+use crate::config::Live;
+use crate::model::registry::EnsembleId;
 use crate::model::service::{Description, Registrar};
-use crate::reconcile::{Registered, Report, ReportWatch, State};
+use crate::reconcile::{ReportWatch, Reports};
 
 /// How long a write waits for ZooKeeper to confirm it.
 const CONFIRM_WITHIN: Duration = Duration::from_secs(5);
+/// Where no promise needs every ensemble, the slower ones get this long once the first has answered.
+const STRAGGLERS_WITHIN: Duration = Duration::from_millis(300);
 
 /// A command about one service.
 #[derive(Clone, Debug)]
@@ -64,6 +71,8 @@ pub enum Change {
 pub struct Accepted {
     /// The revision of the desired state that includes it.
     revision: u64,
+    /// The ensembles that have to confirm it.
+    ensembles: BTreeSet<EnsembleId>,
     record: PendingSave,
 }
 
@@ -74,24 +83,12 @@ impl Accepted {
     }
 }
 
-/// Why ZooKeeper does not show a change. The agent goes on trying.
-#[derive(Debug, thiserror::Error)]
-pub enum Unconfirmed {
-    #[error("ZooKeeper is out of reach")]
-    OutOfReach,
-    #[error("{0}")]
-    Refused(String),
-}
-
-impl Unconfirmed {
-    /// Succeeds if ZooKeeper is known to hold what the service wants.
-    pub fn check(registered: &Registered) -> Result<(), Self> {
-        match (registered.state, &registered.error) {
-            (State::Absent | State::Registered, _) => Ok(()),
-            (_, Some(error)) => Err(Self::Refused(error.clone())),
-            (_, None) => Err(Self::OutOfReach),
-        }
-    }
+/// How many of the ensembles a wait is for. With one ensemble they are the same.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Quorum {
+    All,
+    /// One that is out of reach or slow holds up nothing that another has confirmed.
+    Prompt,
 }
 
 /// The handle through which everything else reads and changes local services.
@@ -100,6 +97,7 @@ pub struct Local {
     inbox: mpsc::Sender<Message>,
     declarations: mpsc::Sender<Declaration>,
     reports: ReportWatch,
+    config: Live,
     reopened_ports: watch::Receiver<Vec<ReopenedPort>>,
 }
 
@@ -128,22 +126,45 @@ impl Local {
     }
 
     /// Waits, for a bounded time, until ZooKeeper shows the change.
-    pub async fn confirmed(&self, id: &str, accepted: &Accepted) -> Result<(), Unconfirmed> {
+    pub async fn confirmed(&self, id: &str, accepted: &Accepted, quorum: Quorum) -> Result<(), Unconfirmed> {
+        let Accepted { revision, ensembles, .. } = accepted;
+        let read =
+            |reports: &Reports| Confirmation::of_instance(id, *revision, ensembles, reports, &self.config.borrow());
+        self.wait_for_confirmation(read, quorum, CONFIRM_WITHIN).await
+    }
+
+    async fn wait_for_confirmation(
+        &self,
+        read: impl Fn(&Reports) -> Confirmation,
+        quorum: Quorum,
+        patience: Duration,
+    ) -> Result<(), Unconfirmed> {
         let mut reports = self.reports.clone();
-        let is_settled = |report: &Arc<Report>| report.of(id, accepted.revision).state != State::Pending;
-        _ = timeout(CONFIRM_WITHIN, reports.wait_for(is_settled)).await;
-        Unconfirmed::check(&reports.borrow().of(id, accepted.revision))
+        let wait = async {
+            if quorum == Quorum::All {
+                _ = reports.wait_for(|reports| read(reports).is_settled()).await;
+                return;
+            }
+            _ = reports.wait_for(|reports| read(reports).has_an_answer()).await;
+            _ = timeout(STRAGGLERS_WITHIN, reports.wait_for(|reports| read(reports).is_settled_where_reachable()))
+                .await;
+        };
+        _ = timeout(patience, wait).await;
+        read(&self.reports.borrow()).check()
     }
 
     /// Waits, for a bounded time, until checks that have just started give a verdict and ZooKeeper shows it.
     pub async fn judged(&self, id: &str) {
-        _ = timeout(CONFIRM_WITHIN, self.until_settled(id)).await;
+        _ = timeout(CONFIRM_WITHIN, self.until_judged(id, Confirmation::has_an_answer)).await;
+        if self.config.borrow().ensembles.len() > 1 {
+            _ = timeout(STRAGGLERS_WITHIN, self.until_judged(id, Confirmation::is_settled_where_reachable)).await;
+        }
     }
 
-    async fn until_settled(&self, id: &str) {
+    async fn until_judged(&self, id: &str, is_shown: fn(&Confirmation) -> bool) {
         let mut reports = self.reports.clone();
         reports.mark_unchanged();
-        while self.service(id).await.is_some_and(|service| service.is_unsettled()) {
+        while self.service(id).await.is_some_and(|service| service.awaits_probe() || !is_shown(&service.confirmation)) {
             // A verdict changes the claim, and so brings a report.
             if reports.changed().await.is_err() {
                 return;
@@ -170,19 +191,11 @@ impl Local {
     }
 
     /// Withdraws every node until the process ends, and waits for ZooKeeper to show that, through any reconnection.
-    pub async fn withdraw(&self, patience: Duration) -> Result<(), Unconfirmed> {
+    pub async fn withdraw(&self, quorum: Quorum, patience: Duration) -> Result<(), Unconfirmed> {
         let Ok(Ok(accepted)) = self.ask(Message::Withdraw).await else { return Err(Unconfirmed::OutOfReach) };
-        let mut reports = self.reports.clone();
-        let is_current = |report: &Arc<Report>| report.covers(accepted.revision);
-        let is_settled = |report: &Arc<Report>| {
-            is_current(report) && report.instances.values().all(|instance| instance.state != State::Pending)
-        };
-        _ = timeout(patience, reports.wait_for(is_settled)).await;
-        let report = reports.borrow().clone();
-        if !is_current(&report) {
-            return Err(Unconfirmed::OutOfReach);
-        }
-        report.instances.values().try_for_each(Unconfirmed::check)
+        let Accepted { revision, ensembles, .. } = &accepted;
+        let read = |reports: &Reports| Confirmation::of_all(*revision, ensembles, reports, &self.config.borrow());
+        self.wait_for_confirmation(read, quorum, patience).await
     }
 
     async fn describe(&self, only: Option<Arc<str>>) -> Vec<ServiceStatus> {

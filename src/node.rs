@@ -8,18 +8,19 @@ mod reload;
 mod services;
 mod status;
 
+use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use tokio::sync::watch;
+use futures_util::future::join_all;
 use tokio::time::timeout;
 
 pub use self::reader::CatalogReader;
 pub use self::reload::{ConfigStatus, ReloadError, ReloadRequest, Reloaded, Reloader};
 pub use self::services::ChangeOutcome;
 pub use self::status::{
-    Addresses, AdvertiseStatus, LinkState, NodeStatus, TemplateState, TemplateStatus, ZookeeperStatus,
+    Addresses, AdvertiseStatus, EnsembleStatus, LinkState, NodeStatus, TemplateState, TemplateStatus, ZookeeperStatus,
 };
 pub use crate::catalog::directory::{Directory, Spelling};
 pub use crate::catalog::filter::{Filter, TagRule, ZonePreference};
@@ -34,6 +35,7 @@ pub use crate::catalog::{Everything, LOAD_WAIT, Lookup, Unavailable};
 use crate::config::Live;
 pub use crate::discovery::CacheStatus;
 use crate::discovery::Discovery;
+use crate::ensembles::{Ensembles, EnsemblesWatch};
 use crate::local::Local;
 pub use crate::local::status::ServiceStatus;
 pub use crate::local::{Accepted, Caller, Change, NotRecorded, Refusal, RefusalKind, Unconfirmed};
@@ -41,8 +43,8 @@ pub use crate::local::{Allotment, Declaration, Declared, LeftOut, Privilege, Reo
 pub use crate::local::{Drain, Order, User, WeightOverride};
 use crate::locked;
 use crate::model::Health;
+use crate::model::registry::MAIN_ENSEMBLE;
 pub use crate::reconcile::State as RegistrationState;
-use crate::store::LinkWatch;
 use crate::telemetry::faults;
 use crate::zk::Adoption;
 
@@ -56,8 +58,7 @@ pub struct Engine {
     pub config: Live,
     pub discovery: Discovery,
     pub local: Local,
-    pub link: LinkWatch,
-    pub adoption: watch::Receiver<Adoption>,
+    pub ensembles: EnsemblesWatch,
     pub reloader: Reloader,
 }
 
@@ -70,8 +71,7 @@ pub struct Node {
     catalog: CatalogReader,
     discovery: Discovery,
     local: Local,
-    link: LinkWatch,
-    adoption: watch::Receiver<Adoption>,
+    ensembles: EnsemblesWatch,
     reloader: Reloader,
     addresses: Addresses,
     picker: Mutex<Picker>,
@@ -81,14 +81,13 @@ pub struct Node {
 impl Node {
     /// The node is not ready at first. A task on the current runtime makes it so.
     pub fn start(engine: Engine, addresses: Addresses) -> Arc<Self> {
-        let Engine { config, discovery, local, link, adoption, reloader } = engine;
+        let Engine { config, discovery, local, ensembles, reloader } = engine;
         let node = Arc::new(Self {
             config,
             catalog: CatalogReader::new(discovery.catalog.clone()),
             discovery,
             local,
-            link,
-            adoption,
+            ensembles,
             reloader,
             addresses,
             picker: Mutex::default(),
@@ -168,10 +167,21 @@ impl Node {
         if self.local.caught_up().await.is_err() {
             return Err(ReloadError::Stopping);
         }
-        let wanted = self.config.borrow().zookeeper.clone();
-        let adopted = Adoption::wait_for(self.adoption.clone(), &wanted, ADOPT_WITHIN).await;
-        let zookeeper_error = adopted.err().map(|cause| cause.to_string());
+        let zookeeper_error = self.why_not_adopted().await;
         Ok(Reloaded { config: self.reloader.status(), zookeeper_error })
+    }
+
+    /// Waits until each ensemble's link has taken up the settings in force, and says why one has not.
+    async fn why_not_adopted(&self) -> Option<String> {
+        let mut ensembles = self.ensembles.clone();
+        let is_current = |ensembles: &Arc<Ensembles>| Arc::ptr_eq(&ensembles.config, &self.config.borrow());
+        let ensembles = ensembles.wait_for(is_current).await.ok()?.clone();
+        let waits = ensembles.iter().map(async |(ensemble, member)| {
+            let cause = Adoption::wait_for(member.adoption.clone(), &ensemble.settings, ADOPT_WITHIN).await.err()?;
+            let name = &*ensemble.name;
+            Some(if name == MAIN_ENSEMBLE { cause.to_string() } else { format!("`ensembles.{name}`: {cause}") })
+        });
+        join_all(waits).await.into_iter().flatten().next()
     }
 
     /// Whether the services in `watch` have loaded, or have had their time to.
@@ -179,9 +189,12 @@ impl Node {
         self.ready.load(Relaxed)
     }
 
-    /// Whether the agent has a connection to ZooKeeper now.
+    /// Whether the agent is connected to an ensemble that it writes to.
     pub fn is_connected(&self) -> bool {
-        self.link.borrow().connection().is_some()
+        let ensembles = self.ensembles.borrow();
+        let mut written =
+            ensembles.config.placement.written_registries().filter_map(|registry| ensembles.member(registry.ensemble));
+        written.any(|member| member.link.borrow().connection().is_some())
     }
 
     /// Returns once the thread that runs checks and ZooKeeper has answered, so a hang there shows.
@@ -190,7 +203,7 @@ impl Node {
     }
 
     pub async fn status(&self) -> NodeStatus {
-        let (cache, services) = tokio::join!(self.discovery.status(), self.local.services());
+        let (mut cache, services) = tokio::join!(self.discovery.status(), self.local.services());
         let config = self.config.borrow().clone();
         let mut faults = faults::current();
         for service in services.iter().filter(|service| service.health == Health::Up) {
@@ -198,12 +211,22 @@ impl Node {
                 fault.spare(&service.name, &service.origin);
             }
         }
+        let ensembles = self.ensembles.borrow().clone();
+        let mut by_name = BTreeMap::new();
+        for (ensemble, member) in ensembles.iter() {
+            let cache = cache.ensembles.remove(&ensemble.id).unwrap_or_default();
+            by_name.insert(
+                ensemble.name.clone(),
+                EnsembleStatus { link: ZookeeperStatus::of(&member.link.borrow()), cache },
+            );
+        }
         NodeStatus {
             ready: self.is_ready(),
             listeners: self.addresses.clone(),
             advertise: AdvertiseStatus::of(&config),
             zone: config.placement.zone.clone(),
-            zookeeper: ZookeeperStatus::of(&self.link.borrow()),
+            zookeeper: ZookeeperStatus::of(&ensembles.main().link.borrow()),
+            ensembles: by_name,
             cache,
             hidden_instances: self.hidden_instances(),
             config: self.reloader.status(),

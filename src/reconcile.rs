@@ -16,16 +16,17 @@ mod task;
 #[cfg(test)]
 mod tests;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use schemars::JsonSchema;
 use serde::Serialize;
 use tokio::sync::watch;
 
-pub use self::journal::Journal;
+pub use self::journal::JournalFile;
 pub use self::task::run;
 use crate::layout::{Publication, RuleNodes};
+use crate::model::registry::EnsembleId;
 use crate::store::{NodeSpec, Settled, SettledWatch};
 
 /// The nodes that should exist, by instance id. All our other nodes are removed.
@@ -40,23 +41,50 @@ pub struct Desired {
 pub struct Claim {
     /// The service that the nodes stand for, if they stand for one.
     pub service: Option<Arc<str>>,
-    pub nodes: Arc<[NodeSpec]>,
+    pub shares: Arc<[Share]>,
     /// The service has no verdict yet: a node that is there is kept as it is, and none is created.
     pub provisional: bool,
+}
+
+/// The part of a claim that is in one ensemble.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Share {
+    pub ensemble: EnsembleId,
+    pub nodes: Arc<[NodeSpec]>,
     /// What the nodes are made from, if operators' rules in ZooKeeper can change them.
     pub ruled: Option<Arc<Publication>>,
 }
 
-impl Claim {
-    pub fn of(publication: Publication, provisional: bool) -> Self {
-        let nodes = publication.nodes(&RuleNodes::new());
-        let service = Some(publication.registration.name.as_str().into());
-        let ruled = if publication.rule_trees().is_empty() { None } else { Some(Arc::new(publication)) };
-        Self { service, nodes, provisional, ruled }
+impl Desired {
+    /// Each instance that wants nodes in the ensemble.
+    fn in_ensemble(&self, ensemble: EnsembleId) -> impl Iterator<Item = (&Arc<str>, &Claim, &Share)> {
+        self.claims.iter().filter_map(move |(id, claim)| Some((id, claim, claim.share(ensemble)?)))
+    }
+
+    fn wants_nodes(&self, id: &str, ensemble: EnsembleId) -> bool {
+        self.claims.get(id).is_some_and(|claim| claim.share(ensemble).is_some())
     }
 }
 
-/// How far ZooKeeper has come.
+impl Claim {
+    pub fn of(publication: &Publication, provisional: bool) -> Self {
+        let mut shares = Vec::new();
+        for ensemble in BTreeSet::from_iter(publication.registries.iter().map(|registry| registry.ensemble)) {
+            let mut own = publication.clone();
+            own.registries.retain(|registry| registry.ensemble == ensemble);
+            let nodes = own.nodes(&RuleNodes::new());
+            let ruled = if own.rule_trees().is_empty() { None } else { Some(Arc::new(own)) };
+            shares.push(Share { ensemble, nodes, ruled });
+        }
+        Self { service: Some(publication.registration.name.as_str().into()), shares: shares.into(), provisional }
+    }
+
+    fn share(&self, ensemble: EnsembleId) -> Option<&Share> {
+        self.shares.iter().find(|share| share.ensemble == ensemble)
+    }
+}
+
+/// How far one ensemble has come.
 #[derive(Default)]
 pub struct Report {
     /// The revision of [`Desired`] that this describes. It is `None` until every node has been tried on the present
@@ -66,18 +94,27 @@ pub struct Report {
     pub instances: BTreeMap<Arc<str>, Registered>,
 }
 
-pub type ReportWatch = watch::Receiver<Arc<Report>>;
+/// The latest report of each ensemble that has made one.
+pub type Reports = BTreeMap<EnsembleId, Arc<Report>>;
+pub type ReportWatch = watch::Receiver<Reports>;
 
-/// Where the reconciler says how far it has come: in full for `local`, and in brief for the link and for discovery.
-#[derive(Default)]
+/// Where a reconciler says how far it has come: in full for `local`, and in brief for the link and for discovery.
+/// Dropping it takes the report back.
 pub struct Progress {
-    reports: watch::Sender<Arc<Report>>,
+    ensemble: EnsembleId,
+    reports: watch::Sender<Reports>,
     settled: watch::Sender<Option<Settled>>,
 }
 
+impl Drop for Progress {
+    fn drop(&mut self) {
+        self.reports.send_modify(|reports| _ = reports.remove(&self.ensemble));
+    }
+}
+
 impl Progress {
-    pub fn reports(&self) -> ReportWatch {
-        self.reports.subscribe()
+    pub fn new(ensemble: EnsembleId, reports: watch::Sender<Reports>) -> Self {
+        Self { ensemble, reports, settled: watch::Sender::default() }
     }
 
     pub fn settled(&self) -> SettledWatch {
@@ -89,7 +126,7 @@ impl Progress {
         let has_refusals = instances.values().any(|instance| instance.state == State::Refused);
         let settled = connection.map(|connection| Settled { connection, revision, has_refusals });
         let report = Report { revision: settled.map(|settled| settled.revision), instances };
-        self.reports.send_replace(Arc::new(report));
+        self.reports.send_modify(|reports| _ = reports.insert(self.ensemble, Arc::new(report)));
         self.settled.send_replace(settled);
     }
 }

@@ -19,6 +19,15 @@ groups:
           summary: The agent has no ZooKeeper session
           description: It serves its last lists, and its own services are not registered. `zoocar status` gives the error.
 
+      - alert: ZoocarEnsembleDisconnected
+        expr: zoocar_ensemble_connected{ensemble!="zookeeper"} == 0
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: The agent has no session with one of its further ensembles
+          description: Its lists from there are stale, and drains that need it fail. `zoocar status` gives the error.
+
       - alert: ZoocarSessionsFlapping
         expr: increase(zoocar_zookeeper_sessions_total[15m]) > 3
         labels:

@@ -12,7 +12,7 @@ use super::signals::Ending;
 use super::systemd;
 use crate::config::Live;
 use crate::discovery::Discovery;
-use crate::local::Local;
+use crate::local::{Local, Quorum};
 use crate::net::first_replies;
 use crate::state_dir::StateDir;
 
@@ -23,8 +23,8 @@ const LAST_REPLIES: Duration = Duration::from_millis(50);
 /// A client that has connected and has yet to ask gets this long.
 const FIRST_REPLIES: Duration = Duration::from_secs(1);
 
-/// The task that keeps the ZooKeeper session. Cancelling `close` makes it close the session and end.
-pub struct SessionTask {
+/// The task that keeps the ZooKeeper sessions. Cancelling `close` makes it close them and end.
+pub struct Sessions {
     pub task: JoinHandle<()>,
     pub close: CancellationToken,
 }
@@ -35,8 +35,7 @@ pub struct Running {
     pub local: Local,
     pub discovery: Discovery,
     pub directory: StateDir,
-    /// There is none when the store is in memory.
-    pub session: Option<SessionTask>,
+    pub sessions: Sessions,
     pub http_thread: Handle,
     /// Cancelling it makes the front ends answer their waiting requests, and accept no more.
     pub closing: CancellationToken,
@@ -61,17 +60,15 @@ impl Running {
         _ = timeout(STEP_WITHIN, self.write_state()).await;
         _ = last_replies.await;
 
-        if ending == Ending::Stop
-            && let Some(session) = self.session
-        {
-            session.close.cancel();
-            _ = timeout(STEP_WITHIN, session.task).await;
+        if ending == Ending::Stop {
+            self.sessions.close.cancel();
+            _ = timeout(STEP_WITHIN, self.sessions.task).await;
         }
     }
 
     async fn deregister(&self) {
         info!("stopping: deregistering");
-        if let Err(cause) = self.local.withdraw(STEP_WITHIN).await {
+        if let Err(cause) = self.local.withdraw(Quorum::Prompt, STEP_WITHIN).await {
             warn!(%cause, "ZooKeeper has not confirmed the deregistration; the nodes go with the session");
         }
     }

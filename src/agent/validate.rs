@@ -47,8 +47,14 @@ fn check(config: &Config, locations: &Locations) -> Result<(), Problem> {
 
 /// The ZooKeeper client must accept the certificates and the servers' names.
 fn check_tls(config: &Config, locations: &Locations) -> Result<(), Problem> {
-    let Some(tls) = &config.zookeeper.tls else { return Ok(()) };
-    zk::check_tls(tls, &config.zookeeper.servers).map_err(|error| Problem::at(locations.tls, error.to_string()))
+    for (ensemble, &location) in config.ensembles.iter().zip(&locations.tls) {
+        if let Some(tls) = &ensemble.settings.tls
+            && let Err(error) = zk::check_tls(tls, &ensemble.settings.servers)
+        {
+            return Err(Problem::at(location, error.to_string()));
+        }
+    }
+    Ok(())
 }
 
 /// Each service must fit the layouts of its registries, alone and beside the services before it.

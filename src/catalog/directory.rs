@@ -10,6 +10,7 @@ use foldhash::{HashMap, HashSet};
 use tokio::sync::Notify;
 
 use super::list::List;
+use super::parts::{Content, Parts};
 use super::{Lookup, Unavailable};
 use crate::clock::Moment;
 use crate::store::Priority;
@@ -39,9 +40,11 @@ pub struct Directory {
     pub stale_since: Option<Moment>,
     /// The index of the empty list that stands for each unknown name.
     pub index: u64,
+    /// The parts of that list.
+    pub parts: Parts,
     /// Why nothing can be loaded now.
     pub outage: Option<Arc<str>>,
-    /// Why some registry's names cannot be read.
+    /// Why some registry's names cannot be read, unless another ensemble's are known.
     pub refusal: Option<Arc<str>>,
 }
 
@@ -95,6 +98,12 @@ pub struct Hidden(BTreeMap<String, Arc<str>>);
 impl Hidden {
     pub fn insert(&mut self, name: &str, refusal: Arc<str>) {
         self.0.entry(name.to_ascii_lowercase()).or_insert(refusal);
+    }
+
+    pub fn extend(&mut self, other: &Self) {
+        for (name, refusal) in &other.0 {
+            self.insert(name, refusal.clone());
+        }
     }
 
     /// The refusal that hides this name, or a name that it is nested in.
@@ -295,12 +304,14 @@ impl View {
         match self {
             Self::Refused(reason) => Lookup::Unavailable(reason.clone()),
             Self::Lists { own, .. } if !name.contains('/') => Lookup::Found(own.clone()),
-            Self::Lists { nested, hidden, .. } => {
+            Self::Lists { own, nested, hidden } => {
+                let is_loading = || own.parts.iter().any(|part| matches!(part.content, Content::Loading(_)));
                 let exact = nested.iter().find(|list| *list.name == *name);
                 let list = exact.or_else(|| nested.iter().find(|list| list.name.eq_ignore_ascii_case(name)));
                 match (list, hidden.refusal(name)) {
                     (Some(list), _) => Lookup::Found(list.clone()),
                     (None, Some(refusal)) => Lookup::Unavailable(refusal.clone()),
+                    (None, None) if is_loading() => Lookup::Loading,
                     (None, None) => Lookup::Unknown,
                 }
             }

@@ -20,6 +20,8 @@ pub struct Filter {
     /// An empty value matches a missing key too.
     pub metadata: Vec<(String, String)>,
     pub prefer: Option<ZonePreference>,
+    /// The name of the only registry to ask.
+    pub registry: Option<String>,
 }
 
 /// A front end's own test of whether an instance has a tag.
@@ -80,8 +82,17 @@ impl Filter {
     }
 
     fn admits(&self, instance: &Instance) -> bool {
-        (self.all || (instance.is_usable() && self.meets_reservation(instance)))
-            && self.tags.iter().all(|tag| self.finds_tag(tag, instance))
+        if self.all { self.describes(instance) } else { self.admits_for_calls(instance) }
+    }
+
+    /// Whether the instance would pass without `all`.
+    pub(super) fn admits_for_calls(&self, instance: &Instance) -> bool {
+        instance.is_usable() && self.meets_reservation(instance) && self.describes(instance)
+    }
+
+    /// Whether the instance would pass with `all`.
+    pub(super) fn describes(&self, instance: &Instance) -> bool {
+        self.tags.iter().all(|tag| self.finds_tag(tag, instance))
             && (self.zone.is_none() || self.zone == instance.zone)
             && self.metadata.iter().all(|(key, value)| has_entry(instance, key, value))
     }

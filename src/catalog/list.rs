@@ -6,6 +6,7 @@ use arc_swap::ArcSwap;
 
 use super::filter::Filter;
 use super::listed::{Instances, Listed, find, is_same};
+use super::parts::{Choice, Content, Part, Parts, Unavailable, union};
 use super::selection::Selection;
 use crate::clock::Moment;
 
@@ -16,12 +17,17 @@ const MAX_SELECTIONS: usize = 16;
 /// with all that was derived from it, when its last reader lets go.
 pub struct List {
     pub name: Arc<str>,
-    /// It differs after each change to the instances or to their staleness.
+    /// It differs after each change to the instances or to their staleness, in any registry.
     pub index: u64,
-    /// When a live session last confirmed it, unless one does now.
+    /// When a live session last confirmed the answer to a lookup with no filter, unless one does now.
     pub stale_since: Option<Moment>,
-    /// They include the disabled ones.
+    /// Those of the registries that answer a lookup with no filter. They include the disabled ones.
     pub instances: Instances,
+    pub parts: Parts,
+    /// The priority of the registries that `instances` are from.
+    priority: Option<u32>,
+    /// Whether every registry's part is known.
+    is_whole: bool,
     /// The selection for the default filter.
     usable: OnceLock<Arc<Selection>>,
     /// The selections for other filters, the newest first.
@@ -29,17 +35,70 @@ pub struct List {
 }
 
 impl List {
+    pub fn of(name: Arc<str>, index: u64, parts: Parts) -> Self {
+        let Choice { tier, standing } = parts.choose(&Filter::default());
+        Self {
+            name,
+            index,
+            stale_since: standing.stale_since,
+            instances: union(&tier),
+            priority: tier.first().map(|part| part.registry.priority),
+            is_whole: parts.are_all_known(),
+            parts,
+            usable: OnceLock::new(),
+            filtered: ArcSwap::default(),
+        }
+    }
+
+    /// The list of a service in one registry.
+    #[cfg(any(test, feature = "fuzz"))]
     pub fn new(name: Arc<str>, index: u64, stale_since: Option<Moment>, instances: Instances) -> Self {
-        Self { name, index, stale_since, instances, usable: OnceLock::new(), filtered: ArcSwap::default() }
+        let part = Part { registry: Arc::default(), stale_since, content: Content::Known(instances) };
+        Self::of(name, index, Parts::new(vec![part]))
     }
 
+    /// The same list, less some instances.
+    pub fn without(&self, is_left_out: impl Fn(&Listed) -> bool) -> Self {
+        let mut parts: Vec<Part> = self.parts.iter().cloned().collect();
+        for part in &mut parts {
+            if let Content::Known(instances) = &mut part.content {
+                *instances = instances.iter().filter(|listed| !is_left_out(listed)).cloned().collect();
+            }
+        }
+        Self::of(self.name.clone(), self.index, Parts::new(parts))
+    }
+
+    /// The instances of every registry, whatever its priority. One that is in several comes several times.
+    pub fn every_instance(&self) -> impl Iterator<Item = &Arc<Listed>> {
+        self.parts.iter().filter_map(Part::instances).flat_map(|instances| instances.iter())
+    }
+
+    /// Looks in every registry, those that answer lookups first.
     pub fn get(&self, id: &str) -> Option<&Arc<Listed>> {
-        find(&self.instances, id)
+        let mut lists = [&self.instances].into_iter().chain(self.parts.iter().filter_map(Part::instances));
+        lists.find_map(|instances| find(instances, id))
     }
 
-    /// The instances that pass `filter`. The work is done on the first call after a change.
+    /// Why a lookup with this filter cannot be answered from this list.
+    pub fn gap(&self, filter: &Filter) -> Option<Unavailable> {
+        if self.is_whole && filter.registry.is_none() {
+            return None;
+        }
+        self.select(filter).standing.gap.clone()
+    }
+
+    fn make_selection(&self, filter: &Filter) -> Selection {
+        let Choice { tier, standing } = self.parts.choose(filter);
+        let priority = tier.first().map(|part| part.registry.priority);
+        let is_usual_tier = priority == self.priority && filter.registry.is_none();
+        let among = if is_usual_tier { self.instances.clone() } else { union(&tier) };
+        Selection::new(filter.clone(), &among, standing)
+    }
+
+    /// The instances that pass `filter`, in the most preferred registries that have any. The work is done on the first
+    /// call after a change.
     pub fn select(&self, filter: &Filter) -> Arc<Selection> {
-        let select = || Arc::new(Selection::new(filter.clone(), &self.instances));
+        let select = || Arc::new(self.make_selection(filter));
         if *filter == Filter::default() {
             return self.usable.get_or_init(select).clone();
         }

@@ -69,3 +69,7 @@ pub fn find<'a>(sorted: &'a [Arc<Listed>], id: &str) -> Option<&'a Arc<Listed>> 
 pub fn is_same(a: &Arc<Listed>, b: &Arc<Listed>) -> bool {
     Arc::ptr_eq(a, b) || a == b
 }
+
+pub fn are_same(a: &[Arc<Listed>], b: &[Arc<Listed>]) -> bool {
+    std::ptr::eq(a, b) || a.len() == b.len() && a.iter().zip(b).all(|(a, b)| is_same(a, b))
+}

@@ -128,7 +128,7 @@ impl Picker {
         if remembered >= MAX_REMEMBERED {
             return false;
         }
-        let Some(listed) = find(&list.instances, id) else { return false };
+        let Some(listed) = list.get(id) else { return false };
         let reports = self.reports.entry(list.name.clone()).or_default();
         reports.refresh(list, settings, now);
         reports.add(listed, settings, now);
@@ -213,7 +213,7 @@ impl ErrorReports {
     /// Forgets the errors of instances that have left, changed or registered again. They say nothing of a successor.
     fn forget_replaced(&mut self, list: &List) {
         self.by_id.retain(|id, errors| {
-            let Some(present) = find(&list.instances, id) else { return false };
+            let Some(present) = list.get(id) else { return false };
             let is_kept = is_same(present, &errors.listed) && present.registered_in() == errors.registered_in;
             // The list's own copy is the one that shows a later registration.
             errors.listed = present.clone();
@@ -239,8 +239,7 @@ impl ErrorReports {
     fn without_hidden(&self, list: &List, settings: &Pick) -> Option<Visible> {
         let valid_until = self.by_id.values().map(|errors| errors.forgotten_at).min()?;
         let is_hidden = |id: &str| self.by_id.get(id).is_some_and(|errors| errors.count >= settings.errors);
-        let instances = list.instances.iter().filter(|listed| !is_hidden(&listed.instance.id)).cloned().collect();
-        let list = List::new(list.name.clone(), list.index, None, instances);
+        let list = list.without(|listed| is_hidden(&listed.instance.id));
         Some(Visible { list, valid_until, settings: *settings })
     }
 }

@@ -6,6 +6,7 @@ use std::borrow::Cow;
 use super::attachments::Attachments;
 use super::filter::Filter;
 use super::listed::Instances;
+use super::parts::Standing;
 
 /// The instances of one list that passed one filter.
 ///
@@ -14,16 +15,17 @@ use super::listed::Instances;
 pub struct Selection {
     pub filter: Filter,
     pub instances: Instances,
+    pub standing: Standing,
     attachments: Attachments,
 }
 
 impl Selection {
-    pub(super) fn new(filter: Filter, among: &Instances) -> Self {
+    pub(super) fn new(filter: Filter, among: &Instances, standing: Standing) -> Self {
         let instances = match filter.apply(among) {
             Cow::Borrowed(_) => among.clone(),
             Cow::Owned(admitted) => admitted.into(),
         };
-        Self { filter, instances, attachments: Attachments::default() }
+        Self { filter, instances, standing, attachments: Attachments::default() }
     }
 
     /// The caller's own state for this selection, such as a rendered reply. [`Attachments`] has the contract.

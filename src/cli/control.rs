@@ -150,8 +150,14 @@ pub async fn drain(arguments: DrainArgs) -> anyhow::Result<()> {
 }
 
 async fn drain_one(client: &Client, id: &str, body: &Value) -> anyhow::Result<()> {
-    client.call(Method::PUT, &["v1", "local", id, "drain"], Some(body)).await?;
-    _ = say!("{id} is drained");
+    let service = client.call(Method::PUT, &["v1", "local", id, "drain"], Some(body)).await?;
+    match service["ensembles"].as_object() {
+        Some(ensembles) => {
+            let names = Vec::from_iter(ensembles.keys().map(String::as_str));
+            _ = say!("{id} is drained; confirmed by {}", names.join(", "));
+        }
+        None => _ = say!("{id} is drained"),
+    }
     Ok(())
 }
 

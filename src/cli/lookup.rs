@@ -60,6 +60,9 @@ pub struct FilterArgs {
     /// Only instances with this metadata; repeat it to require several
     #[arg(long, value_name = "KEY=VALUE", value_parser = key_and_value)]
     meta: Vec<(String, String)>,
+    /// Only the registry with this name, whatever its priority
+    #[arg(long, value_name = "NAME")]
+    registry: Option<String>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -80,6 +83,9 @@ impl FilterArgs {
         }
         if let Some(zone) = &self.zone {
             query.push(("zone".into(), zone.clone()));
+        }
+        if let Some(registry) = &self.registry {
+            query.push(("registry".into(), registry.clone()));
         }
         for (key, value) in &self.meta {
             query.push((format!("meta.{key}"), value.clone()));

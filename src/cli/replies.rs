@@ -1,11 +1,13 @@
 //! The parts of the agent's replies that the command line shows. Other keys are ignored, so that it can still read
 //! an agent of another version during an upgrade.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use serde::Deserialize;
 
 use crate::model::Instance;
+use crate::model::registry::MAIN_ENSEMBLE;
 
 /// The reply to `GET /v1/services`. It has an age only if it is stale.
 #[derive(Deserialize)]
@@ -45,6 +47,8 @@ pub struct Status {
     pub advertise: Advertise,
     pub zone: Option<String>,
     pub zookeeper: Zookeeper,
+    #[serde(default)]
+    pub ensembles: BTreeMap<String, Zookeeper>,
     pub cache: Cache,
     #[serde(default)]
     pub hidden_instances: Vec<HiddenInstance>,
@@ -54,6 +58,13 @@ pub struct Status {
     #[serde(default)]
     pub templates: Vec<Template>,
     pub services: Vec<Service>,
+}
+
+impl Status {
+    /// The ensembles beside that of `zookeeper`.
+    pub fn other_ensembles(&self) -> impl Iterator<Item = (&String, &Zookeeper)> {
+        self.ensembles.iter().filter(|(name, _)| *name != MAIN_ENSEMBLE)
+    }
 }
 
 #[derive(Deserialize)]
@@ -166,6 +177,9 @@ pub struct Service {
     pub warnings: Vec<String>,
     pub checks: Vec<Check>,
     pub registration: Registration,
+    /// It is empty if the agent has only one ensemble.
+    #[serde(default)]
+    pub ensembles: BTreeMap<String, Registration>,
 }
 
 #[derive(Deserialize)]

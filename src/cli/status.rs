@@ -102,8 +102,14 @@ fn keep_only(services: &[Service], status: &mut Value) {
 
 /// Returns the first reason for `--check` to fail.
 fn complaint(status: &Status, subject: Option<&Subject>) -> Option<String> {
-    if status.zookeeper.state != "connected" {
+    // One service depends on an ensemble only through its own nodes, which show as problems, and through its list.
+    let has_fresh_list =
+        subject.is_some_and(|subject| subject.list.as_ref().is_ok_and(|list| list.age_seconds.is_none()));
+    if !has_fresh_list && status.zookeeper.state != "connected" {
         return Some("ZooKeeper is not connected".into());
+    }
+    if !has_fresh_list && let Some((name, _)) = status.other_ensembles().find(|(_, link)| link.state != "connected") {
+        return Some(inert(&format!("the ensemble {name} is not connected")));
     }
     if status.config.error.is_some() {
         return Some("the config file is not in force".into());

@@ -5,7 +5,7 @@ use serde::Deserialize;
 
 use super::value::{FromText, InvalidValue, Keyword, List, Problem, Reader, Value};
 use crate::model::check_node_name;
-use crate::model::registry::{DubboMode, DubboRegistry, LayoutKind, PLACEHOLDER, Registry};
+use crate::model::registry::{DubboMode, DubboRegistry, EnsembleId, LayoutKind, PLACEHOLDER, Registry};
 
 const MAX_REGISTRIES: usize = 16;
 
@@ -34,8 +34,14 @@ impl LayoutKind {
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct RegistryFile {
-    /// What a service's `registries` list calls it. Default: its layout.
+    /// What a service's `registries` list and a lookup's `registry` call it. Default: its layout.
     name: Option<Value<String>>,
+    /// The one of `ensembles` that it is in. Default: that of `zookeeper`.
+    ensemble: Option<Value<String>>,
+    /// A lookup uses the registries with the lowest priority that have an instance for it. Default: 1.
+    priority: Option<Value<u32>>,
+    /// Whether this host's services are written to it. With false it is only read. Default: true.
+    register: Option<Value<bool>>,
     /// Whose format the nodes are in. Default: curator.
     layout: Option<Value<LayoutKind>>,
     /// The znode that holds the services. Default: the layout's usual one, such as /services.
@@ -54,7 +60,20 @@ pub struct RegistryFile {
 }
 
 impl RegistryFile {
-    fn resolve(&self, reader: &Reader) -> Result<Registry, Problem> {
+    fn ensemble(&self, known: &[&str], reader: &Reader) -> Result<EnsembleId, Problem> {
+        let (Some(value), Some(name)) = (&self.ensemble, reader.optional(&self.ensemble)?) else {
+            return Ok(EnsembleId::default());
+        };
+        match known.iter().position(|known| *known == name) {
+            Some(position) => Ok(EnsembleId(position)),
+            None => Err(value.problem(format!(
+                "no ensemble is named {name:?}; add it to `ensembles`, or use one of: {}",
+                known.join(", ")
+            ))),
+        }
+    }
+
+    fn resolve(&self, ensembles: &[&str], reader: &Reader) -> Result<Registry, Problem> {
         use LayoutKind::{Curator, Dubbo, Nerve, Plain, ServerSet};
         let layout = reader.or(&self.layout, Curator)?;
         layout.check_key("path", &self.path, &[Plain, Nerve, ServerSet])?;
@@ -80,6 +99,9 @@ impl RegistryFile {
         };
         Ok(Registry {
             name: reader.or(&self.name, layout.name().into())?,
+            ensemble: self.ensemble(ensembles, reader)?,
+            priority: reader.or(&self.priority, 1)?,
+            register: reader.or(&self.register, true)?,
             layout,
             root,
             tail,
@@ -91,17 +113,18 @@ impl RegistryFile {
 }
 
 impl Registry {
-    pub fn resolve_all(list: &List<RegistryFile>, reader: &Reader) -> Result<Vec<Self>, Problem> {
+    /// `ensembles` has the names of the file's ensembles, in the order of their ids.
+    pub fn resolve_all(list: &List<RegistryFile>, ensembles: &[&str], reader: &Reader) -> Result<Vec<Self>, Problem> {
         let Some(entries) = list.entries("registries")? else {
-            return Ok(vec![RegistryFile::default().resolve(reader)?]);
+            return Ok(vec![RegistryFile::default().resolve(ensembles, reader)?]);
         };
         if !(1..=MAX_REGISTRIES).contains(&entries.len()) {
             return Err(list.problem(format!("give 1 to {MAX_REGISTRIES} registries, or leave the key out")));
         }
         let mut registries: Vec<Self> = Vec::new();
         for entry in entries {
-            let registry = entry.value.resolve(reader)?;
-            let is_same = |earlier: &Self| earlier.layout == registry.layout && earlier.place() == registry.place();
+            let registry = entry.value.resolve(ensembles, reader)?;
+            let is_same = |earlier: &Self| earlier.ensemble == registry.ensemble && earlier.has_place_of(&registry);
             if registries.iter().any(is_same) {
                 return Err(Problem::at(entry.referenced, "this registry is listed twice; keep one"));
             }

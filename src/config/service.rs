@@ -199,8 +199,10 @@ impl ServiceFile {
             Misfit::InvalidUrl { position } => {
                 checks.get(position).and_then(|check| check.value.http()).map(Value::location)
             }
-            Misfit::UnknownRegistry { position, .. } => self.registries.get(position).map(Value::location),
-            Misfit::NoAddress(_) | Misfit::InvalidName { .. } | Misfit::PaddedId(_) => None,
+            Misfit::UnknownRegistry { position, .. } | Misfit::OnlyRead { position, .. } => {
+                self.registries.get(position).map(Value::location)
+            }
+            Misfit::NoAddress(_) | Misfit::AllOnlyRead | Misfit::InvalidName { .. } | Misfit::PaddedId(_) => None,
         };
         Problem::at(location.unwrap_or(self.name.location()), misfit)
     }

@@ -29,7 +29,7 @@ fn a_name_and_a_port_are_enough() {
     assert_eq!(service.id(), "orders-192.0.2.10-8080");
     assert_eq!(service.checks, [Check::with_defaults(Probe::Tcp(service.published_endpoints().remove(0)))]);
     assert_eq!(service.registries[0].root, "/services");
-    assert_eq!(config.zookeeper.servers[0].to_string(), "zk:2181");
+    assert_eq!(config.ensembles[0].settings.servers[0].to_string(), "zk:2181");
 }
 
 #[test]

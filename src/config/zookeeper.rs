@@ -123,6 +123,10 @@ impl ZookeeperFile {
         Ok(Zookeeper { servers, chroot, session_timeout, auth, tls, acl })
     }
 
+    pub fn has_servers(&self) -> bool {
+        self.servers.as_ref().is_some_and(|servers| !servers.value.0.is_empty())
+    }
+
     pub fn tls_location(&self) -> Location {
         self.tls.as_ref().and_then(TlsFile::location).unwrap_or(Location::UNKNOWN)
     }

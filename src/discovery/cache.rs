@@ -6,36 +6,30 @@ use std::sync::Arc;
 use tokio::time::Instant;
 use tracing::debug;
 
+use super::ensemble::{Ensemble, Plan, Reach};
 use super::entry::Entry;
 use super::files::StoredService;
 use super::mirror::Update;
-use super::names::{Listing, Names};
 use super::persist::{Restored, Unsaved};
-use super::scope::Scope;
-use super::service::{CachedService, Policy, Reading};
+use super::replica::Replica;
+use super::service::{CachedService, Policy};
 use super::status::CacheStatus;
-use super::walk::Readings;
 use crate::catalog::directory::{Directory, Slot, Spelling};
+use crate::catalog::parts::{Parts, Wait};
 use crate::catalog::{Catalog, Indexes};
 use crate::clock::Moment;
 use crate::config::Config;
 use crate::model::Timestamp;
+use crate::model::registry::EnsembleId;
 use crate::store::Priority;
-use crate::telemetry::faults::{Affected, Indicator, Kind};
 
 /// The catalog's one writer. It decides what to believe, and leaves all waiting to its task.
+///
+/// Its methods name an ensemble by its position, which is the order in which they were added.
 pub struct Cache {
     catalog: Arc<Catalog>,
     config: Arc<Config>,
-    scope: Arc<Scope>,
-    names: Names,
-    /// One for each registry whose listing is refused, by its position.
-    listing_faults: BTreeMap<usize, Indicator>,
-    outage: Option<Arc<str>>,
-    /// Whether the mirrors read a server that has no quorum. It may be behind, so it only fills gaps and confirms nothing.
-    is_read_only: bool,
-    /// When this task last ran before a pause, until the session is proven and the changes since are read.
-    paused_since: Option<Moment>,
+    ensembles: Vec<Ensemble>,
     entries: BTreeMap<Arc<str>, Entry>,
     /// Each held service's next release, so that finding the earliest does not visit all.
     releases: BTreeSet<(Instant, Arc<str>)>,
@@ -43,55 +37,59 @@ pub struct Cache {
     indexes: Indexes,
     /// Services that have yet to get a mirror, or whose priority has risen.
     wanted: Vec<Arc<str>>,
-    unsaved_services: BTreeSet<Arc<str>>,
-    has_unsaved_names: bool,
 }
 
 impl Cache {
-    pub fn new(catalog: Arc<Catalog>, config: Arc<Config>, restored: Restored) -> Self {
-        let scope = Arc::new(Scope::new(&config.zookeeper.chroot, &config.placement.registries));
-        let mut cache = Self {
+    pub fn new(catalog: Arc<Catalog>, config: Arc<Config>) -> Self {
+        Self {
             catalog,
             config,
-            has_unsaved_names: restored.names.is_some(),
-            names: Names::new(restored.names.unwrap_or_default(), scope.clone()),
-            scope,
-            listing_faults: BTreeMap::new(),
-            outage: None,
-            is_read_only: false,
-            paused_since: None,
+            ensembles: Vec::new(),
             entries: BTreeMap::new(),
             releases: BTreeSet::new(),
             everything_used: None,
             indexes: Indexes::default(),
             wanted: Vec::new(),
-            unsaved_services: BTreeSet::new(),
-        };
-        for stored in restored.services {
-            cache.restore(stored);
         }
-        cache.publish_directory();
-        cache
     }
 
-    fn restore(&mut self, StoredService { name, scope, instances, stale_since }: StoredService) {
-        let mut service = CachedService::restore(name.clone(), scope, instances);
-        service.configure(&self.scope);
-        self.want(&name);
-        // Its age has to be in its own file, since the date that all files share is about to move on.
-        self.unsaved_services.insert(name.clone());
-        self.edit(&name, |entry, _| {
-            entry.service = service;
-            entry.stale_since = stale_since;
-        });
+    /// Readers see it after [`Self::publish_all`], [`Self::connect`] or [`Self::await_link`].
+    pub fn add_ensemble(&mut self, id: EnsembleId, plan: Plan, reach: Reach, restored: Restored) {
+        let mut ensemble = Ensemble::new(id, plan, reach, restored.names);
+        for entry in self.entries.values_mut() {
+            entry.replicas.push(Replica::new(entry.slot.name.clone()));
+        }
+        // The ages have to be in the services' own files, since the date that all files share is about to move on.
+        ensemble.unsaved_services.extend(restored.services.iter().map(|stored| stored.name.clone()));
+        let configured = ensemble.plan.scope.clone();
+        self.ensembles.push(ensemble);
+        for StoredService { name, scope, instances, stale_since } in restored.services {
+            self.want(&name);
+            let Some(replica) = self.entries.get_mut(&name).and_then(|entry| entry.replicas.last_mut()) else {
+                continue;
+            };
+            replica.service = CachedService::restore(name, scope, instances);
+            replica.service.configure(&configured);
+            replica.stale_since = stale_since;
+        }
+    }
+
+    pub fn remove_ensemble(&mut self, at: usize) {
+        self.ensembles.remove(at);
+        for entry in self.entries.values_mut() {
+            entry.replicas.remove(at);
+        }
+        self.releases =
+            self.entries.iter().filter_map(|(name, entry)| Some((entry.next_release()?, name.clone()))).collect();
+        self.publish_all();
     }
 
     pub fn config(&self) -> &Config {
         &self.config
     }
 
-    pub fn scope(&self) -> &Scope {
-        &self.scope
+    pub fn plan(&self, at: usize) -> &Plan {
+        &self.ensembles[at].plan
     }
 
     pub fn contains(&self, name: &str) -> bool {
@@ -105,137 +103,109 @@ impl Cache {
     }
 
     /// There is no connection. `outage` says why, and is `None` while the first attempt is under way.
-    pub fn await_link(&mut self, scope: Scope, outage: Option<Arc<str>>, now: Instant) {
-        self.outage = outage;
-        self.start_over(scope, true, now);
+    pub fn await_link(&mut self, at: usize, plan: Plan, outage: Option<Arc<str>>) {
+        if let Some(outage) = outage {
+            self.ensembles[at].reach = Reach::Out(outage);
+        }
+        self.start_over(at, plan, true);
         self.publish_directory();
     }
 
-    /// New mirrors are about to follow `scope`. Lists that the earlier ones kept current until now stay fresh.
-    pub fn connect(&mut self, scope: Scope, session_lost: bool, now: Instant) {
-        self.outage = None;
-        self.start_over(scope, self.paused_since.is_some(), now);
-        self.drop_entries(|_, entry| entry.service.is_dormant());
+    /// New mirrors are about to follow `plan`. Lists that the earlier ones kept current until now stay fresh.
+    pub fn connect(&mut self, at: usize, plan: Plan, session_lost: bool, now: Instant) {
+        self.ensembles[at].reach = Reach::Live;
+        self.start_over(at, plan, self.ensembles[at].paused_since.is_some());
+        self.drop_entries(|_, entry| entry.is_dormant());
         for (name, entry) in &mut self.entries {
-            entry.service.suspect |= session_lost;
+            entry.replicas[at].service.suspect |= session_lost;
             entry.slot.reset_priority();
+            // Nothing is dropped for idleness that an outage may have caused.
+            entry.last_used = now;
             self.wanted.push(name.clone());
         }
         self.publish_directory();
     }
 
     /// New mirrors are about to read the services that have no list from a read-only server.
-    pub fn connect_read_only(&mut self, scope: Scope, now: Instant) {
-        self.outage = None;
-        self.start_over(scope, true, now);
-        self.is_read_only = true;
+    pub fn connect_read_only(&mut self, at: usize, plan: Plan) {
+        self.ensembles[at].reach = Reach::ReadOnly;
+        self.start_over(at, plan, true);
         self.wanted.extend(self.entries.keys().cloned());
         self.publish_directory();
     }
 
-    pub fn is_read_only(&self) -> bool {
-        self.is_read_only
+    /// Whether a mirror should follow the service in this ensemble, if that has a connection.
+    pub fn needs_mirror(&self, at: usize, name: &str) -> bool {
+        let has_list = || self.entries.get(name).is_some_and(|entry| entry.replicas[at].service.has_list());
+        self.ensembles[at].reach != Reach::ReadOnly || !has_list()
     }
 
-    fn start_over(&mut self, scope: Scope, has_lapsed: bool, now: Instant) {
-        self.is_read_only = false;
-        let has_new_scope = *self.scope != scope;
-        if has_new_scope {
-            self.scope = Arc::new(scope);
-            self.listing_faults.clear();
+    fn start_over(&mut self, at: usize, plan: Plan, has_lapsed: bool) {
+        let ensemble = &mut self.ensembles[at];
+        let new_scope = (ensemble.plan.scope != plan.scope).then(|| plan.scope.clone());
+        let has_new_name = ensemble.plan.name != plan.name;
+        ensemble.start_over(plan, has_lapsed);
+        for name in self.entry_names() {
+            self.edit(at, &name, |replica, _| {
+                if let Some(scope) = &new_scope {
+                    replica.service.configure(scope);
+                }
+                replica.service.confirmed &= !has_lapsed;
+            });
         }
-        self.names.restart(self.scope.clone());
-        if has_lapsed {
-            self.has_unsaved_names |= self.names.known().stale_since.is_none();
-            self.names.unconfirm(self.paused_since.unwrap_or_else(Moment::now));
+        self.ensembles[at].paused_since = None;
+        if has_new_name {
+            self.mark_all_unsaved(at);
         }
-        let scope = self.scope.clone();
-        self.edit_all(|entry| {
-            if has_new_scope {
-                entry.service.configure(&scope);
-            }
-            entry.service.confirmed &= !has_lapsed;
-            // Nothing is dropped for idleness that an outage may have caused.
-            entry.last_used = now;
-        });
-        self.paused_since = None;
     }
 
-    /// Makes every list stale until [`Update::CaughtUp`].
-    pub fn note_pause(&mut self, since: Moment) {
-        self.set_paused_since(Some(self.paused_since.unwrap_or(since)));
+    /// Makes the ensemble's lists stale until [`Update::CaughtUp`].
+    pub fn note_pause(&mut self, at: usize, since: Moment) {
+        self.set_paused_since(at, Some(self.ensembles[at].paused_since.unwrap_or(since)));
     }
 
-    fn set_paused_since(&mut self, since: Option<Moment>) {
-        self.paused_since = since;
-        self.edit_all(|_| {});
+    fn set_paused_since(&mut self, at: usize, since: Option<Moment>) {
+        self.ensembles[at].paused_since = since;
+        for name in self.entry_names() {
+            self.edit(at, &name, |_, _| {});
+        }
         self.publish_directory();
     }
 
-    pub fn apply(&mut self, update: Update, now: Instant) {
+    pub fn apply(&mut self, at: usize, update: Update, now: Instant) {
+        let ensemble = &mut self.ensembles[at];
         match update {
-            Update::Names(registry, listing) => self.set_listing(registry, listing),
+            Update::Names(registry, listing) => {
+                let is_news = ensemble.set_listing(registry, listing);
+                if is_news {
+                    self.publish_directory();
+                }
+            }
             Update::NamesLate(registry) => {
-                self.names.mark_late(registry, Moment::now());
-                self.has_unsaved_names = true;
+                ensemble.note_late_listing(registry);
                 self.publish_directory();
             }
-            Update::Loaded(name, Ok(readings)) if self.is_doubtful(&readings) => {
+            Update::Loaded(name, Ok(readings)) if ensemble.doubts(&name, &readings) => {
                 let why = "only a read-only server answers, which shows no instance and may be behind";
-                self.edit(&name, |entry, _| entry.failure = Some(why.into()));
+                self.edit(at, &name, |replica, _| replica.failure = Some(why.into()));
             }
             Update::Loaded(name, Ok(readings)) => {
-                let scope = self.scope.clone();
-                self.edit(&name, |entry, policy| {
-                    entry.failure = None;
-                    entry.service.load(scope, readings, policy, now);
+                let scope = ensemble.plan.scope.clone();
+                ensemble.unsaved_services.insert(name.clone());
+                self.edit(at, &name, |replica, policy| {
+                    replica.failure = None;
+                    replica.service.load(scope, readings, policy, now);
                 });
-                self.unsaved_services.insert(name);
             }
-            Update::Loaded(name, Err(failure)) => self.edit(&name, |entry, _| {
-                entry.service.confirmed = false;
-                entry.failure = Some(failure);
+            Update::Loaded(name, Err(failure)) => self.edit(at, &name, |replica, _| {
+                replica.service.confirmed = false;
+                replica.failure = Some(failure);
             }),
             Update::Changed(name, readings) => {
-                // With several registries, a node may change that another registry's hides.
-                if self.scope.len() > 1 {
-                    self.unsaved_services.insert(name.clone());
-                }
-                self.edit(&name, |entry, policy| entry.service.change(readings, policy, now));
+                self.edit(at, &name, |replica, policy| replica.service.change(readings, policy, now));
             }
-            Update::Late(name) => self.edit(&name, |entry, _| entry.service.confirmed = false),
-            Update::CaughtUp => self.set_paused_since(None),
-        }
-    }
-
-    /// An empty list would take away the last backends that callers have of a service which a quorum has named.
-    fn is_doubtful(&self, readings: &Readings) -> bool {
-        let has_instance = || readings.iter().any(|(_, reading)| matches!(reading, Reading::Instance(_)));
-        self.is_read_only && !self.names.are_provisional() && !has_instance()
-    }
-
-    fn set_listing(&mut self, registry: usize, listing: Result<Listing, Arc<str>>) {
-        match &listing {
-            Ok(_) => {
-                if let Some(indicator) = self.listing_faults.remove(&registry) {
-                    indicator.clear();
-                }
-            }
-            Err(refusal) => {
-                let name = self.config.placement.registries.get(registry).map_or("", |registry| &registry.name);
-                let indicator = self.listing_faults.entry(registry).or_insert_with(|| Indicator::new(Kind::Read, name));
-                // A loaded service is still followed, and the lookup of any other fails by itself.
-                indicator.raise("cannot list a registry", refusal, Affected::NO_SERVICE);
-            }
-        }
-        let is_news = if self.is_read_only {
-            self.names.fill_gap(registry, listing, Moment::now())
-        } else {
-            self.names.answer(registry, listing, Moment::now())
-        };
-        if is_news {
-            self.has_unsaved_names = true;
-            self.publish_directory();
+            Update::Late(name) => self.edit(at, &name, |replica, _| replica.note_late()),
+            Update::CaughtUp => self.set_paused_since(at, None),
         }
     }
 
@@ -257,8 +227,7 @@ impl Cache {
     pub fn take_wanted(&mut self) -> Vec<(Arc<str>, Priority)> {
         let mut wanted = Vec::new();
         for name in std::mem::take(&mut self.wanted) {
-            let Some(entry) = self.entries.get(&name) else { continue };
-            if !self.is_read_only || !entry.service.has_list() {
+            if let Some(entry) = self.entries.get(&name) {
                 wanted.push((name, entry.slot.priority()));
             }
         }
@@ -272,7 +241,7 @@ impl Cache {
         }
         debug!(service = &**name, "loading a service");
         let slot = slot_named(&self.catalog.directory(), name).unwrap_or_else(|| Slot::new(name.clone()));
-        self.entries.insert(name.clone(), Entry::new(slot, Instant::now()));
+        self.entries.insert(name.clone(), Entry::new(slot, self.ensembles.len(), Instant::now()));
         self.wanted.push(name.clone());
     }
 
@@ -297,7 +266,7 @@ impl Cache {
         self.config.watch.iter().filter_map(|name| directory.find(name, Spelling::AsGiven)).cloned().collect()
     }
 
-    /// Drops the services that nobody has asked for lately. Call it only while connected.
+    /// Drops the services that nobody has asked for lately. Call it only while some ensemble is connected.
     pub fn drop_idle(&mut self, now: Instant) {
         let idle = self.config.cache.idle;
         let is_everything_used = self.catalog.take_everything_used();
@@ -309,12 +278,17 @@ impl Cache {
         for (name, entry) in &mut self.entries {
             let was_looked_up = entry.slot.take_used();
             let is_standing = self.everything_used.is_some() || watched.contains(name);
-            if was_looked_up || is_standing && self.names.contains(name) {
+            if was_looked_up || is_standing && is_listed(&self.ensembles, name) {
                 entry.last_used = now;
             }
         }
         let before = self.entries.len();
-        self.drop_entries(|_, entry| now - entry.last_used >= idle && entry.service.next_release().is_none());
+        let out_of_reach =
+            Vec::from_iter((0..self.ensembles.len()).filter(|at| self.ensembles[*at].reach != Reach::Live));
+        self.drop_entries(|_, entry| {
+            let cannot_be_read_again = out_of_reach.iter().any(|at| entry.replicas[*at].service.has_instances());
+            now - entry.last_used >= idle && entry.next_release().is_none() && !cannot_be_read_again
+        });
         if self.entries.len() != before {
             self.publish_directory();
         }
@@ -324,60 +298,94 @@ impl Cache {
         for (name, entry) in self.entries.extract_if(.., is_dropped) {
             debug!(service = &*name, "dropped an idle service");
             entry.slot.show(None);
-            self.unsaved_services.insert(name);
+            for ensemble in &mut self.ensembles {
+                ensemble.unsaved_services.insert(name.clone());
+            }
         }
     }
 
-    pub fn next_release(&self) -> Option<Instant> {
-        self.releases.first().map(|(due, _)| *due)
+    /// When [`Self::let_time_pass`] next has something to do.
+    pub fn next_deadline(&self) -> Option<Instant> {
+        let first_attempts = self.ensembles.iter().filter_map(|ensemble| match ensemble.reach {
+            Reach::Connecting(until) => until,
+            Reach::Live | Reach::ReadOnly | Reach::Out(_) => None,
+        });
+        first_attempts.chain(self.releases.first().map(|(due, _)| *due)).min()
     }
 
-    pub fn release_holds(&mut self, now: Instant) {
-        while self.next_release().is_some_and(|due| due <= now) {
+    /// Ends the holds that are over, and the waits for first connections.
+    pub fn let_time_pass(&mut self, now: Instant) {
+        while self.releases.first().is_some_and(|(due, _)| *due <= now) {
             let Some((_, name)) = self.releases.pop_first() else { return };
-            self.edit(&name, |entry, _| entry.service.release(now));
+            for at in 0..self.ensembles.len() {
+                self.edit(at, &name, |replica, _| {
+                    if replica.service.next_release().is_some() {
+                        replica.service.release(now);
+                    }
+                });
+            }
+        }
+        for at in 0..self.ensembles.len() {
+            if matches!(self.ensembles[at].reach, Reach::Connecting(Some(until)) if until <= now) {
+                self.ensembles[at].reach = Reach::Connecting(None);
+                self.publish_all();
+            }
         }
     }
 
-    fn edit_all(&mut self, change: impl Fn(&mut Entry)) {
-        let names: Vec<_> = self.entries.keys().cloned().collect();
-        for name in names {
-            self.edit(&name, |entry, _| change(entry));
-        }
+    fn entry_names(&self) -> Vec<Arc<str>> {
+        self.entries.keys().cloned().collect()
     }
 
-    /// Changes one service and shows the result.
-    fn edit(&mut self, name: &Arc<str>, change: impl FnOnce(&mut Entry, Policy)) {
+    /// Changes one ensemble's replica of a service, and shows the result.
+    fn edit(&mut self, at: usize, name: &Arc<str>, change: impl FnOnce(&mut Replica, Policy)) {
         let Some(entry) = self.entries.get_mut(name) else { return };
-        if let Some(due) = entry.service.next_release() {
+        if let Some(due) = entry.next_release() {
             self.releases.remove(&(due, name.clone()));
         }
         let settings = &self.config.cache;
         let protected = settings.protect.iter().any(|pattern| pattern.matches(name));
-        change(entry, Policy { hold: settings.hold, protected });
-        if self.is_read_only {
-            entry.service.confirmed = false;
-            entry.stale_since = entry.stale_since.or(self.names.known().stale_since);
-        }
-        if let Some(due) = entry.service.next_release() {
+        change(&mut entry.replicas[at], Policy { hold: settings.hold, protected });
+        if let Some(due) = entry.next_release() {
             self.releases.insert((due, name.clone()));
         }
-        let is_changed = entry.publish(self.paused_since, &mut self.indexes);
+        let is_changed = entry.publish(&self.ensembles, &mut self.indexes);
         if is_changed {
-            self.unsaved_services.insert(name.clone());
+            self.ensembles[at].unsaved_services.insert(name.clone());
             self.catalog.announce_change();
         }
+    }
+
+    pub fn publish_all(&mut self) {
+        for entry in self.entries.values_mut() {
+            entry.publish(&self.ensembles, &mut self.indexes);
+        }
+        self.publish_directory();
     }
 
     fn publish_directory(&mut self) {
         let before = self.catalog.directory();
         let mut directory = Directory::of(self.slots(&before));
-        directory.is_known = self.names.are_known(self.outage.is_some());
-        directory.stale_since = self.names.known().stale_since.or(self.paused_since);
-        let is_unchanged = before.index != 0 && before.stale_since == directory.stale_since;
+        let ensembles = || self.ensembles.iter();
+        let refusals = || ensembles().filter_map(|ensemble| ensemble.names.refusals().next());
+        let is_whole = |ensemble: &Ensemble| ensemble.names_are_known() && ensemble.names.refusals().next().is_none();
+        directory.is_known = ensembles().any(Ensemble::names_are_known) && !ensembles().any(Ensemble::is_awaited);
+        directory.parts = Parts::new(ensembles().flat_map(|ensemble| ensemble.empty_parts(&before.parts)).collect());
+        directory.stale_since = directory.parts.iter().filter_map(|part| part.stale_since).min();
+        let is_unchanged = before.index != 0 && before.parts.are_same_as(&directory.parts);
         directory.index = if is_unchanged { before.index } else { self.indexes.next(Timestamp::now()) };
-        directory.outage = self.outage.clone();
-        directory.refusal = self.names.refusals().next().cloned();
+        if ensembles().all(|ensemble| ensemble.outage().is_some()) {
+            directory.outage = ensembles().find_map(Ensemble::outage).cloned();
+        }
+        if !ensembles().any(|ensemble| is_whole(ensemble) || ensemble.is_awaited()) {
+            directory.refusal = refusals().next().cloned();
+        }
+        if directory.is_known {
+            // The names are being served without those that are not known, and that goes on while they recover.
+            for ensemble in self.ensembles.iter_mut().filter(|ensemble| ensemble.reach != Reach::Live) {
+                ensemble.wait = Wait::UnlessAnyAnswers;
+            }
+        }
         self.catalog.set_directory(directory);
         self.want_standing();
     }
@@ -386,11 +394,11 @@ impl Cache {
     fn slots(&self, before: &Directory) -> Vec<(Arc<Slot>, bool)> {
         let mut slots = BTreeMap::new();
         for (name, entry) in &self.entries {
-            if !entry.service.is_dormant() || self.names.contains(name) {
+            if !entry.is_dormant() || is_listed(&self.ensembles, name) {
                 slots.insert(name, (entry.slot.clone(), false));
             }
         }
-        for name in self.names.all() {
+        for name in self.ensembles.iter().flat_map(|ensemble| ensemble.names.all()) {
             let (_, is_listed) = slots.entry(name).or_insert_with(|| (self.slot_for(name, before), true));
             *is_listed = true;
         }
@@ -408,35 +416,57 @@ impl Cache {
         slot
     }
 
+    fn mark_all_unsaved(&mut self, at: usize) {
+        self.ensembles[at].has_unsaved_names = true;
+        self.ensembles[at].unsaved_services.extend(self.entries.keys().cloned());
+    }
+
     /// All that the disk should have.
-    pub fn take_all_as_unsaved(&mut self) -> Unsaved {
-        self.has_unsaved_names = true;
-        self.unsaved_services.extend(self.entries.keys().cloned());
+    pub fn take_all_as_unsaved(&mut self) -> Vec<Unsaved> {
+        for at in 0..self.ensembles.len() {
+            self.mark_all_unsaved(at);
+        }
         self.take_unsaved()
     }
 
-    /// What has changed since the last call, for the disk.
-    pub fn take_unsaved(&mut self) -> Unsaved {
-        let mut unsaved = Unsaved { is_confirmed: self.names.is_confirmed(), ..Unsaved::default() };
-        if self.has_unsaved_names {
-            unsaved.names = Some(self.names.known().clone());
-            self.has_unsaved_names = false;
+    /// What has changed in each ensemble since the last call, for the disk.
+    pub fn take_unsaved(&mut self) -> Vec<Unsaved> {
+        (0..self.ensembles.len()).map(|at| self.take_unsaved_of(at)).collect()
+    }
+
+    fn take_unsaved_of(&mut self, at: usize) -> Unsaved {
+        let ensemble = &mut self.ensembles[at];
+        let mut unsaved = Unsaved {
+            id: ensemble.id,
+            ensemble: ensemble.plan.name.clone(),
+            is_confirmed: ensemble.names.is_confirmed(),
+            ..Unsaved::default()
+        };
+        if ensemble.has_unsaved_names {
+            unsaved.names = Some(ensemble.names.known().clone());
+            ensemble.has_unsaved_names = false;
         }
-        for name in std::mem::take(&mut self.unsaved_services) {
+        for name in std::mem::take(&mut ensemble.unsaved_services) {
             let Some(entry) = self.entries.get(&name) else {
                 unsaved.dropped.push(name);
                 continue;
             };
-            if let Some((scope, instances)) = entry.service.snapshot() {
-                unsaved.services.push(StoredService { name, scope, instances, stale_since: entry.stalest() });
+            let replica = &entry.replicas[at];
+            if let Some((scope, instances)) = replica.service.snapshot() {
+                let stale_since = entry.stalest_in(ensemble).into_iter().chain(replica.stale_since).min();
+                unsaved.services.push(StoredService { name, scope, instances, stale_since });
             }
         }
         unsaved
     }
 
     pub fn status(&self) -> CacheStatus {
-        CacheStatus::of(&self.catalog, &self.names, &self.entries)
+        CacheStatus::of(&self.catalog, &self.ensembles, &self.entries)
     }
+}
+
+fn is_listed(ensembles: &[Ensemble], name: &str) -> bool {
+    ensembles.iter().any(|ensemble| ensemble.names.contains(name))
 }
 
 fn slot_named(directory: &Directory, name: &str) -> Option<Arc<Slot>> {

@@ -1,66 +1,72 @@
 //! One cached service, and its publication to its slot in the catalog.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use tokio::time::Instant;
 
-use super::service::CachedService;
+use super::ensemble::Ensemble;
+use super::replica::Replica;
 use crate::catalog::Indexes;
 use crate::catalog::directory::{Hidden, Slot, View};
 use crate::catalog::list::List;
-use crate::catalog::listed::{Instances, Listed, is_same};
+use crate::catalog::listed::Instances;
+use crate::catalog::parts::{Content, Part, Parts, Rank, Wait};
 use crate::clock::Moment;
 use crate::model::Timestamp;
-use crate::telemetry::faults::{Affected, Indicator, Kind};
-
-/// A fault names this many of a service's hidden nested names. Beyond that it stands for the whole service.
-const MAX_NAMES_IN_A_FAULT: usize = 16;
 
 /// A service that is loaded, or is about to be.
 pub struct Entry {
     pub slot: Arc<Slot>,
-    pub service: CachedService,
     pub last_used: Instant,
-    /// Since when nothing has confirmed the service as a whole.
-    pub stale_since: Option<Moment>,
-    /// Why its mirror cannot follow it.
-    pub failure: Option<Arc<str>>,
-    /// It exists while any read of the service is refused.
-    indicator: Option<Box<Indicator>>,
-    /// Whether the indicator stands for the service as a whole.
-    was_refused: bool,
+    /// There is one for each of the cache's ensembles, in their order.
+    pub replicas: Vec<Replica>,
+}
+
+/// What one registry has of a top-level name and of all those that are nested in it.
+struct Holding<'a> {
+    registry: &'a Arc<Rank>,
+    replica: &'a Replica,
+    ensemble: &'a Ensemble,
+    content: Content,
+    is_stale: bool,
 }
 
 impl Entry {
-    pub fn new(slot: Arc<Slot>, now: Instant) -> Self {
-        let service = CachedService::new(slot.name.clone());
-        Self { slot, service, last_used: now, stale_since: None, failure: None, indicator: None, was_refused: false }
+    pub fn new(slot: Arc<Slot>, ensembles: usize, now: Instant) -> Self {
+        let replicas = (0..ensembles).map(|_| Replica::new(slot.name.clone())).collect();
+        Self { slot, last_used: now, replicas }
     }
 
-    /// Why the service as a whole cannot be read.
-    pub fn refusal(&self) -> Option<&Arc<str>> {
-        self.failure.as_ref().or(self.service.refusal())
+    /// Whether all that it holds is from registries that are no longer configured.
+    pub fn is_dormant(&self) -> bool {
+        let mut services = self.replicas.iter().map(|replica| &replica.service);
+        services.clone().any(|service| service.is_dormant()) && !services.any(|service| service.has_list())
     }
 
-    /// Since when the stalest of its lists has been stale.
-    pub fn stalest(&self) -> Option<Moment> {
+    pub fn next_release(&self) -> Option<Instant> {
+        self.replicas.iter().filter_map(|replica| replica.service.next_release()).min()
+    }
+
+    /// Since when the stalest of an ensemble's parts has been stale.
+    pub fn stalest_in(&self, ensemble: &Ensemble) -> Option<Moment> {
         let view = self.slot.view.load();
-        let of_lists = view.iter().flat_map(|view| view.lists()).filter_map(|list| list.stale_since);
-        of_lists.chain(self.stale_since).min()
+        let parts = view.iter().flat_map(|view| view.lists()).flat_map(|list| list.parts.iter());
+        parts.filter(|part| ensemble.plan.ranks.contains(&part.registry)).filter_map(|part| part.stale_since).min()
     }
 
-    /// Shows the service to readers, and says whether they see anything new. `paused_since` makes every list stale.
-    pub fn publish(&mut self, paused_since: Option<Moment>, indexes: &mut Indexes) -> bool {
-        self.show_fault();
-        let is_stale = self.service.is_stale() || paused_since.is_some();
-        self.stale_since = is_stale.then(|| self.stale_since.or(paused_since).unwrap_or_else(Moment::now));
+    /// Shows the service to readers, and says whether they see anything new.
+    pub fn publish(&mut self, ensembles: &[Ensemble], indexes: &mut Indexes) -> bool {
+        for (replica, ensemble) in self.replicas.iter_mut().zip(ensembles) {
+            replica.show_fault(&self.slot.name, ensemble);
+            replica.update_staleness(ensemble);
+        }
         let before = self.slot.view.load_full();
-        let view = if self.service.has_list() {
-            Some(self.lists(before.as_deref(), indexes))
+        let view = if self.replicas.iter().any(|replica| replica.service.has_list()) {
+            self.pass_over_failures(ensembles);
+            Some(self.lists(before.as_deref(), ensembles, indexes))
         } else {
-            self.stale_since = self.stale_since.filter(|_| self.service.is_dormant());
-            self.refusal().cloned().map(View::Refused)
+            self.refusal(ensembles).map(View::Refused)
         };
         let is_changed = !is_same_view(before.as_deref(), view.as_ref());
         if is_changed {
@@ -69,82 +75,93 @@ impl Entry {
         is_changed
     }
 
-    /// A list that did not change stays the same allocation, and so keeps its index.
-    fn lists(&self, before: Option<&View>, indexes: &mut Indexes) -> View {
-        let old_lists: BTreeMap<&str, &Arc<List>> =
-            before.into_iter().flat_map(View::lists).map(|list| (&*list.name, list)).collect();
-        let all = self.service.instances();
-        let hidden = self.service.hidden();
-        let mut list_of = |name: &str, instances: &[Arc<Listed>]| {
-            let old = old_lists.get(name).copied();
-            let stale_since = self.staleness(name, old, hidden);
-            if let Some(old) = old.filter(|old| old.stale_since == stale_since && are_same(&old.instances, instances)) {
-                for (kept, read) in old.instances.iter().zip(instances).filter(|(kept, read)| !Arc::ptr_eq(kept, read))
-                {
-                    kept.set_registered_in(read.registered_in());
-                }
-                return old.clone();
+    /// Lookups are about to be answered without the replicas that cannot be read, and go on so while those recover.
+    fn pass_over_failures(&mut self, ensembles: &[Ensemble]) {
+        for (replica, ensemble) in self.replicas.iter_mut().zip(ensembles) {
+            if !replica.service.has_list() && has_failed(replica, ensemble) {
+                replica.wait = Wait::UnlessAnyAnswers;
             }
-            let shared: Instances = if instances.len() == all.len() { all.clone() } else { instances.into() };
-            Arc::new(List::new(name.into(), indexes.next(Timestamp::now()), stale_since, shared))
-        };
-        let (own, nested) = all.split_at(all.partition_point(|listed| listed.nested.is_none()));
-        let own = list_of(&self.slot.name, own);
-        let groups = nested.chunk_by(|a, b| a.nested == b.nested);
-        let nested = groups.map(|group| list_of(group[0].nested.as_deref().unwrap_or_default(), group)).collect();
-        View::Lists { own, nested, hidden: hidden.clone() }
+        }
     }
 
-    fn staleness(&self, name: &str, old: Option<&Arc<List>>, hidden: &Hidden) -> Option<Moment> {
-        if self.stale_since.is_none() && hidden.refusal(name).is_none() {
+    /// A refusal is the answer only once no other ensemble can give a list.
+    fn refusal(&self, ensembles: &[Ensemble]) -> Option<Arc<str>> {
+        if !self.replicas.iter().zip(ensembles).all(|(replica, ensemble)| has_failed(replica, ensemble)) {
             return None;
         }
-        Some(old.and_then(|old| old.stale_since).or(self.stale_since).unwrap_or_else(Moment::now))
+        self.replicas.iter().find_map(Replica::refusal).cloned()
     }
 
-    fn show_fault(&mut self) {
-        let first_refusal = self.service.refusals().next().map(|refusal| &refusal.reason);
-        let Some(cause) = self.refusal().or(first_refusal).cloned() else {
-            if let Some(indicator) = self.indicator.take() {
-                indicator.clear();
+    /// A list that did not change stays the same allocation, and so keeps its index.
+    fn lists(&self, before: Option<&View>, ensembles: &[Ensemble], indexes: &mut Indexes) -> View {
+        let old_lists: BTreeMap<&str, &Arc<List>> =
+            before.into_iter().flat_map(View::lists).map(|list| (&*list.name, list)).collect();
+        let mut holdings = Vec::new();
+        let mut hidden = Hidden::default();
+        for (replica, ensemble) in self.replicas.iter().zip(ensembles) {
+            hidden.extend(replica.service.hidden());
+            for (position, registry) in ensemble.plan.ranks.iter().enumerate() {
+                let (content, is_stale) = replica.content(&self.slot.name, ensemble, position);
+                holdings.push(Holding { registry, replica, ensemble, content, is_stale });
             }
-            return;
+        }
+        let mut list_of = |nested: Option<&str>| {
+            let name = nested.unwrap_or(&self.slot.name);
+            let old = old_lists.get(name).copied();
+            let parts = Parts::new(holdings.iter().map(|holding| holding.part(name, nested, old)).collect());
+            if let Some(old) = old.filter(|old| old.parts.are_same_as(&parts)) {
+                note_registrations(&old.parts, &parts);
+                return old.clone();
+            }
+            Arc::new(List::of(name.into(), indexes.next(Timestamp::now()), parts))
         };
-        let is_refused = self.refusal().is_some();
-        if is_refused != self.was_refused {
-            // This is another fault, which gets a log line of its own.
-            self.indicator = None;
-            self.was_refused = is_refused;
-        }
-        let summary = if is_refused { "cannot load a service" } else { "cannot read all of a service" };
-        let affected = self.affected();
-        let indicator = self.indicator.get_or_insert_with(|| Box::new(Indicator::new(Kind::Read, &self.slot.name)));
-        indicator.raise(summary, cause, affected);
-    }
-
-    /// One team's unreadable directory must not count against the names nested beside it.
-    fn affected(&self) -> Affected {
-        let name = &*self.slot.name;
-        let has_own_instances = self.service.instances().first().is_some_and(|listed| listed.nested.is_none());
-        if self.refusal().is_some() || has_own_instances || self.service.refusals().len() > MAX_NAMES_IN_A_FAULT {
-            return Affected::service(name);
-        }
-        let mut names = Vec::new();
-        for refusal in self.service.refusals() {
-            // A layout without nested names hides none of them.
-            let Some(hidden_name) = refusal.hides.as_deref() else { continue };
-            // The node may be an instance of the name that it lies in.
-            let outer_name = hidden_name.rsplit_once('/').map_or(name, |(outer, _)| outer);
-            let is_instance =
-                self.service.instances().iter().any(|listed| listed.nested.as_deref() == Some(outer_name));
-            names.push(if is_instance { outer_name } else { hidden_name }.to_owned());
-        }
-        Affected::Services(names)
+        let own = list_of(None);
+        let nested_names = BTreeSet::from_iter(holdings.iter().flat_map(Holding::nested_names));
+        let nested = nested_names.into_iter().map(|name| list_of(Some(name))).collect();
+        View::Lists { own, nested, hidden }
     }
 }
 
-fn are_same(a: &[Arc<Listed>], b: &[Arc<Listed>]) -> bool {
-    a.len() == b.len() && a.iter().zip(b).all(|(a, b)| is_same(a, b))
+impl Holding<'_> {
+    fn nested_names(&self) -> impl Iterator<Item = &str> {
+        let all: &[_] = if let Content::Known(all) = &self.content { all } else { &[] };
+        let nested = &all[all.partition_point(|listed| listed.nested.is_none())..];
+        nested.chunk_by(|a, b| a.nested == b.nested).filter_map(|group| group[0].nested.as_deref())
+    }
+
+    /// The part of the list that is called `name`, which `nested` repeats unless it is the top-level one.
+    fn part(&self, name: &str, nested: Option<&str>, old: Option<&Arc<List>>) -> Part {
+        let content = match &self.content {
+            Content::Known(all) => Content::Known(instances_of(all, nested)),
+            unknown => unknown.clone(),
+        };
+        let is_stale = self.is_stale || self.replica.service.hidden().refusal(name).is_some();
+        let shown = old.and_then(|old| old.parts.of(self.registry)).and_then(|part| part.stale_since);
+        let since = shown.or(self.replica.stale_since).or(self.ensemble.paused_since);
+        let stale_since = is_stale.then(|| since.unwrap_or_else(Moment::now));
+        Part { registry: self.registry.clone(), stale_since, content }
+    }
+}
+
+fn has_failed(replica: &Replica, ensemble: &Ensemble) -> bool {
+    replica.refusal().is_some() || matches!(ensemble.unread(replica.wait), Content::Failed(_))
+}
+
+/// Shares the memory of `all` if that has no others.
+fn instances_of(all: &Instances, nested: Option<&str>) -> Instances {
+    let start = all.partition_point(|listed| listed.nested.as_deref() < nested);
+    let end = all.partition_point(|listed| listed.nested.as_deref() <= nested);
+    if end - start == all.len() { all.clone() } else { all[start..end].into() }
+}
+
+/// Tells the instances of a list that stays when they last registered.
+fn note_registrations(kept: &Parts, read: &Parts) {
+    let lists = kept.iter().filter_map(Part::instances).zip(read.iter().filter_map(Part::instances));
+    for (kept, read) in lists.filter(|(kept, read)| !Arc::ptr_eq(kept, read)) {
+        for (kept, read) in kept.iter().zip(read.iter()) {
+            kept.set_registered_in(read.registered_in());
+        }
+    }
 }
 
 fn is_same_view(a: Option<&View>, b: Option<&View>) -> bool {

@@ -12,14 +12,35 @@ use super::service::Located;
 use crate::catalog::listed::Listed;
 use crate::clock::Moment;
 use crate::layout::Record;
+use crate::model::registry::MAIN_ENSEMBLE;
 use crate::model::{Instance, Json, Timestamp};
 use crate::state_dir::CACHE_FOLDER;
 
-pub const NAMES_FILE: &str = "cache/names.json";
+/// The names of one ensemble's files. Those of the main ensemble have no prefix.
+#[derive(Clone, PartialEq)]
+pub struct Shelf(String);
 
-/// A name can be longer than a file's, and can differ from another in case alone.
-pub fn file_of(service: &str) -> String {
-    format!("{CACHE_FOLDER}/{:032x}.json", xxh3_128(service.as_bytes()))
+impl Shelf {
+    pub fn of(ensemble: &str) -> Self {
+        if ensemble == MAIN_ENSEMBLE {
+            Self(format!("{CACHE_FOLDER}/"))
+        } else {
+            Self(format!("{CACHE_FOLDER}/{ensemble}+"))
+        }
+    }
+
+    pub fn names_file(&self) -> String {
+        format!("{}names.json", self.0)
+    }
+
+    /// A name can be longer than a file's, and can differ from another in case alone.
+    pub fn file_of(&self, service: &str) -> String {
+        format!("{}{:032x}.json", self.0, xxh3_128(service.as_bytes()))
+    }
+
+    pub fn has(&self, file: &str) -> bool {
+        file.strip_prefix(&self.0).is_some_and(|rest| !rest.contains('+'))
+    }
 }
 
 /// The service names. Its modification time says until when every file was current, but for those in `behind`.

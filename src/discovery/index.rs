@@ -12,6 +12,7 @@ use super::evidence::Evidence;
 use super::mirror::{Mirror, Update};
 use super::walk::OptionalTrees;
 use crate::backoff::Backoff;
+use crate::model::registry::subject_in;
 use crate::store::audit::Audited;
 use crate::store::{Changes, Session, StoreError, Watch, WatchKind};
 use crate::telemetry::faults::{Affected, Indicator, Kind};
@@ -52,7 +53,10 @@ impl<'a> Index<'a> {
         Self {
             mirror,
             registry,
-            missing_root: Indicator::new(Kind::MissingRoot, format!("{}{root}", mirror.chroot)),
+            missing_root: Indicator::new(
+                Kind::MissingRoot,
+                subject_in(&mirror.ensemble, &format!("{}{root}", mirror.chroot)),
+            ),
             directories,
             audited: mirror.audit.join(changes.clone()),
             changes,

@@ -45,6 +45,8 @@ pub enum Update {
 
 /// What all of one connection's mirrors share.
 pub struct Mirror {
+    /// The name of the ensemble.
+    pub ensemble: Arc<str>,
     pub session: PacedSession,
     pub chroot: String,
     pub audit: Arc<Audit>,
@@ -58,11 +60,17 @@ pub struct Mirror {
 }
 
 impl Mirror {
-    pub fn new(connection: &Connection, layouts: Vec<Arc<dyn Layout>>, updates: mpsc::Sender<Update>) -> Self {
+    pub fn new(
+        ensemble: Arc<str>,
+        connection: &Connection,
+        layouts: Vec<Arc<dyn Layout>>,
+        updates: mpsc::Sender<Update>,
+    ) -> Self {
         let behind = TaskTracker::new();
         // Only a closed tracker reports that it is empty.
         behind.close();
         Self {
+            ensemble,
             session: connection.session.at(Priority::InUse),
             chroot: connection.chroot.clone(),
             audit: connection.audit.clone(),

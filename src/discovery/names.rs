@@ -138,6 +138,10 @@ impl Names {
         self.listings().flatten().any(|listing| listing.contains(name))
     }
 
+    pub fn is_listed(&self, registry: usize) -> bool {
+        self.listings().nth(registry).flatten().is_some()
+    }
+
     /// One for each configured registry.
     fn listings(&self) -> impl Iterator<Item = Option<&Listing>> {
         let positions = self.configured.positions_in(&self.known.scope);

@@ -14,7 +14,7 @@ use tokio::sync::{mpsc, oneshot};
 use tokio::time::Instant;
 
 use crate::catalog::directory::{Directory, Spelling};
-use crate::catalog::{Catalog, LOAD_WAIT};
+use crate::catalog::{Catalog, LOAD_WAIT, NO_FILTER};
 use crate::layout::Layout;
 use crate::store::{PacedSession, Session, Stamp, StoreError, Znode, parent};
 
@@ -93,7 +93,10 @@ impl Survey {
         for place in &nesting {
             stamps.remove(&place.path);
         }
-        join_all(nesting.iter().map(|place| self.catalog.lookup(&place.name, Spelling::AsGiven, LOAD_WAIT))).await;
+        join_all(
+            nesting.iter().map(|place| self.catalog.lookup(&place.name, Spelling::AsGiven, &NO_FILTER, LOAD_WAIT)),
+        )
+        .await;
 
         if !is_trusted {
             self.flat.clear();

@@ -1,15 +1,18 @@
-//! The cache on disk: the names, and a file for each service, so that a change rewrites only what it touched.
+//! The cache on disk: for each ensemble, the names and a file for each service, so that a change rewrites only what it touched.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::future::join_all;
 use tokio::sync::watch;
 use tokio::time::timeout;
 
-use super::files::{ListFile, NAMES_FILE, NamesFile, StoredService, file_of};
+use super::files::{ListFile, NamesFile, Shelf, StoredService};
 use super::names::KnownNames;
 use crate::clock::Moment;
+use crate::config::ensembles::Ensemble;
+use crate::model::registry::EnsembleId;
 use crate::model::{Instance, Timestamp};
 use crate::state_dir::{CACHE_FOLDER, StateDir, Survives, Write};
 
@@ -18,16 +21,18 @@ pub const TOUCH_EVERY: Duration = Duration::from_secs(10);
 /// A service's file that takes longer to write is recorded as behind.
 const WRITE_WAIT: Duration = Duration::from_millis(500);
 
-/// What the last process left.
+/// What the last process left of one ensemble.
 #[derive(Default)]
 pub struct Restored {
     pub names: Option<KnownNames>,
     pub services: Vec<StoredService>,
 }
 
-/// What has changed in the cache since it was last asked.
+/// What has changed in one ensemble's part of the cache since it was last asked.
 #[derive(Default)]
 pub struct Unsaved {
+    pub id: EnsembleId,
+    pub ensemble: Arc<str>,
     pub names: Option<KnownNames>,
     pub services: Vec<StoredService>,
     pub dropped: Vec<Arc<str>>,
@@ -35,10 +40,20 @@ pub struct Unsaved {
     pub is_confirmed: bool,
 }
 
-/// Brings the files in line with the cache, and records which of them it could not.
-pub struct Writer {
+/// Brings the files of all ensembles in line with the cache.
+pub struct Writers {
     directory: StateDir,
     losses: watch::Receiver<()>,
+    writers: Vec<Writer>,
+    /// Whether the folder may have files that belong to none of `writers`.
+    has_strays: bool,
+}
+
+/// Writes one ensemble's files, and records which of them it could not.
+struct Writer {
+    id: EnsembleId,
+    shelf: Shelf,
+    directory: StateDir,
     names: KnownNames,
     /// The moment as of which every file that is not `behind` is current.
     current_as_of: Moment,
@@ -55,10 +70,24 @@ struct Behind {
     write: Option<Write>,
 }
 
-pub async fn restore(directory: StateDir) -> (Restored, Writer) {
-    let (names, files) = tokio::join!(directory.read::<NamesFile>(NAMES_FILE), directory.list(CACHE_FOLDER));
+/// Gives what is stored of each of the ensembles.
+pub async fn restore(directory: StateDir, ensembles: &[&Ensemble]) -> (BTreeMap<EnsembleId, Restored>, Writers) {
+    let each = ensembles.iter().map(|ensemble| restore_one(&directory, ensemble));
+    let mut restored = BTreeMap::new();
+    let mut writers = Vec::new();
+    for (content, writer) in join_all(each).await {
+        restored.insert(writer.id, content);
+        writers.push(writer);
+    }
+    (restored, Writers { losses: directory.cache_losses(), directory, writers, has_strays: true })
+}
+
+async fn restore_one(directory: &StateDir, ensemble: &Ensemble) -> (Restored, Writer) {
+    let mut writer = Writer::new(directory.clone(), ensemble.id, Shelf::of(&ensemble.name));
+    let names_file = writer.shelf.names_file();
+    let (names, files) = tokio::join!(directory.read::<NamesFile>(&names_file), directory.list(CACHE_FOLDER));
     let mut files = files.unwrap_or_default();
-    files.retain(|file| file != NAMES_FILE);
+    files.retain(|file| writer.shelf.has(file) && *file != names_file);
     let mut restored = Restored::default();
     let mut shared_date = Timestamp(0);
     let mut own_dates = BTreeMap::new();
@@ -68,43 +97,79 @@ pub async fn restore(directory: StateDir) -> (Restored, Writer) {
         restored.names = Some(names.data.into_names(shared_date));
     }
     let date_of = |file: &String| own_dates.get(file).copied().unwrap_or(shared_date);
-    let mut behind = BTreeMap::new();
     for file in &files {
-        behind.insert(file.clone(), Behind { current_until: Moment::from_wall(date_of(file)), write: None });
+        writer.behind.insert(file.clone(), Behind { current_until: Moment::from_wall(date_of(file)), write: None });
     }
     for (file, stored) in directory.read_all::<ListFile<Instance>>(files).await {
         restored.services.push(stored.data.into_service(date_of(&file).max(stored.modified)));
     }
-    let writer = Writer {
-        losses: directory.cache_losses(),
-        directory,
-        names: KnownNames::default(),
-        // A file that is first written by this process has its own modification time until the names date it.
-        current_as_of: Moment::from_wall(Timestamp(0)),
-        behind,
-        recorded_as_behind: Vec::new(),
-        last_names_write: None,
-    };
     (restored, writer)
 }
 
-impl Writer {
+impl Writers {
     /// Says whether files have been removed since the last call, so that the next write needs the whole cache.
     pub fn take_loss(&mut self) -> bool {
         let is_folder_lost = self.losses.borrow_and_update().has_changed();
-        let last_outcome = self.last_names_write.as_ref().and_then(Write::outcome);
-        is_folder_lost || matches!(last_outcome, Some(Err(error)) if error.is_not_found())
+        let mut last_outcomes = self.writers.iter().filter_map(|writer| writer.last_names_write.as_ref()?.outcome());
+        is_folder_lost || last_outcomes.any(|outcome| outcome.is_err_and(|error| error.is_not_found()))
+    }
+
+    /// `all` has an item for each ensemble of the cache.
+    pub async fn write(&mut self, all: Vec<Unsaved>) {
+        let mut earlier = std::mem::take(&mut self.writers);
+        let mut continued = Vec::new();
+        for unsaved in &all {
+            let shelf = Shelf::of(&unsaved.ensemble);
+            let writer = match earlier.iter().position(|writer| writer.id == unsaved.id && writer.shelf == shelf) {
+                Some(position) => {
+                    continued.push(shelf);
+                    earlier.swap_remove(position)
+                }
+                None => Writer::new(self.directory.clone(), unsaved.id, shelf),
+            };
+            self.writers.push(writer);
+        }
+        if self.has_strays || !earlier.is_empty() {
+            self.has_strays = false;
+            self.remove_all_but(&continued).await;
+        }
+        join_all(self.writers.iter_mut().zip(all).map(|(writer, unsaved)| writer.write(unsaved))).await;
+    }
+
+    /// Removes the files of the ensembles that are gone or renamed, so that no other ensemble is given their lists.
+    async fn remove_all_but(&self, shelves: &[Shelf]) {
+        for file in self.directory.list(CACHE_FOLDER).await.unwrap_or_default() {
+            if !shelves.iter().any(|shelf| shelf.has(&file)) {
+                self.directory.remove(&file);
+            }
+        }
+    }
+}
+
+impl Writer {
+    fn new(directory: StateDir, id: EnsembleId, shelf: Shelf) -> Self {
+        Self {
+            id,
+            shelf,
+            directory,
+            names: KnownNames::default(),
+            // A file that is first written by this process has its own modification time until the names date it.
+            current_as_of: Moment::from_wall(Timestamp(0)),
+            behind: BTreeMap::new(),
+            recorded_as_behind: Vec::new(),
+            last_names_write: None,
+        }
     }
 
     /// It waits only briefly for the disk. The state directory tries a failed write again by itself.
-    pub async fn write(&mut self, unsaved: Unsaved) {
+    async fn write(&mut self, unsaved: Unsaved) {
         let taken_at = Moment::now();
         let mut writes = Vec::new();
         for service in unsaved.services {
-            let file = file_of(&service.name);
+            let file = self.shelf.file_of(&service.name);
             writes.push((self.directory.save(&file, service, Survives::Crash), file));
         }
-        let mut unwanted: Vec<_> = unsaved.dropped.iter().map(|name| file_of(name)).collect();
+        let mut unwanted: Vec<_> = unsaved.dropped.iter().map(|name| self.shelf.file_of(name)).collect();
         if unsaved.is_confirmed {
             let unread = self.behind.iter().filter(|(_, behind)| behind.write.is_none()).map(|(file, _)| file);
             let saved: foldhash::HashSet<_> = writes.iter().map(|(_, file)| file).collect();
@@ -142,11 +207,11 @@ impl Writer {
         if is_outdated {
             let dates = self.behind.iter().map(|(file, behind)| (file.clone(), behind.current_until.to_wall()));
             let Some(file) = NamesFile::new(&self.names, dates.collect()) else { return };
-            self.last_names_write = Some(self.directory.save(NAMES_FILE, file, Survives::Crash));
+            self.last_names_write = Some(self.directory.save(&self.shelf.names_file(), file, Survives::Crash));
             self.recorded_as_behind = self.behind.keys().cloned().collect();
         }
         if self.last_names_write.is_some() {
-            self.last_names_write = Some(self.directory.touch(NAMES_FILE, self.current_as_of.to_wall()));
+            self.last_names_write = Some(self.directory.touch(&self.shelf.names_file(), self.current_as_of.to_wall()));
         }
     }
 }

@@ -14,8 +14,8 @@ pub struct Scope {
 }
 
 impl Scope {
-    pub fn new(chroot: &str, registries: &[Registry]) -> Self {
-        let registries = registries.iter().map(|registry| (registry.layout.name().into(), registry.place()));
+    pub fn new<'a>(chroot: &str, registries: impl IntoIterator<Item = &'a Registry>) -> Self {
+        let registries = registries.into_iter().map(|registry| (registry.layout.name().into(), registry.place()));
         Self { chroot: chroot.into(), registries: registries.collect() }
     }
 

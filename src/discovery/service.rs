@@ -1,4 +1,4 @@
-//! One cached service: its nodes as read, and what to believe of them.
+//! One cached service in one ensemble: its nodes as read, and what to believe of them.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -13,6 +13,7 @@ use super::scope::Scope;
 use crate::catalog::directory::Hidden;
 use crate::catalog::list::Difference;
 use crate::catalog::listed::{Instances, Listed};
+use crate::catalog::parts::merge;
 use crate::layout::Notice;
 use crate::telemetry::metrics::METRICS;
 
@@ -52,26 +53,61 @@ pub struct Policy {
     pub protected: bool,
 }
 
+/// What ZooKeeper showed at one moment.
+#[derive(Default)]
+struct Present {
+    /// One for each configured registry, or `None` if that has not been read.
+    by_registry: Vec<Option<Instances>>,
+    merged: Instances,
+}
+
+/// An instance that ZooKeeper no longer shows.
+#[derive(Clone)]
+struct Absent {
+    listed: Arc<Listed>,
+    /// The positions of the configured registries that it was in. With none, it counts for them all.
+    registries: Vec<usize>,
+}
+
+impl Present {
+    fn new(by_registry: Vec<Option<Instances>>) -> Self {
+        let merged = merge(&Vec::from_iter(by_registry.iter().flatten()));
+        Self { by_registry, merged }
+    }
+
+    fn missing_from(&self, later: &Self) -> Vec<Absent> {
+        let mut missing = Vec::new();
+        for listed in Difference::between(&self.merged, &later.merged).removed {
+            let has_it = |instances: &Instances| instances.binary_search_by(|own| own.key().cmp(&listed.key())).is_ok();
+            let registries =
+                (0..self.by_registry.len()).filter(|at| self.by_registry[*at].as_ref().is_some_and(has_it));
+            missing.push(Absent { listed: listed.clone(), registries: registries.collect() });
+        }
+        missing
+    }
+}
+
 /// A top-level name's instances, those of nested names included. It reads no clock.
 #[derive(Default)]
 pub struct CachedService {
     name: Arc<str>,
     /// The registries that `nodes` were read from.
     scope: Arc<Scope>,
-    nodes: Nodes,
+    /// They follow the order of `scope`.
+    nodes: Vec<Nodes>,
     skipped: Skipped,
     unreadable: BTreeMap<NodeKey, ReadRefusal>,
     /// The notices of each registry that has had any, by its position.
     notices: BTreeMap<usize, Vec<Notice>>,
     hidden: Hidden,
-    /// What ZooKeeper showed last in the configured registries, sorted by key.
-    present: Instances,
+    /// What ZooKeeper showed last in the configured registries.
+    present: Present,
     /// Missing from ZooKeeper but still listed, each until its deadline.
-    held: Vec<(Arc<Listed>, Instant)>,
+    held: Vec<(Absent, Instant)>,
     /// Last seen before their name was hidden, and listed until it no longer is.
-    out_of_sight: Vec<Arc<Listed>>,
+    out_of_sight: Vec<Absent>,
     /// What left a protected service lately, and when.
-    departed: Vec<(Arc<Listed>, Instant)>,
+    departed: Vec<(Absent, Instant)>,
     /// Whether the session that read `present` still keeps it current.
     pub confirmed: bool,
     /// Whether an outage has cost the session since `present` was read.
@@ -88,34 +124,44 @@ impl CachedService {
 
     /// Call [`Self::configure`] next.
     pub fn restore(name: Arc<str>, scope: Arc<Scope>, instances: Vec<Located>) -> Self {
-        let mut readings = Vec::with_capacity(instances.len());
-        for (number, (registry, listed)) in instances.into_iter().enumerate() {
+        let mut nodes = Vec::new();
+        for position in 0..scope.len() {
+            let own = instances.iter().filter(|(registry, _)| registry.is_none_or(|known| known == position));
             // The paths are not stored. These stand in until the first load replaces all nodes.
-            let path: Arc<str> = number.to_string().into();
-            let candidates = (0..scope.len()).filter(|position| registry.is_none_or(|known| known == *position));
-            readings.extend(candidates.map(|position| ((position, path.clone()), Some(listed.clone()))));
+            let readings =
+                own.enumerate().map(|(number, (_, listed))| (number.to_string().into(), Some(listed.clone())));
+            let mut registry = Nodes::default();
+            registry.apply(readings);
+            nodes.push(registry);
         }
-        let mut nodes = Nodes::default();
-        nodes.apply(readings);
         Self { name, scope, nodes, has_list: true, ..Self::default() }
     }
 
     /// What [`Self::restore`] needs, unless there has never been a list.
     pub fn snapshot(&self) -> Option<(Arc<Scope>, Vec<Located>)> {
-        let read = self.nodes.by_registry().map(|(registry, listed)| (Some(registry), listed.clone()));
-        let kept = self.kept().map(|listed| (None, listed.clone()));
-        self.has_list.then(|| (self.scope.clone(), read.chain(kept).collect()))
+        let mut instances = Vec::new();
+        for (registry, nodes) in self.nodes.iter().enumerate() {
+            instances.extend(nodes.instances().iter().map(|listed| (Some(registry), listed.clone())));
+        }
+        for Absent { listed, registries } in self.kept() {
+            if registries.is_empty() {
+                instances.push((None, listed.clone()));
+            }
+            instances.extend(registries.iter().map(|registry| (Some(*registry), listed.clone())));
+        }
+        self.has_list.then(|| (self.scope.clone(), instances))
     }
 
     /// Lists only what was read from these registries, in their order.
     pub fn configure(&mut self, configured: &Scope) {
-        let positions = self.scope.positions_in(configured);
+        let positions = configured.positions_in(&self.scope);
         self.is_dormant = self.has_list && positions.iter().all(Option::is_none);
-        self.present = if *self.scope == *configured {
-            self.nodes.merged().into()
-        } else {
-            self.nodes.renumbered(&positions).merged().into()
-        };
+        let read = positions.into_iter().map(|position| self.nodes.get(position?).map(Nodes::instances));
+        self.present = Present::new(read.collect());
+        let timed = self.held.iter_mut().chain(&mut self.departed).map(|(absent, _)| absent);
+        for absent in timed.chain(&mut self.out_of_sight) {
+            absent.registries.clear();
+        }
     }
 
     /// Replaces all nodes with those read from `scope`, which is the configured one.
@@ -124,22 +170,22 @@ impl CachedService {
             *self = Self::new(self.name.clone());
         }
         let known_bad = std::mem::take(&mut self.skipped);
+        self.nodes = Vec::from_iter((0..scope.len()).map(|_| Nodes::default()));
         self.scope = scope;
-        self.nodes = Nodes::default();
         self.unreadable.clear();
         self.notices.clear();
         let before = self.take_in(readings, &known_bad);
-        let missing: Vec<_> = Difference::between(&before, &self.present).removed.into_iter().cloned().collect();
+        let missing = before.missing_from(&self.present);
         self.out_of_sight.extend(missing.iter().cloned());
         if self.suspect {
             // Providers that lost their sessions too are probably on their way back.
-            let still_held = std::mem::take(&mut self.held).into_iter().map(|(listed, _)| listed);
-            self.held = missing.into_iter().chain(still_held).map(|listed| (listed, now + policy.hold)).collect();
+            let still_held = std::mem::take(&mut self.held).into_iter().map(|(absent, _)| absent);
+            self.held = missing.into_iter().chain(still_held).map(|absent| (absent, now + policy.hold)).collect();
             self.suspect = false;
         } else {
             self.guard(&before, policy, now);
         }
-        self.has_list |= !self.present.is_empty();
+        self.has_list |= !self.present.merged.is_empty();
         self.confirm(now);
     }
 
@@ -155,8 +201,8 @@ impl CachedService {
         // Showing an unreadable service as empty would be a wrong answer.
         self.has_list |= self.refusal().is_none();
         self.out_of_sight
-            .retain(|listed| self.hidden.refusal(listed.nested.as_deref().unwrap_or(&self.name)).is_some());
-        drop_returned(&mut self.out_of_sight, |listed| listed, &self.present);
+            .retain(|absent| self.hidden.refusal(absent.listed.nested.as_deref().unwrap_or(&self.name)).is_some());
+        drop_returned(&mut self.out_of_sight, |absent| absent, &self.present.merged);
         self.release(now);
     }
 
@@ -164,7 +210,7 @@ impl CachedService {
         let mut hidden = Hidden::default();
         for refusal in self.unreadable.values() {
             // With nothing readable, the unreadable nodes may well be all of the service's instances.
-            if self.present.is_empty() {
+            if self.present.merged.is_empty() {
                 hidden.insert(&self.name, refusal.reason.clone());
             } else if let Some(name) = &refusal.hides {
                 hidden.insert(name, refusal.reason.clone());
@@ -174,8 +220,8 @@ impl CachedService {
     }
 
     /// Gives what was present before. Nodes in `known_bad` have been counted already.
-    fn take_in(&mut self, readings: Vec<(NodeKey, Reading)>, known_bad: &Skipped) -> Instances {
-        let mut changes = Vec::with_capacity(readings.len());
+    fn take_in(&mut self, readings: Vec<(NodeKey, Reading)>, known_bad: &Skipped) -> Present {
+        let mut changes = vec![Vec::new(); self.nodes.len()];
         for (key, reading) in readings {
             let was_skipped = self.skipped.remove(&key).is_some();
             let is_news = !was_skipped && !known_bad.contains_key(&key);
@@ -198,10 +244,16 @@ impl CachedService {
                     self.unreadable.insert(key.clone(), refusal);
                 }
             }
-            changes.push((key, instance));
+            let (registry, path) = key;
+            if let Some(changes) = changes.get_mut(registry) {
+                changes.push((path, instance));
+            }
         }
-        self.nodes.apply(changes);
-        std::mem::replace(&mut self.present, self.nodes.merged().into())
+        for (nodes, changes) in self.nodes.iter_mut().zip(changes) {
+            nodes.apply(changes);
+        }
+        let present = Present::new(self.nodes.iter().map(|nodes| Some(nodes.instances())).collect());
+        std::mem::replace(&mut self.present, present)
     }
 
     /// A service gets one warning, so that a fleet of bad nodes cannot flood the log.
@@ -221,31 +273,30 @@ impl CachedService {
     }
 
     /// Holds what left a protected service, once that is most of it.
-    fn guard(&mut self, before: &[Arc<Listed>], policy: Policy, now: Instant) {
+    fn guard(&mut self, before: &Present, policy: Policy, now: Instant) {
         if !policy.protected {
             return;
         }
-        let removed = Difference::between(before, &self.present).removed;
-        self.departed.extend(removed.into_iter().map(|listed| (listed.clone(), now)));
+        self.departed.extend(before.missing_from(&self.present).into_iter().map(|absent| (absent, now)));
         self.departed.retain(|(_, time)| now - *time < AT_ONCE);
-        drop_returned(&mut self.departed, |(listed, _)| listed, &self.present);
+        drop_returned(&mut self.departed, |(absent, _)| absent, &self.present.merged);
         let earliest_release = self.held.iter().map(|(_, until)| *until).min();
         let recent_hold = earliest_release.filter(|until| *until + AT_ONCE > now + policy.hold);
         if recent_hold.is_none() {
-            if self.departed.len() <= self.present.len().max(1) {
+            if self.departed.len() <= self.present.merged.len().max(1) {
                 return;
             }
             let instances = self.departed.len();
             info!(instances, "most of a protected service vanished at once; holding its instances");
         }
         let until = recent_hold.unwrap_or(now + policy.hold);
-        self.held.extend(self.departed.drain(..).map(|(listed, _)| (listed, until)));
+        self.held.extend(self.departed.drain(..).map(|(absent, _)| (absent, until)));
     }
 
     /// Lets go of held instances that are back or out of time.
     pub fn release(&mut self, now: Instant) {
         self.held.retain(|(_, until)| now < *until);
-        drop_returned(&mut self.held, |(listed, _)| listed, &self.present);
+        drop_returned(&mut self.held, |(absent, _)| absent, &self.present.merged);
     }
 
     /// Nothing is released during an outage.
@@ -256,6 +307,10 @@ impl CachedService {
     /// Whether there is any list to serve.
     pub fn has_list(&self) -> bool {
         self.has_list && !self.is_dormant
+    }
+
+    pub fn has_instances(&self) -> bool {
+        !self.present.merged.is_empty() || self.kept().next().is_some()
     }
 
     pub fn is_dormant(&self) -> bool {
@@ -288,31 +343,42 @@ impl CachedService {
         self.notices.values().flatten()
     }
 
-    /// What to serve, sorted by key.
-    pub fn instances(&self) -> Instances {
-        if self.kept().next().is_none() {
-            return self.present.clone();
+    /// What ZooKeeper shows in all of the registries, sorted by key.
+    pub fn present(&self) -> &Instances {
+        &self.present.merged
+    }
+
+    /// What to serve for a configured registry, sorted by key. It is `None` if that registry has not been read.
+    pub fn instances_in(&self, registry: usize) -> Option<Instances> {
+        let present = self.present.by_registry.get(registry)?.as_ref()?;
+        let was_there = |absent: &&Absent| absent.registries.is_empty() || absent.registries.contains(&registry);
+        let kept = Vec::from_iter(self.kept().filter(was_there).map(|absent| &absent.listed));
+        if kept.is_empty() {
+            return Some(present.clone());
         }
-        let mut instances: Vec<_> = self.present.iter().chain(self.kept()).cloned().collect();
+        let mut instances: Vec<_> = present.iter().chain(kept).cloned().collect();
         instances.sort_by(|a, b| a.key().cmp(&b.key()));
         instances.dedup_by(|a, b| a.key() == b.key());
-        instances.into()
+        Some(instances.into())
     }
 
     /// The instances that are listed although ZooKeeper does not show them.
-    fn kept(&self) -> impl Iterator<Item = &Arc<Listed>> {
-        self.held.iter().map(|(listed, _)| listed).chain(&self.out_of_sight)
+    fn kept(&self) -> impl Iterator<Item = &Absent> {
+        self.held.iter().map(|(absent, _)| absent).chain(&self.out_of_sight)
     }
 }
 
 /// A provider may come back under a new id, as Spring's do.
-fn drop_returned<T>(absent: &mut Vec<T>, instance: fn(&T) -> &Arc<Listed>, present: &[Arc<Listed>]) {
+fn drop_returned<T>(absent: &mut Vec<T>, instance: fn(&T) -> &Absent, present: &[Arc<Listed>]) {
     if absent.is_empty() {
         return;
     }
     let keys: HashSet<_> = present.iter().map(|listed| listed.key()).collect();
     let endpoints: HashSet<_> = present.iter().map(|listed| listed.endpoint()).collect();
-    absent.retain(|item| !keys.contains(&instance(item).key()) && !endpoints.contains(&instance(item).endpoint()));
+    absent.retain(|item| {
+        let listed = &instance(item).listed;
+        !keys.contains(&listed.key()) && !endpoints.contains(&listed.endpoint())
+    });
 }
 
 #[cfg(test)]
@@ -335,21 +401,27 @@ mod tests {
         nodes(0, ids).into_iter().map(|(key, _)| (key, Reading::Nothing)).collect()
     }
 
+    fn scope() -> Arc<Scope> {
+        let config = crate::config::tests::with("registries: [{ layout: curator }, { layout: plain }]");
+        Arc::new(Scope::new("", &config.placement.registries))
+    }
+
     fn loaded(ids: &str, now: Instant) -> CachedService {
         let mut service = CachedService::default();
-        service.load(Arc::default(), nodes(0, ids), PLAIN, now);
+        service.load(scope(), nodes(0, ids), PLAIN, now);
         service
     }
 
     fn shown(service: &CachedService) -> (String, bool) {
-        (service.instances().iter().map(|listed| &*listed.instance.id).collect(), service.is_stale())
+        let parts = Vec::from_iter((0..2).filter_map(|registry| service.instances_in(registry)));
+        (merge(&Vec::from_iter(&parts)).iter().map(|listed| &*listed.instance.id).collect(), service.is_stale())
     }
 
     #[test]
     fn an_unbroken_session_is_believed() {
         let now = Instant::now();
         let mut service = loaded("abc", now);
-        service.load(Arc::default(), nodes(0, "a"), PLAIN, now);
+        service.load(scope(), nodes(0, "a"), PLAIN, now);
         assert_eq!(shown(&service), ("a".into(), false));
     }
 
@@ -358,7 +430,7 @@ mod tests {
         let now = Instant::now();
         let mut service = loaded("abc", now);
         service.suspect = true;
-        service.load(Arc::default(), Vec::new(), PLAIN, now);
+        service.load(scope(), Vec::new(), PLAIN, now);
         assert_eq!(shown(&service), ("abc".into(), true));
         service.change(nodes(0, "aB"), PLAIN, now);
         service.change(gone("a"), PLAIN, now);
@@ -377,6 +449,24 @@ mod tests {
                 service.change(gone(id), PROTECTED, now);
             }
             assert_eq!(shown(&service), expected);
+        }
+    }
+
+    #[test]
+    fn a_held_instance_stays_in_its_own_registry() {
+        let now = Instant::now();
+        let mut service = loaded("a", now);
+        service.change(nodes(1, "x"), PLAIN, now);
+        service.suspect = true;
+        service.load(scope(), Vec::new(), PLAIN, now);
+        let (stored_scope, instances) = service.snapshot().unwrap();
+        let mut restored = CachedService::restore("s".into(), stored_scope, instances);
+        restored.configure(&scope());
+        for service in [service, restored] {
+            let ids = |registry| {
+                String::from_iter(service.instances_in(registry).unwrap().iter().map(|listed| &*listed.instance.id))
+            };
+            assert_eq!([ids(0), ids(1)], ["a", "x"]);
         }
     }
 

@@ -6,9 +6,11 @@ use std::sync::Arc;
 use schemars::JsonSchema;
 use serde::Serialize;
 
+use super::ensemble::Ensemble;
 use super::entry::Entry;
-use super::names::Names;
+use super::replica::Replica;
 use crate::catalog::Catalog;
+use crate::model::registry::EnsembleId;
 
 const SKIPPED_PER_SERVICE: usize = 10;
 const SKIPPED_IN_ALL: usize = 200;
@@ -32,6 +34,33 @@ pub struct CacheStatus {
     pub notices: Vec<SkippedNode>,
     /// Reads that ZooKeeper refuses.
     pub errors: BTreeSet<Arc<str>>,
+    #[serde(skip)]
+    pub ensembles: BTreeMap<EnsembleId, EnsembleCache>,
+}
+
+/// What the cache holds from one ensemble. Nested names count with the service that they are nested in.
+#[derive(Default, Serialize, JsonSchema)]
+pub struct EnsembleCache {
+    /// Cached services, the instances that ZooKeeper showed last, and how many of the services are stale.
+    pub services: usize,
+    pub instances: usize,
+    pub stale: usize,
+    /// The age of the stalest.
+    pub stale_seconds: u64,
+}
+
+impl EnsembleCache {
+    fn count(&mut self, replica: &Replica) {
+        if !replica.service.has_list() {
+            return;
+        }
+        self.services += 1;
+        self.instances += replica.service.present().len();
+        if let Some(since) = replica.stale_since {
+            self.stale += 1;
+            self.stale_seconds = self.stale_seconds.max(since.elapsed().as_secs());
+        }
+    }
 }
 
 /// A node that lookups leave out, or cannot take full account of.
@@ -43,9 +72,9 @@ pub struct SkippedNode {
 }
 
 impl CacheStatus {
-    pub(super) fn of(catalog: &Catalog, names: &Names, entries: &BTreeMap<Arc<str>, Entry>) -> Self {
+    pub(super) fn of(catalog: &Catalog, ensembles: &[Ensemble], entries: &BTreeMap<Arc<str>, Entry>) -> Self {
         let mut status = Self { names: catalog.directory().listed().count(), ..Self::default() };
-        status.errors.extend(names.refusals().cloned());
+        status.errors.extend(ensembles.iter().flat_map(|ensemble| ensemble.names.refusals()).cloned());
         for list in catalog.cached().lists {
             status.services += 1;
             status.instances += list.instances.len();
@@ -55,20 +84,26 @@ impl CacheStatus {
             }
         }
         for (service, entry) in entries {
-            status.errors.extend(entry.refusal().cloned());
-            status.skipped += entry.service.skipped().len();
-            let room = SKIPPED_PER_SERVICE.min(SKIPPED_IN_ALL - status.skipped_nodes.len());
-            for (path, reason) in entry.service.skipped().take(room) {
-                let node = SkippedNode { service: service.clone(), path: path.into(), reason: reason.into() };
-                status.skipped_nodes.push(node);
-            }
-            let room = SKIPPED_PER_SERVICE.min(SKIPPED_IN_ALL - status.notices.len());
-            for notice in entry.service.notices().take(room) {
-                let node =
-                    SkippedNode { service: service.clone(), path: notice.path.clone(), reason: notice.text.clone() };
-                status.notices.push(node);
+            for (replica, ensemble) in entry.replicas.iter().zip(ensembles) {
+                status.ensembles.entry(ensemble.id).or_default().count(replica);
+                status.add_troubles(service, replica);
             }
         }
         status
+    }
+
+    fn add_troubles(&mut self, service: &Arc<str>, replica: &Replica) {
+        self.errors.extend(replica.refusal().cloned());
+        self.skipped += replica.service.skipped().len();
+        let room = SKIPPED_PER_SERVICE.min(SKIPPED_IN_ALL - self.skipped_nodes.len());
+        for (path, reason) in replica.service.skipped().take(room) {
+            let node = SkippedNode { service: service.clone(), path: path.into(), reason: reason.into() };
+            self.skipped_nodes.push(node);
+        }
+        let room = SKIPPED_PER_SERVICE.min(SKIPPED_IN_ALL - self.notices.len());
+        for notice in replica.service.notices().take(room) {
+            let node = SkippedNode { service: service.clone(), path: notice.path.clone(), reason: notice.text.clone() };
+            self.notices.push(node);
+        }
     }
 }

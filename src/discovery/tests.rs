@@ -7,12 +7,11 @@ use serde_json::json;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
 
-use super::persist::Restored;
 use super::task;
 use crate::catalog::directory::Spelling;
-use crate::catalog::{Catalog, LOAD_WAIT};
-use crate::config::Config;
+use crate::catalog::{Catalog, LOAD_WAIT, NO_FILTER};
 use crate::config::tests::with;
+use crate::ensembles::{Ensembles, Member};
 use crate::store::memory::Memory;
 use crate::store::{Connection, Link, Settled, audit};
 
@@ -23,7 +22,7 @@ struct Bench {
     store: Arc<Memory>,
     catalog: Arc<Catalog>,
     link: watch::Sender<Link>,
-    config: watch::Sender<Arc<Config>>,
+    ensembles: watch::Sender<Arc<Ensembles>>,
 }
 
 fn store_with(paths: &[&str]) -> Arc<Memory> {
@@ -41,16 +40,26 @@ fn add_instance(store: &Memory, path: &str) {
 impl Bench {
     fn start(store: Arc<Memory>, settings: &str) -> Self {
         let link = watch::Sender::new(Link::Up(store.connect()));
-        let config = watch::Sender::new(Arc::new(with(settings)));
-        let own_nodes_are_settled = watch::channel(Some(Settled { connection: 1, revision: 0, has_refusals: false })).1;
-        let (catalog, _) =
-            task::spawn(config.subscribe(), link.subscribe(), own_nodes_are_settled, Restored::default());
-        Self { store, catalog, link, config }
+        let config = Arc::new(with(settings));
+        let member = Member {
+            id: config.ensembles[0].id,
+            link: link.subscribe(),
+            settled: watch::channel(Some(Settled { connection: 1, revision: 0, has_refusals: false })).1,
+            adoption: watch::channel(crate::zk::Adoption::of_first(config.ensembles[0].settings.clone())).1,
+        };
+        let ensembles = watch::Sender::new(Arc::new(Ensembles { config, members: vec![member] }));
+        let (catalog, _) = task::spawn(ensembles.subscribe(), Default::default());
+        Self { store, catalog, link, ensembles }
+    }
+
+    fn reload(&self, settings: &str) {
+        let members = self.ensembles.borrow().members.clone();
+        self.ensembles.send_replace(Arc::new(Ensembles { config: Arc::new(with(settings)), members }));
     }
 
     /// The ids, followed by `stale` if the list is. Without a list it gives `unavailable`.
     async fn lookup(&self, name: &str) -> String {
-        let lookup = self.catalog.lookup(name, Spelling::AsGiven, LOAD_WAIT).await;
+        let lookup = self.catalog.lookup(name, Spelling::AsGiven, &NO_FILTER, LOAD_WAIT).await;
         let Ok(list) = self.catalog.list(name, lookup) else { return "unavailable".into() };
         let ids = list.instances.iter().map(|listed| &*listed.instance.id);
         ids.chain(list.stale_since.map(|_| "stale")).collect::<Vec<_>>().join(" ")
@@ -208,7 +217,7 @@ async fn each_registry_keeps_its_part_of_the_cache_through_new_settings() {
         ("registries: [{root: /typo}]", ["unavailable", "unavailable"]),
         (both, ["a b stale", "c stale"]),
     ] {
-        bench.config.send_replace(Arc::new(with(settings)));
+        bench.reload(settings);
         assert_eq!([bench.after(SETTLED, "s").await, bench.lookup("t").await], expected, "{settings}");
     }
 }

@@ -8,7 +8,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::server::Limits;
 use super::server::reply::Error;
-use crate::node::{LOAD_WAIT, List, Lookup, Node, Spelling, TemplateStatus};
+use crate::node::{Filter, LOAD_WAIT, List, Lookup, Node, Spelling, TemplateStatus};
 use crate::telemetry::metrics::{GaugeGuard, METRICS};
 
 /// All that a handler can reach: the facade, and the few facts of the process that lie outside it.
@@ -21,9 +21,9 @@ pub struct App {
 }
 
 impl App {
-    /// Gives a service's list once it has loaded, and counts the lookup. An unknown name has an empty list.
-    pub async fn find(&self, name: &str) -> Result<Arc<List>, Error> {
-        let lookup = self.node.catalog().lookup(name, Spelling::AsGiven, LOAD_WAIT).await;
+    /// Gives a service's list once it can answer `filter`, and counts the lookup. An unknown name has an empty list.
+    pub async fn find(&self, name: &str, filter: &Filter) -> Result<Arc<List>, Error> {
+        let lookup = self.node.catalog().lookup_for(name, Spelling::AsGiven, filter, LOAD_WAIT).await;
         lookup.count_in(&METRICS.http_lookups);
         self.list_or_error(name, lookup)
     }

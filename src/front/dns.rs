@@ -61,7 +61,9 @@ impl Server {
             match self.try_answer(packet, client, !patience.is_zero(), &mut reply) {
                 Outcome::Replied => return Some(reply),
                 Outcome::Ignored => return None,
-                Outcome::Wait(Need::Service(name)) => _ = self.catalog.lookup(&name, Spelling::Any, patience).await,
+                Outcome::Wait(Need::Service(name, filter)) => {
+                    _ = self.catalog.lookup_for(&name, Spelling::Any, &filter, patience).await;
+                }
                 Outcome::Wait(Need::HostNames) => self.hosts.progress().await,
                 Outcome::Wait(Need::Resolver) => {
                     let resolvers = self.config.borrow().dns.forward.clone();

@@ -254,6 +254,7 @@ impl Operation<'_> {
             .query::<String>("version", "Short for `meta.version`")
             .parameter("query", "meta.KEY", "Only instances with this metadata, as in `meta.build=7`", metadata)
             .query::<bool>("prefer_zone", "Only the agent's own zone, as long as that has enough usable instances")
+            .query::<String>("registry", "Only the registry with this name, whatever its priority")
     }
 
     fn all(self) -> Self {

@@ -1,19 +1,20 @@
 //! A lookup's query string.
 
 use std::borrow::Cow;
+use std::collections::BTreeSet;
 use std::fmt::Display;
 use std::time::Duration;
 
 use super::server::reply::Error;
-use crate::config::Live;
 use crate::config::value::{FromText, Keyword};
+use crate::config::{Config, Live};
 use crate::model::closest;
 use crate::node::{Filter, Strategy, ZonePreference};
 
 const MAX_PARAMS: usize = 32;
 /// Clients add this parameter to get past caches.
 const CACHE_BUSTER: &str = "_";
-const FILTERS: [&str; 6] = ["tag", "zone", "group", "version", "meta.KEY", "prefer_zone"];
+const FILTERS: [&str; 7] = ["tag", "zone", "group", "version", "meta.KEY", "prefer_zone", "registry"];
 
 impl Keyword for Strategy {
     const WORDS: &[(&str, Self)] = &[
@@ -63,6 +64,7 @@ impl<'a> Params<'a> {
                 let zone = config.placement.zone.as_deref().filter(|_| is_wanted);
                 self.filter.prefer = ZonePreference::new(zone, config.pick.zone_minimum);
             }
+            "registry" => self.filter.registry = Some(known_registry(&value, &config.borrow())?),
             "all" if is_own => self.filter.all = parse_value(name, &value)?,
             "index" if is_own => {
                 let index = value.parse().map_err(|_| invalid(name, "use the index of an earlier reply"))?;
@@ -81,6 +83,15 @@ impl<'a> Params<'a> {
         }
         Ok(())
     }
+}
+
+fn known_registry(name: &str, config: &Config) -> Result<String, Error> {
+    let known = BTreeSet::from_iter(config.placement.registries.iter().map(|registry| registry.name.as_str()));
+    if !known.contains(name) {
+        let known = Vec::from_iter(known).join(", ");
+        return Err(invalid("registry", format!("no registry is named {name:?}; use one of: {known}")));
+    }
+    Ok(name.into())
 }
 
 /// Refuses the query of a route that takes none, where a caller would think that it has an effect.

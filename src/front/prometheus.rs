@@ -32,11 +32,14 @@ pub async fn targets(app: &App, head: &Parts) -> Reply {
         everything(app).await?
     } else {
         let names = BTreeSet::from_iter(&services);
-        try_join_all(names.into_iter().map(|name| app.find(name))).await?
+        try_join_all(names.into_iter().map(|name| app.find(name, &filter))).await?
     };
     let mut groups = Vec::new();
     for list in lists {
         let selection = list.select(&filter);
+        if let Some(gap) = &selection.standing.gap {
+            return Err(Error::unavailable(format!("{:?} is not cached: {gap}", list.name)));
+        }
         groups.extend(selection.instances.iter().filter_map(|listed| target_group(&list.name, listed)));
     }
     Ok(reply::json(&groups))

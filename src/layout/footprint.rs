@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 
 use super::{of, sample_nodes};
-use crate::model::registry::LayoutKind;
+use crate::model::registry::{EnsembleId, LayoutKind};
 use crate::model::service::Service;
 use crate::store::{Mode, parent};
 
@@ -15,6 +15,7 @@ use crate::store::{Mode, parent};
 pub struct Footprint(Vec<Place>);
 
 struct Place {
+    ensemble: EnsembleId,
     directory: String,
     layout: LayoutKind,
     /// The path of a node that no other service can share.
@@ -23,7 +24,11 @@ struct Place {
 
 /// The footprints of some services, which are known to fit together.
 #[derive(Default)]
-pub struct Footprints {
+pub struct Footprints(BTreeMap<EnsembleId, Occupied>);
+
+/// The places that are taken in one ensemble.
+#[derive(Default)]
+struct Occupied {
     /// The layout of the nodes in each directory.
     layouts: BTreeMap<String, LayoutKind>,
     /// The id of the service that each exclusive path belongs to.
@@ -68,7 +73,7 @@ impl Footprint {
                 // Other layouts have the id in the path, or nothing in the data to disagree about.
                 let is_exclusive = registry.layout == LayoutKind::Dubbo && !node.data.is_empty();
                 let exclusive_path = is_exclusive.then_some(node.path);
-                places.push(Place { directory, layout: registry.layout, exclusive_path });
+                places.push(Place { ensemble: registry.ensemble, directory, layout: registry.layout, exclusive_path });
             }
         }
         Self(places)
@@ -78,8 +83,9 @@ impl Footprint {
     pub(super) fn check_alone(&self) -> Result<(), Conflict> {
         let mut earlier = Footprints::default();
         for place in &self.0 {
-            earlier.check_directory(&place.directory, place.layout)?;
-            earlier.layouts.insert(place.directory.clone(), place.layout);
+            let occupied = earlier.0.entry(place.ensemble).or_default();
+            occupied.check_directory(&place.directory, place.layout)?;
+            occupied.layouts.insert(place.directory.clone(), place.layout);
         }
         Ok(())
     }
@@ -90,9 +96,10 @@ impl Footprints {
     pub fn add(&mut self, id: &str, footprint: &Footprint) -> Result<(), Conflict> {
         self.check(footprint, None)?;
         for place in &footprint.0 {
-            self.layouts.insert(place.directory.clone(), place.layout);
+            let occupied = self.0.entry(place.ensemble).or_default();
+            occupied.layouts.insert(place.directory.clone(), place.layout);
             if let Some(path) = &place.exclusive_path {
-                self.owners.insert(path.clone(), id.into());
+                occupied.owners.insert(path.clone(), id.into());
             }
         }
         Ok(())
@@ -101,16 +108,19 @@ impl Footprints {
     /// Checks that a footprint fits these. The error names `whose` footprint it is, or else the service that it meets.
     pub fn check(&self, footprint: &Footprint, whose: Option<&str>) -> Result<(), Conflict> {
         for place in &footprint.0 {
-            self.check_directory(&place.directory, place.layout)?;
+            let Some(occupied) = self.0.get(&place.ensemble) else { continue };
+            occupied.check_directory(&place.directory, place.layout)?;
             if let Some(path) = &place.exclusive_path
-                && let Some(owner) = self.owners.get(path)
+                && let Some(owner) = occupied.owners.get(path)
             {
                 return Err(Conflict::SharedNode { path: path.clone(), other_id: whose.unwrap_or(owner).into() });
             }
         }
         Ok(())
     }
+}
 
+impl Occupied {
     fn check_directory(&self, directory: &str, layout: LayoutKind) -> Result<(), Conflict> {
         if let Some(&existing) = self.layouts.get(directory)
             && existing != layout

@@ -18,7 +18,7 @@ use crate::config::Config;
 use crate::layout::{self, Footprint, Footprints};
 use crate::model::closest;
 use crate::model::service::{Declarer, Definition, Description, Origin, Registrar, Service};
-use crate::reconcile::Claim;
+use crate::reconcile::{Claim, Share};
 use crate::telemetry::faults::subjects::Findings;
 
 /// The key of the claim for this host's consumer nodes. No service has it, since an id has no slash.
@@ -328,6 +328,10 @@ impl Roster {
         BTreeMap::from_iter(claims)
     }
 
+    pub fn config(&self) -> &Config {
+        &self.config
+    }
+
     /// What the state file should hold.
     pub fn saved(&self) -> SavedById {
         let active = self.entries.iter().map(|(id, entry)| (id, &entry.saved));
@@ -341,15 +345,18 @@ fn consumer_claim(config: &Config) -> Option<Claim> {
     let state_dir_hash = xxh3_64(config.state_dir.as_os_str().as_encoded_bytes());
     let agent = format!("{:08x}", state_dir_hash as u32);
     let announced = config.watch.iter().filter(|name| !config.only_read.contains(*name));
-    let mut nodes = Vec::new();
-    for registry in &config.placement.registries {
+    let mut by_ensemble = BTreeMap::<_, Vec<_>>::new();
+    for registry in config.placement.written_registries() {
         let layout = layout::of(registry);
-        nodes.extend(announced.clone().filter_map(|name| layout.consumer(name, address, &agent)));
+        for node in announced.clone().filter_map(|name| layout.consumer(name, address, &agent)) {
+            by_ensemble.entry(registry.ensemble).or_default().push(node);
+        }
     }
-    if nodes.is_empty() {
+    if by_ensemble.is_empty() {
         return None;
     }
-    Some(Claim { service: None, nodes: nodes.into(), provisional: false, ruled: None })
+    let shares = by_ensemble.into_iter().map(|(ensemble, nodes)| Share { ensemble, nodes: nodes.into(), ruled: None });
+    Some(Claim { service: None, shares: shares.collect(), provisional: false })
 }
 
 /// The entry for a service, which takes over the state of the `old` one with its id.

@@ -1,14 +1,18 @@
 //! A local service as `/v1/local` shows it.
 
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
 use schemars::JsonSchema;
 use serde::Serialize;
 
+use super::confirmation::Confirmation;
 use super::entry::{CANCELLATION_RESULTS, CANCELLATION_TTL, Entry, Now, Results, no_heartbeat_for};
 use super::ports::{Port, unopened_tls_port};
 use crate::model::Health;
 use crate::model::check::Probe;
 use crate::model::service::{Declarer, Definition, Origin};
-use crate::reconcile::{Registered, Report, State};
+use crate::reconcile::{Registered, State};
 
 // The doc comments in this file's types are published in the OpenAPI document.
 
@@ -33,6 +37,11 @@ pub struct ServiceStatus {
     pub drain: Option<DrainStatus>,
     pub checks: Vec<CheckStatus>,
     pub registration: Registered,
+    /// The same for each ensemble that it is written to, if the agent has several.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub ensembles: BTreeMap<Arc<str>, Registered>,
+    #[serde(skip)]
+    pub confirmation: Confirmation,
     /// Why callers may not find it, for people. Empty while it is in service and ZooKeeper confirms that.
     pub problems: Vec<String>,
     /// Why callers may not reach it although it is healthy, for people.
@@ -82,14 +91,13 @@ pub struct CheckStatus {
 }
 
 impl ServiceStatus {
-    /// Whether a probe or a write that is under way is about to decide if it is registered.
-    pub(super) fn is_unsettled(&self) -> bool {
+    /// Whether a probe that is under way is about to decide if it is registered.
+    pub(super) fn awaits_probe(&self) -> bool {
         let awaits_heartbeat = self.checks.iter().any(CheckStatus::awaits_heartbeat);
-        let awaits_probe = self.health == Health::Unknown && self.drain.is_none() && !awaits_heartbeat;
-        self.registration.state == State::Pending || awaits_probe
+        self.health == Health::Unknown && self.drain.is_none() && !awaits_heartbeat
     }
 
-    pub(super) fn of(entry: &Entry, report: &Report, now: Now) -> Self {
+    pub(super) fn of(entry: &Entry, confirmation: Confirmation, now: Now) -> Self {
         let service = &entry.service;
         let source = match entry.definition.origin {
             Origin::Declared(Declarer::Config | Declarer::File(_)) => Source::File,
@@ -119,7 +127,9 @@ impl ServiceStatus {
             weight_override,
             drain,
             checks: CheckStatus::all_of(entry),
-            registration: report.of(service.id(), entry.revision),
+            registration: confirmation.overall(),
+            ensembles: confirmation.by_ensemble(),
+            confirmation,
             problems: Vec::new(),
             warnings: Vec::new(),
             definition: entry.definition.clone(),
@@ -150,8 +160,11 @@ impl ServiceStatus {
         if let Some(error) = &self.registration.error {
             problems.push(error.clone());
         }
-        if self.registration.state == State::Pending {
+        if self.registration.state == State::Pending && self.ensembles.is_empty() {
             problems.push("ZooKeeper has not confirmed the state of its node".into());
+        }
+        for (name, _) in self.ensembles.iter().filter(|(_, registered)| registered.state == State::Pending) {
+            problems.push(format!("the ensemble {name} has not confirmed the state of its node"));
         }
         // Only a withdrawal keeps a service with no other problem out of ZooKeeper.
         if problems.is_empty() && self.registration.state == State::Absent {

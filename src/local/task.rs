@@ -1,13 +1,14 @@
 //! The one owner of the roster: it takes results and commands in, and puts the desired state out.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio::time::sleep_until;
 
+use super::confirmation::{Confirmation, ensembles_of};
 use super::container::ReopenedPort;
-use super::entry::Now;
+use super::entry::{Entry, Now};
 use super::observers::{Observation, Observers};
 use super::roster::{Effect, Roster};
 use super::saved::SavedById;
@@ -17,6 +18,7 @@ use super::timer::Timer;
 use super::{Accepted, Caller, Change, Declaration, Local, Order, Refusal};
 use crate::clock::Moment;
 use crate::config::Live;
+use crate::model::registry::EnsembleId;
 use crate::reconcile::{Claim, Desired, ReportWatch};
 use crate::state_dir::StateDir;
 use crate::telemetry::faults::Kind;
@@ -74,8 +76,8 @@ struct Task {
     is_withdrawn: bool,
     /// Whether something happened that can change the desired state.
     is_dirty: bool,
-    /// These are answered after the next publication, which includes their changes.
-    replies: Vec<Reply>,
+    /// These are answered after the next publication, which includes their changes. Each has the ensembles to confirm it.
+    replies: Vec<(Reply, BTreeSet<EnsembleId>)>,
 }
 
 /// The desired state is whole when this returns, so that no inherited node is taken for unwanted.
@@ -108,7 +110,8 @@ pub fn start(
         replies: Vec::new(),
     };
     task.publish();
-    let local = Local { inbox, declarations, reports, reopened_ports: task.reopened_ports.subscribe() };
+    let local =
+        Local { inbox, declarations, reports, config: config.clone(), reopened_ports: task.reopened_ports.subscribe() };
     tokio::spawn(follow_config_file(config.clone(), local.clone()));
     tokio::spawn(task.run(config, declared, messages, observations));
     (local, desired_watch)
@@ -207,10 +210,10 @@ impl Task {
             Message::Change { id, change, caller, reply } => self.change(&id, change, caller, reply),
             Message::Describe(only, reply) => _ = reply.send(self.describe(only.as_deref())),
             Message::Ping(reply) => _ = reply.send(()),
-            Message::CaughtUp(reply) => self.reply_after_publishing(reply),
+            Message::CaughtUp(reply) => self.reply_after_publishing(reply, BTreeSet::new()),
             Message::Withdraw(reply) => {
                 self.is_withdrawn = true;
-                self.reply_after_publishing(reply);
+                self.reply_after_publishing(reply, self.written_ensembles());
             }
         }
     }
@@ -221,28 +224,48 @@ impl Task {
             _ = reply.send(Err(Refusal::Stopping));
             return;
         }
-        match self.roster.apply(id, change, caller, Now::read()) {
-            Ok(Effect::Changed) => self.reply_after_publishing(reply),
+        let mut ensembles = self.ensembles_of(id);
+        let effect = self.roster.apply(id, change, caller, Now::read());
+        ensembles.extend(self.ensembles_of(id));
+        match effect {
+            Ok(Effect::Changed) => self.reply_after_publishing(reply, ensembles),
             Ok(Effect::Unchanged) => {
                 let revision = self.desired.borrow().revision;
-                _ = reply.send(Ok(Accepted { revision, record: PendingSave::NotNeeded }));
+                _ = reply.send(Ok(Accepted { revision, ensembles, record: PendingSave::NotNeeded }));
             }
             Err(refusal) => _ = reply.send(Err(refusal)),
         }
     }
 
+    fn ensembles_of(&self, id: &str) -> BTreeSet<EnsembleId> {
+        self.roster.entries.get(id).map(|entry| ensembles_of(&entry.service)).unwrap_or_default()
+    }
+
+    /// The ensembles of all services. Without any service, nodes from earlier may be in each that takes nodes.
+    fn written_ensembles(&self) -> BTreeSet<EnsembleId> {
+        if self.roster.entries.is_empty() {
+            return self.roster.config().placement.written_registries().map(|registry| registry.ensemble).collect();
+        }
+        self.roster.entries.values().flat_map(|entry| ensembles_of(&entry.service)).collect()
+    }
+
     fn describe(&self, only: Option<&str>) -> Vec<ServiceStatus> {
-        let report = self.reports.borrow().clone();
+        let reports = self.reports.borrow().clone();
         let now = Now::read();
-        let describe = |entry| ServiceStatus::of(entry, &report, now);
+        let describe = |entry: &Entry| {
+            let written = ensembles_of(&entry.service);
+            let confirmation =
+                Confirmation::of_instance(entry.service.id(), entry.revision, &written, &reports, self.roster.config());
+            ServiceStatus::of(entry, confirmation, now)
+        };
         match only {
             Some(id) => self.roster.entries.get(id).map(describe).into_iter().collect(),
             None => self.roster.entries.values().map(describe).collect(),
         }
     }
 
-    fn reply_after_publishing(&mut self, reply: Reply) {
-        self.replies.push(reply);
+    fn reply_after_publishing(&mut self, reply: Reply, ensembles: BTreeSet<EnsembleId>) {
+        self.replies.push((reply, ensembles));
         self.is_dirty = true;
     }
 
@@ -275,8 +298,8 @@ impl Task {
         let revision = self.set_desired(claims);
         let is_awaited = !self.replies.is_empty();
         let record = self.state_file.save(saved, is_awaited);
-        for reply in self.replies.drain(..) {
-            _ = reply.send(Ok(Accepted { revision, record: record.clone() }));
+        for (reply, ensembles) in self.replies.drain(..) {
+            _ = reply.send(Ok(Accepted { revision, ensembles, record: record.clone() }));
         }
     }
 

@@ -3,11 +3,28 @@
 /// Stands for a service's name in a registry's `path`.
 pub const PLACEHOLDER: &str = "{name}";
 
+/// The name of the ensemble that the `zookeeper` section describes.
+pub const MAIN_ENSEMBLE: &str = "zookeeper";
+
+/// Words the subject of a fault so that it names its ensemble, unless that is the main one.
+pub fn subject_in(ensemble: &str, subject: &str) -> String {
+    if ensemble == MAIN_ENSEMBLE { subject.into() } else { format!("{subject} in {ensemble}") }
+}
+
+/// Stands for one ensemble for as long as the agent uses it, even if a reload gives it another name.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct EnsembleId(pub usize);
+
 /// One place in ZooKeeper with one layout. Lookups read every registry, and a service is written to those it names.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Registry {
-    /// What a service's `registries` list calls it.
+    /// What a service's `registries` list and a lookup call it. Several registries may share a name.
     pub name: String,
+    pub ensemble: EnsembleId,
+    /// Lookups prefer the lowest.
+    pub priority: u32,
+    /// Whether this host's services are written to it.
+    pub register: bool,
     pub layout: LayoutKind,
     /// This has no trailing slash, so it is empty for ZooKeeper's own root.
     pub root: String,
@@ -65,6 +82,11 @@ impl LayoutKind {
 }
 
 impl Registry {
+    /// Whether both would hold the same nodes if they were in one ensemble.
+    pub fn has_place_of(&self, other: &Self) -> bool {
+        self.layout == other.layout && self.place() == other.place()
+    }
+
     /// Tells apart two registries of one layout that hold different nodes.
     pub fn place(&self) -> String {
         match (&self.tail, self.layout) {

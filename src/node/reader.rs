@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use tokio::sync::watch;
 
-use super::{Directory, Everything, List, Lookup, Spelling, Unavailable};
-use crate::catalog::Catalog;
+use super::{Directory, Everything, Filter, List, Lookup, Spelling, Unavailable};
+use crate::catalog::{Catalog, NO_FILTER};
 use crate::clock::Moment;
 
 /// Names, instance lists and the changes to them. A front end that changes nothing, such as DNS, holds only this.
@@ -37,19 +37,35 @@ impl CatalogReader {
         self.0.wait_for_names(patience)
     }
 
-    /// Answers at once. A service that is not loaded starts to load.
+    /// Answers at once, for a lookup with no filter. A service that is not loaded starts to load.
     pub fn peek(&self, name: &str, spelling: Spelling) -> Lookup {
-        self.0.peek(name, spelling)
+        self.0.peek(name, spelling, &NO_FILTER)
+    }
+
+    /// The same for a lookup with a filter, which may need other registries.
+    pub fn peek_for(&self, name: &str, spelling: Spelling, filter: &Filter) -> Lookup {
+        self.0.peek(name, spelling, filter)
     }
 
     /// Waits up to `patience` for a first load, so the answer is `Loading` only past that.
     pub fn lookup(&self, name: &str, spelling: Spelling, patience: Duration) -> impl Future<Output = Lookup> {
-        self.0.lookup(name, spelling, patience)
+        self.0.lookup(name, spelling, &NO_FILTER, patience)
     }
 
-    /// Waits up to `patience` for the service's index to be other than `index`.
-    pub fn changed(&self, name: &str, index: u64, patience: Duration) -> impl Future<Output = Lookup> {
-        self.0.changed(name, index, patience)
+    /// The same for a lookup with a filter.
+    pub fn lookup_for(
+        &self,
+        name: &str,
+        spelling: Spelling,
+        filter: &Filter,
+        patience: Duration,
+    ) -> impl Future<Output = Lookup> {
+        self.0.lookup(name, spelling, filter, patience)
+    }
+
+    /// Waits up to `patience` for the service's index to be other than `index`, in a list that can answer `filter`.
+    pub fn changed(&self, name: &str, filter: &Filter, index: u64, patience: Duration) -> impl Future<Output = Lookup> {
+        self.0.changed(name, filter, index, patience)
     }
 
     /// Gives the list that an answer stands for, or why there is none. An unknown name has an empty list.

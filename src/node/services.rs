@@ -6,6 +6,7 @@ use super::{
     Accepted, Caller, Change, Declaration, Node, NotRecorded, Order, Refusal, RegistrationState, ServiceStatus,
     Unconfirmed,
 };
+use crate::local::Quorum;
 use crate::model::service::{Description, Registrar};
 
 /// How long a change waits for the disk before its outcome says that it is not recorded.
@@ -56,7 +57,7 @@ impl Node {
     /// Removes a run-time registration.
     pub async fn deregister(&self, id: &str, caller: Caller) -> Result<ChangeOutcome, Refusal> {
         let accepted = self.change(id, Change::Remove, caller).await?;
-        Ok(outcome(&accepted, self.confirmed(id, &accepted)).await)
+        Ok(outcome(&accepted, self.local.confirmed(id, &accepted, Quorum::All)).await)
     }
 
     /// Drains or resumes a service, or sets or resets its weight.
@@ -68,17 +69,15 @@ impl Node {
         if is_resumption {
             return Ok(outcome(&accepted, self.confirmed_resumption(id, &accepted)).await);
         }
-        Ok(outcome(&accepted, self.confirmed(id, &accepted)).await)
+        Ok(outcome(&accepted, self.local.confirmed(id, &accepted, Quorum::All)).await)
     }
 
     /// A resumed service asks for its node only once its checks have passed, and ZooKeeper may refuse it then.
     async fn confirmed_resumption(&self, id: &str, accepted: &Accepted) -> Result<(), Unconfirmed> {
-        self.confirmed(id, accepted).await?;
+        self.local.confirmed(id, accepted, Quorum::All).await?;
         self.local.judged(id).await;
         match self.service(id).await {
-            Some(service) if service.registration.state != RegistrationState::Pending => {
-                Unconfirmed::check(&service.registration)
-            }
+            Some(service) if service.registration.state != RegistrationState::Pending => service.confirmation.check(),
             _ => Ok(()),
         }
     }
@@ -92,7 +91,7 @@ impl Node {
 
     /// Withdraws every service until the process ends, and waits up to `patience` for ZooKeeper to show that.
     pub async fn withdraw(&self, patience: Duration) -> Result<(), Unconfirmed> {
-        self.local.withdraw(patience).await
+        self.local.withdraw(Quorum::All, patience).await
     }
 
     /// Makes any of the changes above, for a protocol that has its own rules for waiting. The change is in force when
@@ -101,9 +100,9 @@ impl Node {
         self.local.change(id, change, caller).await
     }
 
-    /// Waits until ZooKeeper shows the change.
+    /// Waits until ZooKeeper shows the change. Once one ensemble does, others that are slow get only a moment.
     pub async fn confirmed(&self, id: &str, accepted: &Accepted) -> Result<(), Unconfirmed> {
-        self.local.confirmed(id, accepted).await
+        self.local.confirmed(id, accepted, Quorum::Prompt).await
     }
 
     pub async fn services(&self) -> Vec<ServiceStatus> {

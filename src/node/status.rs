@@ -1,25 +1,33 @@
 //! The parts of the agent's status. The doc comments of those with a schema appear in the OpenAPI document.
 
+use std::collections::BTreeMap;
 use std::net::SocketAddr;
+use std::sync::Arc;
 
 use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::{CacheStatus, ConfigStatus, HiddenInstance, ServiceStatus};
 use crate::config::Config;
+use crate::discovery::EnsembleCache;
 use crate::store::{Link, Session};
 use crate::telemetry::faults::Fault;
 
-/// The state of the engine at one moment.
+// This is the state of the engine at one moment.
+#[derive(Serialize, JsonSchema)]
 pub struct NodeStatus {
     pub ready: bool,
     pub listeners: Addresses,
     pub advertise: AdvertiseStatus,
     pub zone: Option<String>,
     pub zookeeper: ZookeeperStatus,
+    /// Every ensemble by name, with that of `zookeeper` under that name.
+    pub ensembles: BTreeMap<Arc<str>, EnsembleStatus>,
     pub cache: CacheStatus,
+    /// The instances that this host's picks avoid, because of reported errors.
     pub hidden_instances: Vec<HiddenInstance>,
     pub config: ConfigStatus,
+    /// What is degraded now.
     pub faults: Vec<Fault>,
     pub services: Vec<ServiceStatus>,
 }
@@ -84,6 +92,13 @@ impl ZookeeperStatus {
             },
         }
     }
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct EnsembleStatus {
+    #[serde(flatten)]
+    pub link: ZookeeperStatus,
+    pub cache: EnsembleCache,
 }
 
 // This says whether the agent has a ZooKeeper session. A doc comment would enter the OpenAPI document.

@@ -1,18 +1,23 @@
 //! What the next process needs in order to take this one's nodes over.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use tokio::task::JoinHandle;
+use tokio::sync::watch;
 use tokio::time::{Instant, timeout_at};
 
+use crate::config::Live;
+use crate::locked;
+use crate::model::registry::{EnsembleId, MAIN_ENSEMBLE};
 use crate::state_dir::{STALLED_AFTER, StateDir, Survives, Write};
 
 const FILE: &str = "sessions.json";
 /// Older sessions are long expired, unless the agent restarts in a tight loop.
 const MAX_SESSIONS: usize = 64;
+/// This many of each other ensemble's sessions are inherited too.
+const SESSIONS_OF_OTHERS: usize = 3;
 /// How long writes to ZooKeeper wait for the record that covers them.
 const WRITE_WAIT: Duration = Duration::from_millis(250);
 
@@ -27,6 +32,7 @@ pub struct Paths {
     pub instances: BTreeMap<String, Vec<Arc<str>>>,
 }
 
+/// One ensemble's part of the file.
 #[derive(Clone, Default, Serialize, Deserialize)]
 struct Record {
     /// Ours and our predecessors', latest last. Only their nodes are ever replaced.
@@ -35,46 +41,118 @@ struct Record {
     written: Paths,
 }
 
-/// The sessions of this agent and the paths that they wrote, kept on disk.
+#[derive(Default, Serialize, Deserialize)]
+struct Content {
+    #[serde(flatten)]
+    main: Arc<Record>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    ensembles: BTreeMap<Arc<str>, Arc<Record>>,
+}
+
+/// The file that the journals of all ensembles share.
+#[derive(Clone)]
+pub struct JournalFile {
+    directory: StateDir,
+    config: Live,
+    opened: Instant,
+    /// The file is not replaced before the predecessor's is read.
+    is_read: watch::Receiver<bool>,
+    records: Arc<Mutex<Records>>,
+}
+
+#[derive(Default)]
+struct Records {
+    /// The predecessor's records by the ensemble's name, until a journal takes them.
+    inherited: BTreeMap<Arc<str>, Arc<Record>>,
+    /// The predecessor's last sessions in all ensembles. It may have known an ensemble by another name.
+    latest_inherited: Vec<i64>,
+    current: BTreeMap<EnsembleId, Arc<Record>>,
+}
+
+impl JournalFile {
+    /// Starts to read the predecessor's file.
+    pub fn open(directory: StateDir, config: Live) -> Self {
+        let (set_is_read, is_read) = watch::channel(false);
+        let file = Self { directory, config, opened: Instant::now(), is_read, records: Arc::default() };
+        tokio::spawn(file.clone().read(set_is_read));
+        file
+    }
+
+    async fn read(self, is_read: watch::Sender<bool>) {
+        let stored = self.directory.read_eventually::<Content>(FILE).await;
+        let Content { main, mut ensembles } = stored.map(|stored| stored.data).unwrap_or_default();
+        ensembles.insert(MAIN_ENSEMBLE.into(), main);
+        let mut records = locked(&self.records);
+        for record in ensembles.values() {
+            records.latest_inherited.extend(record.sessions.iter().rev().take(SESSIONS_OF_OTHERS));
+        }
+        records.inherited = ensembles;
+        is_read.send_replace(true);
+    }
+
+    pub(super) fn of(self, ensemble: EnsembleId) -> Journal {
+        Journal { file: self, ensemble, record: Record::default(), has_inherited: false, last_write: None }
+    }
+
+    fn take_inherited(&self, ensemble: EnsembleId) -> Record {
+        let name = self.config.borrow().ensemble(ensemble).map(|ensemble| ensemble.name.clone());
+        let mut records = locked(&self.records);
+        let mut record =
+            Arc::unwrap_or_clone(name.and_then(|name| records.inherited.remove(&name)).unwrap_or_default());
+        for session in records.latest_inherited.iter().rev() {
+            if !record.sessions.contains(session) {
+                record.sessions.push(*session);
+            }
+        }
+        records.current.insert(ensemble, Arc::new(record.clone()));
+        record
+    }
+
+    fn save(&self, ensemble: EnsembleId, record: Record) -> Write {
+        let config = self.config.borrow().clone();
+        let mut records = locked(&self.records);
+        records.current.insert(ensemble, Arc::new(record));
+        records.current.retain(|id, _| config.ensemble(*id).is_some());
+        let mut content = Content::default();
+        for ensemble in &config.ensembles {
+            if let Some(record) = records.current.get(&ensemble.id).or(records.inherited.get(&ensemble.name)) {
+                content.ensembles.insert(ensemble.name.clone(), record.clone());
+            }
+        }
+        content.main = content.ensembles.remove(MAIN_ENSEMBLE).unwrap_or_default();
+        self.directory.save(FILE, content, Survives::Crash)
+    }
+}
+
+/// The sessions of this agent in one ensemble and the paths that they wrote, kept on disk.
 ///
 /// If the disk lacks some of it, a successor waits for our session to expire instead of taking its nodes over.
 pub struct Journal {
-    directory: StateDir,
+    file: JournalFile,
+    ensemble: EnsembleId,
     record: Record,
-    /// The read of the predecessor's file, until it is inherited. The file is not replaced before that.
-    reading: Option<JoinHandle<Record>>,
-    opened: Instant,
+    has_inherited: bool,
     last_write: Option<Write>,
 }
 
 impl Journal {
-    /// Starts to read the predecessor's file.
-    pub fn open(directory: StateDir) -> Self {
-        let source = directory.clone();
-        let read = async move { source.read_eventually(FILE).await.map(|stored| stored.data).unwrap_or_default() };
-        Self {
-            directory,
-            record: Record::default(),
-            reading: Some(tokio::spawn(read)),
-            opened: Instant::now(),
-            last_write: None,
-        }
-    }
-
     pub fn sessions(&self) -> &[i64] {
         &self.record.sessions
     }
 
     /// Waits a short time for [`Self::inherit`], and gives no paths if the file is late.
     pub async fn inherit_at_start(&mut self) -> Paths {
-        timeout_at(self.opened + STALLED_AFTER, self.inherit()).await.unwrap_or_default()
+        timeout_at(self.file.opened + STALLED_AFTER, self.inherit()).await.unwrap_or_default()
     }
 
     /// Takes in the predecessor's file once it is read, and gives its paths. Later calls never return.
     pub async fn inherit(&mut self) -> Paths {
-        let Some(reading) = &mut self.reading else { return std::future::pending().await };
-        let inherited = reading.await.unwrap_or_default();
-        self.reading = None;
+        if self.has_inherited {
+            return std::future::pending().await;
+        }
+        _ = self.file.is_read.wait_for(|is_read| *is_read).await;
+        let inherited = self.file.take_inherited(self.ensemble);
+        self.has_inherited = true;
         let own = std::mem::replace(&mut self.record, inherited.clone());
         if !own.sessions.is_empty() {
             self.record.sessions.extend(own.sessions);
@@ -106,7 +184,7 @@ impl Journal {
             self.record.sessions.push(session);
         }
         self.record.written = written;
-        if self.reading.is_some() {
+        if !self.has_inherited {
             return;
         }
         let is_disk_behind = self.last_write.as_ref().is_some_and(|write| write.outcome().is_none());
@@ -117,6 +195,6 @@ impl Journal {
     }
 
     fn save(&mut self) -> &Write {
-        self.last_write.insert(self.directory.save(FILE, self.record.clone(), Survives::Crash))
+        self.last_write.insert(self.file.save(self.ensemble, self.record.clone()))
     }
 }

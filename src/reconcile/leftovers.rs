@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::{Desired, Registered, State};
+use crate::model::registry::EnsembleId;
 use crate::telemetry::faults::{Affected, Indicator, Kind};
 
 /// Holds a fault for as long as an instance that wants no node is refused its removal, or is listed by
@@ -19,9 +20,9 @@ impl Leftovers {
         Self { services: BTreeMap::new(), indicator: Indicator::new(Kind::Removal, "registrations") }
     }
 
-    pub fn show(&mut self, desired: &Desired, instances: &BTreeMap<Arc<str>, Registered>) {
+    pub fn show(&mut self, desired: &Desired, ensemble: EnsembleId, instances: &BTreeMap<Arc<str>, Registered>) {
         self.services.retain(|id, _| instances.contains_key(id));
-        for (id, claim) in &desired.claims {
+        for (id, claim, _) in desired.in_ensemble(ensemble) {
             if let Some(service) = &claim.service {
                 self.services.insert(id.clone(), service.clone());
             }
@@ -29,7 +30,7 @@ impl Leftovers {
         let mut first_error = None;
         let mut affected = Vec::new();
         for (id, instance) in instances {
-            if matches!(instance.state, State::Refused | State::Conflict) && !desired.claims.contains_key(id) {
+            if matches!(instance.state, State::Refused | State::Conflict) && !desired.wants_nodes(id, ensemble) {
                 first_error = first_error.or(instance.error.as_ref());
                 affected.extend(self.services.get(id).map(ToString::to_string));
             }

@@ -8,6 +8,7 @@ use tokio::sync::watch;
 use tokio::time::sleep;
 
 use super::Desired;
+use crate::model::registry::EnsembleId;
 use crate::store::audit::PERIOD;
 use crate::store::{NodeSpec, PacedSession, Parents, Session, StoreError, Znode, parent};
 
@@ -27,12 +28,12 @@ pub fn containers_above(node: &NodeSpec) -> Vec<String> {
 }
 
 /// Looks for protected containers now and then, since our nodes may go with the session, when nothing can be done.
-pub async fn watch_over(desired: watch::Receiver<Desired>, session: PacedSession) {
+pub async fn watch_over(desired: watch::Receiver<Desired>, ensemble: EnsembleId, session: PacedSession) {
     loop {
         sleep(PERIOD).await;
         let mut containers = BTreeSet::new();
-        for claim in desired.borrow().claims.values() {
-            containers.extend(claim.nodes.iter().flat_map(containers_above));
+        for (_, _, share) in desired.borrow().in_ensemble(ensemble) {
+            containers.extend(share.nodes.iter().flat_map(containers_above));
         }
         let mut with_set_acl = Vec::new();
         let mut note = |path: String, node: Result<Znode, StoreError>| {

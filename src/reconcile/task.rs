@@ -8,7 +8,7 @@ use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::journal::Journal;
+use super::journal::{Journal, JournalFile};
 use super::leftovers::Leftovers;
 use super::path::{Pass, Stage};
 use super::paths::{ManagedPaths, WantedNodes};
@@ -17,12 +17,14 @@ use super::room::Room;
 use super::rules::{Rules, Trees};
 use super::survey::Survey;
 use super::{Desired, Progress, State, protect};
+use crate::model::registry::EnsembleId;
 use crate::store::{Changes, Connection, LinkWatch, Priority, Session};
 
 /// Once a pass has taken this long, a service that has to leave ZooKeeper cuts it short.
 const UNINTERRUPTED: Duration = Duration::from_millis(200);
 
 struct Reconciler {
+    ensemble: EnsembleId,
     desired: watch::Receiver<Desired>,
     progress: Progress,
     paths: ManagedPaths,
@@ -36,11 +38,14 @@ struct Reconciler {
     awaiting_rules: BTreeSet<Arc<str>>,
 }
 
-/// Brings ZooKeeper to `desired` on each connection that `link` gives, until the link is dropped.
-pub async fn run(desired: watch::Receiver<Desired>, mut link: LinkWatch, progress: Progress, mut journal: Journal) {
+/// Brings the ensemble of `progress` to `desired` on each connection that `link` gives, until the link is dropped.
+pub async fn run(desired: watch::Receiver<Desired>, mut link: LinkWatch, progress: Progress, journal: JournalFile) {
+    let ensemble = progress.ensemble;
+    let mut journal = journal.of(ensemble);
     let mut paths = ManagedPaths::default();
     paths.inherit(journal.inherit_at_start().await, Instant::now());
     let mut reconciler = Reconciler {
+        ensemble,
         desired,
         progress,
         paths,
@@ -69,7 +74,7 @@ impl Reconciler {
     async fn serve(&mut self, connection: &Connection) -> Option<()> {
         let changes = Arc::new(Changes::default());
         let survey = Survey::new(connection);
-        let guarding = protect::watch_over(self.desired.clone(), connection.session.at(Priority::Bulk));
+        let guarding = protect::watch_over(self.desired.clone(), self.ensemble, connection.session.at(Priority::Bulk));
         let _guarding = AbortOnDropHandle::new(tokio::spawn(guarding));
         let mut has_tried_all = false;
         // A new session may be on another ensemble, and holds no node yet.
@@ -131,7 +136,7 @@ impl Reconciler {
         tokio::select! {
             biased;
             () = the_rest => true,
-            () = next_withdrawal(self.desired.clone(), &self.adopted) => false,
+            () = next_withdrawal(self.desired.clone(), &self.adopted, self.ensemble) => false,
         }
     }
 
@@ -139,7 +144,7 @@ impl Reconciler {
     fn adopt_desired(&mut self, connection: &Connection) {
         self.adopted = self.desired.borrow_and_update().clone();
         let mut trees = Trees::new();
-        for publication in self.adopted.claims.values().flat_map(|claim| &claim.ruled) {
+        for publication in self.adopted.in_ensemble(self.ensemble).flat_map(|(_, _, share)| &share.ruled) {
             for tree in publication.rule_trees() {
                 trees.entry(tree).or_default().push(publication.registration.name.clone());
             }
@@ -148,16 +153,16 @@ impl Reconciler {
         let rules = self.rules.known.borrow_and_update();
         let mut wishes = WantedNodes::default();
         self.awaiting_rules.clear();
-        for (id, claim) in &self.adopted.claims {
-            let Some(publication) = &claim.ruled else {
-                wishes.add(id, &claim.nodes, claim.provisional);
+        for (id, claim, share) in self.adopted.in_ensemble(self.ensemble) {
+            let Some(publication) = &share.ruled else {
+                wishes.add(id, &share.nodes, claim.provisional);
                 continue;
             };
             let awaits_rules = publication.rule_trees().iter().any(|tree| rules.awaited.contains(tree));
             if awaits_rules {
                 self.awaiting_rules.insert(id.clone());
             }
-            let nodes = if rules.nodes.is_empty() { claim.nodes.clone() } else { publication.nodes(&rules.nodes) };
+            let nodes = if rules.nodes.is_empty() { share.nodes.clone() } else { publication.nodes(&rules.nodes) };
             wishes.add(id, &nodes, claim.provisional || awaits_rules);
         }
         self.paths.want(wishes, Instant::now());
@@ -170,15 +175,16 @@ impl Reconciler {
             let instance = instances.entry(id.clone()).or_default();
             instance.state = instance.state.max(State::Pending);
         }
-        self.leftovers.show(&self.adopted, &instances);
+        self.leftovers.show(&self.adopted, self.ensemble, &instances);
         self.progress.publish(connection, self.adopted.revision, instances);
     }
 }
 
 /// Returns once the pass has had its time, and some instance of `adopted` no longer wants any node.
-async fn next_withdrawal(mut desired: watch::Receiver<Desired>, adopted: &Desired) {
+async fn next_withdrawal(mut desired: watch::Receiver<Desired>, adopted: &Desired, ensemble: EnsembleId) {
     sleep(UNINTERRUPTED).await;
-    let has_withdrawal = |desired: &Desired| adopted.claims.keys().any(|id| !desired.claims.contains_key(id));
+    let has_withdrawal =
+        |desired: &Desired| adopted.in_ensemble(ensemble).any(|(id, ..)| !desired.wants_nodes(id, ensemble));
     let is_closed = desired.wait_for(has_withdrawal).await.is_err();
     if is_closed {
         std::future::pending().await

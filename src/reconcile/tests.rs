@@ -24,21 +24,23 @@ struct Bench {
 
 fn claim(path: &str, data: &str) -> Claim {
     let node = NodeSpec::new(path.into(), data, Mode::Ephemeral, Parents::Persistent);
-    Claim { service: None, nodes: [node].into(), provisional: false, ruled: None }
+    let share = Share { ensemble: EnsembleId(0), nodes: [node].into(), ruled: None };
+    Claim { service: None, shares: [share].into(), provisional: false }
 }
 
 impl Bench {
     /// The clock is paused only once the disk has been read, since it would otherwise run ahead of that thread.
     async fn start() -> Self {
         let folder = tempfile::tempdir().unwrap();
-        let journal = Journal::open(StateDir::lock(folder.path()).await.unwrap());
+        let journal =
+            JournalFile::open(StateDir::lock(folder.path()).await.unwrap(), watch::channel(Arc::new(with(""))).1);
         let store = Arc::new(Memory::default());
         let desired = watch::Sender::default();
         let link = watch::Sender::new(Link::Up(store.connect()));
-        let progress = Progress::default();
-        let mut reports = progress.reports();
+        let (sender, mut reports) = watch::channel(Reports::new());
+        let progress = Progress::new(EnsembleId(0), sender);
         tokio::spawn(run(desired.subscribe(), link.subscribe(), progress, journal));
-        reports.wait_for(|report| report.covers(0)).await.unwrap();
+        reports.wait_for(|reports| reports.values().any(|report| report.covers(0))).await.unwrap();
         tokio::time::pause();
         Self { store, desired, link, reports, _folder: folder }
     }
@@ -55,7 +57,7 @@ impl Bench {
 
     async fn after(&self, pause: Duration, id: &str) -> Registered {
         sleep(pause).await;
-        self.reports.borrow().of(id, self.desired.borrow().revision)
+        self.reports.borrow()[&EnsembleId(0)].of(id, self.desired.borrow().revision)
     }
 
     fn has(&self, path: &str) -> bool {
@@ -145,7 +147,7 @@ async fn a_refused_rule_is_read_again_and_is_kept_once_known() {
     let service = &config.resolve_services().unwrap()[0];
     let registration = service.registration.clone();
     let registries = service.registries.clone();
-    bench.set("a", Some(Claim::of(Publication { registration, registries, since: Timestamp(1) }, false)));
+    bench.set("a", Some(Claim::of(&Publication { registration, registries, since: Timestamp(1) }, false)));
     let is_disabled = async |pause| bench.after(pause, "a").await.paths[0].contains("enabled%3Dfalse");
     assert!(!is_disabled(SETTLED * 2).await);
     bench.store.set_readable(RULE, true);

@@ -18,6 +18,7 @@ pub struct Metrics {
     pub registration_writes: IntCounterVec,
     pub repairs: IntCounter,
     pub connected: IntGauge,
+    pub ensembles: EnsembleGauges,
     pub sessions: IntCounter,
     pub connect_attempts: IntCounter,
     pub requests: IntCounterVec,
@@ -47,6 +48,36 @@ pub struct Lookups {
     pub found: IntCounter,
     pub unknown: IntCounter,
     pub unavailable: IntCounter,
+}
+
+/// The series that have an ensemble's name as a label.
+pub struct EnsembleGauges {
+    pub connected: IntGaugeVec,
+    pub instances: IntGaugeVec,
+    pub stale_services: IntGaugeVec,
+    pub stale_seconds: IntGaugeVec,
+    pub registrations: IntGaugeVec,
+}
+
+impl EnsembleGauges {
+    fn new(new: &Builder) -> Self {
+        let gauges = |name, help| new.gauges(name, help, "ensemble");
+        let registrations = options("ensemble_registrations", "Local services, by the state of their nodes there.");
+        Self {
+            connected: gauges("ensemble_connected", "1 while there is a live session with the ensemble."),
+            instances: gauges("ensemble_instances", "Instances that are cached from the ensemble."),
+            stale_services: gauges("ensemble_stale_services", "Cached services that the ensemble does not confirm."),
+            stale_seconds: gauges("ensemble_stale_seconds", "Age of the stalest of those."),
+            registrations: new.add(IntGaugeVec::new(registrations, &["ensemble", "state"])),
+        }
+    }
+
+    pub fn reset(&self) {
+        for gauges in [&self.connected, &self.instances, &self.stale_services, &self.stale_seconds, &self.registrations]
+        {
+            gauges.reset();
+        }
+    }
 }
 
 struct Builder(Registry);
@@ -114,6 +145,7 @@ impl Metrics {
             repairs: new
                 .counter("registration_repairs_total", "Nodes of ours that were put right after a loss or change."),
             connected: new.gauge("zookeeper_connected", "1 while there is a live ZooKeeper session."),
+            ensembles: EnsembleGauges::new(&new),
             sessions: new.counter("zookeeper_sessions_total", "Sessions started."),
             connect_attempts: new.counter("zookeeper_connect_attempts_total", "Attempts to reach a server."),
             requests: new.counters(

@@ -14,8 +14,10 @@ use super::line::Line;
 use super::retiring::{Retiring, close_soon};
 use super::{membership, read_only};
 use crate::config::Live;
+use crate::config::ensembles::Ensemble;
 use crate::config::zookeeper::Zookeeper;
 use crate::locked;
+use crate::model::registry::{EnsembleId, MAIN_ENSEMBLE};
 use crate::store::{Connection, Link, PacedSession, ReadHistory, Session, SettledWatch};
 use crate::telemetry::faults::{Affected, Indicator, Kind};
 
@@ -24,13 +26,14 @@ const STABLE: Duration = Duration::from_secs(5);
 
 /// Runs until `close`, and then ends the session. Dropping the future instead leaves the session open.
 pub async fn maintain(
+    ensemble: Ensemble,
     config: Live,
     link: watch::Sender<Link>,
     adoption: watch::Sender<Adoption>,
     settled: SettledWatch,
     close: CancellationToken,
 ) {
-    let state = LinkState::new(Box::new(Dialer::new), config, link.clone(), adoption, settled);
+    let state = LinkState::new(Box::new(Dialer::new), ensemble, config, link.clone(), adoption, settled);
     let accompanying = accompany(state.settings_in_use.subscribe(), link);
     tokio::select! {
         () = state.run(close) => {}
@@ -54,6 +57,7 @@ async fn accompany(mut in_use: watch::Receiver<Zookeeper>, link: watch::Sender<L
 /// server costs nothing, even if the connection breaks meanwhile.
 struct LinkState<D: Dial> {
     new_dialer: Box<dyn Fn(Zookeeper) -> D + Send + Sync>,
+    ensemble: EnsembleId,
     config: Live,
     settled: SettledWatch,
     /// The dialer of the last settings that gave a session, or of the latest if none has.
@@ -75,7 +79,7 @@ struct LinkState<D: Dial> {
 enum Event<L> {
     Close,
     Lost,
-    NewSettings(Box<Zookeeper>),
+    NewSettings(Box<Ensemble>),
     TakenOver,
     Reconnected(L),
     Moved(L),
@@ -84,20 +88,23 @@ enum Event<L> {
 impl<D: Dial> LinkState<D> {
     fn new(
         new_dialer: Box<dyn Fn(Zookeeper) -> D + Send + Sync>,
+        ensemble: Ensemble,
         config: Live,
         link: watch::Sender<Link>,
         adoption: watch::Sender<Adoption>,
         settled: SettledWatch,
     ) -> Self {
-        let in_use = new_dialer(config.borrow().zookeeper.clone());
+        let in_use = new_dialer(ensemble.settings);
         let status = Status {
             link,
             adoption,
             causes: Mutex::default(),
-            indicator: Indicator::new(Kind::Zookeeper, "zookeeper"),
+            indicator: Indicator::new(Kind::Zookeeper, &ensemble.name),
+            ensemble: ensemble.name,
         };
         Self {
             new_dialer,
+            ensemble: ensemble.id,
             config,
             settled,
             settings_in_use: watch::Sender::new(in_use.settings().clone()),
@@ -117,11 +124,7 @@ impl<D: Dial> LinkState<D> {
             match self.next_event(&close).await {
                 Event::Close => break,
                 Event::Lost => self.lose(),
-                Event::NewSettings(settings) => {
-                    self.change_settings(*settings.clone());
-                    let outcome = if self.candidate.is_some() { None } else { Some(Ok(())) };
-                    self.status.adoption.send_replace(Adoption { settings: *settings, outcome });
-                }
+                Event::NewSettings(ensemble) => self.follow(*ensemble),
                 Event::TakenOver => self.end_earlier_sessions(),
                 Event::Reconnected(line) => self.reconnect(line),
                 Event::Moved(line) => self.move_to(line),
@@ -136,15 +139,17 @@ impl<D: Dial> LinkState<D> {
     }
 
     async fn next_event(&mut self, close: &CancellationToken) -> Event<D::Line> {
-        let latest = self.candidate.as_ref().unwrap_or(&self.in_use).settings().clone();
+        let latest = self.latest_settings().clone();
         let is_connected = self.current.is_some();
         let lost = async {
             self.current.as_mut()?.0.lost().await;
             Some(())
         };
         let new_settings = async {
-            let config = self.config.wait_for(|config| config.zookeeper != latest).await.ok()?;
-            Some(config.zookeeper.clone())
+            let differs = |ensemble: &Ensemble| ensemble.settings != latest || ensemble.name != self.status.ensemble;
+            let config =
+                self.config.wait_for(|config| config.ensemble(self.ensemble).is_some_and(differs)).await.ok()?;
+            config.ensemble(self.ensemble).cloned()
         };
         let taken_over =
             async { self.settled.wait_for(|settled| self.retiring.may_go(*settled, self.connections)).await.is_ok() };
@@ -162,8 +167,29 @@ impl<D: Dial> LinkState<D> {
         }
     }
 
+    fn latest_settings(&self) -> &Zookeeper {
+        self.candidate.as_ref().unwrap_or(&self.in_use).settings()
+    }
+
+    fn follow(&mut self, Ensemble { name, settings, .. }: Ensemble) {
+        if name != self.status.ensemble {
+            info!(
+                ensemble = &*name,
+                earlier = &*self.status.ensemble,
+                "an ensemble has a new name, and keeps its session"
+            );
+            self.status.indicator = Indicator::new(Kind::Zookeeper, &name);
+            self.status.ensemble = name;
+        }
+        if settings != *self.latest_settings() {
+            self.change_settings(settings.clone());
+            let outcome = if self.candidate.is_some() { None } else { Some(Ok(())) };
+            self.status.adoption.send_replace(Adoption { settings, outcome });
+        }
+    }
+
     fn lose(&mut self) {
-        warn!("lost the connection to ZooKeeper");
+        warn!(ensemble = self.status.logged_name(), "lost the connection to ZooKeeper");
         let was_stable = self.current.as_ref().is_some_and(|(_, since)| since.elapsed() >= STABLE);
         self.current = None;
         self.status.lost();
@@ -176,7 +202,7 @@ impl<D: Dial> LinkState<D> {
             self.candidate = None;
             return;
         }
-        info!("the ZooKeeper settings changed; moving to a new session");
+        info!(ensemble = self.status.logged_name(), "the ZooKeeper settings changed; moving to a new session");
         let dialer = (self.new_dialer)(settings);
         if self.connections > 0 {
             self.candidate = Some(dialer);
@@ -222,6 +248,7 @@ impl<D: Dial> LinkState<D> {
         self.connections += 1;
         let session = PacedSession::new(line.session(), self.history.clone());
         info!(
+            ensemble = self.status.logged_name(),
             server = %line.server(),
             session = format!("{:#x}", session.id()),
             session_timeout = %humantime::format_duration(line.granted_timeout()),
@@ -243,6 +270,8 @@ impl<D: Dial> LinkState<D> {
 
 /// Tells the rest of the agent how the link stands.
 struct Status {
+    /// The name that the ensemble has now.
+    ensemble: Arc<str>,
     link: watch::Sender<Link>,
     adoption: watch::Sender<Adoption>,
     causes: Mutex<Causes>,
@@ -257,6 +286,11 @@ struct Causes {
 }
 
 impl Status {
+    /// Most agents have only the main ensemble, so its lines name none.
+    fn logged_name(&self) -> Option<&str> {
+        Some(&*self.ensemble).filter(|name| *name != MAIN_ENSEMBLE)
+    }
+
     fn connected(&self, mut connection: Connection) {
         let mut causes = locked(&self.causes);
         causes.in_use = None;
@@ -270,7 +304,7 @@ impl Status {
     }
 
     fn failed(&self, cause: String) {
-        warn!(error = %cause, "cannot reach ZooKeeper");
+        warn!(ensemble = self.logged_name(), error = %cause, "cannot reach ZooKeeper");
         locked(&self.causes).in_use = Some(cause);
         self.show();
     }

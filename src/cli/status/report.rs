@@ -49,6 +49,9 @@ fn overview(status: &Status, asked_at: &AgentAddress, subject: Option<&Subject>)
     let mut rows = Rows::default();
     rows.add("Agent", [format!("zoocar {}, pid {}, asked at {asked_at}", status.version, status.pid)]);
     rows.add("ZooKeeper", zookeeper_lines(&status.zookeeper));
+    for (name, link) in status.other_ensembles() {
+        rows.add(&format!("Ensemble {name}"), zookeeper_lines(link));
+    }
     rows.add("Config", config_lines(&status.config));
     rows.add("Address", [format!("{address} ({})", status.advertise.reason)]);
     rows.add("Zone", status.zone.clone());
@@ -161,7 +164,12 @@ fn explain_service(service: &Service) -> String {
     for check in &service.checks {
         rows.add("  check", check_lines(check));
     }
-    rows.add("  znode", service.registration.paths.clone());
+    if service.ensembles.is_empty() {
+        rows.add("  znode", service.registration.paths.clone());
+    }
+    for (name, registration) in &service.ensembles {
+        rows.add(&format!("  in {name}"), [&registration.state].into_iter().chain(&registration.paths).cloned());
+    }
     format!("{}: {verdict}\n{}", inert(&service.id), rows.render())
 }
 

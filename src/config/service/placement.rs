@@ -35,6 +35,10 @@ pub enum Misfit {
     RepeatedCheck { position: usize },
     #[error("no registry is named {name:?}; use one of: {}", known.join(", "))]
     UnknownRegistry { position: usize, name: String, known: Vec<String> },
+    #[error("the registry {name:?} has `register: false`, so no service can be written to it")]
+    OnlyRead { position: usize, name: String },
+    #[error("every registry has `register: false`, so there is nowhere to register a service")]
+    AllOnlyRead,
 }
 
 impl Placement {
@@ -104,17 +108,30 @@ impl Placement {
         }
     }
 
+    /// The registries that take this host's nodes.
+    pub fn written_registries(&self) -> impl Iterator<Item = &Registry> {
+        self.registries.iter().filter(|registry| registry.register)
+    }
+
     fn registries_named(&self, names: &[String]) -> Result<Vec<Registry>, Misfit> {
-        if names.is_empty() || self.registries.is_empty() {
-            return Ok(self.registries.clone());
+        if self.registries.is_empty() {
+            return Ok(Vec::new());
         }
         for (position, name) in names.iter().enumerate() {
             if !self.registries.iter().any(|registry| registry.name == *name) {
-                let known = self.registries.iter().map(|registry| registry.name.clone()).collect();
+                let known = self.written_registries().map(|registry| registry.name.clone()).collect();
                 return Err(Misfit::UnknownRegistry { position, name: name.clone(), known });
             }
+            if !self.written_registries().any(|registry| registry.name == *name) {
+                return Err(Misfit::OnlyRead { position, name: name.clone() });
+            }
         }
-        Ok(self.registries.iter().filter(|registry| names.contains(&registry.name)).cloned().collect())
+        let is_named = |registry: &&Registry| names.is_empty() || names.contains(&registry.name);
+        let registries = Vec::from_iter(self.written_registries().filter(is_named).cloned());
+        if registries.is_empty() {
+            return Err(Misfit::AllOnlyRead);
+        }
+        Ok(registries)
     }
 }
 

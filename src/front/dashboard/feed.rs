@@ -93,7 +93,7 @@ impl Feed {
                 _ = timeout(LOOK_AGAIN, self.changes.changed()).await;
             }
             let mut status = Status::of(&self.app).await;
-            let services = std::mem::take(&mut status.services);
+            let services = std::mem::take(&mut status.node.services);
             let mut update = Update { first, ..Update::default() };
             self.add_local_changes(&services, &mut update);
             self.add_status_change(&status, &mut update);

@@ -6,14 +6,16 @@ use std::net::IpAddr;
 use domain::base::iana::{OptRcode, Rtype};
 
 use super::client::Client;
-use super::name::{ADDRESS_LABEL, Name, address_label, classify, is_above_underscored, is_search_list_detour, splits};
+use super::name::{
+    ADDRESS_LABEL, Name, address_label, classify_with_registry, is_above_underscored, is_search_list_detour, splits,
+};
 use super::selection::{Addresses, rotation};
 use super::tags::{Candidate, Selected};
 use super::wire::{NameAt, Query, Reply, Section};
 use crate::config::Config;
 use crate::model::is_host_name;
 use crate::net::resolver::Resolver;
-use crate::node::{CatalogReader, Lookup, Selection, Spelling, ZonePreference};
+use crate::node::{CatalogReader, Filter, Lookup, Selection, Spelling, ZonePreference};
 use crate::telemetry::metrics::METRICS;
 
 /// All that an answer depends on, beside the query.
@@ -40,8 +42,8 @@ pub enum Outcome {
 
 /// What an answer lacks.
 pub enum Need {
-    /// The first load of this service.
-    Service(String),
+    /// The first load of this service, in the registries that can answer this filter.
+    Service(String, Box<Filter>),
     /// The first lookup of some instances' host names.
     HostNames,
     /// The reply of another resolver, since the name is outside our domain.
@@ -68,11 +70,11 @@ pub fn answer(packet: &[u8], sources: &Sources, out: &mut Vec<u8>) -> Outcome {
     let settings = &sources.config.dns;
     let client = sources.client;
     let mut reply = Reply::new(query, client.transport, client.largest_datagram(settings), settings.ttl_seconds, out);
-    let name = classify(&query.name, settings);
+    let (name, registry) = classify_with_registry(&query.name, sources.config);
     let is_ours = name != Name::Foreign;
     let code = match query.fault {
         Some(code) => code,
-        None => match sources.fill(name, query, &mut reply) {
+        None => match sources.fill(name, registry, query, &mut reply) {
             Ok(code) => code,
             Err(need) => return Outcome::Wait(need),
         },
@@ -86,7 +88,7 @@ pub fn answer(packet: &[u8], sources: &Sources, out: &mut Vec<u8>) -> Outcome {
 
 impl Sources<'_> {
     /// Adds the records that the query asks for, and gives the reply's code.
-    fn fill(&self, name: Name, query: &Query, reply: &mut Reply) -> Result<OptRcode, Need> {
+    fn fill(&self, name: Name, registry: Option<&str>, query: &Query, reply: &mut Reply) -> Result<OptRcode, Need> {
         let kind = query.kind;
         match name {
             Name::Foreign if !self.may_forward => Ok(OptRcode::REFUSED),
@@ -103,7 +105,12 @@ impl Sources<'_> {
                 let whole = Candidate { service: labels, tag: None, is_underscored: false };
                 let tagged =
                     splits(labels).map(|(tag, service)| Candidate { service, tag: Some(tag), is_underscored: false });
-                let code = self.fill_for_service([whole].into_iter().chain(tagged), near, kind, reply)?;
+                let code = self.fill_for_service(
+                    [whole].into_iter().chain(tagged),
+                    &self.filter(near, registry),
+                    kind,
+                    reply,
+                )?;
                 // A resolver that walks down label by label stops at NXDOMAIN.
                 if code == OptRcode::NXDOMAIN && self.has_names_below(labels) {
                     return Ok(OptRcode::NOERROR);
@@ -112,7 +119,12 @@ impl Sources<'_> {
             }
             Name::Underscored { name, tag, near } => {
                 let kind = if kind == Rtype::ANY { Rtype::SRV } else { kind };
-                self.fill_for_service([Candidate { service: name, tag, is_underscored: true }], near, kind, reply)
+                self.fill_for_service(
+                    [Candidate { service: name, tag, is_underscored: true }],
+                    &self.filter(near, registry),
+                    kind,
+                    reply,
+                )
             }
             Name::Apex => {
                 if matches!(kind, Rtype::SOA | Rtype::ANY) {
@@ -152,29 +164,41 @@ impl Sources<'_> {
         }
     }
 
+    /// What a name asks for, beside its service and tag.
+    fn filter(&self, near: bool, registry: Option<&str>) -> Filter {
+        let own_zone = self.config.placement.zone.as_deref().filter(|_| near);
+        let prefer = ZonePreference::new(own_zone, self.config.pick.zone_minimum);
+        Filter { prefer, registry: registry.map(String::from), ..Filter::default() }
+    }
+
+    fn wait_or_fail(&self, service: &str, filter: &Filter) -> Result<OptRcode, Need> {
+        if self.may_wait {
+            return Err(Need::Service(service.into(), Box::new(filter.clone())));
+        }
+        Ok(unavailable())
+    }
+
     /// Answers for the first of the candidates whose service and tag exist.
     fn fill_for_service<'a>(
         &self,
         candidates: impl IntoIterator<Item = Candidate<'a>>,
-        near: bool,
+        base: &Filter,
         kind: Rtype,
         reply: &mut Reply,
     ) -> Result<OptRcode, Need> {
         for candidate in candidates {
             let service = candidate.service;
-            let list = match self.catalog.peek(service, Spelling::Any) {
+            let list = match self.catalog.peek_for(service, Spelling::Any, base) {
                 Lookup::Found(list) => list,
-                Lookup::Loading if self.may_wait => return Err(Need::Service(service.into())),
-                Lookup::Loading | Lookup::Unavailable(_) => {
-                    METRICS.dns_lookups.unavailable.inc();
-                    return Ok(OptRcode::SERVFAIL);
-                }
                 Lookup::Unknown => continue,
+                Lookup::Loading => return self.wait_or_fail(service, base),
+                Lookup::Unavailable(_) => return Ok(unavailable()),
             };
-            let own_zone = self.config.placement.zone.as_deref().filter(|_| near);
-            let prefer = ZonePreference::new(own_zone, self.config.pick.zone_minimum);
             // musl ends its search at a name that exists, so an unknown tag must not seem to.
-            let Some(selected) = candidate.select(&list, prefer) else { continue };
+            let Some(selected) = candidate.select(&list, base) else { continue };
+            if selected.selection.standing.gap.is_some() {
+                return self.wait_or_fail(service, &selected.selection.filter);
+            }
             let code = match kind {
                 Rtype::A | Rtype::AAAA | Rtype::ANY => {
                     self.add_address_records(&list.name, &selected.selection, kind, reply)?
@@ -273,6 +297,12 @@ impl Sources<'_> {
         add_glue(&glue, reply);
         Ok(OptRcode::NOERROR)
     }
+}
+
+/// Counts a lookup that has no answer, and gives its code.
+fn unavailable() -> OptRcode {
+    METRICS.dns_lookups.unavailable.inc();
+    OptRcode::SERVFAIL
 }
 
 /// Adds each record once. If only some fit, those of the first answers do.

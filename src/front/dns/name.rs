@@ -2,6 +2,7 @@
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
+use crate::config::Config;
 use crate::config::listeners::Dns;
 
 pub const ADDRESS_LABEL: &str = "addr";
@@ -33,6 +34,29 @@ pub enum Name<'a> {
     Unknown,
 }
 
+/// As [`classify`], but a registry's name may stand where a datacenter does. That registry is given too.
+pub fn classify_with_registry<'a>(name: &'a str, config: &'a Config) -> (Name<'a>, Option<&'a str>) {
+    let inside = strip_labels(name, &config.dns.domain).unwrap_or_default();
+    let (labels, last) = inside.rsplit_once('.').unwrap_or(("", inside));
+    let registry = config.placement.registries.iter().find(|registry| registry.name.eq_ignore_ascii_case(last));
+    let usual = classify(name, &config.dns);
+    let Some(registry) = registry.filter(|_| !last.is_empty()) else { return (usual, None) };
+    let is_datacenter = config.dns.datacenter.as_deref() == Some(last);
+    // A name that has a meaning already keeps it, even if a registry is called `service`.
+    match usual {
+        Name::Other(_) if labels.is_empty() => (Name::Intermediate, None),
+        // The form `_name._tag` would take the registry's name for the end of its tag.
+        Name::Other(_) | Name::Underscored { tag: Some(_), .. } if !is_datacenter && !is_kind(last) => {
+            (classify_inside(labels), Some(&registry.name))
+        }
+        _ => (usual, Some(&*registry.name).filter(|_| is_datacenter)),
+    }
+}
+
+fn is_kind(label: &str) -> bool {
+    classify_inside(label) == Name::Intermediate
+}
+
 /// `name` is in lower case, with no final dot.
 pub fn classify<'a>(name: &'a str, settings: &Dns) -> Name<'a> {
     let Some(inside) = strip_labels(name, &settings.domain) else { return Name::Foreign };
@@ -44,6 +68,11 @@ pub fn classify<'a>(name: &'a str, settings: &Dns) -> Name<'a> {
         Some(datacenter) => strip_labels(inside, datacenter).unwrap_or(inside),
         None => inside,
     };
+    classify_inside(inside)
+}
+
+/// `inside` is what stands before the domain and any datacenter.
+fn classify_inside(inside: &str) -> Name<'_> {
     match inside.rsplit_once('.').unwrap_or(("", inside)) {
         ("", "service" | "near" | "_tcp" | ADDRESS_LABEL) | ("_tcp", "service" | "near") => Name::Intermediate,
         (digits, ADDRESS_LABEL) => address(digits).map_or(Name::Unknown, Name::Address),
@@ -148,6 +177,25 @@ mod tests {
         }
         let settings = crate::config::tests::with("dns: { datacenter: a.eu }").dns;
         assert_eq!(classify("eu.zk.internal", &settings), Name::Intermediate);
+    }
+
+    #[test]
+    fn a_registrys_name_stands_where_a_datacenter_does() {
+        let config = crate::config::tests::with(
+            "registries: [{ name: DC2 }, { name: dc1, root: /a }, { name: service, root: /b }]",
+        );
+        let orders = || Name::Service { labels: "orders", near: false };
+        for (name, expected) in [
+            ("orders.service.zk.internal", (orders(), None)),
+            ("orders.service.dc1.zk.internal", (orders(), Some("dc1"))),
+            ("orders.service.dc2.zk.internal", (orders(), Some("DC2"))),
+            ("_db._tcp.dc2.zk.internal", (Name::Underscored { name: "db", tag: None, near: false }, Some("DC2"))),
+            ("service.dc2.zk.internal", (Name::Intermediate, Some("DC2"))),
+            ("dc2.zk.internal", (Name::Intermediate, None)),
+            ("orders.service.dc3.zk.internal", (Name::Other("orders.service.dc3"), None)),
+        ] {
+            assert_eq!(classify_with_registry(name, &config), expected, "{name}");
+        }
     }
 
     #[test]

@@ -4,7 +4,7 @@ use std::sync::{Arc, OnceLock};
 
 use super::name::splits;
 use crate::model::Instance;
-use crate::node::{Filter, List, Selection, TagRule, ZonePreference};
+use crate::node::{Filter, List, Selection, TagRule};
 
 /// A query's letter case means nothing, and a tag is the only way in which it can name a Dubbo group or version.
 static TAG_RULE: TagRule = TagRule { name: "dns", matches: has_tag };
@@ -36,32 +36,31 @@ struct TagFacts {
 
 impl Candidate<'_> {
     /// Gives `None` if the name does not exist, since no instance has the tag or one that ends in it.
-    pub fn select(&self, list: &List, prefer: Option<ZonePreference>) -> Option<Selected> {
+    /// `base` is what the rest of the name asks for.
+    pub fn select(&self, list: &List, base: &Filter) -> Option<Selected> {
         let Some(tag) = self.tag else {
-            let selection = list.select(&Filter { prefer, ..Filter::default() });
+            let selection = list.select(base);
             return Some(Selected { selection, wants_tls_port: false });
         };
-        if let Some(selection) = self.select_by(&TAG_RULE, tag, list, prefer.clone()) {
+        if let Some(selection) = self.select_by(&TAG_RULE, tag, list, base) {
             return Some(Selected { selection, wants_tls_port: false });
         }
         if self.is_underscored && matches!(tag, HTTP | HTTPS) {
-            let selection = self.select_by(&SCHEME_RULE, tag, list, prefer)?;
+            let selection = self.select_by(&SCHEME_RULE, tag, list, base)?;
             return Some(Selected { selection, wants_tls_port: tag == HTTPS });
         }
         None
     }
 
-    fn select_by(
-        &self,
-        rule: &'static TagRule,
-        tag: &str,
-        list: &List,
-        prefer: Option<ZonePreference>,
-    ) -> Option<Arc<Selection>> {
-        let filter = Filter { tags: vec![tag.into()], tag_rule: Some(rule), prefer, ..Filter::default() };
+    fn select_by(&self, rule: &'static TagRule, tag: &str, list: &List, base: &Filter) -> Option<Arc<Selection>> {
+        let filter = Filter { tags: vec![tag.into()], tag_rule: Some(rule), ..base.clone() };
         let selection = list.select(&filter);
+        // A registry that is still loading may have the tag.
+        if selection.standing.gap.is_some() {
+            return Some(selection);
+        }
         let facts: &TagFacts = selection.attachment();
-        let instances = || list.instances.iter().map(|listed| &listed.instance);
+        let instances = || list.every_instance().map(|listed| &listed.instance);
         let mut exists = *facts.is_held.get_or_init(|| instances().any(|instance| (rule.matches)(tag, instance)));
         if !exists && !self.is_underscored {
             exists = *facts.has_names_below.get_or_init(|| instances().any(|instance| ends_a_tag(tag, instance)));

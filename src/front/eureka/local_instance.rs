@@ -64,7 +64,7 @@ impl LocalInstance {
             tags,
             metadata,
             lease: Some(lease),
-            registries: without_dubbo(&config.placement.registries),
+            registries: without_dubbo(&Vec::from_iter(config.placement.written_registries())),
             ..Description::new(&self.service, self.info.main_port())
         }
     }
@@ -73,7 +73,7 @@ impl LocalInstance {
 /// The names of the registries that an app is written to. It is no Dubbo provider, and cannot pick them itself.
 ///
 /// If there is no Dubbo registry the list is empty, which means all registries, also after a reload.
-fn without_dubbo(all: &[Registry]) -> Vec<String> {
+fn without_dubbo(all: &[&Registry]) -> Vec<String> {
     let others = all.iter().filter(|registry| !matches!(registry.layout, LayoutKind::Dubbo));
     let names: Vec<_> = others.map(|registry| registry.name.clone()).collect();
     if names.len() < all.len() { names } else { Vec::new() }

@@ -228,7 +228,9 @@ async fn until_recorded_and_shown(node: &Node, local: &LocalInstance, accepted: 
         }
         let deadline = Instant::now() + SHOW_WITHIN;
         match timeout_at(deadline, node.confirmed(&local.native_id, accepted)).await {
-            Ok(Ok(())) => _ = timeout_at(deadline, visibility::until_shown(node, local)).await,
+            Ok(Ok(()) | Err(Unconfirmed::Partly(_))) => {
+                _ = timeout_at(deadline, visibility::until_shown(node, local)).await
+            }
             Ok(Err(refusal @ Unconfirmed::Refused(_))) => return Err(refusal),
             Ok(Err(Unconfirmed::OutOfReach)) | Err(_) => {}
         }

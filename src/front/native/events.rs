@@ -54,7 +54,7 @@ struct Subscription {
 pub async fn stream(app: &Arc<App>, name: &str, head: &Parts) -> Reply {
     let filter = Params::parse(head.uri.query(), &["all"], app.node.config())?.filter;
     let place = app.start_waiting()?;
-    let list = app.find(name).await?;
+    let list = app.find(name, &filter).await?;
     let selection = list.select(&filter);
     let body = render(&list, &selection, app.node.catalog());
     let first = sse::event("list", list.index, &body);
@@ -64,7 +64,7 @@ pub async fn stream(app: &Arc<App>, name: &str, head: &Parts) -> Reply {
         filter,
         index: list.index,
         sent: selection.instances.clone(),
-        sent_stale: list.stale_since.is_some(),
+        sent_stale: selection.standing.stale_since.is_some(),
         _place: place,
     };
     let changes = stream::unfold(subscription, async |mut subscription| {
@@ -80,7 +80,7 @@ impl Subscription {
         let deadline = Instant::now() + KEEP_ALIVE;
         while Instant::now() < deadline {
             let catalog = self.app.node.catalog();
-            let lookup = catalog.changed(&self.name, self.index, deadline - Instant::now()).await;
+            let lookup = catalog.changed(&self.name, &self.filter, self.index, deadline - Instant::now()).await;
             let Ok(list) = catalog.list(&self.name, lookup) else {
                 sleep_until(deadline.min(Instant::now() + ASK_AGAIN)).await;
                 continue;
@@ -97,8 +97,9 @@ impl Subscription {
         let before = self.sent.clone();
         let was_stale = self.sent_stale;
         self.index = list.index;
-        self.sent = list.select(&self.filter).instances.clone();
-        self.sent_stale = list.stale_since.is_some();
+        let selection = list.select(&self.filter);
+        self.sent = selection.instances.clone();
+        self.sent_stale = selection.standing.stale_since.is_some();
 
         let difference = Difference::between(&before, &self.sent);
         if difference.is_empty() && was_stale == self.sent_stale {
@@ -106,7 +107,7 @@ impl Subscription {
         }
         let change = Change {
             index: list.index,
-            freshness: Freshness::of(list.stale_since, self.app.node.catalog()),
+            freshness: Freshness::of(selection.standing.stale_since, self.app.node.catalog()),
             upserted: difference.upserted.iter().map(|listed| &listed.json).collect(),
             removed: difference.removed.iter().map(|listed| &*listed.instance.id).collect(),
         };

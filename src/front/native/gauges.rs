@@ -2,7 +2,7 @@
 
 use crate::front::status::Status;
 use crate::model::Health;
-use crate::node::{LinkState, RegistrationState, ServiceStatus, TemplateState};
+use crate::node::{EnsembleStatus, LinkState, NodeStatus, RegistrationState, ServiceStatus, TemplateState};
 use crate::telemetry::faults;
 use crate::telemetry::metrics::METRICS;
 
@@ -17,11 +17,12 @@ const REGISTRATION_LABELS: [(&str, RegistrationState); 5] = [
 const TEMPLATE_LABELS: [(&str, TemplateState); 3] =
     [("waiting", TemplateState::Waiting), ("current", TemplateState::Current), ("failed", TemplateState::Failed)];
 
-pub fn set(status: &Status) {
+pub fn set(Status { node: status, templates, .. }: &Status) {
     set_local_services(&status.services);
+    set_ensembles(status);
     for (label, state) in TEMPLATE_LABELS {
-        let templates = count(&status.templates, |template| template.state == state);
-        METRICS.templates.with_label_values(&[label]).set(templates);
+        let in_state = count(templates, |template| template.state == state);
+        METRICS.templates.with_label_values(&[label]).set(in_state);
     }
     for kind in faults::Kind::ALL {
         let faults = count(&status.faults, |fault| fault.kind == kind);
@@ -35,6 +36,23 @@ pub fn set(status: &Status) {
     METRICS.stale_seconds.set(status.cache.stale_seconds as i64);
     METRICS.refused_reads.set(status.cache.errors.len() as i64);
     METRICS.config_valid.set(status.config.error.is_none().into());
+}
+
+/// A reload may have removed an ensemble, so each scrape starts with no series.
+fn set_ensembles(status: &NodeStatus) {
+    let gauges = &METRICS.ensembles;
+    gauges.reset();
+    for (name, ensemble) in &status.ensembles {
+        let EnsembleStatus { link, cache } = ensemble;
+        gauges.connected.with_label_values(&[name]).set((link.state == LinkState::Connected).into());
+        gauges.instances.with_label_values(&[name]).set(cache.instances as i64);
+        gauges.stale_services.with_label_values(&[name]).set(cache.stale as i64);
+        gauges.stale_seconds.with_label_values(&[name]).set(cache.stale_seconds as i64);
+        for (label, state) in REGISTRATION_LABELS {
+            let in_state = count(&status.services, |service| service.confirmation.state_in(name) == Some(state));
+            gauges.registrations.with_label_values(&[name, label]).set(in_state);
+        }
+    }
 }
 
 fn set_local_services(services: &[ServiceStatus]) {

@@ -88,7 +88,7 @@ pub async fn names(app: &App, query: Option<&str>) -> Reply {
 /// Gives a service's list. If the client asks to wait and already has that list, it is a long poll.
 pub async fn instances(app: &App, name: &str, head: &Parts) -> Reply {
     let params = Params::parse(head.uri.query(), &["all", "index", "wait"], app.node.config())?;
-    let mut list = app.find(name).await?;
+    let mut list = app.find(name, &params.filter).await?;
     let must_wait = match params.index {
         Some(index) => index == list.index,
         None => params.wait.is_some() && client_has(&head.headers, list.index),
@@ -98,7 +98,7 @@ pub async fn instances(app: &App, name: &str, head: &Parts) -> Reply {
         // An old list must not stay alive for the length of the poll.
         drop(list);
         let wait = params.wait.unwrap_or(DEFAULT_WAIT).min(LONGEST_WAIT);
-        list = Box::pin(long_poll(app, name, index, wait)).await?;
+        list = Box::pin(long_poll(app, name, &params.filter, index, wait)).await?;
     }
     let catalog = app.node.catalog();
     // When the writer is late, the list has become stale without getting a new index.
@@ -129,12 +129,12 @@ pub fn may_be_long_poll(uri: &Uri) -> bool {
 }
 
 /// Gives the list once its index is other than `index`, the wait is over, or the agent is about to exit.
-async fn long_poll(app: &App, name: &str, index: u64, wait: Duration) -> Result<Arc<List>, Error> {
+async fn long_poll(app: &App, name: &str, filter: &Filter, index: u64, wait: Duration) -> Result<Arc<List>, Error> {
     let _place = app.start_waiting()?;
     let catalog = app.node.catalog();
-    let lookup = match app.closing.run_until_cancelled(catalog.changed(name, index, wait)).await {
+    let lookup = match app.closing.run_until_cancelled(catalog.changed(name, filter, index, wait)).await {
         Some(lookup) => lookup,
-        None => catalog.peek(name, Spelling::AsGiven),
+        None => catalog.peek_for(name, Spelling::AsGiven, filter),
     };
     app.list_or_error(name, lookup)
 }
@@ -151,7 +151,7 @@ struct Rendered {
 
 /// A body is joined once for each change and filter, or once a second while the list is stale and its age moves.
 pub fn render(list: &List, selection: &Selection, catalog: &CatalogReader) -> Bytes {
-    let freshness = Freshness::of(list.stale_since, catalog);
+    let freshness = Freshness::of(selection.standing.stale_since, catalog);
     let age_seconds = freshness.age_seconds;
     let CachedReply(cached) = selection.attachment();
     if let Some(rendered) = &*cached.load()
@@ -174,7 +174,7 @@ pub async fn pick(app: &App, name: &str, head: &Parts) -> Reply {
     if strategy == Strategy::Hash && key.is_none() {
         return Err(Error::bad_request("`strategy=hash` needs a `key`"));
     }
-    let list = app.find(name).await?;
+    let list = app.find(name, &filter).await?;
     match app.node.pick(&list, &filter, strategy, &key.unwrap_or_default()) {
         Some(picked) => Ok(show(&picked)),
         None => Err(Error::unavailable(why_no_pick(name, &list, &filter))),
@@ -182,7 +182,8 @@ pub async fn pick(app: &App, name: &str, head: &Parts) -> Reply {
 }
 
 fn why_no_pick(name: &str, list: &List, filter: &Filter) -> String {
-    let has_filters = !filter.tags.is_empty() || filter.zone.is_some() || !filter.metadata.is_empty();
+    let has_filters =
+        !filter.tags.is_empty() || filter.zone.is_some() || !filter.metadata.is_empty() || filter.registry.is_some();
     if list.instances.is_empty() {
         format!("{name:?} has no usable instance, nor any other; GET /v1/services lists the names")
     } else if has_filters {
@@ -193,13 +194,13 @@ fn why_no_pick(name: &str, list: &List, filter: &Filter) -> String {
 }
 
 pub async fn instance(app: &App, name: &str, id: &str) -> Reply {
-    let list = app.find(name).await?;
+    let list = app.find(name, &Filter::default()).await?;
     let listed = find_instance(&list, id)?;
     Ok(show(listed))
 }
 
 pub async fn report_error(app: &App, name: &str, id: &str) -> Reply {
-    let list = app.find(name).await?;
+    let list = app.find(name, &Filter::default()).await?;
     // Errors are remembered only for instances that exist.
     find_instance(&list, id)?;
     let hidden = app.node.report_error(&list, id);

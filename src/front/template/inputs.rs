@@ -152,7 +152,19 @@ impl Inputs {
         let tags = Vec::from_iter(query.tag.clone());
         let filter = Filter { tags, zone: query.zone.clone(), all: query.all, ..Filter::default() };
         let list = self.list(&query.service)?;
-        Ok(list.select(&filter).instances.clone())
+        let selection = list.select(&filter);
+        let name = &query.service;
+        if let Some(why) = &selection.standing.gap {
+            return Err(Gap::of(why, format!("{name:?} is not known: {why}")));
+        }
+        // A fallback that has nothing must not blank a good file.
+        if selection.standing.is_blind && selection.instances.is_empty() {
+            return Err(Gap {
+                reason: format!("{name:?} is not known in its preferred registries"),
+                is_closing: false,
+            });
+        }
+        Ok(selection.instances.clone())
     }
 
     /// Looks a service up, and notes the first result that this rendering got for it.
@@ -168,7 +180,11 @@ impl Inputs {
     }
 
     fn look_up_names(&self) -> Result<Vec<Arc<str>>, Gap> {
+        let is_blind = self.catalog.directory().parts.choose(&Filter::default()).standing.is_blind;
         match self.catalog.names_are_known() {
+            Ok(()) if is_blind && self.earlier.contains_key(&Call::Names) => {
+                Err(Gap { reason: "the names in the preferred registries are not known".into(), is_closing: false })
+            }
             Ok(()) => Ok(self.catalog.directory().names()),
             Err(why) => Err(Gap::of(&why, "the service names are not known".into())),
         }

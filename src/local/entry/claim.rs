@@ -74,7 +74,7 @@ impl Entry {
         }
         registration.has_weight |= is_overridden;
         let publication = Publication { registration, registries: self.service.registries.clone(), since };
-        let claim = Claim::of(publication, provisional);
+        let claim = Claim::of(&publication, provisional);
         self.encoded = Some(Encoded { weight, is_overridden, since, claim: claim.clone() });
         Some(claim)
     }

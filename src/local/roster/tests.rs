@@ -59,7 +59,7 @@ impl Fixture {
         self.now.calendar = self.now.calendar.stepped(-3_600_000);
         self.roster.advance(self.now, Moment::LONG_AGO);
         let claim = self.roster.claims(self.now).remove("a").filter(|claim| !claim.provisional)?;
-        serde_json::from_slice(&claim.nodes[0].data).ok()
+        serde_json::from_slice(&claim.shares[0].nodes[0].data).ok()
     }
 
     fn restart(&mut self) {

@@ -94,7 +94,7 @@ struct Bench {
 
 fn naming(server: &str) -> Arc<Config> {
     let mut config = crate::config::tests::with("");
-    config.zookeeper.servers = vec![Endpoint { host: server.into(), port: 2181 }];
+    config.ensembles[0].settings.servers = vec![Endpoint { host: server.into(), port: 2181 }];
     Arc::new(config)
 }
 
@@ -110,8 +110,10 @@ impl Bench {
         let servers = bench.servers.clone();
         let new_dialer = Box::new(move |settings| FakeDialer { settings, servers: servers.clone() });
         bench.servers.send_modify(|servers| _ = servers.reachable.insert(server.into()));
-        let adoption = watch::Sender::new(Adoption::of_first(bench.config.borrow().zookeeper.clone()));
-        let state = LinkState::new(new_dialer, bench.config.subscribe(), sender, adoption, bench.settled.subscribe());
+        let ensemble = bench.config.borrow().ensembles[0].clone();
+        let adoption = watch::Sender::new(Adoption::of_first(ensemble.settings.clone()));
+        let state =
+            LinkState::new(new_dialer, ensemble, bench.config.subscribe(), sender, adoption, bench.settled.subscribe());
         tokio::spawn(state.run(CancellationToken::new()));
         sleep(ROUND).await;
         bench

@@ -1,0 +1,295 @@
+//! What each registry has of a service, and which of those parts answer a lookup.
+
+use std::sync::Arc;
+
+use foldhash::HashSet;
+
+use super::filter::Filter;
+use super::listed::{Instances, are_same};
+use crate::clock::Moment;
+
+/// A registry as lookups know it.
+#[derive(Debug, Default, PartialEq)]
+pub struct Rank {
+    pub name: String,
+    pub priority: u32,
+    /// Its place among all registries in the settings.
+    pub position: usize,
+}
+
+/// What one registry has of one service.
+#[derive(Clone)]
+pub struct Part {
+    pub registry: Arc<Rank>,
+    /// Since when an answer that rests on this part is stale.
+    pub stale_since: Option<Moment>,
+    pub content: Content,
+}
+
+#[derive(Clone)]
+pub enum Content {
+    /// They include the disabled ones.
+    Known(Instances),
+    /// A live session is reading it.
+    Loading(Wait),
+    /// It cannot be read, for this reason. It counts as empty beside parts that are known.
+    Failed(Arc<str>),
+}
+
+/// When a lookup that comes as far as a loading part waits for it.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Wait {
+    Always,
+    /// The load is slow, so it holds up no lookup that a registry of the same priority can answer.
+    UnlessPeersAnswer,
+    /// Lookups have been answered without this part, and must not stop now.
+    UnlessAnyAnswers,
+}
+
+/// Why there is no list, or why names may be missing.
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum Unavailable {
+    /// Waiting is likely to help.
+    #[error("ZooKeeper has not answered yet")]
+    Loading,
+    /// ZooKeeper cannot be reached, or refuses the read.
+    #[error("{0}")]
+    Failed(Arc<str>),
+}
+
+/// The parts of one service, the preferred ones first.
+#[derive(Clone, Default)]
+pub struct Parts(Arc<[Part]>);
+
+/// The registries that answer one filter.
+pub struct Choice<'a> {
+    /// They all have one priority. There are none if no registry has anything that passes.
+    pub tier: Vec<&'a Part>,
+    pub standing: Standing,
+}
+
+/// How far an answer can be relied on. Only the registries that it rests on count: its own, and those preferred to them.
+#[derive(Clone, Default)]
+pub struct Standing {
+    /// When a live session last confirmed all of those, unless each is confirmed now.
+    pub stale_since: Option<Moment>,
+    /// Why the answer must not be given.
+    pub gap: Option<Unavailable>,
+    /// Whether none of the most preferred registries is known, so that an empty answer proves little.
+    pub is_blind: bool,
+}
+
+impl Part {
+    pub fn instances(&self) -> Option<&Instances> {
+        match &self.content {
+            Content::Known(instances) => Some(instances),
+            Content::Loading(_) | Content::Failed(_) => None,
+        }
+    }
+
+    fn waits(&self, wait: Wait) -> bool {
+        matches!(self.content, Content::Loading(own) if own == wait)
+    }
+
+    /// The reason for a failure does not count, since each attempt to connect may give another.
+    fn is_same_as(&self, other: &Self) -> bool {
+        let has_same_content = match (&self.content, &other.content) {
+            (Content::Known(own), Content::Known(others)) => are_same(own, others),
+            (Content::Loading(own), Content::Loading(others)) => own == others,
+            (Content::Failed(_), Content::Failed(_)) => true,
+            _ => false,
+        };
+        has_same_content && self.registry == other.registry && self.stale_since == other.stale_since
+    }
+}
+
+impl Parts {
+    /// Of two registries with one priority, a confirmed one knows better what an instance is like now.
+    pub fn new(mut parts: Vec<Part>) -> Self {
+        parts.sort_by_key(|part| (part.registry.priority, part.stale_since.is_some(), part.registry.position));
+        Self(parts.into())
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &Part> {
+        self.0.iter()
+    }
+
+    /// The part of the same registry, in an earlier version of the service.
+    pub fn of(&self, registry: &Rank) -> Option<&Part> {
+        self.iter().find(|part| part.registry.position == registry.position)
+    }
+
+    pub fn are_all_known(&self) -> bool {
+        self.iter().all(|part| part.instances().is_some())
+    }
+
+    /// Whether no lookup could tell them apart.
+    pub fn are_same_as(&self, other: &Self) -> bool {
+        self.0.len() == other.0.len() && self.iter().zip(other.iter()).all(|(own, others)| own.is_same_as(others))
+    }
+
+    /// Chooses the lowest priority that has a usable instance for `filter`. Failing that, it chooses the lowest that
+    /// has any instance for it, so that a lookup with `all` shows those.
+    pub fn choose(&self, filter: &Filter) -> Choice<'_> {
+        let is_asked = |part: &&Part| filter.registry.as_ref().is_none_or(|name| *name == part.registry.name);
+        let asked = Vec::from_iter(self.iter().filter(is_asked));
+        let tiers = || asked.chunk_by(|a, b| a.registry.priority == b.registry.priority);
+        let mut standing = Standing { is_blind: tiers().next().is_some_and(are_unknown), ..Standing::default() };
+        let mut is_awaited = false;
+        let mut answering = None;
+        for tier in tiers() {
+            standing.stale_since = tier.iter().filter_map(|part| part.stale_since).chain(standing.stale_since).min();
+            is_awaited |= tier.iter().any(|part| part.waits(Wait::Always));
+            let is_only_choice = tier.len() == asked.len() && tier.iter().all(|part| part.instances().is_some());
+            if is_only_choice || union(tier).iter().any(|listed| filter.admits_for_calls(&listed.instance)) {
+                answering = Some(tier);
+                break;
+            }
+            is_awaited |= tier.iter().any(|part| part.waits(Wait::UnlessPeersAnswer));
+        }
+        if answering.is_none() {
+            is_awaited |= asked.iter().any(|part| part.waits(Wait::UnlessAnyAnswers));
+            answering = tiers().find(|tier| union(tier).iter().any(|listed| filter.describes(&listed.instance)));
+        }
+        standing.gap = if is_awaited { Some(Unavailable::Loading) } else { why_unknown(&asked, filter) };
+        Choice { tier: answering.unwrap_or_default().to_vec(), standing }
+    }
+}
+
+fn are_unknown(parts: &[&Part]) -> bool {
+    parts.iter().all(|part| part.instances().is_none())
+}
+
+/// Gives `None` if any of the parts is known.
+fn why_unknown(asked: &[&Part], filter: &Filter) -> Option<Unavailable> {
+    if !are_unknown(asked) {
+        return None;
+    }
+    match (asked.first().map(|part| &part.content), &filter.registry) {
+        (Some(Content::Failed(reason)), _) => Some(Unavailable::Failed(reason.clone())),
+        (None, Some(name)) => Some(Unavailable::Failed(format!("no registry is named {name:?}").into())),
+        _ => None,
+    }
+}
+
+/// The instances of these parts together.
+pub fn union(parts: &[&Part]) -> Instances {
+    merge(&Vec::from_iter(parts.iter().filter_map(|part| part.instances())))
+}
+
+/// Joins sorted lists. An instance that several have, under one id or at one address and port, is listed once, as
+/// the first of them has it.
+pub fn merge(lists: &[&Instances]) -> Instances {
+    let mut filled = lists.iter().filter(|list| !list.is_empty());
+    let Some(first) = filled.next() else { return Instances::default() };
+    let others = Vec::from_iter(filled);
+    if others.is_empty() {
+        return Arc::clone(first);
+    }
+    let mut merged = first.to_vec();
+    let mut taken = HashSet::from_iter(first.iter().map(|listed| listed.endpoint()));
+    for list in others {
+        merged.extend(list.iter().filter(|listed| !taken.contains(&listed.endpoint())).cloned());
+        taken.extend(list.iter().map(|listed| listed.endpoint()));
+    }
+    // The sort is stable, and takes linear time for a few sorted runs.
+    merged.sort_by(|a, b| a.key().cmp(&b.key()));
+    merged.dedup_by(|a, b| a.key() == b.key());
+    merged.into()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::catalog::list::List;
+    use crate::catalog::list::tests::listed;
+    use crate::model::Instance;
+
+    /// A priority, and then the content. A capital is a disabled instance, `t` has a tag, and `~` makes a part stale.
+    fn part(position: usize, word: &str) -> Part {
+        let (priority, rest) = word.split_at(1);
+        let instance = |id: char| {
+            let tags = if id == 't' { vec!["t".into()] } else { Vec::new() };
+            listed(Instance { enabled: id.is_lowercase(), tags, ..Instance::new(id, id.to_ascii_lowercase(), Some(1)) })
+        };
+        let content = match rest.trim_matches('~') {
+            "?" => Content::Failed("down".into()),
+            "..." => Content::Loading(Wait::Always),
+            ".." => Content::Loading(Wait::UnlessPeersAnswer),
+            "." => Content::Loading(Wait::UnlessAnyAnswers),
+            ids => Content::Known(ids.chars().map(instance).collect()),
+        };
+        let registry = Arc::new(Rank { name: format!("r{position}"), priority: priority.parse().unwrap(), position });
+        Part { registry, stale_since: rest.contains('~').then(Moment::now), content }
+    }
+
+    fn answer(parts: &str, filter: &Filter) -> String {
+        let parts = parts.split(' ').enumerate().map(|(position, word)| part(position, word));
+        let selection = List::of("s".into(), 1, Parts::new(parts.collect())).select(filter);
+        match &selection.standing.gap {
+            Some(Unavailable::Loading) => "wait".into(),
+            Some(Unavailable::Failed(_)) => "503".into(),
+            None => {
+                let ids = selection.instances.iter().map(|listed| &*listed.instance.id);
+                ids.chain(selection.standing.stale_since.map(|_| "~")).collect()
+            }
+        }
+    }
+
+    #[test]
+    fn the_lowest_priority_with_a_usable_instance_answers() {
+        for (parts, expected) in [
+            ("1ab 1bc 2x", "abc"),
+            ("2x 1a", "a"),
+            ("1 2 3x", "x"),
+            ("1A 2x", "x"),
+            ("1A 1a 2x", "x"),
+            ("1A~ 1a 2x", "a~"),
+            ("1a~ 2x", "a~"),
+            ("1a 2x~", "a"),
+            ("1~ 2x", "x~"),
+            ("1?~ 2x", "x~"),
+            ("1a 2?~", "a"),
+            ("1 2?~", "~"),
+            ("1?~ 2?~", "503"),
+        ] {
+            assert_eq!(answer(parts, &Filter::default()), expected, "{parts}");
+        }
+    }
+
+    #[test]
+    fn a_load_is_awaited_only_by_lookups_that_it_can_change() {
+        for (parts, expected) in [
+            ("1... 2x", "wait"),
+            ("1a 1...", "wait"),
+            ("1a 2...", "a"),
+            ("1 2...", "wait"),
+            ("1a 1..~", "a~"),
+            ("1..~ 2x", "wait"),
+            ("1.~ 2x", "x~"),
+            ("1.~ 2", "wait"),
+        ] {
+            assert_eq!(answer(parts, &Filter::default()), expected, "{parts}");
+        }
+    }
+
+    #[test]
+    fn each_filter_fails_over_by_itself() {
+        let tagged = Filter { tags: vec!["t".into()], ..Filter::default() };
+        let all = Filter { all: true, ..Filter::default() };
+        let only = |name: &str| Filter { registry: Some(name.into()), ..Filter::default() };
+        for (parts, filter, expected) in [
+            ("1a 2tx", &tagged, "t"),
+            ("1a 2...", &tagged, "wait"),
+            ("1Ab 2x", &all, "Ab"),
+            ("1A 2Xy", &all, "Xy"),
+            ("1 2X 3Y", &all, "X"),
+            ("1a 1a 1b", &only("r1"), "a"),
+            ("1... 2x", &only("r1"), "x"),
+            ("1a 2?~", &only("r1"), "503"),
+            ("1a", &only("gone"), "503"),
+        ] {
+            assert_eq!(answer(parts, filter), expected, "{parts} {filter:?}");
+        }
+    }
+}

@@ -1,0 +1,181 @@
+//! Lookups use the registries with the lowest priority that have an instance for them.
+
+use std::fs;
+
+use hickory_proto::op::ResponseCode;
+use hickory_proto::rr::RecordType;
+
+use crate::sites::*;
+use crate::support::scene::*;
+use crate::support::*;
+
+async fn with_orders() -> (Site, Site) {
+    let (near, far) = two_sites().await;
+    near.nodes.register("orders", "near", "192.0.2.1", 80).await;
+    far.nodes.register("orders", "far", "192.0.2.2", 80).await;
+    (near, far)
+}
+
+#[tokio::test]
+async fn every_front_end_fails_over_and_returns() {
+    let (near, far) = with_orders().await;
+    let templates = json!([{"source": "list.j2", "destination": "../out", "debounce": "10ms"}]);
+    let mut agent = Agent::new(&near.link, and(with_fallback(&far), "templates", templates));
+    fs::write(agent.path("etc/list.j2"), "{% for b in backends('orders') %}{{ b.endpoint }} {% endfor %}").unwrap();
+    agent.launch().await;
+    let all_show = async |id: &str, address: &str, other: &str| {
+        sees(&agent, "orders", fresh(&[id])).await;
+        assert_eq!(agent.http.json("/v1/services/orders/pick").await["id"], id);
+        assert_eq!(agent.dns.addresses("orders").await, [address]);
+        assert_eq!(agent.http.json("/v1/prometheus/targets").await[0]["targets"], json!([format!("{address}:80")]));
+        let shows_only_it =
+            |text: String| if text.contains(address) && !text.contains(other) { Ok(()) } else { Err(text) };
+        let eureka = async || agent.http.get_with("/eureka/apps", &[("accept", "application/json")]).await.json();
+        eventually("Eureka's registry", async || shows_only_it(eureka().await.to_string())).await;
+        eventually("the file", async || shows_only_it(fs::read_to_string(agent.path("out")).unwrap_or_default())).await;
+    };
+    all_show("near", "192.0.2.1", "192.0.2.2").await;
+    let mut events = agent.http.events("/v1/services/orders/events").await;
+    events.next().await;
+    let poll = format!("orders?index={}&wait=60s", agent.lookup("orders").await["index"]);
+
+    // No caller sees an empty list in between.
+    let (polled, ()) = tokio::join!(agent.lookup(&poll), near.nodes.remove("/services/orders/near"));
+    assert_eq!(pluck(&polled["instances"], "id"), ["far"]);
+    let (_, change) = events.next().await;
+    assert_eq!((pluck(&change["upserted"], "id"), &change["removed"]), (vec!["far".to_owned()], &json!(["near"])));
+    all_show("far", "192.0.2.2", "192.0.2.1").await;
+
+    near.nodes.register("orders", "near", "192.0.2.1", 80).await;
+    assert_eq!(events.next().await.1["removed"], json!(["far"]));
+    all_show("near", "192.0.2.1", "192.0.2.2").await;
+    assert_eq!(far.nodes.children("/").await, ["services", "zookeeper"]);
+}
+
+#[tokio::test]
+async fn a_filter_fails_over_by_itself_and_a_disabled_instance_holds_no_traffic() {
+    let (near, far) = with_orders().await;
+    let target = Target::start().await;
+    let canary = json!({"name": "orders", "id": "canary", "port": target.port(), "tags": ["v2"]});
+    let _provider = Agent::start(&far.zk, json!({"services": [canary]})).await;
+    let agent = agent_on(&near, with_fallback(&far)).await;
+    agent.lists("orders?tag=v2", &["canary"]).await;
+    assert_eq!(agent.dns.addresses("v2.orders").await, ["127.0.0.1"]);
+    assert_eq!(agent.ids("orders").await, ["near"]);
+
+    near.nodes
+        .put("/services/orders/near", json!({"address": "192.0.2.1", "port": 80, "enabled": false}).to_string())
+        .await;
+    agent.lists("orders", &["canary", "far"]).await;
+    assert_eq!(agent.ids("orders?all=true&registry=home").await, ["near"]);
+}
+
+#[tokio::test]
+async fn one_registry_can_be_asked() {
+    let (near, far) = with_orders().await;
+    far.nodes.register("orders", "near", "192.0.2.1", 80).await;
+    let agent = agent_on(&near, with_twin(&far)).await;
+    assert_eq!(agent.ids("orders").await, ["far", "near"]);
+    assert_eq!(agent.ids("orders?registry=home").await, ["near"]);
+    assert_eq!(agent.ids("orders?registry=dc2").await, ["far", "near"]);
+    assert_eq!(
+        pluck(&agent.cli(&["lookup", "orders", "--registry", "home", "--json"]).await.json()["instances"], "id"),
+        ["near"]
+    );
+    assert_contains(agent.http.get("/v1/services/orders?registry=far").await.error(400), "use one of: dc2, home");
+
+    let ask = async |name: &str| agent.dns.query(name, RecordType::A).await;
+    assert_eq!(ask("orders.service.home.zk.internal").await.answers.len(), 1);
+    assert_eq!(ask("orders.service.DC2.zk.internal").await.answers.len(), 2);
+    assert_eq!(ask("orders.service.dc3.zk.internal").await.response_code, ResponseCode::NXDomain);
+}
+
+#[tokio::test]
+async fn priorities_work_within_one_ensemble() {
+    let zk = Zookeeper::start().await;
+    let nodes = zk.client().await;
+    nodes.register("orders", "a", "192.0.2.1", 80).await;
+    nodes.put("/service/orders/192.0.2.2:80", "").await;
+    let agent = Agent::start(&zk, "registries: [{layout: plain, priority: 2}, {layout: curator}]").await;
+    assert_eq!(agent.ids("orders").await, ["a"]);
+    assert_eq!(agent.ids("orders?registry=plain").await, ["192.0.2.2:80"]);
+    nodes.remove("/services/orders/a").await;
+    agent.lists("orders", &["192.0.2.2:80"]).await;
+}
+
+#[tokio::test]
+async fn losing_a_link_moves_no_traffic_even_across_a_restart() {
+    let (near, far) = with_orders().await;
+    let mut agent = agent_on(&near, with_fallback(&far)).await;
+    sees(&agent, "orders?registry=dc2", fresh(&["far"])).await;
+
+    far.link.cut();
+    sees(&agent, "orders?registry=dc2", stale(&["far"])).await;
+    assert_eq!(view(&agent, "orders").await, fresh(&["near"]));
+    agent.cli(&["status", "orders", "--check"]).await.success();
+    assert_contains(agent.cli(&["status", "--check"]).await.failure(), "the ensemble far is not connected");
+    assert_eq!(agent.metric("zoocar_ensemble_connected", &[("ensemble", "far")]).await, 0.0);
+    assert_eq!(agent.metric("zoocar_ensemble_stale_services", &[("ensemble", "far")]).await, 1.0);
+    assert_eq!(agent.metric("zoocar_ensemble_stale_services", &[("ensemble", "zookeeper")]).await, 0.0);
+
+    near.link.cut();
+    sees(&agent, "orders", stale(&["near"])).await;
+    agent.restart(Signal::SIGTERM).await;
+    assert_eq!(view(&agent, "orders").await, stale(&["near"]));
+    assert_eq!(view(&agent, "orders?registry=dc2").await, stale(&["far"]));
+    far.link.heal();
+    sees(&agent, "orders?registry=dc2", fresh(&["far"])).await;
+    assert_eq!(view(&agent, "orders").await, stale(&["near"]));
+}
+
+#[tokio::test]
+async fn an_unknown_list_counts_as_empty_unless_all_are_unknown() {
+    let (near, far) = with_orders().await;
+    near.link.cut();
+    far.link.cut();
+    let mut agent = Agent::new(&near.link, with_fallback(&far));
+    agent.launch().await;
+    assert_contains(agent.http.get("/v1/services/orders").await.error(503), "out of reach");
+
+    far.link.heal();
+    sees(&agent, "orders", stale(&["far"])).await;
+    assert_eq!(view(&agent, "nothing").await, stale(&[]));
+    assert_eq!(view(&agent, "nothing?registry=dc2").await, fresh(&[]));
+    agent.http.get("/v1/services/orders?registry=home").await.error(503);
+    agent.http.get("/v1/services/nothing?registry=home").await.error(503);
+
+    near.link.heal();
+    sees(&agent, "orders", fresh(&["near"])).await;
+}
+
+#[tokio::test]
+async fn a_preferred_registry_that_is_loading_is_awaited() {
+    let (near, far) = with_orders().await;
+    let agent = agent_on(&near, with_fallback(&far)).await;
+    eventually_eq(false, async || agent.http.json("/v1/services").await["stale"].take()).await;
+    near.link.blackhole();
+    assert_eq!(view(&agent, "orders?registry=dc2").await, fresh(&["far"]));
+    assert_contains(agent.http.get("/v1/services/orders").await.error(503), "not answered yet");
+}
+
+#[tokio::test]
+async fn a_fallback_that_has_nothing_does_not_blank_a_file() {
+    let (near, far) = two_sites().await;
+    near.nodes.register("orders", "near", "192.0.2.1", 80).await;
+    far.nodes.register("other", "far", "192.0.2.2", 80).await;
+    let templates = json!([{"source": "list.j2", "destination": "../out", "debounce": "10ms"}]);
+    let mut agent = Agent::new(&near.link, and(with_fallback(&far), "templates", templates));
+    let source = "{% for b in backends('orders') + backends('other') %}{{ b.endpoint }} {% endfor %}";
+    fs::write(agent.path("etc/list.j2"), source).unwrap();
+    agent.launch().await;
+    let out = agent.path("out");
+    let file = async || fs::read_to_string(&out).unwrap_or_default();
+    eventually_eq("192.0.2.1:80 192.0.2.2:80 ", file).await;
+
+    agent.stop(Signal::SIGTERM).await;
+    fs::remove_dir_all(agent.state_dir().join("cache")).unwrap();
+    near.link.cut();
+    far.nodes.register("other", "new", "192.0.2.3", 80).await;
+    agent.launch().await;
+    eventually_eq("192.0.2.1:80 192.0.2.2:80 192.0.2.3:80 ", file).await;
+}

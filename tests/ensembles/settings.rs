@@ -1,0 +1,78 @@
+//! Mistakes in `ensembles` and `registries`, and changes to them while the agent runs.
+
+use std::fs;
+
+use crate::sites::*;
+use crate::support::scene::*;
+use crate::support::*;
+
+#[tokio::test]
+async fn mistakes_are_named_with_their_place() {
+    let agent = Agent::new("zk", "");
+    for (rest, place, expected) in [
+        ("registries: [{ensemble: old}]", "2:25", "no ensemble is named \"old\""),
+        ("ensembles:\n  old: {session_timeout: 5s}", "3:", "the ensemble `old` has no servers"),
+        ("ensembles:\n  old:", "3:", "the ensemble `old` has no servers"),
+        ("ensembles:\n  ../x: {servers: a}", "3:", "cannot name an ensemble"),
+        ("ensembles:\n  zookeeper: {servers: a}", "3:", "choose another name"),
+        ("ensembles:\n  old: {servers: a, tls: {ca_file: agent.yaml}}", "3:", "`ca_file`"),
+        ("ensembles: {old: {servers: [x, zk]}}\nregistries:\n- {}\n- {ensemble: old}", "5:", "listed twice"),
+        ("registries: [{register: false}]\nservices: [{name: a, port: 1}]", "3:", "nowhere to register"),
+        (
+            "registries: [{}, {layout: plain, register: false}]\nservices: [{name: a, port: 1, registries: [plain]}]",
+            "3:44",
+            "has `register: false`",
+        ),
+    ] {
+        agent.write_config(&format!("zookeeper: {{servers: zk}}\n{rest}\nadvertise: 127.0.0.1\n"));
+        let message = run(zoocar(&["validate"]).arg(agent.config_path())).await.failure();
+        assert_contains(&message, &format!("agent.yaml:{place}"));
+        assert_contains(&message, expected);
+    }
+}
+
+#[tokio::test]
+async fn a_reload_adds_stops_writing_to_and_removes_an_ensemble() {
+    let (near, far) = two_sites().await;
+    let target = Target::start().await;
+    far.nodes.register("orders", "far", "192.0.2.2", 80).await;
+    let serving = |config| and(config, "services", json!([target.service("orders")]));
+    let agent = Agent::start(&near.link, serving(json!({}))).await;
+    agent.lists("orders", &["orders-1"]).await;
+    let created = near.nodes.node(ORDERS).await.unwrap().stat.czxid;
+    let has_files_of_far = async || {
+        let files = fs::read_dir(agent.state_dir().join("cache")).into_iter().flatten();
+        files.flatten().any(|file| file.file_name().to_string_lossy().starts_with("far+"))
+    };
+
+    agent.reload(serving(with_twin(&far))).await;
+    sees(&agent, "orders?registry=dc2", fresh(&["far", "orders-1"])).await;
+    eventually_eq(true, has_files_of_far).await;
+
+    agent.reload(serving(with_fallback(&far))).await;
+    gone(&far.nodes, ORDERS).await;
+    sees(&agent, "orders", fresh(&["orders-1"])).await;
+
+    agent.reload(serving(with_twin(&far))).await;
+    sees(&agent, "orders?registry=dc2", fresh(&["far", "orders-1"])).await;
+    agent.reload(serving(json!({}))).await;
+    gone(&far.nodes, ORDERS).await;
+    sees(&agent, "orders", fresh(&["orders-1"])).await;
+    eventually_eq(false, has_files_of_far).await;
+    assert!(!agent.http.get("/metrics").await.text.contains("far"));
+    assert_eq!(near.nodes.node(ORDERS).await.unwrap().stat.czxid, created);
+}
+
+#[tokio::test]
+async fn a_mistyped_ensemble_keeps_its_earlier_settings() {
+    let (near, far) = two_sites().await;
+    let target = Target::start().await;
+    let mut config = and(with_twin(&far), "services", json!([target.service("orders")]));
+    let agent = agent_on(&near, config.clone()).await;
+    registration(&agent, "orders-1", "registered").await;
+    config["ensembles"]["far"]["servers"] = json!(free_address().to_string());
+    agent.configure(config);
+    assert_contains(agent.cli(&["reload"]).await.failure(), "`ensembles.far`");
+    assert_eq!(agent.shows_fault("zookeeper").await["subject"], "far");
+    assert!(far.nodes.node(ORDERS).await.is_some());
+}
