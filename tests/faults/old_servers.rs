@@ -1,14 +1,17 @@
 //! Servers without persistent watches: 3.4, 3.5, and the present one with `WatchManagerOptimized`.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use futures_util::future::join_all;
-use zookeeper_client::{Acls, CreateMode};
+use zookeeper_client::{Acls, CreateMode, Permission};
 
 use crate::support::scene::*;
 use crate::support::*;
 
 const SERVICES: [&str; 3] = ["orders", "orders/eu", "cart"];
+/// The audit would mend a missed event after half a minute.
+const BEFORE_THE_AUDIT: Duration = secs(15);
 
 fn version(version: &str) -> ZookeeperOptions {
     ZookeeperOptions { version: Some(version.into()), ..ZookeeperOptions::default() }
@@ -44,6 +47,9 @@ on_each_old_server!(
     lookups_follow_any_changes,
     a_takeover_shows_as_no_removal,
     nodes_are_repaired_and_withdrawn,
+    an_agent_lists_the_sequential_nodes_that_it_has_read_as_its_own,
+    watches_outlast_an_acl_that_hid_their_events,
+    a_list_is_stale_while_its_directory_cannot_be_listed,
     the_server_is_asked_no_more_than_it_must_be
 );
 
@@ -92,8 +98,7 @@ async fn lookups_follow_any_changes(options: ZookeeperOptions) {
             expected = Default::default();
         }
         for (service, expected) in SERVICES.iter().zip(&expected) {
-            // The audit would mend a missed event after half a minute.
-            within(secs(10), format!("{service} is {expected:?} after round {round}"), async || {
+            within(BEFORE_THE_AUDIT, format!("{service} is {expected:?} after round {round}"), async || {
                 let ports = ports_in(&agent, service).await;
                 if ports == *expected { Ok(()) } else { Err(ports) }
             })
@@ -170,6 +175,81 @@ async fn nodes_are_repaired_and_withdrawn(options: ZookeeperOptions) {
         agent.lists("orders", &["orders-1"]).await;
     }
     assert_eq!(link.connections(), connections);
+}
+
+/// Only a few directories are listed at a time, so the agent reads most of its new nodes before a listing shows them.
+async fn an_agent_lists_the_sequential_nodes_that_it_has_read_as_its_own(options: ZookeeperOptions) {
+    let zk = Zookeeper::start_with(options).await;
+    let nodes = zk.client().await;
+    let target = Target::start().await;
+    let names = Vec::from_iter((0..40).map(|number| format!("s{number}")));
+    for name in &names {
+        nodes.put(&format!("/serversets/{name}"), "").await;
+    }
+    let config = |services| json!({"registries": [{"layout": "serverset"}], "watch": names, "services": services});
+    let link = Proxy::start(zk.address).await;
+    let agent = Agent::start(&link, config(Vec::new())).await;
+    for name in &names {
+        agent.counts(name, 0).await;
+    }
+
+    link.latency(ms(20));
+    agent.reload(config(names.iter().map(|name| json!({"name": name, "port": target.port()})).collect())).await;
+    for name in &names {
+        within(BEFORE_THE_AUDIT, format!("{name} is listed"), async || agent.ids(name).await.len() == 1).await;
+    }
+}
+
+/// A server that hides an event because of an ACL uses the watch up all the same.
+async fn watches_outlast_an_acl_that_hid_their_events(options: ZookeeperOptions) {
+    let zk = Zookeeper::start_with(options).await;
+    let nodes = zk.client().await;
+    nodes.register("orders", "a", "192.0.2.1", 1).await;
+    nodes.register("orders", "b", "192.0.2.1", 1).await;
+    let agent = Agent::start(&zk, "").await;
+    agent.lists("orders", &["a", "b"]).await;
+    let permit = async |path: &str, permission| nodes.set_acl(path, &[anyone(permission)], None).await.unwrap();
+    let shows = async |expected: &[(&str, u64)]| {
+        let expected = BTreeMap::from_iter(expected.iter().map(|(id, port)| (id.to_string(), *port)));
+        within(BEFORE_THE_AUDIT, format!("{expected:?}"), async || ports_in(&agent, "orders").await == expected).await;
+    };
+
+    permit("/services/orders/b", Permission::ADMIN).await;
+    nodes.delete("/services/orders/b", None).await.unwrap();
+    shows(&[("a", 1)]).await;
+    for port in [2, 3] {
+        nodes.register("orders", "b", "192.0.2.1", port).await;
+        shows(&[("a", 1), ("b", port.into())]).await;
+    }
+
+    permit("/services/orders", Permission::ADMIN | Permission::DELETE).await;
+    nodes.delete("/services/orders/b", None).await.unwrap();
+    permit("/services/orders", Permission::ALL).await;
+    // This makes the agent read the directory, as the audit would.
+    nodes.put("/services/orders", "").await;
+    shows(&[("a", 1)]).await;
+    for _ in 0..2 {
+        nodes.register("orders", "c", "192.0.2.1", 1).await;
+        shows(&[("a", 1), ("c", 1)]).await;
+        nodes.remove("/services/orders/c").await;
+        shows(&[("a", 1)]).await;
+    }
+}
+
+async fn a_list_is_stale_while_its_directory_cannot_be_listed(options: ZookeeperOptions) {
+    let zk = Zookeeper::start_with(options).await;
+    let nodes = zk.client().await;
+    nodes.register("orders", "a", "192.0.2.1", 80).await;
+    let link = Proxy::start(zk.address).await;
+    let agent = Agent::start(&link, "").await;
+    sees(&agent, "orders", fresh(&["a"])).await;
+
+    link.throttle_reads_of("/services/orders", usize::MAX);
+    nodes.register("orders", "b", "192.0.2.1", 80).await;
+    within(BEFORE_THE_AUDIT, "a stale list", async || view(&agent, "orders").await == stale(&["a"])).await;
+    link.throttle_reads(0);
+    sees(&agent, "orders", fresh(&["a", "b"])).await;
+    watches_work(&agent, &nodes, "orders").await;
 }
 
 /// docs/old-servers.md gives these counts.

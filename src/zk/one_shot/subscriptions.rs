@@ -55,6 +55,13 @@ impl Subscriptions {
         self.announce_children(path);
     }
 
+    /// Announces each of these children of the directory.
+    pub fn announce_each(&self, directory: &str, names: &[String]) {
+        for name in names {
+            self.announce_node(&format!("{directory}/{name}"));
+        }
+    }
+
     /// Says that the list of the node's children has changed.
     pub fn announce_children(&self, path: &str) {
         for subscriber in self.at(path, WatchKind::Children) {
