@@ -69,7 +69,9 @@ async fn one_new_instance_costs_one_read_whatever_the_size_and_the_audience() {
     let agent = Agent::start(&proxy, "").await;
     agent.counts("orders", 1000).await;
     let before = agent.lookup("orders").await;
-    assert!(proxy.requests(Opcode::READS) < 100, "the first load is in bulk");
+    // An older server cannot read in bulk.
+    let load = if runs_old_zookeeper() { 1000..1100 } else { 1..100 };
+    assert!(load.contains(&proxy.requests(Opcode::READS)), "{} reads", proxy.requests(Opcode::READS));
 
     let descriptors = agent.process().fds();
     let poll = format!("/v1/services/orders?index={}&wait=60s", before["index"]);
@@ -83,8 +85,10 @@ async fn one_new_instance_costs_one_read_whatever_the_size_and_the_audience() {
     assert_eq!(pluck(&replies[0].json()["instances"], "id").len(), 1001);
     assert!(replies.iter().all(|reply| reply.text == replies[0].text));
     assert!((1..=3).contains(&proxy.requests(Opcode::READS)), "{} reads", proxy.requests(Opcode::READS));
-    assert_eq!(proxy.requests(Opcode::LISTINGS), 0);
-    assert!(proxy.reply_bytes() < 2000, "{} bytes", proxy.reply_bytes());
+    // An older server does not say which child is new, so the directory is listed, and so is the persistent newcomer.
+    let (listings, bytes) = if runs_old_zookeeper() { (2, 10_000) } else { (0, 2000) };
+    assert_eq!(proxy.requests(Opcode::LISTINGS), listings);
+    assert!(proxy.reply_bytes() < bytes, "{} bytes", proxy.reply_bytes());
 }
 
 #[tokio::test]
@@ -213,6 +217,7 @@ async fn an_idle_service_is_dropped_and_loads_again() {
     let agent = Agent::start(&proxy, "{watch: [watched], cache: {idle: 2s}}").await;
     let mut events = agent.http.events("/v1/services/streamed/events").await;
     events.next().await;
+    proxy.reset_counts();
     assert_eq!(agent.ids("idle").await, ["a"]);
 
     let cached_while_busy = async || {
@@ -220,10 +225,13 @@ async fn an_idle_service_is_dropped_and_loads_again() {
         agent.metric("zoocar_cache_services", &[]).await
     };
     eventually_eq(3.0, cached_while_busy).await;
-    eventually("its watch is removed", async || proxy.requests(&[Opcode::RemoveWatches]) > 0).await;
+    // The agent removes no watch from an older server, but it lets each lapse when it fires.
+    eventually_eq(!runs_old_zookeeper(), async || proxy.requests(&[Opcode::RemoveWatches]) > 0).await;
 
+    proxy.reset_counts();
     nodes.register("idle", "b", "192.0.2.2", 80).await;
-    nodes.register("streamed", "b", "192.0.2.2", 80).await;
+    nodes.register("streamed", "a", "192.0.2.1", 81).await;
+    assert_eq!(pluck(&events.next().await.1["upserted"], "id"), ["a"]);
+    assert_eq!((proxy.requests(Opcode::READS), proxy.requests(Opcode::LISTINGS)), (1, 0));
     assert_eq!(agent.ids("idle").await, ["a", "b"]);
-    assert_eq!(pluck(&events.next().await.1["upserted"], "id"), ["b"]);
 }

@@ -7,7 +7,9 @@ async fn curator_reads_the_agents_instances_whatever_its_payload_class() {
     let zk = Zookeeper::start().await;
     let target = Target::start().await;
     let service = json!({"name": "orders", "id": "orders-1", "port": target.port(), "tags": ["v2"], "weight": 7});
-    let agent = Agent::start(&zk, json!({"services": [service]})).await;
+    // The Curator of the older servers rejects the key that holds the extras.
+    let registry = json!({"layout": "curator", "extras": !runs_old_zookeeper()});
+    let agent = Agent::start(&zk, json!({"registries": [registry], "services": [service]})).await;
     let mut curator = Peer::curator(&zk).await;
     agent.lists("orders", &["orders-1"]).await;
 

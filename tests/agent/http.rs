@@ -93,18 +93,22 @@ async fn a_foreign_host_or_origin_is_refused() {
 #[tokio::test]
 async fn a_client_that_closes_its_sending_half_gets_the_whole_reply() {
     let zk = Zookeeper::start().await;
-    zk.client().await.register_many("orders", 1000).await;
+    let nodes = zk.client().await;
+    // A few large instances make a long reply, and load within a lookup's wait on any server.
+    for number in 0..20 {
+        nodes.register_with("orders", &format!("i{number}"), json!({"payload": {"note": "x".repeat(8000)}})).await;
+    }
     let agent = Agent::start(&zk, "").await;
 
     // Neither reply is ready at once: one needs a first load, and the other another thread.
-    for (path, key) in [("/v1/services/orders", "instances"), ("/v1/status", "services")] {
+    for (path, key, least_bytes) in [("/v1/services/orders", "instances", 160_000), ("/v1/status", "services", 0)] {
         let mut stream = TcpStream::connect(agent.http_address).await.unwrap();
         let mut reply = String::new();
         stream.write_all(format!("GET {path} HTTP/1.1\r\nhost: localhost\r\n\r\n").as_bytes()).await.unwrap();
         stream.shutdown().await.unwrap();
         promptly("the reply and the close", stream.read_to_string(&mut reply)).await.unwrap();
         let body: Value = serde_json::from_str(reply.split_once("\r\n\r\n").expect(path).1).unwrap();
-        assert!(body[key].is_array(), "{reply}");
+        assert!(body[key].is_array() && reply.len() > least_bytes, "{reply}");
     }
 }
 

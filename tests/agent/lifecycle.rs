@@ -31,7 +31,7 @@ async fn the_emptied_directory_of_a_service_is_swept_away() {
     agent.lists("orders", &["orders-1"]).await;
 
     target.set(Behaviour::Status(500));
-    if runs_zookeeper("3.4.") || runs_zookeeper("3.5.") {
+    if runs_old_zookeeper() {
         // The agent makes no containers there, so an operator has to do the sweeping.
         eventually("the directory is removed", async || nodes.delete("/services/orders", None).await).await;
     }

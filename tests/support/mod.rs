@@ -39,7 +39,7 @@ pub use proxy::{Opcode, Proxy};
 pub use serde_json::{Value, json};
 pub use target::{Behaviour, Target};
 pub use wait::{PATIENCE, eventually, eventually_eq, holds_for, ms, promptly, secs, within};
-pub use zookeeper::{Ensemble, Zookeeper, ZookeeperOptions, runs_zookeeper};
+pub use zookeeper::{Ensemble, Zookeeper, ZookeeperOptions, runs_old_zookeeper, runs_zookeeper};
 
 /// The string under `key` in each object of a JSON array, sorted.
 #[track_caller]

@@ -10,6 +10,7 @@ use tokio::process::{ChildStdin, ChildStdout};
 
 use super::process::{Log, Process};
 use super::wait::secs;
+use super::zookeeper::runs_old_zookeeper;
 
 /// The directory that `scripts/peers` fills.
 pub fn peers_dir() -> PathBuf {
@@ -65,9 +66,10 @@ impl Peer {
         Self::start(name, java(name).args(properties).arg("zoocar.Main")).await
     }
 
-    /// Starts stock Curator, connected to these servers.
+    /// Starts stock Curator, connected to these servers. Curator 5 needs ZooKeeper 3.6, so older ones get Curator 2.
     pub async fn curator(servers: impl Display) -> Self {
-        Self::java("curator", &[&format!("zookeeper={servers}")]).await
+        let name = if runs_old_zookeeper() { "curator2" } else { "curator" };
+        Self::java(name, &[&format!("zookeeper={servers}")]).await
     }
 
     /// Sends a request and returns the reply, which must not be an error.

@@ -34,6 +34,11 @@ pub fn runs_zookeeper(series: &str) -> bool {
     std::env::var("ZOOKEEPER_VERSION").is_ok_and(|version| version.starts_with(series))
 }
 
+/// Whether the tests' usual server is from before 3.6, and so has no persistent watches.
+pub fn runs_old_zookeeper() -> bool {
+    runs_zookeeper("3.4.") || runs_zookeeper("3.5.")
+}
+
 /// How a server differs from the usual one of the tests.
 #[derive(Clone, Default)]
 pub struct ZookeeperOptions {

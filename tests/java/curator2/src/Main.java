@@ -5,12 +5,25 @@ import java.nio.charset.StandardCharsets;
 import java.util.Map;
 import org.apache.curator.x.discovery.details.JsonInstanceSerializer;
 
-/** Curator 2's serializer, which rejects keys that it does not know. */
+/**
+ * Curator 2 on ZooKeeper 3.4's client. It works with servers that Curator 5 cannot use, and its
+ * serializer rejects keys that it does not know.
+ */
 public final class Main {
   private Main() {}
 
   public static void main(String[] args) {
-    Peer.run(() -> Peer.serve(Map.of(), Map.of("deserialize", Main::deserialize)));
+    Peer.run(Main::serve);
+  }
+
+  private static void serve() throws Exception {
+    if (System.getProperty("zookeeper") == null) {
+      Peer.serve(Map.of(), Map.of("deserialize", Main::deserialize));
+      return;
+    }
+    try (var client = Connection.open()) {
+      Peer.serve(Map.of(), new Discovery(client, JsonInstanceSerializer::new).commands());
+    }
   }
 
   private static Object deserialize(JsonNode request) throws Exception {

@@ -13,6 +13,7 @@ import java.util.Comparator;
 import java.util.HashMap;
 import java.util.List;
 import java.util.Map;
+import java.util.function.Function;
 import org.apache.curator.framework.CuratorFramework;
 import org.apache.curator.framework.state.ConnectionState;
 import org.apache.curator.x.discovery.ServiceCache;
@@ -22,7 +23,7 @@ import org.apache.curator.x.discovery.ServiceInstance;
 import org.apache.curator.x.discovery.ServiceProvider;
 import org.apache.curator.x.discovery.ServiceType;
 import org.apache.curator.x.discovery.UriSpec;
-import org.apache.curator.x.discovery.details.JsonInstanceSerializer;
+import org.apache.curator.x.discovery.details.InstanceSerializer;
 import org.apache.curator.x.discovery.details.ServiceCacheListener;
 
 /** Commands over curator-x-discovery. */
@@ -56,13 +57,17 @@ final class Discovery {
   private record Registration(ServiceDiscovery<Object> owner, ServiceInstance<Object> instance) {}
 
   private final CuratorFramework client;
+  private final Function<Class<Object>, InstanceSerializer<Object>> fullSerializer;
   private final Map<Scope, ServiceDiscovery<Object>> discoveries = new HashMap<>();
   private final Map<Service, ServiceCache<Object>> caches = new HashMap<>();
   private final Map<Service, ServiceProvider<Object>> providers = new HashMap<>();
   private final Map<List<String>, Registration> registrations = new HashMap<>();
 
-  Discovery(CuratorFramework client) {
+  /** The function gives a serializer that writes "enabled", which Curator 5's default one drops. */
+  Discovery(
+      CuratorFramework client, Function<Class<Object>, InstanceSerializer<Object>> fullSerializer) {
     this.client = client;
+    this.fullSerializer = fullSerializer;
   }
 
   Map<String, Peer.Command> commands() {
@@ -154,8 +159,7 @@ final class Discovery {
       var payload = (Class<Object>) scope.payload();
       var builder = ServiceDiscoveryBuilder.builder(payload).client(client).basePath(scope.root());
       if (scope.writesEnabled()) {
-        // The default serializer drops "enabled".
-        builder.serializer(new JsonInstanceSerializer<>(payload, false));
+        builder.serializer(fullSerializer.apply(payload));
       }
       var discovery = builder.build();
       discovery.start();
