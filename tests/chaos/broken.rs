@@ -24,10 +24,11 @@ async fn break_agents_in_turn() {
     assert_eq!(check(&world.history.events()), []);
 
     // It keeps no cache on disk, and restarts during an outage.
-    world.hosts[2].links.iter().for_each(Proxy::cut);
+    let links = || world.hosts[2].links.iter().chain([&world.hosts[2].far_link]);
+    links().for_each(Proxy::cut);
     restart_after(&world.hosts[2], "rm -r state/cache").await;
     caught(&world, |violation| matches!(violation, Violation::Failed(lookup) if lookup.agent == 2)).await;
-    world.hosts[2].links.iter().for_each(Proxy::heal);
+    links().for_each(Proxy::heal);
 
     // It registers its instances under another service's name.
     let steady = world.hosts[0].services[0].instance();

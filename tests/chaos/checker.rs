@@ -99,6 +99,8 @@ struct Obligations {
     /// Agents and services.
     cached: BTreeSet<(usize, &'static str)>,
     on_disk: BTreeSet<(usize, &'static str)>,
+    /// The agents that have started with no state, and may not have read both ensembles yet.
+    cold: BTreeSet<usize>,
     steady: Vec<Instance>,
     steady_during: Range<Duration>,
     /// The times at which an agent may be unable to accept a connection.
@@ -131,10 +133,12 @@ impl Obligations {
             Event::Offered(instance) => _ = self.offered.insert(instance.clone()),
             Event::AtRisk { port } => self.steady.retain(|instance| instance.port != *port),
             Event::Started { agent, with_state } => {
+                self.cold.extend(Some(*agent).filter(|_| !with_state));
                 self.on_disk.retain(|(owner, _)| owner != agent || *with_state);
                 self.cached.retain(|entry| entry.0 != *agent || self.on_disk.contains(entry));
             }
             Event::Rested { steady, until } => {
+                self.cold.clear();
                 (self.on_disk, self.steady, self.steady_during) = (self.cached.clone(), steady.clone(), at..*until);
             }
             Event::BadExit { agent, status } => {
@@ -150,8 +154,9 @@ impl Obligations {
     fn judge(&mut self, lookup: &Lookup, during: Range<Duration>) -> Vec<Violation> {
         let agent = lookup.agent;
         let service = lookup.service;
-        let Ok(Answer { instances, .. }) = &lookup.answer else {
-            let is_owed = self.cached.contains(&(agent, service)) && !self.meets_shortage(lookup, &during);
+        let is_cold = self.cold.contains(&agent);
+        let Ok(Answer { instances, stale }) = &lookup.answer else {
+            let is_owed = self.cached.contains(&(agent, service)) && !is_cold && !self.meets_shortage(lookup, &during);
             return Vec::from_iter(is_owed.then(|| Violation::Failed(lookup.clone())));
         };
         // An empty list may only mean that the name is unknown, and then nothing is cached.
@@ -160,7 +165,9 @@ impl Obligations {
         }
         let invented = instances.iter().filter(|instance| !self.offered.contains(instance));
         let is_covered = self.steady_during.contains(&during.start) && self.steady_during.contains(&during.end);
-        let owed = self.steady.iter().filter(|steady| is_covered && steady.service == service);
+        // An ensemble whose list is unknown counts as empty, which only HTTP can admit.
+        let may_be_partial = is_cold && (*stale || lookup.protocol != Protocol::Http);
+        let owed = self.steady.iter().filter(|steady| is_covered && !may_be_partial && steady.service == service);
         let vanished = owed.filter(|steady| instances.iter().all(|instance| instance.port != steady.port));
         invented
             .map(|instance| Violation::Invented { agent, instance: instance.clone() })
@@ -202,6 +209,7 @@ pub fn differences(Observation { truth, nodes, sessions, views, faults }: &Obser
         let all = truth.iter().map(|desired| desired.instance.clone());
         let mut expected: Vec<_> = all.filter(|instance| instance.service == view.service).collect();
         expected.sort();
+        expected.dedup();
         if !view.answer.as_ref().is_ok_and(|answer| answer.instances == expected && !answer.stale) {
             found.push(Violation::WrongView { expected, seen: view.clone() });
         }

@@ -43,7 +43,7 @@ pub struct Desired {
     /// A sequential node has a number after this.
     pub path: String,
     pub instance: Instance,
-    /// `None` for a persistent node that the test wrote.
+    /// Its owner's position in [`Observation::sessions`], or `None` for a persistent node that the test wrote.
     pub agent: Option<usize>,
 }
 
@@ -70,7 +70,7 @@ pub struct Node {
 pub struct Observation {
     pub truth: Vec<Desired>,
     pub nodes: Vec<Node>,
-    /// By agent: the session that it is connected with.
+    /// By agent: the session that it is connected with. Those of the second ensemble follow in the same order.
     pub sessions: Vec<Option<String>>,
     pub views: Vec<Lookup>,
     /// Each entry of `faults` in an agent's status, with that agent's number.

@@ -36,11 +36,14 @@ pub struct Host {
     dns: SocketAddr,
     pub shim: Shim,
     pub links: Vec<Proxy>,
+    /// The link to the second ensemble.
+    pub far_link: Proxy,
     /// The first never fails and never leaves the file.
     pub services: Vec<Service>,
     /// In the file, and never healthy, so no list may ever have it.
     stillborn: Target,
     moves: Cell<u32>,
+    renames: Cell<u32>,
     patient: Cell<bool>,
     short_of_descriptors: Rc<Cell<bool>>,
     lookups: RefCell<Option<AbortOnDropHandle<()>>>,
@@ -90,7 +93,13 @@ impl Service {
 
 impl Host {
     /// The agent does not run yet.
-    pub async fn new(number: usize, servers: &[SocketAddr], library: &Library, history: History) -> Self {
+    pub async fn new(
+        number: usize,
+        servers: &[SocketAddr],
+        far_server: SocketAddr,
+        library: &Library,
+        history: History,
+    ) -> Self {
         let mut links = Vec::new();
         for server in servers {
             links.push(Proxy::start(*server).await);
@@ -109,9 +118,11 @@ impl Host {
             shim: Shim::install(library, &mut agent),
             agent: agent.into(),
             links,
+            far_link: Proxy::start(far_server).await,
             services,
             stillborn: Target::with(Behaviour::Status(503)).await,
             moves: Cell::default(),
+            renames: Cell::default(),
             lookups: RefCell::default(),
             patient: Cell::new(number < PATIENT_AGENTS),
             short_of_descriptors: Rc::default(),
@@ -127,7 +138,7 @@ impl Host {
     fn config(&self) -> Value {
         let entry = |name: &str, id: &str, port: u16, weight: u16, interval: &str| {
             let check = json!({"http": "/health", "interval": interval, "timeout": "20s", "rise": 1, "fall": 2});
-            let registries = [layouts::registry_of(name)];
+            let registries = layouts::registries_of(name);
             json!({"name": name, "id": id, "port": port, "weight": weight, "registries": registries, "checks": [check]})
         };
         let in_file = self.services.iter().filter(|service| service.in_file.get());
@@ -136,10 +147,12 @@ impl Host {
             .collect();
         services.push(entry(SERVICES[0], &format!("host{}-stillborn", self.number), self.stillborn.port(), 100, "5s"));
         let session = if self.patient.get() { PATIENT_SESSION } else { SHORT_SESSION };
+        let far = format!("far{}", self.renames.get());
         json!({
+            "ensembles": {&far: {"servers": self.far_link.to_string(), "session_timeout": format!("{}ms", session.as_millis())}},
             "zookeeper": {"session_timeout": format!("{}ms", (session - ms(1) * (self.moves.get() % 100)).as_millis())},
             "advertise": address_of(self.number),
-            "registries": layouts::registries(),
+            "registries": layouts::registries(&far),
             "cache": {"hold": "2s"},
             "watch": [SERVICES[0]],
             "services": services,
@@ -147,12 +160,14 @@ impl Host {
     }
 
     pub fn desired(&self) -> impl Iterator<Item = Desired> {
-        let desired = |service: &Service| Desired {
-            path: service.path(),
-            instance: service.instance(),
-            agent: Some(self.number),
-        };
-        self.services.iter().filter(|service| service.is_serving()).map(desired)
+        let mut nodes = Vec::new();
+        for service in self.services.iter().filter(|service| service.is_serving()) {
+            for path in [service.path()].into_iter().chain(layouts::path_of_copy(service.name, &service.id.borrow())) {
+                let session = if layouts::is_far(&path) { AGENTS + self.number } else { self.number };
+                nodes.push(Desired { path, instance: service.instance(), agent: Some(session) });
+            }
+        }
+        nodes.into_iter()
     }
 
     fn record_change(&self, service: &Service) {
@@ -292,6 +307,11 @@ impl Host {
     /// Any change to the `zookeeper` section makes the agent move to a new session.
     pub async fn move_session(&self, choice: usize) {
         self.moves.update(|moves| moves + 1);
+        self.reload(choice.is_multiple_of(2)).await;
+    }
+
+    pub async fn rename_far_ensemble(&self, choice: usize) {
+        self.renames.update(|renames| renames + 1);
         self.reload(choice.is_multiple_of(2)).await;
     }
 

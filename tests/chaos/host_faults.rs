@@ -29,7 +29,8 @@ impl World {
         let agent = fault.agent;
         let service = Some(fault.service()).filter(|_| !fault.choice.is_multiple_of(5));
         let path = service.map(layouts::directory).unwrap_or_default();
-        let links = &self.hosts[agent].links;
+        let host = &self.hosts[agent];
+        let links = || host.links.iter().chain([&host.far_link]);
         let port = FIRST_VISITOR_PORT + agent as u16;
         let visitor = Desired {
             path: layouts::path(fault.service(), "visitor") + &port.to_string(),
@@ -37,11 +38,11 @@ impl World {
             agent: None,
         };
         let throttling = async {
-            for link in links {
+            for link in links() {
                 link.throttle_reads_of(&path, usize::MAX);
             }
             sleep(fault.lasts).await;
-            for link in links {
+            for link in links() {
                 link.throttle_reads(0);
             }
         };
@@ -77,7 +78,7 @@ impl World {
         self.touching(&reaches, restricting).await
     }
 
-    async fn touching<T>(&self, reaches: &[Reach], fault: impl Future<Output = T>) -> T {
+    pub async fn touching<T>(&self, reaches: &[Reach], fault: impl Future<Output = T>) -> T {
         let began = self.history.now();
         let outcome = fault.await;
         for reach in reaches {

@@ -7,20 +7,47 @@ use crate::support::{Value, curator_node, json};
 pub const SERVICES: [&str; 4] = ["orders", "payments", "search", "reports"];
 const SEQUENTIAL: &str = "payments";
 pub const ROOTS: [&str; 2] = ["/services", "/serversets"];
+/// The registry in the second ensemble, which has the lower priority.
+pub const FAR_ROOT: &str = "/far";
+/// This service is written only there, so every lookup of it is a failover.
+pub const ONLY_FAR: &str = "reports";
+/// This one is written to both ensembles.
+const IN_BOTH: &str = "orders";
+pub const OFTEN_EMPTY: &str = "search";
 /// It is not written.
 const DEFAULT_WEIGHT: u64 = 100;
 
 /// The agent's `registries`.
-pub fn registries() -> Value {
-    json!([{"layout": "curator", "root": ROOTS[0], "extras": true}, {"layout": "serverset", "root": ROOTS[1]}])
+pub fn registries(far_ensemble: &str) -> Value {
+    json!([
+        {"layout": "curator", "root": ROOTS[0], "extras": true},
+        {"layout": "serverset", "root": ROOTS[1]},
+        {"name": "far", "root": FAR_ROOT, "extras": true, "ensemble": far_ensemble, "priority": 2},
+    ])
 }
 
-pub fn registry_of(service: &str) -> &'static str {
-    if service == SEQUENTIAL { "serverset" } else { "curator" }
+pub fn registries_of(service: &str) -> &'static [&'static str] {
+    match service {
+        SEQUENTIAL => &["serverset"],
+        ONLY_FAR => &["far"],
+        IN_BOTH => &["curator", "far"],
+        _ => &["curator"],
+    }
 }
 
+pub fn is_far(path: &str) -> bool {
+    path.starts_with(FAR_ROOT)
+}
+
+/// The directory that lookups of the service usually rest on.
 pub fn directory(service: &str) -> String {
-    format!("{}/{service}", ROOTS[usize::from(service == SEQUENTIAL)])
+    let root = if service == ONLY_FAR { FAR_ROOT } else { ROOTS[usize::from(service == SEQUENTIAL)] };
+    format!("{root}/{service}")
+}
+
+/// The path of an instance's second node, if it has one.
+pub fn path_of_copy(service: &str, id: &str) -> Option<String> {
+    (service == IN_BOTH).then(|| format!("{FAR_ROOT}/{service}/{id}"))
 }
 
 /// Without its number, if the node is sequential.
@@ -40,13 +67,13 @@ pub fn encode(path: &str, Instance { service, address, port, weight }: &Instance
     node.to_string().into()
 }
 
-/// The one of [`SERVICES`] that has this path, in either root.
+/// The one of [`SERVICES`] that has this path, in any root.
 pub fn service_of(path: &str) -> Option<&'static str> {
     SERVICES.into_iter().find(|service| path.split('/').nth(2) == Some(service))
 }
 
 pub fn decode(path: &str, data: &[u8]) -> Option<Instance> {
-    let service = service_of(path).filter(|service| path.starts_with(&directory(service)))?;
+    let service = service_of(path).filter(|service| path.starts_with(&directory(service)) || is_far(path))?;
     let node: Value = serde_json::from_slice(data).ok()?;
     let (address, port, weight) = if service == SEQUENTIAL {
         let endpoint = &node["serviceEndpoint"];

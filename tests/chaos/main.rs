@@ -6,6 +6,7 @@ pub mod support;
 mod broken;
 mod checker;
 mod containment;
+mod far;
 mod freshness;
 mod history;
 mod host;

@@ -67,7 +67,7 @@ pub async fn churn_names(registry: &Registry, host: &Host, length: Duration) {
     let name = |number: usize| format!("job-{}", number % CHURNING_NAMES);
     let end = Instant::now() + length;
     let created = Cell::new(0);
-    let writing = registry.with_session(async |client| {
+    let writing = registry.with_session(layouts::ROOTS[0], async |client| {
         while Instant::now() < end {
             let number = created.get();
             let next = Instant::now() + NAME_PERIOD;

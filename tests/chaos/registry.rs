@@ -7,22 +7,27 @@ use futures_util::future::join_all;
 use zookeeper_client::{Acl, Acls, AuthId, Client, CreateMode, Error, Permission};
 
 use crate::history::{Desired, Instance, Node};
-use crate::layouts::{ROOTS, decode, encode, service_of};
+use crate::layouts::{FAR_ROOT, ROOTS, decode, encode, is_far, service_of};
 use crate::support::{self, secs, within};
 
+/// Both ensembles. A path shows which of them it is in.
 pub struct Registry {
     pub servers: String,
+    pub far_server: String,
 }
 
 impl Registry {
-    pub fn new(servers: &[SocketAddr]) -> Self {
-        Self { servers: Vec::from_iter(servers.iter().map(SocketAddr::to_string)).join(",") }
+    pub fn new(servers: &[SocketAddr], far_server: SocketAddr) -> Self {
+        let servers = Vec::from_iter(servers.iter().map(SocketAddr::to_string)).join(",");
+        Self { servers, far_server: far_server.to_string() }
     }
 
-    /// Tries until it gets through. No attempt is abandoned, because its requests could then take effect later.
-    pub async fn with_session<T>(&self, work: impl AsyncFn(&Client) -> Result<T, Error>) -> T {
+    /// Works in the ensemble of `path`, and tries until it gets through. No attempt is abandoned, because its requests
+    /// could then take effect later.
+    pub async fn with_session<T>(&self, path: &str, work: impl AsyncFn(&Client) -> Result<T, Error>) -> T {
+        let servers = if is_far(path) { &self.far_server } else { &self.servers };
         within(secs(120), "ZooKeeper answers the test", async || {
-            let client = connect(&self.servers, secs(6)).await?;
+            let client = connect(servers, secs(6)).await?;
             client.sync("/").await?;
             work(&client).await
         })
@@ -30,22 +35,27 @@ impl Registry {
     }
 
     pub async fn nodes(&self) -> Vec<Node> {
-        self.with_session(nodes).await
+        [self.with_session(ROOTS[0], nodes).await, self.with_session(FAR_ROOT, nodes).await].concat()
     }
 
-    /// Deletes the trees, but for what the agents put back meanwhile. Says whether there was any.
+    /// Deletes trees of one ensemble, but for what the agents put back meanwhile. Says whether there was any.
     pub async fn delete_trees(&self, roots: &[String]) -> bool {
-        self.with_session(async |client| delete(client, roots).await).await
+        self.with_session(&roots[0], async |client| delete(client, roots).await).await
     }
 
     /// Says whether any was there.
     pub async fn delete(&self, victims: &[Desired]) -> bool {
-        self.with_session(async |client| delete(client, &paths_of(client, victims).await?).await).await
+        let mut has_found = false;
+        for victims in by_ensemble(victims) {
+            let work = async |client: &Client| delete(client, &paths_of(client, &victims).await?).await;
+            has_found |= self.with_session(&victims[0].path, work).await;
+        }
+        has_found
     }
 
     /// Says whether the node was there.
     pub async fn overwrite(&self, victim: &Desired, forged: &Instance) -> bool {
-        self.with_session(async |client| {
+        self.with_session(&victim.path, async |client| {
             let Some(path) = paths_of(client, std::slice::from_ref(victim)).await?.pop() else { return Ok(false) };
             Ok(unless_raced(client.set_data(&path, &encode(&path, forged), None).await)?.is_some())
         })
@@ -55,12 +65,14 @@ impl Registry {
     /// Writes the instances as persistent nodes.
     pub async fn create(&self, nodes: &[Desired]) {
         let content = |node: &Desired| (node.path.clone(), encode(&node.path, &node.instance));
-        self.put(&Vec::from_iter(nodes.iter().map(content))).await;
+        for nodes in by_ensemble(nodes) {
+            self.put(&Vec::from_iter(nodes.iter().map(content))).await;
+        }
     }
 
-    /// Creates persistent nodes from paths and data.
+    /// Creates persistent nodes of one ensemble from paths and data.
     pub async fn put(&self, nodes: &[(String, Vec<u8>)]) {
-        self.with_session(async |client| put(client, nodes).await).await;
+        self.with_session(&nodes[0].0, async |client| put(client, nodes).await).await;
     }
 
     /// Leaves everyone but the test only these permissions on the node. Says whether it was there.
@@ -69,8 +81,14 @@ impl Registry {
         if permitted != Permission::ALL {
             acl.push(Acl::new(Permission::ALL, AuthId::authed()));
         }
-        self.with_session(async |client| Ok(unless_raced(client.set_acl(path, &acl, None).await)?.is_some())).await
+        self.with_session(path, async |client| Ok(unless_raced(client.set_acl(path, &acl, None).await)?.is_some()))
+            .await
     }
+}
+
+fn by_ensemble(nodes: &[Desired]) -> impl Iterator<Item = Vec<Desired>> {
+    let (far, near): (Vec<_>, Vec<_>) = nodes.iter().cloned().partition(|node| is_far(&node.path));
+    [near, far].into_iter().filter(|nodes| !nodes.is_empty())
 }
 
 /// Opens a session with the test's own identity, which no ACL of the test keeps out.
@@ -97,7 +115,7 @@ pub async fn put(client: &Client, nodes: &[(String, Vec<u8>)]) -> Result<(), Err
 /// Every node below the directories of the services that the rules judge.
 async fn nodes(client: &Client) -> Result<Vec<Node>, Error> {
     let mut nodes = Vec::new();
-    for root in ROOTS {
+    for root in ROOTS.into_iter().chain([FAR_ROOT]) {
         for service in children(client, root).await? {
             if service_of(&service).is_none() {
                 continue;

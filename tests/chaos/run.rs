@@ -7,7 +7,7 @@ use std::time::{Duration, SystemTime};
 
 use crate::checker::{Violation, check};
 use crate::history::{Event, Lookup, Protocol};
-use crate::schedule::{CYCLE, FAULTS_PER_ROUND, Kind, Schedule, Style};
+use crate::schedule::{CYCLE, FAULTS_PER_ROUND, Kind, Schedule};
 use crate::shim::Cell;
 use crate::support::Proxy;
 use crate::world::{Outcome, RECOVERY, World, in_namespaces};
@@ -15,7 +15,7 @@ use crate::{containment, freshness};
 
 #[tokio::test]
 async fn a_short_run_keeps_every_promise() {
-    let every_kind: BTreeSet<_> = Style::Mixed.deck().iter().map(|(kind, ..)| *kind).collect();
+    let every_kind: BTreeSet<_> = CYCLE.iter().flat_map(|style| style.deck()).map(|(kind, ..)| *kind).collect();
     let has_every_kind = |seed: &u64| {
         let mut schedule = Schedule::new(*seed);
         let faults = CYCLE.iter().flat_map(|_| schedule.round().faults);

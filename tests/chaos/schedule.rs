@@ -21,7 +21,7 @@ const PLACES_TRIED: usize = 20;
 pub enum Style {
     /// Faults of every kind overlap.
     Mixed,
-    /// ZooKeeper, the connections and the processes stay up, so nearly every service has to be unaffected.
+    /// The first ensemble, its connections and the processes stay up, so nearly every service has to be unaffected.
     HostFaultsOnly,
 }
 
@@ -59,6 +59,12 @@ pub enum Kind {
     IsolateLeader,
     KillEnsemble,
     WipeEnsemble,
+    CutFarLink,
+    BlackHoleFarLink,
+    KillFarServer,
+    PauseFarServer,
+    WipeFarServer,
+    RenameFarEnsemble,
     DeleteNode,
     OverwriteNode,
     DeleteService,
@@ -114,6 +120,11 @@ const MIXED_DECK: &[Cards] = &[
     (Kind::IsolateLeader, 1, 2000..5000),
     (Kind::KillEnsemble, 1, 0..5000),
     (Kind::WipeEnsemble, 1, 0..2000),
+    (Kind::CutFarLink, 4, 0..6000),
+    (Kind::BlackHoleFarLink, 3, 200..9000),
+    (Kind::KillFarServer, 1, 0..4000),
+    (Kind::PauseFarServer, 1, 200..6000),
+    (Kind::WipeFarServer, 1, 0..2000),
     (Kind::DeleteNode, 5, INSTANT),
     (Kind::OverwriteNode, 4, INSTANT),
     (Kind::DeleteService, 2, INSTANT),
@@ -143,19 +154,22 @@ const MIXED_DECK: &[Cards] = &[
 const HOST_DECK: &[Cards] = &[
     (Kind::StallDisk, 3, LASTING),
     (Kind::FillDisk, 2, LASTING),
-    (Kind::BlockLog, 3, LASTING),
+    (Kind::BlockLog, 2, LASTING),
+    (Kind::PauseFarServer, 1, 5000..8000),
     (Kind::SilenceResolver, 1, LASTING),
     (Kind::LimitDescriptors, 2, 3000..6000),
     (Kind::StepClockForward, 2, LASTING),
     (Kind::StepClockBack, 2, LASTING),
-    (Kind::SlowLinks, 3, LASTING),
+    (Kind::SlowLinks, 2, LASTING),
+    (Kind::BlackHoleFarLink, 1, 5000..8000),
     (Kind::ThrottleReads, 1, 1000..3000),
     (Kind::ThrottleReads, 1, LONG),
     (Kind::RefuseReads, 1, 2000..5000),
     (Kind::RefuseWrites, 1, 2000..5000),
     (Kind::LargeNodes, 1, LASTING),
     (Kind::ChurnNames, 1, LASTING),
-    (Kind::FlipHealth, 5, INSTANT),
+    (Kind::FlipHealth, 4, INSTANT),
+    (Kind::RenameFarEnsemble, 1, INSTANT),
     (Kind::FlipPort, 4, INSTANT),
     (Kind::ReloadWeight, 2, INSTANT),
     (Kind::ReloadId, 3, INSTANT),
@@ -178,6 +192,8 @@ pub struct Fault {
 pub enum Resource {
     Process(usize),
     Links(usize),
+    FarLink(usize),
+    FarServer,
     Disk(usize),
     Log(usize),
     Descriptors(usize),
@@ -200,6 +216,8 @@ impl Fault {
         let resource = match self.kind {
             KillAgent | RestartAgent | StopAgent | PauseAgent | LoseState => Resource::Process(self.agent),
             CutLinks | BlackHoleLinks => Resource::Links(self.agent),
+            CutFarLink | BlackHoleFarLink => Resource::FarLink(self.agent),
+            KillFarServer | PauseFarServer | WipeFarServer => Resource::FarServer,
             StallDisk | FillDisk => Resource::Disk(self.agent),
             BlockLog => Resource::Log(self.agent),
             LimitDescriptors => Resource::Descriptors(self.agent),

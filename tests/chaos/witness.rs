@@ -15,10 +15,11 @@ const PERIOD: Duration = ms(250);
 /// A short session makes the client leave a silent server soon.
 const SESSION: Duration = secs(2);
 
-pub async fn keep_recording(servers: String, history: History) {
+/// Records the services whose lookups rest on this ensemble.
+pub async fn keep_recording(servers: String, is_far: bool, history: History) {
     loop {
         if let Ok(client) = registry::connect(&servers, SESSION).await {
-            while record(&client, &history).await.is_ok() {
+            while record(&client, is_far, &history).await.is_ok() {
                 sleep(PERIOD).await;
             }
         }
@@ -26,11 +27,12 @@ pub async fn keep_recording(servers: String, history: History) {
     }
 }
 
-async fn record(client: &Client, history: &History) -> Result<(), Error> {
+async fn record(client: &Client, is_far: bool, history: &History) -> Result<(), Error> {
     let began = history.now();
     // A deposed leader still answers `sync` from old data. Only a write shows that the server has the present.
     client.set_data("/", &[], None).await?;
-    let snapshots = try_join_all(SERVICES.map(|service| read(client, service))).await?;
+    let services = SERVICES.into_iter().filter(|service| layouts::is_far(&layouts::directory(service)) == is_far);
+    let snapshots = try_join_all(services.map(|service| read(client, service))).await?;
     for snapshot in snapshots.into_iter().flatten() {
         history.record(Event::Witnessed { began, snapshot });
     }

@@ -35,13 +35,14 @@ const CLOCK_STEPS: [i64; 3] = [60, 3600, 365 * 86_400];
 pub struct World {
     pub hosts: Vec<Host>,
     pub servers: Servers,
+    pub far_server: Mutex<Zookeeper>,
     pub resolver: Resolver,
     pub registry: Registry,
     pub history: History,
     /// A fault holds its resource's lock for as long as it lasts.
     turns: RefCell<BTreeMap<Resource, Rc<Mutex<()>>>>,
     _library: Library,
-    _witness: AbortOnDropHandle<()>,
+    _witnesses: [AbortOnDropHandle<()>; 2],
 }
 
 /// How a planned fault went.
@@ -62,25 +63,27 @@ impl World {
     pub async fn start() -> Self {
         let resolver = Resolver::start().await;
         let library = Library::build().await;
-        let servers = Servers::start().await;
-        let registry = Registry::new(&servers.addresses);
+        let (servers, far_server) = tokio::join!(Servers::start(), Zookeeper::start());
+        let registry = Registry::new(&servers.addresses, far_server.address);
         let history = History::new();
-        let witness = spawn_local(witness::keep_recording(registry.servers.clone(), history.clone()));
+        let witnesses = [(&registry.servers, false), (&registry.far_server, true)]
+            .map(|(servers, is_far)| spawn_local(witness::keep_recording(servers.clone(), is_far, history.clone())));
         let mut hosts = Vec::new();
         for number in 0..AGENTS {
-            let host = Host::new(number, &servers.addresses, &library, history.clone()).await;
+            let host = Host::new(number, &servers.addresses, far_server.address, &library, history.clone()).await;
             host.start(true).await;
             hosts.push(host);
         }
         Self {
             hosts,
             servers,
+            far_server: far_server.into(),
             resolver,
             registry,
             history,
             turns: RefCell::default(),
             _library: library,
-            _witness: AbortOnDropHandle::new(witness),
+            _witnesses: witnesses.map(AbortOnDropHandle::new),
         }
     }
 
@@ -144,6 +147,14 @@ impl World {
                 self.put_at_risk("/");
                 self.servers.outage(Zookeeper::wipe, lasts).await;
             }
+            Kind::CutFarLink
+            | Kind::BlackHoleFarLink
+            | Kind::KillFarServer
+            | Kind::PauseFarServer
+            | Kind::WipeFarServer => {
+                self.break_far_ensemble(fault).await;
+            }
+            Kind::RenameFarEnsemble => host.rename_far_ensemble(choice).await,
             Kind::DeleteNode | Kind::OverwriteNode => {
                 let desired = Vec::from_iter(host.desired());
                 let victim = &desired[choice % desired.len()];
@@ -248,12 +259,15 @@ impl World {
     async fn observe(&self, markers: &[Desired]) -> Observation {
         let nodes = self.registry.nodes().await;
         let mut sessions = Vec::new();
+        let mut far_sessions = Vec::new();
         let mut views = Vec::new();
         let mut faults = Vec::new();
         for (number, host) in self.hosts.iter().enumerate() {
             let client = host.client();
             let status = client.status().await;
             sessions.push(status["zookeeper"]["session"].as_str().map(String::from));
+            let far = status["ensembles"].as_object().into_iter().flatten().find(|(name, _)| *name != "zookeeper");
+            far_sessions.push(far.and_then(|(_, far)| far["session"].as_str()).map(String::from));
             // A root is rightly missing until one of its services is up.
             for fault in
                 status["faults"].as_array().into_iter().flatten().filter(|fault| fault["kind"] != "missing_root")
@@ -265,6 +279,7 @@ impl World {
                 views.push(client.ask(service, Protocol::DnsOverUdp).await);
             }
         }
+        sessions.extend(far_sessions);
         Observation { truth: self.truth().chain(markers.iter().cloned()).collect(), nodes, sessions, views, faults }
     }
 }

@@ -140,6 +140,11 @@ async fn an_unknown_list_counts_as_empty_unless_all_are_unknown() {
     far.link.heal();
     sees(&agent, "orders", stale(&["far"])).await;
     assert_eq!(view(&agent, "nothing").await, stale(&[]));
+    assert_eq!(agent.dns.addresses("orders").await, ["192.0.2.2"]);
+    assert_eq!(
+        agent.dns.query("nothing.service.zk.internal", RecordType::A).await.response_code,
+        ResponseCode::ServFail
+    );
     assert_eq!(view(&agent, "nothing?registry=dc2").await, fresh(&[]));
     agent.http.get("/v1/services/orders?registry=home").await.error(503);
     agent.http.get("/v1/services/nothing?registry=home").await.error(503);

@@ -199,6 +199,9 @@ impl Sources<'_> {
             if selected.selection.standing.gap.is_some() {
                 return self.wait_or_fail(service, &selected.selection.filter);
             }
+            if selected.selection.standing.is_blind && selected.selection.instances.is_empty() {
+                return Ok(unavailable());
+            }
             let code = match kind {
                 Rtype::A | Rtype::AAAA | Rtype::ANY => {
                     self.add_address_records(&list.name, &selected.selection, kind, reply)?
@@ -208,6 +211,10 @@ impl Sources<'_> {
             };
             METRICS.dns_lookups.found.inc();
             return Ok(code);
+        }
+        // DNS cannot mark a denial as stale, so it denies nothing on a fallback's word alone.
+        if self.catalog.directory().parts.choose(base).standing.is_blind {
+            return Ok(unavailable());
         }
         METRICS.dns_lookups.unknown.inc();
         Ok(OptRcode::NXDOMAIN)
