@@ -60,6 +60,47 @@ pub async fn latency() {
     }
 }
 
+/// The only instance at home comes and goes, while the fallback has many.
+pub async fn failover() {
+    table(
+        "From the write of the only local instance to a long poll's reply: median, and p99",
+        &["Instances in the fallback", "Failing over", "Returning"],
+    );
+    let home = Zookeeper::start().await;
+    let nodes = home.client().await;
+    let (far, _) = seed::sized(&[10, 5000]).await;
+    let config = json!({
+        "ensembles": { "far": { "servers": far.to_string() } },
+        "registries": [{}, { "name": "far", "ensemble": "far", "priority": 2, "register": false }],
+    });
+    let agent = Agent::start(&home, config).await;
+    for size in [10, 5000] {
+        let service = format!("s{size}");
+        nodes.put(&format!("/services/{service}"), "").await;
+        agent.counts(&service, size).await;
+        let mut wire = Wire::connect(agent.http_address);
+        let mut failing_over = Vec::new();
+        let mut returning = Vec::new();
+        for (path, data) in new_instances(&service) {
+            wire.long_poll(&service);
+            let waiting = wire.reply_in_background();
+            let began = create(&nodes, &path, &data).await;
+            let reply = waiting.await.unwrap();
+            returning.push(reply.at - began);
+
+            wire = reply.wire;
+            wire.long_poll(&service);
+            let waiting = wire.reply_in_background();
+            let began = wall_seconds();
+            nodes.delete(&path, None).await.unwrap();
+            let reply = waiting.await.unwrap();
+            failing_over.push(reply.at - began);
+            wire = reply.wire;
+        }
+        row(&[&size, &median_and_p99(&failing_over), &median_and_p99(&returning)]);
+    }
+}
+
 async fn curator_delays(zk: &Zookeeper, nodes: &Nodes, service: &str) -> Vec<f64> {
     let mut curator = Peer::curator(zk).await;
     curator.call(json!({ "op": "watch", "name": service })).await;

@@ -31,6 +31,7 @@ const SECTIONS: &[Section] = &[
     ("paths", || lookups::other_paths().boxed_local()),
     ("eureka", || eureka::fetches().boxed_local()),
     ("latency", || changes::latency().boxed_local()),
+    ("failover", || changes::failover().boxed_local()),
     ("busy", || changes::busy().boxed_local()),
     ("crash", || crash::removal().boxed_local()),
     ("cache", || scale::cache().boxed_local()),
