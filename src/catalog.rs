@@ -7,11 +7,13 @@ pub mod list;
 pub mod listed;
 pub mod parts;
 pub mod pick;
+mod rendezvous;
 pub mod rotation;
 pub mod selection;
+pub mod shares;
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Arc, LazyLock};
+use std::sync::{Arc, LazyLock, Mutex};
 use std::time::Duration;
 
 use arc_swap::ArcSwap;
@@ -22,6 +24,7 @@ use self::directory::{Directory, Slot, Spelling};
 use self::filter::Filter;
 use self::list::List;
 pub use self::parts::Unavailable;
+use self::pick::Picker;
 use crate::clock::{AtomicMoment, Moment};
 use crate::model::Timestamp;
 use crate::store::Priority;
@@ -52,6 +55,8 @@ pub struct Catalog {
     everything_used: AtomicBool,
     /// The [`Moment`] at which the writer last ran.
     pulse: AtomicMoment,
+    /// Only readers use this, and only for picks.
+    pub picker: Mutex<Picker>,
 }
 
 /// A reader's request for something that is not loaded, or whose priority it has raised.
@@ -108,6 +113,7 @@ impl Catalog {
             demands,
             everything_used: AtomicBool::new(false),
             pulse: AtomicMoment::new(Moment::now()),
+            picker: Mutex::default(),
         };
         (Arc::new(catalog), demanded)
     }

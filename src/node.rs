@@ -9,8 +9,8 @@ mod services;
 mod status;
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use futures_util::future::join_all;
@@ -27,10 +27,10 @@ pub use crate::catalog::filter::{Filter, TagRule, ZonePreference};
 pub use crate::catalog::list::{Difference, List};
 pub use crate::catalog::listed::{Instances, Listed};
 pub use crate::catalog::pick::HiddenInstance;
-use crate::catalog::pick::Picker;
 pub use crate::catalog::pick::Strategy;
 pub use crate::catalog::rotation::Rotation;
 pub use crate::catalog::selection::Selection;
+pub use crate::catalog::shares::Shares;
 pub use crate::catalog::{Everything, LOAD_WAIT, Lookup, Unavailable};
 use crate::config::Live;
 pub use crate::discovery::CacheStatus;
@@ -41,7 +41,6 @@ pub use crate::local::status::ServiceStatus;
 pub use crate::local::{Accepted, Caller, Change, NotRecorded, Refusal, RefusalKind, Unconfirmed};
 pub use crate::local::{Allotment, Declaration, Declared, LeftOut, Privilege, ReopenedPort, ServiceSet};
 pub use crate::local::{Drain, Order, User, WeightOverride};
-use crate::locked;
 use crate::model::Health;
 use crate::model::registry::MAIN_ENSEMBLE;
 pub use crate::reconcile::State as RegistrationState;
@@ -74,7 +73,6 @@ pub struct Node {
     ensembles: EnsemblesWatch,
     reloader: Reloader,
     addresses: Addresses,
-    picker: Mutex<Picker>,
     ready: AtomicBool,
 }
 
@@ -90,7 +88,6 @@ impl Node {
             ensembles,
             reloader,
             addresses,
-            picker: Mutex::default(),
             ready: AtomicBool::new(false),
         });
         tokio::spawn(node.clone().become_ready());
@@ -132,18 +129,18 @@ impl Node {
     /// Chooses one of the instances that pass `filter`. It avoids those with reported errors, unless no other is left.
     pub fn pick(&self, list: &List, filter: &Filter, strategy: Strategy, key: &str) -> Option<Arc<Listed>> {
         let settings = self.config.borrow().pick;
-        locked(&self.picker).pick(list, filter, strategy, key, &settings, Instant::now())
+        self.catalog.picker().pick(list, filter, strategy, key, &settings, Instant::now())
     }
 
     /// Counts a failed call to an instance, and says whether this host's picks now avoid it.
     pub fn report_error(&self, list: &List, id: &str) -> bool {
         let settings = self.config.borrow().pick;
-        locked(&self.picker).report_error(list, id, &settings, Instant::now())
+        self.catalog.picker().report_error(list, id, &settings, Instant::now())
     }
 
     fn hidden_instances(&self) -> Vec<HiddenInstance> {
         let settings = self.config.borrow().pick;
-        let mut picker = locked(&self.picker);
+        let mut picker = self.catalog.picker();
         let mut hidden = Vec::new();
         for name in picker.reported_services() {
             if let Some(list) = self.catalog.directory().loaded(&name) {

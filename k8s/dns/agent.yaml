@@ -13,6 +13,7 @@ state_dir: /var/lib/zoocar
 metrics:
   listen: 0.0.0.0:9761
 
+# The app connects to names such as payments.pick.zk.internal, which balance its connections.
 dns:
   listen: 127.0.0.1:53
   # For every other name, those of the ZooKeeper servers included.

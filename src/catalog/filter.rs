@@ -14,6 +14,8 @@ pub struct Filter {
     /// Whether to admit disabled instances too, those with no port, and those that are reserved for others.
     pub all: bool,
     pub tags: Vec<String>,
+    /// An instance must have none of these.
+    pub not_tags: Vec<String>,
     /// Without a rule, an instance must have each tag exactly as it is spelled.
     pub tag_rule: Option<&'static TagRule>,
     pub zone: Option<String>,
@@ -93,6 +95,7 @@ impl Filter {
     /// Whether the instance would pass with `all`.
     pub(super) fn describes(&self, instance: &Instance) -> bool {
         self.tags.iter().all(|tag| self.finds_tag(tag, instance))
+            && !self.not_tags.iter().any(|tag| self.finds_tag(tag, instance))
             && (self.zone.is_none() || self.zone == instance.zone)
             && self.metadata.iter().all(|(key, value)| has_entry(instance, key, value))
     }

@@ -8,11 +8,11 @@ use std::time::Instant;
 use foldhash::HashMap;
 use schemars::JsonSchema;
 use serde::Serialize;
-use xxhash_rust::xxh3::xxh3_64;
 
 use super::filter::Filter;
 use super::list::List;
 use super::listed::{Listed, find, is_same};
+use super::rendezvous::Rendezvous;
 use super::rotation::Rotation;
 use super::selection::Selection;
 use crate::config::tuning::Pick;
@@ -23,13 +23,14 @@ const MAX_REMEMBERED: usize = 10_000;
 /// How one instance is chosen from a selection.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub enum Strategy {
+    /// The instances take turns, in proportion to their weights.
     #[default]
     RoundRobin,
     Random,
     /// A key keeps its first, random choice on this host for as long as that instance is selected.
     Sticky,
     Weighted,
-    /// A key gives the same instance on every host.
+    /// A key gives the same instance on every host. Instances get keys in proportion to their weights.
     Hash,
 }
 
@@ -79,9 +80,7 @@ struct Visible {
 #[derive(Default)]
 struct Attached {
     round_robin: Rotation,
-    /// For each instance, the sum of the weights up to and including its own.
-    running_weights: OnceLock<Vec<u64>>,
-    id_hashes: OnceLock<Vec<u64>>,
+    rendezvous: OnceLock<Rendezvous>,
 }
 
 impl Picker {
@@ -95,27 +94,32 @@ impl Picker {
         settings: &Pick,
         now: Instant,
     ) -> Option<Arc<Listed>> {
-        let selection = match self.select_visible(list, filter, settings, now) {
-            Some(visible) => visible,
-            // A doubtful instance is better than none.
-            None => list.select(filter),
-        };
+        let selection = self.candidates(list, filter, settings, now);
         let instances = &selection.instances;
         if instances.is_empty() {
             return None;
         }
-        let random = || fastrand::usize(..instances.len());
+        let attached = || selection.attachment::<Attached>();
         let position = match strategy {
-            Strategy::RoundRobin => selection.attachment::<Attached>().round_robin.advance(instances.len()),
-            Strategy::Random => random(),
-            Strategy::Weighted => weighted(running_weights(&selection)).unwrap_or_else(random),
-            Strategy::Hash => rendezvous(id_hashes(&selection), xxh3_64(key.as_bytes()))?,
+            Strategy::RoundRobin => attached().round_robin.advance_by(selection.shares(), (&list.name, filter)),
+            Strategy::Random => fastrand::usize(..instances.len()),
+            Strategy::Weighted => selection.shares().at(fastrand::u64(..)),
+            Strategy::Hash => attached().rendezvous.get_or_init(|| Rendezvous::among(instances)).winner(key)?,
             Strategy::Sticky => {
                 let choice = self.sticky.hasher().hash_one((&list.name, filter, key));
                 return Some(self.stick(choice, instances));
             }
         };
         instances.get(position).cloned()
+    }
+
+    /// Gives the instances that a pick chooses among. There are none only if no instance passes the filter.
+    pub fn candidates(&mut self, list: &List, filter: &Filter, settings: &Pick, now: Instant) -> Arc<Selection> {
+        match self.select_visible(list, filter, settings, now) {
+            Some(visible) => visible,
+            // A doubtful instance is better than none.
+            None => select_for_pick(list, filter),
+        }
     }
 
     /// Counts an error against the instance, and says whether picks now avoid it.
@@ -171,7 +175,7 @@ impl Picker {
             self.reports.remove(&list.name);
             return None;
         };
-        let selection = visible.list.select(filter);
+        let selection = select_for_pick(&visible.list, filter);
         if selection.instances.is_empty() { None } else { Some(selection) }
     }
 
@@ -244,42 +248,16 @@ impl ErrorReports {
     }
 }
 
-fn running_weights(selection: &Selection) -> &[u64] {
-    selection.attachment::<Attached>().running_weights.get_or_init(|| {
-        let mut sums = Vec::with_capacity(selection.instances.len());
-        let mut sum = 0;
-        for listed in selection.instances.iter() {
-            sum += u64::from(listed.instance.weight);
-            sums.push(sum);
+/// A weight of 0 asks for no calls, which counts for more than the preference for a zone.
+fn select_for_pick(list: &List, filter: &Filter) -> Arc<Selection> {
+    let selection = list.select(filter);
+    if filter.prefer.is_some() && selection.heaviest() == 0 {
+        let everywhere = list.select(&Filter { prefer: None, ..filter.clone() });
+        if everywhere.heaviest() > 0 {
+            return everywhere;
         }
-        sums
-    })
-}
-
-fn id_hashes(selection: &Selection) -> &[u64] {
-    let hash_ids = || selection.instances.iter().map(|listed| xxh3_64(listed.instance.id.as_bytes())).collect();
-    selection.attachment::<Attached>().id_hashes.get_or_init(hash_ids)
-}
-
-/// Draws a position in proportion to its weight. Gives `None` when every weight is 0.
-fn weighted(running_weights: &[u64]) -> Option<usize> {
-    let total = *running_weights.last()?;
-    if total == 0 {
-        return None;
     }
-    let point = fastrand::u64(..total);
-    Some(running_weights.partition_point(|sum| *sum <= point))
-}
-
-/// Highest random weight: the winner depends only on the key and the ids, so all agents agree, and a change moves
-/// only the changed instance's keys. Agents of different releases must agree too, so the score is fixed for good.
-fn rendezvous(id_hashes: &[u64], key_hash: u64) -> Option<usize> {
-    let score = |id_hash: u64| {
-        let product = u128::from(id_hash ^ key_hash) * 0x9e37_79b9_7f4a_7c15;
-        ((product >> 64) as u64 ^ product as u64).wrapping_mul(0xbf58_476d_1ce4_e5b9)
-    };
-    let (position, _) = id_hashes.iter().enumerate().max_by_key(|(_, id_hash)| score(**id_hash))?;
-    Some(position)
+    selection
 }
 
 #[cfg(test)]
@@ -293,12 +271,16 @@ mod tests {
 
     const SETTINGS: Pick = Pick { zone_minimum: 1, errors: 2, hide_for: Duration::from_secs(30) };
 
-    /// Each instance is in a zone of its own name, and weighs as much as its position.
-    fn list(ids: &str) -> List {
-        let instance = |(weight, id): (u32, char)| {
-            listed(Instance { weight, zone: Some(id.into()), ..Instance::new(id, "h", Some(1)) })
+    /// Each instance is in a zone of its own name.
+    fn weighted_list(ids: &str, weights: &[u32]) -> List {
+        let instance = |(weight, id): (&u32, char)| {
+            listed(Instance { weight: *weight, zone: Some(id.into()), ..Instance::new(id, "h", Some(1)) })
         };
-        List::new("s".into(), ids.len() as u64, None, (0..).zip(ids.chars()).map(instance).collect())
+        List::new("s".into(), ids.len() as u64, None, weights.iter().zip(ids.chars()).map(instance).collect())
+    }
+
+    fn list(ids: &str) -> List {
+        weighted_list(ids, &[100; 4])
     }
 
     fn picks(picker: &mut Picker, list: &List, filter: &Filter, strategy: Strategy, now: Instant) -> String {
@@ -312,18 +294,33 @@ mod tests {
     #[test]
     fn each_strategy_spreads_as_promised() {
         fastrand::seed(7);
-        for (strategy, expected, slack) in [
-            (Strategy::RoundRobin, [3000; 4], 0),
-            (Strategy::Random, [3000; 4], 200),
-            (Strategy::Hash, [3000; 4], 200),
-            (Strategy::Weighted, [0, 2000, 4000, 6000], 200),
+        for (strategy, weights, expected, slack) in [
+            (Strategy::RoundRobin, [7; 4], [3000; 4], 0),
+            (Strategy::RoundRobin, [0; 4], [3000; 4], 0),
+            (Strategy::RoundRobin, [0, 1, 2, 3], [0, 2000, 4000, 6000], 6),
+            (Strategy::Random, [0, 1, 2, 3], [3000; 4], 200),
+            (Strategy::Hash, [7; 4], [3000; 4], 200),
+            (Strategy::Hash, [0, 1, 2, 3], [0, 2000, 4000, 6000], 200),
+            (Strategy::Weighted, [0; 4], [3000; 4], 200),
+            (Strategy::Weighted, [0, 1, 2, 3], [0, 2000, 4000, 6000], 200),
         ] {
-            let picked = picks(&mut Picker::default(), &list("abcd"), &Filter::default(), strategy, Instant::now());
+            let list = weighted_list("abcd", &weights);
+            let picked = picks(&mut Picker::default(), &list, &Filter::default(), strategy, Instant::now());
             let counts = ['a', 'b', 'c', 'd'].map(|id| picked.matches(id).count());
             assert!(
                 counts.iter().zip(expected).all(|(count, expected)| count.abs_diff(expected) <= slack),
                 "{strategy:?}: {counts:?}"
             );
+        }
+    }
+
+    #[test]
+    fn a_pick_leaves_a_zone_that_has_no_weight_while_another_has() {
+        let near = Filter { prefer: Some(ZonePreference { zone: "a".into(), minimum: 1 }), ..Filter::default() };
+        for (weights, avoided) in [([0, 1], 'a'), ([0, 0], 'b'), ([1, 100], 'b')] {
+            let list = weighted_list("ab", &weights);
+            let picked = picks(&mut Picker::default(), &list, &near, Strategy::RoundRobin, Instant::now());
+            assert!(!picked.contains(avoided), "{weights:?}");
         }
     }
 

@@ -2,11 +2,13 @@
 
 use std::any::Any;
 use std::borrow::Cow;
+use std::sync::OnceLock;
 
 use super::attachments::Attachments;
 use super::filter::Filter;
 use super::listed::Instances;
 use super::parts::Standing;
+use super::shares::Shares;
 
 /// The instances of one list that passed one filter.
 ///
@@ -19,6 +21,11 @@ pub struct Selection {
     attachments: Attachments,
 }
 
+struct Weights {
+    shares: Shares,
+    heaviest: u32,
+}
+
 impl Selection {
     pub(super) fn new(filter: Filter, among: &Instances, standing: Standing) -> Self {
         let instances = match filter.apply(among) {
@@ -26,6 +33,23 @@ impl Selection {
             Cow::Owned(admitted) => admitted.into(),
         };
         Self { filter, instances, standing, attachments: Attachments::default() }
+    }
+
+    /// The instances' shares, by weight. The first call does the work.
+    pub fn shares(&self) -> &Shares {
+        &self.weights().shares
+    }
+
+    /// The largest weight, or 0 if there is no instance.
+    pub fn heaviest(&self) -> u32 {
+        self.weights().heaviest
+    }
+
+    fn weights(&self) -> &Weights {
+        self.attachment::<OnceLock<Weights>>().get_or_init(|| {
+            let weights = self.instances.iter().map(|listed| listed.instance.weight);
+            Weights { heaviest: weights.clone().max().unwrap_or(0), shares: Shares::of(weights.map(u64::from)) }
+        })
     }
 
     /// The caller's own state for this selection, such as a rendered reply. [`Attachments`] has the contract.

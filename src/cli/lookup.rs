@@ -54,6 +54,9 @@ pub struct FilterArgs {
     /// Only instances with this tag; repeat it to require several
     #[arg(long)]
     tag: Vec<String>,
+    /// Only instances without this tag; repeat it to leave out several
+    #[arg(long, value_name = "TAG")]
+    not_tag: Vec<String>,
     /// Only instances in this zone
     #[arg(long)]
     zone: Option<String>,
@@ -80,6 +83,9 @@ impl FilterArgs {
         let mut query = Vec::new();
         for tag in &self.tag {
             query.push(("tag".into(), tag.clone()));
+        }
+        for tag in &self.not_tag {
+            query.push(("not_tag".into(), tag.clone()));
         }
         if let Some(zone) = &self.zone {
             query.push(("zone".into(), zone.clone()));

@@ -53,7 +53,7 @@ pub struct ServiceFile {
     /// Keys and values that lookups can filter by.
     #[serde(default, deserialize_with = "or_empty")]
     metadata: BTreeMap<String, Value<String>>,
-    /// Its share of weighted picks and SRV answers. Without it the weight is 100, and a `nerve` node has none.
+    /// Its share of picks and DNS answers. Without it the weight is 100, and a `nerve` node has none.
     weight: Option<Value<u32>>,
     /// Its zone. Default: the agent's `zone`.
     zone: Option<Value<String>>,

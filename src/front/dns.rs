@@ -11,6 +11,7 @@ mod selection;
 mod tags;
 mod tcp;
 mod udp;
+mod weights;
 mod wire;
 
 use std::sync::Arc;

@@ -101,7 +101,7 @@ fn describe(endpoint: Action, operation: Operation) -> Operation {
         Action::Pick => operation
             .named("pick", "One usable instance")
             .filters()
-            .parameter("query", "strategy", "How to choose; the default is round_robin", strategies())
+            .parameter("query", "strategy", "How to choose; the default is round_robin, by weight", strategies())
             .query::<String>("key", "What `hash` and `sticky` keep on one instance; `hash` needs it")
             .gives::<Instance>()
             .fails([BAD_QUERY, (503, "No usable instance matches, or the agent cannot know")]),
@@ -249,6 +249,7 @@ impl Operation<'_> {
             "type": "object", "propertyNames": { "pattern": r"^meta\." }, "additionalProperties": { "type": "string" },
         });
         self.query::<Vec<String>>("tag", "Only instances with all these tags")
+            .query::<Vec<String>>("not_tag", "Only instances with none of these tags")
             .query::<String>("zone", "Only instances in this zone")
             .query::<String>("group", "Short for `meta.group`")
             .query::<String>("version", "Short for `meta.version`")

@@ -14,7 +14,7 @@ use crate::node::{Filter, Strategy, ZonePreference};
 const MAX_PARAMS: usize = 32;
 /// Clients add this parameter to get past caches.
 const CACHE_BUSTER: &str = "_";
-const FILTERS: [&str; 7] = ["tag", "zone", "group", "version", "meta.KEY", "prefer_zone", "registry"];
+const FILTERS: [&str; 8] = ["tag", "not_tag", "zone", "group", "version", "meta.KEY", "prefer_zone", "registry"];
 
 impl Keyword for Strategy {
     const WORDS: &[(&str, Self)] = &[
@@ -56,6 +56,7 @@ impl<'a> Params<'a> {
         let is_own = own.contains(&name);
         match name {
             "tag" => self.filter.tags.push(value.into()),
+            "not_tag" => self.filter.not_tags.push(value.into()),
             "zone" => self.filter.zone = Some(value.into()),
             "group" | "version" => self.filter.metadata.push((name.into(), value.into())),
             "prefer_zone" => {

@@ -1,14 +1,17 @@
 //! The part of the facade that only reads the catalog.
 
 use std::ops::Deref;
-use std::sync::Arc;
-use std::time::Duration;
+use std::sync::{Arc, MutexGuard};
+use std::time::{Duration, Instant};
 
 use tokio::sync::watch;
 
-use super::{Directory, Everything, Filter, List, Lookup, Spelling, Unavailable};
+use super::{Directory, Everything, Filter, List, Lookup, Selection, Spelling, Unavailable};
+use crate::catalog::pick::Picker;
 use crate::catalog::{Catalog, NO_FILTER};
 use crate::clock::Moment;
+use crate::config::tuning::Pick;
+use crate::locked;
 
 /// Names, instance lists and the changes to them. A front end that changes nothing, such as DNS, holds only this.
 ///
@@ -76,6 +79,15 @@ impl CatalogReader {
     /// Gives what is loaded now, and starts to load the rest. All stay loaded while this is called now and then.
     pub fn everything(&self) -> Everything {
         self.0.everything()
+    }
+
+    /// Gives the instances that a pick chooses among. It takes a lock, unlike a lookup.
+    pub fn candidates(&self, list: &List, filter: &Filter, settings: &Pick) -> Arc<Selection> {
+        self.picker().candidates(list, filter, settings, Instant::now())
+    }
+
+    pub(super) fn picker(&self) -> MutexGuard<'_, Picker> {
+        locked(&self.0.picker)
     }
 
     /// The receiver fires after any change to any list or name.

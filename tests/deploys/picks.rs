@@ -23,11 +23,14 @@ async fn reached(agent: &Agent, query: &str) -> String {
     tally(agent, query, 12).await.into_keys().collect()
 }
 
-/// `a`, `b`, `c` and `d` at 192.0.2.1 to 4, with weights 0, 1, 2 and 5. The first two are in the zone `east`.
+/// `a`, `b`, `c` and `d` at 192.0.2.1 to 4, with equal weights. The first two are in the zone `east`.
 async fn fleet(nodes: &Nodes) {
-    for (n, id, weight, zone, tag) in
-        [(1, "a", 0, "east", "v1"), (2, "b", 1, "east", "v2"), (3, "c", 2, "west", "v2"), (4, "d", 5, "west", "v1")]
-    {
+    weighted_fleet(nodes, [100; 4]).await;
+}
+
+async fn weighted_fleet(nodes: &Nodes, weights: [u32; 4]) {
+    let members = [(1, "a", "east", "v1"), (2, "b", "east", "v2"), (3, "c", "west", "v2"), (4, "d", "west", "v1")];
+    for ((n, id, zone, tag), weight) in members.into_iter().zip(weights) {
         let extras = json!({"weight": weight, "zone": zone, "tags": [tag], "metadata": {"shard": id}});
         nodes.register_with("orders", id, json!({"address": format!("192.0.2.{n}"), "zoocar": extras})).await;
     }
@@ -56,11 +59,14 @@ async fn each_strategy_spreads_as_promised_among_the_filtered() {
     for query in ["", "strategy=round_robin"] {
         assert_eq!(Vec::from_iter(tally(&agent, query, 100).await.into_values()), [25; 4]);
     }
-    assert_shares(&tally(&agent, "strategy=random", 1500).await, [0.25; 4]);
-    assert_shares(&tally(&agent, "strategy=weighted", 1500).await, [0.0, 0.125, 0.25, 0.625]);
-
-    for (filter, expected) in [("tag=v2", "bc"), ("zone=west", "cd"), ("meta.shard=a", "a"), ("tag=v1&zone=west", "d")]
-    {
+    for (filter, expected) in [
+        ("tag=v2", "bc"),
+        ("not_tag=v2", "ad"),
+        ("zone=west", "cd"),
+        ("meta.shard=a", "a"),
+        ("tag=v1&zone=west", "d"),
+        ("not_tag=v1&not_tag=v3&zone=west", "c"),
+    ] {
         assert_eq!(reached(&agent, filter).await, expected);
         for strategy in ["random", "sticky", "weighted", "hash"] {
             let picked = reached(&agent, &format!("{filter}&strategy={strategy}&key=k")).await;
@@ -69,6 +75,7 @@ async fn each_strategy_spreads_as_promised_among_the_filtered() {
     }
     for (path, status, cause) in [
         ("orders/pick?tag=v3", 503, "no usable instance"),
+        ("orders/pick?not_tag=v1&not_tag=v2", 503, "matches the filters"),
         ("nothing/pick", 503, "no usable instance"),
         ("orders/pick?strategy=hash", 400, "needs a `key`"),
         ("orders/pick?strategy=weigthed", 400, "did you mean `weighted`"),
@@ -85,6 +92,16 @@ async fn each_strategy_spreads_as_promised_among_the_filtered() {
     agent.counts("orders", 4).await;
     let second = reached(&agent, "strategy=sticky").await;
     assert!(second.len() == 1 && second != first, "{first} and then {second}");
+}
+
+#[tokio::test]
+async fn weighted_draws_by_weight_and_random_does_not() {
+    let zk = Zookeeper::start().await;
+    weighted_fleet(&zk.client().await, [0, 1, 2, 5]).await;
+    let agent = Agent::start(&zk, "").await;
+    agent.counts("orders", 4).await;
+    assert_shares(&tally(&agent, "strategy=random", 1500).await, [0.25; 4]);
+    assert_shares(&tally(&agent, "strategy=weighted", 1500).await, [0.0, 0.125, 0.25, 0.625]);
 }
 
 #[tokio::test]

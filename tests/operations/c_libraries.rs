@@ -75,7 +75,12 @@ async fn the_shipped_pod_resolves_the_clusters_names_and_needs_no_cluster_for_ou
         host.nodes.register_with("orders", "a", json!({"address": "192.0.2.7", "zoocar": {"tags": ["v2"]}})).await;
         host.agent.counts("orders", 1).await;
 
-        for name in ["orders.service.zk.internal", "v2.orders.near.zk.internal", "c0000207.addr.zk.internal"] {
+        for name in [
+            "orders.pick.zk.internal",
+            "orders.service.zk.internal",
+            "v2.orders.near.zk.internal",
+            "c0000207.addr.zk.internal",
+        ] {
             host.both_resolve(name, "192.0.2.7").await;
         }
         assert_eq!(cluster.queries(), 0);
@@ -86,6 +91,37 @@ async fn the_shipped_pod_resolves_the_clusters_names_and_needs_no_cluster_for_ou
             "kafka-0.brokers.kafka.svc.cluster.local",
         ] {
             host.both_resolve(name, "127.0.0.1").await;
+        }
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn the_pick_name_balances_where_glibc_sorts_a_full_answer() {
+    isolated(async {
+        // Both instances have a route, and the canary's address is the more like the host's own.
+        sh("ip address add 192.0.2.1/24 dev lo && ip route add 198.51.100.0/24 dev lo src 192.0.2.1").await;
+        // glibc reads the lengths of the host's prefixes only if the host has an IPv6 address.
+        sh("ip address add 2001:db8::1/64 dev lo").await;
+        let host = Host::start("").await;
+        let canary = "192.0.2.2";
+        host.nodes.register_with("orders", "a", json!({"address": canary, "zoocar": {"weight": 10}})).await;
+        host.nodes.register_with("orders", "b", json!({"address": "198.51.100.1", "zoocar": {"weight": 90}})).await;
+        host.agent.counts("orders", 2).await;
+
+        let firsts_of_canary = async |program: &PathBuf, name: &str| {
+            let mut count = 0;
+            for _ in 0..100 {
+                let addresses = run(std::process::Command::new(program).arg(name)).await.success();
+                count += i32::from(addresses.lines().next() == Some(canary));
+            }
+            count
+        };
+        let [_, glibc] = &host.programs;
+        assert_eq!(firsts_of_canary(glibc, "orders.service.zk.internal").await, 100);
+        for program in &host.programs {
+            let picked = firsts_of_canary(program, "orders.pick.zk.internal").await;
+            assert!((7..=13).contains(&picked), "{}: {picked}", program.display());
         }
     })
     .await;

@@ -197,7 +197,7 @@ async fn the_c_library_resolves_services_and_cluster_names_through_the_sidecar()
 
         let _running = (app().await, pod.start().await);
         let resolve = async |name: &str| run(&mut command(format!("getent -s dns hosts {name}"))).await.stdout;
-        eventually("the pod resolves", async || resolve("orders.service.zk.internal").await.starts_with(POD_IP)).await;
+        eventually("the pod resolves", async || resolve("orders.pick.zk.internal").await.starts_with(POD_IP)).await;
         assert_contains(resolve("zookeeper").await, "127.0.0.1");
     })
     .await;

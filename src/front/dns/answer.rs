@@ -7,15 +7,17 @@ use domain::base::iana::{OptRcode, Rtype};
 
 use super::client::Client;
 use super::name::{
-    ADDRESS_LABEL, Name, address_label, classify_with_registry, is_above_underscored, is_search_list_detour, splits,
+    ADDRESS_LABEL, Choice, Name, address_label, classify_with_registry, is_above_underscored, is_search_list_detour,
+    splits,
 };
-use super::selection::{Addresses, rotation};
-use super::tags::{Candidate, Selected};
+use super::selection::{Addresses, Turn};
+use super::tags::Candidate;
+use super::weights::{WeightedAddresses, srv_weight};
 use super::wire::{NameAt, Query, Reply, Section};
 use crate::config::Config;
 use crate::model::is_host_name;
 use crate::net::resolver::Resolver;
-use crate::node::{CatalogReader, Filter, Lookup, Selection, Spelling, ZonePreference};
+use crate::node::{CatalogReader, Filter, Lookup, Selection, Shares, Spelling, ZonePreference};
 use crate::telemetry::metrics::METRICS;
 
 /// All that an answer depends on, beside the query.
@@ -100,14 +102,15 @@ impl Sources<'_> {
             Name::Intermediate => Ok(OptRcode::NOERROR),
             Name::Other(labels) if self.is_above_underscored(labels) => Ok(OptRcode::NOERROR),
             Name::Other(_) => Ok(OptRcode::NXDOMAIN),
-            Name::Service { labels, near } => {
+            Name::Service { labels, choice } => {
                 // The longest name wins, and what precedes it is a tag.
                 let whole = Candidate { service: labels, tag: None, is_underscored: false };
                 let tagged =
                     splits(labels).map(|(tag, service)| Candidate { service, tag: Some(tag), is_underscored: false });
                 let code = self.fill_for_service(
                     [whole].into_iter().chain(tagged),
-                    &self.filter(near, registry),
+                    &self.filter(choice, registry),
+                    choice,
                     kind,
                     reply,
                 )?;
@@ -117,11 +120,12 @@ impl Sources<'_> {
                 }
                 Ok(code)
             }
-            Name::Underscored { name, tag, near } => {
+            Name::Underscored { name, tag, choice } => {
                 let kind = if kind == Rtype::ANY { Rtype::SRV } else { kind };
                 self.fill_for_service(
                     [Candidate { service: name, tag, is_underscored: true }],
-                    &self.filter(near, registry),
+                    &self.filter(choice, registry),
+                    choice,
                     kind,
                     reply,
                 )
@@ -145,7 +149,7 @@ impl Sources<'_> {
         }
     }
 
-    /// Whether `labels`, which stand before `service` or `near`, end a longer name.
+    /// Whether `labels`, which stand before `service`, `near` or `pick`, end a longer name.
     fn has_names_below(&self, labels: &str) -> bool {
         self.catalog.directory().ends_a_dotted_name(labels) || self.is_above_underscored(labels)
     }
@@ -165,8 +169,8 @@ impl Sources<'_> {
     }
 
     /// What a name asks for, beside its service and tag.
-    fn filter(&self, near: bool, registry: Option<&str>) -> Filter {
-        let own_zone = self.config.placement.zone.as_deref().filter(|_| near);
+    fn filter(&self, choice: Choice, registry: Option<&str>) -> Filter {
+        let own_zone = self.config.placement.zone.as_deref().filter(|_| choice == Choice::Near);
         let prefer = ZonePreference::new(own_zone, self.config.pick.zone_minimum);
         Filter { prefer, registry: registry.map(String::from), ..Filter::default() }
     }
@@ -183,6 +187,7 @@ impl Sources<'_> {
         &self,
         candidates: impl IntoIterator<Item = Candidate<'a>>,
         base: &Filter,
+        choice: Choice,
         kind: Rtype,
         reply: &mut Reply,
     ) -> Result<OptRcode, Need> {
@@ -202,11 +207,14 @@ impl Sources<'_> {
             if selected.selection.standing.is_blind && selected.selection.instances.is_empty() {
                 return Ok(unavailable());
             }
+            let mut selection = selected.selection;
+            if choice == Choice::One {
+                selection = self.catalog.candidates(&list, &selection.filter, &self.config.pick);
+            }
+            let turn = Turn { service: &list.name, selection: &selection, choice, kind, transport: reply.transport };
             let code = match kind {
-                Rtype::A | Rtype::AAAA | Rtype::ANY => {
-                    self.add_address_records(&list.name, &selected.selection, kind, reply)?
-                }
-                Rtype::SRV => self.add_srv_records(&list.name, &selected, reply)?,
+                Rtype::A | Rtype::AAAA | Rtype::ANY => self.add_address_records(turn, reply)?,
+                Rtype::SRV => self.add_srv_records(turn, selected.wants_tls_port, reply)?,
                 _ => OptRcode::NOERROR,
             };
             METRICS.dns_lookups.found.inc();
@@ -220,33 +228,36 @@ impl Sources<'_> {
         Ok(OptRcode::NXDOMAIN)
     }
 
-    fn add_address_records(
-        &self,
-        service: &str,
-        selection: &Selection,
-        kind: Rtype,
-        reply: &mut Reply,
-    ) -> Result<OptRcode, Need> {
-        let ips = self.resolved_addresses(service, selection)?;
-        if ips.is_empty() && !selection.instances.is_empty() {
+    fn add_address_records(&self, turn: Turn, reply: &mut Reply) -> Result<OptRcode, Need> {
+        let Turn { service, selection, .. } = turn;
+        let addresses = Addresses::of(selection);
+        let has_addresses = if !addresses.has_weights && turn.choice != Choice::One {
+            add_evenly(&self.resolved_addresses(service, addresses)?, turn, reply)
+        } else if addresses.host_names.is_empty() {
+            add_by_weight(WeightedAddresses::of(selection), turn, reply)
+        } else {
+            add_by_weight(&self.resolved_weights(service, selection)?, turn, reply)
+        };
+        if !has_addresses && !selection.instances.is_empty() {
             // There are instances, but none of their names resolves: that is not the same as none.
             return Ok(OptRcode::SERVFAIL);
-        }
-        let (ipv4, ipv6) = ips.split_at(ips.partition_point(IpAddr::is_ipv4));
-        let family = if kind == Rtype::AAAA { ipv6 } else { ipv4 };
-        let first = rotation(selection, kind, reply.transport).advance(family.len());
-        for ip in rotated(family, first) {
-            let fits = reply.address(*ip);
-            if !fits {
-                break;
-            }
         }
         Ok(OptRcode::NOERROR)
     }
 
+    fn resolved_weights(&self, service: &str, selection: &Selection) -> Result<WeightedAddresses, Need> {
+        let mut is_worth_waiting = false;
+        let weighted = WeightedAddresses::resolving(selection, |host, ips| {
+            is_worth_waiting |= self.hosts.peek(service, [host], |ip| ips.push(ip));
+        });
+        if is_worth_waiting && self.may_wait {
+            return Err(Need::HostNames);
+        }
+        Ok(weighted)
+    }
+
     /// The instances' own IP addresses and those of their host names, sorted and with no repeats.
-    fn resolved_addresses<'a>(&self, service: &str, selection: &'a Selection) -> Result<Cow<'a, [IpAddr]>, Need> {
-        let addresses = Addresses::of(selection);
+    fn resolved_addresses<'a>(&self, service: &str, addresses: &'a Addresses) -> Result<Cow<'a, [IpAddr]>, Need> {
         if addresses.host_names.is_empty() {
             return Ok(addresses.ips.as_slice().into());
         }
@@ -261,13 +272,17 @@ impl Sources<'_> {
         Ok(ips.into())
     }
 
-    fn add_srv_records(&self, service: &str, selected: &Selected, reply: &mut Reply) -> Result<OptRcode, Need> {
-        let selection = &*selected.selection;
+    fn add_srv_records(&self, turn: Turn, wants_tls_port: bool, reply: &mut Reply) -> Result<OptRcode, Need> {
+        let Turn { service, selection, .. } = turn;
+        let is_pick = turn.choice == Choice::One;
+        let heaviest = selection.heaviest();
         let mut glue = Vec::with_capacity(16);
         let mut resolved = Vec::new();
         let mut label_buffer = [0; 32];
         let mut is_worth_waiting = false;
-        let first = rotation(selection, Rtype::SRV, reply.transport).advance(selection.instances.len());
+        // A client that gets every record weighs them itself.
+        let even = Shares::Even(selection.instances.len());
+        let first = turn.take(if is_pick { selection.shares() } else { &even });
         for listed in rotated(&selection.instances, first) {
             let instance = &listed.instance;
             let host = instance.address.as_str();
@@ -286,8 +301,8 @@ impl Sources<'_> {
                 None if is_host_name(host) => &[host],
                 None => continue,
             };
-            let weight = u16::try_from(instance.weight).unwrap_or(u16::MAX);
-            let port = if selected.wants_tls_port { instance.tls_port } else { instance.port };
+            let weight = srv_weight(instance.weight, heaviest);
+            let port = if wants_tls_port { instance.tls_port } else { instance.port };
             let Some(target) = reply.service(weight, port.unwrap_or(0), target) else {
                 // A truncated reply carries no addresses.
                 glue.clear();
@@ -296,6 +311,9 @@ impl Sources<'_> {
             match ip {
                 Some(ip) => glue.push(Glue { ip, host: None, target }),
                 None => glue.extend(resolved.iter().map(|&ip| Glue { ip, host: Some(host), target })),
+            }
+            if is_pick {
+                break;
             }
         }
         if is_worth_waiting && self.may_wait {
@@ -310,6 +328,37 @@ impl Sources<'_> {
 fn unavailable() -> OptRcode {
     METRICS.dns_lookups.unavailable.inc();
     OptRcode::SERVFAIL
+}
+
+/// Adds the sorted addresses of the family that is asked for, and says whether either family has any.
+fn add_evenly(ips: &[IpAddr], turn: Turn, reply: &mut Reply) -> bool {
+    let (ipv4, ipv6) = ips.split_at(ips.partition_point(IpAddr::is_ipv4));
+    let family = if turn.kind == Rtype::AAAA { ipv6 } else { ipv4 };
+    add_addresses(family, turn.take(&Shares::Even(family.len())), reply);
+    !ips.is_empty()
+}
+
+/// Does the same with an address first that is chosen by weight. A pick has only that one.
+fn add_by_weight(weighted: &WeightedAddresses, turn: Turn, reply: &mut Reply) -> bool {
+    let WeightedAddresses { ipv4, ipv6 } = weighted;
+    let family = if turn.kind == Rtype::AAAA { ipv6 } else { ipv4 };
+    let first = turn.take(&family.shares);
+    let has_weight_elsewhere = !family.has_weight && (ipv4.has_weight || ipv6.has_weight);
+    if turn.choice != Choice::One {
+        add_addresses(&family.ips, first, reply);
+    } else if !has_weight_elsewhere && let Some(ip) = family.ips.get(first) {
+        reply.address(*ip);
+    }
+    !ipv4.ips.is_empty() || !ipv6.ips.is_empty()
+}
+
+fn add_addresses(ips: &[IpAddr], first: usize, reply: &mut Reply) {
+    for ip in rotated(ips, first) {
+        let fits = reply.address(*ip);
+        if !fits {
+            break;
+        }
+    }
 }
 
 /// Adds each record once. If only some fit, those of the first answers do.

@@ -18,20 +18,31 @@ pub enum Name<'a> {
     /// It has no records, but names below it do.
     Intermediate,
     Address(IpAddr),
-    /// `name`, or `tag.name`; only the catalog can tell which. With `near`, the agent's zone is preferred.
+    /// `name`, or `tag.name`; only the catalog can tell which.
     Service {
         labels: &'a str,
-        near: bool,
+        choice: Choice,
     },
     /// `_name._tcp`, or `_name._tag` as Consul has it.
     Underscored {
         name: &'a str,
         tag: Option<&'a str>,
-        near: bool,
+        choice: Choice,
     },
     /// It has no records, and only the catalog can tell whether names below it do. See [`is_above_underscored`].
     Other(&'a str),
     Unknown,
+}
+
+/// Which of a service's instances a name asks for, by the label after the service's name.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Choice {
+    /// The label is `service`.
+    All,
+    /// The label is `near`, and the agent's zone is preferred.
+    Near,
+    /// The label is `pick`, and the answer has one record.
+    One,
 }
 
 /// As [`classify`], but a registry's name may stand where a datacenter does. That registry is given too.
@@ -74,13 +85,12 @@ pub fn classify<'a>(name: &'a str, settings: &Dns) -> Name<'a> {
 /// `inside` is what stands before the domain and any datacenter.
 fn classify_inside(inside: &str) -> Name<'_> {
     match inside.rsplit_once('.').unwrap_or(("", inside)) {
-        ("", "service" | "near" | "_tcp" | ADDRESS_LABEL) | ("_tcp", "service" | "near") => Name::Intermediate,
+        ("", "_tcp" | ADDRESS_LABEL) | ("" | "_tcp", "service" | "near" | "pick") => Name::Intermediate,
         (digits, ADDRESS_LABEL) => address(digits).map_or(Name::Unknown, Name::Address),
-        (labels, kind @ ("service" | "near")) => {
-            let near = kind == "near";
-            underscored(labels, near).unwrap_or(Name::Service { labels, near })
-        }
-        _ => underscored(inside, false).unwrap_or(Name::Other(inside)),
+        (labels, "service") => service(labels, Choice::All),
+        (labels, "near") => service(labels, Choice::Near),
+        (labels, "pick") => service(labels, Choice::One),
+        _ => underscored(inside, Choice::All).unwrap_or(Name::Other(inside)),
     }
 }
 
@@ -103,7 +113,7 @@ pub fn is_search_list_detour(name: &str, settings: &Dns) -> bool {
     splits(name).any(|(searched, _entry)| match classify(searched, settings) {
         Name::Service { .. } | Name::Address(_) => true,
         // Without `service`, this is also the form of the cluster's own SRV names.
-        Name::Underscored { near, .. } => near || searched.contains(".service."),
+        Name::Underscored { choice, .. } => choice != Choice::All || searched.contains(".service."),
         _ => false,
     })
 }
@@ -119,10 +129,14 @@ fn strip_labels<'a>(name: &'a str, suffix: &str) -> Option<&'a str> {
     if rest.is_empty() { Some(rest) } else { rest.strip_suffix('.') }
 }
 
-fn underscored(labels: &str, near: bool) -> Option<Name<'_>> {
+fn service(labels: &str, choice: Choice) -> Name<'_> {
+    underscored(labels, choice).unwrap_or(Name::Service { labels, choice })
+}
+
+fn underscored(labels: &str, choice: Choice) -> Option<Name<'_>> {
     let (name, protocol) = labels.strip_prefix('_')?.rsplit_once("._")?;
     let tag = if protocol == "tcp" { None } else { Some(protocol) };
-    Some(Name::Underscored { name, tag, near })
+    Some(Name::Underscored { name, tag, choice })
 }
 
 /// Reads the label that [`address_label`] writes.
@@ -158,7 +172,7 @@ mod tests {
     #[test]
     fn reads_our_names_and_consuls() {
         let settings = crate::config::tests::with("dns: { domain: consul }").dns;
-        let plain = |labels| Name::Service { labels, near: false };
+        let plain = |labels| Name::Service { labels, choice: Choice::All };
         for (name, expected) in [
             ("notconsul", Name::Foreign),
             ("consul", Name::Apex),
@@ -167,9 +181,11 @@ mod tests {
             ("v2.orders.service.consul", plain("v2.orders")),
             ("service.service.dc1.consul", plain("service")),
             ("orders.service.dc2.consul", Name::Other("orders.service.dc2")),
-            ("orders.near.consul", Name::Service { labels: "orders", near: true }),
-            ("_my_db._tcp.service.consul", Name::Underscored { name: "my_db", tag: None, near: false }),
-            ("_db._v2.consul", Name::Underscored { name: "db", tag: Some("v2"), near: false }),
+            ("orders.near.consul", Name::Service { labels: "orders", choice: Choice::Near }),
+            ("v2.orders.pick.dc1.consul", Name::Service { labels: "v2.orders", choice: Choice::One }),
+            ("pick.consul", Name::Intermediate),
+            ("_my_db._tcp.service.consul", Name::Underscored { name: "my_db", tag: None, choice: Choice::All }),
+            ("_db._v2.consul", Name::Underscored { name: "db", tag: Some("v2"), choice: Choice::All }),
             ("c000020a.addr.consul", Name::Address([192, 0, 2, 10].into())),
             ("+000020a.addr.consul", Name::Unknown),
         ] {
@@ -184,12 +200,15 @@ mod tests {
         let config = crate::config::tests::with(
             "registries: [{ name: DC2 }, { name: dc1, root: /a }, { name: service, root: /b }]",
         );
-        let orders = || Name::Service { labels: "orders", near: false };
+        let orders = || Name::Service { labels: "orders", choice: Choice::All };
         for (name, expected) in [
             ("orders.service.zk.internal", (orders(), None)),
             ("orders.service.dc1.zk.internal", (orders(), Some("dc1"))),
             ("orders.service.dc2.zk.internal", (orders(), Some("DC2"))),
-            ("_db._tcp.dc2.zk.internal", (Name::Underscored { name: "db", tag: None, near: false }, Some("DC2"))),
+            (
+                "_db._tcp.dc2.zk.internal",
+                (Name::Underscored { name: "db", tag: None, choice: Choice::All }, Some("DC2")),
+            ),
             ("service.dc2.zk.internal", (Name::Intermediate, Some("DC2"))),
             ("dc2.zk.internal", (Name::Intermediate, None)),
             ("orders.service.dc3.zk.internal", (Name::Other("orders.service.dc3"), None)),
@@ -204,6 +223,7 @@ mod tests {
         for (name, is_detour) in [
             ("orders.service.consul.default.svc.cluster.local", true),
             ("_orders._tcp.service.dc1.consul.svc.cluster.local", true),
+            ("orders.pick.consul.svc.cluster.local", true),
             ("c000020a.addr.consul.cluster.local", true),
             ("orders.service.consul.example.com", false),
             ("server-0.server.consul.svc.cluster.local", false),

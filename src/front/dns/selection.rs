@@ -5,13 +5,23 @@ use std::sync::OnceLock;
 
 use domain::base::iana::Rtype;
 
+use super::name::Choice;
 use super::wire::Transport;
-use crate::node::{Rotation, Selection};
+use crate::node::{Rotation, Selection, Shares};
 
 /// What DNS attaches to a selection.
 #[derive(Default)]
 struct Attached {
     addresses: OnceLock<Addresses>,
+    turns: ByTransport,
+}
+
+/// What a `pick` name attaches. It goes round by itself, so that other queries take none of its turns.
+#[derive(Default)]
+struct Picks(ByTransport);
+
+#[derive(Default)]
+struct ByTransport {
     over_udp: Rotations,
     over_tcp: Rotations,
 }
@@ -31,6 +41,8 @@ pub struct Addresses {
     /// They are sorted, so IPv4 comes first.
     pub ips: Vec<IpAddr>,
     pub host_names: Vec<String>,
+    /// Whether the instances differ in weight.
+    pub has_weights: bool,
 }
 
 impl Addresses {
@@ -40,7 +52,8 @@ impl Addresses {
     }
 
     fn collect(selection: &Selection) -> Self {
-        let mut addresses = Self::default();
+        let has_weights = matches!(selection.shares(), Shares::Weighted(_));
+        let mut addresses = Self { has_weights, ..Self::default() };
         for listed in selection.instances.iter() {
             match listed.ip {
                 Some(ip) => addresses.ips.push(ip),
@@ -55,16 +68,30 @@ impl Addresses {
     }
 }
 
-/// The counter that says which record comes first in this kind of answer.
-pub fn rotation(selection: &Selection, kind: Rtype, transport: Transport) -> &Rotation {
-    let attached = selection.attachment::<Attached>();
-    let rotations = match transport {
-        Transport::Udp => &attached.over_udp,
-        Transport::Tcp => &attached.over_tcp,
-    };
-    match kind {
-        Rtype::SRV => &rotations.services,
-        Rtype::AAAA => &rotations.ipv6,
-        _ => &rotations.ipv4,
+/// One kind of answer about a selection. Each kind has its own rotation, which says which record comes first.
+#[derive(Clone, Copy)]
+pub struct Turn<'a> {
+    pub service: &'a str,
+    pub selection: &'a Selection,
+    pub choice: Choice,
+    pub kind: Rtype,
+    pub transport: Transport,
+}
+
+impl Turn<'_> {
+    /// Takes the turn, and gives the position of the first record.
+    pub fn take(self, shares: &Shares) -> usize {
+        let Self { service, selection, choice, kind, transport } = self;
+        let is_pick = choice == Choice::One;
+        let turns =
+            if is_pick { &selection.attachment::<Picks>().0 } else { &selection.attachment::<Attached>().turns };
+        let is_udp = matches!(transport, Transport::Udp);
+        let rotations = if is_udp { &turns.over_udp } else { &turns.over_tcp };
+        let (rotation, kind) = match kind {
+            Rtype::SRV => (&rotations.services, kind),
+            Rtype::AAAA => (&rotations.ipv6, kind),
+            _ => (&rotations.ipv4, Rtype::A),
+        };
+        rotation.advance_by(shares, (service, &selection.filter, is_pick, is_udp, kind))
     }
 }

@@ -182,8 +182,7 @@ pub async fn pick(app: &App, name: &str, head: &Parts) -> Reply {
 }
 
 fn why_no_pick(name: &str, list: &List, filter: &Filter) -> String {
-    let has_filters =
-        !filter.tags.is_empty() || filter.zone.is_some() || !filter.metadata.is_empty() || filter.registry.is_some();
+    let has_filters = *filter != Filter { prefer: filter.prefer.clone(), ..Filter::default() };
     if list.instances.is_empty() {
         format!("{name:?} has no usable instance, nor any other; GET /v1/services lists the names")
     } else if has_filters {

@@ -28,6 +28,8 @@ pub enum Call {
 pub struct Query {
     pub service: String,
     pub tag: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub not_tag: Option<String>,
     pub zone: Option<String>,
     pub all: bool,
 }

@@ -150,7 +150,8 @@ impl Inputs {
 
     fn select(&mut self, query: &Query) -> Result<Instances, Gap> {
         let tags = Vec::from_iter(query.tag.clone());
-        let filter = Filter { tags, zone: query.zone.clone(), all: query.all, ..Filter::default() };
+        let not_tags = Vec::from_iter(query.not_tag.clone());
+        let filter = Filter { tags, not_tags, zone: query.zone.clone(), all: query.all, ..Filter::default() };
         let list = self.list(&query.service)?;
         let selection = list.select(&filter);
         let name = &query.service;

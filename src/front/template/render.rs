@@ -99,7 +99,13 @@ fn add_functions(language: &mut Environment, ask: Ask) {
 }
 
 fn query(service: &str, options: &Kwargs) -> Result<Query, Error> {
-    let query = Query { service: service.into(), tag: options.get("tag")?, zone: options.get("zone")?, all: false };
+    let query = Query {
+        service: service.into(),
+        tag: options.get("tag")?,
+        not_tag: options.get("not_tag")?,
+        zone: options.get("zone")?,
+        all: false,
+    };
     options.assert_all_used()?;
     Ok(query)
 }
