@@ -35,6 +35,7 @@ use crate::node::{Addresses, Engine, Node};
 use crate::source::containers::ContainerSource;
 use crate::source::files::{self, ServiceFiles};
 use crate::state_dir::StateDir;
+use crate::telemetry::history::{Kind, Note};
 use crate::telemetry::logging;
 use crate::{blocking, discovery, front, local, process, reconcile, zk};
 
@@ -91,6 +92,7 @@ async fn start(options: Options) -> anyhow::Result<(Running, Addresses)> {
         state_dir = %config.state_dir.display(),
         "started"
     );
+    Note::new(Kind::Started, concat!("zoocar ", env!("CARGO_PKG_VERSION"), " started")).record();
     tokio::spawn(process::reap_orphans());
     tokio::spawn(directory.clone().keep_whole());
     tokio::spawn(resolver::remember(directory.clone()));

@@ -4,6 +4,7 @@ mod address;
 mod client;
 mod control;
 mod dev;
+mod events;
 mod exec;
 mod exit;
 mod locate;
@@ -63,6 +64,8 @@ enum Command {
     Pick(pick::Args),
     /// Show the agent's state, and why an instance is missing
     Status(status::Args),
+    /// Show what this agent has lately seen and done
+    Events(events::Args),
     /// Run a program, and keep it registered while it runs and passes its checks
     ///
     /// The program gets this command's streams and signals, and its exit status becomes this command's: 128+N after
@@ -155,6 +158,7 @@ async fn execute(command: Command) -> anyhow::Result<()> {
         Command::Register(arguments) => register::register(arguments).await,
         Command::Deregister(arguments) => register::deregister(arguments).await,
         Command::Status(arguments) => status::status(arguments).await,
+        Command::Events(arguments) => events::events(arguments).await,
         Command::Drain(arguments) => control::drain(arguments).await,
         Command::Resume(arguments) => control::resume(arguments).await,
         Command::Weight(arguments) => control::weight(arguments).await,

@@ -1,6 +1,7 @@
 //! Following ZooKeeper, and keeping the catalog equal to it, or to its last known state.
 
 mod cache;
+mod changes;
 mod directories;
 mod ensemble;
 mod entry;

@@ -35,15 +35,17 @@ pub struct CheckResult {
     pub passed: bool,
     /// What the probe saw, for people.
     pub output: String,
+    /// The output up to this position is in the agent's own words. The rest quotes the service, and may hold a secret.
+    pub quote_at: usize,
 }
 
 impl CheckResult {
     pub fn pass(output: String) -> Self {
-        Self { passed: true, output }
+        Self { passed: true, output, quote_at: 0 }
     }
 
     pub fn fail(output: String) -> Self {
-        Self { passed: false, output }
+        Self { passed: false, quote_at: output.len(), output }
     }
 }
 
@@ -61,6 +63,11 @@ pub enum NoVerdict {
 enum ProbeError {
     /// The service is at fault. The text is the check's output.
     Failed(String),
+    /// The same, where the output goes on with what the service said.
+    Quoting {
+        summary: String,
+        quote: String,
+    },
     NoVerdict(NoVerdict),
 }
 
@@ -95,6 +102,9 @@ pub async fn repeat<F: Future>(
         let finding = match prober.run(&check, &mut speed).await {
             Ok(output) => Ok(CheckResult::pass(output)),
             Err(ProbeError::Failed(output)) => Ok(CheckResult::fail(output)),
+            Err(ProbeError::Quoting { summary, quote }) => {
+                Ok(CheckResult { passed: false, quote_at: summary.len(), output: summary + quote.trim_end() })
+            }
             Err(ProbeError::NoVerdict(cause)) => {
                 count_no_verdict(&cause, prober.service());
                 Err(cause)

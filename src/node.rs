@@ -44,7 +44,7 @@ pub use crate::local::{Drain, Order, User, WeightOverride};
 use crate::model::Health;
 use crate::model::registry::MAIN_ENSEMBLE;
 pub use crate::reconcile::State as RegistrationState;
-use crate::telemetry::faults;
+use crate::telemetry::{faults, history};
 use crate::zk::Adoption;
 
 /// The agent calls itself ready after this long, even if a service in `watch` has not loaded.
@@ -179,6 +179,17 @@ impl Node {
             Some(if name == MAIN_ENSEMBLE { cause.to_string() } else { format!("`ensembles.{name}`: {cause}") })
         });
         join_all(waits).await.into_iter().flatten().next()
+    }
+
+    /// Gives what this agent has lately seen and done.
+    pub fn events(&self, query: &history::Query) -> history::Excerpt {
+        history::read(query)
+    }
+
+    /// The receiver fires after each new event. To follow them, ask again with the last reply's sequence as `after`.
+    #[allow(dead_code, reason = "no front end follows the events yet")]
+    pub fn event_changes(&self) -> tokio::sync::watch::Receiver<()> {
+        history::changes()
     }
 
     /// Whether the services in `watch` have loaded, or have had their time to.

@@ -16,6 +16,7 @@ use crate::config::source::Pipes;
 use crate::config::{Config, Live};
 use crate::node::{ConfigStatus, ReloadError, ReloadRequest, Reloader};
 use crate::source::files;
+use crate::telemetry::history::{Kind, Note};
 use crate::telemetry::logging;
 use crate::telemetry::metrics::METRICS;
 
@@ -70,7 +71,7 @@ impl ReloadTask {
         let mut retry_after = FIRST_RETRY;
         loop {
             let is_refused = self.status.borrow().error.is_some();
-            let request = tokio::select! {
+            let (trigger, request) = tokio::select! {
                 () = sleep(retry_after), if is_refused => {
                     retry_after = LONGEST_RETRY.min(retry_after * 2);
                     self.retry().await;
@@ -80,9 +81,9 @@ impl ReloadTask {
                     self.follow_watched();
                     continue;
                 }
-                () = self.file.changed() => None,
-                _ = hangups.recv() => None,
-                Some(request) = requested.recv() => Some(request),
+                () = self.file.changed() => ("the file changed", None),
+                _ = hangups.recv() => ("SIGHUP came", None),
+                Some(request) = requested.recv() => ("a reload was requested", Some(request)),
             };
             retry_after = FIRST_RETRY;
             systemd::reloading();
@@ -91,7 +92,7 @@ impl ReloadTask {
             self.service_files.rescan().await;
             self.follow_watched();
             systemd::ready();
-            self.report(&outcome);
+            self.report(&outcome, trigger);
             if let Some(request) = request {
                 _ = request.send(outcome.map(drop));
             }
@@ -108,7 +109,7 @@ impl ReloadTask {
         let outcome = self.reload().await;
         let error = outcome.as_ref().err().map(ReloadError::to_string);
         if error != self.status.borrow().error {
-            self.report(&outcome);
+            self.report(&outcome, "a refused file was read again");
         }
     }
 
@@ -158,9 +159,14 @@ impl ReloadTask {
         config.only_read = untrusted;
     }
 
-    fn report(&self, outcome: &Result<Vec<&'static str>, ReloadError>) {
+    fn report(&self, outcome: &Result<Vec<&'static str>, ReloadError>, trigger: &str) {
         let label = if outcome.is_ok() { "applied" } else { "refused" };
         METRICS.reloads.with_label_values(&[label]).inc();
+        let note = match outcome {
+            Ok(_) => Note::new(Kind::Reloaded, trigger),
+            Err(error) => Note::new(Kind::ReloadRefused, format_args!("{trigger}: {error}")),
+        };
+        note.about(self.file.path().display()).record();
         match outcome {
             Ok(restart_needed) => self.status.send_modify(|status| {
                 status.error = None;

@@ -4,6 +4,7 @@ use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, AtomicU8, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
 use arc_swap::ArcSwapOption;
 use foldhash::{HashMap, HashSet};
@@ -12,8 +13,10 @@ use tokio::sync::Notify;
 use super::list::List;
 use super::parts::{Content, Parts};
 use super::{Lookup, Unavailable};
-use crate::clock::Moment;
+use crate::clock::{AtomicMoment, Moment};
 use crate::store::Priority;
+
+const JUST_NOW: Duration = Duration::from_secs(10);
 
 /// What the letter case of a name in a lookup means.
 #[derive(Clone, Copy, PartialEq)]
@@ -60,6 +63,8 @@ pub struct Slot {
     priority: AtomicU8,
     /// The name appeared while all services were wanted, so the others are served without waiting for it.
     newcomer: AtomicBool,
+    /// When the name appeared, if the agent saw that happen.
+    appeared: AtomicMoment,
     /// How many readers wait for a change.
     waiters: AtomicUsize,
 }
@@ -224,6 +229,7 @@ impl Slot {
             used: false.into(),
             priority: (Priority::Bulk as u8).into(),
             newcomer: false.into(),
+            appeared: AtomicMoment::new(Moment::LONG_AGO),
             waiters: 0.into(),
         })
     }
@@ -254,6 +260,15 @@ impl Slot {
         let is_in_use = self.used.load(Relaxed) || self.waiters.load(Relaxed) > 0;
         let priority = if is_in_use { Priority::InUse } else { Priority::Bulk };
         self.priority.store(priority as u8, Relaxed);
+    }
+
+    pub fn mark_as_just_appeared(&self) {
+        self.appeared.store(Moment::now());
+    }
+
+    /// Whether the instances of a first load are known to have only just come.
+    pub fn has_just_appeared(&self) -> bool {
+        self.appeared.load().elapsed() < JUST_NOW
     }
 
     pub fn mark_as_newcomer(&self) {

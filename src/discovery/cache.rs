@@ -413,6 +413,9 @@ impl Cache {
         if self.everything_used.is_some() && before.is_known {
             slot.mark_as_newcomer();
         }
+        if before.is_known && before.stale_since.is_none() {
+            slot.mark_as_just_appeared();
+        }
         slot
     }
 

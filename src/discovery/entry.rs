@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use tokio::time::Instant;
 
+use super::changes;
 use super::ensemble::Ensemble;
 use super::replica::Replica;
 use crate::catalog::Indexes;
@@ -70,6 +71,11 @@ impl Entry {
         };
         let is_changed = !is_same_view(before.as_deref(), view.as_ref());
         if is_changed {
+            if let Some(view) = &view
+                && (before.is_some() || self.slot.has_just_appeared())
+            {
+                changes::record(before.as_deref(), view);
+            }
             self.slot.show(view);
         }
         is_changed

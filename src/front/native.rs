@@ -2,6 +2,7 @@
 
 pub mod events;
 mod gauges;
+pub mod history;
 pub mod local;
 pub mod lookup;
 pub mod orders;

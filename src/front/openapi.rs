@@ -21,6 +21,7 @@ use crate::config::service::ServiceFile;
 use crate::config::value::Keyword;
 use crate::model::{Instance, Json};
 use crate::node::{Reloaded, ServiceStatus, Strategy};
+use crate::telemetry::history::Excerpt;
 
 const TEXT: &str = "text/plain";
 
@@ -176,6 +177,16 @@ fn describe(endpoint: Action, operation: Operation) -> Operation {
             .gives::<Services>()
             .fails([CONTROL_ONLY, UNCONFIRMED]),
         Action::Status => operation.named("getStatus", "The agent's state").gives::<Status>(),
+        Action::ListEvents => operation
+            .named("listEvents", "What this agent has lately seen and done")
+            .query::<String>(
+                "service",
+                "Only the events of the service with this name, or of the instance with this id",
+            )
+            .query::<String>("since", "Only those within this long, such as 1h, or since this time in RFC 3339 and UTC")
+            .query::<u64>("after", "Only those with a higher `sequence`")
+            .gives::<Excerpt>()
+            .fails([BAD_QUERY]),
         Action::Reload => operation
             .named("reload", "Read the config file again")
             .gives::<Reloaded>()

@@ -13,7 +13,7 @@ use crate::node::{Filter, Strategy, ZonePreference};
 
 const MAX_PARAMS: usize = 32;
 /// Clients add this parameter to get past caches.
-const CACHE_BUSTER: &str = "_";
+pub const CACHE_BUSTER: &str = "_";
 const FILTERS: [&str; 8] = ["tag", "not_tag", "zone", "group", "version", "meta.KEY", "prefer_zone", "registry"];
 
 impl Keyword for Strategy {

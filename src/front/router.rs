@@ -9,7 +9,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::app::App;
 use super::eureka::Eureka;
-use super::native::{events, local, lookup, orders, status};
+use super::native::{events, history, local, lookup, orders, status};
 use super::routes::{self, Action, EUREKA, MAX_SEGMENTS, Route};
 use super::server::reply::{Error, Reply, Response};
 use super::server::{Handler, Limits, ListenerKind, Request, Server, guard, request};
@@ -114,8 +114,9 @@ impl Router {
             Action::SetWeight => orders::set_weight(app, &id()?, head, body, caller).await,
             Action::ResetWeight => orders::give(app, &id()?, Order::ResetWeight, head, caller).await,
             Action::Heartbeat => local::heartbeat(app, &id()?, caller).await,
-            Action::Leave => local::leave(app, caller).await,
+            Action::Leave => local::leave(app, caller, &orders::sender(head, caller).await).await,
             Action::Status => status::status(app).await,
+            Action::ListEvents => history::events(app, head.uri.query()),
             Action::Reload => status::reload(app, caller).await,
             Action::Metrics => status::metrics(app).await,
             Action::Health => status::health(app).await,

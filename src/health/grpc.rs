@@ -121,7 +121,7 @@ fn health_in(answer: &Answer) -> Option<i32> {
 fn interpret(answer: &Answer, call: &GrpcCall) -> Result<String, ProbeError> {
     let code = answer.metadata.get("grpc-status").and_then(|code| code.to_str().ok()?.parse().ok());
     let failure = match (code, health_in(answer)) {
-        (Some(code), _) if code != OK => describe_refusal(code, answer, call),
+        (Some(code), _) if code != OK => return Err(refusal(code, answer, call)),
         _ if !answer.status.is_success() => format!("HTTP {}; check that this port speaks gRPC", answer.status),
         (_, None) => "the reply is no gRPC health reply".into(),
         (None, Some(_)) => "the reply ends without a gRPC status; a proxy may be dropping its trailers".into(),
@@ -134,9 +134,9 @@ fn interpret(answer: &Answer, call: &GrpcCall) -> Result<String, ProbeError> {
     Err(ProbeError::Failed(failure))
 }
 
-fn describe_refusal(code: usize, answer: &Answer, call: &GrpcCall) -> String {
+fn refusal(code: usize, answer: &Answer, call: &GrpcCall) -> ProbeError {
     let name = STATUS_NAMES.get(code).unwrap_or(&"no known code");
-    let mut text = match code {
+    let summary = match code {
         NOT_FOUND => format!("the server knows no service {:?} ({name})", call.service),
         UNIMPLEMENTED => format!("the server has no health service ({name}); add grpc.health.v1, or use a `tcp` check"),
         UNAUTHENTICATED => format!("the server wants credentials ({name}); give them in `headers`"),
@@ -147,7 +147,8 @@ fn describe_refusal(code: usize, answer: &Answer, call: &GrpcCall) -> String {
         && !message.is_empty()
     {
         let message = Vec::from_iter(percent_decode(message.as_bytes()));
-        text += &format!(". It says: {}", quote(&message, call.channel.header_pairs()));
+        let quote = format!(". It says: {}", quote(&message, call.channel.header_pairs()));
+        return ProbeError::Quoting { summary, quote };
     }
-    text
+    ProbeError::Failed(summary)
 }

@@ -135,6 +135,5 @@ fn failure(summary: String, body: &[u8], probe: &HttpProbe) -> ProbeError {
     }
     let credentials = basic_credentials(&probe.url);
     let of_url = credentials.as_deref().into_iter().chain(probe.url.password()).map(|value| ("authorization", value));
-    let output = format!("{summary} {}", quote(body, channel.header_pairs().chain(of_url)));
-    ProbeError::Failed(output.trim_end().into())
+    ProbeError::Quoting { summary, quote: format!(" {}", quote(body, channel.header_pairs().chain(of_url))) }
 }

@@ -60,7 +60,9 @@ impl Prober {
         METRICS.check_duration.observe(run.took.as_secs_f64());
         *speed = Speed::of(run.took, check.timeout);
         match (run.finding, unresolved) {
-            (Err(ProbeError::Failed(_)), Some(unresolved)) => Err(ProbeError::NoVerdict(unresolved)),
+            (Err(ProbeError::Failed(_) | ProbeError::Quoting { .. }), Some(unresolved)) => {
+                Err(ProbeError::NoVerdict(unresolved))
+            }
             (finding, _) => finding,
         }
     }
@@ -126,6 +128,12 @@ async fn timed<F: Future<Output = Result<String, ProbeError>>>(check: &Check, pr
 
 impl From<process::Error> for ProbeError {
     fn from(error: process::Error) -> Self {
-        if error.is_shortage() { Self::shortage(error) } else { Self::Failed(error.to_string()) }
+        match error {
+            process::Error::Failed { status, output } => {
+                Self::Quoting { summary: status.to_string(), quote: format!(" {output}") }
+            }
+            _ if error.is_shortage() => Self::shortage(error),
+            _ => Self::failed(error),
+        }
     }
 }

@@ -6,6 +6,7 @@ mod listeners;
 mod orders;
 mod results;
 
+use std::fmt::Display;
 use std::sync::Arc;
 
 use tracing::{info, warn};
@@ -24,6 +25,7 @@ use crate::layout::Footprint;
 use crate::model::Health;
 use crate::model::check::Probe;
 use crate::model::service::{Definition, Lease, Service};
+use crate::telemetry::history::{Kind, Note};
 
 /// The present. Every timer runs on `moment`, and the calendar serves only to show times.
 #[derive(Clone, Copy)]
@@ -180,17 +182,31 @@ impl Entry {
         [next_ttl_end, self.lease_end(grace_until), next_order_end, next_rise].into_iter().flatten().min()
     }
 
+    /// Starts an entry of the history about this service.
+    pub fn note(&self, kind: Kind, cause: impl Display) -> Note {
+        Note::new(kind, cause).of(self.service.name(), self.service.id())
+    }
+
     fn log_health(&self, health: Health) {
         match health {
-            Health::Up => info!(id = self.service.id(), "service is up"),
+            Health::Up => {
+                info!(id = self.service.id(), "service is up");
+                let cause = if self.checks.is_empty() { "it has no check to fail" } else { "its checks pass" };
+                self.note(Kind::Up, cause).record();
+            }
             Health::Down => {
-                warn!(id = self.service.id(), cause = self.cause_of_failure().as_deref(), "service is down")
+                let cause = self.cause_of_failure(|_, results| results.output.clone());
+                warn!(id = self.service.id(), cause, "service is down");
+                let summary = |probe: &Probe, results: &Results| {
+                    format!("its {} check fails: {}", probe.describe().0, results.summary())
+                };
+                self.note(Kind::Down, self.cause_of_failure(summary).unwrap_or_default()).record();
             }
             Health::Unknown => {}
         }
     }
 
-    fn cause_of_failure(&self) -> Option<String> {
+    fn cause_of_failure(&self, describe_check: impl Fn(&Probe, &Results) -> String) -> Option<String> {
         if let Some(Objection { health: Health::Down, reason }) = self.container_objection() {
             return Some(reason.into());
         }
@@ -200,7 +216,8 @@ impl Entry {
         if self.is_cancelled() {
             return Some(no_heartbeat_for(CANCELLATION_TTL));
         }
-        let failing = self.checks.iter().find(|check| check.judge.health == Health::Down)?;
-        Some(failing.results.output.clone())
+        let mut checks = self.service.checks.iter().zip(&self.checks);
+        let (check, state) = checks.find(|(_, state)| state.judge.health == Health::Down)?;
+        Some(describe_check(&check.probe, &state.results))
     }
 }

@@ -20,13 +20,15 @@ use crate::model::closest;
 use crate::model::service::{Declarer, Definition, Description, Origin, Registrar, Service};
 use crate::reconcile::{Claim, Share};
 use crate::telemetry::faults::subjects::Findings;
+use crate::telemetry::history::Kind;
 
 /// The key of the claim for this host's consumer nodes. No service has it, since an id has no slash.
 const CONSUMER: &str = "/consumer";
 /// Ids may come and go for as long as the last process's file cannot be read, so the set of them needs a bound.
 const MAX_OVERRULED: usize = 10_000;
 
-/// The local services by id. It reads no clock and waits for nothing. Its only side effects are log lines and metrics.
+/// The local services by id. It reads no clock and waits for nothing. Its only side effects are log lines, metrics and
+/// the history.
 ///
 /// A source either declares its whole set, through [`Self::declare`], or registers one service at a time, through
 /// [`Self::apply`]. Only the second kind is saved with its description. `rebuild` has the rules for a clash.
@@ -123,7 +125,7 @@ impl Roster {
         self.declared.retain(|declarer, _| !sets.contains_key(declarer));
         self.declared.extend(sets);
         self.declared.retain(|_, set| !set.services.is_empty());
-        self.rebuild(resolution, now);
+        self.rebuild_and_record(resolution, now);
         for port in confirmed_ports {
             if let Some(entry) = self.entries.get_mut(&port.service_id) {
                 entry.confirm_port(&port);
@@ -134,7 +136,7 @@ impl Roster {
     /// Gives the declared services that were left out another try, after an id or a directory may have come free.
     fn offer_free_places(&mut self, now: Now) {
         if !self.left_out.is_empty() {
-            self.rebuild(Resolution::Current, now);
+            self.rebuild_and_record(Resolution::Current, now);
         }
     }
 
@@ -181,7 +183,14 @@ impl Roster {
         };
         let definition = Definition { origin: Origin::Registered(registrar), description: Arc::new(description) };
         saved.request = Some(Request::Described(definition.clone()));
+        let kind = match &old {
+            None => Some(Kind::ServiceAdded),
+            Some(old) => (*old.service != service).then_some(Kind::ServiceChanged),
+        };
         let mut entry = updated(old, definition, service, saved, now);
+        if let Some(kind) = kind {
+            entry.note(kind, format_args!("registered by {}", entry.definition.origin)).record();
+        }
         entry.note_registration();
         entry.heartbeat(now);
         self.entries.insert(id.into(), entry);
@@ -198,6 +207,7 @@ impl Roster {
                 return Err(Refusal::Declared { id: id.into(), declarer: declarer.clone() });
             }
             info!(id, "removed at run time");
+            entry.note(Kind::ServiceRemoved, "its registration was deleted").record();
             self.entries.remove(id);
         }
         self.overrule(id, Aspect::Existence);
@@ -296,11 +306,13 @@ impl Roster {
     pub fn advance(&mut self, now: Now, grace_until: Moment) -> Option<Moment> {
         let has_run_out = |entry: &Entry| entry.lease_end(grace_until).is_some_and(|end| end <= now.moment);
         let count = self.entries.len();
-        for (id, _) in self.entries.extract_if(.., |_, entry| has_run_out(entry)) {
+        for (id, entry) in self.entries.extract_if(.., |_, entry| has_run_out(entry)) {
             warn!(id = &*id, "removed: its lease ran out");
+            entry.note(Kind::ServiceRemoved, "its lease ran out").record();
         }
-        for (id, _) in self.entries.extract_if(.., |_, entry| entry.is_due_to_be_forgotten()) {
+        for (id, entry) in self.entries.extract_if(.., |_, entry| entry.is_due_to_be_forgotten()) {
             info!(id = &*id, "removed: its listening socket is gone, and it has `forget_on_exit`");
+            entry.note(Kind::ServiceRemoved, "its listening socket is gone, and it has `forget_on_exit`").record();
         }
         if self.entries.len() < count {
             self.offer_free_places(now);

@@ -201,7 +201,7 @@ impl CheckStatus {
             let results = Results {
                 output: no_heartbeat_for(CANCELLATION_TTL),
                 history: CANCELLATION_RESULTS.into(),
-                is_inconclusive: false,
+                ..Results::default()
             };
             all.push(Self::new(&Probe::Ttl(CANCELLATION_TTL), Health::Down, &results));
         }

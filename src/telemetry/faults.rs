@@ -15,6 +15,7 @@ use schemars::JsonSchema;
 use serde::Serialize;
 use tracing::{info, warn};
 
+use super::history::{self, Note};
 use crate::locked;
 use crate::model::Timestamp;
 
@@ -167,13 +168,15 @@ impl Indicator {
         // The log has an indicator too, so nothing is logged under the lock.
         drop(raised);
         warn!(kind = self.kind.label(), subject = self.subject, cause, "{summary}");
+        Note::new(history::Kind::Fault, format_args!("{summary}: {cause}")).about(&self.subject).record();
     }
 
     /// Logs the recovery if there was a fault.
     pub fn clear(&self) {
         let cleared = locked(&RAISED).remove(&self.number);
-        if cleared.is_some() {
+        if let Some(fault) = cleared {
             info!(kind = self.kind.label(), subject = self.subject, "a fault is over");
+            Note::new(history::Kind::FaultOver, fault.error).about(&self.subject).record();
         }
     }
 }

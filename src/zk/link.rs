@@ -20,6 +20,7 @@ use crate::locked;
 use crate::model::registry::{EnsembleId, MAIN_ENSEMBLE};
 use crate::store::{Connection, Link, PacedSession, ReadHistory, Session, SettledWatch};
 use crate::telemetry::faults::{Affected, Indicator, Kind};
+use crate::telemetry::history::{self, Note};
 
 /// Only a connection that lasted this long resets the backoff, so a flapping link stays slow.
 const STABLE: Duration = Duration::from_secs(5);
@@ -190,6 +191,7 @@ impl<D: Dial> LinkState<D> {
 
     fn lose(&mut self) {
         warn!(ensemble = self.status.logged_name(), "lost the connection to ZooKeeper");
+        Note::new(history::Kind::Disconnected, "the connection was lost").about(&self.status.ensemble).record();
         let was_stable = self.current.as_ref().is_some_and(|(_, since)| since.elapsed() >= STABLE);
         self.current = None;
         self.status.lost();
@@ -224,7 +226,12 @@ impl<D: Dial> LinkState<D> {
         if has_lost_session {
             self.losses += 1;
         }
-        self.use_line(line);
+        let occasion = match (self.connections, has_lost_session) {
+            (0, _) => "the first of this process",
+            (_, true) => "a new one, since the last has expired",
+            (_, false) => "the same as before",
+        };
+        self.use_line(line, occasion);
     }
 
     fn move_to(&mut self, line: D::Line) {
@@ -239,12 +246,13 @@ impl<D: Dial> LinkState<D> {
         let old_dialer = std::mem::replace(&mut self.in_use, candidate);
         self.settings_in_use.send_replace(self.in_use.settings().clone());
         self.status.forget_candidate();
-        self.use_line(line);
+        self.use_line(line, "a new one, since the settings changed");
         self.status.adoption.send_modify(|adoption| adoption.outcome = Some(Ok(())));
         self.retiring.add(old_dialer, old_line, self.status.link.subscribe(), *self.settled.borrow());
     }
 
-    fn use_line(&mut self, line: D::Line) {
+    /// `occasion` tells the history which session this is.
+    fn use_line(&mut self, line: D::Line, occasion: &str) {
         self.connections += 1;
         let session = PacedSession::new(line.session(), self.history.clone());
         info!(
@@ -255,6 +263,8 @@ impl<D: Dial> LinkState<D> {
             emulated_watches = session.emulates_watches(),
             "connected to ZooKeeper"
         );
+        let cause = format!("{} gives the session {:#x}, {occasion}", line.server(), session.id());
+        Note::new(history::Kind::Connected, cause).about(&self.status.ensemble).record();
         self.status.connected(Connection {
             session,
             audit: Arc::default(),

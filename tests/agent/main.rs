@@ -10,6 +10,7 @@ mod curator;
 mod dev;
 mod discovery;
 mod dns;
+mod history;
 mod http;
 mod lifecycle;
 mod reload;

@@ -161,7 +161,7 @@ async fn every_route_answers_as_described() {
     contract.event(path, &mut events).await;
     agent.write_config("broken");
     contract.call(control, "POST /v1/reload", Value::Null, 422).await;
-    contract.read(tcp, &["/v1/services", "/v1/services/cart", "/v1/status"], 200).await;
+    contract.read(tcp, &["/v1/services", "/v1/services/cart", "/v1/status", "/v1/events?since=1h"], 200).await;
     contract.read(tcp, &["/v1/services/uncached", "/v1/prometheus/targets"], 503).await;
     contract.event("/dashboard/events", &mut tcp.events("/dashboard/events").await).await;
 

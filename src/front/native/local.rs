@@ -18,6 +18,7 @@ use crate::front::server::request::read_body;
 use crate::json;
 use crate::model::service::Registrar;
 use crate::node::{Caller, ChangeOutcome, RegistrationState, ServiceStatus};
+use crate::telemetry::history::{Kind, Note};
 
 const LEAVE_WITHIN: Duration = Duration::from_secs(5);
 
@@ -84,12 +85,13 @@ pub(super) async fn answer_change(app: &App, id: &str, outcome: ChangeOutcome) -
 
 /// Withdraws every service until the next process starts. A drain would outlast it, and so would leave a pod out of
 /// service after a restart of its sidecar alone.
-pub async fn leave(app: &App, caller: Caller) -> Reply {
+pub async fn leave(app: &App, caller: Caller, sender: &str) -> Reply {
     if caller != Caller::Trusted {
         let advice = "this works only on the control socket; run `zoocar drain --all --until-restart`";
         return Err(Error::new(StatusCode::FORBIDDEN, advice));
     }
     tracing::info!("withdrawing every service until the next start");
+    Note::new(Kind::Withdrawn, "every service is withdrawn until the next start").by(Some(sender)).record();
     if let Err(why) = app.node.withdraw(LEAVE_WITHIN).await {
         let message = format!("the services are withdrawn, but ZooKeeper has not confirmed it: {why}");
         return Err(Error::new(StatusCode::GATEWAY_TIMEOUT, message));

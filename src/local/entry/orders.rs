@@ -8,6 +8,7 @@ use crate::layout;
 use crate::local::saved::Saved;
 use crate::local::{Drain, Order, Refusal, WeightOverride};
 use crate::model::service::Service;
+use crate::telemetry::history::Kind;
 
 const DRAINED_BY_FILE: &str = "`drained: true` in its settings";
 
@@ -23,8 +24,10 @@ impl Entry {
         // An operator's own lasting drain must still be there when the setting goes.
         if starts_drained && drain.is_none_or(|drain| drain.until.is_some()) {
             self.saved.drain = Some(Drain { reason: DRAINED_BY_FILE.into(), until: None });
+            self.note(Kind::Drained, DRAINED_BY_FILE).record();
         } else if !starts_drained && drain.is_some_and(|drain| drain.reason == DRAINED_BY_FILE) {
             self.saved.drain = None;
+            self.note(Kind::Resumed, "its settings no longer have `drained: true`").record();
         }
     }
 
@@ -47,6 +50,8 @@ impl Entry {
                     by = sender,
                     "drained"
                 );
+                let cause = describe("drained".into(), shown(drain.until), &drain.reason);
+                self.note(Kind::Drained, cause).by(Some(sender)).record();
                 self.saved.drain = Some(drain);
             }
             Order::Resume => self.resume(Some(sender)),
@@ -54,6 +59,8 @@ impl Entry {
                 self.check_weight(ordered.weight)?;
                 let WeightOverride { weight, reason, until } = &ordered;
                 info!(id = self.service.id(), weight, reason, until = shown(*until), by = sender, "weight set");
+                let cause = describe(format!("weight {} to {weight}", self.full_weight()), shown(*until), reason);
+                self.note(Kind::WeightSet, cause).by(Some(sender)).record();
                 self.saved.weight = Some(ordered);
             }
             Order::ResetWeight => self.reset_weight(Some(sender)),
@@ -86,15 +93,17 @@ impl Entry {
         }
         self.wants_checks = true;
         info!(id = self.service.id(), by = sender, "resumed");
+        let cause = if sender.is_some() { "its drain was ended" } else { "its drain expired" };
+        self.note(Kind::Resumed, cause).by(sender).record();
     }
 
     /// Ends any override of the weight. One that has expired has no `sender`.
     fn reset_weight(&mut self, sender: Option<&str>) {
-        if self.saved.weight.is_none() {
-            return;
-        }
-        self.saved.weight = None;
+        let Some(ended) = self.saved.weight.take() else { return };
         info!(id = self.service.id(), weight = self.full_weight(), by = sender, "weight reset");
+        let reason = if sender.is_some() { "its override was ended" } else { "its override expired" };
+        let cause = format!("weight {} to {}: {reason}", ended.weight, self.full_weight());
+        self.note(Kind::WeightReset, cause).by(sender).record();
     }
 
     /// Ends the orders that have expired, and gives the moment at which the next one does.
@@ -115,4 +124,14 @@ impl Entry {
     fn override_end(&self) -> Option<Moment> {
         self.saved.weight.as_ref()?.until
     }
+}
+
+fn describe(mut order: String, until: Option<String>, reason: &str) -> String {
+    if let Some(until) = until {
+        order += &format!(" until {until}");
+    }
+    if !reason.is_empty() {
+        order += &format!(": {reason}");
+    }
+    order
 }

@@ -21,6 +21,8 @@ pub struct CheckState {
 pub struct Results {
     /// What the last run saw, for people.
     pub output: String,
+    /// See [`CheckResult::quote_at`].
+    pub quote_at: usize,
     /// Whether the last run decided nothing. The output then says why.
     pub is_inconclusive: bool,
     /// Whether each run passed, oldest first.
@@ -28,15 +30,22 @@ pub struct Results {
 }
 
 impl Results {
+    /// The output of a failure, without anything that the service said.
+    pub fn summary(&self) -> &str {
+        self.output.get(..self.quote_at).unwrap_or_default()
+    }
+
     pub fn record_no_verdict(&mut self, cause: &dyn Display) {
         self.output = format!("no verdict: {cause}");
+        self.quote_at = self.output.len();
         self.is_inconclusive = true;
     }
 
     pub(super) fn record(&mut self, outcome: CheckResult) {
-        let CheckResult { passed, output } = outcome;
+        let CheckResult { passed, output, quote_at } = outcome;
         count_result(passed);
         self.output = output;
+        self.quote_at = quote_at;
         self.is_inconclusive = false;
         if self.history.len() == HISTORY {
             self.history.pop_front();

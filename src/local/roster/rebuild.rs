@@ -19,6 +19,7 @@ use crate::local::saved::{Request, Saved, SavedById};
 use crate::model::service::{Declarer, Definition, Origin, Service};
 use crate::telemetry::faults::Affected;
 use crate::telemetry::faults::subjects::{Finding, Findings};
+use crate::telemetry::history::{Kind, Note};
 
 /// A fault explains this many of one declarer's services. It counts for all of them.
 const MAX_EXPLAINED: usize = 3;
@@ -58,6 +59,33 @@ struct Rebuild {
 }
 
 impl Roster {
+    /// Rebuilds, and adds to the history each service that comes, goes or changes by that.
+    pub(super) fn rebuild_and_record(&mut self, resolution: Resolution, now: Now) {
+        let snapshot =
+            |(id, entry): (&Arc<str>, &Entry)| (id.clone(), (entry.service.clone(), entry.definition.clone()));
+        let mut before = BTreeMap::from_iter(self.entries.iter().map(snapshot));
+        self.rebuild(resolution, now);
+        for (id, entry) in &self.entries {
+            let origin = &entry.definition.origin;
+            match before.remove(id) {
+                None => entry.note(Kind::ServiceAdded, format_args!("it comes from {origin}")).record(),
+                Some((service, _)) if service != entry.service => {
+                    entry
+                        .note(Kind::ServiceChanged, format_args!("its settings changed; it comes from {origin}"))
+                        .record();
+                }
+                Some(_) => {}
+            }
+        }
+        for (id, (service, definition)) in before {
+            let cause = match definition.origin {
+                Origin::Declared(declarer) => format!("{declarer} no longer declares it, or it is left out"),
+                Origin::Registered(_) => "its registration no longer fits the settings".into(),
+            };
+            Note::new(Kind::ServiceRemoved, cause).of(service.name(), &id).record();
+        }
+    }
+
     /// Fits every description to the settings in force, and carries each id's state over.
     pub(super) fn rebuild(&mut self, resolution: Resolution, now: Now) {
         let previous = std::mem::take(&mut self.entries);

@@ -16,6 +16,7 @@ use crate::file_events::{QUIET, Stamp};
 use crate::node::{Declaration, Declared, ServiceSet};
 use crate::telemetry::faults::Affected;
 use crate::telemetry::faults::subjects::{Finding, Findings};
+use crate::telemetry::history::{self, Note};
 
 /// This bounds all good versions together. They are in memory, and are saved as one file.
 const MAX_BYTES: usize = 16 << 20;
@@ -229,6 +230,9 @@ impl Directory {
                 if file.copy.as_ref() != Some(&copy) {
                     let services = contents.services.len();
                     info!(path = %path.display(), services, trusted = copy.trusted, "read a service file");
+                    if file.copy.is_some() {
+                        Note::new(history::Kind::Reloaded, "the service file changed").about(path.display()).record();
+                    }
                 }
                 self.bytes = others_bytes + copy.bytes;
                 file.failure = None;
