@@ -54,13 +54,13 @@ groups:
           description: ZooKeeper refuses its node, or another agent holds its id. `zoocar status` says which.
 
       - alert: ZoocarServiceDown
-        expr: zoocar_local_services{health="down"} > 0
+        expr: zoocar_local_instances_down > 0
         for: 5m
         labels:
           severity: warning
         annotations:
-          summary: A local service fails its checks
-          description: "`zoocar status` shows the last output of each check."
+          summary: "{{ $labels.service }} fails its checks"
+          description: "`zoocar status {{ $labels.service }}` shows the last output of each check, and `zoocar events` what led to it."
 
       - alert: ZoocarConfigRefused
         expr: zoocar_config_valid == 0

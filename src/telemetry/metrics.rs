@@ -1,4 +1,4 @@
-//! Every Prometheus series. All labels have fixed values, so no caller can add a series.
+//! Every Prometheus series. All labels but a local service's name have fixed values, and those names are limited.
 
 use std::sync::LazyLock;
 
@@ -14,6 +14,8 @@ pub struct Metrics {
     pub check_duration: Histogram,
     pub local_services: IntGaugeVec,
     pub drained: IntGauge,
+    pub down_by_service: IntGaugeVec,
+    pub drained_by_service: IntGaugeVec,
     pub registrations: IntGaugeVec,
     pub registration_writes: IntCounterVec,
     pub repairs: IntCounter,
@@ -135,6 +137,16 @@ impl Metrics {
                 .add(Histogram::with_opts(check_duration.buckets(vec![0.001, 0.01, 0.1, 0.5, 1.0, 2.0, 5.0]))),
             local_services: new.gauges("local_services", "Local services, by health.", "health"),
             drained: new.gauge("local_services_drained", "Local services that are drained."),
+            down_by_service: new.gauges(
+                "local_instances_down",
+                "A service's local instances that are down.",
+                "service",
+            ),
+            drained_by_service: new.gauges(
+                "local_instances_drained",
+                "A service's local instances that are drained.",
+                "service",
+            ),
             registrations: new.gauges("registrations", "Local services, by the state of their nodes.", "state"),
             registration_writes: new.counters(
                 "registration_writes_total",

@@ -54,6 +54,8 @@ async fn metrics_follow_checks_registrations_lookups_and_the_session() {
     let sick = [
         ("local_services health=up", 0.0),
         ("local_services health=down", 1.0),
+        ("local_instances_down service=orders", 1.0),
+        ("local_instances_drained service=orders", 0.0),
         ("registrations state=registered", 0.0),
         ("registration_writes_total operation=delete", 1.0),
     ];
@@ -93,4 +95,22 @@ async fn json_logs_have_a_line_per_change_and_none_per_request() {
         let entry: Value = serde_json::from_str(line).unwrap_or_else(|error| panic!("{error} in: {line}"));
         assert!(entry["timestamp"].is_string() && entry["level"].is_string(), "{line}");
     }
+}
+
+#[tokio::test]
+async fn only_so_many_services_become_labels_and_one_that_is_down_is_among_them() {
+    let zk = Zookeeper::start().await;
+    let waiting = |n| json!({"name": format!("a{n}"), "port": 1000 + n, "checks": [{"ttl": "1h"}]});
+    let mut services = Vec::from_iter((0..120).map(waiting));
+    services.push(json!({"name": "zebra", "port": free_port()}));
+    let agent = Agent::start(&zk, json!({"services": services})).await;
+    let series = async || {
+        let text = agent.http.get("/metrics").await.expect(200).text;
+        Vec::from_iter(text.lines().filter(|line| line.starts_with("zoocar_local_instances_down")).map(String::from))
+    };
+    let zebra = r#"zoocar_local_instances_down{service="zebra"} 1"#;
+    eventually("it is named", async || series().await.iter().any(|line| line == zebra)).await;
+    assert_eq!(series().await.len(), 101);
+    agent.reload("").await;
+    assert_eq!(series().await, [""; 0]);
 }

@@ -47,12 +47,13 @@ tests:
         exp_samples: [{ labels: '{alertname="ZoocarRegistrationStuck", instance="sick"}', value: 1 }]
   - interval: 1m
     input_series:
-      - { series: 'zoocar_local_services{job="zoocar", instance="well", health="down"}', values: 0x30 }
-      - { series: 'zoocar_local_services{job="zoocar", instance="sick", health="down"}', values: 1x30 }
+      - { series: 'zoocar_local_instances_down{job="zoocar", instance="well", service="orders"}', values: 0x30 }
+      - { series: 'zoocar_local_instances_down{job="zoocar", instance="sick", service="orders"}', values: 1x30 }
+      - { series: 'zoocar_local_instances_down{job="zoocar", instance="sick", service="cart"}', values: 0x30 }
     promql_expr_test:
-      - expr: count by (alertname, instance) (ALERTS{alertstate="firing"})
+      - expr: count by (alertname, instance, service) (ALERTS{alertstate="firing"})
         eval_time: 20m
-        exp_samples: [{ labels: '{alertname="ZoocarServiceDown", instance="sick"}', value: 1 }]
+        exp_samples: [{ labels: '{alertname="ZoocarServiceDown", instance="sick", service="orders"}', value: 1 }]
   - interval: 1m
     input_series:
       - { series: 'zoocar_config_valid{job="zoocar", instance="well"}', values: 1x30 }

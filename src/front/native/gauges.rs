@@ -1,5 +1,8 @@
 //! The gauges that follow from the status. They are set at each scrape, so nothing has to keep them true in between.
 
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
 use crate::front::status::Status;
 use crate::model::Health;
 use crate::node::{EnsembleStatus, LinkState, NodeStatus, RegistrationState, ServiceStatus, TemplateState};
@@ -17,8 +20,20 @@ const REGISTRATION_LABELS: [(&str, RegistrationState); 5] = [
 const TEMPLATE_LABELS: [(&str, TemplateState); 3] =
     [("waiting", TemplateState::Waiting), ("current", TemplateState::Current), ("failed", TemplateState::Failed)];
 
+/// Callers can register services, so only this many names become labels. The rest are counted under [`OTHER_NAMES`].
+const MAX_NAMES: usize = 100;
+const OTHER_NAMES: &str = "(other)";
+
+/// How many of one service's local instances are out of service.
+#[derive(Default)]
+struct Absences {
+    down: i64,
+    drained: i64,
+}
+
 pub fn set(Status { node: status, templates, .. }: &Status) {
     set_local_services(&status.services);
+    set_by_service(&status.services);
     set_ensembles(status);
     for (label, state) in TEMPLATE_LABELS {
         let in_state = count(templates, |template| template.state == state);
@@ -65,6 +80,25 @@ fn set_local_services(services: &[ServiceStatus]) {
         METRICS.registrations.with_label_values(&[label]).set(in_state);
     }
     METRICS.drained.set(count(services, |service| service.drain.is_some()));
+}
+
+fn set_by_service(services: &[ServiceStatus]) {
+    let mut by_name = BTreeMap::<&str, Absences>::new();
+    for service in services {
+        let absences = by_name.entry(&service.name).or_default();
+        absences.down += i64::from(service.health == Health::Down);
+        absences.drained += i64::from(service.drain.is_some());
+    }
+    let mut ranked = Vec::from_iter(by_name);
+    // The names that an alert needs come first.
+    ranked.sort_by_key(|(_, absences)| Reverse((absences.down > 0, absences.drained > 0)));
+    METRICS.down_by_service.reset();
+    METRICS.drained_by_service.reset();
+    for (rank, (name, absences)) in ranked.into_iter().enumerate() {
+        let label = if rank < MAX_NAMES { name } else { OTHER_NAMES };
+        METRICS.down_by_service.with_label_values(&[label]).add(absences.down);
+        METRICS.drained_by_service.with_label_values(&[label]).add(absences.drained);
+    }
 }
 
 fn count<T>(items: &[T], matches: impl Fn(&T) -> bool) -> i64 {
