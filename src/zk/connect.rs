@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
+use tokio::time::{Instant, timeout};
 use tokio_rustls::rustls::pki_types::ServerName;
 use tokio_util::sync::{CancellationToken, DropGuard};
 use tokio_util::task::AbortOnDropHandle;
@@ -227,17 +228,22 @@ pub async fn open(settings: &Zookeeper, route: &mut Route, ticket: &mut Option<T
 /// Leaves TLS to the crate, until that turns out to refuse the server's certificate.
 async fn open_with(connector: client::Connector, settings: &Zookeeper, route: &mut Route) -> Result<Opened, Failure> {
     let Some(tls) = &settings.tls else { return open_directly(connector, "tcp", &route.address).await };
+    let patience = longest_silence(settings);
     if !route.is_relayed {
-        match open_directly(connector.clone(), "tcp+tls", &route.address).await {
-            Err(Failure::Unreachable) if route.may_need_relay() => diagnose::judge_certificate(tls, route).await,
-            outcome => return outcome,
+        let began = Instant::now();
+        let outcome = open_directly(connector.clone(), "tcp+tls", &route.address).await;
+        let was_turned_away = matches!(outcome, Err(Failure::Unreachable)) && began.elapsed() < patience;
+        if was_turned_away && route.may_need_relay() {
+            diagnose::judge_certificate(tls, route, patience).await;
+        }
+        if !route.is_relayed {
+            return outcome;
         }
     }
-    if !route.is_relayed {
-        return Err(Failure::Unreachable);
-    }
-    let stream = diagnose::open(&route.address).await.map_err(|_| Failure::Unreachable)?;
-    let secured = relay::handshake(stream, tls, &route.address.host).await;
+    let stream = timeout(patience, diagnose::open(&route.address)).await;
+    let Ok(Ok(stream)) = stream else { return Err(Failure::Unreachable) };
+    let secured = timeout(patience, relay::handshake(stream, tls, &route.address.host)).await;
+    let Ok(secured) = secured else { return Err(Failure::Unreachable) };
     let secured = secured.map_err(|error| Failure::Refused(ConnectRefusal::Handshake(error)))?;
     let relay = Relay::start(secured).await.map_err(|error| Failure::Refused(ConnectRefusal::NoRelay(error)))?;
     start_client(connector, format!("tcp://{}", relay.address), Some(relay)).await
@@ -277,8 +283,7 @@ fn connector(settings: &Zookeeper, ticket: Option<Ticket>) -> Result<client::Con
         // This makes the crate create a node with the request that every version knows.
         .with_server_version(3, 4, 0)
         .with_session_timeout(settings.session_timeout)
-        // A silent server is given up early enough to try the others within the session's time.
-        .with_connection_timeout((settings.session_timeout * 2 / 5).min(LONGEST_SILENCE));
+        .with_connection_timeout(longest_silence(settings));
     if let Some(ticket) = ticket {
         connector = connector.with_session(ticket);
     }
@@ -292,6 +297,11 @@ fn connector(settings: &Zookeeper, ticket: Option<Ticket>) -> Result<client::Con
         AuthScheme::Digest => connector.with_auth("digest", format!("{user}:{password}").as_bytes()),
         AuthScheme::Sasl => connector.with_sasl(client::SaslOptions::digest_md5(user, password)),
     })
+}
+
+/// A silent server is given up early enough to try the others within the session's time.
+fn longest_silence(settings: &Zookeeper) -> Duration {
+    (settings.session_timeout * 2 / 5).min(LONGEST_SILENCE)
 }
 
 fn tls_options(tls: &Tls) -> Result<client::TlsOptions, TlsError> {

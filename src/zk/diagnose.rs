@@ -52,15 +52,16 @@ pub async fn diagnose(settings: &Zookeeper, route: &Route) -> String {
 }
 
 /// Notes in `route` whether the crate refuses the server's certificate by a rule that a relay does not have.
-pub async fn judge_certificate(tls: &Tls, route: &mut Route) {
+pub async fn judge_certificate(tls: &Tls, route: &mut Route, patience: Duration) {
     // Only the crate reads revocation lists.
     if tls.ca.0.contains("BEGIN X509 CRL") {
         return;
     }
-    let Ok(stream) = open(&route.address).await else { return };
-    match strict_handshake(stream, tls, &route.address.host).await {
-        Err(error) if is_over_name_or_form(&error) => route.is_relayed = true,
-        _ => route.accepted_at = Some(Instant::now()),
+    let began = Instant::now();
+    let Ok(Ok(stream)) = timeout(patience, open(&route.address)).await else { return };
+    match timeout(patience, strict_handshake(stream, tls, &route.address.host)).await {
+        Ok(Err(error)) if is_over_name_or_form(&error) => route.is_relayed = true,
+        _ => route.judged_at = Some(began),
     }
 }
 

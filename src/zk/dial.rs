@@ -163,7 +163,9 @@ async fn learn_from(
     target: &mut Target,
     settings: &Zookeeper,
 ) -> Option<Established> {
-    let was_late = began.elapsed() >= ATTEMPT / 2;
+    // A look at the certificate follows the failure, and is no slowness of the server's.
+    let ended = target.route.judged_at.filter(|judged| *judged > began).unwrap_or_else(Instant::now);
+    let was_late = ended - began >= ATTEMPT / 2;
     let has_connected = matches!(outcome, Some(Ok(_)));
     target.demoted = if was_late || has_connected { Some(Instant::now()) } else { None };
     let has_diagnosis = target.cause.as_ref().is_some_and(|(_, found)| found.elapsed() < DIAGNOSIS_LASTS);

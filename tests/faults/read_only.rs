@@ -3,7 +3,7 @@
 use crate::support::scene::*;
 use crate::support::*;
 
-/// An empty `version` is the usual one. From 3.5 on, a read-only server needs local sessions to give any.
+/// An empty `version` is the usual one. A read-only server of 3.9 needs local sessions to give any.
 async fn ensemble(version: &str) -> Ensemble {
     let options = ZookeeperOptions {
         version: Some(version.into()),
@@ -102,4 +102,20 @@ async fn a_read_only_server_that_is_behind_costs_neither_the_cache_nor_the_sessi
     assert_eq!(agent.connected().await, session);
     sees(&agent, "payments", fresh(&["new"])).await;
     sees(&agent, "cart", fresh(&["c1"])).await;
+}
+
+/// It answers the request for a session with an error, in a form that no client expects there.
+#[tokio::test]
+async fn a_read_only_server_that_gives_no_session_is_one_more_that_is_down() {
+    let config = Vec::from_iter((1..=3).map(|id| format!("server.{id}=127.0.0.1:{}:{}", free_port(), free_port())));
+    let properties = vec!["readonlymode.enabled=true".into()];
+    let mut alone = Zookeeper::member(1, ZookeeperOptions { version: Some(String::new()), config, properties });
+    alone.spawn();
+    answers_isro(&alone, "ro").await;
+    let link = Proxy::opaque(alone.address).await;
+    let mut agent = Agent::new(&link, "");
+    agent.launch().await;
+    eventually("the server has answered", async || link.reply_bytes() > 0).await;
+    cannot_connect(&agent, "it has no quorum").await;
+    holds_for(secs(1), "lookups fail", async || agent.http.get("/v1/services/orders").await.status == 503).await;
 }

@@ -145,6 +145,17 @@ async fn beside_a_revocation_list_a_certificate_with_only_a_cn_has_to_be_reissue
 }
 
 #[tokio::test]
+async fn a_distant_server_with_only_a_cn_is_reached() {
+    let authority = Certificates::create().await;
+    let (_zk, port) = presenting(&with_only_a_cn(&authority, SIGNED_BY_THE_CA).await, &authority, "none").await;
+    let link = Proxy::opaque(([127, 0, 0, 1], port).into()).await;
+    link.latency(ms(250));
+    let server = link.to_string().replace("127.0.0.1", "localhost");
+    let agent = Agent::start(server, json!({"zookeeper": {"tls": {"ca_file": authority.ca_file}}})).await;
+    sees(&agent, "orders", fresh(&[])).await;
+}
+
+#[tokio::test]
 async fn with_mutual_tls_our_certificate_owns_the_node() {
     let authority = Certificates::create().await;
     let stranger = Certificates::create().await;
