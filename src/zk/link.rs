@@ -35,7 +35,7 @@ pub async fn maintain(
     close: CancellationToken,
 ) {
     let state = LinkState::new(Box::new(Dialer::new), ensemble, config, link.clone(), adoption, settled);
-    let accompanying = accompany(state.settings_in_use.subscribe(), link);
+    let accompanying = accompany(state.ensemble_in_use.subscribe(), link);
     tokio::select! {
         () = state.run(close) => {}
         () = accompanying => {}
@@ -43,12 +43,12 @@ pub async fn maintain(
 }
 
 /// Runs the work that makes connections of its own, and starts it afresh when other settings come into use.
-async fn accompany(mut in_use: watch::Receiver<Zookeeper>, link: watch::Sender<Link>) {
+async fn accompany(mut in_use: watch::Receiver<Ensemble>, link: watch::Sender<Link>) {
     loop {
-        let settings = in_use.borrow_and_update().clone();
+        let Ensemble { name, settings, .. } = in_use.borrow_and_update().clone();
         tokio::select! {
             never = read_only::offer(settings.clone(), link.clone()) => match never {},
-            never = membership::watch_over(settings, link.subscribe()) => match never {},
+            never = membership::watch_over(&name, settings, link.subscribe()) => match never {},
             changed = in_use.changed() => if changed.is_err() { return },
         }
     }
@@ -63,7 +63,8 @@ struct LinkState<D: Dial> {
     settled: SettledWatch,
     /// The dialer of the last settings that gave a session, or of the latest if none has.
     in_use: D,
-    settings_in_use: watch::Sender<Zookeeper>,
+    /// The present name, with the settings of `in_use`.
+    ensemble_in_use: watch::Sender<Ensemble>,
     /// The dialer of newer settings, until they give a session.
     candidate: Option<D>,
     /// The connection that `in_use` made, and when.
@@ -95,6 +96,7 @@ impl<D: Dial> LinkState<D> {
         adoption: watch::Sender<Adoption>,
         settled: SettledWatch,
     ) -> Self {
+        let ensemble_in_use = watch::Sender::new(ensemble.clone());
         let in_use = new_dialer(ensemble.settings);
         let status = Status {
             link,
@@ -108,7 +110,7 @@ impl<D: Dial> LinkState<D> {
             ensemble: ensemble.id,
             config,
             settled,
-            settings_in_use: watch::Sender::new(in_use.settings().clone()),
+            ensemble_in_use,
             in_use,
             candidate: None,
             current: None,
@@ -180,6 +182,7 @@ impl<D: Dial> LinkState<D> {
                 "an ensemble has a new name, and keeps its session"
             );
             self.status.indicator = Indicator::new(Kind::Zookeeper, &name);
+            self.ensemble_in_use.send_modify(|ensemble| ensemble.name = name.clone());
             self.status.ensemble = name;
         }
         if settings != *self.latest_settings() {
@@ -210,7 +213,7 @@ impl<D: Dial> LinkState<D> {
             self.candidate = Some(dialer);
         } else {
             self.in_use = dialer;
-            self.settings_in_use.send_replace(self.in_use.settings().clone());
+            self.ensemble_in_use.send_modify(|ensemble| ensemble.settings = self.in_use.settings().clone());
             // The agent started in an outage, as far as it can tell.
             self.losses = 1;
         }
@@ -244,7 +247,7 @@ impl<D: Dial> LinkState<D> {
             self.losses += 1;
         }
         let old_dialer = std::mem::replace(&mut self.in_use, candidate);
-        self.settings_in_use.send_replace(self.in_use.settings().clone());
+        self.ensemble_in_use.send_modify(|ensemble| ensemble.settings = self.in_use.settings().clone());
         self.status.forget_candidate();
         self.use_line(line, "a new one, since the settings changed");
         self.status.adoption.send_modify(|adoption| adoption.outcome = Some(Ok(())));

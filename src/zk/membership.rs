@@ -42,10 +42,10 @@ struct Survey {
 }
 
 /// Surveys the servers after each new session and now and then, and holds a fault while they are not one ensemble.
-pub async fn watch_over(settings: Zookeeper, mut link: LinkWatch) -> Infallible {
+pub async fn watch_over(name: &str, settings: Zookeeper, mut link: LinkWatch) -> Infallible {
     let settings = Zookeeper { session_timeout: TRIAL_TIMEOUT, ..settings };
     let mut servers = Servers::new(&settings);
-    let indicator = Indicator::new(Kind::Zookeeper, "servers");
+    let indicator = Indicator::new(Kind::Zookeeper, name);
     let mut divided = BTreeSet::new();
     let mut spread = FIRST_SPREAD;
     let mut retry = FIRST_RETRY;

@@ -12,6 +12,7 @@ async fn two_servers_that_are_alike_and_empty_are_told_apart_until_the_list_is_m
     other.restart().await;
 
     let fault = agent.shows_fault("zookeeper").await;
+    assert_eq!(fault["subject"], "zookeeper");
     for part in [SUMMARY, &format!("[{one}]"), &format!("[{other}]"), "`ensembles:`"] {
         assert_contains(fault["error"].as_str().unwrap(), part);
     }
