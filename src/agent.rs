@@ -27,7 +27,7 @@ use self::listeners::Listeners;
 use self::signals::Signals;
 use self::stop::{Running, Sessions};
 use crate::config::Config;
-use crate::ensembles::Supervisor;
+use crate::ensembles::{Identities, Supervisor};
 use crate::front::template::Templates;
 use crate::front::{HttpServer, Limits, ListenerKind, dns};
 use crate::net::resolver;
@@ -73,7 +73,7 @@ pub async fn run(options: Options, started: impl FnOnce(&Addresses)) -> anyhow::
 
 async fn start(options: Options) -> anyhow::Result<(Running, Addresses)> {
     // The process claims its threads, its state directory and its sockets.
-    let config = options.config;
+    let mut config = options.config;
     logging::start(config.log).context("cannot start a thread")?;
     start_threads().context("cannot start a thread")?;
     let limits = Limits::claim();
@@ -99,9 +99,10 @@ async fn start(options: Options) -> anyhow::Result<(Running, Addresses)> {
 
     // The engine starts on this thread.
     let config_path = options.file.as_ref().map(|file| file.path().to_owned());
+    let identities = Identities::recall(&mut config, directory.clone()).await;
     let (files_handle, files_channels) = files::channels();
     let (reloader, config) = reload::start(config, options.file, files_handle)?;
-    let supervisor = Supervisor::connect(config.clone(), options.in_memory);
+    let supervisor = Supervisor::connect(config.clone(), identities, options.in_memory);
     let ensembles = supervisor.ensembles();
     let link = supervisor.main_link();
     let journal = reconcile::JournalFile::open(directory.clone(), config.clone());

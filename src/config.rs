@@ -34,7 +34,7 @@ use serde_saphyr::Location;
 use wildmatch::WildMatch;
 
 use self::containers::{Containers, ContainersFile};
-use self::ensembles::{Ensemble, EnsemblesFile};
+use self::ensembles::{Ensemble, EnsemblesFile, Identity};
 use self::listeners::{Dns, DnsFile, Http, HttpFile, Metrics, MetricsFile};
 use self::registry::RegistryFile;
 use self::service::{Placement, ServiceFile, ServiceName};
@@ -195,6 +195,7 @@ impl Config {
         };
         let registry_locations = entry_locations(&file.registries, "registries")?;
         ensembles::check_distinct(&config.placement.registries, &registry_locations, &config.ensembles)?;
+        ensembles::warn_of_unused(&file.ensembles, &config.placement.registries, reader);
         let locations = Locations {
             tls: ensembles::tls_locations(file.zookeeper.as_ref(), &file.ensembles),
             services: entry_locations(&file.services, "services")?,
@@ -212,9 +213,13 @@ impl Config {
         self.placement.registries.iter().filter(move |registry| registry.ensemble == ensemble)
     }
 
-    /// Gives the ensembles of a file that has just been read the ids of the running ones that they continue.
-    pub fn continue_ensembles(&mut self, running: &Self) {
-        let ids = ensembles::continued_ids(&self.ensembles, &running.ensembles);
+    pub fn identities(&self) -> Vec<Identity> {
+        self.ensembles.iter().map(Ensemble::identity).collect()
+    }
+
+    /// Gives the ensembles of a file that has just been read the ids of the earlier ones that they continue.
+    pub fn continue_ensembles(&mut self, earlier: &[Identity]) {
+        let ids = ensembles::continued_ids(&self.identities(), earlier);
         for registry in &mut self.placement.registries {
             registry.ensemble = ids[registry.ensemble.0];
         }

@@ -1,5 +1,7 @@
 //! Running a session and a reconciler for each ensemble in the settings. They share nothing that one could wait for.
 
+mod identities;
+
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
@@ -10,6 +12,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 use tracing::info;
 
+pub use self::identities::Identities;
 use crate::config::ensembles::Ensemble;
 use crate::config::{Config, Live};
 use crate::model::registry::EnsembleId;
@@ -35,6 +38,17 @@ pub struct Member {
     pub adoption: watch::Receiver<Adoption>,
 }
 
+impl Member {
+    /// Returns once this host's nodes have been tried in the ensemble, or that has turned out to be out of reach.
+    pub async fn until_tried(&self) {
+        let Self { mut link, mut settled, .. } = self.clone();
+        tokio::select! {
+            _ = link.wait_for(|link| matches!(link, Link::Down { .. })) => {}
+            _ = settled.wait_for(Option::is_some) => {}
+        }
+    }
+}
+
 impl Ensembles {
     pub fn member(&self, id: EnsembleId) -> Option<&Member> {
         self.members.iter().find(|member| member.id == id)
@@ -55,6 +69,7 @@ pub struct Supervisor {
     config: Live,
     /// Whether stores in memory stand in for ZooKeeper.
     in_memory: bool,
+    identities: Identities,
     running: BTreeMap<EnsembleId, Running>,
     published: watch::Sender<Arc<Ensembles>>,
     reports: watch::Sender<Reports>,
@@ -73,11 +88,12 @@ struct Running {
 
 impl Supervisor {
     /// Starts to connect. Nothing is written before [`Self::run`].
-    pub fn connect(mut config: Live, in_memory: bool) -> Self {
+    pub fn connect(mut config: Live, identities: Identities, in_memory: bool) -> Self {
         let first = config.borrow_and_update().clone();
         let mut supervisor = Self {
             config,
             in_memory,
+            identities,
             running: BTreeMap::new(),
             published: watch::Sender::new(Arc::new(Ensembles { config: first.clone(), members: Vec::new() })),
             reports: watch::Sender::default(),
@@ -127,6 +143,7 @@ impl Supervisor {
     }
 
     fn follow(&mut self, config: Arc<Config>) {
+        self.identities.record(&config);
         let earlier = self.published.borrow().config.clone();
         for ensemble in earlier.ensembles.iter().filter(|ensemble| config.ensemble(ensemble.id).is_none()) {
             info!(ensemble = &*ensemble.name, "leaving an ensemble that is no longer in the settings");

@@ -142,7 +142,7 @@ impl Local {
         let mut reports = self.reports.clone();
         let wait = async {
             if quorum == Quorum::All {
-                _ = reports.wait_for(|reports| read(reports).is_settled()).await;
+                _ = reports.wait_for(|reports| read(reports).is_as_settled_as_expected()).await;
                 return;
             }
             _ = reports.wait_for(|reports| read(reports).has_an_answer()).await;

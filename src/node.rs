@@ -51,6 +51,8 @@ use crate::zk::Adoption;
 const READY_WITHIN: Duration = Duration::from_secs(5);
 /// A reload waits this long for a session under new ZooKeeper settings.
 const ADOPT_WITHIN: Duration = Duration::from_secs(5);
+/// It waits this long for an ensemble that it has added, so that a check which follows finds that in use.
+const JOIN_WITHIN: Duration = Duration::from_secs(2);
 
 /// The running parts that a [`Node`] stands in front of.
 pub struct Engine {
@@ -174,6 +176,9 @@ impl Node {
         let is_current = |ensembles: &Arc<Ensembles>| Arc::ptr_eq(&ensembles.config, &self.config.borrow());
         let ensembles = ensembles.wait_for(is_current).await.ok()?.clone();
         let waits = ensembles.iter().map(async |(ensemble, member)| {
+            if ensembles.members.len() > 1 {
+                _ = timeout(JOIN_WITHIN, member.until_tried()).await;
+            }
             let cause = Adoption::wait_for(member.adoption.clone(), &ensemble.settings, ADOPT_WITHIN).await.err()?;
             let name = &*ensemble.name;
             Some(if name == MAIN_ENSEMBLE { cause.to_string() } else { format!("`ensembles.{name}`: {cause}") })

@@ -22,6 +22,7 @@ use std::sync::Arc;
 use schemars::JsonSchema;
 use serde::Serialize;
 use tokio::sync::watch;
+use tokio::time::Instant;
 
 pub use self::journal::JournalFile;
 pub use self::task::run;
@@ -90,6 +91,8 @@ pub struct Report {
     /// The revision of [`Desired`] that this describes. It is `None` until every node has been tried on the present
     /// connection.
     pub revision: Option<u64>,
+    /// Since when `revision` has been `None`.
+    pub unsettled_since: Option<Instant>,
     /// An id that is missing here has no node.
     pub instances: BTreeMap<Arc<str>, Registered>,
 }
@@ -125,7 +128,9 @@ impl Progress {
     fn publish(&self, connection: Option<u64>, revision: u64, instances: BTreeMap<Arc<str>, Registered>) {
         let has_refusals = instances.values().any(|instance| instance.state == State::Refused);
         let settled = connection.map(|connection| Settled { connection, revision, has_refusals });
-        let report = Report { revision: settled.map(|settled| settled.revision), instances };
+        let earlier = self.reports.borrow().get(&self.ensemble).and_then(|report| report.unsettled_since);
+        let unsettled_since = settled.is_none().then(|| earlier.unwrap_or_else(Instant::now));
+        let report = Report { revision: settled.map(|settled| settled.revision), unsettled_since, instances };
         self.reports.send_modify(|reports| _ = reports.insert(self.ensemble, Arc::new(report)));
         self.settled.send_replace(settled);
     }

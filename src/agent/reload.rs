@@ -124,7 +124,7 @@ impl ReloadTask {
         self.own_watch.clone_from(&next.watch);
         self.set_watched(&mut next);
         let running = self.config.borrow().clone();
-        next.continue_ensembles(&running);
+        next.continue_ensembles(&running.identities());
         let restart_needed = next.keep_fixed_settings(&running);
         if !restart_needed.is_empty() {
             let settings = restart_needed.join(", ");

@@ -36,8 +36,8 @@ pub enum Content {
     Failed(Arc<str>),
 }
 
-/// When a lookup that comes as far as a loading part waits for it.
-#[derive(Clone, Copy, Debug, PartialEq)]
+/// When a lookup that comes as far as a loading part waits for it. Later variants hold up fewer lookups.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Wait {
     Always,
     /// The load is slow, so it holds up no lookup that a registry of the same priority can answer.
@@ -77,6 +77,8 @@ pub struct Standing {
     pub gap: Option<Unavailable>,
     /// Whether none of the most preferred registries is known, so that an empty answer proves little.
     pub is_blind: bool,
+    /// Whether any of those is unknown.
+    pub is_partial: bool,
 }
 
 impl Part {
@@ -134,7 +136,10 @@ impl Parts {
         let is_asked = |part: &&Part| filter.registry.as_ref().is_none_or(|name| *name == part.registry.name);
         let asked = Vec::from_iter(self.iter().filter(is_asked));
         let tiers = || asked.chunk_by(|a, b| a.registry.priority == b.registry.priority);
-        let mut standing = Standing { is_blind: tiers().next().is_some_and(are_unknown), ..Standing::default() };
+        let preferred = tiers().next().unwrap_or_default();
+        let is_partial = preferred.iter().any(|part| part.instances().is_none());
+        let mut standing =
+            Standing { is_blind: is_partial && are_unknown(preferred), is_partial, ..Standing::default() };
         let mut is_awaited = false;
         let mut answering = None;
         for tier in tiers() {

@@ -225,13 +225,19 @@ pub async fn reload(agent: AgentArgs) -> anyhow::Result<()> {
         }
     }
     // A refused service file fails no reload, since that would let one team's typo fail another's deploy.
-    let faults = client.get::<Status>(&["v1", "status"], &[]).await?.parsed.faults;
-    for fault in faults.iter().filter(|fault| fault.is_of_source()) {
+    let agent = client.get::<Status>(&["v1", "status"], &[]).await?.parsed;
+    if agent.ensembles.len() > 1 {
+        for (name, link) in agent.ensembles.iter().filter(|(_, link)| link.state != "connected") {
+            let cause = link.error.as_deref().unwrap_or("it has not answered yet");
+            remark(format!("warning: the ensemble {name} is not connected: {}", inert(cause)));
+        }
+    }
+    for fault in agent.faults.iter().filter(|fault| fault.is_of_source()) {
         remark(format!("warning: {}", inert(&fault.describe())));
     }
     if let Some(cause) = status["zookeeper_error"].as_str() {
         return Err(Exit::CannotKnow.because(format!(
-            "the new `zookeeper` settings give no session, so the earlier ones stay in use: {}\n\
+            "the new settings for ZooKeeper give no session, so the earlier ones stay in use: {}\n\
              Correct them in the file. The agent keeps trying them, and `zoocar status` shows which server it uses.",
             inert(cause)
         )));

@@ -203,6 +203,11 @@ pub async fn why_none(client: &Client, name: &str, filters: &FilterArgs, empty: 
     if names.iter().any(|known| known.eq_ignore_ascii_case(name)) {
         return Ok(format!("{name} has no usable instance; `zoocar status {name}` says what this agent knows of it"));
     }
+    if whole.age_seconds.is_some() {
+        return Ok(format!(
+            "no service named {name:?} is known, but ZooKeeper does not confirm that; `zoocar status` says why"
+        ));
+    }
     Ok(format!("no service is named {name:?}; {}", advice(name, &names, "zoocar services")))
 }
 

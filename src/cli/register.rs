@@ -75,9 +75,11 @@ async fn register_one(client: &Client, id: Option<String>, request: &Value) -> a
     };
     let reply = client.call(Method::PUT, &["v1", "local", &id], Some(request)).await.with_context(|| id.clone())?;
     _ = say!("{id}");
-    let Service { problems, .. } = Service::deserialize(&reply).context("cannot read the agent's reply")?;
+    let Service { problems, ensembles, .. } = Service::deserialize(&reply).context("cannot read the agent's reply")?;
     if !problems.is_empty() {
-        remark(format!("warning: callers cannot find {id} yet: {}", inert(&problems.join("; "))));
+        let is_partly_there = ensembles.values().any(|registration| registration.state == "registered");
+        let who = if is_partly_there { "some callers" } else { "callers" };
+        remark(format!("warning: {who} cannot find {id} yet: {}", inert(&problems.join("; "))));
     }
     Ok(())
 }

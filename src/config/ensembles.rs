@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
 use serde_saphyr::{Location, Spanned};
 
 use super::value::{Problem, Reader};
@@ -17,9 +18,17 @@ const MAX_NAME_LENGTH: usize = 63;
 #[derive(Clone, Debug, PartialEq)]
 pub struct Ensemble {
     pub id: EnsembleId,
-    /// It has only letters, digits, `-` and `_`, so it can be a part of a file's name.
     pub name: Arc<str>,
     pub settings: Zookeeper,
+}
+
+/// What tells an ensemble from the others, in a form that can be stored. It holds no secret.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Identity {
+    id: EnsembleId,
+    name: Arc<str>,
+    servers: Vec<String>,
+    chroot: String,
 }
 
 /// The `ensembles` section as written.
@@ -86,7 +95,7 @@ pub fn check_distinct(registries: &[Registry], locations: &[Location], ensembles
         let own = &ensembles[registry.ensemble.0];
         for earlier in registries[..position].iter().filter(|earlier| earlier.has_place_of(registry)) {
             let other = &ensembles[earlier.ensemble.0];
-            if own.has_nodes_of(other) {
+            if own.identity().has_nodes_of(&other.identity()) {
                 let message = format!(
                     "this registry is listed twice, since `{}` and `{}` share a server; keep one",
                     other.name, own.name
@@ -98,11 +107,28 @@ pub fn check_distinct(registries: &[Registry], locations: &[Location], ensembles
     Ok(())
 }
 
+/// Warns of each ensemble that no registry is in. After a forgotten registry, this host would silently leave it.
+pub fn warn_of_unused(others: &EnsemblesFile, registries: &[Registry], reader: &Reader) {
+    for (position, (name, section)) in others.iter().enumerate() {
+        if !registries.iter().any(|registry| registry.ensemble == EnsembleId(position + 1)) {
+            let message =
+                format!("nothing is read from `{name}` or written to it; add a registry with `ensemble: {name}`");
+            reader.warn(Problem::at(section.referenced, message));
+        }
+    }
+}
+
 impl Ensemble {
+    pub fn identity(&self) -> Identity {
+        let servers = self.settings.servers.iter().map(ToString::to_string).collect();
+        Identity { id: self.id, name: self.name.clone(), servers, chroot: self.settings.chroot.clone() }
+    }
+}
+
+impl Identity {
     /// Whether the settings show that both lead to the same nodes.
     fn has_nodes_of(&self, other: &Self) -> bool {
-        let shares_a_server = self.settings.servers.iter().any(|server| other.settings.servers.contains(server));
-        shares_a_server && self.settings.chroot == other.settings.chroot
+        self.servers.iter().any(|server| other.servers.contains(server)) && self.chroot == other.chroot
     }
 }
 
@@ -110,9 +136,9 @@ impl Ensemble {
 ///
 /// Servers count for more than names. A migration moves the old servers from `zookeeper` to `ensembles`, and their
 /// session, nodes and cache must stay as they are.
-pub fn continued_ids(next: &[Ensemble], running: &[Ensemble]) -> Vec<EnsembleId> {
-    let rules: [fn(&Ensemble, &Ensemble) -> bool; 3] =
-        [|a, b| a.name == b.name && a.has_nodes_of(b), Ensemble::has_nodes_of, |a, b| a.name == b.name];
+pub fn continued_ids(next: &[Identity], running: &[Identity]) -> Vec<EnsembleId> {
+    let rules: [fn(&Identity, &Identity) -> bool; 3] =
+        [|a, b| a.name == b.name && a.has_nodes_of(b), Identity::has_nodes_of, |a, b| a.name == b.name];
     let mut ids = vec![None; next.len()];
     let mut unclaimed = Vec::from_iter(running);
     for continues in rules {
@@ -122,8 +148,11 @@ pub fn continued_ids(next: &[Ensemble], running: &[Ensemble]) -> Vec<EnsembleId>
             }
         }
     }
-    let first_unused = running.iter().map(|ensemble| ensemble.id.0 + 1).max().unwrap_or_default();
-    ids.into_iter().zip(first_unused..).map(|(id, unused)| id.unwrap_or(EnsembleId(unused))).collect()
+    let first_unused = running.iter().map(|ensemble| ensemble.id.0.saturating_add(1)).max().unwrap_or_default();
+    ids.into_iter()
+        .enumerate()
+        .map(|(position, id)| id.unwrap_or(EnsembleId(first_unused.wrapping_add(position))))
+        .collect()
 }
 
 #[cfg(test)]
@@ -131,16 +160,11 @@ mod tests {
     use super::*;
 
     /// Each word is a name, `=`, and one letter for each server.
-    fn ensembles(words: &str) -> Vec<Ensemble> {
-        let template = crate::config::tests::with("").ensembles[0].settings.clone();
+    fn ensembles(words: &str) -> Vec<Identity> {
         let ensemble = |(position, word): (usize, &str)| {
             let (name, servers) = word.split_once('=').unwrap();
-            let servers = servers.chars().map(|host| crate::model::Endpoint { host: host.into(), port: 1 }).collect();
-            Ensemble {
-                id: EnsembleId(position),
-                name: name.into(),
-                settings: Zookeeper { servers, ..template.clone() },
-            }
+            let servers = servers.chars().map(String::from).collect();
+            Identity { id: EnsembleId(position), name: name.into(), servers, chroot: String::new() }
         };
         words.split(' ').enumerate().map(ensemble).collect()
     }

@@ -143,7 +143,6 @@ impl Cache {
     fn start_over(&mut self, at: usize, plan: Plan, has_lapsed: bool) {
         let ensemble = &mut self.ensembles[at];
         let new_scope = (ensemble.plan.scope != plan.scope).then(|| plan.scope.clone());
-        let has_new_name = ensemble.plan.name != plan.name;
         ensemble.start_over(plan, has_lapsed);
         for name in self.entry_names() {
             self.edit(at, &name, |replica, _| {
@@ -154,9 +153,6 @@ impl Cache {
             });
         }
         self.ensembles[at].paused_since = None;
-        if has_new_name {
-            self.mark_all_unsaved(at);
-        }
     }
 
     /// Makes the ensemble's lists stale until [`Update::CaughtUp`].
@@ -306,10 +302,7 @@ impl Cache {
 
     /// When [`Self::let_time_pass`] next has something to do.
     pub fn next_deadline(&self) -> Option<Instant> {
-        let first_attempts = self.ensembles.iter().filter_map(|ensemble| match ensemble.reach {
-            Reach::Connecting(until) => until,
-            Reach::Live | Reach::ReadOnly | Reach::Out(_) => None,
-        });
+        let first_attempts = self.ensembles.iter().filter_map(|ensemble| ensemble.reach.deadline());
         first_attempts.chain(self.releases.first().map(|(due, _)| *due)).min()
     }
 
@@ -326,8 +319,9 @@ impl Cache {
             }
         }
         for at in 0..self.ensembles.len() {
-            if matches!(self.ensembles[at].reach, Reach::Connecting(Some(until)) if until <= now) {
-                self.ensembles[at].reach = Reach::Connecting(None);
+            let reach = &mut self.ensembles[at].reach;
+            if reach.deadline().is_some_and(|deadline| deadline <= now) {
+                *reach = reach.after_deadline();
                 self.publish_all();
             }
         }
@@ -369,7 +363,10 @@ impl Cache {
         let ensembles = || self.ensembles.iter();
         let refusals = || ensembles().filter_map(|ensemble| ensemble.names.refusals().next());
         let is_whole = |ensemble: &Ensemble| ensemble.names_are_known() && ensemble.names.refusals().next().is_none();
-        directory.is_known = ensembles().any(Ensemble::names_are_known) && !ensembles().any(Ensemble::is_awaited);
+        let best_known =
+            ensembles().filter(|ensemble| ensemble.names_are_known()).map(|ensemble| ensemble.plan.priority()).min();
+        let is_awaited = |ensemble: &Ensemble| ensemble.is_awaited(best_known);
+        directory.is_known = ensembles().any(Ensemble::names_are_known) && !ensembles().any(is_awaited);
         directory.parts = Parts::new(ensembles().flat_map(|ensemble| ensemble.empty_parts(&before.parts)).collect());
         directory.stale_since = directory.parts.iter().filter_map(|part| part.stale_since).min();
         let is_unchanged = before.index != 0 && before.parts.are_same_as(&directory.parts);
@@ -377,12 +374,12 @@ impl Cache {
         if ensembles().all(|ensemble| ensemble.outage().is_some()) {
             directory.outage = ensembles().find_map(Ensemble::outage).cloned();
         }
-        if !ensembles().any(|ensemble| is_whole(ensemble) || ensemble.is_awaited()) {
+        if !ensembles().any(|ensemble| is_whole(ensemble) || is_awaited(ensemble)) {
             directory.refusal = refusals().next().cloned();
         }
         if directory.is_known {
             // The names are being served without those that are not known, and that goes on while they recover.
-            for ensemble in self.ensembles.iter_mut().filter(|ensemble| ensemble.reach != Reach::Live) {
+            for ensemble in self.ensembles.iter_mut().filter(|ensemble| ensemble.is_out_of_reach()) {
                 ensemble.wait = Wait::UnlessAnyAnswers;
             }
         }
@@ -419,15 +416,11 @@ impl Cache {
         slot
     }
 
-    fn mark_all_unsaved(&mut self, at: usize) {
-        self.ensembles[at].has_unsaved_names = true;
-        self.ensembles[at].unsaved_services.extend(self.entries.keys().cloned());
-    }
-
     /// All that the disk should have.
     pub fn take_all_as_unsaved(&mut self) -> Vec<Unsaved> {
-        for at in 0..self.ensembles.len() {
-            self.mark_all_unsaved(at);
+        for ensemble in &mut self.ensembles {
+            ensemble.has_unsaved_names = true;
+            ensemble.unsaved_services.extend(self.entries.keys().cloned());
         }
         self.take_unsaved()
     }
@@ -439,12 +432,8 @@ impl Cache {
 
     fn take_unsaved_of(&mut self, at: usize) -> Unsaved {
         let ensemble = &mut self.ensembles[at];
-        let mut unsaved = Unsaved {
-            id: ensemble.id,
-            ensemble: ensemble.plan.name.clone(),
-            is_confirmed: ensemble.names.is_confirmed(),
-            ..Unsaved::default()
-        };
+        let mut unsaved =
+            Unsaved { id: ensemble.id, is_confirmed: ensemble.names.is_confirmed(), ..Unsaved::default() };
         if ensemble.has_unsaved_names {
             unsaved.names = Some(ensemble.names.known().clone());
             ensemble.has_unsaved_names = false;

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
+use std::time::Duration;
 
 use tokio::time::Instant;
 
@@ -17,15 +18,42 @@ use crate::config::Config;
 use crate::model::registry::{EnsembleId, subject_in};
 use crate::telemetry::faults::{Affected, Indicator, Kind};
 
+/// At the start, the quicker of two ensembles with one priority does not answer alone before this.
+const PEERS_WAIT: Duration = Duration::from_millis(500);
+/// Nor does a fallback answer before this, which leaves the preferred ensemble time to get past a silent server.
+const FALLBACKS_WAIT: Duration = Duration::from_secs(2);
+
 /// Whether an ensemble can be read now.
 #[derive(Clone, PartialEq)]
 pub enum Reach {
-    /// The first attempt to connect is under way. Lookups wait for it until this time, if there is one.
-    Connecting(Option<Instant>),
+    /// The agent started at this time, and lookups wait for the ensemble's first connection.
+    Starting(Instant),
+    /// The same, but that takes long, so only those wait that would otherwise fail over.
+    StartingSlowly(Instant),
+    /// The first attempt to connect is under way, and no lookup waits for it.
+    Connecting,
     Live,
     /// The mirrors read a server that has no quorum. It may be behind, so it only fills gaps and confirms nothing.
     ReadOnly,
     Out(Arc<str>),
+}
+
+impl Reach {
+    /// When [`Self::after_deadline`] is due, unless the link has changed by then.
+    pub fn deadline(&self) -> Option<Instant> {
+        match self {
+            Self::Starting(since) => Some(*since + PEERS_WAIT),
+            Self::StartingSlowly(since) => Some(*since + FALLBACKS_WAIT),
+            Self::Connecting | Self::Live | Self::ReadOnly | Self::Out(_) => None,
+        }
+    }
+
+    pub fn after_deadline(&self) -> Self {
+        match self {
+            Self::Starting(since) => Self::StartingSlowly(*since),
+            _ => Self::Connecting,
+        }
+    }
 }
 
 /// What the settings say of one ensemble's registries.
@@ -35,6 +63,8 @@ pub struct Plan {
     pub scope: Arc<Scope>,
     /// They follow the order of `scope`.
     pub ranks: Vec<Arc<Rank>>,
+    /// Whether another ensemble has a registry that lookups prefer to all of these.
+    pub is_fallback: bool,
 }
 
 impl Plan {
@@ -45,8 +75,15 @@ impl Plan {
                 ranks.push(Arc::new(Rank { name: registry.name.clone(), priority: registry.priority, position }));
             }
         }
+        let best = config.placement.registries.iter().map(|registry| registry.priority).min();
+        let is_fallback = ranks.iter().all(|rank| Some(rank.priority) != best);
         let name = config.ensemble(id).map(|ensemble| ensemble.name.clone()).unwrap_or_default();
-        Self { name, scope: Arc::new(Scope::new(chroot, config.registries_in(id))), ranks }
+        Self { name, scope: Arc::new(Scope::new(chroot, config.registries_in(id))), ranks, is_fallback }
+    }
+
+    /// The priority of the most preferred registry.
+    pub fn priority(&self) -> u32 {
+        self.ranks.iter().map(|rank| rank.priority).min().unwrap_or_default()
     }
 }
 
@@ -139,27 +176,37 @@ impl Ensemble {
     }
 
     pub fn outage(&self) -> Option<&Arc<str>> {
-        match &self.reach {
-            Reach::Out(outage) => Some(outage),
-            Reach::Connecting(_) | Reach::Live | Reach::ReadOnly => None,
-        }
+        if let Reach::Out(outage) = &self.reach { Some(outage) } else { None }
+    }
+
+    /// Whether lookups do without what has not been read from it.
+    pub fn is_out_of_reach(&self) -> bool {
+        matches!(self.reach, Reach::Connecting | Reach::Out(_))
     }
 
     pub fn names_are_known(&self) -> bool {
         self.names.are_known(self.outage().is_some())
     }
 
-    /// Whether its first listing is worth holding up those who want every name.
-    pub fn is_awaited(&self) -> bool {
-        let is_refused = self.names.refusals().next().is_some();
-        !self.names_are_known() && !is_refused && matches!(self.unread(self.wait), Content::Loading(Wait::Always))
+    /// Whether its first listing is worth holding up those who want every name, given the best priority among the
+    /// ensembles whose names are known.
+    pub fn is_awaited(&self, best_known: Option<u32>) -> bool {
+        if self.names_are_known() || self.names.refusals().next().is_some() {
+            return false;
+        }
+        match self.unread(self.wait) {
+            Content::Loading(Wait::Always) => true,
+            Content::Loading(Wait::UnlessPeersAnswer) => best_known.is_none_or(|best| self.plan.priority() < best),
+            _ => false,
+        }
     }
 
     /// The content of something that has not been read from this ensemble.
     pub fn unread(&self, wait: Wait) -> Content {
         match &self.reach {
-            Reach::Live | Reach::ReadOnly | Reach::Connecting(Some(_)) => Content::Loading(wait),
-            Reach::Connecting(None) => Content::Failed(Unavailable::Loading.to_string().into()),
+            Reach::Live | Reach::ReadOnly | Reach::Starting(_) => Content::Loading(wait),
+            Reach::StartingSlowly(_) => Content::Loading(wait.max(Wait::UnlessPeersAnswer)),
+            Reach::Connecting => Content::Failed(Unavailable::Loading.to_string().into()),
             Reach::Out(outage) => Content::Failed(outage.clone()),
         }
     }

@@ -150,7 +150,7 @@ impl Holding<'_> {
 }
 
 fn has_failed(replica: &Replica, ensemble: &Ensemble) -> bool {
-    replica.refusal().is_some() || matches!(ensemble.unread(replica.wait), Content::Failed(_))
+    replica.refusal().is_some() || ensemble.is_out_of_reach()
 }
 
 /// Shares the memory of `all` if that has no others.

@@ -12,20 +12,18 @@ use super::service::Located;
 use crate::catalog::listed::Listed;
 use crate::clock::Moment;
 use crate::layout::Record;
-use crate::model::registry::MAIN_ENSEMBLE;
+use crate::model::registry::EnsembleId;
 use crate::model::{Instance, Json, Timestamp};
 use crate::state_dir::CACHE_FOLDER;
 
-/// The names of one ensemble's files. Those of the main ensemble have no prefix.
-#[derive(Clone, PartialEq)]
+/// The names of one ensemble's files. Those of the first ensemble have no prefix.
 pub struct Shelf(String);
 
 impl Shelf {
-    pub fn of(ensemble: &str) -> Self {
-        if ensemble == MAIN_ENSEMBLE {
-            Self(format!("{CACHE_FOLDER}/"))
-        } else {
-            Self(format!("{CACHE_FOLDER}/{ensemble}+"))
+    pub fn of(ensemble: EnsembleId) -> Self {
+        match ensemble {
+            EnsembleId::FIRST => Self(format!("{CACHE_FOLDER}/")),
+            EnsembleId(number) => Self(format!("{CACHE_FOLDER}/{number}+")),
         }
     }
 

@@ -116,7 +116,7 @@ impl<'a> Index<'a> {
         } else if self.exists("").await? {
             format!("check the registry's `root`, and the chroot {chroot}")
         } else {
-            format!("the chroot {chroot} does not exist either, so check `zookeeper.servers`")
+            format!("the chroot {chroot} does not exist either, so check this ensemble's `servers`")
         };
         let cause = format!("ZooKeeper has no {paths}; {advice}. In a new fleet, the first registration creates it");
         // A service that registers there creates the root, and a lookup that finds nothing shows that by itself.

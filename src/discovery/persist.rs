@@ -32,7 +32,6 @@ pub struct Restored {
 #[derive(Default)]
 pub struct Unsaved {
     pub id: EnsembleId,
-    pub ensemble: Arc<str>,
     pub names: Option<KnownNames>,
     pub services: Vec<StoredService>,
     pub dropped: Vec<Arc<str>>,
@@ -83,7 +82,7 @@ pub async fn restore(directory: StateDir, ensembles: &[&Ensemble]) -> (BTreeMap<
 }
 
 async fn restore_one(directory: &StateDir, ensemble: &Ensemble) -> (Restored, Writer) {
-    let mut writer = Writer::new(directory.clone(), ensemble.id, Shelf::of(&ensemble.name));
+    let mut writer = Writer::new(directory.clone(), ensemble.id);
     let names_file = writer.shelf.names_file();
     let (names, files) = tokio::join!(directory.read::<NamesFile>(&names_file), directory.list(CACHE_FOLDER));
     let mut files = files.unwrap_or_default();
@@ -117,29 +116,24 @@ impl Writers {
     /// `all` has an item for each ensemble of the cache.
     pub async fn write(&mut self, all: Vec<Unsaved>) {
         let mut earlier = std::mem::take(&mut self.writers);
-        let mut continued = Vec::new();
         for unsaved in &all {
-            let shelf = Shelf::of(&unsaved.ensemble);
-            let writer = match earlier.iter().position(|writer| writer.id == unsaved.id && writer.shelf == shelf) {
-                Some(position) => {
-                    continued.push(shelf);
-                    earlier.swap_remove(position)
-                }
-                None => Writer::new(self.directory.clone(), unsaved.id, shelf),
+            let writer = match earlier.iter().position(|writer| writer.id == unsaved.id) {
+                Some(position) => earlier.swap_remove(position),
+                None => Writer::new(self.directory.clone(), unsaved.id),
             };
             self.writers.push(writer);
         }
         if self.has_strays || !earlier.is_empty() {
             self.has_strays = false;
-            self.remove_all_but(&continued).await;
+            self.remove_strays().await;
         }
         join_all(self.writers.iter_mut().zip(all).map(|(writer, unsaved)| writer.write(unsaved))).await;
     }
 
-    /// Removes the files of the ensembles that are gone or renamed, so that no other ensemble is given their lists.
-    async fn remove_all_but(&self, shelves: &[Shelf]) {
+    /// Removes the files of the ensembles that are gone, since a later one may get the same id.
+    async fn remove_strays(&self) {
         for file in self.directory.list(CACHE_FOLDER).await.unwrap_or_default() {
-            if !shelves.iter().any(|shelf| shelf.has(&file)) {
+            if !self.writers.iter().any(|writer| writer.shelf.has(&file)) {
                 self.directory.remove(&file);
             }
         }
@@ -147,10 +141,10 @@ impl Writers {
 }
 
 impl Writer {
-    fn new(directory: StateDir, id: EnsembleId, shelf: Shelf) -> Self {
+    fn new(directory: StateDir, id: EnsembleId) -> Self {
         Self {
             id,
-            shelf,
+            shelf: Shelf::of(id),
             directory,
             names: KnownNames::default(),
             // A file that is first written by this process has its own modification time until the names date it.

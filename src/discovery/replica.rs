@@ -65,7 +65,7 @@ impl Replica {
             // A registry that a reload has added joins a list that is being served.
             let unread = || ensemble.unread(Wait::UnlessAnyAnswers);
             let content = self.service.instances_in(registry).map_or_else(unread, Content::Known);
-            return (content, self.stale_since.is_some());
+            return (content, self.service.is_stale_in(registry) || ensemble.paused_since.is_some());
         }
         if let Some(refusal) = self.refusal() {
             return (Content::Failed(refusal.clone()), true);
@@ -92,7 +92,8 @@ impl Replica {
             self.was_refused = is_refused;
         }
         let summary = if is_refused { "cannot load a service" } else { "cannot read all of a service" };
-        let affected = self.affected(name);
+        // A lookup that comes as far as a fallback shows that by itself.
+        let affected = if ensemble.plan.is_fallback { Affected::NO_SERVICE } else { self.affected(name) };
         let indicator =
             self.indicator.get_or_insert_with(|| Box::new(Indicator::new(Kind::Read, ensemble.subject(name))));
         indicator.raise(summary, cause, affected);

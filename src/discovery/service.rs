@@ -56,8 +56,8 @@ pub struct Policy {
 /// What ZooKeeper showed at one moment.
 #[derive(Default)]
 struct Present {
-    /// One for each configured registry, or `None` if that has not been read.
-    by_registry: Vec<Option<Instances>>,
+    /// One for each configured registry, with its position in the scope that it was read from, unless it was not read.
+    by_registry: Vec<Option<(usize, Instances)>>,
     merged: Instances,
 }
 
@@ -65,13 +65,13 @@ struct Present {
 #[derive(Clone)]
 struct Absent {
     listed: Arc<Listed>,
-    /// The positions of the configured registries that it was in. With none, it counts for them all.
+    /// The registries that it was in, by their positions in the service's scope.
     registries: Vec<usize>,
 }
 
 impl Present {
-    fn new(by_registry: Vec<Option<Instances>>) -> Self {
-        let merged = merge(&Vec::from_iter(by_registry.iter().flatten()));
+    fn new(by_registry: Vec<Option<(usize, Instances)>>) -> Self {
+        let merged = merge(&Vec::from_iter(by_registry.iter().flatten().map(|(_, instances)| instances)));
         Self { by_registry, merged }
     }
 
@@ -79,9 +79,11 @@ impl Present {
         let mut missing = Vec::new();
         for listed in Difference::between(&self.merged, &later.merged).removed {
             let has_it = |instances: &Instances| instances.binary_search_by(|own| own.key().cmp(&listed.key())).is_ok();
-            let registries =
-                (0..self.by_registry.len()).filter(|at| self.by_registry[*at].as_ref().is_some_and(has_it));
-            missing.push(Absent { listed: listed.clone(), registries: registries.collect() });
+            let registries = self.by_registry.iter().flatten().filter(|(_, instances)| has_it(instances));
+            missing.push(Absent {
+                listed: listed.clone(),
+                registries: registries.map(|(position, _)| *position).collect(),
+            });
         }
         missing
     }
@@ -144,9 +146,6 @@ impl CachedService {
             instances.extend(nodes.instances().iter().map(|listed| (Some(registry), listed.clone())));
         }
         for Absent { listed, registries } in self.kept() {
-            if registries.is_empty() {
-                instances.push((None, listed.clone()));
-            }
             instances.extend(registries.iter().map(|registry| (Some(*registry), listed.clone())));
         }
         self.has_list.then(|| (self.scope.clone(), instances))
@@ -156,12 +155,8 @@ impl CachedService {
     pub fn configure(&mut self, configured: &Scope) {
         let positions = configured.positions_in(&self.scope);
         self.is_dormant = self.has_list && positions.iter().all(Option::is_none);
-        let read = positions.into_iter().map(|position| self.nodes.get(position?).map(Nodes::instances));
-        self.present = Present::new(read.collect());
-        let timed = self.held.iter_mut().chain(&mut self.departed).map(|(absent, _)| absent);
-        for absent in timed.chain(&mut self.out_of_sight) {
-            absent.registries.clear();
-        }
+        let read = |position: usize| Some((position, self.nodes.get(position)?.instances()));
+        self.present = Present::new(positions.into_iter().map(|position| read(position?)).collect());
     }
 
     /// Replaces all nodes with those read from `scope`, which is the configured one.
@@ -170,6 +165,7 @@ impl CachedService {
             *self = Self::new(self.name.clone());
         }
         let known_bad = std::mem::take(&mut self.skipped);
+        let new_positions = self.scope.positions_in(&scope);
         self.nodes = Vec::from_iter((0..scope.len()).map(|_| Nodes::default()));
         self.scope = scope;
         self.unreadable.clear();
@@ -185,8 +181,17 @@ impl CachedService {
         } else {
             self.guard(&before, policy, now);
         }
+        self.renumber_absent(&new_positions);
         self.has_list |= !self.present.merged.is_empty();
         self.confirm(now);
+    }
+
+    /// Gives each absent instance's registries their positions in a new scope.
+    fn renumber_absent(&mut self, new_positions: &[Option<usize>]) {
+        let timed = self.held.iter_mut().chain(&mut self.departed).map(|(absent, _)| absent);
+        for absent in timed.chain(&mut self.out_of_sight) {
+            absent.registries = absent.registries.iter().filter_map(|old| *new_positions.get(*old)?).collect();
+        }
     }
 
     pub fn change(&mut self, readings: Vec<(NodeKey, Reading)>, policy: Policy, now: Instant) {
@@ -252,7 +257,7 @@ impl CachedService {
         for (nodes, changes) in self.nodes.iter_mut().zip(changes) {
             nodes.apply(changes);
         }
-        let present = Present::new(self.nodes.iter().map(|nodes| Some(nodes.instances())).collect());
+        let present = Present::new(self.nodes.iter().map(Nodes::instances).enumerate().map(Some).collect());
         std::mem::replace(&mut self.present, present)
     }
 
@@ -317,9 +322,17 @@ impl CachedService {
         self.is_dormant
     }
 
-    /// Whether all of its lists are stale. Those of [`Self::hidden`] names are stale in any case.
+    /// Whether any registry's part is stale. Those of [`Self::hidden`] names are stale in any case.
     pub fn is_stale(&self) -> bool {
-        !self.confirmed || !self.held.is_empty() || self.notices().any(|notice| notice.is_provisional)
+        !self.confirmed || (0..self.present.by_registry.len()).any(|registry| self.is_stale_in(registry))
+    }
+
+    /// The same for one configured registry.
+    pub fn is_stale_in(&self, registry: usize) -> bool {
+        let Some(Some((position, _))) = self.present.by_registry.get(registry) else { return !self.confirmed };
+        let holds = || self.held.iter().any(|(absent, _)| absent.registries.contains(position));
+        let guesses = || self.notices.get(position).into_iter().flatten().any(|notice| notice.is_provisional);
+        !self.confirmed || holds() || guesses()
     }
 
     pub fn hidden(&self) -> &Hidden {
@@ -350,8 +363,8 @@ impl CachedService {
 
     /// What to serve for a configured registry, sorted by key. It is `None` if that registry has not been read.
     pub fn instances_in(&self, registry: usize) -> Option<Instances> {
-        let present = self.present.by_registry.get(registry)?.as_ref()?;
-        let was_there = |absent: &&Absent| absent.registries.is_empty() || absent.registries.contains(&registry);
+        let (position, present) = self.present.by_registry.get(registry)?.as_ref()?;
+        let was_there = |absent: &&Absent| absent.registries.contains(position);
         let kept = Vec::from_iter(self.kept().filter(was_there).map(|absent| &absent.listed));
         if kept.is_empty() {
             return Some(present.clone());

@@ -20,8 +20,6 @@ use crate::ensembles::{Ensembles, EnsemblesWatch};
 use crate::model::registry::EnsembleId;
 use crate::state_dir::StateDir;
 
-/// At the start, lookups wait this long for an ensemble to connect, so that a nearer one is not passed over by chance.
-const FIRST_CONNECTION_WAIT: Duration = Duration::from_millis(500);
 const WRITE_SPACING: Duration = Duration::from_secs(1);
 const LONGEST_SWEEP: Duration = Duration::from_secs(60);
 /// The search for nested names goes on after this, but its caller gets the names that are known.
@@ -114,7 +112,7 @@ pub(super) fn spawn(
         demands,
         requests,
     };
-    let reach = Reach::Connecting(Some(Instant::now() + FIRST_CONNECTION_WAIT));
+    let reach = Reach::Starting(Instant::now());
     for ensemble in with_registries(&first.config) {
         task.add(&first, ensemble, reach.clone(), restored.remove(&ensemble.id).unwrap_or_default());
     }
@@ -232,7 +230,7 @@ impl Task {
         for ensemble in &wanted {
             if !self.followers.iter().any(|follower| follower.id == ensemble.id) {
                 // Lookups are being answered, and do not wait for a connection that may never come.
-                self.add(&latest, ensemble, Reach::Connecting(None), Restored::default());
+                self.add(&latest, ensemble, Reach::Connecting, Restored::default());
             }
         }
         for at in (0..self.followers.len()).rev() {

@@ -2,11 +2,15 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
+use std::time::Duration;
 
 use crate::config::Config;
 use crate::model::registry::EnsembleId;
 use crate::model::service::Service;
 use crate::reconcile::{Registered, Report, Reports, State};
+
+/// An ensemble that has been out of reach for this long is not waited for, once another has answered.
+const LONG_GONE: Duration = Duration::from_secs(5);
 
 /// Why ZooKeeper does not show a change. The agent goes on trying.
 #[derive(Debug, thiserror::Error)]
@@ -30,6 +34,8 @@ pub struct Confirmation {
     by_name: Vec<(Arc<str>, Registered)>,
     /// Whether an ensemble that is connected has yet to answer.
     is_under_way: bool,
+    /// Whether one has yet to answer that may well do so soon, as after a short break.
+    is_expected: bool,
     /// Whether the agent has several ensembles, so that messages have to name them.
     has_several: bool,
 }
@@ -66,14 +72,21 @@ impl Confirmation {
         has_node: impl Fn(&Report) -> bool,
         read: impl Fn(&Report) -> Registered,
     ) -> Self {
-        let mut all = Self { by_name: Vec::new(), is_under_way: false, has_several: config.ensembles.len() > 1 };
+        let mut all = Self {
+            by_name: Vec::new(),
+            is_under_way: false,
+            is_expected: false,
+            has_several: config.ensembles.len() > 1,
+        };
         let no_report = Arc::default();
         for ensemble in &config.ensembles {
             let report: &Report = reports.get(&ensemble.id).unwrap_or(&no_report);
             let is_connected = report.revision.is_some();
-            if written.contains(&ensemble.id) || is_connected && has_node(report) {
+            if written.contains(&ensemble.id) || has_node(report) {
                 let registered = read(report);
                 all.is_under_way |= is_connected && registered.state == State::Pending;
+                let is_long_gone = report.unsettled_since.is_some_and(|since| since.elapsed() >= LONG_GONE);
+                all.is_expected |= !is_long_gone && registered.state == State::Pending;
                 all.by_name.push((ensemble.name.clone(), registered));
             }
         }
@@ -90,13 +103,18 @@ impl Confirmation {
     }
 
     /// Whether every ensemble has answered.
-    pub fn is_settled(&self) -> bool {
+    fn is_settled(&self) -> bool {
         self.states().all(|state| state != State::Pending)
     }
 
     /// Whether some ensemble has answered, or none has to.
     pub fn has_an_answer(&self) -> bool {
         self.is_settled() || self.states().any(|state| state != State::Pending)
+    }
+
+    /// Whether some ensemble has answered, and waiting for the others is unlikely to help.
+    pub fn is_as_settled_as_expected(&self) -> bool {
+        self.has_an_answer() && !self.is_expected
     }
 
     /// Whether some ensemble has answered, and the others are out of reach.

@@ -1,5 +1,7 @@
 //! A registry: where in ZooKeeper instances live, and in which layout.
 
+use serde::{Deserialize, Serialize};
+
 /// Stands for a service's name in a registry's `path`.
 pub const PLACEHOLDER: &str = "{name}";
 
@@ -11,9 +13,14 @@ pub fn subject_in(ensemble: &str, subject: &str) -> String {
     if ensemble == MAIN_ENSEMBLE { subject.into() } else { format!("{subject} in {ensemble}") }
 }
 
-/// Stands for one ensemble for as long as the agent uses it, even if a reload gives it another name.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+/// Stands for one ensemble for as long as the agent uses it, across restarts and under any name.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct EnsembleId(pub usize);
+
+impl EnsembleId {
+    /// The id of an agent's first ensemble. The files of release 0.1 belong to it.
+    pub const FIRST: Self = Self(0);
+}
 
 /// One place in ZooKeeper with one layout. Lookups read every registry, and a service is written to those it names.
 #[derive(Clone, Debug, PartialEq)]

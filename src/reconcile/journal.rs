@@ -10,14 +10,12 @@ use tokio::time::{Instant, timeout_at};
 
 use crate::config::Live;
 use crate::locked;
-use crate::model::registry::{EnsembleId, MAIN_ENSEMBLE};
+use crate::model::registry::EnsembleId;
 use crate::state_dir::{STALLED_AFTER, StateDir, Survives, Write};
 
 const FILE: &str = "sessions.json";
 /// Older sessions are long expired, unless the agent restarts in a tight loop.
 const MAX_SESSIONS: usize = 64;
-/// This many of each other ensemble's sessions are inherited too.
-const SESSIONS_OF_OTHERS: usize = 3;
 /// How long writes to ZooKeeper wait for the record that covers them.
 const WRITE_WAIT: Duration = Duration::from_millis(250);
 
@@ -44,9 +42,9 @@ struct Record {
 #[derive(Default, Serialize, Deserialize)]
 struct Content {
     #[serde(flatten)]
-    main: Arc<Record>,
-    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    ensembles: BTreeMap<Arc<str>, Arc<Record>>,
+    first: Arc<Record>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    others: Vec<(EnsembleId, Arc<Record>)>,
 }
 
 /// The file that the journals of all ensembles share.
@@ -57,16 +55,8 @@ pub struct JournalFile {
     opened: Instant,
     /// The file is not replaced before the predecessor's is read.
     is_read: watch::Receiver<bool>,
-    records: Arc<Mutex<Records>>,
-}
-
-#[derive(Default)]
-struct Records {
-    /// The predecessor's records by the ensemble's name, until a journal takes them.
-    inherited: BTreeMap<Arc<str>, Arc<Record>>,
-    /// The predecessor's last sessions in all ensembles. It may have known an ensemble by another name.
-    latest_inherited: Vec<i64>,
-    current: BTreeMap<EnsembleId, Arc<Record>>,
+    /// The predecessor's record of each ensemble, until its journal saves another.
+    records: Arc<Mutex<BTreeMap<EnsembleId, Arc<Record>>>>,
 }
 
 impl JournalFile {
@@ -80,13 +70,16 @@ impl JournalFile {
 
     async fn read(self, is_read: watch::Sender<bool>) {
         let stored = self.directory.read_eventually::<Content>(FILE).await;
-        let Content { main, mut ensembles } = stored.map(|stored| stored.data).unwrap_or_default();
-        ensembles.insert(MAIN_ENSEMBLE.into(), main);
+        let Content { first, others } = stored.map(|stored| stored.data).unwrap_or_default();
         let mut records = locked(&self.records);
-        for record in ensembles.values() {
-            records.latest_inherited.extend(record.sessions.iter().rev().take(SESSIONS_OF_OTHERS));
+        if others.is_empty() {
+            // Release 0.1 did not record its servers, so its nodes may be in any ensemble that is written to.
+            for registry in self.config.borrow().placement.written_registries() {
+                records.insert(registry.ensemble, first.clone());
+            }
         }
-        records.inherited = ensembles;
+        records.extend(others);
+        records.insert(EnsembleId::FIRST, first);
         is_read.send_replace(true);
     }
 
@@ -94,32 +87,17 @@ impl JournalFile {
         Journal { file: self, ensemble, record: Record::default(), has_inherited: false, last_write: None }
     }
 
-    fn take_inherited(&self, ensemble: EnsembleId) -> Record {
-        let name = self.config.borrow().ensemble(ensemble).map(|ensemble| ensemble.name.clone());
-        let mut records = locked(&self.records);
-        let mut record =
-            Arc::unwrap_or_clone(name.and_then(|name| records.inherited.remove(&name)).unwrap_or_default());
-        for session in records.latest_inherited.iter().rev() {
-            if !record.sessions.contains(session) {
-                record.sessions.push(*session);
-            }
-        }
-        records.current.insert(ensemble, Arc::new(record.clone()));
-        record
+    fn inherited(&self, ensemble: EnsembleId) -> Record {
+        locked(&self.records).get(&ensemble).map(|record| Record::clone(record)).unwrap_or_default()
     }
 
     fn save(&self, ensemble: EnsembleId, record: Record) -> Write {
-        let config = self.config.borrow().clone();
         let mut records = locked(&self.records);
-        records.current.insert(ensemble, Arc::new(record));
-        records.current.retain(|id, _| config.ensemble(*id).is_some());
-        let mut content = Content::default();
-        for ensemble in &config.ensembles {
-            if let Some(record) = records.current.get(&ensemble.id).or(records.inherited.get(&ensemble.name)) {
-                content.ensembles.insert(ensemble.name.clone(), record.clone());
-            }
-        }
-        content.main = content.ensembles.remove(MAIN_ENSEMBLE).unwrap_or_default();
+        records.insert(ensemble, Arc::new(record));
+        records.retain(|id, _| self.config.borrow().ensemble(*id).is_some());
+        let mut others = records.clone();
+        let first = others.remove(&EnsembleId::FIRST).unwrap_or_default();
+        let content = Content { first, others: others.into_iter().collect() };
         self.directory.save(FILE, content, Survives::Crash)
     }
 }
@@ -151,7 +129,7 @@ impl Journal {
             return std::future::pending().await;
         }
         _ = self.file.is_read.wait_for(|is_read| *is_read).await;
-        let inherited = self.file.take_inherited(self.ensemble);
+        let inherited = self.file.inherited(self.ensemble);
         self.has_inherited = true;
         let own = std::mem::replace(&mut self.record, inherited.clone());
         if !own.sessions.is_empty() {

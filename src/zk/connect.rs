@@ -44,7 +44,7 @@ pub enum Failure {
 /// A cause that trying again will not mend, in words for the operator.
 #[derive(Debug, thiserror::Error)]
 pub enum ConnectRefusal {
-    #[error("authentication failed; check `zookeeper.auth`")]
+    #[error("authentication failed; check this ensemble's `auth`")]
     Authentication,
     #[error("this server is too old; zoocar needs ZooKeeper 3.4 or later")]
     TooOld,

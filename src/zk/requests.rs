@@ -92,9 +92,9 @@ pub fn classify(error: Error, action: &str, path: &str) -> StoreError {
         | Error::SessionMoved
         | Error::ClientClosed => StoreError::Disconnected,
         Error::Throttled => StoreError::Throttled,
-        Error::NoAuth => refused(&"not authorized (NoAuth); check `zookeeper.auth` against the ACL there"),
+        Error::NoAuth => refused(&"not authorized (NoAuth); check this ensemble's `auth` against the ACL there"),
         Error::InvalidAcl => {
-            refused(&"the server refuses the ACL (InvalidACL); check `zookeeper.acl` and `zookeeper.auth`")
+            refused(&"the server refuses the ACL (InvalidACL); check this ensemble's `acl` and `auth`")
         }
         Error::QuotaExceeded => {
             refused(&"a hard quota above it is used up (QuotaExceeded); raise it with `setquota`, or remove nodes")

@@ -104,6 +104,34 @@ async fn priorities_work_within_one_ensemble() {
 }
 
 #[tokio::test]
+async fn what_is_held_in_a_fallback_stays_there() {
+    let zk = Zookeeper::start().await;
+    let nodes = zk.client().await;
+    nodes.register("orders", "a", "192.0.2.1", 80).await;
+    let spares = ["192.0.2.2:80", "192.0.2.3:80", "192.0.2.4:80"];
+    for spare in spares {
+        nodes.put(&format!("/service/orders/{spare}"), "").await;
+    }
+    let config = |first: &str| {
+        format!("cache: {{protect: [orders], hold: 10m}}\nregistries: [{first} {{}}, {{layout: plain, priority: 2}}]")
+    };
+    let agent = Agent::start(&zk, config("")).await;
+    sees(&agent, "orders?registry=plain", fresh(&spares)).await;
+    let mut all_at_once = nodes.new_multi_writer();
+    for spare in spares {
+        all_at_once.add_delete(&format!("/service/orders/{spare}"), None).unwrap();
+    }
+    all_at_once.commit().await.unwrap();
+    sees(&agent, "orders?registry=plain", stale(&spares)).await;
+    assert_eq!(view(&agent, "orders").await, fresh(&["a"]));
+
+    agent.reload(config("{layout: nerve},")).await;
+    sees(&agent, "orders?registry=nerve", fresh(&[])).await;
+    assert_eq!(view(&agent, "orders").await, fresh(&["a"]));
+    assert_eq!(view(&agent, "orders?registry=plain").await, stale(&spares));
+}
+
+#[tokio::test]
 async fn losing_a_link_moves_no_traffic_even_across_a_restart() {
     let (near, far) = with_orders().await;
     let mut agent = agent_on(&near, with_fallback(&far)).await;
@@ -164,12 +192,16 @@ async fn a_preferred_registry_that_is_loading_is_awaited() {
 }
 
 #[tokio::test]
-async fn a_fallback_that_has_nothing_does_not_blank_a_file() {
+async fn a_registry_that_has_nothing_does_not_blank_a_file_while_another_is_unknown() {
+    tokio::join!(keeps_its_file(with_fallback), keeps_its_file(with_twin));
+}
+
+async fn keeps_its_file(config: fn(&Site) -> Value) {
     let (near, far) = two_sites().await;
     near.nodes.register("orders", "near", "192.0.2.1", 80).await;
     far.nodes.register("other", "far", "192.0.2.2", 80).await;
     let templates = json!([{"source": "list.j2", "destination": "../out", "debounce": "10ms"}]);
-    let mut agent = Agent::new(&near.link, and(with_fallback(&far), "templates", templates));
+    let mut agent = Agent::new(&near.link, and(config(&far), "templates", templates));
     let source = "{% for b in backends('orders') + backends('other') %}{{ b.endpoint }} {% endfor %}";
     fs::write(agent.path("etc/list.j2"), source).unwrap();
     agent.launch().await;

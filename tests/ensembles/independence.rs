@@ -32,8 +32,26 @@ async fn a_drain_says_which_ensembles_confirmed_it() {
     assert_contains(drain.stderr, "far is out of reach; confirmed by zookeeper");
     assert!(near.nodes.node(ORDERS).await.is_none());
     assert_eq!(agent.local("orders-1").await["ensembles"]["zookeeper"]["state"], "absent");
+
+    // The node is still there, although the ensemble is no longer written to.
+    agent.reload(serving(with_fallback(&far), &target)).await;
+    assert_eq!(agent.cli(&["drain", "orders-1"]).await.code, Some(5));
     far.link.heal();
     gone(&far.nodes, ORDERS).await;
+}
+
+#[tokio::test]
+async fn a_fallback_that_refuses_reads_fails_no_services_check() {
+    let (near, far) = two_sites().await;
+    near.nodes.register("cart", "near", "192.0.2.1", 80).await;
+    let admin = client_as(&far.zk, "admin:admin").await;
+    for path in ["/services", "/services/cart"] {
+        create_with(&admin, path, "", &[digest("admin:admin", Permission::ALL).await]).await;
+    }
+    let agent = agent_on(&near, with_fallback(&far)).await;
+    assert_contains(agent.http.get("/v1/services/cart?registry=dc2").await.error(503), "NoAuth");
+    agent.cli(&["status", "cart", "--check"]).await.success();
+    agent.cli(&["status", "--check"]).await.failure();
 }
 
 #[tokio::test]

@@ -180,3 +180,31 @@ async fn an_ensemble_that_gets_another_name_keeps_its_session_and_its_list() {
     old.nodes.remove("/services/cart/a").await;
     sees(agent, "cart", fresh(&[])).await;
 }
+
+#[tokio::test]
+async fn a_restart_with_other_names_gives_each_ensemble_its_own_cache_and_nodes() {
+    let (old, new) = two_sites().await;
+    let target = Target::start().await;
+    old.nodes.register("cart", "a", "192.0.2.1", 80).await;
+    let services = json!([target.service("orders"), target.service("retired")]);
+    let mut agent = Agent::start(&old.link, json!({"services": services, "watch": ["cart"]})).await;
+    registration(&agent, "retired-1", "registered").await;
+    sees(&agent, "cart", fresh(&["a"])).await;
+
+    agent.stop(Signal::SIGUSR2).await;
+    old.link.cut();
+    agent.configure(json!({
+        "zookeeper": {"servers": new.link.to_string()},
+        "ensembles": {"old": {"servers": old.link.to_string()}},
+        "registries": [{"name": "new"}, {"name": "old", "ensemble": "old"}],
+        "services": [target.service("orders")],
+    }));
+    agent.launch().await;
+    sees(&agent, "cart?registry=new", fresh(&[])).await;
+    assert_eq!(view(&agent, "cart?registry=old").await, stale(&["a"]));
+
+    old.link.heal();
+    link_is(&agent, "old", "connected").await;
+    registration(&agent, "orders-1", "registered").await;
+    assert_eq!(old.nodes.children("/services/retired").await, [""; 0]);
+}

@@ -42,7 +42,7 @@ async fn a_reload_adds_stops_writing_to_and_removes_an_ensemble() {
     let created = near.nodes.node(ORDERS).await.unwrap().stat.czxid;
     let has_files_of_far = async || {
         let files = fs::read_dir(agent.state_dir().join("cache")).into_iter().flatten();
-        files.flatten().any(|file| file.file_name().to_string_lossy().starts_with("far+"))
+        files.flatten().any(|file| file.file_name().to_string_lossy().contains('+'))
     };
 
     agent.reload(serving(with_twin(&far))).await;
@@ -75,4 +75,17 @@ async fn a_mistyped_ensemble_keeps_its_earlier_settings() {
     assert_contains(agent.cli(&["reload"]).await.failure(), "`ensembles.far`");
     assert_eq!(agent.shows_fault("zookeeper").await["subject"], "far");
     assert!(far.nodes.node(ORDERS).await.is_some());
+}
+
+#[tokio::test]
+async fn an_unused_ensemble_and_one_that_is_out_of_reach_get_a_warning() {
+    let (near, far) = two_sites().await;
+    let agent = Agent::start(&near.link, "").await;
+    far.link.cut();
+    agent.configure(json!({"ensembles": {"far": {"servers": far.link.to_string()}}}));
+    let validation = run(zoocar(&["validate"]).arg(agent.config_path())).await;
+    assert_contains(validation.stderr, "add a registry with `ensemble: far`");
+    let reload = agent.cli(&["reload"]).await;
+    assert_contains(&reload.stderr, "the ensemble far is not connected");
+    reload.success();
 }

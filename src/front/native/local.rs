@@ -63,7 +63,7 @@ fn check_not_kept_out(service: &ServiceStatus) -> Result<(), Error> {
         RegistrationState::Refused => (StatusCode::GATEWAY_TIMEOUT, "mend that cause, or DELETE it"),
         RegistrationState::Absent | RegistrationState::Registered | RegistrationState::Pending => return Ok(()),
     };
-    let cause = service.registration.error.as_deref().unwrap_or_default();
+    let cause = service.confirmation.check().err().map(|cause| cause.to_string()).unwrap_or_default();
     let message =
         format!("the registration is recorded, but not in ZooKeeper ({cause}); the agent keeps trying, so {cure}");
     Err(Error::new(status, message))

@@ -109,17 +109,18 @@ impl Inputs {
                 Ok(Answer::Names(names?))
             }
             Call::Instances(query) => {
-                let selected = self.select(query)?;
+                let selected = self.select(query, call)?;
                 Ok(Answer::Instances(selected.iter().map(|listed| listed.instance.clone()).collect()))
             }
-            Call::Backends(query) => self.backends(query, self.earlier.contains_key(call)),
+            Call::Backends(query) => self.backends(query, call),
         }
     }
 
     /// A first answer waits for all its host names, or a restart would drop backends for a moment.
-    fn backends(&mut self, query: &Query, was_answered: bool) -> Result<Answer, Gap> {
+    fn backends(&mut self, query: &Query, call: &Call) -> Result<Answer, Gap> {
+        let was_answered = self.earlier.contains_key(call);
         let service = &query.service;
-        let selected = self.select(query)?;
+        let selected = self.select(query, call)?;
         let mut located = Vec::new();
         let mut has_unresolved = false;
         let mut is_awaited = false;
@@ -148,20 +149,21 @@ impl Inputs {
         }
     }
 
-    fn select(&mut self, query: &Query) -> Result<Instances, Gap> {
+    fn select(&mut self, query: &Query, call: &Call) -> Result<Instances, Gap> {
         let tags = Vec::from_iter(query.tag.clone());
         let not_tags = Vec::from_iter(query.not_tag.clone());
         let filter = Filter { tags, not_tags, zone: query.zone.clone(), all: query.all, ..Filter::default() };
         let list = self.list(&query.service)?;
         let selection = list.select(&filter);
+        let was_empty = self.earlier.get(call).is_some_and(|answer| answer.is_empty());
         let name = &query.service;
         if let Some(why) = &selection.standing.gap {
             return Err(Gap::of(why, format!("{name:?} is not known: {why}")));
         }
-        // A fallback that has nothing must not blank a good file.
-        if selection.standing.is_blind && selection.instances.is_empty() {
+        // A good file is not blanked on the word of registries that may never have had the service.
+        if selection.standing.is_partial && selection.instances.is_empty() && !was_empty {
             return Err(Gap {
-                reason: format!("{name:?} is not known in its preferred registries"),
+                reason: format!("{name:?} is not known in all of its preferred registries"),
                 is_closing: false,
             });
         }
