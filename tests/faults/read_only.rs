@@ -17,8 +17,10 @@ async fn ensemble(version: &str) -> Ensemble {
     ensemble
 }
 
+/// It allows for a server's start and an election.
 async fn answers_isro(server: &Zookeeper, expected: &str) {
-    eventually_eq(expected, async || server.command("isro").await.unwrap_or_default()).await;
+    let answers = async || server.command("isro").await.is_ok_and(|answer| answer == expected);
+    within(secs(90), format!("the server answers {expected}"), answers).await;
 }
 
 /// A server may confirm a write before its own log has it.
@@ -92,6 +94,7 @@ async fn a_read_only_server_that_is_behind_costs_neither_the_cache_nor_the_sessi
 
     ensemble.stop();
     ensemble.servers[0].spawn();
+    answers_isro(&ensemble.servers[0], "ro").await;
     reads_from_a_read_only_server(&agent).await;
     sees(&agent, "cart", stale(&["c1"])).await;
     assert_eq!(view(&agent, "payments").await, stale(&["new"]));
@@ -99,6 +102,7 @@ async fn a_read_only_server_that_is_behind_costs_neither_the_cache_nor_the_sessi
 
     ensemble.servers[1].spawn();
     ensemble.servers[2].spawn();
+    answers_isro(&ensemble.servers[0], "rw").await;
     assert_eq!(agent.connected().await, session);
     sees(&agent, "payments", fresh(&["new"])).await;
     sees(&agent, "cart", fresh(&["c1"])).await;
