@@ -7,6 +7,7 @@ mod dev;
 mod events;
 mod exec;
 mod exit;
+mod inspect;
 mod locate;
 mod lookup;
 mod manual;
@@ -52,6 +53,11 @@ enum Command {
     Run(RunArgs),
     /// Run the agent with a sample service and no set-up
     Dev(dev::Args),
+    /// Find the registries in a ZooKeeper, and print an agent.yaml for them
+    ///
+    /// It needs no agent, only reads, and keeps within limits on requests, bytes and time. It reports each registry's root
+    /// and layout, counts its services, instances and unreadable nodes, and says what the limits kept it from seeing.
+    Inspect(inspect::Args),
     /// Check the config file with its service files, or one service file alone
     Validate(validate::Args),
     /// List the services, with the number of their instances
@@ -149,6 +155,7 @@ async fn execute(command: Command) -> anyhow::Result<()> {
             outcome
         }
         Command::Dev(arguments) => dev::run(arguments).await,
+        Command::Inspect(arguments) => inspect::run(arguments).await,
         Command::Validate(arguments) => validate::validate(arguments),
         Command::Services(arguments) => lookup::services(arguments).await,
         Command::Lookup(arguments) => lookup::lookup(arguments).await,

@@ -11,6 +11,7 @@ mod follower;
 mod index;
 mod inquiry;
 mod mirror;
+mod missing_root;
 mod names;
 mod nesting;
 mod nodes;
@@ -19,6 +20,7 @@ mod replica;
 mod scope;
 mod service;
 mod status;
+mod strangers;
 mod task;
 #[cfg(test)]
 mod tests;

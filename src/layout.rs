@@ -26,7 +26,7 @@ use self::tree::Tree;
 use crate::model::registry::{LayoutKind, Registry};
 use crate::model::service::Service;
 use crate::model::{Endpoint, Instance, Registration, Timestamp};
-use crate::store::{NodeSpec, Znode};
+use crate::store::{Format, NodeSpec, Znode};
 
 /// Larger instance nodes are neither written nor decoded.
 pub const MAX_NODE_BYTES: usize = 64 << 10;
@@ -39,6 +39,9 @@ const MAX_TAGS: usize = 1024;
 pub trait Layout: Send + Sync {
     /// The directories whose children name the services.
     fn indexes(&self) -> Vec<String>;
+
+    /// Whether nodes of this format are meant for it.
+    fn reads(&self, format: &Format) -> bool;
 
     /// The service that a child of one of them stands for, if any.
     fn service_name(&self, _index: &str, child: String) -> Option<String> {

@@ -17,6 +17,7 @@ mod front;
 #[cfg(any(test, feature = "fuzz"))]
 pub mod fuzz;
 mod health;
+mod inspect;
 mod json;
 mod layout;
 mod local;

@@ -89,6 +89,8 @@ pub struct Znode {
     /// The session that an ephemeral node belongs to, else 0.
     pub owner: i64,
     pub has_children: bool,
+    /// It tells what listing them would cost.
+    pub child_count: usize,
     /// The size of the data if that was not fetched or not kept, else 0.
     pub omitted_bytes: usize,
     pub stamp: Stamp,
@@ -228,6 +230,11 @@ impl Changes {
 /// The root is the empty path, so that a child's path is always `parent/name`.
 pub fn parent(path: &str) -> &str {
     path.rsplit_once('/').map_or("", |(parent, _)| parent)
+}
+
+/// The path as ZooKeeper and its users write it, with a slash for the root.
+pub fn spelled(path: &str) -> &str {
+    if path.is_empty() { "/" } else { path }
 }
 
 /// What follows `ancestor/` in `path`.

@@ -26,7 +26,9 @@ mod route;
 mod servers;
 mod session;
 pub mod threads;
+mod visit;
 
 pub use self::adoption::Adoption;
 pub use self::connect::check_tls;
 pub use self::link::maintain;
+pub use self::visit::Visit;

@@ -12,9 +12,9 @@ use crate::model::registry::DubboMode;
 impl Keyword for DubboMode {
     /// `instance` is the word of Dubbo's own `register-mode`.
     const WORDS: &[(&str, Self)] = &[
-        ("all", Self::All),
-        ("interface", Self::Interface),
-        ("application", Self::Application),
+        (Self::All.name(), Self::All),
+        (Self::Interface.name(), Self::Interface),
+        (Self::Application.name(), Self::Application),
         ("instance", Self::Application),
     ];
 }

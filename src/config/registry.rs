@@ -7,7 +7,7 @@ use super::value::{FromText, InvalidValue, Keyword, List, Problem, Reader, Value
 use crate::model::check_node_name;
 use crate::model::registry::{DubboMode, DubboRegistry, EnsembleId, LayoutKind, PLACEHOLDER, Registry};
 
-const MAX_REGISTRIES: usize = 16;
+pub const MAX_REGISTRIES: usize = 16;
 
 impl LayoutKind {
     fn default_root(self) -> &'static str {

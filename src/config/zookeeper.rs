@@ -5,8 +5,8 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use schemars::JsonSchema;
-use serde::Deserialize;
 use serde::de::{Deserializer, SeqAccess, Visitor};
+use serde::{Deserialize, Serialize};
 use serde_saphyr::{Location, Spanned};
 
 use super::registry::ZnodePath;
@@ -181,7 +181,8 @@ impl TlsFile {
 }
 
 /// One connect string or a list of them.
-pub struct ServersFile(Vec<String>);
+#[derive(Default, Serialize)]
+pub struct ServersFile(pub Vec<String>);
 
 impl<'de> Deserialize<'de> for ServersFile {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {

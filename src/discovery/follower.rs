@@ -11,6 +11,7 @@ use tokio_util::task::AbortOnDropHandle;
 use super::cache::Cache;
 use super::ensemble::Plan;
 use super::mirror::{LOADS_AT_ONCE, Mirror, Update};
+use super::missing_root::RootFinder;
 use super::{index, nesting};
 use crate::catalog::Catalog;
 use crate::clock::Moment;
@@ -30,6 +31,7 @@ pub struct Follower {
     /// [`Connection::losses`] of the last connection.
     losses: u64,
     mirrors: Option<Mirrors>,
+    root_finder: RootFinder,
 }
 
 pub enum Event {
@@ -49,7 +51,14 @@ struct Mirrors {
 
 impl Follower {
     pub fn new(member: &Member) -> Self {
-        Self { id: member.id, link: member.link.clone(), settled: member.settled.clone(), losses: 0, mirrors: None }
+        Self {
+            id: member.id,
+            link: member.link.clone(),
+            settled: member.settled.clone(),
+            losses: 0,
+            mirrors: None,
+            root_finder: RootFinder::default(),
+        }
     }
 
     pub fn is_connected(&self) -> bool {
@@ -77,6 +86,9 @@ impl Follower {
         let link = self.link.borrow_and_update().clone();
         let plan = self.plan(cache, at);
         self.mirrors = None;
+        if let Some(ensemble) = cache.config().ensemble(self.id) {
+            self.root_finder.point_to(&ensemble.settings.servers);
+        }
         match link {
             Link::Connecting => cache.await_link(at, plan, None),
             Link::Down { read_only: Some(connection), .. } => {
@@ -108,7 +120,8 @@ impl Follower {
     fn start_mirrors(&self, connection: &Connection, cache: &Cache, at: usize, catalog: &Arc<Catalog>) -> Mirrors {
         let (sender, updates) = mpsc::channel(LOADS_AT_ONCE);
         let layouts = cache.config().registries_in(self.id).map(layout::of).collect();
-        let mirror = Arc::new(Mirror::new(cache.plan(at).name.clone(), connection, layouts, sender));
+        let ensemble = cache.plan(at).name.clone();
+        let mirror = Arc::new(Mirror::new(ensemble, connection, layouts, self.root_finder.clone(), sender));
         let (nesting_callers, callers) = mpsc::channel(nesting::WAITING_CALLERS);
         let bulk = connection.session.at(Priority::Bulk);
         let mut others = vec![

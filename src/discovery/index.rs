@@ -10,12 +10,11 @@ use tokio::time::{Instant, sleep_until};
 
 use super::evidence::Evidence;
 use super::mirror::{Mirror, Update};
+use super::missing_root::MissingRoot;
 use super::walk::OptionalTrees;
 use crate::backoff::Backoff;
-use crate::model::registry::subject_in;
 use crate::store::audit::Audited;
 use crate::store::{Changes, Session, StoreError, Watch, WatchKind};
-use crate::telemetry::faults::{Affected, Indicator, Kind};
 
 const MAX_NAMES: usize = 100_000;
 /// Each change to an index costs a listing of it, so a burst is folded into few.
@@ -42,7 +41,7 @@ struct Index<'a> {
     /// The names in each directory.
     listings: BTreeMap<String, Vec<Arc<str>>>,
     evidence: BTreeMap<String, Evidence>,
-    missing_root: Indicator,
+    missing_root: MissingRoot,
 }
 
 impl<'a> Index<'a> {
@@ -53,10 +52,7 @@ impl<'a> Index<'a> {
         Self {
             mirror,
             registry,
-            missing_root: Indicator::new(
-                Kind::MissingRoot,
-                subject_in(&mirror.ensemble, &format!("{}{root}", mirror.chroot)),
-            ),
+            missing_root: MissingRoot::new(&mirror.ensemble, format!("{}{root}", mirror.chroot)),
             directories,
             audited: mirror.audit.join(changes.clone()),
             changes,
@@ -102,7 +98,7 @@ impl<'a> Index<'a> {
     }
 
     /// A mistyped root or chroot looks just like an empty registry to lookups, so it is shown as a fault.
-    async fn check_root(&self) -> Result<(), StoreError> {
+    async fn check_root(&mut self) -> Result<(), StoreError> {
         let has_names = self.listings.values().any(|names| !names.is_empty());
         if has_names || self.has_a_directory().await? {
             self.missing_root.clear();
@@ -119,8 +115,7 @@ impl<'a> Index<'a> {
             format!("the chroot {chroot} does not exist either, so check this ensemble's `servers`")
         };
         let cause = format!("ZooKeeper has no {paths}; {advice}. In a new fleet, the first registration creates it");
-        // A service that registers there creates the root, and a lookup that finds nothing shows that by itself.
-        self.missing_root.raise("a registry's root does not exist", cause, Affected::NO_SERVICE);
+        self.missing_root.raise(cause, &self.mirror.root_finder, &self.mirror.session);
         Ok(())
     }
 

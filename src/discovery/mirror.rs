@@ -10,6 +10,7 @@ use tokio::sync::{Semaphore, SemaphorePermit, mpsc, watch};
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 use tokio_util::task::TaskTracker;
 
+use super::missing_root::RootFinder;
 use super::names::Listing;
 use super::walk::{OptionalTrees, Readings, Walk};
 use crate::backoff::Backoff;
@@ -52,6 +53,7 @@ pub struct Mirror {
     pub audit: Arc<Audit>,
     pub layouts: Vec<Arc<dyn Layout>>,
     pub optional_trees: watch::Sender<OptionalTrees>,
+    pub root_finder: RootFinder,
     updates: mpsc::Sender<Update>,
     /// One for each priority but that of our own nodes. They have no permits until [`Self::allow_loads`].
     loads: [Semaphore; Priority::Own as usize],
@@ -64,6 +66,7 @@ impl Mirror {
         ensemble: Arc<str>,
         connection: &Connection,
         layouts: Vec<Arc<dyn Layout>>,
+        root_finder: RootFinder,
         updates: mpsc::Sender<Update>,
     ) -> Self {
         let behind = TaskTracker::new();
@@ -76,6 +79,7 @@ impl Mirror {
             audit: connection.audit.clone(),
             layouts,
             optional_trees: watch::Sender::default(),
+            root_finder,
             updates,
             loads: std::array::from_fn(|_| Semaphore::new(0)),
             behind,

@@ -11,6 +11,7 @@ use super::directories::Directories;
 use super::inquiry;
 use super::nodes::NodeKey;
 use super::service::{ReadRefusal, Reading};
+use super::strangers::Strangers;
 use crate::catalog::listed::Listed;
 use crate::layout::{Decoded, Decoder, Layout, MAX_NODE_BYTES, Notice};
 use crate::store::audit::{Audit, Audited};
@@ -60,6 +61,7 @@ struct Registry {
     attempts: BTreeMap<String, AbortOnDropHandle<()>>,
     /// The reader's notices as last passed on.
     notices: Vec<Notice>,
+    strangers: Strangers,
 }
 
 impl Registry {
@@ -84,6 +86,7 @@ impl<'a> Walk<'a> {
             directories: Directories::default(),
             attempts: BTreeMap::new(),
             notices: Vec::new(),
+            strangers: Strangers::default(),
         };
         let changes = Arc::<Changes>::default();
         Self {
@@ -147,7 +150,8 @@ impl<'a> Walk<'a> {
         for (position, registry) in self.registries.iter_mut().enumerate() {
             self.is_out_of_step |= registry.directories.conclude();
             registry.reader.finish(&mut |key, decoded| self.readings.push(((position, key), reading(decoded, 0))));
-            let notices = registry.reader.notices();
+            let mut notices = registry.reader.notices();
+            notices.extend(registry.strangers.conclude());
             if notices != registry.notices {
                 self.readings.push(((position, "".into()), Reading::Notices(notices.clone())));
                 registry.notices = notices;
@@ -306,12 +310,15 @@ impl<'a> Walk<'a> {
         let has_nothing_to_undo = self.is_first_pass && !was_unreadable;
         let reader = &mut self.registries[registry].reader;
         let registered_in = node.map_or(0, |node| reader.registered_in(node));
+        let mut is_instance = false;
         let emit = &mut |key, decoded: Decoded| {
+            is_instance |= matches!(decoded, Ok(Some(_)));
             if !(has_nothing_to_undo && matches!(decoded, Ok(None))) {
                 self.readings.push(((registry, key), reading(decoded, registered_in)));
             }
         };
-        reader.read(path, node, emit);
+        reader.read(path.clone(), node, emit);
+        self.registries[registry].strangers.note(path, node.filter(|_| !is_instance), self.layouts);
     }
 
     fn note_refusal(&mut self, registry: usize, path: Arc<str>, error: &StoreError) {

@@ -92,6 +92,10 @@ impl Layout for Curator {
         vec![self.tree.root.clone()]
     }
 
+    fn reads(&self, format: &Format) -> bool {
+        format.is_curator_json()
+    }
+
     fn service_name(&self, _: &str, child: String) -> Option<String> {
         Some(service_name(child))
     }

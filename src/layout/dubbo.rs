@@ -16,17 +16,13 @@ mod url;
 mod writer;
 
 pub use self::error::{NodeError, ProviderError};
+use super::format::{DUBBO_CATEGORIES as CATEGORIES, DUBBO_RESERVED as RESERVED};
 use super::tree::Tree;
 use super::{CheckError, Decoder, Layout, RuleNodes};
 use crate::model::labels::Labels;
 use crate::model::registry::{DubboMode, Registry};
 use crate::model::{Registration, Timestamp, check_node_name};
 use crate::store::{Format, Mode, NodeSpec, Parents};
-
-/// The children of the root that are not interfaces.
-const RESERVED: [&str; 3] = ["config", "mapping", "metadata"];
-/// The children of an interface's node.
-const CATEGORIES: [&str; 4] = ["providers", "consumers", rules::OVERRIDE_URLS, rules::ROUTE_URLS];
 
 const APPLICATION: &str = "application";
 const INTERFACE: &str = "interface";
@@ -129,6 +125,10 @@ impl Layout for Dubbo {
         }
         indexes.dedup();
         indexes
+    }
+
+    fn reads(&self, format: &Format) -> bool {
+        matches!(format, Format::DubboInterface | Format::DubboApplication)
     }
 
     fn service_name(&self, index: &str, child: String) -> Option<String> {

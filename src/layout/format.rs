@@ -4,9 +4,16 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 
 use super::parse::{self, object};
-use super::{nerve, payloads, serverset};
+use super::{nerve, payloads, plain, serverset};
 use crate::json::Json;
-use crate::store::{Format, Payload, without_sequence};
+use crate::store::{Format, Payload, Znode, without_sequence};
+
+/// The children of Dubbo's root that are not interfaces.
+pub const DUBBO_RESERVED: [&str; 3] = ["config", "mapping", "metadata"];
+/// The children of a Dubbo interface's node.
+pub const DUBBO_CATEGORIES: [&str; 4] = ["providers", "consumers", "configurators", "routers"];
+/// A bare word with a lower number, such as `shard:3`, is hardly a host with a port.
+const LOWEST_USUAL_PORT: u16 = 80;
 
 /// The keys that tell the formats apart.
 #[derive(Default, Deserialize)]
@@ -63,6 +70,86 @@ pub fn identify(name: &str, data: &[u8]) -> Option<Format> {
     } else {
         None
     }
+}
+
+/// An instance's node, and what it tells about its registry.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Recognized {
+    pub format: Format,
+    /// The service's name, which only Curator's JSON has.
+    pub service: Option<String>,
+    /// The program that wrote it, if that is one which keeps its servers there for its own clients.
+    pub program: Option<&'static str>,
+    /// Whether Nerve has put its JSON into the name.
+    pub has_encoded_name: bool,
+}
+
+impl Recognized {
+    pub fn plainly(format: Format) -> Self {
+        Self { format, service: None, program: None, has_encoded_name: false }
+    }
+}
+
+/// The keys of Curator's JSON that say which instance it is.
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Identity {
+    name: Option<String>,
+    id: Option<IgnoredAny>,
+    service_type: Option<IgnoredAny>,
+}
+
+/// Like [`identify`], but for a node that may be anything at all. Settings, locks and Kafka's brokers have hosts and
+/// ports too, so a node counts only if its name, its lifetime or a key of its own bears its format out.
+pub fn recognize(name: &str, node: &Znode) -> Option<Recognized> {
+    let is_ephemeral = node.owner != 0;
+    let named = plain::instance_in_name(name).ok();
+    let format = identify(name, &node.data).or(named.as_ref().map(|_| Format::Plain))?;
+    let mut recognized = Recognized::plainly(format);
+    let is_certain = match recognized.format {
+        Format::Spring | Format::DubboApplication | Format::Curator(_) => {
+            let identity: Identity = object(&node.data).unwrap_or_default();
+            let has_own_keys = identity.service_type.is_some() || (identity.id.is_some() && identity.name.is_some());
+            recognized.service = identity.name;
+            has_own_keys || is_ephemeral
+        }
+        Format::DubboInterface => true,
+        Format::ServerSet => serverset::is_member(name),
+        Format::Nerve => {
+            recognized.has_encoded_name = nerve::json_in_name(name).is_some();
+            let is_number = name.bytes().all(|byte| byte.is_ascii_digit());
+            !is_number && (is_ephemeral || name.ends_with('_') || without_sequence(name).is_some())
+        }
+        Format::Plain => {
+            // Ranger names its nodes so, and has more to say in their data than the `plain` layout reads.
+            if object::<Ranger>(&node.data).is_some() {
+                recognized.format = Format::Nerve;
+            }
+            recognized.program = plain::program_of(name);
+            let is_vouched_for = is_ephemeral || recognized.program.is_some();
+            named.is_some_and(|instance| is_likely_endpoint(&instance.address, instance.port, is_vouched_for))
+        }
+    };
+    is_certain.then_some(recognized)
+}
+
+/// The keys by which a node of Ranger's is known.
+#[derive(Deserialize)]
+struct Ranger {
+    #[serde(rename = "host")]
+    _host: IgnoredAny,
+    #[serde(rename = "healthcheckStatus")]
+    _status: IgnoredAny,
+}
+
+/// Tells `web1:8080` from a key such as `order:4711`.
+fn is_likely_endpoint(host: &str, port: Option<u16>, may_be_bare_word: bool) -> bool {
+    if host.parse::<std::net::IpAddr>().is_ok() {
+        return true;
+    }
+    let has_letter = host.chars().any(char::is_alphabetic);
+    let is_bare_word = host.chars().all(char::is_alphabetic) && host != "localhost";
+    has_letter && port >= Some(LOWEST_USUAL_PORT) && (may_be_bare_word || !is_bare_word)
 }
 
 fn of_curator_json(keys: Keys) -> Format {
@@ -130,11 +217,20 @@ pub fn claims_root(ours: &Format, theirs: &Format) -> bool {
 
 /// Whether these are the children of a Dubbo interface's node, which stay when it has no provider.
 pub fn are_dubbo_categories(names: &[String]) -> bool {
-    let is_category = |name: &String| matches!(name.as_str(), "providers" | "consumers" | "configurators" | "routers");
     // An application of the interface's name has its documents for dubbo-go there too.
     let is_revision = |name: &String| name.len() == 32 && name.bytes().all(|byte| byte.is_ascii_hexdigit());
-    let is_dubbos = |name: &String| is_category(name) || is_revision(name);
+    let is_dubbos = |name: &String| is_dubbo_category(name) || is_revision(name);
     names.len() > 1 && names.iter().all(is_dubbos) && names.iter().any(|name| name == "configurators")
+}
+
+/// Whether a Dubbo interface's node has a child of this name.
+pub fn is_dubbo_category(name: &str) -> bool {
+    DUBBO_CATEGORIES.contains(&name)
+}
+
+/// Whether a path below Dubbo's root leads to its rules, mappings or documents.
+pub fn is_in_dubbos_own_directory(below_root: &str) -> bool {
+    below_root.split('/').next().is_some_and(|first| DUBBO_RESERVED.contains(&first))
 }
 
 /// Whether a node's name is the URL of a Dubbo provider, a consumer or a rule.

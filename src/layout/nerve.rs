@@ -58,6 +58,10 @@ impl Layout for Nerve {
         vec![self.tree.root.clone()]
     }
 
+    fn reads(&self, format: &Format) -> bool {
+        *format == Format::Nerve
+    }
+
     fn decoder(&self, service: &str) -> Box<dyn Decoder> {
         let mut decoder = self.tree.decoder(service, decode);
         decoder.tail_is_optional = !self.has_template;

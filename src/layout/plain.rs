@@ -23,6 +23,10 @@ impl Layout for Plain {
         false
     }
 
+    fn reads(&self, format: &Format) -> bool {
+        *format == Format::Plain
+    }
+
     fn decoder(&self, service: &str) -> Box<dyn Decoder> {
         self.0.decoder(service, decode)
     }
@@ -41,13 +45,27 @@ impl Layout for Plain {
 }
 
 fn decode(leaf: &Leaf) -> Result<Option<Instance>, DecodeError> {
-    let name = parse::unprotected(leaf.name);
-    let mut instance = match parse::instance_named(name) {
-        Ok(instance) => instance,
-        Err(error) => instance_among_fields(name).ok_or(error)?,
-    };
+    let mut instance = instance_in_name(leaf.name)?;
     instance.enabled = !says_unavailable(leaf.data);
     Ok(Some(instance))
+}
+
+pub fn instance_in_name(name: &str) -> Result<Instance, DecodeError> {
+    let name = parse::unprotected(name);
+    parse::instance_named(name).or_else(|error| instance_among_fields(name).ok_or(error))
+}
+
+/// The program that names its servers so, if it is one whose clients expect no other nodes there.
+pub fn program_of(name: &str) -> Option<&'static str> {
+    if name.contains("_solr") {
+        Some("Solr")
+    } else if name.starts_with("serverUri=") || name.starts_with("serviceUri=") {
+        Some("HiveServer2")
+    } else if instance_before_commas(name).is_some() {
+        Some("HBase")
+    } else {
+        None
+    }
 }
 
 /// Reads a name that holds more than an address. The first address counts, and other `key=value` fields are metadata.

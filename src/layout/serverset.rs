@@ -50,6 +50,10 @@ impl Layout for ServerSet {
         vec![self.0.root.clone()]
     }
 
+    fn reads(&self, format: &Format) -> bool {
+        *format == Format::ServerSet
+    }
+
     fn decoder(&self, service: &str) -> Box<dyn Decoder> {
         self.0.decoder(service, decode)
     }

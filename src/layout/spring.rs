@@ -6,7 +6,7 @@ use super::payloads::{SPRING_CLASS, SPRING_STATUS, is_up};
 use super::tree::Tree;
 use super::{CheckError, Decoder, Layout, RuleNodes, curator};
 use crate::model::{Registration, Timestamp, labels};
-use crate::store::NodeSpec;
+use crate::store::{Format, NodeSpec};
 
 /// The `spring` layout. It reads all that the `curator` layout reads, and differs only in what it writes.
 pub struct Spring(pub Tree);
@@ -14,6 +14,10 @@ pub struct Spring(pub Tree);
 impl Layout for Spring {
     fn indexes(&self) -> Vec<String> {
         vec![self.0.root.clone()]
+    }
+
+    fn reads(&self, format: &Format) -> bool {
+        format.is_curator_json()
     }
 
     fn service_name(&self, _: &str, child: String) -> Option<String> {

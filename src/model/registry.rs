@@ -120,6 +120,15 @@ pub enum DubboMode {
 }
 
 impl DubboMode {
+    /// Returns the word for it in the config file.
+    pub const fn name(self) -> &'static str {
+        match self {
+            Self::All => "all",
+            Self::Interface => "interface",
+            Self::Application => "application",
+        }
+    }
+
     pub fn by_interface(self) -> bool {
         self != Self::Application
     }

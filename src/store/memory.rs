@@ -56,9 +56,11 @@ impl Tree {
     }
 
     fn read(&self, path: &str) -> Result<Znode, StoreError> {
-        let node = self.nodes.get(path).ok_or(StoreError::Missing)?;
+        let top = path.is_empty().then(Znode::default);
+        let node = self.nodes.get(path).cloned().or(top).ok_or(StoreError::Missing)?;
         self.faults.check_read(path)?;
-        Ok(Znode { has_children: self.children(path).next().is_some(), ..node.clone() })
+        let child_count = self.children(path).count();
+        Ok(Znode { has_children: child_count > 0, child_count, ..node })
     }
 
     fn at(&mut self, version: &Version) -> Result<&mut Znode, StoreError> {

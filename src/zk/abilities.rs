@@ -19,6 +19,8 @@ pub struct Abilities {
 }
 
 impl Abilities {
+    pub const OF_EVERY_SERVER: Self = Self { persistent_watches: false, atomic_replacement: false, containers: false };
+
     /// If the answer is yes, the server closes the connection.
     pub async fn is_before_3_6(client: &Client) -> Result<bool, Error> {
         let mut multi_read = client.new_multi_reader();

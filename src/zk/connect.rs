@@ -159,6 +159,12 @@ pub async fn connect(
     Ok(opened.establish(abilities.map_err(classify)?, settings, &route.address))
 }
 
+/// Starts a session without asking what the server can do, since that question goes through the quorum as a write does.
+pub async fn connect_to_inspect(settings: &Zookeeper, route: &mut Route) -> Result<Established, Failure> {
+    let opened = open(settings, route, &mut None).await?;
+    Ok(opened.establish(Abilities::OF_EVERY_SERVER, settings, &route.address))
+}
+
 /// Starts a session on a server that has no quorum. It gives `None` if the server has one.
 pub async fn connect_read_only(settings: &Zookeeper, route: &mut Route) -> Result<Option<Established>, Failure> {
     let connector = connector(settings, None).map_err(|error| Failure::Refused(ConnectRefusal::Tls(error)))?;

@@ -26,9 +26,9 @@ use self::armed::{Armed, Membership};
 use self::subscriptions::Subscriptions;
 use self::watching::{Reading, THROTTLED_PAUSE};
 use super::abilities::Abilities;
-use super::requests::{Requests, spelled, znode};
+use super::requests::{Requests, znode};
 use crate::locked;
-use crate::store::{Changes, StoreError, WatchKind, Znode, parent};
+use crate::store::{Changes, StoreError, WatchKind, Znode, parent, spelled};
 
 /// The listings that events cause are outside the read budget, so they have a bound of their own.
 const LISTINGS_AT_ONCE: usize = 8;

@@ -64,11 +64,6 @@ impl Requests {
     }
 }
 
-/// The store calls ZooKeeper's root the empty path.
-pub fn spelled(path: &str) -> &str {
-    if path.is_empty() { "/" } else { path }
-}
-
 pub fn znode(data: Vec<u8>, stat: Stat) -> Znode {
     Znode {
         omitted_bytes: usize::try_from(stat.data_length).unwrap_or(0).saturating_sub(data.len()),
@@ -76,6 +71,7 @@ pub fn znode(data: Vec<u8>, stat: Stat) -> Znode {
         version: stat.version,
         owner: stat.ephemeral_owner,
         has_children: stat.num_children > 0,
+        child_count: usize::try_from(stat.num_children).unwrap_or(0),
         stamp: Stamp { created: stat.czxid, modified: stat.mzxid, children: stat.cversion, acl: stat.aversion },
     }
 }

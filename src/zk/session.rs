@@ -11,10 +11,12 @@ use zookeeper_client::{
 
 use super::abilities::Abilities;
 use super::one_shot::OneShotWatches;
-use super::requests::{Requests, classify, spelled, znode};
+use super::requests::{Requests, classify, znode};
 use super::{acl, create, persist};
 use crate::config::zookeeper::{Grant, Zookeeper};
-use crate::store::{Changes, Mode, NodeSpec, Parents, Session, StoreError, Version, Watch, WatchKind, Znode, parent};
+use crate::store::{
+    Changes, Mode, NodeSpec, Parents, Session, StoreError, Version, Watch, WatchKind, Znode, parent, spelled,
+};
 use crate::telemetry::metrics::{GaugeGuard, METRICS};
 
 /// One connection of the client crate. It sends what it is asked for, and `PacedSession` sets the limits.

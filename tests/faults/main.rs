@@ -6,6 +6,7 @@ pub mod support;
 mod connection;
 mod disk;
 mod healing;
+mod inspect;
 mod local_sessions;
 mod moving;
 mod old_servers;

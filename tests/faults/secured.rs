@@ -140,6 +140,13 @@ async fn sasl_logs_in_on_every_connection_and_a_wrong_password_is_named() {
     link.heal();
     holds_node(&agent, &nodes, "orders").await;
     keeps_secret(&agent, "-horse").await;
+
+    let inspect = async |password| {
+        let mut command = zoocar(&["inspect", &zk.to_string(), "--auth-scheme", "sasl", "--username", "agent"]);
+        run(command.env("ZOOCAR_ZK_PASSWORD", password)).await
+    };
+    assert_contains(inspect(PASSWORD).await.success(), "curator at /services: 1 service");
+    assert_contains(inspect("wrong-horse").await.failure(), "authentication failed");
 }
 
 #[tokio::test]

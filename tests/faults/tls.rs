@@ -10,7 +10,7 @@ use crate::support::scene::*;
 use crate::support::*;
 
 /// A server, and its secure port. Its certificate is valid for `localhost` alone.
-async fn secure(authority: &Certificates, client_auth: &str) -> (Zookeeper, u16) {
+pub async fn secure(authority: &Certificates, client_auth: &str) -> (Zookeeper, u16) {
     presenting(&authority.issue("server", "DNS:localhost").await, authority, client_auth).await
 }
 

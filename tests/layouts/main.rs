@@ -13,6 +13,7 @@ mod dubbo_revisions;
 mod every_layout;
 mod examples;
 mod extras;
+mod inspect;
 mod names;
 mod neighbours;
 mod prometheus;

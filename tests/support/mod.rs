@@ -16,6 +16,7 @@ pub mod agent;
 pub mod certificates;
 pub mod dns;
 pub mod http;
+pub mod inspect;
 pub mod network;
 pub mod nodes;
 pub mod peer;

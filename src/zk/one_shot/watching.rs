@@ -18,8 +18,8 @@ use zookeeper_client::{Client, EventType, OneshotWatcher, Stat};
 
 use super::{OneShotWatches, State};
 use crate::locked;
-use crate::store::{StoreError, Znode};
-use crate::zk::requests::{spelled, znode};
+use crate::store::{StoreError, Znode, spelled};
+use crate::zk::requests::znode;
 
 pub const THROTTLED_PAUSE: Duration = Duration::from_millis(200);
 

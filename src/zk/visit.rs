@@ -1,0 +1,64 @@
+//! One short session for a command that only reads.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::time::{Instant, timeout, timeout_at};
+
+use super::connect::{Established, Failure, connect_to_inspect};
+use super::diagnose::diagnose;
+use super::line::Line;
+use super::servers::Servers;
+use crate::config::zookeeper::Zookeeper;
+use crate::model::Endpoint;
+use crate::store::Session;
+
+const DIAGNOSIS_WAIT: Duration = Duration::from_secs(1);
+/// A session that is not closed within this time is left to expire.
+const CLOSE_WAIT: Duration = Duration::from_secs(1);
+
+/// Why each server gave no session.
+#[derive(Debug, thiserror::Error)]
+#[error("cannot reach ZooKeeper: {0}")]
+pub struct Unreachable(String);
+
+/// A session that causes no transaction but its own start and end. It is not resumed if its connection breaks.
+pub struct Visit(Established);
+
+impl Visit {
+    /// Tries each server once, for an equal share of what is left of `patience`.
+    pub async fn begin(settings: &Zookeeper, patience: Duration) -> Result<Self, Unreachable> {
+        let deadline = Instant::now() + patience;
+        let mut servers = Servers::new(settings);
+        let mut targets = servers.round().await;
+        while let Some(target) = targets.pop() {
+            let share = deadline.saturating_duration_since(Instant::now()) / (targets.len() as u32 + 1);
+            let cause = match timeout(share, connect_to_inspect(settings, &mut target.route)).await {
+                Ok(Ok(mut established)) => {
+                    established.server = target.name.clone();
+                    return Ok(Self(established));
+                }
+                Ok(Err(Failure::Refused(why))) => Some(why.to_string()),
+                Ok(Err(Failure::Unreachable | Failure::Expired)) => {
+                    let until = deadline.min(Instant::now() + DIAGNOSIS_WAIT);
+                    timeout_at(until, diagnose(settings, &target.route)).await.ok()
+                }
+                Err(_) => None,
+            };
+            target.cause = Some((cause.unwrap_or_else(|| "no answer".into()), Instant::now()));
+        }
+        Err(Unreachable(servers.causes()))
+    }
+
+    pub fn session(&self) -> Arc<dyn Session> {
+        self.0.session()
+    }
+
+    pub fn server(&self) -> &Endpoint {
+        self.0.server()
+    }
+
+    pub async fn end(self) {
+        _ = timeout(CLOSE_WAIT, self.0.close()).await;
+    }
+}
