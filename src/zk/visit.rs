@@ -13,6 +13,8 @@ use crate::config::zookeeper::Zookeeper;
 use crate::model::Endpoint;
 use crate::store::Session;
 
+/// A round that fails this slowly may have met a busy server, so another follows.
+const SLOW_ROUND: Duration = Duration::from_secs(1);
 const DIAGNOSIS_WAIT: Duration = Duration::from_secs(1);
 /// A session that is not closed within this time is left to expire.
 const CLOSE_WAIT: Duration = Duration::from_secs(1);
@@ -26,17 +28,30 @@ pub struct Unreachable(String);
 pub struct Visit(Established);
 
 impl Visit {
-    /// Tries each server once, for an equal share of what is left of `patience`.
+    /// Tries the servers until `patience` is over, or until each has failed promptly.
     pub async fn begin(settings: &Zookeeper, patience: Duration) -> Result<Self, Unreachable> {
         let deadline = Instant::now() + patience;
         let mut servers = Servers::new(settings);
+        loop {
+            let began = Instant::now();
+            if let Some(visit) = Self::try_each(settings, &mut servers, deadline).await {
+                return Ok(visit);
+            }
+            if began.elapsed() < SLOW_ROUND || Instant::now() + SLOW_ROUND > deadline {
+                return Err(Unreachable(servers.causes()));
+            }
+        }
+    }
+
+    /// Each server gets an equal share of the time that is left.
+    async fn try_each(settings: &Zookeeper, servers: &mut Servers, deadline: Instant) -> Option<Self> {
         let mut targets = servers.round().await;
         while let Some(target) = targets.pop() {
             let share = deadline.saturating_duration_since(Instant::now()) / (targets.len() as u32 + 1);
             let cause = match timeout(share, connect_to_inspect(settings, &mut target.route)).await {
                 Ok(Ok(mut established)) => {
                     established.server = target.name.clone();
-                    return Ok(Self(established));
+                    return Some(Self(established));
                 }
                 Ok(Err(Failure::Refused(why))) => Some(why.to_string()),
                 Ok(Err(Failure::Unreachable | Failure::Expired)) => {
@@ -47,7 +62,7 @@ impl Visit {
             };
             target.cause = Some((cause.unwrap_or_else(|| "no answer".into()), Instant::now()));
         }
-        Err(Unreachable(servers.causes()))
+        None
     }
 
     pub fn session(&self) -> Arc<dyn Session> {
