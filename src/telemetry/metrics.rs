@@ -1,4 +1,4 @@
-//! Every Prometheus series. All labels but a local service's name have fixed values, and those names are limited.
+//! Every Prometheus series. No caller can add one, but for a limited number that name local services.
 
 use std::sync::LazyLock;
 

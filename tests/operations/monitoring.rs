@@ -70,7 +70,8 @@ async fn prometheus_discovers_instances_and_has_data_for_every_panel_and_alert()
             finds(&expression).await;
         }
     }
-    let alerts = shipped::adapted("examples/prometheus/alerts.yml", &[]);
+    // This agent has only the main ensemble, which one alert leaves to another.
+    let alerts = shipped::adapted("examples/prometheus/alerts.yml", &[("ensemble!=", "ensemble=".into())]);
     for selector in alerts.split([' ', '(', '[', ')']).filter(|word| word.starts_with("zoocar_")) {
         finds(selector).await;
     }
