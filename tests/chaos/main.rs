@@ -16,6 +16,7 @@ mod layouts;
 mod links;
 mod lookups;
 mod neighbours;
+mod old_servers;
 mod registry;
 mod resolver;
 mod run;

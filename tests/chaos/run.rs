@@ -119,7 +119,9 @@ fn clock(world: &World, at: Duration) -> String {
 }
 
 async fn fail(world: &World, seed: u64, outcomes: &[Outcome], violations: &[(Duration, Violation)]) -> ! {
-    let directory = Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("fault-test-{seed}"));
+    // CI runs one seed on several servers at once.
+    let server = std::env::var("ZOOKEEPER_VERSION").map(|version| format!("-{version}")).unwrap_or_default();
+    let directory = Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("fault-test-{seed}{server}"));
     fs::create_dir_all(&directory).unwrap();
     let save = |name: &str, text: &str| fs::write(directory.join(name), text).unwrap();
 

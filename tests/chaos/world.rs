@@ -115,6 +115,7 @@ impl World {
         };
         let _turn = turn.lock().await;
         let began = self.history.now();
+        self.excuse_takeover_on_3_4(fault);
         let hit = self.apply(fault).await;
         Outcome { fault: fault.clone(), during: began..self.history.now(), hit }
     }
