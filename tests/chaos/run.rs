@@ -7,7 +7,7 @@ use std::time::{Duration, SystemTime};
 
 use crate::checker::{Violation, check};
 use crate::history::{Event, Lookup, Protocol};
-use crate::schedule::{CYCLE, FAULTS_PER_ROUND, Kind, Schedule};
+use crate::schedule::{CYCLE, FAULTS_PER_ROUND, Kind, Schedule, Style};
 use crate::shim::Cell;
 use crate::support::Proxy;
 use crate::world::{Outcome, RECOVERY, World, in_namespaces};
@@ -32,17 +32,41 @@ async fn a_long_run_keeps_every_promise() {
     in_namespaces(run(setting("FAULTS").parse().unwrap(), setting("SEED").parse().unwrap())).await;
 }
 
+#[tokio::test]
+#[ignore = "the short run covers it on the usual server; scripts/test-old-servers runs it"]
+async fn two_mixed_rounds_keep_every_promise() {
+    in_namespaces(run_mixed_rounds(1)).await;
+}
+
+async fn run_mixed_rounds(seed: u64) {
+    let world = World::start().await;
+    let mut schedule = Schedule::new(seed);
+    let mut outcomes = Vec::new();
+    recover_and_check(&world, seed, &outcomes).await;
+    for round in CYCLE.map(|_| schedule.round()).iter().filter(|round| round.style == Style::Mixed) {
+        outcomes.extend(world.play(round).await);
+        recover_and_check(&world, seed, &outcomes).await;
+    }
+    let hits = outcomes.iter().filter(|outcome| outcome.hit).count();
+    assert!(hits > FAULTS_PER_ROUND, "only {hits} faults hit");
+    assert!(freshness::check(&world.history.events()).judged > 0, "no fresh list was judged");
+}
+
+async fn recover_and_check(world: &World, seed: u64, outcomes: &[Outcome]) {
+    world.recover(RECOVERY).await;
+    let violations = check(&world.history.events());
+    if !violations.is_empty() {
+        fail(world, seed, outcomes, &violations).await;
+    }
+}
+
 /// Runs whole rounds until at least this many faults have hit, or a promise is broken. Every run has each style.
 async fn run(faults: usize, seed: u64) {
     let world = World::start().await;
     let mut schedule = Schedule::new(seed);
     let mut outcomes = Vec::<Outcome>::new();
     for round in 0.. {
-        world.recover(RECOVERY).await;
-        let violations = check(&world.history.events());
-        if !violations.is_empty() {
-            fail(&world, seed, &outcomes, &violations).await;
-        }
+        recover_and_check(&world, seed, &outcomes).await;
         let hits = outcomes.iter().filter(|outcome| outcome.hit).count();
         println!("round {round} is clean: {hits} faults in {} s", world.history.now().as_secs());
         if hits >= faults && round >= CYCLE.len() {
