@@ -37,7 +37,7 @@ use crate::source::files::{self, ServiceFiles};
 use crate::state_dir::StateDir;
 use crate::telemetry::history::{Kind, Note};
 use crate::telemetry::logging;
-use crate::{blocking, discovery, front, local, process, reconcile, zk};
+use crate::{blocking, discovery, fleet, front, local, process, reconcile, zk};
 
 /// The start waits this long for the control socket, and goes on without it until the state directory answers.
 const CONTROL_WITHIN: Duration = Duration::from_secs(1);
@@ -115,12 +115,19 @@ async fn start(options: Options) -> anyhow::Result<(Running, Addresses)> {
     let mut first_sets = vec![local::Declaration::of_config(&config.borrow()), container_sets];
     first_sets.extend(service_files.as_mut().map(ServiceFiles::take_changes));
     let (local, desired) = local::start(config.clone(), first_sets, supervisor.reports(), inheritance);
+    let fleet = fleet::start(config.clone(), ensembles.clone(), local.clone(), directory.clone());
     let close = CancellationToken::new();
     let sessions = Sessions { task: tokio::spawn(supervisor.run(desired, journal, close.clone())), close };
 
     // The sources and the front ends get only the facade.
-    let engine =
-        Engine { config: config.clone(), discovery: discovery.clone(), local: local.clone(), ensembles, reloader };
+    let engine = Engine {
+        config: config.clone(),
+        discovery: discovery.clone(),
+        local: local.clone(),
+        fleet,
+        ensembles,
+        reloader,
+    };
     let node = Node::start(engine, addresses.clone());
     if let Some(service_files) = service_files {
         tokio::spawn(service_files.follow(node.clone()));

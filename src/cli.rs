@@ -7,6 +7,7 @@ mod dev;
 mod events;
 mod exec;
 mod exit;
+mod fleet;
 mod inspect;
 mod locate;
 mod lookup;
@@ -89,6 +90,8 @@ enum Command {
     Resume(control::ResumeArgs),
     /// Override a local service's weight, and return once ZooKeeper has confirmed
     Weight(control::WeightArgs),
+    /// Show every host's instances and why any is out, or drain, resume or weigh one
+    Fleet(fleet::Args),
     /// Make the running agent read its config file and its service files again
     Reload(AgentArgs),
     /// Print a completion script for a shell
@@ -169,6 +172,7 @@ async fn execute(command: Command) -> anyhow::Result<()> {
         Command::Drain(arguments) => control::drain(arguments).await,
         Command::Resume(arguments) => control::resume(arguments).await,
         Command::Weight(arguments) => control::weight(arguments).await,
+        Command::Fleet(arguments) => fleet::run(arguments).await,
         Command::Reload(agent) => control::reload(agent).await,
         Command::Completions { shell } => print_document(&manual::completions(shell, Cli::command())),
         Command::Man => print_document(&manual::page(Cli::command())?),

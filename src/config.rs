@@ -9,6 +9,7 @@ pub mod containers;
 pub mod dubbo;
 pub mod ensembles;
 pub mod every_problem;
+pub mod fleet;
 pub mod listeners;
 mod pasted;
 mod problem;
@@ -35,6 +36,7 @@ use wildmatch::WildMatch;
 
 use self::containers::{Containers, ContainersFile};
 use self::ensembles::{Ensemble, EnsemblesFile, Identity};
+use self::fleet::{Fleet, FleetFile};
 use self::listeners::{Dns, DnsFile, Http, HttpFile, Metrics, MetricsFile};
 use self::registry::RegistryFile;
 use self::service::{Placement, ServiceFile, ServiceName};
@@ -66,6 +68,7 @@ pub struct Config {
     pub log: Log,
     pub cache: Cache,
     pub pick: Pick,
+    pub fleet: Fleet,
     /// In the settings in force, this also has the names that service files watch.
     pub watch: Vec<String>,
     /// The names in `watch` that only untrusted files ask for. No consumer's node is written for them.
@@ -137,6 +140,8 @@ pub struct ConfigFile {
     cache: Option<CacheFile>,
     /// Choosing one instance.
     pick: Option<PickFile>,
+    /// The fleet view: what this agent tells the others, and whether it obeys their commands.
+    fleet: Option<FleetFile>,
     /// Services to load at the start. Any other is loaded at its first lookup.
     #[serde(default, deserialize_with = "or_empty")]
     watch: Vec<Value<ServiceName>>,
@@ -181,6 +186,11 @@ impl Config {
             log: file.log.unwrap_or_default().resolve(reader)?,
             cache: file.cache.unwrap_or_default().resolve(reader)?,
             pick: file.pick.unwrap_or_default().resolve(reader)?,
+            fleet: file.fleet.unwrap_or_default().resolve(
+                &placement.registries,
+                ensembles.as_deref().unwrap_or_default(),
+                reader,
+            )?,
             watch: reader.all_given(&file.watch)?.into_iter().map(|name| name.0).collect(),
             only_read: BTreeSet::new(),
             services: ServiceFile::describe_all(&file.services, &placement, reader)?,

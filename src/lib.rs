@@ -13,6 +13,7 @@ mod config;
 mod discovery;
 mod ensembles;
 mod file_events;
+mod fleet;
 mod front;
 #[cfg(any(test, feature = "fuzz"))]
 pub mod fuzz;

@@ -13,6 +13,7 @@ mod ports;
 mod refusal;
 mod roster;
 mod saved;
+pub mod standing;
 mod state_file;
 pub mod status;
 mod task;
@@ -36,6 +37,7 @@ pub use self::container::ReopenedPort;
 pub use self::declaration::{Declaration, Declared, Privilege, ServiceSet};
 pub use self::order::{Drain, Order, WeightOverride};
 pub use self::refusal::{Refusal, RefusalKind};
+use self::standing::{Standing, StandingChanges};
 pub use self::state_file::NotRecorded;
 use self::state_file::PendingSave;
 use self::status::ServiceStatus;
@@ -98,6 +100,7 @@ pub struct Local {
     declarations: mpsc::Sender<Declaration>,
     reports: ReportWatch,
     config: Live,
+    publications: watch::Receiver<()>,
     reopened_ports: watch::Receiver<Vec<ReopenedPort>>,
 }
 
@@ -178,6 +181,15 @@ impl Local {
 
     pub async fn service(&self, id: &str) -> Option<ServiceStatus> {
         self.describe(Some(id.into())).await.pop()
+    }
+
+    /// What other hosts may be told of each service.
+    pub async fn standings(&self) -> Vec<Standing> {
+        self.ask(Message::Standings).await.unwrap_or_default()
+    }
+
+    pub fn standing_changes(&self) -> StandingChanges {
+        StandingChanges { publications: self.publications.clone(), reports: self.reports.clone() }
     }
 
     /// Returns once the task has answered, or has ended.

@@ -3,6 +3,7 @@
 //! A front end imports this module, `config` and the base layer, and none of the engine's modules. The engine's types
 //! that appear in the methods are therefore exported again here.
 
+mod fleet;
 mod reader;
 mod reload;
 mod services;
@@ -16,6 +17,7 @@ use std::time::{Duration, Instant};
 use futures_util::future::join_all;
 use tokio::time::timeout;
 
+pub use self::fleet::{FleetChanges, FleetView};
 pub use self::reader::CatalogReader;
 pub use self::reload::{ConfigStatus, ReloadError, ReloadRequest, Reloaded, Reloader};
 pub use self::services::ChangeOutcome;
@@ -36,6 +38,9 @@ use crate::config::Live;
 pub use crate::discovery::CacheStatus;
 use crate::discovery::Discovery;
 use crate::ensembles::{Ensembles, EnsemblesWatch};
+use crate::fleet::Fleet;
+pub use crate::fleet::view::{AgentRow, InstanceRow};
+pub use crate::fleet::{Outcome, Owner, SendError};
 use crate::local::Local;
 pub use crate::local::status::ServiceStatus;
 pub use crate::local::{Accepted, Caller, Change, NotRecorded, Refusal, RefusalKind, Unconfirmed};
@@ -60,6 +65,7 @@ pub struct Engine {
     pub discovery: Discovery,
     pub local: Local,
     pub ensembles: EnsemblesWatch,
+    pub fleet: Fleet,
     pub reloader: Reloader,
 }
 
@@ -73,6 +79,7 @@ pub struct Node {
     discovery: Discovery,
     local: Local,
     ensembles: EnsemblesWatch,
+    fleet: Fleet,
     reloader: Reloader,
     addresses: Addresses,
     ready: AtomicBool,
@@ -81,18 +88,20 @@ pub struct Node {
 impl Node {
     /// The node is not ready at first. A task on the current runtime makes it so.
     pub fn start(engine: Engine, addresses: Addresses) -> Arc<Self> {
-        let Engine { config, discovery, local, ensembles, reloader } = engine;
+        let Engine { config, discovery, local, fleet, ensembles, reloader } = engine;
         let node = Arc::new(Self {
             config,
             catalog: CatalogReader::new(discovery.catalog.clone()),
             discovery,
             local,
             ensembles,
+            fleet,
             reloader,
             addresses,
             ready: AtomicBool::new(false),
         });
         tokio::spawn(node.clone().become_ready());
+        node.obey_commands();
         node
     }
 

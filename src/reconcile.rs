@@ -25,6 +25,7 @@ use tokio::sync::watch;
 use tokio::time::Instant;
 
 pub use self::journal::JournalFile;
+pub use self::neighbours::check_unrelated;
 pub use self::task::run;
 use crate::layout::{Publication, RuleNodes};
 use crate::model::registry::EnsembleId;

@@ -1,5 +1,6 @@
 //! What the agent needs of ZooKeeper, as an interface that `zk` and the in-memory store both implement.
 
+mod acl;
 pub mod audit;
 mod budget;
 mod link;
@@ -13,6 +14,7 @@ use std::sync::{Arc, Mutex};
 use async_trait::async_trait;
 use tokio::sync::Notify;
 
+pub use self::acl::{Acl, AclEntry};
 pub use self::budget::ReadHistory;
 pub use self::link::{Connection, Link, LinkWatch, Settled, SettledWatch};
 pub use self::neighbours::{Format, Neighbours, Payload};
@@ -57,6 +59,11 @@ pub trait Session: Send + Sync {
     /// Creates missing parents too, and returns the node's path. With `replacing`, that node goes in the same
     /// transaction, so no reader finds neither.
     async fn create(&self, node: &NodeSpec, replacing: Option<&Version>) -> Result<String, StoreError>;
+
+    /// As [`Self::create`], but the node gets exactly this ACL, and a missing parent is an error.
+    async fn create_with_acl(&self, node: &NodeSpec, acl: &Acl, replacing: Option<&Version>) -> Result<(), StoreError>;
+
+    async fn acl(&self, path: &str) -> Result<Acl, StoreError>;
 
     async fn update(&self, node: &Version, data: &[u8]) -> Result<(), StoreError>;
 

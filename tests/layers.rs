@@ -11,7 +11,7 @@ const LAYERS: [(&str, &str); 7] = [
     ("base", "json model clock backoff turns blocking telemetry resources file_events state_dir net process"),
     ("codecs", "store layout inspect"),
     ("input", "config"),
-    ("engine", "zk health reconcile ensembles local catalog discovery"),
+    ("engine", "zk health reconcile ensembles local catalog discovery fleet"),
     ("facade", "node"),
     ("edges", "source front"),
     ("top", "agent cli"),

@@ -1,4 +1,6 @@
 //! 200 agents on a three-server ensemble. Each provides one of 10 services, and watches the first five.
+//!
+//! `FLEET_AGENTS` gives another count, which must be a multiple of 10.
 
 use std::time::Instant;
 
@@ -6,19 +8,18 @@ use futures_util::future::join_all;
 use tokio::time::sleep;
 
 use crate::scale::until;
-use crate::seed;
 use crate::support::{Agent, Ensemble, Target, Value, json, secs};
 use crate::table::{millis, percentile, row, table};
 use crate::usage::{cpu_seconds, memory, traffic};
 use crate::wire::{Wire, wall_seconds};
+use crate::{fleet_view, seed};
 
-const AGENTS: usize = 200;
-const SERVICES: usize = 10;
+pub const SERVICES: usize = 10;
 const WATCHED: usize = 5;
 
-struct Fleet {
-    ensemble: Ensemble,
-    agents: Vec<Agent>,
+pub struct Fleet {
+    pub ensemble: Ensemble,
+    pub agents: Vec<Agent>,
 }
 
 /// What the ensemble has done so far.
@@ -30,14 +31,14 @@ struct Work {
 }
 
 impl Fleet {
-    async fn figure(&self, name: &str) -> u64 {
+    pub async fn figure(&self, name: &str) -> u64 {
         join_all(self.ensemble.servers.iter().map(|server| server.figure(name))).await.iter().sum()
     }
 
     async fn work(&self) -> Work {
         let servers = &self.ensemble.servers;
         let ports = servers.each_ref().map(|server| server.address.port());
-        let bytes_of_one_agent = traffic(self.agents[AGENTS - 1].process().pid(), &ports).await;
+        let bytes_of_one_agent = traffic(self.agents[self.agents.len() - 1].process().pid(), &ports).await;
         let requests = self.figure("zk_packets_received").await;
         let cpu_seconds = servers.iter().map(|server| cpu_seconds(server.process().pid())).sum();
         Work { requests, cpu_seconds, bytes_of_one_agent }
@@ -45,7 +46,7 @@ impl Fleet {
 
     async fn report(&self, event: &str, took: String, before: Work) {
         let after = self.work().await;
-        let requests = (after.requests - before.requests) as f64 / AGENTS as f64;
+        let requests = (after.requests - before.requests) as f64 / self.agents.len() as f64;
         let bytes = after.bytes_of_one_agent - before.bytes_of_one_agent;
         let cpu = after.cpu_seconds - before.cpu_seconds;
         row(&[&event, &took, &format!("{requests:.1}"), &bytes, &format!("{cpu:.2} s")]);
@@ -58,7 +59,7 @@ impl Fleet {
                 let status = agent.status().await;
                 let cache = &status["cache"];
                 cache["stale"] == 0
-                    && cache["instances"] == WATCHED * AGENTS / SERVICES
+                    && cache["instances"] == WATCHED * self.agents.len() / SERVICES
                     && status["services"][0]["registration"]["state"] == "registered"
             })
             .await;
@@ -68,18 +69,22 @@ impl Fleet {
 }
 
 pub async fn run() {
+    let count = std::env::var("FLEET_AGENTS").map_or(200, |count| count.parse().unwrap());
     let ensemble = Ensemble::start().await;
     let target = Target::start().await;
     let watch: Value = (0..WATCHED).map(|n| format!("s{n}")).collect();
     let mut fleet = Fleet { ensemble, agents: Vec::new() };
-    for n in 0..AGENTS {
+    for n in 0..count {
         let service = json!({ "name": format!("s{}", n % SERVICES), "id": format!("host-{n}"), "port": target.port() });
         let mut agent = Agent::new(&fleet.ensemble, json!({ "services": [service], "watch": watch }));
         agent.launch().await;
         fleet.agents.push(agent);
     }
     fleet.settled(Instant::now()).await;
-    table("A fleet of 200 agents", &["Event", "Time", "Requests per agent", "Bytes per agent", "Ensemble CPU"]);
+    table(
+        &format!("A fleet of {count} agents"),
+        &["Event", "Time", "Requests per agent", "Bytes per agent", "Ensemble CPU"],
+    );
 
     let before = fleet.work().await;
     sleep(secs(30)).await;
@@ -95,9 +100,11 @@ pub async fn run() {
     // The new servers and connections count from zero.
     fleet.report("Recovery after 30 s with every server down", millis(recovery), Work::default()).await;
 
-    let watches = fleet.figure("zk_watch_count").await as f64 / AGENTS as f64;
+    let watches = fleet.figure("zk_watch_count").await as f64 / count as f64;
     let largest = fleet.agents.iter().map(Agent::process).max_by_key(|process| process.private_memory()).unwrap();
     println!("\nWatches per agent: {watches:.1}. Private memory of the largest agent: {}.", memory(largest));
+
+    fleet_view::run(&fleet).await;
 }
 
 async fn spread_changes(fleet: &Fleet) {
@@ -134,5 +141,6 @@ async fn drain_and_resume(fleet: &Fleet) {
         agent.control.delete(&path).await.expect(200);
     }
     let took = fleet.settled(began).await;
-    fleet.report("Draining and resuming 20 instances in turn", millis(took), before).await;
+    let event = format!("Draining and resuming {} instances in turn", fleet.agents.len() / SERVICES);
+    fleet.report(&event, millis(took), before).await;
 }

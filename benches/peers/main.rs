@@ -9,6 +9,7 @@ mod changes;
 mod crash;
 mod eureka;
 mod fleet;
+mod fleet_view;
 mod load;
 mod lookups;
 mod rivals;

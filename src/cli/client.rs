@@ -57,15 +57,22 @@ impl Client {
         path: &[&str],
         body: Option<&Value>,
     ) -> anyhow::Result<(StatusCode, Value)> {
-        let mut request = self.request(method, path, &[]);
-        if let Some(body) = body {
-            request = request.json(body);
-        }
-        self.send(request).await
+        self.send(self.request(method, path, &[]), body).await
     }
 
     pub async fn get<T: DeserializeOwned>(&self, path: &[&str], query: &Query) -> anyhow::Result<Reply<T>> {
-        let (status, reply) = self.send(self.request(Method::GET, path, query)).await?;
+        self.ask(Method::GET, path, query, None).await
+    }
+
+    /// As [`Self::call`], with a query, and for a reply of a known type.
+    pub async fn ask<T: DeserializeOwned>(
+        &self,
+        method: Method,
+        path: &[&str],
+        query: &Query,
+        body: Option<&Value>,
+    ) -> anyhow::Result<Reply<T>> {
+        let (status, reply) = self.send(self.request(method, path, query), body).await?;
         let json = self.unless_refused(status, reply)?;
         match T::deserialize(&json) {
             Ok(parsed) => Ok(Reply { parsed, json }),
@@ -107,7 +114,10 @@ impl Client {
         request
     }
 
-    async fn send(&self, request: RequestBuilder) -> anyhow::Result<(StatusCode, Value)> {
+    async fn send(&self, mut request: RequestBuilder, body: Option<&Value>) -> anyhow::Result<(StatusCode, Value)> {
+        if let Some(body) = body {
+            request = request.json(body);
+        }
         let response = request.send().await.map_err(|error| self.no_answer(error))?;
         let status = response.status();
         let body = response.bytes().await.map_err(|error| self.no_answer(error))?;

@@ -31,16 +31,23 @@ struct Which {
     all: bool,
 }
 
+// These go with a drain or a weight, whether it is local or remote.
+#[derive(clap::Args)]
+pub struct Terms {
+    /// Why, for whoever reads the status
+    #[arg(long, default_value = "")]
+    reason: String,
+    /// End it by itself after this long
+    #[arg(long = "for", value_name = "DURATION", value_parser = Duration::from_text)]
+    expires_in: Option<Duration>,
+}
+
 #[derive(clap::Args)]
 pub struct DrainArgs {
     #[command(flatten)]
     which: Which,
-    /// Why, for whoever reads the status
-    #[arg(long, default_value = "")]
-    reason: String,
-    /// Resume by itself after this long
-    #[arg(long = "for", value_name = "DURATION", value_parser = Duration::from_text)]
-    expires_in: Option<Duration>,
+    #[command(flatten)]
+    terms: Terms,
     /// Withdraw everything until the agent next starts, and keep answering lookups; for a preStop hook
     #[arg(long, conflicts_with_all = ["id", "reason", "expires_in"])]
     until_restart: bool,
@@ -67,20 +74,37 @@ pub struct WeightArgs {
     /// An instance's id, or a service's name for all its instances on this host
     #[arg(value_parser = path_segment)]
     id: String,
+    #[command(flatten)]
+    change: WeightChange,
+    #[command(flatten)]
+    agent: AgentArgs,
+}
+
+#[derive(clap::Args)]
+pub struct WeightChange {
     /// The weight to publish; an instance that sets none has 100
     #[arg(value_parser = u32::from_text, required_unless_present = "reset", allow_negative_numbers = true)]
     weight: Option<u32>,
     /// Give it its own weight back
     #[arg(long, conflicts_with_all = ["weight", "reason", "expires_in"])]
     reset: bool,
-    /// Why, for whoever reads the status
-    #[arg(long, default_value = "")]
-    reason: String,
-    /// Reset it by itself after this long
-    #[arg(long = "for", value_name = "DURATION", value_parser = Duration::from_text)]
-    expires_in: Option<Duration>,
     #[command(flatten)]
-    agent: AgentArgs,
+    terms: Terms,
+}
+
+impl Terms {
+    pub fn body(&self) -> Value {
+        json!({ "reason": self.reason, "expires_in": self.expires_in.map(duration_text) })
+    }
+}
+
+impl WeightChange {
+    /// A reset has no body.
+    pub fn body(&self) -> Option<Value> {
+        let mut body = self.terms.body();
+        body["weight"] = self.weight.into();
+        if self.reset { None } else { Some(body) }
+    }
 }
 
 impl Which {
@@ -127,15 +151,14 @@ async fn change_each(ids: &[String], change: impl AsyncFn(&str) -> anyhow::Resul
 }
 
 pub async fn drain(arguments: DrainArgs) -> anyhow::Result<()> {
-    let DrainArgs { which, reason, expires_in, until_restart, wait, agent } = arguments;
+    let DrainArgs { which, terms, until_restart, wait, agent } = arguments;
     let outcome = if until_restart {
         let client = agent.connect(Purpose::Control)?;
         leave(&client).await
     } else {
         let client = agent.connect(Purpose::Change)?;
         let ids = which.ids(&client).await?;
-        let expires_in = expires_in.map(duration_text);
-        let body = json!({ "reason": reason, "expires_in": expires_in });
+        let body = terms.body();
         change_each(&ids, async |id| drain_one(&client, id, &body).await).await
     };
     // A drain that fails may still have removed nodes, and a hook goes on to stop the service whatever the status.
@@ -194,12 +217,11 @@ fn is_registered(service: &Value) -> bool {
 }
 
 pub async fn weight(arguments: WeightArgs) -> anyhow::Result<()> {
-    let WeightArgs { id, weight, reset, reason, expires_in, agent } = arguments;
+    let WeightArgs { id, change, agent } = arguments;
     let client = agent.connect(Purpose::Change)?;
     let ids = Which { id: Some(id), all: false }.ids(&client).await?;
-    let body = json!({ "weight": weight, "reason": reason, "expires_in": expires_in.map(duration_text) });
-    let body = if reset { None } else { Some(&body) };
-    change_each(&ids, async |id| weigh_one(&client, id, body).await).await
+    let body = change.body();
+    change_each(&ids, async |id| weigh_one(&client, id, body.as_ref()).await).await
 }
 
 /// With no body, it resets the weight.

@@ -133,6 +133,11 @@ impl Fault {
         services.iter().any(|affected| crate::telemetry::faults::covers(affected, name))
     }
 
+    /// The fleet view is on by default, and an ensemble that refuses it must not fail every host's deploys.
+    pub fn fails_check(&self) -> bool {
+        self.kind != "fleet"
+    }
+
     /// Whether it is about a service file or a container.
     pub fn is_of_source(&self) -> bool {
         self.kind == "source"
@@ -171,6 +176,7 @@ pub struct Service {
     /// An agent of version 0.1 gives none.
     pub origin: Option<String>,
     pub weight: u32,
+    pub drain: Option<Drain>,
     pub weight_override: Option<WeightOverride>,
     pub problems: Vec<String>,
     #[serde(default)]
@@ -180,6 +186,11 @@ pub struct Service {
     /// It is empty if the agent has only one ensemble.
     #[serde(default)]
     pub ensembles: BTreeMap<String, Registration>,
+}
+
+#[derive(Deserialize)]
+pub struct Drain {
+    pub by: Option<String>,
 }
 
 #[derive(Deserialize)]

@@ -117,7 +117,7 @@ fn complaint(status: &Status, subject: Option<&Subject>) -> Option<String> {
     if let Some(service) = status.services.iter().find(|service| !service.problems.is_empty()) {
         return Some(inert(&format!("{}: {}", service.id, service.problems.join("; "))));
     }
-    if let Some(fault) = status.faults.first() {
+    if let Some(fault) = status.faults.iter().find(|fault| fault.fails_check()) {
         return Some(inert(&fault.describe()));
     }
     match &subject?.list {

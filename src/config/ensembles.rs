@@ -127,7 +127,7 @@ impl Ensemble {
 
 impl Identity {
     /// Whether the settings show that both lead to the same nodes.
-    fn has_nodes_of(&self, other: &Self) -> bool {
+    pub(super) fn has_nodes_of(&self, other: &Self) -> bool {
         self.servers.iter().any(|server| other.servers.contains(server)) && self.chroot == other.chroot
     }
 }

@@ -11,6 +11,8 @@ use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use super::ConfigFile;
 use super::value::{FromText, List, Shape, Value};
 
+const BOOLEAN_WORDS: [&str; 6] = ["true", "false", "yes", "no", "on", "off"];
+
 pub fn of_file() -> serde_json::Value {
     // Serializing, unlike `to_value`, puts the keywords in their usual order.
     let schema = generator(SchemaSettings::draft07()).into_root_schema_for::<ConfigFile>();
@@ -75,7 +77,10 @@ impl<T: FromText> JsonSchema for Value<T> {
         match T::shape() {
             Shape::Text => json_schema!({ "type": ["string", "number", "boolean"] }),
             Shape::Boolean => json_schema!({
-                "type": ["boolean", "string"], "pattern": any_case(&["true", "false", "yes", "no", "on", "off"]),
+                "type": ["boolean", "string"], "pattern": any_case(&BOOLEAN_WORDS),
+            }),
+            Shape::BooleanOr(word) => json_schema!({
+                "type": ["boolean", "string"], "pattern": any_case(&[&BOOLEAN_WORDS[..], &[word]].concat()),
             }),
             Shape::Number { least, most } => json_schema!({
                 "type": ["integer", "string"], "minimum": least, "maximum": most, "pattern": pattern("[0-9]+"),
@@ -149,7 +154,7 @@ mod tests {
             json!({
                 "zookeeper": { "servers": "zk", "auth": { "username": "u", "password": "p" } },
                 "registries": [registry], "advertise": "127.0.0.1",
-                "http": {}, "dns": {}, "metrics": {}, "log": {}, "cache": {}, "pick": {},
+                "http": {}, "dns": {}, "metrics": {}, "log": {}, "cache": {}, "pick": {}, "fleet": {},
                 "services": [{ "name": "a", "port": 1, "dubbo": dubbo, "checks": [{ "http": "https://localhost/" }] }],
                 "templates": [{ "source": "source", "destination": "out" }],
             })

@@ -7,6 +7,7 @@ use schemars::{JsonSchema, SchemaGenerator};
 use serde_json::{Value, json};
 
 use super::native::events::Change;
+use super::native::fleet::{Fleet, Obeyed};
 use super::native::local::Services;
 use super::native::lookup::{ErrorReported, Instances, Names};
 use super::native::orders::{DrainRequest, WeightRequest};
@@ -176,6 +177,29 @@ fn describe(endpoint: Action, operation: Operation) -> Operation {
             .named("leave", "Withdraw every service until the agent next starts")
             .gives::<Services>()
             .fails([CONTROL_ONLY, UNCONFIRMED]),
+        Action::Fleet => operation
+            .named("getFleet", "Every host's instances with their states, and the agents")
+            .query::<String>("service", "Only this service's instances, and no agents")
+            .gives::<Fleet>()
+            .fails([BAD_QUERY, CANNOT_KNOW]),
+        Action::WatchFleet => operation
+            .named("watchFleet", "Server-sent events: the whole `view`, at first and after each change")
+            .query::<String>("service", "Only this service's instances, and no agents")
+            .gives_views()
+            .fails([BAD_QUERY, TOO_MANY_WAIT, CANNOT_KNOW]),
+        Action::FleetDrain => {
+            operation.named("drainRemotely", "Drain any host's instance").takes::<DrainRequest>(false).goes_to_owner()
+        }
+        Action::FleetResume => {
+            operation.named("resumeRemotely", "End the drain of any host's instance").goes_to_owner()
+        }
+        Action::FleetSetWeight => operation
+            .named("setWeightRemotely", "Override the weight of any host's instance")
+            .takes::<WeightRequest>(false)
+            .goes_to_owner(),
+        Action::FleetResetWeight => {
+            operation.named("resetWeightRemotely", "Give any host's instance its own weight back").goes_to_owner()
+        }
         Action::Status => operation.named("getStatus", "The agent's state").gives::<Status>(),
         Action::ListEvents => operation
             .named("listEvents", "What this agent has lately seen and done")
@@ -273,6 +297,22 @@ impl Operation<'_> {
         self.query::<bool>("all", "Also disabled instances, and those with no port")
     }
 
+    fn goes_to_owner(self) -> Self {
+        self.query::<String>("host", "The agent's host name, address or id, if several have an instance with this id")
+            .query::<String>("sender", "The person to name in the owner's log, beside the user of the socket")
+            .gives::<Obeyed>()
+            .fails([
+                BAD_BODY,
+                (403, "The request came over TCP, an ACL forbids it, or the owner takes no commands"),
+                (404, "No running agent publishes an instance with this id"),
+                (409, "Several agents have the id, or the owner refuses the change"),
+                (429, "Too many commands are under way"),
+                (503, "ZooKeeper is out of reach, and nothing was ordered"),
+                (504, "The owner has not answered, or ZooKeeper has not confirmed the change"),
+                UNRECORDED,
+            ])
+    }
+
     fn takes<T: JsonSchema>(mut self, required: bool) -> Self {
         let settings = SchemaSettings::draft2020_12().with(|settings| settings.meta_schema = None);
         let schema = schema::generator(settings).into_root_schema_for::<T>();
@@ -294,6 +334,11 @@ impl Operation<'_> {
         let list = self.replies.subschema_for::<Instances>();
         let change = self.replies.subschema_for::<Change>();
         self.content(EVENT_STREAM, json!({ "schema": string(), "x-events": { "list": list, "change": change } }))
+    }
+
+    fn gives_views(self) -> Self {
+        let view = self.replies.subschema_for::<Fleet>();
+        self.content(EVENT_STREAM, json!({ "schema": string(), "x-events": { "view": view } }))
     }
 
     fn gives_text(self, media_type: &str) -> Self {

@@ -7,7 +7,6 @@ use futures_util::future::try_join_all;
 use hyper::http::request::Parts;
 use schemars::JsonSchema;
 use serde::Serialize;
-use tokio::time::{Instant, timeout_at};
 
 use super::app::App;
 use super::params::Params;
@@ -46,18 +45,11 @@ pub async fn targets(app: &App, head: &Parts) -> Reply {
 }
 
 async fn everything(app: &App) -> Result<Vec<Arc<List>>, Error> {
-    let catalog = app.node.catalog();
-    let deadline = Instant::now() + LOAD_WAIT;
-    let mut changes = catalog.changes();
-    loop {
-        let everything = catalog.everything();
-        if everything.complete {
-            return Ok(everything.lists);
-        }
-        let Ok(Ok(())) = timeout_at(deadline, changes.changed()).await else {
-            return Err(Error::unavailable("not every service is cached; ask again, or name some with `service=`"));
-        };
+    let everything = app.node.catalog().wait_for_everything(LOAD_WAIT).await;
+    if !everything.complete {
+        return Err(Error::unavailable("not every service is cached; ask again, or name some with `service=`"));
     }
+    Ok(everything.lists)
 }
 
 /// Gives `None` for an instance that has no address and port to scrape.

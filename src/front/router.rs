@@ -9,7 +9,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::app::App;
 use super::eureka::Eureka;
-use super::native::{events, history, local, lookup, orders, status};
+use super::native::{events, fleet, history, local, lookup, orders, status};
 use super::routes::{self, Action, EUREKA, MAX_SEGMENTS, Route};
 use super::server::reply::{Error, Reply, Response};
 use super::server::{Handler, Limits, ListenerKind, Request, Server, guard, request};
@@ -115,6 +115,11 @@ impl Router {
             Action::ResetWeight => orders::give(app, &id()?, Order::ResetWeight, head, caller).await,
             Action::Heartbeat => local::heartbeat(app, &id()?, caller).await,
             Action::Leave => local::leave(app, caller, &orders::sender(head, caller).await).await,
+            Action::Fleet => fleet::view(app, head.uri.query()).await,
+            Action::WatchFleet => fleet::stream(app, head.uri.query()).await,
+            Action::FleetDrain | Action::FleetResume | Action::FleetSetWeight | Action::FleetResetWeight => {
+                fleet::order(app, route.endpoint, &id()?, head, body, caller).await
+            }
             Action::Status => status::status(app).await,
             Action::ListEvents => history::events(app, head.uri.query()),
             Action::Reload => status::reload(app, caller).await,

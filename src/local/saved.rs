@@ -33,6 +33,8 @@ pub struct Saved {
     /// The name of a declared service. Version 0.1 stored none.
     pub declared_name: Option<String>,
     pub drain: Option<Drain>,
+    /// Who ordered the drain. It means nothing without one.
+    pub drained_by: Option<String>,
     pub weight: Option<WeightOverride>,
     /// The setting as it was last seen, so that a resume outlasts it.
     pub starts_drained: bool,
@@ -112,6 +114,8 @@ enum StoredBody<'a> {
 
 #[derive(Serialize, Deserialize)]
 struct StoredDrain {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    by: Option<String>,
     reason: String,
     until: Option<Timestamp>,
 }
@@ -146,8 +150,11 @@ impl Saved {
 
     fn stored(&self, calendar: Calendar) -> StoredEntry<StoredBody<'_>> {
         let wall_time = |moment| calendar.timestamp(moment);
-        let stored_drain =
-            |drain: &Drain| StoredDrain { reason: drain.reason.clone(), until: drain.until.map(wall_time) };
+        let stored_drain = |drain: &Drain| StoredDrain {
+            by: self.drained_by.clone(),
+            reason: drain.reason.clone(),
+            until: drain.until.map(wall_time),
+        };
         let stored_override = |ordered: &WeightOverride| StoredOverride {
             weight: ordered.weight,
             reason: ordered.reason.clone(),
@@ -189,6 +196,7 @@ impl Saved {
             request: stored.request.map(|Any(body)| Request::parse(id, body, stored.origin, stored.cancelled)),
             declarer: stored.declarer,
             declared_name: stored.declared_name,
+            drained_by: stored.drain.as_ref().and_then(|drain| drain.by.clone()),
             drain: stored.drain.map(|drain| Drain { reason: drain.reason, until: drain.until.map(moment) }),
             weight: stored.weight_override.map(|StoredOverride { weight, reason, until }| WeightOverride {
                 weight,

@@ -61,6 +61,8 @@ pub enum Source {
 
 #[derive(Serialize, JsonSchema)]
 pub struct DrainStatus {
+    /// Who ordered it. Null if its settings did.
+    pub by: Option<String>,
     pub reason: String,
     /// RFC 3339.
     pub until: Option<String>,
@@ -105,6 +107,7 @@ impl ServiceStatus {
             Origin::Registered(_) => Source::Runtime,
         };
         let drain = entry.saved.drain.as_ref().map(|drain| DrainStatus {
+            by: entry.saved.drained_by.clone(),
             reason: drain.reason.clone(),
             until: drain.until.map(|until| now.calendar.timestamp(until).rfc3339()),
         });

@@ -12,6 +12,7 @@ use super::entry::{Entry, Now};
 use super::observers::{Observation, Observers};
 use super::roster::{Effect, Roster};
 use super::saved::SavedById;
+use super::standing::Standing;
 use super::state_file::{PendingSave, StateFile};
 use super::status::ServiceStatus;
 use super::timer::Timer;
@@ -42,6 +43,7 @@ pub enum Message {
     },
     /// It asks about one id, or about all services.
     Describe(Option<Arc<str>>, oneshot::Sender<Vec<ServiceStatus>>),
+    Standings(oneshot::Sender<Vec<Standing>>),
     Ping(oneshot::Sender<()>),
     CaughtUp(Reply),
     Withdraw(Reply),
@@ -72,6 +74,8 @@ struct Task {
     timer: Timer,
     desired: watch::Sender<Desired>,
     reopened_ports: watch::Sender<Vec<ReopenedPort>>,
+    /// It fires after each publication, even one that changes no claim.
+    publications: watch::Sender<()>,
     reports: ReportWatch,
     is_withdrawn: bool,
     /// Whether something happened that can change the desired state.
@@ -104,14 +108,21 @@ pub fn start(
         timer: Timer::new(Moment::now()),
         desired,
         reopened_ports: watch::Sender::default(),
+        publications: watch::Sender::default(),
         reports: reports.clone(),
         is_withdrawn: false,
         is_dirty: false,
         replies: Vec::new(),
     };
     task.publish();
-    let local =
-        Local { inbox, declarations, reports, config: config.clone(), reopened_ports: task.reopened_ports.subscribe() };
+    let local = Local {
+        inbox,
+        declarations,
+        reports,
+        config: config.clone(),
+        publications: task.publications.subscribe(),
+        reopened_ports: task.reopened_ports.subscribe(),
+    };
     tokio::spawn(follow_config_file(config.clone(), local.clone()));
     tokio::spawn(task.run(config, declared, messages, observations));
     (local, desired_watch)
@@ -209,6 +220,7 @@ impl Task {
         match message {
             Message::Change { id, change, caller, reply } => self.change(&id, change, caller, reply),
             Message::Describe(only, reply) => _ = reply.send(self.describe(only.as_deref())),
+            Message::Standings(reply) => _ = reply.send(self.standings()),
             Message::Ping(reply) => _ = reply.send(()),
             Message::CaughtUp(reply) => self.reply_after_publishing(reply, BTreeSet::new()),
             Message::Withdraw(reply) => {
@@ -264,6 +276,12 @@ impl Task {
         }
     }
 
+    fn standings(&self) -> Vec<Standing> {
+        let reports = self.reports.borrow().clone();
+        let now = Now::read();
+        self.roster.entries.values().map(|entry| Standing::of(entry, &reports, self.is_withdrawn, now)).collect()
+    }
+
     fn reply_after_publishing(&mut self, reply: Reply, ensembles: BTreeSet<EnsembleId>) {
         self.replies.push((reply, ensembles));
         self.is_dirty = true;
@@ -296,6 +314,7 @@ impl Task {
             }
         }
         let revision = self.set_desired(claims);
+        self.publications.send_replace(());
         let is_awaited = !self.replies.is_empty();
         let record = self.state_file.save(saved, is_awaited);
         for (reply, ensembles) in self.replies.drain(..) {

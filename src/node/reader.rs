@@ -5,6 +5,7 @@ use std::sync::{Arc, MutexGuard};
 use std::time::{Duration, Instant};
 
 use tokio::sync::watch;
+use tokio::time::timeout_at;
 
 use super::{Directory, Everything, Filter, List, Lookup, Selection, Spelling, Unavailable};
 use crate::catalog::pick::Picker;
@@ -88,6 +89,19 @@ impl CatalogReader {
 
     pub(super) fn picker(&self) -> MutexGuard<'_, Picker> {
         locked(&self.0.picker)
+    }
+
+    /// Waits up to `patience` for [`Self::everything`] to be complete, and gives it either way.
+    pub async fn wait_for_everything(&self, patience: Duration) -> Everything {
+        let deadline = tokio::time::Instant::now() + patience;
+        let mut changes = self.changes();
+        loop {
+            let everything = self.everything();
+            if everything.complete {
+                return everything;
+            }
+            let Ok(Ok(())) = timeout_at(deadline, changes.changed()).await else { return everything };
+        }
     }
 
     /// The receiver fires after any change to any list or name.

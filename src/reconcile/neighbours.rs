@@ -2,7 +2,7 @@
 
 use super::survey::Survey;
 use crate::layout::format;
-use crate::store::{Format, Neighbours, Payload, StoreError, below, parent};
+use crate::store::{Connection, Format, Neighbours, Payload, StoreError, below, parent};
 
 /// The subdirectories that are looked into, in a directory without instances.
 const SAMPLED_SUBDIRECTORIES: usize = 3;
@@ -20,6 +20,13 @@ pub async fn check(places: &[Neighbours], survey: &Survey) -> Result<(), StoreEr
     };
     let places: Vec<_> = places.iter().map(whole).collect();
     Inspection { survey }.check(&places).await
+}
+
+/// The same checks for a directory that is to hold no instances, and must not lie among any consumer's nodes.
+pub async fn check_unrelated(root: &str, directory: &str, connection: &Connection) -> Result<(), StoreError> {
+    // No other layout's consumers can read a plain node, so it stands for any foreign one.
+    let place = Neighbours { root: root.into(), directory: directory.into(), format: Format::Plain };
+    check(&[place], &Survey::new(connection)).await
 }
 
 struct Inspection<'a> {

@@ -156,7 +156,7 @@ impl Files {
         for name in ["local", "sessions", "service-files"] {
             _ = fs::remove_file(self.path(name).with_extension(DRAFT));
         }
-        for folder in [CACHE_FOLDER, "eureka", TEMPLATES_FOLDER] {
+        for folder in [CACHE_FOLDER, "eureka", "fleet", TEMPLATES_FOLDER] {
             remove_drafts_below(&self.path(folder));
         }
     }

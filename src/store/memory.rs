@@ -9,8 +9,8 @@ use async_trait::async_trait;
 
 use self::faults::Faults;
 use super::{
-    Changes, Connection, Mode, NodeSpec, PacedSession, Session, StoreError, Version, Watch, WatchKind, Znode, below,
-    parent,
+    Acl, Changes, Connection, Mode, NodeSpec, PacedSession, Session, StoreError, Version, Watch, WatchKind, Znode,
+    below, parent,
 };
 use crate::locked;
 
@@ -176,6 +176,16 @@ impl Session for Memory {
         }
         tree.insert(&path, Znode { data: node.data.clone(), owner, ..Znode::default() });
         Ok(path)
+    }
+
+    async fn create_with_acl(&self, node: &NodeSpec, _: &Acl, replacing: Option<&Version>) -> Result<(), StoreError> {
+        self.create(node, replacing).await?;
+        Ok(())
+    }
+
+    async fn acl(&self, _: &str) -> Result<Acl, StoreError> {
+        self.travel().await?;
+        Ok(Acl::open())
     }
 
     async fn update(&self, node: &Version, data: &[u8]) -> Result<(), StoreError> {

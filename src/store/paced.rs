@@ -15,7 +15,7 @@ use tokio::sync::{Semaphore, watch};
 use tokio::time::{Instant, sleep};
 
 use super::budget::{self, ReadHistory, Sample};
-use super::{Changes, NodeSpec, Session, StoreError, Version, Watch, WatchKind, Znode};
+use super::{Acl, Changes, NodeSpec, Session, StoreError, Version, Watch, WatchKind, Znode};
 use crate::backoff::Backoff;
 
 /// ZooKeeper works on the next request of a bulk read while we decode the reply to one.
@@ -346,6 +346,14 @@ impl Session for PacedSession {
 
     async fn create(&self, node: &NodeSpec, replacing: Option<&Version>) -> Result<String, StoreError> {
         self.shared.session.create(node, replacing).await
+    }
+
+    async fn create_with_acl(&self, node: &NodeSpec, acl: &Acl, replacing: Option<&Version>) -> Result<(), StoreError> {
+        self.shared.session.create_with_acl(node, acl, replacing).await
+    }
+
+    async fn acl(&self, path: &str) -> Result<Acl, StoreError> {
+        self.request(1, || self.shared.session.acl(path)).await
     }
 
     async fn update(&self, node: &Version, data: &[u8]) -> Result<(), StoreError> {

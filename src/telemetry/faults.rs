@@ -49,10 +49,12 @@ pub enum Kind {
     Resources,
     /// The `zookeeper` settings in the file give no session, and earlier ones serve; or they list more than one ensemble.
     Zookeeper,
+    /// The agent cannot publish its state, or cannot take remote commands. This fails no `zoocar status --check`.
+    Fleet,
 }
 
 impl Kind {
-    pub const ALL: [Self; 11] = [
+    pub const ALL: [Self; 12] = [
         Self::StateDirectory,
         Self::Config,
         Self::Source,
@@ -64,6 +66,7 @@ impl Kind {
         Self::Resolver,
         Self::Resources,
         Self::Zookeeper,
+        Self::Fleet,
     ];
 
     pub fn label(self) -> &'static str {
@@ -79,6 +82,7 @@ impl Kind {
             Self::Resolver => "resolver",
             Self::Resources => "resources",
             Self::Zookeeper => "zookeeper",
+            Self::Fleet => "fleet",
         }
     }
 }

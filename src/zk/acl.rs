@@ -1,6 +1,39 @@
-//! Comparing ACLs, so that a node which the agent replaces is never more open than the one before it.
+//! Converting and comparing ACLs. A node that the agent replaces is never more open than the one before it.
 
-use zookeeper_client::Acl;
+use zookeeper_client::{Acl, AuthId, Permission};
+
+use crate::store::{self, AclEntry};
+
+const LETTERS: [(char, Permission); 5] = [
+    ('c', Permission::CREATE),
+    ('d', Permission::DELETE),
+    ('r', Permission::READ),
+    ('w', Permission::WRITE),
+    ('a', Permission::ADMIN),
+];
+
+/// `permissions` are some of the letters `cdrwa`.
+pub fn entry(scheme: &str, id: &str, permissions: &str) -> Acl {
+    let mut granted = Permission::NONE;
+    for (letter, permission) in LETTERS {
+        if permissions.contains(letter) {
+            granted = granted | permission;
+        }
+    }
+    Acl::new(granted, AuthId::new(scheme, id))
+}
+
+/// Puts an ACL in the store's terms, in which another node can be given it.
+pub fn copyable(acl: &[Acl]) -> store::Acl {
+    let mut entries = Vec::new();
+    for entry in acl {
+        let (scheme, id) = if is_masked(entry) { ("auth", "") } else { (entry.scheme(), entry.id()) };
+        let granted = LETTERS.iter().filter(|(_, permission)| entry.permission().has(*permission));
+        let permissions = granted.map(|(letter, _)| letter).collect();
+        entries.push(AclEntry { scheme: scheme.into(), id: id.into(), permissions });
+    }
+    store::Acl { entries, has_hidden_users: acl.iter().any(is_masked) }
+}
 
 /// Whether ZooKeeper hid this entry's digest, as it does from a client without the admin right.
 pub fn is_masked(entry: &Acl) -> bool {

@@ -5,17 +5,15 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
-use zookeeper_client::{
-    Acl, Acls, AddWatchMode, AuthId, Client, CreateMode, EventType, MultiReadResult, Permission, Stat,
-};
+use zookeeper_client::{Acl, Acls, AddWatchMode, Client, CreateMode, EventType, MultiReadResult, Stat};
 
 use super::abilities::Abilities;
 use super::one_shot::OneShotWatches;
 use super::requests::{Requests, classify, znode};
 use super::{acl, create, persist};
-use crate::config::zookeeper::{Grant, Zookeeper};
+use crate::config::zookeeper::Zookeeper;
 use crate::store::{
-    Changes, Mode, NodeSpec, Parents, Session, StoreError, Version, Watch, WatchKind, Znode, parent, spelled,
+    self, Changes, Mode, NodeSpec, Parents, Session, StoreError, Version, Watch, WatchKind, Znode, parent, spelled,
 };
 use crate::telemetry::metrics::{GaugeGuard, METRICS};
 
@@ -48,7 +46,11 @@ impl ZkSession {
             is_read_only,
             one_shot,
             chroot: settings.chroot.clone(),
-            instance_acl: settings.acl.iter().map(acl_entry).collect(),
+            instance_acl: settings
+                .acl
+                .iter()
+                .map(|grant| acl::entry(&grant.scheme, &grant.id, &grant.permissions))
+                .collect(),
         }
     }
 
@@ -280,6 +282,23 @@ impl Session for ZkSession {
         }
     }
 
+    async fn create_with_acl(
+        &self,
+        node: &NodeSpec,
+        acl: &store::Acl,
+        replacing: Option<&Version>,
+    ) -> Result<(), StoreError> {
+        let entries =
+            Vec::from_iter(acl.entries.iter().map(|entry| acl::entry(&entry.scheme, &entry.id, &entry.permissions)));
+        self.create_here(&self.absolute(&node.path), node, replacing, &entries).await?;
+        Ok(())
+    }
+
+    async fn acl(&self, path: &str) -> Result<store::Acl, StoreError> {
+        let (entries, _) = self.acl_of(path).await?;
+        Ok(acl::copyable(&entries))
+    }
+
     async fn update(&self, node: &Version, data: &[u8]) -> Result<(), StoreError> {
         let path = &self.absolute(&node.path);
         self.requests
@@ -313,21 +332,4 @@ impl Session for ZkSession {
         }
         self.requests.send("create", path, async |client| persist::make_persistent(&client, path).await).await
     }
-}
-
-fn acl_entry(grant: &Grant) -> Acl {
-    let all = [
-        ('c', Permission::CREATE),
-        ('d', Permission::DELETE),
-        ('r', Permission::READ),
-        ('w', Permission::WRITE),
-        ('a', Permission::ADMIN),
-    ];
-    let mut granted = Permission::NONE;
-    for (letter, permission) in all {
-        if grant.permissions.contains(letter) {
-            granted = granted | permission;
-        }
-    }
-    Acl::new(granted, AuthId::new(&grant.scheme, &grant.id))
 }

@@ -66,7 +66,7 @@ async fn one_new_instance_costs_one_read_whatever_the_size_and_the_audience() {
     let nodes = zk.client().await;
     let proxy = Proxy::start(zk.address).await;
     nodes.register_many("orders", 1000).await;
-    let agent = Agent::start(&proxy, "").await;
+    let agent = Agent::start(&proxy, unpublished("")).await;
     agent.counts("orders", 1000).await;
     let before = agent.lookup("orders").await;
     // An older server cannot read in bulk.
@@ -95,7 +95,7 @@ async fn one_new_instance_costs_one_read_whatever_the_size_and_the_audience() {
 async fn a_service_can_be_watched_before_it_exists_and_across_its_deletion() {
     let zk = Zookeeper::start().await;
     let nodes = zk.client().await;
-    let agent = Agent::start(&zk, "watch: [watched]").await;
+    let agent = Agent::start(&zk, unpublished("watch: [watched]")).await;
     for service in ["watched", "asked-for"] {
         assert!(agent.ids(service).await.is_empty());
         assert!(agent.dns.addresses(service).await.is_empty());
@@ -119,7 +119,7 @@ async fn made_up_names_cost_no_memory_watches_or_series() {
     let zk = Zookeeper::start().await;
     let proxy = Proxy::start(zk.address).await;
     zk.client().await.register("orders", "a", "192.0.2.1", 80).await;
-    let agent = Agent::start(&proxy, "").await;
+    let agent = Agent::start(&proxy, unpublished("")).await;
     agent.lists("orders", &["a"]).await;
 
     // A thousand names: most by DNS, in bursts that fit a socket's buffer.
@@ -214,7 +214,7 @@ async fn an_idle_service_is_dropped_and_loads_again() {
     for service in ["watched", "busy", "streamed", "idle"] {
         nodes.register(service, "a", "192.0.2.1", 80).await;
     }
-    let agent = Agent::start(&proxy, "{watch: [watched], cache: {idle: 2s}}").await;
+    let agent = Agent::start(&proxy, unpublished("{watch: [watched], cache: {idle: 2s}}")).await;
     let mut events = agent.http.events("/v1/services/streamed/events").await;
     events.next().await;
     proxy.reset_counts();

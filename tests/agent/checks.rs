@@ -117,7 +117,7 @@ async fn alternating_results_and_changing_output_write_nothing() {
     let zk = Zookeeper::start().await;
     let target = Target::start().await;
     let proxy = Proxy::start(zk.address).await;
-    let agent = Agent::start(&proxy, json!({"services": [target.service("orders")]})).await;
+    let agent = Agent::start(&proxy, unpublished(json!({"services": [target.service("orders")]}))).await;
     let writes_during = async |behaviour| {
         proxy.reset_counts();
         target.set(behaviour);

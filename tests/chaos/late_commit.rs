@@ -2,6 +2,7 @@
 
 use crate::support::{
     Agent, Ensemble, Opcode, Proxy, Target, ZookeeperOptions, eventually, eventually_eq, holds_for, json, secs,
+    unpublished,
 };
 
 /// The leader's `sync` does not wait for proposals, so a read there can miss a create that then takes effect.
@@ -20,7 +21,7 @@ async fn a_create_that_commits_after_the_reconnection_leaves_no_node_behind() {
     nodes.put("/services/orders", "").await;
     let link = Proxy::start(follower.address).await;
     let target = Target::start().await;
-    let config = |services| json!({"zookeeper": {"session_timeout": "120s"}, "services": services});
+    let config = |services| unpublished(json!({"zookeeper": {"session_timeout": "120s"}, "services": services}));
     let agent = Agent::start(&link, config(json!([]))).await;
     let proposals = leader.figure("zk_proposal_count").await;
 

@@ -43,7 +43,7 @@ async fn all_that_version_0_1_stored_is_taken_over() {
     agent.launch().await;
 
     assert_eq!(view(&agent, "billing").await, stale(&["192.0.2.8:80", "billing-1"]));
-    assert_eq!(agent.local("drained").await["drain"], json!({"reason": "disk swap", "until": null}));
+    assert_eq!(agent.local("drained").await["drain"], json!({"by": null, "reason": "disk swap", "until": null}));
     assert!(agent.local("paused").await["drain"]["until"].is_string());
     assert_eq!(agent.local("warming").await["weight"], 25);
     assert_eq!(agent.local("resumed").await["drain"], Value::Null);

@@ -108,7 +108,8 @@ async fn a_lost_reply_to_a_create_leaves_one_node() {
         link.drop_next_create_reply();
         let registries = json!([{"layout": layout, "root": format!("/{layout}")}]);
         let agent =
-            Agent::start(&link, json!({"registries": registries, "services": [target.service("orders")]})).await;
+            Agent::start(&link, unpublished(json!({"registries": registries, "services": [target.service("orders")]})))
+                .await;
         registration(&agent, "orders-1", "registered").await;
         assert_eq!((link.dropped_replies(), link.requests(Opcode::CREATES)), (1, 1));
         assert_eq!(nodes.children(&directory).await.len(), 1);

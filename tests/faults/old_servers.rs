@@ -265,7 +265,7 @@ async fn the_server_is_asked_no_more_than_it_must_be(options: ZookeeperOptions) 
     nodes.put("/services/orders", "").await;
     join_all((0..1000).map(async |number| add(&format!("{number:036}")).await)).await;
     let link = Proxy::start(zk.address).await;
-    let agent = Agent::start(&link, "").await;
+    let agent = Agent::start(&link, unpublished("")).await;
     agent.counts("orders", 1000).await;
     let take_counts = |work: &str| {
         let counts = (link.requests(Opcode::READS), link.requests(Opcode::LISTINGS));

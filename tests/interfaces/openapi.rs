@@ -115,8 +115,8 @@ async fn every_route_answers_as_described() {
     nodes.register("uncached", "a", "192.0.2.1", 80).await;
     let agent = Agent::start(link.address, "").await;
     std::fs::write(agent.path("etc/source"), "text").unwrap();
-    let config =
-        json!({"services": [target.service("orders")], "templates": [{"source": "source", "destination": "../out"}]});
+    let templates = json!([{"source": "source", "destination": "../out"}]);
+    let config = json!({"services": [target.service("orders")], "templates": templates, "fleet": {"commands": "open"}});
     agent.reload(&config).await;
     let mut contract = Contract::of(&agent).await;
     let tcp = &agent.http;
@@ -143,6 +143,13 @@ async fn every_route_answers_as_described() {
         (tcp, "GET /v1/local/b", Value::Null, 200),
         (control, "DELETE /v1/local/b/weight", Value::Null, 200),
         (control, "DELETE /v1/local/b/drain", Value::Null, 200),
+        (tcp, "PUT /v1/fleet/b/drain", json!({}), 403),
+        (control, "PUT /v1/fleet/nobody/drain", json!({}), 404),
+        (control, "PUT /v1/fleet/b/drain", json!({"reason": "r", "expires_in": "1h"}), 200),
+        (control, "PUT /v1/fleet/b/weight", json!({"weight": 5}), 200),
+        (tcp, "GET /v1/fleet?service=batch", Value::Null, 200),
+        (control, "DELETE /v1/fleet/b/weight", Value::Null, 200),
+        (control, "DELETE /v1/fleet/b/drain", Value::Null, 200),
         (control, "DELETE /v1/local/b", Value::Null, 204),
         (control, "DELETE /v1/local/orders-1", Value::Null, 409),
         (tcp, "POST /v1/reload", Value::Null, 403),
@@ -163,6 +170,8 @@ async fn every_route_answers_as_described() {
     contract.call(control, "POST /v1/reload", Value::Null, 422).await;
     contract.read(tcp, &["/v1/services", "/v1/services/cart", "/v1/status", "/v1/events?since=1h"], 200).await;
     contract.read(tcp, &["/v1/services/uncached", "/v1/prometheus/targets"], 503).await;
+    contract.read(tcp, &["/v1/fleet"], 200).await;
+    contract.event("/v1/fleet/events", &mut tcp.events("/v1/fleet/events").await).await;
     contract.event("/dashboard/events", &mut tcp.events("/dashboard/events").await).await;
 
     assert_eq!(contract.proven, contract.operations().into_iter().map(|(name, _)| name).collect());

@@ -51,7 +51,7 @@ async fn a_provider_or_a_rule_costs_one_read() {
     }
     nodes.put(&format!("/dubbo/{GREETER}/configurators"), "").await;
     nodes.put("/dubbo/config/dubbo", "").await;
-    let agent = Agent::start(&proxy, DUBBO).await;
+    let agent = Agent::start(&proxy, unpublished(DUBBO)).await;
     assert_eq!(agent.ids(GREETER).await.len(), 50);
 
     let lookup = &format!("{GREETER}?all=true&meta.new=1");

@@ -151,10 +151,11 @@ async fn a_lost_create_reply_leaves_one_sequential_node() {
     for layout @ (_, directory) in [LAYOUTS[4], LAYOUTS[6]] {
         nodes.put(directory, "").await;
         let proxy = Proxy::start(zk.address).await;
-        let agent = Agent::start(&proxy, config(&[layout], &[])).await;
+        let agent = Agent::start(&proxy, unpublished(config(&[layout], &[]))).await;
         for (lost, weight) in [(1, 10), (2, 20)] {
             proxy.drop_next_create_reply();
-            agent.reload(config(&[layout], &[with(target.service("orders"), json!({"weight": weight}))])).await;
+            let orders = with(target.service("orders"), json!({"weight": weight}));
+            agent.reload(unpublished(config(&[layout], &[orders]))).await;
             eventually_eq(lost, async || proxy.dropped_replies()).await;
             eventually_eq("registered", async || agent.local("orders-1").await["registration"]["state"].take()).await;
             assert_eq!(nodes.children(directory).await.len(), 1);

@@ -128,12 +128,8 @@ impl Agent {
 
     /// The file's text for a configuration. Each top-level key has one line, so block YAML can be appended.
     pub fn render(&self, config: impl Display) -> String {
-        let text = config.to_string();
         let mut merged = self.defaults.clone();
-        if !text.trim().is_empty() {
-            let parsed = serde_json::from_str(&text).or_else(|_| serde_saphyr::from_str(&text));
-            merge(&mut merged, parsed.unwrap_or_else(|error| panic!("{error} in:\n{text}")));
-        }
+        merge(&mut merged, parse(config));
         merged.as_object().unwrap().iter().map(|(key, value)| format!("{key}: {value}\n")).collect()
     }
 
@@ -340,6 +336,22 @@ impl Agent {
             .map(|line| line.rsplit_once(' ').unwrap().1.parse::<f64>().unwrap())
             .sum()
     }
+}
+
+/// The configuration without the fleet view, for a test that counts or disturbs the requests of another part.
+pub fn unpublished(config: impl Display) -> Value {
+    let mut config = parse(config);
+    config["fleet"] = json!({"publish": false});
+    config
+}
+
+fn parse(config: impl Display) -> Value {
+    let text = config.to_string();
+    if text.trim().is_empty() {
+        return json!({});
+    }
+    let parsed = serde_json::from_str(&text).or_else(|_| serde_saphyr::from_str(&text));
+    parsed.unwrap_or_else(|error| panic!("{error} in:\n{text}"))
 }
 
 fn merge(base: &mut Value, overlay: Value) {

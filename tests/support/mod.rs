@@ -27,7 +27,7 @@ pub mod target;
 pub mod wait;
 pub mod zookeeper;
 
-pub use agent::{Agent, zoocar};
+pub use agent::{Agent, unpublished, zoocar};
 pub use certificates::Certificates;
 pub use dns::Dns;
 pub use http::{Events, Http, Reply};

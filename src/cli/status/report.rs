@@ -158,6 +158,7 @@ fn explain_service(service: &Service) -> String {
     let address = location(&service.address, service.port);
     let mut rows = Rows::default();
     rows.add("  why", service.problems.clone());
+    rows.add("  by", service.drain.iter().filter_map(|drain| drain.by.clone()));
     rows.add("  warning", service.warnings.clone());
     rows.add("  service", [format!("{} at {address}, weight {}, {source}", service.name, service.weight)]);
     rows.add("  weight", service.weight_override.iter().map(|ordered| ordered.describe()));

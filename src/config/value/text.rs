@@ -12,6 +12,7 @@ const LONGEST_DURATION: Duration = Duration::from_secs(366 * 24 * 3600);
 pub enum Shape {
     Text,
     Boolean,
+    BooleanOr(&'static str),
     Number { least: u32, most: u32 },
     PortOr(&'static str),
     Duration,

@@ -23,7 +23,7 @@ use crate::node::{Difference, Filter, Instances, List};
 use crate::telemetry::metrics::GaugeGuard;
 
 /// A comment this often keeps proxies from closing a quiet stream, and shows when a client has gone.
-const KEEP_ALIVE: Duration = Duration::from_secs(15);
+pub(super) const KEEP_ALIVE: Duration = Duration::from_secs(15);
 /// While a service is unavailable, the catalog answers at once, so the stream pauses between its questions.
 const ASK_AGAIN: Duration = Duration::from_millis(500);
 

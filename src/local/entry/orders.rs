@@ -24,6 +24,7 @@ impl Entry {
         // An operator's own lasting drain must still be there when the setting goes.
         if starts_drained && drain.is_none_or(|drain| drain.until.is_some()) {
             self.saved.drain = Some(Drain { reason: DRAINED_BY_FILE.into(), until: None });
+            self.saved.drained_by = None;
             self.note(Kind::Drained, DRAINED_BY_FILE).record();
         } else if !starts_drained && drain.is_some_and(|drain| drain.reason == DRAINED_BY_FILE) {
             self.saved.drain = None;
@@ -34,6 +35,7 @@ impl Entry {
     /// Takes over the drain that the last process had, or its lack of one.
     pub fn inherit_drain(&mut self, inherited: &Saved) {
         self.saved.drain = inherited.drain.clone();
+        self.saved.drained_by = inherited.drained_by.clone();
         self.saved.starts_drained = inherited.starts_drained;
         self.follow_drained_setting();
     }
@@ -53,6 +55,7 @@ impl Entry {
                 let cause = describe("drained".into(), shown(drain.until), &drain.reason);
                 self.note(Kind::Drained, cause).by(Some(sender)).record();
                 self.saved.drain = Some(drain);
+                self.saved.drained_by = Some(sender.into());
             }
             Order::Resume => self.resume(Some(sender)),
             Order::SetWeight(ordered) => {
@@ -84,6 +87,7 @@ impl Entry {
             return;
         }
         self.saved.drain = None;
+        self.saved.drained_by = None;
         // A deploy's restart does not count as flapping.
         for check in &mut self.checks {
             check.judge.forgive();
