@@ -12,10 +12,16 @@ use crate::usage::{memory, traffic};
 
 const PAGES: &str = "/zoocar/agents";
 
+/// Waits until each agent has its one node, and no other.
+pub async fn published(fleet: &Fleet) {
+    let nodes = fleet.ensemble.client().await;
+    until(Instant::now(), async || nodes.children(PAGES).await.len() == fleet.agents.len()).await;
+}
+
 pub async fn run(fleet: &Fleet) {
+    published(fleet).await;
     let nodes = fleet.ensemble.client().await;
     let count = fleet.agents.len();
-    until(Instant::now(), async || nodes.children(PAGES).await.len() == count).await;
     table(&format!("The fleet view of {count} agents"), &["Measure", "Value"]);
     row(&[&"In ZooKeeper, all healthy", &stored(&nodes).await]);
 

@@ -97,9 +97,17 @@ fn known_registry(name: &str, config: &Config) -> Result<String, Error> {
 
 /// Refuses the query of a route that takes none, where a caller would think that it has an effect.
 pub fn refuse_query(query: Option<&str>, advice: &str) -> Result<(), Error> {
-    let mut pairs = form_urlencoded::parse(query.unwrap_or_default().as_bytes());
-    match pairs.find(|(name, _)| name != CACHE_BUSTER) {
-        Some((name, _)) => Err(invalid(&name, format!("this route takes no parameter; {advice}"))),
+    refuse_any(query.unwrap_or_default(), format_args!("this route takes no parameter; {advice}"))
+}
+
+/// Refuses what is left of a query once the `known` parameters are taken out.
+pub fn refuse_others(rest: &str, known: &str) -> Result<(), Error> {
+    refuse_any(rest, format_args!("no such parameter; this route takes {known}"))
+}
+
+fn refuse_any(query: &str, why: impl Display) -> Result<(), Error> {
+    match form_urlencoded::parse(query.as_bytes()).find(|(name, _)| name != CACHE_BUSTER) {
+        Some((name, _)) => Err(invalid(&name, why)),
         None => Ok(()),
     }
 }

@@ -196,7 +196,7 @@ async fn it_has_the_routers_routes_and_each_routes_parameters() {
         let in_query =
             operation["parameters"].as_array().unwrap().iter().filter(|parameter| parameter["in"] == "query");
         let described = BTreeSet::from_iter(in_query.map(|parameter| parameter["name"].as_str().unwrap()));
-        if !described.is_empty() {
+        if !described.is_empty() && name.starts_with("GET ") {
             let refusal = agent.http.get(&format!("{}?0=0", name.trim_start_matches("GET "))).await.error(400);
             assert_eq!(described, refusal.split_once("this route takes ").unwrap().1.split(", ").collect(), "{name}");
         }

@@ -3,7 +3,7 @@
 use crate::support::scene::registration;
 use crate::*;
 
-/// Every path below `top`.
+/// Every path below `top`, but for the fleet view, which any agent writes.
 async fn tree(nodes: &Nodes, top: &str) -> Vec<String> {
     let mut paths = vec![top.to_owned()];
     let mut next = 0;
@@ -12,6 +12,7 @@ async fn tree(nodes: &Nodes, top: &str) -> Vec<String> {
         paths.extend(children.iter().map(|child| format!("{}/{child}", path.trim_end_matches('/'))));
         next += 1;
     }
+    paths.retain(|path| !path.starts_with("/zoocar"));
     paths
 }
 

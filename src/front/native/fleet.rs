@@ -16,7 +16,7 @@ use super::events::KEEP_ALIVE;
 use super::lookup::Freshness;
 use super::orders::{self, DrainRequest, WeightRequest};
 use crate::front::app::App;
-use crate::front::params::refuse_query;
+use crate::front::params::refuse_others;
 use crate::front::routes::Action;
 use crate::front::server::reply;
 use crate::front::server::reply::{Error, Reply};
@@ -82,7 +82,7 @@ pub async fn stream(app: &Arc<App>, query: Option<&str>) -> Reply {
 
 fn service_in(query: Option<&str>) -> Result<Option<String>, Error> {
     let (service, rest) = take_parameter(query, "service")?;
-    refuse_query(Some(&rest), "only `service` narrows the view")?;
+    refuse_others(&rest, "service")?;
     Ok(service)
 }
 
@@ -127,7 +127,7 @@ pub async fn order(app: &App, action: Action, id: &str, head: &Parts, body: &mut
         Action::FleetDrain => Order::Drain(DrainRequest::read(&body, Some(&rest))?),
         Action::FleetSetWeight => Order::SetWeight(WeightRequest::read(&body, Some(&rest))?),
         _ => {
-            refuse_query(Some(&rest), "only `host` and `sender` apply")?;
+            refuse_others(&rest, "host, sender")?;
             if action == Action::FleetResume { Order::Resume } else { Order::ResetWeight }
         }
     };
