@@ -4,11 +4,13 @@
 //!
 //! 1. `server` speaks HTTP and knows no route.
 //! 2. `routes`, `app`, `params`, `changes` and `status` hold what the HTTP front ends share.
-//! 3. `native`, `prometheus`, `dashboard`, `eureka`, `dns` and `template` are the front ends. None imports another.
+//! 3. `native`, `prometheus`, `dashboard`, `eureka`, `consul`, `dns` and `template` are the front ends. None imports
+//!    another.
 //! 4. `openapi` describes the routes, and `router` hands each request to its front end.
 
 mod app;
 mod changes;
+mod consul;
 mod dashboard;
 pub mod dns;
 mod eureka;

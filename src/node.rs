@@ -33,7 +33,7 @@ pub use crate::catalog::pick::Strategy;
 pub use crate::catalog::rotation::Rotation;
 pub use crate::catalog::selection::Selection;
 pub use crate::catalog::shares::Shares;
-pub use crate::catalog::{Everything, LOAD_WAIT, Lookup, Unavailable};
+pub use crate::catalog::{Everything, Indexes, LOAD_WAIT, Lookup, Unavailable};
 use crate::config::Live;
 pub use crate::discovery::CacheStatus;
 use crate::discovery::Discovery;
@@ -204,6 +204,10 @@ impl Node {
     #[allow(dead_code, reason = "no front end follows the events yet")]
     pub fn event_changes(&self) -> tokio::sync::watch::Receiver<()> {
         history::changes()
+    }
+
+    pub fn addresses(&self) -> &Addresses {
+        &self.addresses
     }
 
     /// Whether the services in `watch` have loaded, or have had their time to.

@@ -24,7 +24,7 @@ const SKIPPED: [(&str, &str); 5] =
 /// The layers inside `front`, from the bottom up. No front end imports another.
 const FRONT: [(&str, &str); 3] = [
     ("shared", "server routes app params changes status"),
-    ("front ends", "native prometheus dashboard eureka dns template"),
+    ("front ends", "native prometheus dashboard eureka consul dns template"),
     ("top", "openapi router"),
 ];
 

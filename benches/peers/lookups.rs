@@ -3,7 +3,7 @@
 use crate::load::{Load, compare};
 use crate::rivals::Rival;
 use crate::seed;
-use crate::support::{Dns, json};
+use crate::support::{Dns, Http, json};
 use crate::table::{rate, row, table, times};
 use crate::usage::memory;
 
@@ -49,6 +49,19 @@ pub async fn http() {
             &memory(&consul.process),
             &memory(&nginx.process),
         ]);
+    }
+
+    table("Consul's route, per CPU-second", &["Instances", "zoocar", "Reply", "Consul", "Reply", "Of Consul"]);
+    for size in sizes {
+        let path = format!("/v1/health/service/s{size}?passing&cached");
+        let length = async |http: &Http| format!("{} B", http.get(&path).await.expect(200).text.len());
+        let [our_length, consuls_length] = [length(&agent.http).await, length(&consul.http).await];
+        let servers = [
+            (agent.process().pid(), Load::http(agent.http.url(&path))),
+            (consul.pid(), Load::http(consul.http.url(&path))),
+        ];
+        let [ours, of_consul] = compare(servers, 2).await;
+        row(&[&size, &rate(ours), &our_length, &rate(of_consul), &consuls_length, &times(ours / of_consul)]);
     }
 }
 

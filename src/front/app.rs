@@ -1,14 +1,16 @@
 //! What the handlers of the routes in the table share.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use hyper::StatusCode;
 use hyper::header::RETRY_AFTER;
+use tokio::time::{Instant, timeout_at};
 use tokio_util::sync::CancellationToken;
 
 use super::server::Limits;
 use super::server::reply::Error;
-use crate::node::{Filter, LOAD_WAIT, List, Lookup, Node, Spelling, TemplateStatus};
+use crate::node::{Filter, LOAD_WAIT, List, Lookup, Node, Selection, Spelling, TemplateStatus, Unavailable};
 use crate::telemetry::metrics::{GaugeGuard, METRICS};
 
 /// All that a handler can reach: the facade, and the few facts of the process that lie outside it.
@@ -28,9 +30,45 @@ impl App {
         self.list_or_error(name, lookup)
     }
 
-    pub fn list_or_error(&self, name: &str, lookup: Lookup) -> Result<Arc<List>, Error> {
+    /// Gives the list once its index is other than `index`, the wait is over, or the agent is about to exit.
+    pub async fn long_poll(&self, name: &str, filter: &Filter, index: u64, wait: Duration) -> Result<Arc<List>, Error> {
+        let _place = self.start_waiting()?;
+        let catalog = self.node.catalog();
+        let lookup = match self.closing.run_until_cancelled(catalog.changed(name, filter, index, wait)).await {
+            Some(lookup) => lookup,
+            None => catalog.peek_for(name, Spelling::AsGiven, filter),
+        };
+        self.list_or_error(name, lookup)
+    }
+
+    /// Gives every service's list. It fails rather than leave out one that is merely not loaded.
+    pub async fn everything(&self) -> Result<Vec<Arc<List>>, Error> {
+        let catalog = self.node.catalog();
+        let deadline = Instant::now() + LOAD_WAIT;
+        let mut changes = catalog.changes();
+        loop {
+            let everything = catalog.everything();
+            if everything.complete {
+                return Ok(everything.lists);
+            }
+            let Ok(Ok(())) = timeout_at(deadline, changes.changed()).await else {
+                return Err(Error::unavailable("not every service is cached; ask again, or ask for services by name"));
+            };
+        }
+    }
+
+    /// Applies a filter to one of [`Self::everything`]. The filter may need a registry that is not loaded.
+    pub fn select(&self, list: &List, filter: &Filter) -> Result<Arc<Selection>, Error> {
+        let selection = list.select(filter);
+        match &selection.standing.gap {
+            Some(gap) => Err(not_cached(&list.name, gap)),
+            None => Ok(selection),
+        }
+    }
+
+    fn list_or_error(&self, name: &str, lookup: Lookup) -> Result<Arc<List>, Error> {
         let list = self.node.catalog().list(name, lookup);
-        list.map_err(|reason| Error::unavailable(format!("{name:?} is not cached: {reason}")))
+        list.map_err(|reason| not_cached(name, &reason))
     }
 
     /// Takes one of the places for long polls and event streams, until the result is dropped.
@@ -42,4 +80,8 @@ impl App {
         }
         Ok(GaugeGuard::one(&METRICS.waiting))
     }
+}
+
+fn not_cached(name: &str, reason: &Unavailable) -> Error {
+    Error::unavailable(format!("{name:?} is not cached: {reason}"))
 }

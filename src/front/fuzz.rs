@@ -25,7 +25,7 @@ pub fn headers(input: &[u8]) {
     let values = input.split(|byte| *byte == b'\n').filter_map(|line| HeaderValue::from_bytes(line).ok());
     let headers: HeaderMap = [HOST, ORIGIN, AUTHORIZATION].into_iter().zip(values).collect();
     _ = guard::check_site(&headers, &CONFIG.http);
-    _ = guard::check_token(&headers, &CONFIG.http);
+    _ = guard::check_token(&headers, str::from_utf8(input).ok(), &CONFIG.http);
 }
 
 pub fn header_seeds() -> Vec<Vec<u8>> {

@@ -11,7 +11,7 @@ use crate::config::{Config, Live};
 use crate::model::closest;
 use crate::node::{Filter, Strategy, ZonePreference};
 
-const MAX_PARAMS: usize = 32;
+pub const MAX_PARAMS: usize = 32;
 /// Clients add this parameter to get past caches.
 pub const CACHE_BUSTER: &str = "_";
 const FILTERS: [&str; 8] = ["tag", "not_tag", "zone", "group", "version", "meta.KEY", "prefer_zone", "registry"];

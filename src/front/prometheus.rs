@@ -1,7 +1,6 @@
 //! Instances as scrape targets, for Prometheus's `http_sd_configs`.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
 
 use futures_util::future::try_join_all;
 use hyper::http::request::Parts;
@@ -11,9 +10,9 @@ use serde::Serialize;
 use super::app::App;
 use super::params::Params;
 use super::server::reply;
-use super::server::reply::{Error, Reply};
+use super::server::reply::Reply;
 use crate::model::{authority, is_host_name};
-use crate::node::{LOAD_WAIT, List, Listed};
+use crate::node::Listed;
 
 const LABEL_PREFIX: &str = "__meta_zoocar_";
 
@@ -28,28 +27,17 @@ pub struct TargetGroup {
 pub async fn targets(app: &App, head: &Parts) -> Reply {
     let Params { filter, services, .. } = Params::parse(head.uri.query(), &["all", "service"], app.node.config())?;
     let lists = if services.is_empty() {
-        everything(app).await?
+        app.everything().await?
     } else {
         let names = BTreeSet::from_iter(&services);
         try_join_all(names.into_iter().map(|name| app.find(name, &filter))).await?
     };
     let mut groups = Vec::new();
     for list in lists {
-        let selection = list.select(&filter);
-        if let Some(gap) = &selection.standing.gap {
-            return Err(Error::unavailable(format!("{:?} is not cached: {gap}", list.name)));
-        }
+        let selection = app.select(&list, &filter)?;
         groups.extend(selection.instances.iter().filter_map(|listed| target_group(&list.name, listed)));
     }
     Ok(reply::json(&groups))
-}
-
-async fn everything(app: &App) -> Result<Vec<Arc<List>>, Error> {
-    let everything = app.node.catalog().wait_for_everything(LOAD_WAIT).await;
-    if !everything.complete {
-        return Err(Error::unavailable("not every service is cached; ask again, or name some with `service=`"));
-    }
-    Ok(everything.lists)
 }
 
 /// Gives `None` for an instance that has no address and port to scrape.

@@ -2,12 +2,13 @@
 
 use std::sync::Arc;
 
+use hyper::Uri;
 use hyper::body::{Body, Incoming};
 use hyper::http::request::Parts;
-use hyper::{HeaderMap, Uri};
 use tokio_util::sync::CancellationToken;
 
 use super::app::App;
+use super::consul::{self, Consul};
 use super::eureka::Eureka;
 use super::native::{events, fleet, history, local, lookup, orders, status};
 use super::routes::{self, Action, EUREKA, MAX_SEGMENTS, Route};
@@ -32,13 +33,14 @@ pub fn http_server(
     let eureka = Eureka::new(node.clone(), directory);
     let template_status = Box::new(move || templates.status());
     let app = Arc::new(App { node, template_status, limits, closing: closing.clone() });
-    Server::new(Router { app, eureka }, limits, closing)
+    Server::new(Router { app, eureka, consul: Consul::default() }, limits, closing)
 }
 
 /// Holds the state of the HTTP front ends, and is the only part that knows them all.
 pub struct Router {
     app: Arc<App>,
     eureka: Eureka,
+    consul: Consul,
 }
 
 impl Handler for Router {
@@ -61,7 +63,7 @@ impl Router {
     async fn route(&self, head: &Parts, body: &mut Incoming, listener: ListenerKind) -> Reply {
         let mut buffer = [""; MAX_SEGMENTS];
         let path = routes::split(head.uri.path(), &mut buffer)?;
-        self.admit(&head.headers, path, listener)?;
+        self.admit(head, path, listener)?;
         match routes::find(&head.method, path) {
             Some(route) if route.endpoint == Action::Lookup => {
                 lookup::instances(&self.app, &route.variable("name", path)?, head).await
@@ -71,19 +73,22 @@ impl Router {
             }
             // The others are boxed, so that the two lookups above do not pay for the size of their futures.
             Some(route) => Box::pin(self.dispatch(route, path, head, body, caller_of(head, listener))).await,
+            None if consul::claims(path) => Ok(Box::pin(self.consul.handle(&self.app, path, head)).await),
             None => Box::pin(self.dispatch_unlisted(path, head, body, caller_of(head, listener))).await,
         }
     }
 
     /// Applies the listener's rules. They go by the path alone, so a stranger learns nothing from a 404 or a 405.
-    fn admit(&self, headers: &HeaderMap, path: &[&str], listener: ListenerKind) -> Result<(), Error> {
+    fn admit(&self, head: &Parts, path: &[&str], listener: ListenerKind) -> Result<(), Error> {
         let is_probe = matches!(path, ["healthz" | "readyz"]);
         match listener {
             ListenerKind::Main => {
                 let config = self.app.node.config().borrow();
-                guard::check_site(headers, &config.http)?;
+                guard::check_site(&head.headers, &config.http)?;
                 if !is_probe {
-                    guard::check_token(headers, &config.http)?;
+                    // Only Consul's clients need the query for this, where a token is easily logged.
+                    let query = head.uri.query().filter(|_| config.http.token.is_some() && consul::claims(path));
+                    guard::check_token(&head.headers, query, &config.http)?;
                 }
                 Ok(())
             }

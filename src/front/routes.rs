@@ -3,7 +3,7 @@
 //! To add a route, add a row and an [`Action`]. The compiler then asks for its handler in `router`, and for its
 //! description in `openapi`. A test asks for its row in docs/http.md.
 //!
-//! Eureka is mounted at [`EUREKA`], and keeps its own routes.
+//! Eureka is mounted at [`EUREKA`], and keeps its own routes. So does Consul's API, whose paths lie between ours.
 
 use hyper::Method;
 

@@ -17,7 +17,7 @@ use crate::front::params::{Params, refuse_query};
 use crate::front::server::reply;
 use crate::front::server::reply::{Error, JSON, Reply};
 use crate::model::Json;
-use crate::node::{CatalogReader, Filter, LOAD_WAIT, List, Listed, Selection, Spelling, Strategy};
+use crate::node::{CatalogReader, Filter, LOAD_WAIT, List, Listed, Selection, Strategy};
 
 const DEFAULT_WAIT: Duration = Duration::from_secs(30);
 const LONGEST_WAIT: Duration = Duration::from_secs(600);
@@ -98,7 +98,7 @@ pub async fn instances(app: &App, name: &str, head: &Parts) -> Reply {
         // An old list must not stay alive for the length of the poll.
         drop(list);
         let wait = params.wait.unwrap_or(DEFAULT_WAIT).min(LONGEST_WAIT);
-        list = Box::pin(long_poll(app, name, &params.filter, index, wait)).await?;
+        list = Box::pin(app.long_poll(name, &params.filter, index, wait)).await?;
     }
     let catalog = app.node.catalog();
     // When the writer is late, the list has become stale without getting a new index.
@@ -126,17 +126,6 @@ fn client_has(headers: &HeaderMap, index: u64) -> bool {
 pub fn may_be_long_poll(uri: &Uri) -> bool {
     let query = uri.query().unwrap_or_default();
     form_urlencoded::parse(query.as_bytes()).any(|(name, _)| name == "index" || name == "wait")
-}
-
-/// Gives the list once its index is other than `index`, the wait is over, or the agent is about to exit.
-async fn long_poll(app: &App, name: &str, filter: &Filter, index: u64, wait: Duration) -> Result<Arc<List>, Error> {
-    let _place = app.start_waiting()?;
-    let catalog = app.node.catalog();
-    let lookup = match app.closing.run_until_cancelled(catalog.changed(name, filter, index, wait)).await {
-        Some(lookup) => lookup,
-        None => catalog.peek_for(name, Spelling::AsGiven, filter),
-    };
-    app.list_or_error(name, lookup)
 }
 
 /// A selection's latest reply, which all of its readers share.

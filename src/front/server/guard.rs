@@ -50,10 +50,12 @@ fn is_allowed(authority: &str, settings: &Http) -> bool {
         || settings.allowed_hosts.iter().any(|allowed| allowed.matches(host) || allowed.matches(authority))
 }
 
-/// Refuses a request without `http.token`, if that is set.
-pub fn check_token(headers: &HeaderMap, settings: &Http) -> Result<(), Error> {
+/// Refuses a request without `http.token`, if that is set. It may also be the parameter `token` of `query`.
+pub fn check_token(headers: &HeaderMap, query: Option<&str>, settings: &Http) -> Result<(), Error> {
     let Some(token) = &settings.token else { return Ok(()) };
-    if let Some(given) = given_token(headers)
+    let as_for_consul = || Some(headers.get("x-consul-token")?.to_str().ok()?.into());
+    let in_query = || Some(form_urlencoded::parse(query?.as_bytes()).find(|(name, _)| name == "token")?.1);
+    if let Some(given) = given_token(headers).or_else(as_for_consul).or_else(in_query)
         && bool::from(given.as_bytes().ct_eq(token.0.as_bytes()))
     {
         return Ok(());
