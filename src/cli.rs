@@ -21,6 +21,7 @@ mod status;
 mod suggest;
 mod validate;
 mod watch;
+mod xds_bootstrap;
 
 use std::io::Write;
 use std::path::PathBuf;
@@ -69,6 +70,8 @@ enum Command {
     Watch(lookup::LookupArgs),
     /// Print the host:port of one instance of a service
     Pick(pick::Args),
+    /// Print what gRPC or Envoy needs in order to find services through the agent
+    XdsBootstrap(xds_bootstrap::Args),
     /// Show the agent's state, and why an instance is missing
     Status(status::Args),
     /// Show what this agent has lately seen and done
@@ -163,6 +166,7 @@ async fn execute(command: Command) -> anyhow::Result<()> {
         Command::Services(arguments) => lookup::services(arguments).await,
         Command::Lookup(arguments) => lookup::lookup(arguments).await,
         Command::Watch(arguments) => watch::watch(arguments).await,
+        Command::XdsBootstrap(arguments) => xds_bootstrap::run(arguments),
         Command::Pick(arguments) => pick::pick(arguments).await,
         Command::Exec(arguments) => std::process::exit(exec::run(arguments).await?.into()),
         Command::Register(arguments) => register::register(arguments).await,

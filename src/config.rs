@@ -21,6 +21,7 @@ pub mod source;
 pub mod template;
 pub mod tuning;
 pub mod value;
+pub mod xds;
 pub mod yaml;
 pub mod zookeeper;
 
@@ -43,6 +44,7 @@ use self::service::{Placement, ServiceFile, ServiceName};
 use self::template::{Template, TemplateFile};
 use self::tuning::{Cache, CacheFile, LogFile, Pick, PickFile};
 use self::value::{List, Problem, Reader, Value, or_empty};
+use self::xds::{Xds, XdsFile};
 use self::zookeeper::ZookeeperFile;
 use crate::model::registry::{EnsembleId, Registry};
 use crate::model::service::Description;
@@ -69,6 +71,7 @@ pub struct Config {
     pub cache: Cache,
     pub pick: Pick,
     pub fleet: Fleet,
+    pub xds: Xds,
     /// In the settings in force, this also has the names that service files watch.
     pub watch: Vec<String>,
     /// The names in `watch` that only untrusted files ask for. No consumer's node is written for them.
@@ -142,6 +145,8 @@ pub struct ConfigFile {
     pick: Option<PickFile>,
     /// The fleet view: what this agent tells the others, and whether it obeys their commands.
     fleet: Option<FleetFile>,
+    /// How gRPC clients and Envoy call some services.
+    xds: Option<XdsFile>,
     /// Services to load at the start. Any other is loaded at its first lookup.
     #[serde(default, deserialize_with = "or_empty")]
     watch: Vec<Value<ServiceName>>,
@@ -191,6 +196,7 @@ impl Config {
                 ensembles.as_deref().unwrap_or_default(),
                 reader,
             )?,
+            xds: file.xds.unwrap_or_default().resolve(reader)?,
             watch: reader.all_given(&file.watch)?.into_iter().map(|name| name.0).collect(),
             only_read: BTreeSet::new(),
             services: ServiceFile::describe_all(&file.services, &placement, reader)?,

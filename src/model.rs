@@ -12,7 +12,7 @@ mod secret;
 pub mod service;
 mod time;
 
-pub use self::endpoint::{Endpoint, authority, is_host_name, location, parse_port};
+pub use self::endpoint::{Endpoint, authority, callable, is_host_name, location, parse_port};
 pub use self::extensions::Extensions;
 pub use self::instance::{DEFAULT_WEIGHT, DubboExport, Health, Instance, Registration, Reservation};
 pub use self::metadata::Metadata;

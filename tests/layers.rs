@@ -23,8 +23,8 @@ const SKIPPED: [(&str, &str); 5] =
 
 /// The layers inside `front`, from the bottom up. No front end imports another.
 const FRONT: [(&str, &str); 3] = [
-    ("shared", "server routes app params changes status"),
-    ("front ends", "native prometheus dashboard eureka consul dns template"),
+    ("shared", "server routes naming xds_clients app params changes status"),
+    ("front ends", "native prometheus dashboard eureka consul xds dns template"),
     ("top", "openapi router"),
 ];
 

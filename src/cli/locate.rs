@@ -88,6 +88,18 @@ impl AgentArgs {
         Client::new(address)
     }
 
+    /// The address that the user named, or else the HTTP listener in the config file. No agent need be there yet.
+    pub fn listener(&self) -> anyhow::Result<AgentAddress> {
+        let mut places = match self.search(Purpose::Register)? {
+            Search::Given(address) => return Ok(address),
+            Search::Among(places, _) => places,
+        };
+        if self.socket.is_none() {
+            places.retain(|place| matches!(place, AgentAddress::Http { .. }));
+        }
+        places.pop().context("`http.listen` has the port 0, so give the agent's address with --url")
+    }
+
     /// Takes the address that the user named, or else the places to which the config file points.
     pub fn search(&self, mut purpose: Purpose) -> anyhow::Result<Search> {
         let token = variable("ZOOCAR_TOKEN").map(Secret);

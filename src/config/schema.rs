@@ -155,6 +155,7 @@ mod tests {
                 "zookeeper": { "servers": "zk", "auth": { "username": "u", "password": "p" } },
                 "registries": [registry], "advertise": "127.0.0.1",
                 "http": {}, "dns": {}, "metrics": {}, "log": {}, "cache": {}, "pick": {}, "fleet": {},
+                "xds": { "services": [{ "name": "a" }] },
                 "services": [{ "name": "a", "port": 1, "dubbo": dubbo, "checks": [{ "http": "https://localhost/" }] }],
                 "templates": [{ "source": "source", "destination": "out" }],
             })

@@ -5,11 +5,11 @@ use std::time::Duration;
 
 use hyper::StatusCode;
 use hyper::header::RETRY_AFTER;
-use tokio::time::{Instant, timeout_at};
 use tokio_util::sync::CancellationToken;
 
 use super::server::Limits;
 use super::server::reply::Error;
+use super::xds_clients::XdsClients;
 use crate::node::{Filter, LOAD_WAIT, List, Lookup, Node, Selection, Spelling, TemplateStatus, Unavailable};
 use crate::telemetry::metrics::{GaugeGuard, METRICS};
 
@@ -17,6 +17,7 @@ use crate::telemetry::metrics::{GaugeGuard, METRICS};
 pub struct App {
     pub node: Arc<Node>,
     pub template_status: Box<dyn Fn() -> Vec<TemplateStatus> + Send + Sync>,
+    pub xds_clients: XdsClients,
     pub limits: Limits,
     /// It is cancelled when the process is about to exit. Long polls are then answered, and streams end.
     pub closing: CancellationToken,
@@ -43,18 +44,11 @@ impl App {
 
     /// Gives every service's list. It fails rather than leave out one that is merely not loaded.
     pub async fn everything(&self) -> Result<Vec<Arc<List>>, Error> {
-        let catalog = self.node.catalog();
-        let deadline = Instant::now() + LOAD_WAIT;
-        let mut changes = catalog.changes();
-        loop {
-            let everything = catalog.everything();
-            if everything.complete {
-                return Ok(everything.lists);
-            }
-            let Ok(Ok(())) = timeout_at(deadline, changes.changed()).await else {
-                return Err(Error::unavailable("not every service is cached; ask again, or ask for services by name"));
-            };
+        let everything = self.node.catalog().wait_for_everything(LOAD_WAIT).await;
+        if !everything.complete {
+            return Err(Error::unavailable("not every service is cached; ask again, or ask for services by name"));
         }
+        Ok(everything.lists)
     }
 
     /// Applies a filter to one of [`Self::everything`]. The filter may need a registry that is not loaded.

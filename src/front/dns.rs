@@ -5,10 +5,8 @@ mod client;
 mod forward;
 #[cfg(any(test, feature = "fuzz"))]
 pub mod fuzz;
-mod name;
 mod peer;
 mod selection;
-mod tags;
 mod tcp;
 mod udp;
 mod weights;

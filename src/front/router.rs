@@ -13,8 +13,10 @@ use super::eureka::Eureka;
 use super::native::{events, fleet, history, local, lookup, orders, status};
 use super::routes::{self, Action, EUREKA, MAX_SEGMENTS, Route};
 use super::server::reply::{Error, Reply, Response};
-use super::server::{Handler, Limits, ListenerKind, Request, Server, guard, request};
+use super::server::{GrpcResponse, Handler, Limits, ListenerKind, Request, Server, guard, request};
 use super::template::Templates;
+use super::xds::Xds;
+use super::xds_clients::XdsClients;
 use super::{dashboard, openapi, prometheus};
 use crate::node::{Caller, Node, Order};
 use crate::state_dir::StateDir;
@@ -32,8 +34,9 @@ pub fn http_server(
 ) -> HttpServer {
     let eureka = Eureka::new(node.clone(), directory);
     let template_status = Box::new(move || templates.status());
-    let app = Arc::new(App { node, template_status, limits, closing: closing.clone() });
-    Server::new(Router { app, eureka, consul: Consul::default() }, limits, closing)
+    let app =
+        Arc::new(App { node, template_status, xds_clients: XdsClients::default(), limits, closing: closing.clone() });
+    Server::new(Router { xds: Xds::new(app.clone()), app, eureka, consul: Consul::default() }, limits, closing)
 }
 
 /// Holds the state of the HTTP front ends, and is the only part that knows them all.
@@ -41,6 +44,7 @@ pub struct Router {
     app: Arc<App>,
     eureka: Eureka,
     consul: Consul,
+    xds: Xds,
 }
 
 impl Handler for Router {
@@ -52,6 +56,10 @@ impl Handler for Router {
         }
         let response = reply.unwrap_or_else(Response::from);
         Ok(Box::pin(request::discard_body(&mut body, response)).await)
+    }
+
+    async fn handle_http2(&self, request: Request, listener: ListenerKind) -> GrpcResponse {
+        self.xds.handle(request, listener).await
     }
 
     fn may_be_long_poll(&self, uri: &Uri) -> bool {

@@ -1,8 +1,9 @@
-//! An HTTP/1 server with limits on its connections. It knows no route: a [`Handler`] answers each request.
+//! An HTTP server with limits on its connections. It knows no route: a [`Handler`] answers each request.
 
 mod activity;
 mod connections;
 pub mod guard;
+mod http2;
 mod limits;
 mod overflow;
 pub mod reply;
@@ -52,10 +53,15 @@ const TOO_MANY: &[u8] = b"HTTP/1.1 503 Service Unavailable\r\ncontent-type: appl
 
 pub type Request = hyper::Request<hyper::body::Incoming>;
 
+pub type GrpcResponse = hyper::Response<tonic::body::Body>;
+
 /// Answers the requests of every connection.
 pub trait Handler: Send + Sync + 'static {
     /// Every open connection holds room for this future, so it should be small.
     fn handle(&self, request: Request, listener: ListenerKind) -> impl Future<Output = Reply> + Send;
+
+    /// Answers a request that has come over HTTP/2, which only gRPC uses.
+    fn handle_http2(&self, request: Request, listener: ListenerKind) -> impl Future<Output = GrpcResponse> + Send;
 
     /// A long poll is dropped when its client stops sending. Any other request is still answered then.
     fn may_be_long_poll(&self, uri: &Uri) -> bool;
@@ -139,7 +145,7 @@ impl<H: Handler> Server<H> {
 
     /// Between requests a connection has no deadline, since a client's pool may keep it for any time.
     async fn serve_connection(
-        &self,
+        self: &Arc<Self>,
         stream: impl Stream,
         kind: ListenerKind,
         state: &ConnectionState,
@@ -192,6 +198,12 @@ impl<H: Handler> Server<H> {
             Ending::LateHead if !read_buf.is_empty() => {
                 METRICS.reject("limit");
                 accept::turn_away(stream, TOO_SLOW);
+            }
+            Ending::Closed(Err(error)) if error.is_parse_version_h2() => {
+                state.activity.note_request();
+                *locked(&state.first_reply) = None;
+                // The box keeps the future small for the connections that speak HTTP/1.
+                Box::pin(http2::serve(self.clone(), read_buf, stream, kind)).await;
             }
             // In these two cases the refusal is sent, but the client may still be writing.
             Ending::Closed(Err(error)) if error.is_parse() => {

@@ -5,6 +5,7 @@ use serde::Serialize;
 
 use super::app::App;
 use super::server::Limits;
+use super::xds_clients::XdsStatus;
 use crate::node::{NodeStatus, TemplateStatus};
 
 // This is the node's status, with what only the process and the front ends know.
@@ -16,6 +17,7 @@ pub struct Status {
     #[serde(flatten)]
     pub node: NodeStatus,
     pub templates: Vec<TemplateStatus>,
+    xds: XdsStatus,
 }
 
 impl Status {
@@ -26,6 +28,7 @@ impl Status {
             limits: app.limits,
             node: app.node.status().await,
             templates: (app.template_status)(),
+            xds: app.xds_clients.status(),
         }
     }
 }

@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::net::Ipv6Addr;
+use std::net::{IpAddr, SocketAddr};
 
 /// A host name or IP address, with a port.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -79,4 +80,14 @@ pub fn parse_port(text: &str) -> Result<u16, InvalidEndpoint> {
         Ok(0) | Err(_) => Err(InvalidEndpoint::Port),
         Ok(port) => Ok(port),
     }
+}
+
+/// Only a real IP address gets through: to a proxy, `unix:/path` or `0.0.0.0` would mean something else entirely.
+pub fn callable(ip: Option<IpAddr>, port: Option<u16>) -> Option<SocketAddr> {
+    let ip = ip?.to_canonical();
+    let port = port?;
+    if port == 0 || ip.is_unspecified() {
+        return None;
+    }
+    Some((ip, port).into())
 }

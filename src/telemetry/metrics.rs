@@ -42,6 +42,8 @@ pub struct Metrics {
     pub fleet_writes: IntCounter,
     pub fleet_nodes: IntGauge,
     pub fleet_commands: IntCounterVec,
+    pub xds_responses: IntCounter,
+    pub xds_rejections: IntCounter,
     pub reloads: IntCounterVec,
     pub config_valid: IntGauge,
     pub faults: IntGaugeVec,
@@ -192,7 +194,7 @@ impl Metrics {
                 "result",
                 &["applied", "failed"],
             ),
-            waiting: new.gauge("http_waiting_requests", "Long polls and event streams under way."),
+            waiting: new.gauge("http_waiting_requests", "Long polls, event streams and xDS streams under way."),
             rejected: new.counters(
                 "rejected_total",
                 "Requests and packets that were turned away.",
@@ -213,6 +215,8 @@ impl Metrics {
                 "result",
                 &["obeyed", "refused"],
             ),
+            xds_responses: new.counter("xds_responses_total", "Responses sent to xDS clients."),
+            xds_rejections: new.counter("xds_rejections_total", "Responses that xDS clients have rejected."),
             reloads: new.counters(
                 "config_reloads_total",
                 "Reloads of the config file.",

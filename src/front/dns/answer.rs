@@ -6,18 +6,17 @@ use std::net::IpAddr;
 use domain::base::iana::{OptRcode, Rtype};
 
 use super::client::Client;
-use super::name::{
-    ADDRESS_LABEL, Choice, Name, address_label, classify_with_registry, is_above_underscored, is_search_list_detour,
-    splits,
-};
 use super::selection::{Addresses, Turn};
-use super::tags::Candidate;
 use super::weights::{WeightedAddresses, srv_weight};
 use super::wire::{NameAt, Query, Reply, Section};
 use crate::config::Config;
+use crate::front::naming::tags::Candidate;
+use crate::front::naming::{
+    ADDRESS_LABEL, Choice, Name, address_label, classify_with_registry, is_above_underscored, is_search_list_detour,
+};
 use crate::model::is_host_name;
 use crate::net::resolver::Resolver;
-use crate::node::{CatalogReader, Filter, Lookup, Selection, Shares, Spelling, ZonePreference};
+use crate::node::{CatalogReader, Filter, Lookup, Selection, Shares, Spelling};
 use crate::telemetry::metrics::METRICS;
 
 /// All that an answer depends on, beside the query.
@@ -103,13 +102,9 @@ impl Sources<'_> {
             Name::Other(labels) if self.is_above_underscored(labels) => Ok(OptRcode::NOERROR),
             Name::Other(_) => Ok(OptRcode::NXDOMAIN),
             Name::Service { labels, choice } => {
-                // The longest name wins, and what precedes it is a tag.
-                let whole = Candidate { service: labels, tag: None, is_underscored: false };
-                let tagged =
-                    splits(labels).map(|(tag, service)| Candidate { service, tag: Some(tag), is_underscored: false });
                 let code = self.fill_for_service(
-                    [whole].into_iter().chain(tagged),
-                    &self.filter(choice, registry),
+                    Candidate::all_of(labels),
+                    &choice.filter(registry, self.config),
                     choice,
                     kind,
                     reply,
@@ -124,7 +119,7 @@ impl Sources<'_> {
                 let kind = if kind == Rtype::ANY { Rtype::SRV } else { kind };
                 self.fill_for_service(
                     [Candidate { service: name, tag, is_underscored: true }],
-                    &self.filter(choice, registry),
+                    &choice.filter(registry, self.config),
                     choice,
                     kind,
                     reply,
@@ -166,13 +161,6 @@ impl Sources<'_> {
         if let Some(target) = reply.name_server(&target) {
             reply.extra_address(target, ip);
         }
-    }
-
-    /// What a name asks for, beside its service and tag.
-    fn filter(&self, choice: Choice, registry: Option<&str>) -> Filter {
-        let own_zone = self.config.placement.zone.as_deref().filter(|_| choice == Choice::Near);
-        let prefer = ZonePreference::new(own_zone, self.config.pick.zone_minimum);
-        Filter { prefer, registry: registry.map(String::from), ..Filter::default() }
     }
 
     fn wait_or_fail(&self, service: &str, filter: &Filter) -> Result<OptRcode, Need> {

@@ -5,8 +5,8 @@ use std::sync::OnceLock;
 
 use domain::base::iana::Rtype;
 
-use super::name::Choice;
 use super::wire::Transport;
+use crate::front::naming::Choice;
 use crate::node::{Rotation, Selection, Shares};
 
 /// What DNS attaches to a selection.

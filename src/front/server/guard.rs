@@ -52,20 +52,26 @@ fn is_allowed(authority: &str, settings: &Http) -> bool {
 
 /// Refuses a request without `http.token`, if that is set. It may also be the parameter `token` of `query`.
 pub fn check_token(headers: &HeaderMap, query: Option<&str>, settings: &Http) -> Result<(), Error> {
-    let Some(token) = &settings.token else { return Ok(()) };
+    if settings.token.is_none() {
+        return Ok(());
+    }
     let as_for_consul = || Some(headers.get("x-consul-token")?.to_str().ok()?.into());
     let in_query = || Some(form_urlencoded::parse(query?.as_bytes()).find(|(name, _)| name == "token")?.1);
-    if let Some(given) = given_token(headers).or_else(as_for_consul).or_else(in_query)
-        && bool::from(given.as_bytes().ct_eq(token.0.as_bytes()))
-    {
+    if accepts(given_token(headers).or_else(as_for_consul).or_else(in_query).as_deref(), settings) {
         return Ok(());
     }
     let error = Error::new(StatusCode::UNAUTHORIZED, "send this agent's http.token as `Authorization: Bearer TOKEN`");
     Err(error.with_header(WWW_AUTHENTICATE, "Basic realm=\"zoocar\""))
 }
 
+/// Whether a caller who gives this token, or none, may ask.
+pub fn accepts(given: Option<&str>, settings: &Http) -> bool {
+    let Some(token) = &settings.token else { return true };
+    given.is_some_and(|given| given.as_bytes().ct_eq(token.0.as_bytes()).into())
+}
+
 /// The token comes as a bearer token or, since browsers and Eureka clients know nothing else, as a Basic password.
-fn given_token(headers: &HeaderMap) -> Option<Cow<'_, str>> {
+pub fn given_token(headers: &HeaderMap) -> Option<Cow<'_, str>> {
     let authorization = headers.get(AUTHORIZATION)?.to_str().ok()?;
     let (scheme, credentials) = authorization.split_once(' ')?;
     if scheme.eq_ignore_ascii_case("bearer") {

@@ -21,6 +21,10 @@ impl Handler for Pages {
         Ok(reply::body("text/plain", "end"))
     }
 
+    async fn handle_http2(&self, _: Request, _: ListenerKind) -> GrpcResponse {
+        tonic::Status::unimplemented("no service").into_http()
+    }
+
     fn may_be_long_poll(&self, _: &Uri) -> bool {
         false
     }

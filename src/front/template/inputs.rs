@@ -2,11 +2,11 @@
 //! again.
 
 use std::collections::BTreeMap;
-use std::net::{IpAddr, SocketAddr};
+use std::net::IpAddr;
 use std::sync::Arc;
 
 use super::answers::{Answer, Answers, Call, Query, backends};
-use crate::model::is_host_name;
+use crate::model::{callable, is_host_name};
 use crate::net::resolver::Resolver;
 use crate::node::{CatalogReader, Filter, Instances, List, Spelling, Unavailable};
 
@@ -135,7 +135,7 @@ impl Inputs {
                 has_unresolved |= ip.is_none();
                 is_awaited |= address.is_awaited;
             }
-            if let Some(endpoint) = usable_endpoint(ip, listed.instance.port) {
+            if let Some(endpoint) = callable(ip, listed.instance.port) {
                 located.push((endpoint, &listed.instance));
             }
         }
@@ -198,14 +198,4 @@ impl Inputs {
         let is_awaited = self.resolver.peek(service, [host], |ip| ips.push(ip));
         Address { ip: ips.into_iter().min(), is_awaited }
     }
-}
-
-/// Only a real IP address gets through: to a proxy, `unix:/path` or `0.0.0.0` would mean something else entirely.
-fn usable_endpoint(ip: Option<IpAddr>, port: Option<u16>) -> Option<SocketAddr> {
-    let ip = ip?.to_canonical();
-    let port = port?;
-    if port == 0 || ip.is_unspecified() {
-        return None;
-    }
-    Some((ip, port).into())
 }

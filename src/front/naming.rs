@@ -1,9 +1,12 @@
-//! What a queried name asks for.
+//! What a name asks for, as DNS and xDS read it.
+
+pub mod tags;
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use crate::config::Config;
 use crate::config::listeners::Dns;
+use crate::node::{Filter, ZonePreference};
 
 pub const ADDRESS_LABEL: &str = "addr";
 /// Each entry of a Kubernetes pod's usual search list ends in this.
@@ -43,6 +46,15 @@ pub enum Choice {
     Near,
     /// The label is `pick`, and the answer has one record.
     One,
+}
+
+impl Choice {
+    /// What a name asks for, beside its service and tag.
+    pub fn filter(self, registry: Option<&str>, config: &Config) -> Filter {
+        let own_zone = config.placement.zone.as_deref().filter(|_| self == Self::Near);
+        let prefer = ZonePreference::new(own_zone, config.pick.zone_minimum);
+        Filter { prefer, registry: registry.map(String::from), ..Filter::default() }
+    }
 }
 
 /// As [`classify`], but a registry's name may stand where a datacenter does. That registry is given too.

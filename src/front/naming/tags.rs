@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, OnceLock};
 
-use super::name::splits;
+use super::splits;
 use crate::model::Instance;
 use crate::node::{Filter, List, Selection, TagRule};
 
@@ -34,7 +34,14 @@ struct TagFacts {
     has_names_below: OnceLock<bool>,
 }
 
-impl Candidate<'_> {
+impl<'a> Candidate<'a> {
+    /// The readings of `name` or `tag.name`. The longest name comes first, and what precedes it is a tag.
+    pub fn all_of(labels: &'a str) -> impl Iterator<Item = Self> {
+        let whole = Self { service: labels, tag: None, is_underscored: false };
+        let tagged = splits(labels).map(|(tag, service)| Self { service, tag: Some(tag), is_underscored: false });
+        [whole].into_iter().chain(tagged)
+    }
+
     /// Gives `None` if the name does not exist, since no instance has the tag or one that ends in it.
     /// `base` is what the rest of the name asks for.
     pub fn select(&self, list: &List, base: &Filter) -> Option<Selected> {

@@ -1,0 +1,59 @@
+//! Serving a connection that has turned out to speak HTTP/2, as gRPC does.
+
+use std::convert::Infallible;
+use std::io::Cursor;
+use std::pin::pin;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use http_body_util::BodyExt;
+use hyper::server::conn::http2;
+use hyper::service::service_fn;
+use hyper_util::rt::{TokioExecutor, TokioIo};
+use tokio::io::AsyncReadExt;
+use tokio::time::sleep;
+
+use super::activity::HEAD_TIMEOUT;
+use super::{Handler, ListenerKind, MAX_HEAD_BYTES, Server};
+use crate::net::accept::Stream;
+
+const MAX_STREAMS: u32 = 100;
+/// No more than this waits in memory for a client that does not read, beside the message that is being sent.
+const SEND_BUFFER_BYTES: usize = 64 << 10;
+
+/// `already_read` is what the HTTP/1 server took from the stream before it gave up.
+pub async fn serve<H: Handler>(
+    server: Arc<Server<H>>,
+    already_read: Bytes,
+    stream: impl Stream,
+    listener: ListenerKind,
+) {
+    let (reader, writer) = tokio::io::split(stream);
+    let io = TokioIo::new(tokio::io::join(Cursor::new(already_read).chain(reader), writer));
+    // Each open stream holds a clone.
+    let in_use = Arc::new(());
+    let service = service_fn(|request| {
+        let server = server.clone();
+        let in_use = in_use.clone();
+        async move {
+            let response = server.handler.handle_http2(request, listener).await;
+            Ok::<_, Infallible>(response.map(|body| {
+                body.map_frame(move |frame| {
+                    let _held = &in_use;
+                    frame
+                })
+            }))
+        }
+    });
+    let mut builder = http2::Builder::new(TokioExecutor::new());
+    builder.max_concurrent_streams(MAX_STREAMS).max_send_buf_size(SEND_BUFFER_BYTES);
+    builder.max_header_list_size(MAX_HEAD_BYTES as u32).auto_date_header(false);
+    let mut connection = pin!(builder.serve_connection(io, service));
+    // A connection with no stream would otherwise keep its place for ever.
+    loop {
+        tokio::select! {
+            _ = &mut connection => return,
+            () = sleep(HEAD_TIMEOUT) => if Arc::strong_count(&in_use) == 1 { return },
+        }
+    }
+}

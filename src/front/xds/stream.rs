@@ -1,0 +1,331 @@
+//! One client's stream: what it has asked for, and what it is owed.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
+
+use envoy_types::pb::envoy::config::cluster::v3::Cluster;
+use envoy_types::pb::envoy::config::core::v3::Node as ClientNode;
+use envoy_types::pb::envoy::config::endpoint::v3::ClusterLoadAssignment;
+use envoy_types::pb::envoy::config::listener::v3::Listener;
+use envoy_types::pb::envoy::service::discovery::v3::{DiscoveryRequest, DiscoveryResponse};
+use envoy_types::pb::google::protobuf::Any;
+use envoy_types::pb::google::protobuf::value::Kind;
+use envoy_types::util::pack_any;
+use prost::Name;
+use tokio::sync::watch;
+use tokio::time::{Instant, sleep_until};
+use tonic::{Request, Status, Streaming};
+use tracing::warn;
+
+use super::interest::{Interest, MAX_NAMES};
+use super::topics::{Inbox, Topics};
+use super::{endpoints, resources, target};
+use crate::config::xds::CallPolicy;
+use crate::config::{Config, Live};
+use crate::front::app::App;
+use crate::front::server::{ListenerKind, guard};
+use crate::front::xds_clients::{SERVICES_KEY, TOKEN_KEY};
+use crate::process::excerpt;
+use crate::telemetry::metrics::{GaugeGuard, METRICS};
+
+const FIRST_REQUEST_WITHIN: Duration = Duration::from_secs(12);
+/// Finding every name visits every service, so a burst of changes is taken together.
+const NAMES_SPACING: Duration = Duration::from_millis(250);
+const NAMES_SHOWN: usize = 20;
+/// A client can reject without end, so its later rejections are only counted.
+const REJECTIONS_LOGGED: u64 = 10;
+
+/// Dropping it ends its subscriptions.
+pub struct ClientStream {
+    number: u64,
+    app: Arc<App>,
+    topics: Arc<Topics>,
+    requests: Streaming<DiscoveryRequest>,
+    settings: Live,
+    /// The settings that the listeners and clusters were made from.
+    config: Arc<Config>,
+    needs_token: bool,
+    token: Option<String>,
+    /// The time by which the first request must come, until it has.
+    first_request_due: Option<Instant>,
+    is_java: bool,
+    listeners: Interest,
+    clusters: Interest,
+    endpoints: Interest,
+    owes_listeners: bool,
+    owes_clusters: bool,
+    /// The names whose endpoints are to be sent before the inbox is read again, so that no busy name starves another.
+    owed_endpoints: BTreeSet<Arc<str>>,
+    inbox: Arc<Inbox>,
+    all_clusters: AllClusters,
+    responses: u64,
+    _place: GaugeGuard,
+}
+
+/// The clusters for a client that asks for all.
+#[derive(Default)]
+struct AllClusters {
+    /// It is `None` while the names are not known.
+    names: Option<Vec<Arc<str>>>,
+    /// The changes of the catalog and the time of the next look, unless the client has named its services.
+    following: Option<(watch::Receiver<()>, Instant)>,
+}
+
+impl ClientStream {
+    pub fn open(
+        app: Arc<App>,
+        topics: Arc<Topics>,
+        listener: ListenerKind,
+        request: Request<Streaming<DiscoveryRequest>>,
+    ) -> Result<Self, Status> {
+        static NEXT_NUMBER: AtomicU64 = AtomicU64::new(0);
+        let place = app.start_waiting().map_err(|refusal| Status::resource_exhausted(refusal.error))?;
+        let (metadata, _, requests) = request.into_parts();
+        let mut settings = app.node.config().clone();
+        let config = settings.borrow_and_update().clone();
+        Ok(Self {
+            number: NEXT_NUMBER.fetch_add(1, Relaxed),
+            app,
+            topics,
+            requests,
+            settings,
+            config,
+            needs_token: listener != ListenerKind::Control,
+            token: guard::given_token(&metadata.into_headers()).map(String::from),
+            first_request_due: Some(Instant::now() + FIRST_REQUEST_WITHIN),
+            is_java: false,
+            listeners: Interest::default(),
+            clusters: Interest::default(),
+            endpoints: Interest::default(),
+            owes_listeners: false,
+            owes_clusters: false,
+            owed_endpoints: BTreeSet::new(),
+            inbox: Arc::default(),
+            all_clusters: AllClusters::default(),
+            responses: 0,
+            _place: place,
+        })
+    }
+
+    /// Gives the next response, or `None` once the client has finished. An error ends the stream.
+    pub async fn next(&mut self) -> Result<Option<DiscoveryResponse>, Status> {
+        loop {
+            if let Some(response) = self.owed_response() {
+                return Ok(Some(response));
+            }
+            tokio::select! {
+                request = self.requests.message() => match request.inspect_err(|_| METRICS.reject("malformed"))? {
+                    Some(request) => self.take(request)?,
+                    None => return Ok(None),
+                },
+                () = self.inbox.filled.notified() => self.owed_endpoints = self.inbox.take(),
+                Ok(()) = self.settings.changed() => self.follow_settings()?,
+                Some(()) = self.all_clusters.may_have_changed() => self.find_all_clusters()?,
+                () = crate::sleep_until(self.first_request_due) => {
+                    return Err(Status::deadline_exceeded("no request has come"));
+                }
+                () = self.app.closing.cancelled() => return Err(Status::unavailable("the agent is stopping")),
+            }
+        }
+    }
+
+    fn take(&mut self, request: DiscoveryRequest) -> Result<(), Status> {
+        if self.first_request_due.take().is_some() {
+            self.greet(&request.node.unwrap_or_default())?;
+        }
+        if let Some(rejection) = &request.error_detail {
+            self.note_rejection(&request.type_url, &rejection.message);
+        }
+        if is_type::<ClusterLoadAssignment>(&request.type_url) {
+            self.want_endpoints(&request.resource_names)?;
+        } else if is_type::<Listener>(&request.type_url) {
+            self.owes_listeners |= self.listeners.update(&request.resource_names)?.needs_reply();
+        } else if is_type::<Cluster>(&request.type_url) {
+            let shift = self.clusters.update(&request.resource_names)?;
+            self.owes_clusters |= shift.needs_reply();
+            if shift.now_wants_all && self.all_clusters.names.is_none() {
+                self.all_clusters.following = Some((self.app.node.catalog().changes(), Instant::now()));
+                self.find_all_clusters()?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Only the first request has to say who the client is.
+    fn greet(&mut self, node: &ClientNode) -> Result<(), Status> {
+        let value = |key: &str| node.metadata.as_ref()?.fields.get(key)?.kind.as_ref();
+        if let Some(Kind::StringValue(token)) = value(TOKEN_KEY) {
+            self.token = Some(token.clone());
+        }
+        self.check_token()?;
+        if let Some(Kind::ListValue(list)) = value(SERVICES_KEY) {
+            let mut named = Interest::default();
+            let texts = list.values.iter().filter_map(|item| match &item.kind {
+                Some(Kind::StringValue(name)) => Some(name.clone()),
+                _ => None,
+            });
+            named.update(&Vec::from_iter(texts))?;
+            self.all_clusters.names = Some(named.names.into_iter().collect());
+        }
+        self.is_java = node.user_agent_name.contains("Java");
+        self.app.xds_clients.update(self.number, |client| {
+            client.node = excerpt(node.id.as_bytes());
+            client.user_agent = excerpt(node.user_agent_name.as_bytes());
+        });
+        Ok(())
+    }
+
+    fn check_token(&self) -> Result<(), Status> {
+        if self.needs_token && !guard::accepts(self.token.as_deref(), &self.config.http) {
+            METRICS.reject("forbidden");
+            return Err(Status::unauthenticated(
+                "this agent has an http.token; `zoocar xds-bootstrap` puts it in the node",
+            ));
+        }
+        Ok(())
+    }
+
+    fn note_rejection(&self, type_url: &str, reason: &str) {
+        METRICS.xds_rejections.inc();
+        let kind = excerpt(type_url.rsplit('.').next().unwrap_or_default().as_bytes());
+        let reason = excerpt(reason.as_bytes());
+        let (node, count) = self.app.xds_clients.update(self.number, |client| {
+            client.rejections += 1;
+            client.last_rejection = Some(format!("{kind}: {reason}"));
+            (client.node.clone(), client.rejections)
+        });
+        if count <= REJECTIONS_LOGGED {
+            warn!(node, kind, reason, "an xDS client has rejected a resource");
+        }
+    }
+
+    fn want_endpoints(&mut self, names: &[String]) -> Result<(), Status> {
+        let shift = self.endpoints.update(names)?;
+        if shift.added.is_empty() && shift.removed.is_empty() {
+            return Ok(());
+        }
+        for name in &shift.removed {
+            self.topics.unsubscribe(name, self.number);
+        }
+        for name in &shift.added {
+            self.topics.subscribe(name, self.number, &self.inbox)?;
+        }
+        let shown = self.endpoints.names.iter().take(NAMES_SHOWN).cloned().collect();
+        self.app.xds_clients.update(self.number, |client| client.names = shown);
+        Ok(())
+    }
+
+    fn follow_settings(&mut self) -> Result<(), Status> {
+        let earlier = std::mem::replace(&mut self.config, self.settings.borrow_and_update().clone());
+        if self.first_request_due.is_none() {
+            self.check_token()?;
+        }
+        if earlier.xds != self.config.xds {
+            self.owes_listeners |= !self.listeners.names.is_empty();
+            self.owes_clusters |= !self.clusters.names.is_empty() || self.clusters.wants_all;
+            // Envoy uses a changed cluster only once it has been sent the endpoints again.
+            self.owed_endpoints.extend(self.endpoints.names.iter().cloned());
+        }
+        Ok(())
+    }
+
+    fn find_all_clusters(&mut self) -> Result<(), Status> {
+        let catalog = self.app.node.catalog();
+        if let Some((_, next_look)) = &mut self.all_clusters.following {
+            *next_look = Instant::now() + NAMES_SPACING;
+        }
+        if catalog.names_are_known().is_err() {
+            return Ok(());
+        }
+        let names = catalog.directory().names();
+        if names.len() > MAX_NAMES {
+            let advice = "name the services that this client needs to `zoocar xds-bootstrap --envoy`";
+            return Err(Status::resource_exhausted(format!("there are more than {MAX_NAMES} services; {advice}")));
+        }
+        if self.all_clusters.names.as_ref() != Some(&names) {
+            self.all_clusters.names = Some(names);
+            self.owes_clusters |= self.clusters.wants_all;
+        }
+        Ok(())
+    }
+
+    /// A response of listeners or clusters has all that are wanted, since a missing one counts as deleted.
+    fn owed_response(&mut self) -> Option<DiscoveryResponse> {
+        if self.owes_clusters
+            && let Some(names) = self.wanted_clusters()
+        {
+            let clusters = self.make_each(names, resources::cluster);
+            self.owes_clusters = false;
+            return Some(self.respond::<Cluster>(clusters));
+        }
+        if self.owes_listeners {
+            let listeners = self.make_each(&self.listeners.names, resources::listener);
+            self.owes_listeners = false;
+            return Some(self.respond::<Listener>(listeners));
+        }
+        // Each name has a response of its own, since Envoy drops all that come with one which it rejects.
+        while let Some(name) = self.owed_endpoints.pop_first() {
+            if self.endpoints.names.contains(&name)
+                && let Some(latest) = self.topics.latest(&name)
+            {
+                let is_special = latest.is_empty && self.is_java;
+                let resource =
+                    if is_special { pack_any(endpoints::nothing_for_java(&name)) } else { latest.resource.clone() };
+                return Some(self.respond::<ClusterLoadAssignment>(vec![resource]));
+            }
+        }
+        None
+    }
+
+    /// Gives `None` while the client wants all, and those are not known.
+    fn wanted_clusters(&self) -> Option<BTreeSet<&Arc<str>>> {
+        let all = if self.clusters.wants_all { self.all_clusters.names.as_deref()? } else { &[] };
+        Some(self.clusters.names.iter().chain(all).collect())
+    }
+
+    fn make_each<'a>(
+        &self,
+        names: impl IntoIterator<Item = &'a Arc<str>>,
+        make: fn(&str, &CallPolicy) -> Any,
+    ) -> Vec<Any> {
+        names.into_iter().map(|name| make(name, &target::policy(name, &self.config))).collect()
+    }
+
+    fn respond<T: Name>(&mut self, resources: Vec<Any>) -> DiscoveryResponse {
+        METRICS.xds_responses.inc();
+        self.responses += 1;
+        let version = self.responses.to_string();
+        DiscoveryResponse {
+            version_info: version.clone(),
+            nonce: version,
+            type_url: T::type_url(),
+            resources,
+            ..Default::default()
+        }
+    }
+}
+
+impl Drop for ClientStream {
+    fn drop(&mut self) {
+        for name in &self.endpoints.names {
+            self.topics.unsubscribe(name, self.number);
+        }
+        self.app.xds_clients.remove(self.number);
+    }
+}
+
+impl AllClusters {
+    /// Gives `None` at once unless the catalog's names are followed.
+    async fn may_have_changed(&mut self) -> Option<()> {
+        let (changes, next_look) = self.following.as_mut()?;
+        sleep_until(*next_look).await;
+        changes.changed().await.ok()
+    }
+}
+
+/// A type's URL ends in its full name.
+fn is_type<T: Name>(url: &str) -> bool {
+    url.strip_suffix(T::NAME).and_then(|rest| rest.strip_suffix('.')).is_some_and(|rest| rest.ends_with(T::PACKAGE))
+}
