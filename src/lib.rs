@@ -1,6 +1,6 @@
 //! zoocar, a service-discovery agent for ZooKeeper.
 //!
-//! docs/architecture.md has the layers, the flow of data and a glossary. `agent` wires the parts together, and `node`
+//! docs/contributing/architecture.md has the layers, the flow of data and a glossary. `agent` wires the parts together, and `node`
 //! is all that a front end sees of them.
 
 mod agent;

@@ -1,4 +1,4 @@
-//! Imports go one way. docs/architecture.md describes the layers.
+//! Imports go one way. docs/contributing/architecture.md describes the layers.
 
 use std::collections::BTreeSet;
 use std::fs;

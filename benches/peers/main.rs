@@ -1,4 +1,4 @@
-//! Measures the release binary beside its peers. `scripts/bench` prepares and runs it; docs/performance.md has the
+//! Measures the release binary beside its peers. `scripts/bench` prepares and runs it; docs/reference/performance.md has the
 //! method and the figures.
 
 #[path = "../../tests/support/mod.rs"]

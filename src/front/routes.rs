@@ -1,7 +1,7 @@
 //! The one table of routes. Dispatch, the 405 replies and the OpenAPI document all follow from it.
 //!
 //! To add a route, add a row and an [`Action`]. The compiler then asks for its handler in `router`, and for its
-//! description in `openapi`. A test asks for its row in docs/http.md.
+//! description in `openapi`. A test asks for its row in docs/reference/http.md.
 //!
 //! Eureka is mounted at [`EUREKA`], and keeps its own routes. So does Consul's API, whose paths lie between ours.
 
@@ -216,11 +216,11 @@ mod tests {
 
     #[test]
     fn the_manual_lists_exactly_these_routes() {
-        let rows = include_str!("../../docs/http.md").lines().filter_map(|line| line.strip_prefix("| `"));
+        let rows = include_str!("../../docs/reference/http.md").lines().filter_map(|line| line.strip_prefix("| `"));
         let first_cells = rows.filter_map(|row| row.split_once('`')).map(|(cell, _)| cell.to_owned());
         let documented = BTreeSet::from_iter(first_cells.filter(|cell| cell.contains(" /")));
         let served = ROUTES.iter().map(|route| format!("{} /{}", route.method, route.segments.join("/")));
-        assert_eq!(documented, BTreeSet::from_iter(served), "docs/http.md needs one row for each route");
+        assert_eq!(documented, BTreeSet::from_iter(served), "docs/reference/http.md needs one row for each route");
     }
 
     #[test]

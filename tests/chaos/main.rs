@@ -1,4 +1,4 @@
-//! The seeded fault test. `docs/fault-test.md` describes the method.
+//! The seeded fault test. `docs/contributing/fault-test.md` describes the method.
 
 #[path = "../support/mod.rs"]
 pub mod support;

@@ -1,4 +1,4 @@
-//! The one promise that is weaker on ZooKeeper 3.4. `docs/old-servers.md` states it.
+//! The one promise that is weaker on ZooKeeper 3.4. `docs/reference/old-servers.md` states it.
 
 use crate::history::Event;
 use crate::schedule::{Fault, Kind};

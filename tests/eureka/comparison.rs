@@ -1,4 +1,4 @@
-//! One series of requests, sent to the real Eureka server and to the agent. `docs/eureka.md` lists what differs.
+//! One series of requests, sent to the real Eureka server and to the agent. `docs/reference/eureka.md` lists what differs.
 
 use quick_xml::events::Event;
 use reqwest::Method;

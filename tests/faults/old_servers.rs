@@ -252,7 +252,7 @@ async fn a_list_is_stale_while_its_directory_cannot_be_listed(options: Zookeeper
     watches_work(&agent, &nodes, "orders").await;
 }
 
-/// docs/old-servers.md gives these counts.
+/// docs/reference/old-servers.md gives these counts.
 async fn the_server_is_asked_no_more_than_it_must_be(options: ZookeeperOptions) {
     let confirms_removals = options.version.as_deref() == Some("3.4.14");
     let zk = Zookeeper::start_with(options).await;

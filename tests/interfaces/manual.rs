@@ -37,7 +37,7 @@ async fn the_man_page_renders_cleanly_and_it_and_the_docs_have_every_command() {
     let rendered = run(Command::new("groff").args(["-man", "-Tascii", "-P-cbou", "-wmac"]).arg(page.path())).await;
     assert_eq!(rendered.stderr, "");
     let text = rendered.success();
-    let docs = include_str!("../../docs/cli.md");
+    let docs = include_str!("../../docs/reference/cli.md");
     let text = Vec::from_iter(text.split_whitespace()).join(" ");
     for command in commands().await {
         assert_contains(&text, &format!("zoocar {command} ["));
@@ -68,6 +68,6 @@ async fn the_docs_have_every_metric() {
     let names = Vec::from_iter(names);
     assert!(!names.is_empty());
     for name in names {
-        assert_contains(include_str!("../../docs/metrics.md"), &format!("`{name}`"));
+        assert_contains(include_str!("../../docs/reference/metrics.md"), &format!("`{name}`"));
     }
 }
