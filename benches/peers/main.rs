@@ -19,6 +19,7 @@ mod soak;
 mod table;
 mod usage;
 mod wire;
+mod xds;
 
 use futures_util::FutureExt;
 use futures_util::future::LocalBoxFuture;
@@ -31,6 +32,7 @@ const SECTIONS: &[Section] = &[
     ("dns", || lookups::dns().boxed_local()),
     ("paths", || lookups::other_paths().boxed_local()),
     ("eureka", || eureka::fetches().boxed_local()),
+    ("xds", || xds::run().boxed_local()),
     ("latency", || changes::latency().boxed_local()),
     ("failover", || changes::failover().boxed_local()),
     ("busy", || changes::busy().boxed_local()),

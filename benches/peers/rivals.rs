@@ -73,6 +73,17 @@ impl Rival {
         consul
     }
 
+    /// Also gives the address of its xDS listener.
+    pub async fn go_control_plane() -> (Self, SocketAddr) {
+        let xds = free_address();
+        let prepare = |_: &TempDir, http: SocketAddr, _| {
+            let mut command = on_server_core(peers_dir().join("go-control-plane"));
+            command.args([xds.to_string(), http.to_string()]);
+            command
+        };
+        (Self::start(prepare, Listener::Http).await, xds)
+    }
+
     /// Serves the body as a static file.
     pub async fn nginx(file_name: &str, body: &str) -> Self {
         let prepare = |dir: &TempDir, http, _| {

@@ -13,6 +13,7 @@ mod openapi;
 mod schema;
 mod status;
 mod validator;
+mod xds;
 
 use support::{Output, Value, json};
 

@@ -12,6 +12,7 @@
 //! agent.lists("orders", &[]).await;
 //! ```
 
+pub mod ads;
 pub mod agent;
 pub mod certificates;
 pub mod dns;
