@@ -12,6 +12,7 @@
     <module>dubbo</module>
     <module>dubbo2</module>
     <module>eureka-server</module>
+    <module>grpc</module>
     <module>spring-eureka</module>
     <module>spring-zookeeper</module>
     <module>zookeeper</module>
