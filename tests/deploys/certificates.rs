@@ -10,10 +10,10 @@ use tokio_rustls::rustls::pki_types::pem::PemObject;
 use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use tokio_rustls::rustls::{ServerConfig, ServerConnection, StreamOwned};
 
-use crate::checks::nginx;
 use crate::oracle::Trials;
 use crate::responders::{read_request, serve};
 use crate::service;
+use crate::support::nginx::nginx;
 use crate::support::*;
 
 /// Each certificate is `NAME.pem`. All but `rsa` share the key `leaf.key`.

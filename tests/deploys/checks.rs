@@ -2,6 +2,7 @@
 
 use std::process::Command;
 
+use crate::support::nginx::nginx;
 use crate::support::*;
 use crate::{fails_with, offline, service};
 
@@ -9,19 +10,6 @@ use crate::{fails_with, offline, service};
 pub fn quick(name: &str, port: u16, mut check: Value) -> Value {
     (check["interval"], check["timeout"]) = ("100ms".into(), "10s".into());
     service(name, port, json!([check]))
-}
-
-/// nginx with these `server` blocks. Its files go in `directory`.
-pub fn nginx(server: &str, directory: &std::path::Path, log: &Log) -> Process {
-    let file = directory.join("nginx.conf");
-    let paths =
-        ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"].map(|kind| format!("{kind}_temp_path {kind};")).concat();
-    let config =
-        format!("daemon off; master_process off; pid pid; events {{}} http {{ access_log off; {paths} {server} }}");
-    std::fs::write(&file, config).unwrap();
-    let mut command = Command::new("sh");
-    command.args(["-c", r#"PATH=$PATH:/usr/sbin; exec nginx -e stderr -p "${0%/*}" -c "$0""#]).arg(file);
-    Process::spawn(&mut command, log)
 }
 
 /// nginx, which takes gRPC over TLS on the port that is returned, and passes it on.

@@ -19,6 +19,7 @@ pub mod dns;
 pub mod http;
 pub mod inspect;
 pub mod network;
+pub mod nginx;
 pub mod nodes;
 pub mod peer;
 pub mod process;
