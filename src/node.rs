@@ -200,12 +200,6 @@ impl Node {
         history::read(query)
     }
 
-    /// The receiver fires after each new event. To follow them, ask again with the last reply's sequence as `after`.
-    #[allow(dead_code, reason = "no front end follows the events yet")]
-    pub fn event_changes(&self) -> tokio::sync::watch::Receiver<()> {
-        history::changes()
-    }
-
     pub fn addresses(&self) -> &Addresses {
         &self.addresses
     }

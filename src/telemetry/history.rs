@@ -11,7 +11,6 @@ use std::sync::{LazyLock, Mutex};
 
 use schemars::JsonSchema;
 use serde::Serialize;
-use tokio::sync::watch;
 
 use self::event::Topic;
 pub use self::event::{Event, Kind};
@@ -23,7 +22,6 @@ use crate::locked;
 const MAX_TEXT_BYTES: usize = 400;
 
 static HISTORY: LazyLock<Mutex<History>> = LazyLock::new(Mutex::default);
-static RECORDED: LazyLock<watch::Sender<()>> = LazyLock::new(watch::Sender::default);
 
 /// An event that is being put together. It has no effect until it is recorded.
 #[must_use]
@@ -62,7 +60,6 @@ impl Note {
     /// It waits for nothing, and any thread may call it.
     pub fn record(self) {
         locked(&HISTORY).add(self.0);
-        RECORDED.send_replace(());
     }
 }
 
@@ -101,11 +98,6 @@ pub struct Excerpt {
 
 pub fn read(query: &Query) -> Excerpt {
     locked(&HISTORY).excerpt(query)
-}
-
-/// The receiver fires after each new event.
-pub fn changes() -> watch::Receiver<()> {
-    RECORDED.subscribe()
 }
 
 /// Each topic has a shelf of its own, so that no number of verdicts or instances can push out a drain.
