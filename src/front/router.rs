@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use hyper::Uri;
 use hyper::body::{Body, Incoming};
 use hyper::http::request::Parts;
+use hyper::{HeaderMap, Uri};
 use tokio_util::sync::CancellationToken;
 
 use super::app::App;
@@ -13,7 +13,7 @@ use super::eureka::Eureka;
 use super::native::{events, fleet, history, local, lookup, orders, status};
 use super::routes::{self, Action, EUREKA, MAX_SEGMENTS, Route};
 use super::server::reply::{Error, Reply, Response};
-use super::server::{GrpcResponse, Handler, Limits, ListenerKind, Request, Server, guard, request};
+use super::server::{GrpcResponse, Handler, Limits, ListenerKind, Request, Server, guard, request, sse};
 use super::template::Templates;
 use super::xds::Xds;
 use super::xds_clients::XdsClients;
@@ -74,14 +74,23 @@ impl Router {
         self.admit(head, path, listener)?;
         match routes::find(&head.method, path) {
             Some(route) if route.endpoint == Action::Lookup => {
-                lookup::instances(&self.app, &route.variable("name", path)?, head).await
+                let reply = lookup::instances(&self.app, &route.variable("name", path)?, head).await;
+                self.admit_after_wait(head, path, listener)?;
+                reply
             }
             Some(route) if route.endpoint == Action::Pick => {
                 lookup::pick(&self.app, &route.variable("name", path)?, head).await
             }
             // The others are boxed, so that the two lookups above do not pay for the size of their futures.
-            Some(route) => Box::pin(self.dispatch(route, path, head, body, caller_of(head, listener))).await,
-            None if consul::claims(path) => Ok(Box::pin(self.consul.handle(&self.app, path, head)).await),
+            Some(route) => {
+                let response = Box::pin(self.dispatch(route, path, head, body, caller_of(head, listener))).await?;
+                Ok(self.while_admitted(response, &head.headers, listener))
+            }
+            None if consul::claims(path) => {
+                let response = Box::pin(self.consul.handle(&self.app, path, head)).await;
+                self.admit_after_wait(head, path, listener)?;
+                Ok(response)
+            }
             None => Box::pin(self.dispatch_unlisted(path, head, body, caller_of(head, listener))).await,
         }
     }
@@ -92,7 +101,13 @@ impl Router {
         match listener {
             ListenerKind::Main => {
                 let config = self.app.node.config().borrow();
-                guard::check_site(&head.headers, &config.http)?;
+                // A browser names its Origin when it loads a module, and behind a proxy that may differ from the Host.
+                // The scripts are the same on every agent, so another site learns nothing from them.
+                if matches!(path, ["dashboard", file] if file.ends_with(".js")) {
+                    guard::check_host(&head.headers, &config.http)?;
+                } else {
+                    guard::check_site(&head.headers, &config.http)?;
+                }
                 if !is_probe {
                     // Only Consul's clients need the query for this, where a token is easily logged.
                     let query = head.uri.query().filter(|_| config.http.token.is_some() && consul::claims(path));
@@ -104,6 +119,22 @@ impl Router {
             ListenerKind::Metrics => Err(Error::not_found("this listener serves only /metrics, /healthz and /readyz")),
             ListenerKind::Control => Ok(()),
         }
+    }
+
+    /// Applies the rules again to a long poll, since a reload may have changed them during its wait.
+    fn admit_after_wait(&self, head: &Parts, path: &[&str], listener: ListenerKind) -> Result<(), Error> {
+        if !lookup::may_be_long_poll(&head.uri) {
+            return Ok(());
+        }
+        self.admit(head, path, listener)
+    }
+
+    /// Makes a stream end once a reload would refuse its request.
+    fn while_admitted(&self, response: Response, headers: &HeaderMap, listener: ListenerKind) -> Response {
+        if !matches!(listener, ListenerKind::Main) || !sse::is_stream(&response) {
+            return response;
+        }
+        sse::until(response, guard::revoked(headers.clone(), self.app.node.config().clone()))
     }
 
     async fn dispatch(&self, route: &Route, path: &[&str], head: &Parts, body: &mut Incoming, caller: Caller) -> Reply {

@@ -9,25 +9,42 @@ use hyper::{HeaderMap, StatusCode};
 use subtle::ConstantTimeEq;
 
 use super::reply::Error;
+use crate::config::Live;
 use crate::config::listeners::Http;
 
 /// Refuses requests that a foreign web page makes. A page that rebinds its own name to this host still sends that name
 /// as `Host`, and any page sends its `Origin`.
 pub fn check_site(headers: &HeaderMap, settings: &Http) -> Result<(), Error> {
-    let authority = headers.get(HOST).map(|host| host.to_str().unwrap_or("?"));
-    if let Some(authority) = authority
+    check_host(headers, settings)?;
+    if let Some(origin) = headers.get(ORIGIN)
+        && !authority(headers).is_some_and(|authority| is_origin_of(origin, authority))
+    {
+        return Err(Error::new(StatusCode::FORBIDDEN, "requests from another site's Origin are not allowed"));
+    }
+    Ok(())
+}
+
+/// The half of [`check_site`] that looks at `Host`.
+pub fn check_host(headers: &HeaderMap, settings: &Http) -> Result<(), Error> {
+    if let Some(authority) = authority(headers)
         && !is_allowed(authority, settings)
     {
         let host = without_port(authority);
         let message = format!("the Host {host:?} is not allowed; add it to http.allowed_hosts");
         return Err(Error::new(StatusCode::FORBIDDEN, message));
     }
-    if let Some(origin) = headers.get(ORIGIN)
-        && !authority.is_some_and(|authority| is_origin_of(origin, authority))
-    {
-        return Err(Error::new(StatusCode::FORBIDDEN, "requests from another site's Origin are not allowed"));
-    }
     Ok(())
+}
+
+/// Completes once the settings refuse a request with these headers.
+pub async fn revoked(headers: HeaderMap, mut config: Live) {
+    let refuses =
+        |settings: &Http| check_site(&headers, settings).is_err() || check_token(&headers, None, settings).is_err();
+    _ = config.wait_for(|config| refuses(&config.http)).await;
+}
+
+fn authority(headers: &HeaderMap) -> Option<&str> {
+    headers.get(HOST).map(|host| host.to_str().unwrap_or("?"))
 }
 
 fn is_origin_of(origin: &HeaderValue, authority: &str) -> bool {

@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 use futures_util::{Stream, StreamExt};
-use http_body_util::{BodyExt, Either, StreamBody};
+use http_body_util::{BodyExt, BodyStream, Either, StreamBody};
 use hyper::body::Frame;
 use hyper::header::{CACHE_CONTROL, CONTENT_TYPE, HeaderValue};
 use tokio_util::sync::CancellationToken;
@@ -18,7 +18,21 @@ pub fn respond(events: impl Stream<Item = Bytes> + Send + 'static, closing: &Can
     let mut response = Response::new(Either::Right(StreamBody::new(frames).boxed_unsync()));
     response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(EVENT_STREAM));
     response.headers_mut().insert(CACHE_CONTROL, HeaderValue::from_static("no-cache"));
+    // Without this, nginx holds events back until they fill its buffer.
+    response.headers_mut().insert("x-accel-buffering", HeaderValue::from_static("no"));
     response
+}
+
+pub fn is_stream(response: &Response) -> bool {
+    matches!(response.body(), Either::Right(_))
+}
+
+/// Ends a stream as soon as `end` completes.
+pub fn until(response: Response, end: impl Future<Output = ()> + Send + 'static) -> Response {
+    response.map(|body| match body {
+        Either::Right(events) => Either::Right(StreamBody::new(BodyStream::new(events).take_until(end)).boxed_unsync()),
+        whole => whole,
+    })
 }
 
 /// Frames one event. `json` must hold no line break.
