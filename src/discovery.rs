@@ -26,5 +26,5 @@ mod task;
 mod tests;
 mod walk;
 
-pub use self::status::{CacheStatus, EnsembleCache};
+pub use self::status::{CacheStatus, EnsembleCache, Troubles};
 pub use self::task::{Discovery, start};

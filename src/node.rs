@@ -35,8 +35,8 @@ pub use crate::catalog::selection::Selection;
 pub use crate::catalog::shares::Shares;
 pub use crate::catalog::{Everything, Indexes, LOAD_WAIT, Lookup, Unavailable};
 use crate::config::Live;
-pub use crate::discovery::CacheStatus;
 use crate::discovery::Discovery;
+pub use crate::discovery::{CacheStatus, Troubles};
 use crate::ensembles::{Ensembles, EnsemblesWatch};
 use crate::fleet::Fleet;
 pub use crate::fleet::view::{AgentRow, InstanceRow};
@@ -220,6 +220,10 @@ impl Node {
     /// Returns once the thread that runs checks and ZooKeeper has answered, so a hang there shows.
     pub async fn ping(&self) {
         self.local.ping().await;
+    }
+
+    pub async fn troubles(&self, service: &str) -> Troubles {
+        self.discovery.troubles(service).await
     }
 
     pub async fn status(&self) -> NodeStatus {

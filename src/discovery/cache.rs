@@ -13,7 +13,7 @@ use super::mirror::Update;
 use super::persist::{Restored, Unsaved};
 use super::replica::Replica;
 use super::service::{CachedService, Policy};
-use super::status::CacheStatus;
+use super::status::{CacheStatus, Troubles};
 use crate::catalog::directory::{Directory, Slot, Spelling};
 use crate::catalog::parts::{Parts, Wait};
 use crate::catalog::{Catalog, Indexes};
@@ -450,6 +450,12 @@ impl Cache {
             }
         }
         unsaved
+    }
+
+    pub fn troubles(&self, name: &str) -> Option<Troubles> {
+        let directory = self.catalog.directory();
+        let slot = directory.find(name, Spelling::AsGiven)?;
+        Some(Troubles::of(&slot.name, self.entries.get(&slot.name)?))
     }
 
     pub fn status(&self) -> CacheStatus {

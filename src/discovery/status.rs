@@ -36,6 +36,28 @@ pub struct CacheStatus {
     pub errors: BTreeSet<Arc<str>>,
     #[serde(skip)]
     pub ensembles: BTreeMap<EnsembleId, EnsembleCache>,
+    #[serde(skip)]
+    pub skipped_by_service: BTreeMap<Arc<str>, usize>,
+}
+
+/// What is wrong with one service's nodes. The fields are those of [`CacheStatus`], but no other service takes their room.
+#[derive(Default, Serialize)]
+pub struct Troubles {
+    skipped: usize,
+    skipped_nodes: Vec<SkippedNode>,
+    notices: Vec<SkippedNode>,
+    errors: BTreeSet<Arc<str>>,
+}
+
+impl Troubles {
+    pub(super) fn of(service: &Arc<str>, entry: &Entry) -> Self {
+        let mut status = CacheStatus::default();
+        for replica in &entry.replicas {
+            status.add_troubles(service, replica, SKIPPED_IN_ALL);
+        }
+        let CacheStatus { skipped, skipped_nodes, notices, errors, .. } = status;
+        Self { skipped, skipped_nodes, notices, errors }
+    }
 }
 
 /// What the cache holds from one ensemble. Nested names count with the service that they are nested in.
@@ -86,21 +108,25 @@ impl CacheStatus {
         for (service, entry) in entries {
             for (replica, ensemble) in entry.replicas.iter().zip(ensembles) {
                 status.ensembles.entry(ensemble.id).or_default().count(replica);
-                status.add_troubles(service, replica);
+                status.add_troubles(service, replica, SKIPPED_PER_SERVICE);
             }
         }
         status
     }
 
-    fn add_troubles(&mut self, service: &Arc<str>, replica: &Replica) {
+    fn add_troubles(&mut self, service: &Arc<str>, replica: &Replica, limit: usize) {
         self.errors.extend(replica.refusal().cloned());
-        self.skipped += replica.service.skipped().len();
-        let room = SKIPPED_PER_SERVICE.min(SKIPPED_IN_ALL - self.skipped_nodes.len());
+        let skipped = replica.service.skipped().len();
+        self.skipped += skipped;
+        if skipped > 0 {
+            *self.skipped_by_service.entry(service.clone()).or_default() += skipped;
+        }
+        let room = limit.min(SKIPPED_IN_ALL - self.skipped_nodes.len());
         for (path, reason) in replica.service.skipped().take(room) {
             let node = SkippedNode { service: service.clone(), path: path.into(), reason: reason.into() };
             self.skipped_nodes.push(node);
         }
-        let room = SKIPPED_PER_SERVICE.min(SKIPPED_IN_ALL - self.notices.len());
+        let room = limit.min(SKIPPED_IN_ALL - self.notices.len());
         for notice in replica.service.notices().take(room) {
             let node = SkippedNode { service: service.clone(), path: notice.path.clone(), reason: notice.text.clone() };
             self.notices.push(node);

@@ -12,7 +12,7 @@ use super::cache::Cache;
 use super::ensemble::{Plan, Reach};
 use super::follower::{self, Follower};
 use super::persist::{self, Restored, Unsaved, Writers};
-use super::status::CacheStatus;
+use super::status::{CacheStatus, Troubles};
 use crate::catalog::{Catalog, Demand, PULSE};
 use crate::config::Config;
 use crate::config::ensembles::Ensemble;
@@ -36,6 +36,7 @@ pub struct Discovery {
 
 pub(super) enum Request {
     Status(oneshot::Sender<CacheStatus>),
+    Troubles(String, oneshot::Sender<Troubles>),
     NestedNames(oneshot::Sender<Vec<oneshot::Receiver<()>>>),
     Unsaved(oneshot::Sender<Vec<Unsaved>>),
     AllAsUnsaved(oneshot::Sender<Vec<Unsaved>>),
@@ -44,6 +45,11 @@ pub(super) enum Request {
 impl Discovery {
     pub async fn status(&self) -> CacheStatus {
         self.ask(Request::Status).await
+    }
+
+    /// A nested name has the troubles of the service that it is nested in.
+    pub async fn troubles(&self, name: &str) -> Troubles {
+        self.ask(|reply| Request::Troubles(name.into(), reply)).await
     }
 
     /// Loads the services that others are nested in. Without a connection it returns at once.
@@ -78,7 +84,7 @@ impl Discovery {
         }
     }
 
-    async fn ask<T: Default>(&self, request: fn(oneshot::Sender<T>) -> Request) -> T {
+    async fn ask<T: Default>(&self, request: impl FnOnce(oneshot::Sender<T>) -> Request) -> T {
         let (reply, answer) = oneshot::channel();
         _ = self.requests.send(request(reply)).await;
         answer.await.unwrap_or_default()
@@ -164,6 +170,9 @@ impl Task {
                 Event::Demand(Demand::Service(name)) => self.cache.demand(&name),
                 Event::Demand(Demand::Everything) => self.cache.want_everything(Instant::now()),
                 Event::Request(Request::Status(reply)) => _ = reply.send(self.cache.status()),
+                Event::Request(Request::Troubles(name, reply)) => {
+                    _ = reply.send(self.cache.troubles(&name).unwrap_or_default());
+                }
                 Event::Request(Request::NestedNames(reply)) => {
                     _ = reply.send(self.followers.iter().map(Follower::find_nested_names).collect());
                 }

@@ -172,7 +172,7 @@ impl Router {
             Action::Readiness => status::readiness(app),
             Action::OpenApi => openapi::serve(),
             Action::Dashboard => dashboard::page(),
-            Action::DashboardFeed => dashboard::feed::stream(app),
+            Action::DashboardFeed => dashboard::events(app, head.uri.query()),
             Action::DashboardFile => dashboard::asset(route.raw_variable("file", path)?),
         }
     }

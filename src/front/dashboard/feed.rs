@@ -13,20 +13,23 @@ use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout};
 use xxhash_rust::xxh3::xxh3_64;
 
+use super::latest::Latest;
 use crate::front::app::App;
 use crate::front::server::reply::Reply;
 use crate::front::server::sse;
 use crate::front::status::Status;
-use crate::model::Json;
+use crate::model::{Instance, Json, Metadata};
 use crate::node::{Difference, List, ServiceStatus};
 use crate::telemetry::metrics::GaugeGuard;
 
+/// The first update waits this long for the lists, so that a page seldom opens with services that are not loaded.
+const FIRST_WAIT: Duration = Duration::from_secs(1);
 /// Gathers a burst of changes into one update.
 const SPACING: Duration = Duration::from_millis(250);
 /// Checks announce nothing, so they are looked at this often.
 const LOOK_AGAIN: Duration = Duration::from_millis(750);
 /// The page takes a longer silence for a lost connection.
-const KEEP_ALIVE: Duration = Duration::from_secs(5);
+const KEEP_ALIVE: Duration = Duration::from_secs(2);
 
 #[derive(Default, Serialize)]
 struct Update<'a> {
@@ -34,10 +37,33 @@ struct Update<'a> {
     first: bool,
     /// The status is sent without its services, and only if it changed.
     status: Option<Json>,
+    overview: Option<Json>,
     local: Vec<Json>,
     local_gone: Vec<String>,
     services: Vec<ServiceUpdate<'a>>,
     services_gone: Vec<&'a str>,
+}
+
+/// What is true of the catalog as a whole.
+#[derive(Serialize)]
+struct Overview<'a> {
+    names_known: bool,
+    /// The age of the stalest thing that the page shows, if any is stale. A deleted service's cached list is not shown.
+    stale_seconds: Option<u64>,
+    /// The number of skipped nodes of each service that has any.
+    skipped: &'a BTreeMap<Arc<str>, usize>,
+}
+
+/// A local service, with what it publishes. No list has that while the service is down.
+#[derive(Serialize)]
+struct LocalUpdate<'a> {
+    #[serde(flatten)]
+    status: &'a ServiceStatus,
+    tls_port: Option<u16>,
+    zone: Option<&'a str>,
+    tags: &'a [String],
+    metadata: &'a Metadata,
+    payload: Option<&'a str>,
 }
 
 #[derive(Serialize)]
@@ -46,6 +72,8 @@ struct ServiceUpdate<'a> {
     loaded: bool,
     stale: bool,
     upserted: Vec<&'a Json>,
+    /// The ids and payloads of `upserted`. These are text, since JavaScript would round their long numbers.
+    payloads: Vec<(&'a str, &'a str)>,
     removed: Vec<&'a str>,
 }
 
@@ -57,7 +85,8 @@ struct Feed {
     app: Arc<App>,
     changes: watch::Receiver<()>,
     updates: u64,
-    sent_status: Option<Json>,
+    status: Latest,
+    overview: Latest,
     /// A hash of each local service, by id.
     sent_local: BTreeMap<String, u64>,
     sent_lists: Lists,
@@ -70,7 +99,8 @@ pub fn stream(app: &Arc<App>) -> Reply {
         app: app.clone(),
         changes: app.node.catalog().changes(),
         updates: 0,
-        sent_status: None,
+        status: Latest::default(),
+        overview: Latest::default(),
         sent_local: BTreeMap::new(),
         sent_lists: Lists::new(),
         _place: place,
@@ -88,7 +118,9 @@ impl Feed {
         let deadline = Instant::now() + KEEP_ALIVE;
         let first = self.updates == 0;
         loop {
-            if !first {
+            if first {
+                self.app.node.catalog().wait_for_everything(FIRST_WAIT).await;
+            } else {
                 sleep(SPACING).await;
                 _ = timeout(LOOK_AGAIN, self.changes.changed()).await;
             }
@@ -96,8 +128,10 @@ impl Feed {
             let services = std::mem::take(&mut status.node.services);
             let mut update = Update { first, ..Update::default() };
             self.add_local_changes(&services, &mut update);
-            self.add_status_change(&status, &mut update);
+            update.status = self.status.if_changed(&status);
             let lists = self.lists();
+            let overview = self.overview_of(&lists, &status);
+            update.overview = self.overview.if_changed(&overview);
             let before = std::mem::replace(&mut self.sent_lists, lists);
             update.add_list_changes(&before, &self.sent_lists);
             if !update.is_empty() || Instant::now() >= deadline {
@@ -119,18 +153,21 @@ impl Feed {
         lists
     }
 
-    fn add_status_change(&mut self, status: &Status, update: &mut Update) {
-        let status = Some(Json::of(status));
-        if status != self.sent_status {
-            self.sent_status.clone_from(&status);
-            update.status = status;
+    fn overview_of<'a>(&self, lists: &Lists, status: &'a Status) -> Overview<'a> {
+        let catalog = self.app.node.catalog();
+        let of_lists = lists.values().flatten().filter_map(|list| list.stale_since);
+        let stale_since = of_lists.chain(catalog.late_since()).min();
+        Overview {
+            names_known: catalog.names_are_known().is_ok(),
+            stale_seconds: stale_since.map(|since| since.elapsed().as_secs()),
+            skipped: &status.node.cache.skipped_by_service,
         }
     }
 
     fn add_local_changes(&mut self, services: &[ServiceStatus], update: &mut Update) {
         let mut before = std::mem::take(&mut self.sent_local);
         for service in services {
-            let json = Json::of(service);
+            let json = Json::of(&LocalUpdate::of(service));
             let hash = xxh3_64(json.text().as_bytes());
             let sent_hash = before.remove(&service.id);
             if sent_hash != Some(hash) {
@@ -142,9 +179,24 @@ impl Feed {
     }
 }
 
+impl<'a> LocalUpdate<'a> {
+    fn of(status: &'a ServiceStatus) -> Self {
+        let description = &status.definition.description;
+        Self {
+            status,
+            tls_port: description.tls_port,
+            zone: description.zone.as_deref(),
+            tags: &description.tags,
+            metadata: &description.metadata,
+            payload: description.payload.as_ref().map(Json::text),
+        }
+    }
+}
+
 impl<'a> Update<'a> {
     fn is_empty(&self) -> bool {
         self.status.is_none()
+            && self.overview.is_none()
             && self.local.is_empty()
             && self.local_gone.is_empty()
             && self.services.is_empty()
@@ -163,12 +215,17 @@ impl<'a> Update<'a> {
                     loaded: new.is_some(),
                     stale: new.is_some_and(is_stale),
                     upserted: difference.upserted.iter().map(|listed| &listed.json).collect(),
+                    payloads: difference.upserted.iter().filter_map(|listed| payload(&listed.instance)).collect(),
                     removed: difference.removed.iter().map(|listed| &*listed.instance.id).collect(),
                 });
             }
         }
         self.services_gone = before.keys().filter(|name| !after.contains_key(*name)).map(|name| &**name).collect();
     }
+}
+
+fn payload(instance: &Instance) -> Option<(&str, &str)> {
+    Some((&instance.id, instance.payload.as_ref()?.text()))
 }
 
 fn is_stale(list: &List) -> bool {

@@ -1,166 +1,185 @@
-// The connection to the agent, the user's choices, and redrawing after either changes.
+// The streams from the agent, the user's actions, and redrawing after either.
 
-import { byId, setChildren, setText } from "./dom.js";
-import { Model } from "./model.js";
-import * as views from "./views.js";
+import { byId, element, legible, render } from "./dom.js";
+import { Catalog, Detail } from "./model.js";
+import { agentNotices, freshness } from "./notices.js";
+import { overviewNotice, page } from "./pages.js";
+import { PAGE_SIZES, address, currentRoute, restorePosition, savePosition, showResult } from "./place.js";
+import { Search } from "./search.js";
+import { Stream } from "./stream.js";
 
-const RETRY_MS = 2000;
-/** The agent says something every five seconds. */
-const SILENCE_MS = 20000;
-/** Only this many rows of each list are drawn until the user asks for more, however many there are. */
-const PAGE = { local: 20, services: 200, instances: 100 };
+/** @import { DetailUpdate } from "./model.js" */
+/** @import { ListName, Position, Route } from "./place.js" */
 
-const model = new Model();
-const search = /** @type {HTMLInputElement} */ (byId("search"));
-let shown = { ...PAGE };
-/** @type {string | null} */
-let selected = null;
-/** @type {EventSource | undefined} */
-let feed;
-let timer = 0;
+/** Browsers limit how often a page may write to their history. */
+const SAVE_DELAY_MS = 200;
+/** Ages such as "3 minutes ago" change with no update. */
+const REDRAW_MS = 30000;
+const TABS = /** @type {const} */ ([
+  ["services", "Services"],
+  ["agents", "Agents"],
+  ["events", "Events"],
+]);
 
+const field = /** @type {HTMLInputElement} */ (byId("search"));
+const catalog = new Catalog();
+const feed = new Stream("", catalog, draw);
+let detail = new Detail();
+/** @type {Stream<DetailUpdate> | null} */
+let detailFeed = null;
+let detailQuery = "";
+let route = currentRoute();
+let shown = { ...PAGE_SIZES };
 /**
- * The choices live in the address, so that a view can be reloaded and shared.
- * @param {string | null} service
+ * Where to scroll once there is something to scroll to.
+ * @type {Position | "result" | null}
  */
-function address(service) {
-  return `#${new URLSearchParams({ ...(service !== null && { service }), ...(search.value !== "" && { q: search.value }) })}`;
-}
-
-function readAddress() {
-  const choices = new URLSearchParams(location.hash.slice(1));
-  selected = choices.get("service");
-  search.value = choices.get("q") ?? "";
-  shown.instances = PAGE.instances;
-  draw();
-}
-
-/**
- * @template T
- * @param {keyof typeof PAGE} list
- * @param {T[]} items
- */
-function firstPages(list, items) {
-  const left = items.length - shown[list];
-  setText(`${list}-more`, left > 0 ? `Show more (${left.toLocaleString("en")} left)` : "");
-  return items.slice(0, shown[list]);
-}
+let destination = null;
+let saveTimer = 0;
 
 function draw() {
-  const { status } = model;
+  drawHeader();
+  const { status } = catalog;
   if (!status) return;
+  const scene = { route, search: new Search(route.query), shown, status, catalog, detail };
   byId("main").hidden = false;
-  document.title = status.advertise.address ? `zoocar on ${status.advertise.address}` : "zoocar";
-  setText("version", status.version);
-  setChildren("notices", views.notices(status));
-  setChildren("facts", views.facts(status));
-  const words = search.value.toLowerCase().split(/\s+/).filter(Boolean);
-  drawLocal(words);
-  drawCatalog(words, status.zookeeper.state === "connected");
-}
+  render(byId("notices"), [...agentNotices(status), overviewNotice(scene)]);
+  render(byId("content"), page(scene));
 
-/** @param {string[]} words */
-function drawLocal(words) {
-  const all = [...model.local.values()];
-  const found = model.findLocal(words);
-  const registered = all.filter((local) => local.registration.state === "registered").length;
-  setText("local-count", all.length > 0 ? `${registered} of ${all.length} registered` : "");
-  setChildren("local", firstPages("local", found).map(views.localService));
-  setText("local-empty", found.length > 0 ? "" : all.length > 0 ? "Nothing on this host matches." : "This host has no services.");
-}
-
-/**
- * @param {string[]} words
- * @param {boolean} isConnected
- */
-function drawCatalog(words, isConnected) {
-  const found = model.findServices(words);
-  const instances = found.reduce((sum, { rows }) => sum + rows.length, 0);
-  const totals = `${views.count(found.length, "service")}, ${views.count(instances, "instance")}`;
-  setText("catalog-count", words.length > 0 ? `found ${totals}` : totals);
-  setChildren("services", [
-    views.link("All services", address(null), selected === null, views.tally(found)),
-    ...firstPages("services", found).map((match) => {
-      const { name } = match.service;
-      return views.link(name, address(name), name === selected, ...views.serviceMarks(match));
-    }),
-  ]);
-  const rows = found.filter(({ service }) => selected === null || service.name === selected).flatMap(({ rows }) => rows);
-  setChildren("instances", firstPages("instances", rows).map(views.instanceRow));
-  byId("table").hidden = rows.length === 0;
-  setText("instances-empty", rows.length > 0 ? "" : whyEmpty(words, isConnected));
-}
-
-/**
- * @param {string[]} words
- * @param {boolean} isConnected
- */
-function whyEmpty(words, isConnected) {
-  const concerned = [...model.services.values()].filter(({ name }) => selected === null || name === selected);
-  if (concerned.some(({ loaded }) => !loaded) || (concerned.length === 0 && !isConnected)) {
-    return "The agent has not been able to load this from ZooKeeper.";
+  if (destination === "result") {
+    showResult();
+    destination = null;
+  } else if (destination) {
+    restorePosition(destination);
+    // The page has its full height only once its details have come.
+    if (detailFeed?.state !== "connecting") destination = null;
   }
-  if (words.length > 0) return selected === null ? "No instance matches." : `No instance of ${selected} matches.`;
-  return selected === null ? "No instance is registered." : `${selected} has no instances.`;
 }
 
-/** @param {boolean} isLive */
-function showConnection(isLive) {
-  setText("connection", isLive ? "Live" : "Reconnecting");
-  byId("connection").className = isLive ? "badge good" : "badge bad";
-  byId("lost").hidden = isLive;
-  byId("main").classList.toggle("outdated", !isLive);
+function drawHeader() {
+  const { status } = catalog;
+  const isDetailBroken = detailFeed?.state === "lost" || detailFeed?.state === "refused";
+  const state = feed.state === "live" && detailFeed && isDetailBroken ? detailFeed.state : feed.state;
+  const { tone, word, sentence } = freshness(state, catalog);
+  byId("connection").className = `badge ${tone}`;
+  render(byId("connection"), [word]);
+  byId("freshness").className = tone;
+  render(byId("freshness"), [sentence]);
+  byId("main").classList.toggle("outdated", state === "lost" || state === "refused");
+  render(byId("version"), [status?.version]);
+  const tabs = TABS.map(([name, label]) => {
+    return element("a", { href: address({ page: name }), "aria-current": name === route.page ? "page" : undefined }, label);
+  });
+  render(byId("tabs"), tabs);
+
+  const agent = status?.advertise.address ? `zoocar on ${status.advertise.address}` : "zoocar";
+  const subject = route.service ?? (route.page === "services" ? null : route.page);
+  document.title = legible(subject === null ? agent : `${subject} · ${agent}`);
 }
 
-/**
- * @param {number} delay
- * @param {() => void} action
- */
-function next(delay, action) {
-  clearTimeout(timer);
-  timer = window.setTimeout(action, delay);
+/** @param {Route} route */
+function detailQueryOf({ page, service }) {
+  if (service !== null) return `?${new URLSearchParams({ service })}`;
+  return page === "services" ? "" : `?page=${page}`;
 }
 
-// The browser's own retries end for good at the first refusal, such as a proxy's 502 during a restart.
-function reconnect() {
-  feed?.close();
-  showConnection(false);
-  next(RETRY_MS, connect);
+/** Shows what the address and the browser's history say. */
+function arrive() {
+  clearTimeout(saveTimer);
+  route = currentRoute();
+  field.value = route.query;
+  /** @type {Position | null} */
+  const position = history.state;
+  shown = { ...PAGE_SIZES, services: shown.services, ...position?.shown };
+  destination = position ?? "result";
+
+  const query = detailQueryOf(route);
+  if (query !== detailQuery) {
+    detailQuery = query;
+    detailFeed?.close();
+    detail = new Detail();
+    detailFeed = query === "" ? null : new Stream(query, detail, draw);
+    if (!document.hidden) detailFeed?.open();
+  }
+  draw();
 }
 
 // A hidden tab lets go: a browser has six connections for a host, and the feed keeps every service loaded.
-function connect() {
-  feed?.close();
-  clearTimeout(timer);
-  if (document.hidden) return;
-  feed = new EventSource("dashboard/events");
-  next(SILENCE_MS, reconnect);
-  feed.addEventListener("error", reconnect);
-  feed.addEventListener("update", ({ data }) => {
-    next(SILENCE_MS, reconnect);
-    showConnection(true);
-    if (model.apply(JSON.parse(data))) draw();
-  });
+function followVisibility() {
+  for (const stream of [feed, detailFeed]) {
+    if (document.hidden) stream?.close();
+    else stream?.open();
+  }
+  drawHeader();
 }
 
-for (const list of /** @type {(keyof typeof PAGE)[]} */ (Object.keys(PAGE))) {
-  byId(`${list}-more`).addEventListener("click", () => {
-    shown[list] += PAGE[list];
-    draw();
-  });
+function saveSoon() {
+  clearTimeout(saveTimer);
+  saveTimer = window.setTimeout(() => {
+    if (destination === null) savePosition(shown);
+  }, SAVE_DELAY_MS);
 }
-search.addEventListener("input", () => {
-  shown = { ...PAGE };
-  draw();
-  history.replaceState(null, "", address(selected));
-});
-document.addEventListener("keydown", (event) => {
-  if (event.key === "/" && document.activeElement !== search) {
+
+/** @param {MouseEvent} event */
+function click(event) {
+  const target = event.target instanceof Element ? event.target.closest("a[href^='#'], button") : null;
+  if (target instanceof HTMLAnchorElement) {
+    const opensElsewhere = event.ctrlKey || event.metaKey || event.shiftKey || event.altKey;
+    if (opensElsewhere) return;
     event.preventDefault();
-    search.focus();
+    savePosition(shown);
+    if (target.hash === location.hash) history.replaceState(null, "");
+    else history.pushState(null, "", target.getAttribute("href"));
+    arrive();
+  } else if (target?.id === "skip") {
+    const panel = document.getElementById("instances-panel") ?? document.querySelector("#content .panel");
+    if (panel instanceof HTMLElement) panel.focus();
+  } else if (target instanceof HTMLButtonElement) {
+    const list = /** @type {ListName} */ (target.dataset.list);
+    shown[list] += PAGE_SIZES[list];
+    draw();
+    savePosition(shown);
   }
-});
-window.addEventListener("hashchange", readAddress);
-document.addEventListener("visibilitychange", connect);
-readAddress();
-connect();
+}
+
+function search() {
+  route = { ...route, query: field.value };
+  shown = { ...PAGE_SIZES };
+  destination = "result";
+  draw();
+  history.replaceState(null, "", address(route));
+}
+
+/** @param {KeyboardEvent} event */
+function press(event) {
+  const focused = document.activeElement;
+  if (event.ctrlKey || event.metaKey || event.altKey || focused === field) return;
+  const list = focused?.closest("#services");
+  const moves = new Map([
+    ["/", field],
+    ["ArrowDown", list && focused?.nextElementSibling],
+    ["ArrowUp", list && focused?.previousElementSibling],
+    ["Home", list?.firstElementChild],
+    ["End", list?.lastElementChild],
+  ]);
+  const next = moves.get(event.key);
+  if (next instanceof HTMLElement) {
+    event.preventDefault();
+    next.focus();
+  }
+}
+
+history.scrollRestoration = "manual";
+field.addEventListener("input", search);
+document.addEventListener("click", click);
+document.addEventListener("keydown", press);
+document.addEventListener("scroll", saveSoon, { capture: true });
+document.addEventListener("toggle", saveSoon, { capture: true });
+document.addEventListener("visibilitychange", followVisibility);
+for (const gesture of ["wheel", "touchmove"]) {
+  document.addEventListener(gesture, () => (destination = null), { passive: true });
+}
+window.addEventListener("popstate", arrive);
+setInterval(draw, REDRAW_MS);
+if (!document.hidden) feed.open();
+arrive();
