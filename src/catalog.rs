@@ -9,6 +9,7 @@ pub mod parts;
 pub mod pick;
 mod rendezvous;
 pub mod rotation;
+pub mod runs;
 pub mod selection;
 pub mod shares;
 

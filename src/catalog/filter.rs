@@ -1,11 +1,17 @@
 //! Filtering, which every front end shares.
 
-use std::borrow::Cow;
 use std::hash::{Hash, Hasher};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
-use super::listed::Listed;
+use foldhash::HashMap;
+
+use super::listed::{Instances, Listed};
+use super::runs::Run;
+use crate::locked;
 use crate::model::Instance;
+
+/// Callers choose the filters, so a run forgets its results when it has this many.
+const MAX_RESULTS_PER_RUN: usize = 256;
 
 /// Which instances a caller wants. An instance must meet every condition, and the default admits each usable one
 /// that is not reserved.
@@ -61,26 +67,68 @@ impl ZonePreference {
         Some(Self { zone: zone?.into(), minimum: minimum as usize })
     }
 
-    fn narrow(&self, instances: &mut Vec<Arc<Listed>>) {
-        let is_near = |listed: &Arc<Listed>| listed.instance.zone.as_ref() == Some(&self.zone);
-        let usable = instances.iter().filter(|listed| is_near(listed) && listed.instance.is_usable());
-        if usable.count() >= self.minimum {
-            instances.retain(is_near);
-        }
+    fn narrow(&self, instances: Instances) -> Instances {
+        let near = Filter { all: true, zone: Some(self.zone.clone()), ..Filter::default() }.apply(&instances);
+        let usable = near.iter().filter(|listed| listed.instance.is_usable());
+        let is_enough = usable.take(self.minimum).count() == self.minimum;
+        if is_enough { near } else { instances }
     }
 }
 
+/// The part of one run that passes a filter.
+#[derive(Clone)]
+enum Passing {
+    All,
+    Only(Option<Arc<Run<Arc<Listed>>>>),
+}
+
+/// What a run of a large service remembers, so that a change costs each filter only the run that it touched.
+#[derive(Default)]
+struct Results(Mutex<HashMap<Arc<Filter>, Passing>>);
+
 impl Filter {
-    /// Borrows `instances` if they all pass, so that the selection can share the list's memory.
-    pub(super) fn apply<'a>(&self, instances: &'a [Arc<Listed>]) -> Cow<'a, [Arc<Listed>]> {
-        if self.prefer.is_none() && instances.iter().all(|listed| self.admits(&listed.instance)) {
-            return Cow::Borrowed(instances);
+    /// The result shares the memory of each run that passes whole.
+    pub(super) fn apply(&self, instances: &Instances) -> Instances {
+        let key = (instances.runs().len() > 1).then(|| Arc::new(self.clone()));
+        let mut runs = Vec::with_capacity(instances.runs().len());
+        let mut do_all_pass = true;
+        for run in instances.runs() {
+            let passing = match &key {
+                Some(key) => key.remembered_part_of(run),
+                None => self.part_of(run),
+            };
+            do_all_pass &= matches!(passing, Passing::All);
+            match passing {
+                Passing::All => runs.push(run.clone()),
+                Passing::Only(part) => runs.extend(part),
+            }
         }
-        let mut admitted = instances.iter().filter(|listed| self.admits(&listed.instance)).cloned().collect();
-        if let Some(preference) = &self.prefer {
-            preference.narrow(&mut admitted);
+        let admitted = if do_all_pass { instances.clone() } else { Instances::join(runs) };
+        match &self.prefer {
+            Some(preference) => preference.narrow(admitted),
+            None => admitted,
         }
-        Cow::Owned(admitted)
+    }
+
+    fn remembered_part_of(self: &Arc<Self>, run: &Run<Arc<Listed>>) -> Passing {
+        let mut results = locked(&run.attachment::<Results>().0);
+        if let Some(passing) = results.get(self) {
+            return passing.clone();
+        }
+        if results.len() >= MAX_RESULTS_PER_RUN {
+            results.clear();
+        }
+        let passing = self.part_of(run);
+        results.insert(self.clone(), passing.clone());
+        passing
+    }
+
+    fn part_of(&self, run: &Run<Arc<Listed>>) -> Passing {
+        let is_admitted = |listed: &&Arc<Listed>| self.admits(&listed.instance);
+        if run.items().iter().all(|listed| is_admitted(&listed)) {
+            return Passing::All;
+        }
+        Passing::Only(Run::of(run.items().iter().filter(is_admitted).cloned()))
     }
 
     fn admits(&self, instance: &Instance) -> bool {

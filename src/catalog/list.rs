@@ -5,7 +5,7 @@ use std::sync::{Arc, OnceLock};
 use arc_swap::ArcSwap;
 
 use super::filter::Filter;
-use super::listed::{Instances, Listed, find, is_same};
+use super::listed::{Instances, Listed, is_same};
 use super::parts::{Choice, Content, Part, Parts, Unavailable, union};
 use super::selection::Selection;
 use crate::clock::Moment;
@@ -57,12 +57,13 @@ impl List {
         Self::of(name, index, Parts::new(vec![part]))
     }
 
-    /// The same list, less some instances.
-    pub fn without(&self, is_left_out: impl Fn(&Listed) -> bool) -> Self {
+    /// The same list, less the instances with these ids. They must be in ascending order.
+    pub fn without(&self, ids: &[&str]) -> Self {
         let mut parts: Vec<Part> = self.parts.iter().cloned().collect();
         for part in &mut parts {
             if let Content::Known(instances) = &mut part.content {
-                *instances = instances.iter().filter(|listed| !is_left_out(listed)).cloned().collect();
+                let unwanted = ids.iter().filter_map(|id| instances.find(id));
+                *instances = instances.updated(unwanted.map(|listed| (listed.key(), None)));
             }
         }
         Self::of(self.name.clone(), self.index, Parts::new(parts))
@@ -76,7 +77,7 @@ impl List {
     /// Looks in every registry, those that answer lookups first.
     pub fn get(&self, id: &str) -> Option<&Arc<Listed>> {
         let mut lists = [&self.instances].into_iter().chain(self.parts.iter().filter_map(Part::instances));
-        lists.find_map(|instances| find(instances, id))
+        lists.find_map(|instances| instances.find(id))
     }
 
     /// Why a lookup with this filter cannot be answered from this list.
@@ -122,20 +123,23 @@ pub struct Difference<'a> {
 }
 
 impl<'a> Difference<'a> {
-    /// Both slices are sorted. An unchanged instance is usually the same allocation, and costs one comparison.
-    pub fn between(before: &'a [Arc<Listed>], after: &'a [Arc<Listed>]) -> Self {
+    /// It looks only at the runs that the two do not share.
+    pub fn between(before: &'a Instances, after: &'a Instances) -> Self {
         let mut difference = Self::default();
-        let mut before = before.iter().peekable();
-        for new in after {
-            while let Some(gone) = before.next_if(|old| !Arc::ptr_eq(old, new) && old.key() < new.key()) {
+        if before.is_clone_of(after) {
+            return difference;
+        }
+        let mut earlier = before.apart_from(after).peekable();
+        for new in after.apart_from(before) {
+            while let Some(gone) = earlier.next_if(|old| !Arc::ptr_eq(old, new) && old.key() < new.key()) {
                 difference.removed.push(gone);
             }
-            let old = before.next_if(|old| Arc::ptr_eq(old, new) || old.key() == new.key());
+            let old = earlier.next_if(|old| Arc::ptr_eq(old, new) || old.key() == new.key());
             if !old.is_some_and(|old| is_same(old, new)) {
                 difference.upserted.push(new);
             }
         }
-        difference.removed.extend(before);
+        difference.removed.extend(earlier);
         difference
     }
 
@@ -165,7 +169,7 @@ pub(crate) mod tests {
             mut before in proptest::collection::btree_map("[a-f]", 1..3u16, 0..6),
             after in proptest::collection::btree_map("[a-f]", 1..3u16, 0..6),
         ) {
-            let list = |ports: &BTreeMap<String, u16>| ports.iter().map(|(id, port)| listed(Instance::new(id, "h", Some(*port)))).collect::<Vec<_>>();
+            let list = |ports: &BTreeMap<String, u16>| ports.iter().map(|(id, port)| listed(Instance::new(id, "h", Some(*port)))).collect::<Instances>();
             let old = list(&before);
             let new = list(&after);
             let difference = Difference::between(&old, &new);

@@ -4,6 +4,8 @@ use std::net::IpAddr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
 
+use super::runs::{Edit, Runs};
+use super::shares::Weighted;
 use crate::model::{Instance, Json};
 
 /// An instance as the catalog holds it. It is made when its node is read, and every later list shares it until the
@@ -47,7 +49,7 @@ impl Listed {
     }
 
     /// What lists are sorted by, and unique in.
-    pub fn key(&self) -> (Option<&str>, &str) {
+    pub fn key(&self) -> Key<'_> {
         (self.nested.as_deref(), &self.instance.id)
     }
 
@@ -57,19 +59,50 @@ impl Listed {
     }
 }
 
-/// They are sorted by [`Listed::key`].
-pub type Instances = Arc<[Arc<Listed>]>;
+impl Weighted for Arc<Listed> {
+    fn weight(&self) -> u64 {
+        self.instance.weight.into()
+    }
+}
 
-/// Finds an id among the instances of one list.
-pub fn find<'a>(sorted: &'a [Arc<Listed>], id: &str) -> Option<&'a Arc<Listed>> {
-    let position = sorted.binary_search_by(|listed| (*listed.instance.id).cmp(id)).ok()?;
-    Some(&sorted[position])
+/// An instance's nested name and id.
+pub type Key<'a> = (Option<&'a str>, &'a str);
+
+/// They are sorted by [`Listed::key`].
+pub type Instances = Runs<Arc<Listed>>;
+
+impl Instances {
+    /// Finds an id among the instances of one list.
+    pub fn find(&self, id: &str) -> Option<&Arc<Listed>> {
+        self.get(self.partition_point(|listed| *listed.instance.id < *id)).filter(|listed| listed.instance.id == id)
+    }
+
+    pub fn with_key(&self, key: Key) -> Option<&Arc<Listed>> {
+        self.get(self.partition_point(|listed| listed.key() < key)).filter(|listed| listed.key() == key)
+    }
+
+    /// Gives each key its new instance, or none. The keys must be in ascending order, with no repeats.
+    pub fn updated<'a>(&self, changes: impl IntoIterator<Item = (Key<'a>, Option<&'a Arc<Listed>>)>) -> Self {
+        let mut edits = Vec::new();
+        for (key, new) in changes {
+            let position = self.partition_point(|listed| listed.key() < key);
+            let old = self.get(position).filter(|listed| listed.key() == key);
+            match (old, new) {
+                (None, Some(new)) => edits.push((position, Edit::InsertBefore(new.clone()))),
+                (Some(old), Some(new)) if !Arc::ptr_eq(old, new) => edits.push((position, Edit::Replace(new.clone()))),
+                (Some(_), None) => edits.push((position, Edit::Remove)),
+                _ => {}
+            }
+        }
+        self.edited(edits)
+    }
+
+    pub fn are_same_as(&self, other: &Self) -> bool {
+        let pairs = || self.apart_from(other).zip(other.apart_from(self));
+        self.is_clone_of(other) || self.len() == other.len() && pairs().all(|(a, b)| is_same(a, b))
+    }
 }
 
 pub fn is_same(a: &Arc<Listed>, b: &Arc<Listed>) -> bool {
     Arc::ptr_eq(a, b) || a == b
-}
-
-pub fn are_same(a: &[Arc<Listed>], b: &[Arc<Listed>]) -> bool {
-    std::ptr::eq(a, b) || a.len() == b.len() && a.iter().zip(b).all(|(a, b)| is_same(a, b))
 }

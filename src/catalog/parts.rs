@@ -5,7 +5,7 @@ use std::sync::Arc;
 use foldhash::HashSet;
 
 use super::filter::Filter;
-use super::listed::{Instances, are_same};
+use super::listed::Instances;
 use crate::clock::Moment;
 
 /// A registry as lookups know it.
@@ -96,7 +96,7 @@ impl Part {
     /// The reason for a failure does not count, since each attempt to connect may give another.
     fn is_same_as(&self, other: &Self) -> bool {
         let has_same_content = match (&self.content, &other.content) {
-            (Content::Known(own), Content::Known(others)) => are_same(own, others),
+            (Content::Known(own), Content::Known(others)) => own.are_same_as(others),
             (Content::Loading(own), Content::Loading(others)) => own == others,
             (Content::Failed(_), Content::Failed(_)) => true,
             _ => false,
@@ -189,9 +189,9 @@ pub fn merge(lists: &[&Instances]) -> Instances {
     let Some(first) = filled.next() else { return Instances::default() };
     let others = Vec::from_iter(filled);
     if others.is_empty() {
-        return Arc::clone(first);
+        return Instances::clone(first);
     }
-    let mut merged = first.to_vec();
+    let mut merged = Vec::from_iter(first.iter().cloned());
     let mut taken = HashSet::from_iter(first.iter().map(|listed| listed.endpoint()));
     for list in others {
         merged.extend(list.iter().filter(|listed| !taken.contains(&listed.endpoint())).cloned());
@@ -200,7 +200,7 @@ pub fn merge(lists: &[&Instances]) -> Instances {
     // The sort is stable, and takes linear time for a few sorted runs.
     merged.sort_by(|a, b| a.key().cmp(&b.key()));
     merged.dedup_by(|a, b| a.key() == b.key());
-    merged.into()
+    merged.into_iter().collect()
 }
 
 #[cfg(test)]

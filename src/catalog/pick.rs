@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::hash::BuildHasher;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 use std::time::Instant;
 
 use foldhash::HashMap;
@@ -11,8 +11,8 @@ use serde::Serialize;
 
 use super::filter::Filter;
 use super::list::List;
-use super::listed::{Listed, find, is_same};
-use super::rendezvous::Rendezvous;
+use super::listed::{Instances, Listed, is_same};
+use super::rendezvous;
 use super::rotation::Rotation;
 use super::selection::Selection;
 use crate::config::tuning::Pick;
@@ -80,7 +80,6 @@ struct Visible {
 #[derive(Default)]
 struct Attached {
     round_robin: Rotation,
-    rendezvous: OnceLock<Rendezvous>,
 }
 
 impl Picker {
@@ -104,10 +103,10 @@ impl Picker {
             Strategy::RoundRobin => attached().round_robin.advance_by(selection.shares(), (&list.name, filter)),
             Strategy::Random => fastrand::usize(..instances.len()),
             Strategy::Weighted => selection.shares().at(fastrand::u64(..)),
-            Strategy::Hash => attached().rendezvous.get_or_init(|| Rendezvous::among(instances)).winner(key)?,
+            Strategy::Hash => rendezvous::winner(instances, selection.shares(), key)?,
             Strategy::Sticky => {
                 let choice = self.sticky.hasher().hash_one((&list.name, filter, key));
-                return Some(self.stick(choice, instances));
+                return self.stick(choice, instances);
             }
         };
         instances.get(position).cloned()
@@ -137,7 +136,7 @@ impl Picker {
         reports.refresh(list, settings, now);
         reports.add(listed, settings, now);
         let visible = self.select_visible(list, &Filter::default(), settings, now);
-        visible.is_some_and(|visible| find(&visible.instances, id).is_none())
+        visible.is_some_and(|visible| visible.instances.find(id).is_none())
     }
 
     /// The services that have errors on record.
@@ -180,19 +179,19 @@ impl Picker {
     }
 
     /// `instances` must not be empty.
-    fn stick(&mut self, choice: u64, instances: &[Arc<Listed>]) -> Arc<Listed> {
+    fn stick(&mut self, choice: u64, instances: &Instances) -> Option<Arc<Listed>> {
         if let Some(id) = self.sticky.get(&choice)
-            && let Some(kept) = find(instances, id)
+            && let Some(kept) = instances.find(id)
         {
-            return kept.clone();
+            return Some(kept.clone());
         }
         if self.sticky.len() >= MAX_REMEMBERED {
             // A random sixteenth of the choices makes room.
             self.sticky.retain(|_, _| fastrand::u8(..) > 15);
         }
-        let chosen = &instances[fastrand::usize(..instances.len())];
+        let chosen = instances.get(fastrand::usize(..instances.len()))?;
         self.sticky.insert(choice, chosen.instance.id.clone());
-        chosen.clone()
+        Some(chosen.clone())
     }
 }
 
@@ -242,8 +241,8 @@ impl ErrorReports {
 
     fn without_hidden(&self, list: &List, settings: &Pick) -> Option<Visible> {
         let valid_until = self.by_id.values().map(|errors| errors.forgotten_at).min()?;
-        let is_hidden = |id: &str| self.by_id.get(id).is_some_and(|errors| errors.count >= settings.errors);
-        let list = list.without(|listed| is_hidden(&listed.instance.id));
+        let hidden = self.by_id.iter().filter(|(_, errors)| errors.count >= settings.errors);
+        let list = list.without(&Vec::from_iter(hidden.map(|(id, _)| id.as_str())));
         Some(Visible { list, valid_until, settings: *settings })
     }
 }
@@ -341,7 +340,7 @@ mod tests {
         assert_eq!([0, 1].map(|_| picker.report_error(&list, "a", &SETTINGS, now)), [false, true]);
         let hidden = HiddenInstance { service: "s".into(), id: "a".into(), errors: 2, seconds_left: 30 };
         assert_eq!(picker.hidden(&list, &SETTINGS, now), [hidden]);
-        list.instances[0].set_registered_in(7);
+        list.instances.get(0).unwrap().set_registered_in(7);
         assert!(picks(&mut picker, &list, &Filter::default(), Strategy::RoundRobin, now).contains('a'));
         assert!(!picker.report_error(&list, "a", &SETTINGS, now));
         assert_eq!(picker.hidden(&list, &SETTINGS, now), []);

@@ -3,37 +3,40 @@
 //! The winner depends only on the key, the ids and the weights, so all agents agree, and a change moves keys only to
 //! or from the changed instance. Agents of different releases must agree too, so the scores are fixed for good.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::listed::Listed;
+use super::listed::{Instances, Listed};
+use super::runs::Run;
+use super::shares::Shares;
 
-/// The instances of one selection, laid out for a quick pass over them all.
-pub struct Rendezvous {
-    id_hashes: Vec<u64>,
-    /// This is empty if all weights are equal.
-    weights: Vec<u32>,
+/// The instances of one run, laid out for a quick pass over them all.
+struct Entrants {
+    id_hashes: Box<[u64]>,
+    weights: Box<[u32]>,
 }
 
-impl Rendezvous {
-    pub fn among(instances: &[Arc<Listed>]) -> Self {
-        let id_hashes = instances.iter().map(|listed| xxh3_64(listed.instance.id.as_bytes())).collect();
-        let weights = instances.iter().map(|listed| listed.instance.weight);
-        let is_even = weights.clone().min() == weights.clone().max();
-        Self { id_hashes, weights: if is_even { Vec::new() } else { weights.collect() } }
+impl Entrants {
+    fn of(run: &Run<Arc<Listed>>) -> &Self {
+        run.attachment::<OnceLock<Self>>().get_or_init(|| Self {
+            id_hashes: run.items().iter().map(|listed| xxh3_64(listed.instance.id.as_bytes())).collect(),
+            weights: run.items().iter().map(|listed| listed.instance.weight).collect(),
+        })
     }
+}
 
-    /// Gives the position of the key's instance, unless there is no instance.
-    pub fn winner(&self, key: &str) -> Option<usize> {
-        let key_hash = xxh3_64(key.as_bytes());
-        let scores = self.id_hashes.iter().map(|id_hash| score(*id_hash, key_hash));
-        if self.weights.is_empty() {
-            let (position, _) = scores.enumerate().max_by_key(|(_, score)| *score)?;
-            return Some(position);
-        }
-        weighted_winner(scores, &self.weights)
+/// Gives the position of the key's instance, unless there is no instance. `shares` are those of the instances.
+pub fn winner(instances: &Instances, shares: &Shares, key: &str) -> Option<usize> {
+    let key_hash = xxh3_64(key.as_bytes());
+    let runs = instances.runs().map(|run| Entrants::of(run));
+    if let Shares::Even(_) = shares {
+        let scores = runs.flat_map(|run| &run.id_hashes).map(|id_hash| score(*id_hash, key_hash));
+        let (position, _) = scores.enumerate().max_by_key(|(_, score)| *score)?;
+        return Some(position);
     }
+    let entrants = runs.flat_map(|run| run.id_hashes.iter().zip(&run.weights));
+    weighted_winner(entrants.map(|(id_hash, weight)| (score(*id_hash, key_hash), weight)))
 }
 
 fn score(id_hash: u64, key_hash: u64) -> u64 {
@@ -43,10 +46,10 @@ fn score(id_hash: u64, key_hash: u64) -> u64 {
 
 /// Each score stands for a time that is exponentially distributed, with the weight as its rate. The earliest wins,
 /// which happens in proportion to the weights. Of two equal weights, the higher score is still the earlier.
-fn weighted_winner(scores: impl Iterator<Item = u64>, weights: &[u32]) -> Option<usize> {
+fn weighted_winner<'a>(scores_and_weights: impl Iterator<Item = (u64, &'a u32)>) -> Option<usize> {
     let mut winner = None;
     let mut earliest = f64::INFINITY;
-    for (position, (score, weight)) in scores.zip(weights).enumerate() {
+    for (position, (score, weight)) in scores_and_weights.enumerate() {
         let rate = f64::from(*weight);
         let shortfall = (u64::MAX - score) as f64 / u64::MAX as f64;
         // The time is at least `shortfall / rate`, which spares nearly every instance the logarithm.
@@ -74,8 +77,9 @@ mod tests {
         let instance = |(n, weight): (usize, &u32)| {
             listed(Instance { weight: *weight, ..Instance::new(format!("orders-{n}"), "h", Some(1)) })
         };
-        let rendezvous = Rendezvous::among(&Vec::from_iter(weights.iter().enumerate().map(instance)));
-        (0..KEYS).map(|key| rendezvous.winner(&format!("user-{key}")).unwrap()).collect()
+        let instances = Instances::from_iter(weights.iter().enumerate().map(instance));
+        let shares = Shares::of(&instances);
+        (0..KEYS).map(|key| winner(&instances, &shares, &format!("user-{key}")).unwrap()).collect()
     }
 
     #[test]

@@ -72,7 +72,7 @@ mod tests {
             weights in proptest::collection::vec(prop_oneof![0..3u32, 0..200u32, any::<u32>()], 1..12),
             turns_per_list in 1..50usize,
         ) {
-            let shares = Shares::of(weights.iter().map(|weight| u64::from(*weight)));
+            let shares = Shares::of(&weights.iter().copied().collect());
             prop_assume!(matches!(shares, Shares::Weighted(_)));
             let mut counts = vec![0.0; weights.len()];
             let mut rotation = Rotation::default();
@@ -92,7 +92,7 @@ mod tests {
 
     #[test]
     fn a_tenth_is_spread_over_the_turns() {
-        let shares = Shares::of([90, 10].into_iter());
+        let shares = Shares::of(&[90, 10].into_iter().collect());
         let rotation = Rotation::default();
         let turns = Vec::from_iter((0..1000).filter(|_| rotation.advance_by(&shares, "a tenth") == 1));
         assert!(turns.windows(2).all(|pair| (5..=13).contains(&(pair[1] - pair[0]))), "{turns:?}");

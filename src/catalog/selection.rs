@@ -1,14 +1,13 @@
 //! The part of a list that passed a filter.
 
 use std::any::Any;
-use std::borrow::Cow;
 use std::sync::OnceLock;
 
 use super::attachments::Attachments;
 use super::filter::Filter;
 use super::listed::Instances;
 use super::parts::Standing;
-use super::shares::Shares;
+use super::shares::{Shares, heaviest};
 
 /// The instances of one list that passed one filter.
 ///
@@ -28,10 +27,7 @@ struct Weights {
 
 impl Selection {
     pub(super) fn new(filter: Filter, among: &Instances, standing: Standing) -> Self {
-        let instances = match filter.apply(among) {
-            Cow::Borrowed(_) => among.clone(),
-            Cow::Owned(admitted) => admitted.into(),
-        };
+        let instances = filter.apply(among);
         Self { filter, instances, standing, attachments: Attachments::default() }
     }
 
@@ -46,9 +42,9 @@ impl Selection {
     }
 
     fn weights(&self) -> &Weights {
-        self.attachment::<OnceLock<Weights>>().get_or_init(|| {
-            let weights = self.instances.iter().map(|listed| listed.instance.weight);
-            Weights { heaviest: weights.clone().max().unwrap_or(0), shares: Shares::of(weights.map(u64::from)) }
+        self.attachment::<OnceLock<Weights>>().get_or_init(|| Weights {
+            shares: Shares::of(&self.instances),
+            heaviest: u32::try_from(heaviest(&self.instances)).unwrap_or(u32::MAX),
         })
     }
 

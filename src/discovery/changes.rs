@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use crate::catalog::directory::View;
 use crate::catalog::list::{Difference, List};
-use crate::catalog::listed::{Instances, find};
+use crate::catalog::listed::Instances;
 use crate::catalog::parts::union;
 use crate::model::Instance;
 use crate::telemetry::history::{Kind, Note};
@@ -62,7 +62,7 @@ fn compare(service: &str, before: &Instances, after: &Instances) {
     }
     for listed in upserted {
         let new = &listed.instance;
-        let note = match find(before, &new.id) {
+        let note = match before.find(&new.id) {
             Some(old) => Note::new(Kind::InstanceChanged, describe_change(&old.instance, new)),
             None => Note::new(Kind::InstanceAdded, format_args!("{} appeared in ZooKeeper", new.location())),
         };

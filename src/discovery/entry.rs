@@ -129,10 +129,14 @@ impl Entry {
 }
 
 impl Holding<'_> {
-    fn nested_names(&self) -> impl Iterator<Item = &str> {
-        let all: &[_] = if let Content::Known(all) = &self.content { all } else { &[] };
-        let nested = &all[all.partition_point(|listed| listed.nested.is_none())..];
-        nested.chunk_by(|a, b| a.nested == b.nested).filter_map(|group| group[0].nested.as_deref())
+    fn nested_names(&self) -> Vec<&str> {
+        let mut names = Vec::new();
+        let Content::Known(all) = &self.content else { return names };
+        while let Some(next) = all.get(all.partition_point(|listed| listed.nested.as_deref() <= names.last().copied()))
+        {
+            names.extend(next.nested.as_deref());
+        }
+        names
     }
 
     /// The part of the list that is called `name`, which `nested` repeats unless it is the top-level one.
@@ -157,14 +161,14 @@ fn has_failed(replica: &Replica, ensemble: &Ensemble) -> bool {
 fn instances_of(all: &Instances, nested: Option<&str>) -> Instances {
     let start = all.partition_point(|listed| listed.nested.as_deref() < nested);
     let end = all.partition_point(|listed| listed.nested.as_deref() <= nested);
-    if end - start == all.len() { all.clone() } else { all[start..end].into() }
+    all.range(start..end)
 }
 
 /// Tells the instances of a list that stays when they last registered.
 fn note_registrations(kept: &Parts, read: &Parts) {
     let lists = kept.iter().filter_map(Part::instances).zip(read.iter().filter_map(Part::instances));
-    for (kept, read) in lists.filter(|(kept, read)| !Arc::ptr_eq(kept, read)) {
-        for (kept, read) in kept.iter().zip(read.iter()) {
+    for (kept, read) in lists.filter(|(kept, read)| !kept.is_clone_of(read)) {
+        for (kept, read) in kept.apart_from(read).zip(read.apart_from(kept)) {
             kept.set_registered_in(read.registered_in());
         }
     }

@@ -1,4 +1,4 @@
-//! A service's instance nodes in one registry, kept in the order of its list so that one change needs no sort.
+//! A service's instance nodes in one registry, and the list that they make.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -8,74 +8,84 @@ use crate::catalog::listed::{Instances, Listed, is_same};
 /// A registry's position, and a path in it.
 pub type NodeKey = (usize, Arc<str>);
 
+/// For each path, what its node now holds. `None` stands for no instance.
+pub type NodeChanges = Vec<(Arc<str>, Option<Arc<Listed>>)>;
+
 /// The instances that a service's nodes hold.
 #[derive(Default)]
 pub struct Nodes {
     by_path: BTreeMap<Arc<str>, Arc<Listed>>,
-    /// The same instances by [`rank`].
-    sorted: Vec<Arc<Listed>>,
-    /// Whether two may have one key, as a node and its replacement do for a moment.
-    keys_may_repeat: bool,
+    /// The first of each key by [`rank`].
+    instances: Instances,
+    /// The others. A node and its replacement have one key for a moment.
+    outranked: Vec<Arc<Listed>>,
 }
 
 impl Nodes {
-    /// `None` removes a node.
-    pub fn apply(&mut self, changes: impl IntoIterator<Item = (Arc<str>, Option<Arc<Listed>>)>) {
+    pub fn apply(&mut self, changes: NodeChanges) {
         let mut added = Vec::new();
         let mut removed = Vec::new();
         for (path, listed) in changes {
-            let Some(listed) = listed else {
-                let old = self.by_path.remove(&path);
-                removed.extend(old);
-                continue;
+            let old = match listed.map(|listed| self.shared(listed)) {
+                Some(listed) => {
+                    added.push(listed.clone());
+                    self.by_path.insert(path, listed)
+                }
+                None => self.by_path.remove(&path),
             };
-            if let Some(unchanged) = self.by_path.get(&path).filter(|old| is_same(old, &listed)) {
-                unchanged.set_registered_in(listed.registered_in());
-            } else {
-                added.push(listed.clone());
-                let old = self.by_path.insert(path, listed);
-                removed.extend(old);
-            }
+            removed.extend(old);
         }
-        self.insert(added);
-        self.remove(&removed);
+        self.settle(added, removed);
     }
 
-    /// Finds each place by bisection and moves the rest in runs, without looking at the instances in between.
-    fn insert(&mut self, mut added: Vec<Arc<Listed>>) {
-        if added.is_empty() {
-            return;
-        }
-        added.sort_unstable_by(|a, b| rank(a).cmp(&rank(b)));
-        let length = self.sorted.len() + added.len();
-        let mut old = std::mem::replace(&mut self.sorted, Vec::with_capacity(length)).into_iter();
-        for listed in added {
-            let earlier = old.as_slice().partition_point(|other| rank(other) < rank(&listed));
-            self.sorted.extend(old.by_ref().take(earlier));
-            let mut neighbours = self.sorted.last().into_iter().chain(old.as_slice().first());
-            self.keys_may_repeat |= neighbours.any(|other| other.key() == listed.key());
-            self.sorted.push(listed);
-        }
-        self.sorted.extend(old);
+    /// Does the same, and removes every node that is not named.
+    pub fn replace(&mut self, nodes: NodeChanges) {
+        let removals = self.by_path.keys().map(|path| (path.clone(), None));
+        self.apply(removals.chain(nodes).collect());
     }
 
-    fn remove(&mut self, removed: &[Arc<Listed>]) {
-        let position = |gone: &Arc<Listed>| {
-            let first = self.sorted.partition_point(|other| other.key() < gone.key());
-            Some(first + self.sorted[first..].iter().position(|other| Arc::ptr_eq(other, gone))?)
+    /// Gives the listed copy of an instance that has not changed, so that its run stays as it is.
+    fn shared(&self, listed: Arc<Listed>) -> Arc<Listed> {
+        let Some(known) = self.instances.with_key(listed.key()).filter(|known| is_same(known, &listed)) else {
+            return listed;
         };
-        let mut positions: Vec<usize> = removed.iter().filter_map(position).collect();
-        positions.sort_unstable();
-        remove_at(&mut self.sorted, &positions);
-        self.keys_may_repeat = self.keys_may_repeat && !self.sorted.is_sorted_by(|a, b| a.key() < b.key());
+        known.set_registered_in(listed.registered_in());
+        known.clone()
+    }
+
+    /// Finds the first instance of each key that has changed.
+    fn settle(&mut self, added: Vec<Arc<Listed>>, removed: Vec<Arc<Listed>>) {
+        let mut keys = Vec::from_iter(added.iter().chain(&removed).map(|listed| listed.key()));
+        keys.sort_unstable();
+        keys.dedup();
+        let mut contenders = added.clone();
+        contenders.extend(keys.iter().filter_map(|key| self.instances.with_key(*key)).cloned());
+        contenders.extend(self.outranked.extract_if(.., |listed| keys.binary_search(&listed.key()).is_ok()));
+        contenders.sort_unstable_by(|a, b| rank(a).cmp(&rank(b)));
+
+        let mut gone = Vec::from_iter(&removed);
+        gone.sort_unstable_by(|a, b| rank(a).cmp(&rank(b)));
+        let mut gone = gone.into_iter().peekable();
+        let groups = contenders.chunk_by(|a, b| a.key() == b.key());
+        let mut firsts = Vec::new();
+        for (key, group) in keys.iter().zip(groups) {
+            let mut first = None;
+            for listed in group {
+                let is_gone = gone.next_if(|gone| rank(gone) == rank(listed)).is_some();
+                match first {
+                    _ if is_gone => {}
+                    None => first = Some(listed),
+                    Some(_) => self.outranked.push(listed.clone()),
+                }
+            }
+            firsts.push((*key, first));
+        }
+        self.instances = self.instances.updated(firsts);
     }
 
     /// The first instance of each key, in the order of the keys.
     pub fn instances(&self) -> Instances {
-        if !self.keys_may_repeat {
-            return self.sorted.as_slice().into();
-        }
-        self.sorted.chunk_by(|a, b| a.key() == b.key()).map(|same| same[0].clone()).collect()
+        self.instances.clone()
     }
 }
 
@@ -83,23 +93,6 @@ impl Nodes {
 /// before a restart. The content comes last, so that every agent lists the same.
 fn rank(listed: &Listed) -> impl Ord {
     (listed.key(), !listed.instance.is_usable(), listed.json.text())
-}
-
-/// `positions` is sorted.
-fn remove_at<T>(items: &mut Vec<T>, sorted_positions: &[usize]) {
-    if sorted_positions.is_empty() {
-        return;
-    }
-    let mut remaining = sorted_positions;
-    let mut position = 0;
-    items.retain(|_| {
-        let is_removed = remaining.first() == Some(&position);
-        if is_removed {
-            remaining = &remaining[1..];
-        }
-        position += 1;
-        !is_removed
-    });
 }
 
 #[cfg(test)]
@@ -124,7 +117,7 @@ mod tests {
                 // The weight records the registry.
                 let instance = |(id, port)| listed(Instance { weight: registry as u32, ..Instance::new(id, "h", Some(port)) });
                 truth.extend(batch.iter().cloned().map(|(path, node)| ((registry, path), node)));
-                registries[registry].apply(batch.into_iter().map(|(path, node)| (path.into(), node.map(instance))));
+                registries[registry].apply(batch.into_iter().map(|(path, node)| (path.into(), node.map(instance))).collect());
 
                 let mut present = BTreeMap::new();
                 for ((registry, _), node) in &truth {

@@ -101,7 +101,7 @@ impl Replica {
 
     /// One team's unreadable directory must not count against the names nested beside it.
     fn affected(&self, name: &str) -> Affected {
-        let has_own_instances = self.service.present().first().is_some_and(|listed| listed.nested.is_none());
+        let has_own_instances = self.service.present().get(0).is_some_and(|listed| listed.nested.is_none());
         if self.refusal().is_some() || has_own_instances || self.service.refusals().len() > MAX_NAMES_IN_A_FAULT {
             return Affected::service(name);
         }

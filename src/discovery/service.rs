@@ -8,7 +8,7 @@ use foldhash::HashSet;
 use tokio::time::Instant;
 use tracing::{debug, info, warn};
 
-use super::nodes::{NodeKey, Nodes};
+use super::nodes::{NodeChanges, NodeKey, Nodes};
 use super::scope::Scope;
 use crate::catalog::directory::Hidden;
 use crate::catalog::list::Difference;
@@ -78,7 +78,7 @@ impl Present {
     fn missing_from(&self, later: &Self) -> Vec<Absent> {
         let mut missing = Vec::new();
         for listed in Difference::between(&self.merged, &later.merged).removed {
-            let has_it = |instances: &Instances| instances.binary_search_by(|own| own.key().cmp(&listed.key())).is_ok();
+            let has_it = |instances: &Instances| instances.with_key(listed.key()).is_some();
             let registries = self.by_registry.iter().flatten().filter(|(_, instances)| has_it(instances));
             missing.push(Absent {
                 listed: listed.clone(),
@@ -133,7 +133,7 @@ impl CachedService {
             let readings =
                 own.enumerate().map(|(number, (_, listed))| (number.to_string().into(), Some(listed.clone())));
             let mut registry = Nodes::default();
-            registry.apply(readings);
+            registry.apply(readings.collect());
             nodes.push(registry);
         }
         Self { name, scope, nodes, has_list: true, ..Self::default() }
@@ -166,11 +166,17 @@ impl CachedService {
         }
         let known_bad = std::mem::take(&mut self.skipped);
         let new_positions = self.scope.positions_in(&scope);
-        self.nodes = Vec::from_iter((0..scope.len()).map(|_| Nodes::default()));
+        let mut nodes = Vec::from_iter((0..scope.len()).map(|_| Nodes::default()));
+        for (known, position) in self.nodes.drain(..).zip(&new_positions) {
+            if let Some(place) = position.and_then(|position| nodes.get_mut(position)) {
+                *place = known;
+            }
+        }
+        self.nodes = nodes;
         self.scope = scope;
         self.unreadable.clear();
         self.notices.clear();
-        let before = self.take_in(readings, &known_bad);
+        let before = self.take_in(readings, &known_bad, Nodes::replace);
         let missing = before.missing_from(&self.present);
         self.out_of_sight.extend(missing.iter().cloned());
         if self.suspect {
@@ -195,7 +201,7 @@ impl CachedService {
     }
 
     pub fn change(&mut self, readings: Vec<(NodeKey, Reading)>, policy: Policy, now: Instant) {
-        let before = self.take_in(readings, &Skipped::new());
+        let before = self.take_in(readings, &Skipped::new(), Nodes::apply);
         self.guard(&before, policy, now);
         self.confirm(now);
     }
@@ -207,7 +213,7 @@ impl CachedService {
         self.has_list |= self.refusal().is_none();
         self.out_of_sight
             .retain(|absent| self.hidden.refusal(absent.listed.nested.as_deref().unwrap_or(&self.name)).is_some());
-        drop_returned(&mut self.out_of_sight, |absent| absent, &self.present.merged);
+        drop_returned(&mut self.out_of_sight, |absent| absent, self.present.merged.iter());
         self.release(now);
     }
 
@@ -225,7 +231,12 @@ impl CachedService {
     }
 
     /// Gives what was present before. Nodes in `known_bad` have been counted already.
-    fn take_in(&mut self, readings: Vec<(NodeKey, Reading)>, known_bad: &Skipped) -> Present {
+    fn take_in(
+        &mut self,
+        readings: Vec<(NodeKey, Reading)>,
+        known_bad: &Skipped,
+        apply: fn(&mut Nodes, NodeChanges),
+    ) -> Present {
         let mut changes = vec![Vec::new(); self.nodes.len()];
         for (key, reading) in readings {
             let was_skipped = self.skipped.remove(&key).is_some();
@@ -255,7 +266,7 @@ impl CachedService {
             }
         }
         for (nodes, changes) in self.nodes.iter_mut().zip(changes) {
-            nodes.apply(changes);
+            apply(nodes, changes);
         }
         let present = Present::new(self.nodes.iter().map(Nodes::instances).enumerate().map(Some).collect());
         std::mem::replace(&mut self.present, present)
@@ -282,13 +293,21 @@ impl CachedService {
         if !policy.protected {
             return;
         }
+        // Searching all that is present would make each change cost as much as the whole service.
+        let arrivals = Difference::between(&before.merged, &self.present.merged).upserted;
         self.departed.extend(before.missing_from(&self.present).into_iter().map(|absent| (absent, now)));
         self.departed.retain(|(_, time)| now - *time < AT_ONCE);
-        drop_returned(&mut self.departed, |(absent, _)| absent, &self.present.merged);
+        drop_returned(&mut self.departed, |(absent, _)| absent, arrivals.into_iter());
         let earliest_release = self.held.iter().map(|(_, until)| *until).min();
         let recent_hold = earliest_release.filter(|until| *until + AT_ONCE > now + policy.hold);
+        let is_most = |departed: &[_]| departed.len() > self.present.merged.len().max(1);
+        if recent_hold.is_none() && !is_most(&self.departed) {
+            return;
+        }
+        drop_replaced(&mut self.departed);
+        drop_returned(&mut self.departed, |(absent, _)| absent, self.present.merged.iter());
         if recent_hold.is_none() {
-            if self.departed.len() <= self.present.merged.len().max(1) {
+            if !is_most(&self.departed) {
                 return;
             }
             let instances = self.departed.len();
@@ -301,7 +320,7 @@ impl CachedService {
     /// Lets go of held instances that are back or out of time.
     pub fn release(&mut self, now: Instant) {
         self.held.retain(|(_, until)| now < *until);
-        drop_returned(&mut self.held, |(absent, _)| absent, &self.present.merged);
+        drop_returned(&mut self.held, |(absent, _)| absent, self.present.merged.iter());
     }
 
     /// Nothing is released during an outage.
@@ -372,7 +391,7 @@ impl CachedService {
         let mut instances: Vec<_> = present.iter().chain(kept).cloned().collect();
         instances.sort_by(|a, b| a.key().cmp(&b.key()));
         instances.dedup_by(|a, b| a.key() == b.key());
-        Some(instances.into())
+        Some(instances.into_iter().collect())
     }
 
     /// The instances that are listed although ZooKeeper does not show them.
@@ -381,13 +400,24 @@ impl CachedService {
     }
 }
 
+/// Of several that have left one endpoint, only the last was not replaced.
+fn drop_replaced(departed: &mut Vec<(Absent, Instant)>) {
+    departed.reverse();
+    departed.sort_by(|(a, _), (b, _)| a.listed.endpoint().cmp(&b.listed.endpoint()));
+    departed.dedup_by(|(a, _), (b, _)| a.listed.endpoint() == b.listed.endpoint());
+}
+
 /// A provider may come back under a new id, as Spring's do.
-fn drop_returned<T>(absent: &mut Vec<T>, instance: fn(&T) -> &Absent, present: &[Arc<Listed>]) {
+fn drop_returned<'a, T>(
+    absent: &mut Vec<T>,
+    instance: fn(&T) -> &Absent,
+    present: impl Iterator<Item = &'a Arc<Listed>> + Clone,
+) {
     if absent.is_empty() {
         return;
     }
-    let keys: HashSet<_> = present.iter().map(|listed| listed.key()).collect();
-    let endpoints: HashSet<_> = present.iter().map(|listed| listed.endpoint()).collect();
+    let keys: HashSet<_> = present.clone().map(|listed| listed.key()).collect();
+    let endpoints: HashSet<_> = present.map(|listed| listed.endpoint()).collect();
     absent.retain(|item| {
         let listed = &instance(item).listed;
         !keys.contains(&listed.key()) && !endpoints.contains(&listed.endpoint())

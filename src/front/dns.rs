@@ -1,13 +1,14 @@
 //! The DNS front end, on UDP and TCP.
 
+mod addresses;
 mod answer;
 mod client;
 mod forward;
 #[cfg(any(test, feature = "fuzz"))]
 pub mod fuzz;
 mod peer;
-mod selection;
 mod tcp;
+mod turn;
 mod udp;
 mod weights;
 mod wire;

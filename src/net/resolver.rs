@@ -9,6 +9,7 @@ mod table;
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::sync::{Arc, LazyLock, Mutex};
 use std::time::Duration;
 
@@ -29,7 +30,11 @@ const SAVE_SPACING: Duration = Duration::from_secs(1);
 const RETRY_AFTER: Duration = Duration::from_secs(3);
 /// The end of a lookup can fall between a caller's look and its wait, so the wait is short.
 const PROGRESS_WAIT: Duration = Duration::from_millis(50);
+/// A name is refreshed only when someone peeks at it, so what rests on a peek must be made again this often.
+const GLIMPSE_LASTS: Duration = Duration::from_secs(1);
 
+/// How often any name's addresses have changed.
+static CHANGES: AtomicU64 = AtomicU64::new(0);
 static TABLE: LazyLock<Mutex<Table>> = LazyLock::new(Mutex::default);
 static LOOKUP_ENDED: Notify = Notify::const_new();
 static WORTH_SAVING: Notify = Notify::const_new();
@@ -53,6 +58,23 @@ pub struct Resolution {
     pub addresses: Vec<IpAddr>,
     /// Why the addresses may be out of date.
     pub failure: Option<Failure>,
+}
+
+/// Taken before a peek, it says for how long the peek's result may be used again. The earlier of two is the lesser.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Glimpse {
+    changes: u64,
+    taken: Instant,
+}
+
+impl Glimpse {
+    pub fn now() -> Self {
+        Self { changes: CHANGES.load(SeqCst), taken: Instant::now() }
+    }
+
+    pub fn is_current(self) -> bool {
+        self.changes == CHANGES.load(SeqCst) && self.taken.elapsed() < GLIMPSE_LASTS
+    }
 }
 
 /// A handle that works on any thread. The lookups that it starts run on the runtime where it was made.
@@ -134,6 +156,7 @@ async fn look_up_until_found(job: &Job) {
         has_failed = outcome.is_err();
         let has_changed = locked(&TABLE).record(&job.name, outcome, Instant::now());
         if has_changed {
+            CHANGES.fetch_add(1, SeqCst);
             WORTH_SAVING.notify_one();
         }
         if !has_failed {
@@ -157,6 +180,7 @@ async fn show_fault_while_wanted(job: &Job) {
 pub async fn remember(directory: StateDir) {
     if let Some(stored) = directory.read_eventually::<BTreeMap<Arc<str>, Vec<IpAddr>>>(FILE).await {
         locked(&TABLE).restore(stored.data, Instant::now());
+        CHANGES.fetch_add(1, SeqCst);
         LOOKUP_ENDED.notify_waiters();
     }
     loop {

@@ -3,7 +3,7 @@
 //! An update is worked out when the reader can take it, so a slow page queues nothing.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -19,7 +19,7 @@ use crate::front::server::reply::Reply;
 use crate::front::server::sse;
 use crate::front::status::Status;
 use crate::model::{Instance, Json, Metadata};
-use crate::node::{Difference, List, ServiceStatus};
+use crate::node::{Difference, Instances, List, ServiceStatus};
 use crate::telemetry::metrics::GaugeGuard;
 
 /// The first update waits this long for the lists, so that a page seldom opens with services that are not loaded.
@@ -234,13 +234,7 @@ fn is_stale(list: &List) -> bool {
 
 /// A list that is not loaded counts as empty.
 fn difference<'a>(old: Option<&'a List>, new: Option<&'a List>) -> Difference<'a> {
-    let instances = |list: Option<&'a List>| match list {
-        Some(list) => &*list.instances,
-        None => &[],
-    };
-    // Most services have not changed, and still share their instances with the last update.
-    if std::ptr::eq(instances(old), instances(new)) {
-        return Difference::default();
-    }
+    static NONE: LazyLock<Instances> = LazyLock::new(Instances::default);
+    let instances = |list: Option<&'a List>| list.map_or(&*NONE, |list| &list.instances);
     Difference::between(instances(old), instances(new))
 }

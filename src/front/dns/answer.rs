@@ -1,13 +1,13 @@
 //! From a query and the catalog to a reply.
 
-use std::borrow::Cow;
 use std::net::IpAddr;
 
 use domain::base::iana::{OptRcode, Rtype};
 
+use super::addresses::{Address, Addresses};
 use super::client::Client;
-use super::selection::{Addresses, Turn};
-use super::weights::{WeightedAddresses, srv_weight};
+use super::turn::Turn;
+use super::weights::srv_weight;
 use super::wire::{NameAt, Query, Reply, Section};
 use crate::config::Config;
 use crate::front::naming::tags::Candidate;
@@ -16,7 +16,7 @@ use crate::front::naming::{
 };
 use crate::model::is_host_name;
 use crate::net::resolver::Resolver;
-use crate::node::{CatalogReader, Filter, Lookup, Selection, Shares, Spelling};
+use crate::node::{CatalogReader, Filter, Lookup, Runs, Shares, Spelling};
 use crate::telemetry::metrics::METRICS;
 
 /// All that an answer depends on, beside the query.
@@ -218,46 +218,28 @@ impl Sources<'_> {
 
     fn add_address_records(&self, turn: Turn, reply: &mut Reply) -> Result<OptRcode, Need> {
         let Turn { service, selection, .. } = turn;
-        let addresses = Addresses::of(selection);
-        let has_addresses = if !addresses.has_weights && turn.choice != Choice::One {
-            add_evenly(&self.resolved_addresses(service, addresses)?, turn, reply)
-        } else if addresses.host_names.is_empty() {
-            add_by_weight(WeightedAddresses::of(selection), turn, reply)
-        } else {
-            add_by_weight(&self.resolved_weights(service, selection)?, turn, reply)
-        };
-        if !has_addresses && !selection.instances.is_empty() {
+        let Addresses { ipv4, ipv6, is_awaited, .. } = &*Addresses::of(service, selection, self.hosts);
+        if *is_awaited && self.may_wait {
+            return Err(Need::HostNames);
+        }
+        if ipv4.addresses.is_empty() && ipv6.addresses.is_empty() && !selection.instances.is_empty() {
             // There are instances, but none of their names resolves: that is not the same as none.
             return Ok(OptRcode::SERVFAIL);
         }
+        let family = if turn.kind == Rtype::AAAA { ipv6 } else { ipv4 };
+        if turn.choice == Choice::One {
+            let has_weight_elsewhere = !family.has_weight && (ipv4.has_weight || ipv6.has_weight);
+            let chosen = family.addresses.get(turn.take(&family.shares));
+            if let Some(address) = chosen.filter(|_| !has_weight_elsewhere) {
+                reply.address(address.ip);
+            }
+        } else {
+            let even = Shares::Even(family.addresses.len());
+            let has_weights = matches!(selection.shares(), Shares::Weighted(_));
+            let first = turn.take(if has_weights { &family.shares } else { &even });
+            add_addresses(&family.addresses, first, reply);
+        }
         Ok(OptRcode::NOERROR)
-    }
-
-    fn resolved_weights(&self, service: &str, selection: &Selection) -> Result<WeightedAddresses, Need> {
-        let mut is_worth_waiting = false;
-        let weighted = WeightedAddresses::resolving(selection, |host, ips| {
-            is_worth_waiting |= self.hosts.peek(service, [host], |ip| ips.push(ip));
-        });
-        if is_worth_waiting && self.may_wait {
-            return Err(Need::HostNames);
-        }
-        Ok(weighted)
-    }
-
-    /// The instances' own IP addresses and those of their host names, sorted and with no repeats.
-    fn resolved_addresses<'a>(&self, service: &str, addresses: &'a Addresses) -> Result<Cow<'a, [IpAddr]>, Need> {
-        if addresses.host_names.is_empty() {
-            return Ok(addresses.ips.as_slice().into());
-        }
-        let mut ips = addresses.ips.clone();
-        let names = addresses.host_names.iter().map(String::as_str);
-        let is_worth_waiting = self.hosts.peek(service, names, |ip| ips.push(ip));
-        if is_worth_waiting && self.may_wait {
-            return Err(Need::HostNames);
-        }
-        ips.sort_unstable();
-        ips.dedup();
-        Ok(ips.into())
     }
 
     fn add_srv_records(&self, turn: Turn, wants_tls_port: bool, reply: &mut Reply) -> Result<OptRcode, Need> {
@@ -271,7 +253,7 @@ impl Sources<'_> {
         // A client that gets every record weighs them itself.
         let even = Shares::Even(selection.instances.len());
         let first = turn.take(if is_pick { selection.shares() } else { &even });
-        for listed in rotated(&selection.instances, first) {
+        for listed in selection.instances.slices_from(first).flatten() {
             let instance = &listed.instance;
             let host = instance.address.as_str();
             let mut ip = listed.ip;
@@ -318,33 +300,19 @@ fn unavailable() -> OptRcode {
     OptRcode::SERVFAIL
 }
 
-/// Adds the sorted addresses of the family that is asked for, and says whether either family has any.
-fn add_evenly(ips: &[IpAddr], turn: Turn, reply: &mut Reply) -> bool {
-    let (ipv4, ipv6) = ips.split_at(ips.partition_point(IpAddr::is_ipv4));
-    let family = if turn.kind == Rtype::AAAA { ipv6 } else { ipv4 };
-    add_addresses(family, turn.take(&Shares::Even(family.len())), reply);
-    !ips.is_empty()
-}
-
-/// Does the same with an address first that is chosen by weight. A pick has only that one.
-fn add_by_weight(weighted: &WeightedAddresses, turn: Turn, reply: &mut Reply) -> bool {
-    let WeightedAddresses { ipv4, ipv6 } = weighted;
-    let family = if turn.kind == Rtype::AAAA { ipv6 } else { ipv4 };
-    let first = turn.take(&family.shares);
-    let has_weight_elsewhere = !family.has_weight && (ipv4.has_weight || ipv6.has_weight);
-    if turn.choice != Choice::One {
-        add_addresses(&family.ips, first, reply);
-    } else if !has_weight_elsewhere && let Some(ip) = family.ips.get(first) {
-        reply.address(*ip);
-    }
-    !ipv4.ips.is_empty() || !ipv6.ips.is_empty()
-}
-
-fn add_addresses(ips: &[IpAddr], first: usize, reply: &mut Reply) {
-    for ip in rotated(ips, first) {
-        let fits = reply.address(*ip);
-        if !fits {
-            break;
+/// Adds each address once, from `first` on, until the reply is full.
+fn add_addresses(addresses: &Runs<Address>, first: usize, reply: &mut Reply) {
+    let may_repeat = addresses.runs().len() > 1;
+    let mut added = foldhash::HashSet::default();
+    for slice in addresses.slices_from(first) {
+        for address in slice.iter().filter(|address| !added.contains(&address.ip)) {
+            let fits = reply.address(address.ip);
+            if !fits {
+                return;
+            }
+        }
+        if may_repeat {
+            added.extend(slice.iter().map(|address| address.ip));
         }
     }
 }
@@ -362,12 +330,6 @@ fn add_glue(glue: &[Glue], reply: &mut Reply) {
             break;
         }
     }
-}
-
-/// Goes through all the items, starting at `first`.
-fn rotated<T>(items: &[T], first: usize) -> impl Iterator<Item = &T> {
-    let (front, back) = items.split_at(first);
-    back.iter().chain(front)
 }
 
 #[cfg(test)]

@@ -66,7 +66,7 @@ mod tests {
             let read = Record::new(None, written).instance;
             prop_assert!(read.metadata.iter().map(|(key, _)| key).eq(info.metadata.keys()));
 
-            let lists = [Arc::new(List::new("orders".into(), 1, None, [Listed::new(None, read)].into()))];
+            let lists = [Arc::new(List::new("orders".into(), 1, None, [Listed::new(None, read)].into_iter().collect()))];
             let (instance, found) = find(&lists, "ORDERS", &info.id).unwrap();
             prop_assert_eq!(&instance.id, "node-7");
             prop_assert_eq!(found, info);

@@ -1,7 +1,4 @@
-//! What DNS keeps for each selection.
-
-use std::net::IpAddr;
-use std::sync::OnceLock;
+//! Which record comes first in an answer.
 
 use domain::base::iana::Rtype;
 
@@ -9,12 +6,9 @@ use super::wire::Transport;
 use crate::front::naming::Choice;
 use crate::node::{Rotation, Selection, Shares};
 
-/// What DNS attaches to a selection.
+/// What the other names attach to a selection.
 #[derive(Default)]
-struct Attached {
-    addresses: OnceLock<Addresses>,
-    turns: ByTransport,
-}
+struct Lists(ByTransport);
 
 /// What a `pick` name attaches. It goes round by itself, so that other queries take none of its turns.
 #[derive(Default)]
@@ -35,39 +29,6 @@ struct Rotations {
     services: Rotation,
 }
 
-/// The hosts of a selection. Each appears once, although many instances can share a host.
-#[derive(Default)]
-pub struct Addresses {
-    /// They are sorted, so IPv4 comes first.
-    pub ips: Vec<IpAddr>,
-    pub host_names: Vec<String>,
-    /// Whether the instances differ in weight.
-    pub has_weights: bool,
-}
-
-impl Addresses {
-    /// The first call for a selection does the work.
-    pub fn of(selection: &Selection) -> &Self {
-        selection.attachment::<Attached>().addresses.get_or_init(|| Self::collect(selection))
-    }
-
-    fn collect(selection: &Selection) -> Self {
-        let has_weights = matches!(selection.shares(), Shares::Weighted(_));
-        let mut addresses = Self { has_weights, ..Self::default() };
-        for listed in selection.instances.iter() {
-            match listed.ip {
-                Some(ip) => addresses.ips.push(ip),
-                None => addresses.host_names.push(listed.instance.address.clone()),
-            }
-        }
-        addresses.ips.sort_unstable();
-        addresses.ips.dedup();
-        addresses.host_names.sort_unstable();
-        addresses.host_names.dedup();
-        addresses
-    }
-}
-
 /// One kind of answer about a selection. Each kind has its own rotation, which says which record comes first.
 #[derive(Clone, Copy)]
 pub struct Turn<'a> {
@@ -83,8 +44,7 @@ impl Turn<'_> {
     pub fn take(self, shares: &Shares) -> usize {
         let Self { service, selection, choice, kind, transport } = self;
         let is_pick = choice == Choice::One;
-        let turns =
-            if is_pick { &selection.attachment::<Picks>().0 } else { &selection.attachment::<Attached>().turns };
+        let turns = if is_pick { &selection.attachment::<Picks>().0 } else { &selection.attachment::<Lists>().0 };
         let is_udp = matches!(transport, Transport::Udp);
         let rotations = if is_udp { &turns.over_udp } else { &turns.over_tcp };
         let (rotation, kind) = match kind {
