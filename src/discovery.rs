@@ -10,6 +10,7 @@ mod files;
 mod follower;
 mod index;
 mod inquiry;
+mod layers;
 mod mirror;
 mod missing_root;
 mod names;

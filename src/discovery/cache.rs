@@ -9,6 +9,7 @@ use tracing::debug;
 use super::ensemble::{Ensemble, Plan, Reach};
 use super::entry::Entry;
 use super::files::StoredService;
+use super::layers::Snapshot;
 use super::mirror::Update;
 use super::persist::{Restored, Unsaved};
 use super::replica::Replica;
@@ -70,7 +71,7 @@ impl Cache {
             };
             replica.service = CachedService::restore(name, scope, instances);
             replica.service.configure(&configured);
-            replica.stale_since = stale_since;
+            replica.stale_since = Some(stale_since);
         }
     }
 
@@ -444,9 +445,9 @@ impl Cache {
                 continue;
             };
             let replica = &entry.replicas[at];
-            if let Some((scope, instances)) = replica.service.snapshot() {
+            if let Some((scope, by_registry)) = replica.service.snapshot() {
                 let stale_since = entry.stalest_in(ensemble).into_iter().chain(replica.stale_since).min();
-                unsaved.services.push(StoredService { name, scope, instances, stale_since });
+                unsaved.services.push(Snapshot { name, scope, by_registry, stale_since });
             }
         }
         unsaved

@@ -1,4 +1,4 @@
-//! The cache on disk: for each ensemble, the names and a file for each service, so that a change rewrites only what it touched.
+//! The cache on disk: for each ensemble, the names and each service's files, so that a change rewrites only what it touched.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -8,12 +8,13 @@ use futures_util::future::join_all;
 use tokio::sync::watch;
 use tokio::time::timeout;
 
-use super::files::{ListFile, NamesFile, Shelf, StoredService};
+use super::files::{NamesFile, Shelf, StoredService, assemble};
+use super::layers::{Layers, Snapshot};
 use super::names::KnownNames;
 use crate::clock::Moment;
 use crate::config::ensembles::Ensemble;
+use crate::model::Timestamp;
 use crate::model::registry::EnsembleId;
-use crate::model::{Instance, Timestamp};
 use crate::state_dir::{CACHE_FOLDER, StateDir, Survives, Write};
 
 /// While nothing changes the names file is touched this often, which dates the lists for the next process.
@@ -33,7 +34,7 @@ pub struct Restored {
 pub struct Unsaved {
     pub id: EnsembleId,
     pub names: Option<KnownNames>,
-    pub services: Vec<StoredService>,
+    pub services: Vec<Snapshot>,
     pub dropped: Vec<Arc<str>>,
     /// Whether ZooKeeper has listed every registry on the present connection.
     pub is_confirmed: bool,
@@ -57,6 +58,10 @@ struct Writer {
     /// The moment as of which every file that is not `behind` is current.
     current_as_of: Moment,
     behind: BTreeMap<String, Behind>,
+    services: BTreeMap<Arc<str>, Layers>,
+    /// The files of the services that have gone stale since they were written, each with when. The names file dates
+    /// them, so that an outage rewrites only that one.
+    stale: BTreeMap<String, Moment>,
     /// The files that the names file lists as behind.
     recorded_as_behind: Vec<String>,
     last_names_write: Option<Write>,
@@ -99,9 +104,13 @@ async fn restore_one(directory: &StateDir, ensemble: &Ensemble) -> (Restored, Wr
     for file in &files {
         writer.behind.insert(file.clone(), Behind { current_until: Moment::from_wall(date_of(file)), write: None });
     }
-    for (file, stored) in directory.read_all::<ListFile<Instance>>(files).await {
-        restored.services.push(stored.data.into_service(date_of(&file).max(stored.modified)));
-    }
+    let current_until = |service: &str| {
+        let stem = writer.shelf.stem_of(service);
+        let own = own_dates.range(stem.clone()..).take_while(|(file, _)| file.starts_with(&stem));
+        own.map(|(_, date)| *date).min().unwrap_or(shared_date)
+    };
+    let read = directory.read_all(files).await;
+    restored.services = assemble(read.into_iter().map(|(_, stored)| stored).collect(), current_until);
     (restored, writer)
 }
 
@@ -110,7 +119,13 @@ impl Writers {
     pub fn take_loss(&mut self) -> bool {
         let is_folder_lost = self.losses.borrow_and_update().has_changed();
         let mut last_outcomes = self.writers.iter().filter_map(|writer| writer.last_names_write.as_ref()?.outcome());
-        is_folder_lost || last_outcomes.any(|outcome| outcome.is_err_and(|error| error.is_not_found()))
+        let is_lost = is_folder_lost || last_outcomes.any(|outcome| outcome.is_err_and(|error| error.is_not_found()));
+        if is_lost {
+            for layers in self.writers.iter_mut().flat_map(|writer| writer.services.values_mut()) {
+                layers.forget();
+            }
+        }
+        is_lost
     }
 
     /// `all` has an item for each ensemble of the cache.
@@ -150,6 +165,8 @@ impl Writer {
             // A file that is first written by this process has its own modification time until the names date it.
             current_as_of: Moment::from_wall(Timestamp(0)),
             behind: BTreeMap::new(),
+            services: BTreeMap::new(),
+            stale: BTreeMap::new(),
             recorded_as_behind: Vec::new(),
             last_names_write: None,
         }
@@ -159,11 +176,15 @@ impl Writer {
     async fn write(&mut self, unsaved: Unsaved) {
         let taken_at = Moment::now();
         let mut writes = Vec::new();
-        for service in unsaved.services {
-            let file = self.shelf.file_of(&service.name);
-            writes.push((self.directory.save(&file, service, Survives::Crash), file));
+        for snapshot in unsaved.services {
+            writes.extend(self.save(snapshot));
         }
-        let mut unwanted: Vec<_> = unsaved.dropped.iter().map(|name| self.shelf.file_of(name)).collect();
+        let mut unwanted = Vec::new();
+        for name in unsaved.dropped {
+            let levels = self.services.remove(&name).map_or(1, |layers| layers.most);
+            self.stale.remove(&self.shelf.file_of(&name, 0));
+            unwanted.extend((0..levels).map(|level| self.shelf.file_of(&name, level)));
+        }
         if unsaved.is_confirmed {
             let unread = self.behind.iter().filter(|(_, behind)| behind.write.is_none()).map(|(file, _)| file);
             let saved: foldhash::HashSet<_> = writes.iter().map(|(_, file)| file).collect();
@@ -175,6 +196,22 @@ impl Writer {
         self.wait_for(writes).await;
         self.current_as_of = taken_at;
         self.write_names(unsaved.names);
+    }
+
+    /// Gives the write and its file, unless the disk has the instances already.
+    fn save(&mut self, snapshot: Snapshot) -> Option<(Write, String)> {
+        let name = snapshot.name.clone();
+        let layers = self.services.entry(name.clone()).or_default();
+        let first_file = self.shelf.file_of(&name, 0);
+        self.stale.remove(&first_file);
+        if layers.already_hold(&snapshot) {
+            self.stale.extend(snapshot.stale_since.map(|since| (first_file, since)));
+            return None;
+        }
+        let is_top_written = !self.behind.contains_key(&self.shelf.file_of(&name, layers.top()));
+        let content = layers.add(snapshot, is_top_written);
+        let file = self.shelf.file_of(&name, layers.top());
+        Some((self.directory.save(&file, content, Survives::Crash), file))
     }
 
     async fn wait_for(&mut self, writes: Vec<(Write, String)>) {
@@ -191,18 +228,30 @@ impl Writer {
         self.behind.retain(|_, behind| !matches!(behind.write.as_ref().and_then(Write::outcome), Some(Ok(()))));
     }
 
+    /// The files that are not current as of the shared date, each with the time until which it was.
+    fn own_dates(&self) -> BTreeMap<String, Timestamp> {
+        let mut dates = self.stale.clone();
+        for (file, Behind { current_until, .. }) in &self.behind {
+            let date = dates.entry(file.clone()).or_insert(*current_until);
+            *date = *current_until.min(date);
+        }
+        dates.into_iter().map(|(file, date)| (file, date.to_wall())).collect()
+    }
+
     fn write_names(&mut self, changed: Option<KnownNames>) {
         // A touch fails if someone has removed the file.
         let has_failed = matches!(self.last_names_write.as_ref().and_then(Write::outcome), Some(Err(_)));
-        let is_outdated = changed.is_some() || has_failed || !self.behind.keys().eq(&self.recorded_as_behind);
+        let behind = || self.behind.keys().chain(self.stale.keys());
+        let is_outdated = changed.is_some() || has_failed || !behind().eq(&self.recorded_as_behind);
+        if is_outdated {
+            self.recorded_as_behind = behind().cloned().collect();
+        }
         if let Some(names) = changed {
             self.names = names;
         }
         if is_outdated {
-            let dates = self.behind.iter().map(|(file, behind)| (file.clone(), behind.current_until.to_wall()));
-            let Some(file) = NamesFile::new(&self.names, dates.collect()) else { return };
+            let Some(file) = NamesFile::new(&self.names, self.own_dates()) else { return };
             self.last_names_write = Some(self.directory.save(&self.shelf.names_file(), file, Survives::Crash));
-            self.recorded_as_behind = self.behind.keys().cloned().collect();
         }
         if self.last_names_write.is_some() {
             self.last_names_write = Some(self.directory.touch(&self.shelf.names_file(), self.current_as_of.to_wall()));

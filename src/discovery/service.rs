@@ -139,16 +139,10 @@ impl CachedService {
         Self { name, scope, nodes, has_list: true, ..Self::default() }
     }
 
-    /// What [`Self::restore`] needs, unless there has never been a list.
-    pub fn snapshot(&self) -> Option<(Arc<Scope>, Vec<Located>)> {
-        let mut instances = Vec::new();
-        for (registry, nodes) in self.nodes.iter().enumerate() {
-            instances.extend(nodes.instances().iter().map(|listed| (Some(registry), listed.clone())));
-        }
-        for Absent { listed, registries } in self.kept() {
-            instances.extend(registries.iter().map(|registry| (Some(*registry), listed.clone())));
-        }
-        self.has_list.then(|| (self.scope.clone(), instances))
+    /// The scope and what to serve for each of its registries, unless there has never been a list.
+    pub fn snapshot(&self) -> Option<(Arc<Scope>, Vec<Instances>)> {
+        let lists = self.nodes.iter().enumerate().map(|(position, nodes)| self.with_kept(position, &nodes.instances()));
+        self.has_list.then(|| (self.scope.clone(), lists.collect()))
     }
 
     /// Lists only what was read from these registries, in their order.
@@ -383,15 +377,18 @@ impl CachedService {
     /// What to serve for a configured registry, sorted by key. It is `None` if that registry has not been read.
     pub fn instances_in(&self, registry: usize) -> Option<Instances> {
         let (position, present) = self.present.by_registry.get(registry)?.as_ref()?;
-        let was_there = |absent: &&Absent| absent.registries.contains(position);
-        let kept = Vec::from_iter(self.kept().filter(was_there).map(|absent| &absent.listed));
-        if kept.is_empty() {
-            return Some(present.clone());
+        Some(self.with_kept(*position, present))
+    }
+
+    /// Adds those that were last seen in the registry at this position of the scope.
+    fn with_kept(&self, position: usize, present: &Instances) -> Instances {
+        let mut missing = BTreeMap::new();
+        for Absent { listed, registries } in self.kept() {
+            if registries.contains(&position) && present.with_key(listed.key()).is_none() {
+                missing.entry(listed.key()).or_insert(Some(listed));
+            }
         }
-        let mut instances: Vec<_> = present.iter().chain(kept).cloned().collect();
-        instances.sort_by(|a, b| a.key().cmp(&b.key()));
-        instances.dedup_by(|a, b| a.key() == b.key());
-        Some(instances.into_iter().collect())
+        present.updated(missing)
     }
 
     /// The instances that are listed although ZooKeeper does not show them.
@@ -502,7 +499,9 @@ mod tests {
         service.change(nodes(1, "x"), PLAIN, now);
         service.suspect = true;
         service.load(scope(), Vec::new(), PLAIN, now);
-        let (stored_scope, instances) = service.snapshot().unwrap();
+        let (stored_scope, lists) = service.snapshot().unwrap();
+        let located = |registry: usize| lists[registry].iter().map(move |listed| (Some(registry), listed.clone()));
+        let instances = (0..2).flat_map(located).collect();
         let mut restored = CachedService::restore("s".into(), stored_scope, instances);
         restored.configure(&scope());
         for service in [service, restored] {
