@@ -6,6 +6,7 @@ pub mod support;
 
 mod baseline;
 mod changes;
+mod costs;
 mod crash;
 mod eureka;
 mod fleet;
@@ -36,6 +37,8 @@ const SECTIONS: &[Section] = &[
     ("latency", || changes::latency().boxed_local()),
     ("failover", || changes::failover().boxed_local()),
     ("busy", || changes::busy().boxed_local()),
+    ("changes", || costs::changes().boxed_local()),
+    ("disk", || costs::disk().boxed_local()),
     ("crash", || crash::removal().boxed_local()),
     ("cache", || scale::cache().boxed_local()),
     ("local", || scale::local().boxed_local()),

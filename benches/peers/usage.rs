@@ -49,3 +49,9 @@ pub async fn traffic(pid: u32, ports: &[u16]) -> u64 {
     }
     bytes
 }
+
+/// The bytes that the process has sent towards any disk so far.
+pub fn bytes_written(pid: u32) -> u64 {
+    let counters = fs::read_to_string(format!("/proc/{pid}/io")).unwrap();
+    counters.lines().find_map(|line| line.strip_prefix("write_bytes: ")).unwrap().parse().unwrap()
+}

@@ -367,3 +367,19 @@ async fn malformed_packets_get_an_error_or_silence_and_harm_nothing() {
     }
     assert_eq!(agent.dns.addresses("orders").await, ["198.18.0.0"]);
 }
+
+#[tokio::test]
+async fn an_address_that_instances_all_over_a_large_service_share_is_given_once() {
+    let zk = Zookeeper::start().await;
+    let nodes = zk.client().await;
+    let register = async |n: u16| nodes.register("big", &format!("i{n}"), &format!("192.0.2.{}", n % 7), n + 1).await;
+    register(0).await;
+    futures_util::future::join_all((1..1200).map(register)).await;
+    let agent = Agent::start(&zk, "").await;
+    agent.counts("big", 1200).await;
+    for _ in 0..30 {
+        let mut addresses = agent.dns.addresses("big").await;
+        addresses.sort();
+        assert_eq!(addresses, Vec::from_iter((0..7).map(|host| format!("192.0.2.{host}"))));
+    }
+}

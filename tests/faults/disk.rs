@@ -175,3 +175,42 @@ async fn the_state_directory_of_version_0_1_still_opens() {
     eventually("the journal is continued", async || sessions().len() > 1 && sessions().starts_with(&predecessor)).await;
     assert!(!agent.log().contains("cannot use this state file"));
 }
+
+/// The size and modification time of each service's files.
+fn list_files(agent: &Agent) -> BTreeSet<(PathBuf, u64, std::time::SystemTime)> {
+    let entries = fs::read_dir(agent.state_dir().join("cache")).unwrap().flatten();
+    let lists = entries.filter(|entry| !entry.file_name().to_string_lossy().starts_with("names."));
+    lists
+        .map(|entry| (entry.path(), entry.metadata().unwrap()))
+        .map(|(path, facts)| (path, facts.len(), facts.modified().unwrap()))
+        .collect()
+}
+
+#[tokio::test]
+async fn neither_a_change_nor_a_cut_rewrites_a_large_list_and_a_crash_loses_no_change() {
+    let Scene { mut agent, nodes, link, target: _target, zk: _zk } = Scene::start(secs(60)).await;
+    nodes.register_many("big", 1200).await;
+    agent.counts("big", 1200).await;
+    let whole = file_with(&agent, "\"i1199\"").await;
+    let written = fs::read(&whole).unwrap();
+    for number in 0..100 {
+        nodes.remove(&format!("/services/big/i{number}")).await;
+    }
+    for id in ["early", "late"] {
+        nodes.register("big", id, "192.0.2.1", 80).await;
+        file_with(&agent, &format!("\"{id}\"")).await;
+    }
+    let expected = agent.ids("big").await;
+    assert_eq!(expected.len(), 1102);
+    assert_eq!(fs::read(&whole).unwrap(), written);
+
+    let before_the_cut = list_files(&agent);
+    link.cut();
+    let stem = whole.file_name().unwrap().to_str().unwrap();
+    assert!(file_with(&agent, stem).await.ends_with("names.json"));
+    eventually("an age of 3 s", async || agent.lookup("big").await["age_seconds"].as_u64() >= Some(3)).await;
+    assert_eq!(list_files(&agent), before_the_cut);
+    agent.restart(Signal::SIGKILL).await;
+    assert_eq!(agent.ids("big").await, expected);
+    assert!(agent.lookup("big").await["age_seconds"].as_u64() >= Some(2));
+}
