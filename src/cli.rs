@@ -41,7 +41,7 @@ const CALLS_AT_ONCE: usize = 64;
 /// A service-discovery agent for ZooKeeper
 ///
 /// One agent runs beside the apps on each host or in each pod. It checks the local services, keeps them registered in
-/// ZooKeeper, and answers lookups from a watched cache over HTTP and DNS. `zoocar dev` shows it with no set-up.
+/// ZooKeeper, and answers lookups from a watched cache over HTTP and DNS. Run `zoocar dev` to try it.
 #[derive(Parser)]
 #[command(name = "zoocar", version, after_long_help = exit::help())]
 struct Cli {
@@ -53,28 +53,28 @@ struct Cli {
 enum Command {
     /// Run the agent
     Run(RunArgs),
-    /// Run the agent with a sample service and no set-up
+    /// Try the agent with a sample service, without a config file or ZooKeeper
     Dev(dev::Args),
     /// Find the registries in a ZooKeeper, and print an agent.yaml for them
     ///
-    /// It needs no agent, only reads, and keeps within limits on requests, bytes and time. It reports each registry's root
-    /// and layout, counts its services, instances and unreadable nodes, and says what the limits kept it from seeing.
+    /// The command reports each registry's root and layout, and counts its services, instances and unreadable nodes. It
+    /// needs no agent, and it only reads. It limits its requests, bytes and time, and says if that made it miss anything.
     Inspect(inspect::Args),
-    /// Check the config file with its service files, or one service file alone
+    /// Check the config file and its service files, or check a single service file
     Validate(validate::Args),
-    /// List the services, with the number of their instances
+    /// List the services and count their instances
     Services(lookup::ServicesArgs),
     /// Show a service's instances
     Lookup(lookup::LookupArgs),
-    /// Show a service's instances, then each change as it happens
+    /// Show a service's instances, and then each change as it happens
     Watch(lookup::LookupArgs),
-    /// Print the host:port of one instance of a service
+    /// Choose one instance of a service, and print its host:port
     Pick(pick::Args),
-    /// Print what gRPC or Envoy needs in order to find services through the agent
+    /// Print the settings that gRPC or Envoy needs to find services through the agent
     XdsBootstrap(xds_bootstrap::Args),
     /// Show the agent's state, and why an instance is missing
     Status(status::Args),
-    /// Show what this agent has lately seen and done
+    /// Show what this agent has recently seen and done
     Events(events::Args),
     /// Run a program, and keep it registered while it runs and passes its checks
     ///
@@ -83,30 +83,30 @@ enum Command {
     /// waits. If the agent refuses the job, the program is not started. If no agent runs yet, the program is started,
     /// and is registered once one does.
     Exec(exec::Args),
-    /// Register a service that runs already, and print its id
+    /// Register a service that is already running, and print its id
     Register(register::RegisterArgs),
     /// Remove a run-time registration, and return once ZooKeeper has confirmed
     Deregister(register::DeregisterArgs),
-    /// Take local services out of ZooKeeper, and return once it has confirmed
+    /// Take local services out of ZooKeeper, so that callers stop using them
     Drain(control::DrainArgs),
-    /// Put drained services back
+    /// End a drain, so that the services are registered again once their checks pass
     Resume(control::ResumeArgs),
-    /// Override a local service's weight, and return once ZooKeeper has confirmed
+    /// Override a local service's weight, which sets its share of the calls
     Weight(control::WeightArgs),
-    /// Show every host's instances and why any is out, or drain, resume or weigh one
+    /// Show the instances of every host, or drain, resume or set the weight of one
     Fleet(fleet::Args),
     /// Make the running agent read its config file and its service files again
     Reload(AgentArgs),
     /// Print a completion script for a shell
     Completions {
-        /// The shell that will read it
+        /// The shell that the script is for
         shell: clap_complete::Shell,
     },
     /// Print the man page, in roff
     Man,
     /// Print the JSON Schema of the config file, for editors
     Schema {
-        /// Print that of a service file instead
+        /// Print the schema of a service file instead
         #[arg(long)]
         service_file: bool,
     },
@@ -114,7 +114,7 @@ enum Command {
 
 #[derive(Args)]
 struct ConfigArg {
-    /// The config file [default: ./agent.yaml, then /etc/zoocar/agent.yaml]
+    /// Use this config file [default: ./agent.yaml, then /etc/zoocar/agent.yaml]
     #[arg(short, long, value_name = "FILE", env = "ZOOCAR_CONFIG")]
     config: Option<PathBuf>,
 }
@@ -123,7 +123,7 @@ struct ConfigArg {
 struct RunArgs {
     #[command(flatten)]
     file: ConfigArg,
-    /// On SIGTERM, leave the registrations for the next process, as on SIGUSR2; for a DaemonSet
+    /// On SIGTERM, leave the services registered for the next process to take over, as a DaemonSet needs
     #[arg(long)]
     keep_registrations: bool,
 }

@@ -23,10 +23,10 @@ const POLL_INTERVAL: Duration = Duration::from_millis(25);
 #[derive(clap::Args)]
 #[group(required = true, multiple = false)]
 struct Which {
-    /// An instance's id, or a service's name for all its instances on this host
+    /// The id of an instance, or the name of a service to select all of its instances on this host
     #[arg(value_parser = path_segment)]
     id: Option<String>,
-    /// Every local service
+    /// Select every service on this host
     #[arg(long)]
     all: bool,
 }
@@ -34,10 +34,10 @@ struct Which {
 // These go with a drain or a weight, whether it is local or remote.
 #[derive(clap::Args)]
 pub struct Terms {
-    /// Why, for whoever reads the status
+    /// Give a reason, which the status and the history show
     #[arg(long, default_value = "")]
     reason: String,
-    /// End it by itself after this long
+    /// Undo the change automatically after this long
     #[arg(long = "for", value_name = "DURATION", value_parser = Duration::from_text)]
     expires_in: Option<Duration>,
 }
@@ -48,10 +48,11 @@ pub struct DrainArgs {
     which: Which,
     #[command(flatten)]
     terms: Terms,
-    /// Withdraw everything until the agent next starts, and keep answering lookups; for a preStop hook
+    /// With --all, withdraw the services only until the agent next starts, as a preStop hook needs. The agent keeps
+    /// answering lookups
     #[arg(long, conflicts_with_all = ["id", "reason", "expires_in"])]
     until_restart: bool,
-    /// Wait this much longer, for callers' caches and calls under way
+    /// After the drain, wait this long so that callers notice it and calls in progress finish
     #[arg(long, value_name = "DURATION", value_parser = Duration::from_text)]
     wait: Option<Duration>,
     #[command(flatten)]
@@ -71,7 +72,7 @@ pub struct ResumeArgs {
 
 #[derive(clap::Args)]
 pub struct WeightArgs {
-    /// An instance's id, or a service's name for all its instances on this host
+    /// The id of an instance, or the name of a service to select all of its instances on this host
     #[arg(value_parser = path_segment)]
     id: String,
     #[command(flatten)]
@@ -82,10 +83,10 @@ pub struct WeightArgs {
 
 #[derive(clap::Args)]
 pub struct WeightChange {
-    /// The weight to publish; an instance that sets none has 100
+    /// The weight to publish. An instance's default weight is 100
     #[arg(value_parser = u32::from_text, required_unless_present = "reset", allow_negative_numbers = true)]
     weight: Option<u32>,
-    /// Give it its own weight back
+    /// End the override, and publish the weight in the service's settings again
     #[arg(long, conflicts_with_all = ["weight", "reason", "expires_in"])]
     reset: bool,
     #[command(flatten)]

@@ -25,10 +25,10 @@ pub struct Args {
     /// Use this ZooKeeper instead of a store in memory
     #[arg(long, value_name = "ADDR")]
     zookeeper: Option<String>,
-    /// Where to serve HTTP
+    /// Serve HTTP at this address
     #[arg(long, value_name = "ADDR", default_value_t = DEFAULT_HTTP)]
     http: SocketAddr,
-    /// Where to serve DNS
+    /// Serve DNS at this address
     #[arg(long, value_name = "ADDR", default_value_t = DEFAULT_DNS)]
     dns: SocketAddr,
 }

@@ -10,10 +10,10 @@ const HEADINGS: [&str; 5] = ["TIME", "EVENT", "SERVICE", "ID", "CAUSE"];
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Only the events of the service with this name, or of the instance with this id
+    /// Show only the events of the service with this name, or of the instance with this id
     #[arg(value_parser = path_segment)]
     name: Option<String>,
-    /// Only those within this long, such as 1h, or since this time, such as 2027-01-02T09:00:00Z
+    /// Show only the events within this period, such as 1h, or since this time, such as 2027-01-02T09:00:00Z
     #[arg(long, value_name = "DURATION|TIME")]
     since: Option<String>,
     /// Print JSON, as the HTTP API gives it

@@ -33,10 +33,10 @@ pub struct Args {
     /// The name that callers look up
     #[arg(long)]
     name: String,
-    /// The port that it listens on, or `auto` for a free one; the program finds it in $PORT
+    /// The port that the program listens on, or `auto` for a free one. The program gets it in $PORT
     #[arg(long, value_name = "PORT|auto", value_parser = Wanted::from_text)]
     port: Option<Wanted>,
-    /// On SIGTERM, the time between leaving ZooKeeper and passing the signal on
+    /// On SIGTERM, deregister and then wait this long before passing the signal on
     #[arg(long, value_name = "DURATION", value_parser = Duration::from_text, default_value = "5s")]
     wait: Duration,
     /// The program and its arguments

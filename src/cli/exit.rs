@@ -14,12 +14,12 @@ pub enum Exit {
 
 /// The help and the man page list these. Status 2 is clap's.
 pub const MEANINGS: [(u8, &str); 6] = [
-    (0, "Success"),
-    (Exit::Failed as u8, "The file is not valid, or the agent refused or failed"),
+    (0, "The command succeeded"),
+    (Exit::Failed as u8, "A file is not valid, or the agent refused or failed"),
     (2, "The command line is not valid"),
     (Exit::NoAgent as u8, "No agent answers, or this user may not ask it"),
-    (Exit::Missing as u8, "No such service or no usable instance; with `status --check`, something is wrong"),
-    (Exit::CannotKnow as u8, "The answer needs ZooKeeper, which is out of reach or refuses"),
+    (Exit::Missing as u8, "The service does not exist or has no usable instance, or `status --check` found a problem"),
+    (Exit::CannotKnow as u8, "The command needs ZooKeeper, which is out of reach or refuses"),
 ];
 
 /// An error that decides the exit status.

@@ -26,7 +26,7 @@ const POLL_INTERVAL: Duration = Duration::from_millis(100);
 pub struct Args {
     #[command(subcommand)]
     order: Option<Order>,
-    /// Only this service; write `-- drain` for one that is named like a command
+    /// Show only this service. If it is named like a command, put `--` before it
     #[arg(value_parser = path_segment)]
     name: Option<String>,
     /// Print JSON, as the HTTP API gives it
@@ -38,17 +38,17 @@ pub struct Args {
 
 #[derive(clap::Subcommand)]
 enum Order {
-    /// Take any host's instance out of ZooKeeper, and return once its agent has
+    /// Take an instance on any host out of ZooKeeper
     Drain {
         #[command(flatten)]
         target: Target,
         #[command(flatten)]
         terms: Terms,
-        /// Wait this much longer, for callers' caches and calls under way
+        /// After the drain, wait this long so that callers notice it and calls in progress finish
         #[arg(long, value_name = "DURATION", value_parser = Duration::from_text)]
         wait: Option<Duration>,
     },
-    /// Put any host's drained instance back
+    /// End the drain of an instance on any host
     Resume {
         #[command(flatten)]
         target: Target,
@@ -56,7 +56,7 @@ enum Order {
         #[arg(long, value_name = "DURATION", value_parser = Duration::from_text)]
         wait: Option<Duration>,
     },
-    /// Override the weight of any host's instance
+    /// Override the weight of an instance on any host
     Weight {
         #[command(flatten)]
         target: Target,
@@ -70,7 +70,7 @@ struct Target {
     /// An instance's id, as `zoocar fleet` shows it, or its address:port
     #[arg(value_parser = path_segment)]
     id: String,
-    /// Its agent's host name, address or id, if several agents have an instance with that id
+    /// If several agents have an instance with that id, choose one by its host name, address or id
     #[arg(long)]
     host: Option<String>,
     #[command(flatten)]

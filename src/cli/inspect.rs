@@ -31,10 +31,10 @@ pub struct Args {
     /// Print the report as JSON, with every service
     #[arg(long)]
     json: bool,
-    /// The most requests to send. The limits on bytes and on a directory's size are in proportion
+    /// Send at most this many requests. The limits on bytes and on a directory's size grow in proportion
     #[arg(long, value_name = "N", default_value_t = 50_000, value_parser = clap::value_parser!(u32).range(100..=5_000_000))]
     max_requests: u32,
-    /// The longest time to take, connecting included
+    /// Stop after this long, including the time to connect
     #[arg(long, value_name = "DURATION", default_value = "30s", value_parser = Duration::from_text)]
     timeout: Duration,
 }

@@ -24,10 +24,10 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
 #[derive(clap::Args)]
 #[command(next_help_heading = "Finding the agent")]
 pub struct AgentArgs {
-    /// The agent's control socket [default: control.sock in the config's state_dir, or in the usual places]
+    /// Use this control socket [default: control.sock in the agent's state directory]
     #[arg(long, value_name = "PATH", env = "ZOOCAR_SOCKET")]
     socket: Option<PathBuf>,
-    /// The agent's HTTP listener instead, with any token in ZOOCAR_TOKEN [env: ZOOCAR_URL]
+    /// Use this HTTP listener instead of the socket. Put any token in ZOOCAR_TOKEN [env: ZOOCAR_URL]
     #[arg(long, value_parser = parse_url)]
     url: Option<Url>,
     #[command(flatten)]

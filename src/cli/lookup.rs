@@ -22,7 +22,7 @@ type Summary = [String; SUMMARY_HEADINGS.len()];
 
 #[derive(clap::Args)]
 pub struct ServicesArgs {
-    /// Only the names, which loads no instances
+    /// Print only the names, so that the agent need not load every service
     #[arg(short, long, conflicts_with = "json")]
     quiet: bool,
     /// Print JSON, as the HTTP API gives it
@@ -39,7 +39,7 @@ pub struct LookupArgs {
     pub name: String,
     #[command(flatten)]
     pub filters: FilterArgs,
-    /// Also disabled instances, and those with no port
+    /// Include instances that are disabled or have no port
     #[arg(long)]
     all: bool,
     /// Print JSON, as the HTTP API gives it
@@ -51,19 +51,19 @@ pub struct LookupArgs {
 
 #[derive(clap::Args)]
 pub struct FilterArgs {
-    /// Only instances with this tag; repeat it to require several
+    /// Select instances with this tag. Repeat it to require several tags
     #[arg(long)]
     tag: Vec<String>,
-    /// Only instances without this tag; repeat it to leave out several
+    /// Leave out instances with this tag. Repeat it for several tags
     #[arg(long, value_name = "TAG")]
     not_tag: Vec<String>,
-    /// Only instances in this zone
+    /// Select instances in this zone
     #[arg(long)]
     zone: Option<String>,
-    /// Only instances with this metadata; repeat it to require several
+    /// Select instances with this metadata. Repeat it to require several entries
     #[arg(long, value_name = "KEY=VALUE", value_parser = key_and_value)]
     meta: Vec<(String, String)>,
-    /// Only the registry with this name, whatever its priority
+    /// Ask only the registry with this name, whatever its priority
     #[arg(long, value_name = "NAME")]
     registry: Option<String>,
 }

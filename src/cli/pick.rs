@@ -16,13 +16,13 @@ pub struct Args {
     name: String,
     #[command(flatten)]
     filters: FilterArgs,
-    /// Only instances in the agent's zone, while it has enough of them
+    /// Choose in the agent's zone, as long as that zone has enough instances
     #[arg(long)]
     prefer_zone: bool,
-    /// How to choose [default: round_robin]
+    /// Choose with this strategy [default: round_robin]
     #[arg(long, value_parser = Strategy::words(), requires_if("hash", "key"))]
     strategy: Option<String>,
-    /// What `hash` and `sticky` keep on one instance, such as a user's id
+    /// With `hash` or `sticky`, choose the same instance for the same key, such as a user's id
     #[arg(long, requires = "strategy")]
     key: Option<String>,
     /// Print the whole instance as JSON

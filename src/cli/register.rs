@@ -19,7 +19,7 @@ use crate::config::value::FromText;
 
 #[derive(clap::Args)]
 pub struct RegisterArgs {
-    /// Read a YAML or JSON file, with one service as agent.yaml has it, or `services:` with a list
+    /// Read the settings from this YAML or JSON file, which holds one service or a `services:` list
     #[arg(short, long, conflicts_with_all = ["name", "port", "lease", "keep_on_exit", "ServiceArgs"])]
     file: Option<PathBuf>,
     /// The name that callers look up
@@ -28,10 +28,10 @@ pub struct RegisterArgs {
     /// The port that callers connect to
     #[arg(long, value_parser = u16::from_text)]
     port: Option<u16>,
-    /// Forget it after this long, unless it is registered again or sends a heartbeat
+    /// Remove the registration after this long without a heartbeat or another `register`
     #[arg(long, value_name = "DURATION", value_parser = Duration::from_text)]
     lease: Option<Duration>,
-    /// Keep the registration when its listener vanishes, for a service that restarts on the same port
+    /// Keep the registration when the port closes, which suits a service that restarts on the same port
     #[arg(long)]
     keep_on_exit: bool,
     #[command(flatten)]

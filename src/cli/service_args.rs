@@ -20,44 +20,44 @@ pub struct ServiceArgs {
     /// The address to publish [default: the one that the agent advertises]
     #[arg(long)]
     pub address: Option<String>,
-    /// The port on which it speaks TLS
+    /// The port on which the service speaks TLS
     #[arg(long, value_name = "PORT", value_parser = u16::from_text, requires = "port")]
     tls_port: Option<u16>,
-    /// A word that lookups can filter by; repeat it for several
+    /// Add a tag that lookups can filter by. Repeat it for several
     #[arg(long)]
     tag: Vec<String>,
-    /// Metadata that lookups can filter by; repeat it for several
+    /// Add metadata that lookups can filter by. Repeat it for several entries
     #[arg(long, value_name = "KEY=VALUE", value_parser = key_and_value)]
     meta: Vec<(String, String)>,
-    /// Its share of the calls [default: 100]
+    /// The instance's weight, which sets its share of the calls [default: 100]
     #[arg(long)]
     weight: Option<u32>,
-    /// Its zone [default: the agent's]
+    /// The instance's zone [default: the agent's]
     #[arg(long)]
     zone: Option<String>,
-    /// Raise its weight in steps over this long
+    /// Start with a low weight, and raise it in steps over this period
     #[arg(long, value_name = "DURATION", value_parser = Duration::from_text)]
     warm_up: Option<Duration>,
-    /// Write it only to this registry; repeat it for several [default: all]
+    /// Register only in this registry. Repeat it for several [default: all]
     #[arg(long, value_name = "NAME")]
     registry: Vec<String>,
-    /// Check it with a GET of this path [default: a TCP check of each port]
+    /// Check the service with a GET of this path [default: a TCP check of each port]
     #[arg(long, value_name = "PATH", requires = "port")]
     check_http: Vec<String>,
-    /// Check it by the gRPC health protocol: the whole server, or one service of it
+    /// Check the whole server, or this gRPC service, with the gRPC health protocol
     #[arg(long, value_name = "SERVICE", num_args = 0..=1, require_equals = true, default_missing_value = "")]
     #[arg(requires = "port")]
     check_grpc: Option<String>,
-    /// A check as agent.yaml has it, such as '{http: /health, status: [204]}'; repeat it for several
+    /// Add a check in the form of agent.yaml, such as '{http: /health, status: [204]}'. Repeat it for several
     #[arg(long, value_name = "YAML", value_parser = parse_check, requires = "port")]
     check: Vec<Map<String, Value>>,
-    /// The time between the runs of each check [default: 2s]
+    /// Run each check at this interval [default: 2s]
     #[arg(long, value_name = "DURATION", value_parser = Duration::from_text)]
     check_interval: Option<Duration>,
-    /// A run of a check that takes longer fails [default: 2s]
+    /// Fail a check that takes longer than this [default: 2s]
     #[arg(long, value_name = "DURATION", value_parser = Duration::from_text)]
     check_timeout: Option<Duration>,
-    /// Do not connect to it, as for a UDP port
+    /// Do not check the service, which suits a UDP port
     #[arg(long, conflicts_with_all = ["check_http", "check_grpc", "check", "check_interval", "check_timeout"])]
     no_check: bool,
 }

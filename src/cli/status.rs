@@ -15,10 +15,10 @@ use super::suggest::{advice, names_and_ids};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Only this service or local instance, and also what lookups of it give
+    /// Show only this service or local instance, and add what a lookup of it returns
     #[arg(value_parser = path_segment)]
     name: Option<String>,
-    /// Exit with status 4 unless ZooKeeper is connected, the file is in force, and no fault or problem is shown
+    /// Exit with status 4 if ZooKeeper is out of reach, the config file is refused, or any fault or problem is shown
     #[arg(long)]
     check: bool,
     /// Print JSON, as the HTTP API gives it

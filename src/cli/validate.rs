@@ -32,11 +32,11 @@ use crate::source::files::load::{self, Rules};
 pub struct Args {
     /// A service file to check by itself, or a config file
     file: Option<PathBuf>,
-    /// The config file, against which a service file is then checked [default without FILE: ./agent.yaml, then
+    /// Check this config file, or check FILE against it [default without FILE: ./agent.yaml, then
     /// /etc/zoocar/agent.yaml]
     #[arg(short, long, value_name = "FILE", env = "ZOOCAR_CONFIG")]
     config: Option<PathBuf>,
-    /// Check the service file under the rules for one that others than root and the agent's user can change
+    /// Apply the stricter rules for a service file that an ordinary user can change
     #[arg(long, requires = "file")]
     untrusted: bool,
 }

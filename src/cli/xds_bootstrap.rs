@@ -16,10 +16,10 @@ pub struct Args {
     /// Print the part of Envoy's bootstrap file, as YAML, instead of gRPC's JSON
     #[arg(long)]
     envoy: bool,
-    /// The names of which Envoy gets clusters [default: every service]
+    /// Give Envoy clusters for only these services [default: every service]
     #[arg(value_name = "NAME", requires = "envoy")]
     names: Vec<String>,
-    /// What the agent's status and log call this client
+    /// The name of this client in the agent's status and log
     #[arg(long, default_value = "zoocar-client")]
     id: String,
     #[command(flatten)]

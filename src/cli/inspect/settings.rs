@@ -27,25 +27,25 @@ pub struct Args {
     /// Take the servers, credentials and TLS from this agent.yaml. The other arguments override it
     #[arg(short, long, value_name = "FILE")]
     config: Option<PathBuf>,
-    /// Use this one of the file's `ensembles`, in place of its `zookeeper`
+    /// Connect to this entry of the file's `ensembles`, instead of its `zookeeper` section
     #[arg(long, value_name = "NAME")]
     ensemble: Option<String>,
     /// Log in as this user, with the password in --password-file or in ZOOCAR_ZK_PASSWORD
     #[arg(long, value_name = "NAME")]
     username: Option<String>,
-    /// A file with the password
+    /// Read the password from this file
     #[arg(long, value_name = "FILE")]
     password_file: Option<PathBuf>,
-    /// How to log in; sasl is DIGEST-MD5 [default: digest]
+    /// Log in with this scheme, where sasl means DIGEST-MD5 [default: digest]
     #[arg(long, value_name = "SCHEME", value_parser = ["digest", "sasl"])]
     auth_scheme: Option<String>,
     /// Use TLS, and trust the PEM certificates in this file
     #[arg(long, value_name = "FILE")]
     ca_file: Option<PathBuf>,
-    /// A PEM client certificate
+    /// Present the PEM client certificate in this file
     #[arg(long, value_name = "FILE")]
     cert_file: Option<PathBuf>,
-    /// The PEM key of --cert-file
+    /// Read the PEM key of the client certificate from this file
     #[arg(long, value_name = "FILE")]
     key_file: Option<PathBuf>,
 }
