@@ -8,6 +8,7 @@ mod certificates;
 mod checks;
 mod crashes;
 mod draining;
+mod examples;
 mod exec;
 mod grpc;
 mod limits;
