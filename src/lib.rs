@@ -1,7 +1,7 @@
 //! zoocar, a service-discovery agent for ZooKeeper.
 //!
-//! docs/contributing/architecture.md has the layers, the flow of data and a glossary. `agent` wires the parts together, and `node`
-//! is all that a front end sees of them.
+//! docs/contributing/architecture.md has the layers and the flow of data, and a glossary stands beside it. `agent` wires
+//! the parts together, and `node` is all that a front end sees of them.
 
 mod agent;
 mod backoff;

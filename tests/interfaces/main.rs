@@ -10,6 +10,7 @@ mod lookups;
 mod manual;
 mod messages;
 mod openapi;
+mod pages;
 mod schema;
 mod status;
 mod validator;

@@ -1,4 +1,4 @@
-//! `zoocar validate` on the files in docs/reference/fleets, and on one that would harm a fleet.
+//! `zoocar validate` on the shortest file for each layout, and on one that would harm a fleet.
 
 use std::fs;
 
@@ -8,19 +8,6 @@ async fn validate(text: &str) -> Output {
     let file = tempfile::NamedTempFile::new().unwrap();
     fs::write(&file, text).unwrap();
     run(zoocar(&["validate", "--config"]).arg(file.path())).await
-}
-
-#[tokio::test]
-async fn the_files_in_the_docs_are_valid() {
-    for page in ["curator", "spring", "dubbo", "plain", "nerve", "serverset", "README"] {
-        let text =
-            fs::read_to_string(format!("{}/docs/reference/fleets/{page}.md", env!("CARGO_MANIFEST_DIR"))).unwrap();
-        let files = Vec::from_iter(text.split("```yaml\n").skip(1).map(|rest| rest.split_once("```").unwrap().0));
-        assert!(!files.is_empty(), "{page} has no example");
-        for file in files {
-            validate(&format!("{file}advertise: 127.0.0.1\n")).await.success();
-        }
-    }
 }
 
 #[tokio::test]
