@@ -4,6 +4,16 @@
 #[path = "../../tests/support/mod.rs"]
 pub mod support;
 
+// These are the xDS clients of the tests.
+#[path = "../../tests/xds/backend.rs"]
+pub mod backend;
+#[path = "../../tests/xds/callers.rs"]
+pub mod callers;
+#[path = "../../tests/xds/envoy.rs"]
+pub mod envoy;
+#[path = "../../tests/xds/traffic.rs"]
+pub mod traffic;
+
 mod baseline;
 mod changes;
 mod costs;
@@ -21,6 +31,7 @@ mod table;
 mod usage;
 mod wire;
 mod xds;
+mod xds_drain;
 
 use futures_util::FutureExt;
 use futures_util::future::LocalBoxFuture;
@@ -34,6 +45,7 @@ const SECTIONS: &[Section] = &[
     ("paths", || lookups::other_paths().boxed_local()),
     ("eureka", || eureka::fetches().boxed_local()),
     ("xds", || xds::run().boxed_local()),
+    ("xds-drain", || xds_drain::run().boxed_local()),
     ("latency", || changes::latency().boxed_local()),
     ("failover", || changes::failover().boxed_local()),
     ("busy", || changes::busy().boxed_local()),

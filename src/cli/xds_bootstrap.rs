@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use super::address::AgentAddress;
 use super::locate::AgentArgs;
-use super::output::{print, say};
+use super::output::{print, remark, say};
 use crate::front::{SERVICES_KEY, TOKEN_KEY};
 
 /// The name of Envoy's cluster for the agent.
@@ -34,6 +34,10 @@ pub fn run(Args { envoy, names, id, agent }: Args) -> anyhow::Result<()> {
         node["metadata"][TOKEN_KEY] = token.0.clone().into();
     }
     if !envoy {
+        // They send the socket's path as the host's name, which HTTP/2 does not allow.
+        if matches!(address, AgentAddress::Socket(_)) {
+            remark("gRPC for Java and Python cannot use the control socket; for those, give --url");
+        }
         say!("{}", for_grpc(&address, node)?)?;
         return Ok(());
     }

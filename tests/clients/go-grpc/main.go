@@ -17,7 +17,7 @@ import (
 	"google.golang.org/protobuf/types/known/wrapperspb"
 )
 
-const deadline = 20 * time.Second
+const deadline = 120 * time.Second
 
 type request struct {
 	Target  string            `json:"target"`

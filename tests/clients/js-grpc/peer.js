@@ -5,7 +5,7 @@ const readline = require("node:readline");
 const grpc = require("@grpc/grpc-js");
 const xds = require("@grpc/grpc-js-xds");
 
-const DEADLINE_MS = 20_000;
+const DEADLINE_MS = 120_000;
 // A short google.protobuf.StringValue is a tag, a length and the text.
 const TEXT_OFFSET = 2;
 

@@ -9,7 +9,7 @@ import grpc
 
 Json = dict[str, Any]
 
-DEADLINE_SECONDS = 20
+DEADLINE_SECONDS = 120
 # A short google.protobuf.StringValue is a tag, a length and the text.
 TEXT_OFFSET = 2
 

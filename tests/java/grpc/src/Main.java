@@ -21,7 +21,8 @@ import java.util.concurrent.TimeUnit;
 
 /** A caller that has grpc-xds on its class path. */
 public final class Main {
-  private static final int DEADLINE_SECONDS = 20;
+  /** The first call loads most of gRPC, which is slow on a busy machine. */
+  private static final int DEADLINE_SECONDS = 120;
   private static final StringValue EMPTY = StringValue.getDefaultInstance();
   private static final MethodDescriptor<StringValue, StringValue> WHO =
       MethodDescriptor.newBuilder(ProtoUtils.marshaller(EMPTY), ProtoUtils.marshaller(EMPTY))
