@@ -1,5 +1,7 @@
 //! Time that a step of the wall clock does not move, and its relation to the wall clock.
 
+mod deadlines;
+
 use std::sync::LazyLock;
 use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
 use std::time::Duration;
@@ -9,6 +11,7 @@ use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 use xxhash_rust::xxh3::xxh3_64;
 
+pub use self::deadlines::Deadlines;
 use crate::model::Timestamp;
 
 /// The two clocks cannot be read at the same instant, so a smaller difference between readings is no step.

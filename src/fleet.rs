@@ -4,6 +4,7 @@
 //! joins them with the registries' lists. `command` describes the exchange between `send` and `obey`.
 
 mod announce;
+mod announcement;
 mod command;
 mod damper;
 mod follow;

@@ -47,7 +47,8 @@ pub use self::user::User;
 use crate::config::Live;
 use crate::model::registry::EnsembleId;
 use crate::model::service::{Description, Registrar};
-use crate::reconcile::{ReportWatch, Reports};
+pub use crate::reconcile::Changed;
+use crate::reconcile::{ChangeLog, ReportWatch, Reports};
 
 /// How long a write waits for ZooKeeper to confirm it.
 const CONFIRM_WITHIN: Duration = Duration::from_secs(5);
@@ -100,7 +101,7 @@ pub struct Local {
     declarations: mpsc::Sender<Declaration>,
     reports: ReportWatch,
     config: Live,
-    publications: watch::Receiver<()>,
+    publications: watch::Receiver<ChangeLog>,
     reopened_ports: watch::Receiver<Vec<ReopenedPort>>,
 }
 
@@ -183,13 +184,13 @@ impl Local {
         self.describe(Some(id.into())).await.pop()
     }
 
-    /// What other hosts may be told of each service.
-    pub async fn standings(&self) -> Vec<Standing> {
-        self.ask(Message::Standings).await.unwrap_or_default()
+    /// What other hosts may be told of each of these services. An id that no service has is left out.
+    pub async fn standings(&self, ids: Changed) -> Vec<Standing> {
+        self.ask(|reply| Message::Standings(ids, reply)).await.unwrap_or_default()
     }
 
     pub fn standing_changes(&self) -> StandingChanges {
-        StandingChanges { publications: self.publications.clone(), reports: self.reports.clone() }
+        StandingChanges::new(self.publications.clone(), self.reports.clone())
     }
 
     /// Returns once the task has answered, or has ended.

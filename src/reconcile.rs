@@ -2,10 +2,13 @@
 //!
 //! Start-up, a reconnection, an expiry and a tampered node all take one path: read, plan, write, read again.
 
+mod adopted;
+mod change_log;
 mod journal;
 mod leftovers;
 mod neighbours;
 mod path;
+mod path_index;
 mod paths;
 mod plan;
 mod protect;
@@ -24,6 +27,7 @@ use serde::Serialize;
 use tokio::sync::watch;
 use tokio::time::Instant;
 
+pub use self::change_log::{ChangeLog, Changed, Cursor};
 pub use self::journal::JournalFile;
 pub use self::neighbours::check_unrelated;
 pub use self::task::run;
@@ -32,10 +36,11 @@ use crate::model::registry::EnsembleId;
 use crate::store::{NodeSpec, Settled, SettledWatch};
 
 /// The nodes that should exist, by instance id. All our other nodes are removed.
-#[derive(Clone, Default)]
+#[derive(Default)]
 pub struct Desired {
     pub revision: u64,
-    pub claims: BTreeMap<Arc<str>, Claim>,
+    claims: BTreeMap<Arc<str>, Claim>,
+    changes: ChangeLog,
 }
 
 /// The nodes that one instance wants.
@@ -58,13 +63,29 @@ pub struct Share {
 }
 
 impl Desired {
-    /// Each instance that wants nodes in the ensemble.
-    fn in_ensemble(&self, ensemble: EnsembleId) -> impl Iterator<Item = (&Arc<str>, &Claim, &Share)> {
-        self.claims.iter().filter_map(move |(id, claim)| Some((id, claim, claim.share(ensemble)?)))
+    pub fn claim(&self, id: &str) -> Option<&Claim> {
+        self.claims.get(id)
     }
 
-    fn wants_nodes(&self, id: &str, ensemble: EnsembleId) -> bool {
-        self.claims.get(id).is_some_and(|claim| claim.share(ensemble).is_some())
+    /// Replaces the claims of some ids, or with `None` takes them away.
+    pub fn revise(&mut self, revision: u64, claims: impl IntoIterator<Item = (Arc<str>, Option<Claim>)>) {
+        self.revision = revision;
+        for (id, claim) in claims {
+            match claim {
+                Some(claim) => self.claims.insert(id.clone(), claim),
+                None => self.claims.remove(&id),
+            };
+            self.changes.note(id);
+        }
+    }
+
+    /// The id's claim, if that wants nodes in the ensemble.
+    fn claim_in(&self, id: &str, ensemble: EnsembleId) -> Option<&Claim> {
+        self.claim(id).filter(|claim| claim.share(ensemble).is_some())
+    }
+
+    fn shares_in(&self, ensemble: EnsembleId) -> impl Iterator<Item = &Share> {
+        self.claims.values().filter_map(move |claim| claim.share(ensemble))
     }
 }
 
@@ -99,7 +120,13 @@ pub struct Report {
 }
 
 /// The latest report of each ensemble that has made one.
-pub type Reports = BTreeMap<EnsembleId, Arc<Report>>;
+#[derive(Default)]
+pub struct Reports {
+    pub by_ensemble: BTreeMap<EnsembleId, Report>,
+    /// The instances that have changed in any of them.
+    pub changes: ChangeLog,
+}
+
 pub type ReportWatch = watch::Receiver<Reports>;
 
 /// Where a reconciler says how far it has come: in full for `local`, and in brief for the link and for discovery.
@@ -108,32 +135,66 @@ pub struct Progress {
     ensemble: EnsembleId,
     reports: watch::Sender<Reports>,
     settled: watch::Sender<Option<Settled>>,
+    refused: BTreeSet<Arc<str>>,
 }
 
 impl Drop for Progress {
     fn drop(&mut self) {
-        self.reports.send_modify(|reports| _ = reports.remove(&self.ensemble));
+        self.reports.send_modify(|reports| {
+            let report = reports.by_ensemble.remove(&self.ensemble).unwrap_or_default();
+            for id in report.instances.into_keys() {
+                reports.changes.note(id);
+            }
+        });
     }
 }
 
 impl Progress {
     pub fn new(ensemble: EnsembleId, reports: watch::Sender<Reports>) -> Self {
-        Self { ensemble, reports, settled: watch::Sender::default() }
+        Self { ensemble, reports, settled: watch::Sender::default(), refused: BTreeSet::new() }
     }
 
     pub fn settled(&self) -> SettledWatch {
         self.settled.subscribe()
     }
 
-    /// `connection` is the one on which every node has been tried, if there is one.
-    fn publish(&self, connection: Option<u64>, revision: u64, instances: BTreeMap<Arc<str>, Registered>) {
-        let has_refusals = instances.values().any(|instance| instance.state == State::Refused);
+    /// `connection` is the one on which every node has been tried, if there is one. The instances that are not given
+    /// stand as they did.
+    fn publish(&mut self, connection: Option<u64>, revision: u64, instances: BTreeMap<Arc<str>, Option<Registered>>) {
+        for (id, instance) in &instances {
+            if instance.as_ref().is_some_and(|instance| instance.state == State::Refused) {
+                self.refused.insert(id.clone());
+            } else {
+                self.refused.remove(id);
+            }
+        }
+        let has_refusals = !self.refused.is_empty();
         let settled = connection.map(|connection| Settled { connection, revision, has_refusals });
-        let earlier = self.reports.borrow().get(&self.ensemble).and_then(|report| report.unsettled_since);
-        let unsettled_since = settled.is_none().then(|| earlier.unwrap_or_else(Instant::now));
-        let report = Report { revision: settled.map(|settled| settled.revision), unsettled_since, instances };
-        self.reports.send_modify(|reports| _ = reports.insert(self.ensemble, Arc::new(report)));
+        self.reports.send_modify(|reports| reports.update(self.ensemble, settled, instances));
         self.settled.send_replace(settled);
+    }
+}
+
+impl Reports {
+    fn update(
+        &mut self,
+        ensemble: EnsembleId,
+        settled: Option<Settled>,
+        instances: BTreeMap<Arc<str>, Option<Registered>>,
+    ) {
+        let report = self.by_ensemble.entry(ensemble).or_default();
+        report.revision = settled.map(|settled| settled.revision);
+        report.unsettled_since = settled.is_none().then(|| report.unsettled_since.unwrap_or_else(Instant::now));
+        for (id, instance) in instances {
+            if report.instances.get(&id) == instance.as_ref() {
+                continue;
+            }
+            match instance {
+                Some(instance) => report.instances.insert(id.clone(), instance),
+                None => report.instances.remove(&id),
+            };
+            self.changes.note(id);
+        }
     }
 }
 

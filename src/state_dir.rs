@@ -4,12 +4,14 @@ mod calls;
 mod content;
 mod files;
 mod held;
+mod ledger;
 mod repair;
 mod writes;
 
+use std::collections::BTreeMap;
 use std::io;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use futures_util::{StreamExt, stream};
@@ -19,6 +21,8 @@ use tokio::time::{Instant, sleep, timeout};
 
 use self::calls::{Access, Calls};
 use self::files::Files;
+use self::ledger::Backlog;
+pub use self::ledger::Ledger;
 use self::repair::Losses;
 pub use self::writes::Write;
 use self::writes::{Operation, Writes};
@@ -47,6 +51,7 @@ pub struct StateDir {
     calls: Arc<Calls>,
     writes: Arc<Writes>,
     losses: Arc<Losses>,
+    ledgers: Arc<Mutex<BTreeMap<&'static str, Arc<dyn Backlog>>>>,
 }
 
 /// What a write must outlast once it is reported as done.
@@ -62,6 +67,13 @@ pub struct Stored<T> {
     pub data: T,
     /// When [`StateDir::save`] was called for it, however late the write came, or when it was last touched.
     pub modified: Timestamp,
+}
+
+/// The file of a [`Ledger`].
+pub struct Amended<T, A> {
+    pub content: T,
+    /// They apply in this order.
+    pub amendments: Vec<A>,
 }
 
 /// Why a read or a write is not done. Each of these may pass.
@@ -95,7 +107,12 @@ impl StateDir {
     /// A directory that fails or stalls is no error. It is locked once it can be, and nothing is written before that.
     pub async fn lock(path: &Path) -> Result<Self, InUse> {
         let calls = Arc::new(Calls::new(Files::new(path)));
-        let directory = Self { writes: Arc::new(Writes::new(calls.clone())), calls, losses: Arc::default() };
+        let directory = Self {
+            writes: Arc::new(Writes::new(calls.clone())),
+            calls,
+            losses: Arc::default(),
+            ledgers: Arc::default(),
+        };
         let deadline = Instant::now() + LOCK_WAIT;
         loop {
             match directory.call(ITSELF, Access::Lock, Files::claim).await {
@@ -142,6 +159,16 @@ impl StateDir {
     pub async fn read_eventually<T: DeserializeOwned + Send + 'static>(&self, name: &str) -> Option<Stored<T>> {
         let file = name.to_owned();
         self.call_until_done(name, Access::Read, move |files| files.read(&file)).await
+    }
+
+    /// As [`Self::read_eventually`], for the file of a [`Ledger`]. A damaged amendment costs only itself.
+    pub async fn read_ledger<T, A>(&self, name: &'static str) -> Option<Amended<T, A>>
+    where
+        T: DeserializeOwned + Send + 'static,
+        A: DeserializeOwned + Send + 'static,
+    {
+        let stored = self.call_until_done(name, Access::Read, move |files| files.read_amended(name)).await;
+        stored.map(|stored| stored.data)
     }
 
     /// Gives those of the files that can be read, in any order. It gives up on the rest once many have stalled.

@@ -76,6 +76,7 @@ impl Running {
     async fn write_state(&self) {
         self.directory.repair_before_stop().await;
         tokio::join!(self.discovery.write_to_disk(), self.record_local_services());
+        self.directory.close_ledgers();
         self.directory.flush().await;
     }
 

@@ -1,62 +1,112 @@
 //! The task that turns the local services into what this agent has to say. It runs with or without ZooKeeper.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
 
+use super::announcement::Announcement;
 use super::damper::Damper;
 use super::page::{Absence, Agent, Member};
 use crate::clock::{Calendar, Moment};
 use crate::config::fleet::Commands;
 use crate::config::{Config, Live};
 use crate::layout;
-use crate::local::Local;
 use crate::local::standing::Standing;
+use crate::local::{Changed, Local};
 
 const MIN_SPACING: Duration = Duration::from_millis(50);
 /// A look at very many services takes time, so it is followed by a pause this many times as long.
 const REST_FACTOR: u32 = 4;
-
-/// All that this agent publishes.
-#[derive(PartialEq)]
-pub struct Announcement {
-    pub agent: Agent,
-    pub members: Vec<Member>,
-}
 
 /// `announcements` holds `None` while the agent publishes nothing. The first is sent even then.
 pub async fn run(
     mut config: Live,
     local: Local,
     inherited: BTreeMap<String, Absence>,
-    announcements: watch::Sender<Option<Arc<Announcement>>>,
+    announcements: watch::Sender<Option<Announcement>>,
 ) {
     let mut damper = Damper::new(inherited);
+    loop {
+        if is_publishing(&config.borrow_and_update()) {
+            announce(&mut config, &local, damper, &announcements).await;
+        }
+        damper = Damper::new(BTreeMap::new());
+        announcements.send_replace(None);
+        let is_closed = config.wait_for(|settings| is_publishing(settings)).await.is_err();
+        if is_closed {
+            return std::future::pending().await;
+        }
+    }
+}
+
+fn is_publishing(config: &Config) -> bool {
+    config.fleet.publish && config.fleet.overlap.is_none()
+}
+
+/// Keeps the announcement current, until the settings end the publishing.
+async fn announce(
+    config: &mut Live,
+    local: &Local,
+    mut damper: Damper,
+    announcements: &watch::Sender<Option<Announcement>>,
+) {
     let mut changes = local.standing_changes();
-    let mut is_first = true;
     loop {
         let settings = config.borrow_and_update().clone();
-        let is_publishing = settings.fleet.publish && settings.fleet.overlap.is_none();
-        let standings = if is_publishing { local.standings().await } else { Vec::new() };
-        let began = Instant::now();
-        let causes = standings.iter().map(|standing| (standing.service.id(), standing.cause.as_ref()));
-        let deadline = damper.observe(causes, Moment::now(), Calendar::now());
-        let members = standings.into_iter().map(|standing| member(&standing, &damper)).collect();
-        let announcement = is_publishing.then(|| Arc::new(Announcement { agent: agent(&settings), members }));
-        if is_first || *announcements.borrow() != announcement {
-            announcements.send_replace(announcement);
-            is_first = false;
+        if !is_publishing(&settings) {
+            return;
         }
+        let changed = changes.take().and(Changed::Only(damper.due(Moment::now())));
+        let standings = local.standings(changed.clone()).await;
+        let began = Instant::now();
+        let gone = gone(&changed, &standings, announcements.borrow().as_ref());
+        for id in &gone {
+            damper.forget(id);
+        }
+        let members = Vec::from_iter(standings.iter().map(|standing| observe(standing, &mut damper)));
+        damper.forget_unclaimed();
+        announcements.send_if_modified(|announcement| revise(announcement, agent(&settings), &gone, members));
         sleep(MIN_SPACING.max(began.elapsed() * REST_FACTOR)).await;
         tokio::select! {
             Ok(()) = config.changed() => {}
-            () = changes.next(), if is_publishing => {}
-            () = crate::sleep_until(deadline.map(Moment::instant)) => {}
+            () = changes.next() => {}
+            () = crate::sleep_until(damper.deadline().map(Moment::instant)) => {}
         }
     }
+}
+
+/// The ids that were asked about, and that no service has.
+fn gone(asked: &Changed, standings: &[Standing], announced: Option<&Announcement>) -> BTreeSet<Arc<str>> {
+    let mut gone = match asked {
+        Changed::Only(ids) => ids.clone(),
+        Changed::All => announced.into_iter().flat_map(Announcement::ids).cloned().collect(),
+    };
+    for standing in standings {
+        gone.remove(standing.service.id());
+    }
+    gone
+}
+
+/// Says whether the announcement has changed.
+fn revise(
+    announcement: &mut Option<Announcement>,
+    agent: Agent,
+    gone: &BTreeSet<Arc<str>>,
+    members: Vec<Member>,
+) -> bool {
+    let old_revision = announcement.as_ref().map(Announcement::revision);
+    let announcement = announcement.get_or_insert_with(|| Announcement::new(agent.clone()));
+    announcement.set_agent(agent);
+    for id in gone {
+        announcement.remove(id);
+    }
+    for member in members {
+        announcement.set(member);
+    }
+    old_revision != Some(announcement.revision())
 }
 
 pub fn host_name() -> String {
@@ -73,8 +123,10 @@ fn agent(config: &Config) -> Agent {
     }
 }
 
-fn member(standing: &Standing, damper: &Damper) -> Member {
+/// Tells the damper how a service stands, and gives what is to be published of it.
+fn observe(standing: &Standing, damper: &mut Damper) -> Member {
     let service = &standing.service;
+    let absence = damper.observe(service.id(), standing.cause.as_ref(), Moment::now(), Calendar::now());
     let mut aliases = layout::claimed_names(service);
     aliases.retain(|name| name != service.name());
     aliases.sort();
@@ -85,6 +137,6 @@ fn member(standing: &Standing, damper: &Damper) -> Member {
         aliases,
         address: service.address().into(),
         port: service.registration.instance.port,
-        absence: damper.shown(service.id()).cloned(),
+        absence,
     }
 }

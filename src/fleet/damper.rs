@@ -3,11 +3,12 @@
 //! Readers believe the registry over the view. An absence can therefore stay published while its service comes and
 //! goes, and the view is still right about everything but the time.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 use std::time::Duration;
 
 use super::page::Absence;
-use crate::clock::{Calendar, Moment};
+use crate::clock::{Calendar, Deadlines, Moment};
 use crate::local::standing::{Cause, InstanceState};
 
 /// Each published change of a service adds this to its debt, which time pays off.
@@ -22,7 +23,9 @@ const WITHDRAWAL_SHOWS_AFTER: Duration = Duration::from_millis(500);
 
 /// What is published of each local service that is absent, or lately was. It reads no clock.
 pub struct Damper {
-    tracks: BTreeMap<String, Track>,
+    tracks: BTreeMap<Arc<str>, Track>,
+    /// When time alone next changes what is shown of each.
+    deadlines: Deadlines,
     /// What the last process published, by id. A service that is still in that state keeps its time.
     inherited: BTreeMap<String, Absence>,
 }
@@ -37,39 +40,49 @@ struct Track {
 
 impl Damper {
     pub fn new(inherited: BTreeMap<String, Absence>) -> Self {
-        Self { tracks: BTreeMap::new(), inherited }
+        Self { tracks: BTreeMap::new(), deadlines: Deadlines::default(), inherited }
     }
 
-    /// Takes every local service's id and cause. It gives the next moment at which time alone changes what is shown.
-    pub fn observe<'a>(
-        &mut self,
-        causes: impl IntoIterator<Item = (&'a str, Option<&'a Cause>)>,
-        now: Moment,
-        calendar: Calendar,
-    ) -> Option<Moment> {
-        let mut old_tracks = std::mem::take(&mut self.tracks);
-        let mut old_inherited = std::mem::take(&mut self.inherited);
-        let mut deadlines = Vec::new();
-        for (id, cause) in causes {
-            let mut track = old_tracks.remove(id).unwrap_or_else(Track::new);
-            track.note(cause, now, calendar);
-            if let (Some(inherited), Some((actual, _))) = (old_inherited.remove(id), &mut track.actual) {
-                if actual.cause.state == inherited.cause.state {
-                    actual.since = inherited.since;
-                } else if actual.cause.state == InstanceState::Starting {
-                    self.inherited.insert(id.into(), inherited);
-                }
-            }
-            deadlines.extend(track.advance(now));
-            if track.actual.is_some() || track.shown.is_some() || track.debt_ends > now {
-                self.tracks.insert(id.into(), track);
+    /// Takes how a service stands, and gives what to show of it. Call this after each change, and when it is
+    /// [due](Self::due).
+    pub fn observe(&mut self, id: &str, cause: Option<&Cause>, now: Moment, calendar: Calendar) -> Option<Absence> {
+        let (id, mut track) = self.tracks.remove_entry(id).unwrap_or_else(|| (id.into(), Track::new()));
+        track.note(cause, now, calendar);
+        if let (Some(inherited), Some((actual, _))) = (self.inherited.remove(&*id), &mut track.actual) {
+            if actual.cause.state == inherited.cause.state {
+                actual.since = inherited.since;
+            } else if actual.cause.state == InstanceState::Starting {
+                self.inherited.insert(id.to_string(), inherited);
             }
         }
-        deadlines.into_iter().min()
+        let deadline = track.advance(now);
+        self.deadlines.set(&id, deadline);
+        let shown = track.shown.clone();
+        if track.actual.is_some() || track.shown.is_some() || track.debt_ends > now {
+            self.tracks.insert(id, track);
+        }
+        shown
     }
 
-    pub fn shown(&self, id: &str) -> Option<&Absence> {
-        self.tracks.get(id)?.shown.as_ref()
+    /// Forgets a service that is gone.
+    pub fn forget(&mut self, id: &Arc<str>) {
+        self.tracks.remove(id);
+        self.deadlines.set(id, None);
+    }
+
+    /// Forgets what the last process published of ids that no service has. Every service must have been observed.
+    pub fn forget_unclaimed(&mut self) {
+        self.inherited.retain(|id, _| self.tracks.contains_key(id.as_str()));
+    }
+
+    /// The next moment at which time alone changes what is shown.
+    pub fn deadline(&self) -> Option<Moment> {
+        self.deadlines.earliest()
+    }
+
+    /// The services for which that moment has come.
+    pub fn due(&self, now: Moment) -> BTreeSet<Arc<str>> {
+        self.deadlines.reached(now).collect()
     }
 }
 
@@ -143,8 +156,7 @@ mod tests {
         let mut shown = Vec::new();
         for state in states {
             let cause = state.map(|state| Cause::new(state, "why"));
-            damper.observe([("id", cause.as_ref())], now, calendar);
-            shown.push(damper.shown("id").cloned());
+            shown.push(damper.observe("id", cause.as_ref(), now, calendar));
             now = now.after(TICK);
         }
         shown

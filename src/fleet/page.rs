@@ -4,7 +4,6 @@
 //! touches. The other chapters hold its instances that are not registered, and exist only while there are some.
 //! A chapter is one page, unless it is too large for a node.
 
-use std::collections::BTreeMap;
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
@@ -15,6 +14,7 @@ use crate::model::Timestamp;
 
 /// Larger nodes are neither written nor decoded.
 pub const MAX_PAGE_BYTES: usize = 256 << 10;
+pub const ROSTER_CHAPTER: u8 = 0;
 /// A change rewrites only its own chapter, and a reader of one service skips most of the others.
 const ABSENCE_CHAPTERS: u64 = 32;
 
@@ -115,36 +115,39 @@ impl fmt::Display for PageName {
     }
 }
 
-/// Gives all of an agent's nodes. Each has at most `max_bytes`, unless one instance alone needs more.
-pub fn encode(session: i64, agent: &Agent, members: &[Member], max_bytes: usize) -> BTreeMap<PageName, String> {
-    let mut chapters = BTreeMap::from([(0, Vec::new())]);
-    for member in members {
-        chapters.entry(0).or_default().push(Member { absence: None, ..member.clone() });
-        if member.absence.is_some() {
-            let chapter = 1 + hash_of(&member.service) % ABSENCE_CHAPTERS;
-            chapters.entry(chapter as u8).or_default().push(member.clone());
-        }
-    }
-    let mut pages = BTreeMap::new();
-    for (chapter, members) in chapters {
-        for (number, (filter, text)) in (0..).zip(paginate(agent, &members, max_bytes)) {
-            pages.insert(PageName { session, position: (chapter, number), filter }, text);
-        }
-    }
-    pages
+/// An instance as a page has it.
+#[derive(PartialEq)]
+pub struct Item {
+    json: Box<str>,
+    filter: NameFilter,
 }
 
-/// Gives at least one page.
-fn paginate(agent: &Agent, members: &[Member], max_bytes: usize) -> Vec<(NameFilter, String)> {
+impl Item {
+    pub fn of(member: &Member) -> Self {
+        let filter = member.names().fold(0, |bits, name| bits | NameFilter::of(name).0);
+        Self { json: json(member).into(), filter: NameFilter(filter) }
+    }
+}
+
+/// The chapter that has a service's instances while they are not registered.
+pub fn absence_chapter(service: &str) -> u8 {
+    (1 + hash_of(service) % ABSENCE_CHAPTERS) as u8
+}
+
+/// Gives at least one page. Each has at most `max_bytes`, unless one instance alone needs more.
+pub fn paginate<'a>(
+    agent: &Agent,
+    items: impl Iterator<Item = &'a Item>,
+    max_bytes: usize,
+) -> Vec<(NameFilter, String)> {
     const TAIL: &str = "]}";
     let head = format!(r#"{{"agent":{},"instances":["#, json(agent));
     let mut pages = Vec::new();
     let mut filter = NameFilter::EMPTY;
     let mut text = head.clone();
-    for member in members {
-        let item = json(member);
+    for item in items {
         if text.len() > head.len() {
-            if text.len() + ",".len() + item.len() + TAIL.len() > max_bytes {
+            if text.len() + ",".len() + item.json.len() + TAIL.len() > max_bytes {
                 pages.push((filter, text + TAIL));
                 filter = NameFilter::EMPTY;
                 text = head.clone();
@@ -152,10 +155,8 @@ fn paginate(agent: &Agent, members: &[Member], max_bytes: usize) -> Vec<(NameFil
                 text.push(',');
             }
         }
-        text += &item;
-        for name in member.names() {
-            filter.0 |= NameFilter::of(name).0;
-        }
+        text += &item.json;
+        filter.0 |= item.filter.0;
     }
     pages.push((filter, text + TAIL));
     pages
@@ -167,8 +168,6 @@ pub fn json(value: &impl Serialize) -> String {
 
 #[cfg(test)]
 pub mod tests {
-    use proptest::prelude::*;
-
     use super::*;
     use crate::local::standing::InstanceState;
 
@@ -185,46 +184,6 @@ pub mod tests {
             address: "a".into(),
             port: Some(port),
             absence,
-        }
-    }
-
-    #[test]
-    fn a_healthy_agent_has_one_page_which_no_failure_changes() {
-        let mut members =
-            Vec::from_iter((0..2000).map(|n| member(&format!("service-{n}"), &format!("id-{n}"), 1, None)));
-        let healthy = encode(1, &agent("h"), &members, MAX_PAGE_BYTES);
-        assert_eq!(healthy.len(), 1);
-        members[7] = member("service-7", "id-7", 1, Some(InstanceState::Down));
-        let ailing = encode(1, &agent("h"), &members, MAX_PAGE_BYTES);
-        assert_eq!(ailing.len(), 2);
-        assert_eq!(ailing.first_key_value(), healthy.first_key_value());
-    }
-
-    proptest! {
-        #![proptest_config(crate::seeded())]
-
-        #[test]
-        fn the_pages_that_a_name_selects_have_all_of_its_instances(
-            session: i64,
-            services in proptest::collection::vec(("[a-cA\"/é]{1,2}", any::<bool>()), 0..30),
-            max_bytes in 300..2000_usize,
-        ) {
-            let describe = |(port, (name, is_down)): (u16, &(String, bool))| {
-                member(name, &port.to_string(), port, is_down.then_some(InstanceState::Down))
-            };
-            let members = Vec::from_iter((1..).zip(&services).map(describe));
-            let pages = encode(session, &agent("h"), &members, max_bytes);
-            for member in &members {
-                let mut found = Vec::new();
-                for (name, text) in &pages {
-                    prop_assert!(text.len() <= max_bytes);
-                    prop_assert_eq!(PageName::parse(&name.to_string()), Some(*name));
-                    if name.filter.covers(NameFilter::of(&member.service.to_ascii_uppercase())) {
-                        found.extend(serde_json::from_str::<Page>(text).unwrap().instances);
-                    }
-                }
-                prop_assert!(found.contains(member));
-            }
         }
     }
 }

@@ -12,8 +12,8 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
-use super::announce::Announcement;
-use super::page::{self, Absence, MAX_PAGE_BYTES, PageName};
+use super::announcement::{Announcement, Pages, Text};
+use super::page::{Absence, MAX_PAGE_BYTES, PageName};
 use super::place::{self, LONGEST_RETRY, Place, SHORTEST_RETRY, Surroundings};
 use crate::backoff::Backoff;
 use crate::config::fleet::AGENTS;
@@ -50,11 +50,12 @@ impl Record {
 }
 
 pub struct Publisher {
-    announcements: watch::Receiver<Option<Arc<Announcement>>>,
+    announcements: watch::Receiver<Option<Announcement>>,
     directory: StateDir,
     saved: Record,
     /// Each path where a session of this agent may have a page, with a digest of what is known to be written there.
     written: BTreeMap<String, Option<u64>>,
+    pages: Pages,
     page_bytes: usize,
     indicator: Indicator,
 }
@@ -92,16 +93,13 @@ enum Found {
 }
 
 impl Publisher {
-    pub fn new(
-        announcements: watch::Receiver<Option<Arc<Announcement>>>,
-        directory: StateDir,
-        inherited: Record,
-    ) -> Self {
+    pub fn new(announcements: watch::Receiver<Option<Announcement>>, directory: StateDir, inherited: Record) -> Self {
         Self {
             announcements,
             directory,
             written: inherited.paths.iter().map(|path| (path.clone(), None)).collect(),
             saved: inherited,
+            pages: Pages::default(),
             page_bytes: MAX_PAGE_BYTES,
             indicator: Indicator::new(Kind::Fleet, "fleet.publish"),
         }
@@ -184,12 +182,13 @@ impl Publisher {
     /// Brings ZooKeeper to the latest announcement, and gives the bytes that it wrote.
     async fn pass(&mut self, visit: &mut Visit<'_>) -> Result<usize, StoreError> {
         visit.doubt(&visit.changes.take_now());
-        let announcement = self.announcements.borrow_and_update().clone();
+        let has_members = self.announcements.borrow_and_update().as_ref().map(Announcement::has_members);
         let mut pages = BTreeMap::new();
-        if let Some(announcement) = &announcement
-            && visit.prepare(announcement).await?
+        if let Some(has_members) = has_members
+            && visit.prepare(has_members).await?
+            && let Some(announcement) = &*self.announcements.borrow()
         {
-            pages = page::encode(visit.session.id(), &announcement.agent, &announcement.members, self.page_bytes);
+            pages = self.pages.of(announcement, visit.session.id(), self.page_bytes);
         }
         let is_cut_short = pages.len() > MAX_PAGES;
         let directory = visit.place.directory(AGENTS);
@@ -198,7 +197,7 @@ impl Publisher {
         let unwanted = Vec::from_iter(self.written.keys().filter(|path| !pages.contains_key(*path)).cloned());
         visit.page_watches.retain(|path, _| pages.contains_key(path));
         visit.intact.retain(|path| pages.contains_key(path));
-        self.save(pages.keys(), announcement.as_deref());
+        self.save(pages.keys());
 
         let outcome = self.put_all(visit, &pages, &unwanted).await;
         // A page that is no longer true has to go even if others cannot be written.
@@ -217,15 +216,15 @@ impl Publisher {
     async fn put_all(
         &mut self,
         visit: &mut Visit<'_>,
-        pages: &BTreeMap<String, String>,
+        pages: &BTreeMap<String, Text>,
         unwanted: &[String],
     ) -> Result<usize, StoreError> {
         let mut puts = Vec::new();
         for (path, text) in pages {
-            let digest = FixedState::default().hash_one((text, &visit.acl));
+            let digest = FixedState::default().hash_one((text.digest, &visit.acl));
             let was_written = self.written.get(path) == Some(&Some(digest));
             if !was_written || !visit.intact.contains(path) {
-                puts.push(Put { path, text, digest, was_written });
+                puts.push(Put { path, text: &text.json, digest, was_written });
             }
         }
         let mut bytes = 0;
@@ -260,17 +259,15 @@ impl Publisher {
         Ok(bytes)
     }
 
-    fn save<'a>(&mut self, paths: impl Iterator<Item = &'a String>, announcement: Option<&Announcement>) {
-        let mut record = Record { paths: paths.cloned().collect(), absences: BTreeMap::new() };
-        record.paths.extend(self.written.keys().cloned());
-        for member in announcement.iter().flat_map(|announcement| &announcement.members) {
-            if let Some(absence) = &member.absence {
-                record.absences.insert(member.id.clone(), absence.clone());
-            }
-        }
-        if !record.paths.is_subset(&self.saved.paths) || record.absences != self.saved.absences {
-            self.directory.save(FILE, record.clone(), Survives::Crash);
-            self.saved = record;
+    fn save<'a>(&mut self, paths: impl Iterator<Item = &'a String>) {
+        let mut paths = BTreeSet::from_iter(paths.cloned());
+        paths.extend(self.written.keys().cloned());
+        let announcement = self.announcements.borrow();
+        let none = BTreeMap::new();
+        let absences = announcement.as_ref().map_or(&none, Announcement::absences);
+        if !paths.is_subset(&self.saved.paths) || *absences != self.saved.absences {
+            self.saved = Record { paths, absences: absences.clone() };
+            self.directory.save(FILE, self.saved.clone(), Survives::Crash);
         }
     }
 }
@@ -286,7 +283,7 @@ impl Visit<'_> {
     }
 
     /// Reads the ACL if need be, and says whether to publish.
-    async fn prepare(&mut self, announcement: &Announcement) -> Result<bool, StoreError> {
+    async fn prepare(&mut self, has_members: bool) -> Result<bool, StoreError> {
         if self.acl.is_some() {
             return Ok(true);
         }
@@ -302,7 +299,7 @@ impl Visit<'_> {
             }
             self.audited.note(root, &node);
             // A chroot may be mistyped, so an agent that registers nothing must not create it.
-            if node.is_err() && announcement.members.is_empty() && place::is_missing(self.session, "").await? {
+            if node.is_err() && !has_members && place::is_missing(self.session, "").await? {
                 return Ok(false);
             }
         }

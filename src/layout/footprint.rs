@@ -29,10 +29,15 @@ pub struct Footprints(BTreeMap<EnsembleId, Occupied>);
 /// The places that are taken in one ensemble.
 #[derive(Default)]
 struct Occupied {
-    /// The layout of the nodes in each directory.
-    layouts: BTreeMap<String, LayoutKind>,
+    directories: BTreeMap<String, Directory>,
     /// The id of the service that each exclusive path belongs to.
     owners: BTreeMap<String, String>,
+}
+
+struct Directory {
+    layout: LayoutKind,
+    /// How many places lie in it.
+    places: usize,
 }
 
 /// Why two footprints, or two places of one, do not fit together.
@@ -85,7 +90,7 @@ impl Footprint {
         for place in &self.0 {
             let occupied = earlier.0.entry(place.ensemble).or_default();
             occupied.check_directory(&place.directory, place.layout)?;
-            occupied.layouts.insert(place.directory.clone(), place.layout);
+            occupied.enter(place);
         }
         Ok(())
     }
@@ -94,10 +99,10 @@ impl Footprint {
 impl Footprints {
     /// Adds the footprint of the service `id`. If it does not fit, nothing of it is added.
     pub fn add(&mut self, id: &str, footprint: &Footprint) -> Result<(), Conflict> {
-        self.check(footprint, None)?;
+        self.check(footprint)?;
         for place in &footprint.0 {
             let occupied = self.0.entry(place.ensemble).or_default();
-            occupied.layouts.insert(place.directory.clone(), place.layout);
+            occupied.enter(place);
             if let Some(path) = &place.exclusive_path {
                 occupied.owners.insert(path.clone(), id.into());
             }
@@ -105,15 +110,25 @@ impl Footprints {
         Ok(())
     }
 
-    /// Checks that a footprint fits these. The error names `whose` footprint it is, or else the service that it meets.
-    pub fn check(&self, footprint: &Footprint, whose: Option<&str>) -> Result<(), Conflict> {
+    /// Takes away a footprint that was added.
+    pub fn remove(&mut self, footprint: &Footprint) {
+        for place in &footprint.0 {
+            let Some(occupied) = self.0.get_mut(&place.ensemble) else { continue };
+            occupied.leave(place);
+            if let Some(path) = &place.exclusive_path {
+                occupied.owners.remove(path);
+            }
+        }
+    }
+
+    fn check(&self, footprint: &Footprint) -> Result<(), Conflict> {
         for place in &footprint.0 {
             let Some(occupied) = self.0.get(&place.ensemble) else { continue };
             occupied.check_directory(&place.directory, place.layout)?;
             if let Some(path) = &place.exclusive_path
                 && let Some(owner) = occupied.owners.get(path)
             {
-                return Err(Conflict::SharedNode { path: path.clone(), other_id: whose.unwrap_or(owner).into() });
+                return Err(Conflict::SharedNode { path: path.clone(), other_id: owner.clone() });
             }
         }
         Ok(())
@@ -121,16 +136,29 @@ impl Footprints {
 }
 
 impl Occupied {
+    fn enter(&mut self, place: &Place) {
+        let vacant = Directory { layout: place.layout, places: 0 };
+        self.directories.entry(place.directory.clone()).or_insert(vacant).places += 1;
+    }
+
+    fn leave(&mut self, place: &Place) {
+        let Some(directory) = self.directories.get_mut(&place.directory) else { return };
+        directory.places -= 1;
+        if directory.places == 0 {
+            self.directories.remove(&place.directory);
+        }
+    }
+
     fn check_directory(&self, directory: &str, layout: LayoutKind) -> Result<(), Conflict> {
-        if let Some(&existing) = self.layouts.get(directory)
+        if let Some(&Directory { layout: existing, .. }) = self.directories.get(directory)
             && existing != layout
         {
             return Err(Conflict::SharedDirectory { directory: directory.into(), existing, added: layout });
         }
         for (end, _) in directory.match_indices('/') {
             let ancestor = &directory[..end];
-            if let Some(&ancestor_layout) = self.layouts.get(ancestor) {
-                check_nesting(ancestor, ancestor_layout, directory)?;
+            if let Some(outer) = self.directories.get(ancestor) {
+                check_nesting(ancestor, outer.layout, directory)?;
             }
         }
         if let Some(descendant) = self.first_below(directory) {
@@ -141,7 +169,7 @@ impl Occupied {
 
     fn first_below(&self, directory: &str) -> Option<&str> {
         let prefix = format!("{directory}/");
-        let (next, _) = self.layouts.range(prefix.clone()..).next()?;
+        let (next, _) = self.directories.range(prefix.clone()..).next()?;
         next.starts_with(&prefix).then_some(next)
     }
 }

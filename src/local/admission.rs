@@ -82,12 +82,11 @@ fn reads_only_a_status(check: &Check) -> bool {
     matches!(*method, Method::GET | Method::HEAD) && request_body.is_none() && body.is_none()
 }
 
-/// `active` are all the run-time registrations that there would be, and `set_aside` counts those without a place.
-pub fn check_room(active: &[&Service], set_aside: usize) -> Result<(), Refusal> {
-    if active.len() + set_aside > MAX_REGISTRATIONS {
+/// `count` is of all the run-time registrations that there would be, and `rate` is the sum of their [`probe_rate`]s.
+pub fn check_room(count: usize, rate: f64) -> Result<(), Refusal> {
+    if count > MAX_REGISTRATIONS {
         return Err(Refusal::TooManyRegistrations(MAX_REGISTRATIONS));
     }
-    let rate: f64 = active.iter().map(|service| probe_rate(service)).sum();
     if rate > MAX_PROBES_PER_SECOND {
         return Err(Refusal::TooManyProbes(MAX_PROBES_PER_SECOND));
     }

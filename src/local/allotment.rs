@@ -176,6 +176,11 @@ impl Allotment {
         Ok(())
     }
 
+    /// The directories of all that have got a place.
+    pub(super) fn into_directories(self) -> Footprints {
+        self.directories
+    }
+
     /// Gives a run-time registration its directories.
     pub(super) fn add_registered(&mut self, id: &str, footprint: &Footprint) -> Result<(), layout::Conflict> {
         self.directories.add(id, footprint)

@@ -78,9 +78,9 @@ impl Confirmation {
             is_expected: false,
             has_several: config.ensembles.len() > 1,
         };
-        let no_report = Arc::default();
+        let no_report = Report::default();
         for ensemble in &config.ensembles {
-            let report: &Report = reports.get(&ensemble.id).unwrap_or(&no_report);
+            let report = reports.by_ensemble.get(&ensemble.id).unwrap_or(&no_report);
             let is_connected = report.revision.is_some();
             if written.contains(&ensemble.id) || has_node(report) {
                 let registered = read(report);

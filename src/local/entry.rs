@@ -12,7 +12,7 @@ use std::sync::Arc;
 use tracing::{info, warn};
 
 use self::claim::Encoded;
-pub use self::heartbeats::{CANCELLATION_RESULTS, CANCELLATION_TTL, no_heartbeat_for};
+pub use self::heartbeats::{CANCELLATION_RESULTS, CANCELLATION_TTL, Effect, HEARTBEAT_SAVE_DELAY, no_heartbeat_for};
 pub use self::results::Results;
 use self::results::{CheckState, count_result};
 use super::container::{Objection, Tenure};

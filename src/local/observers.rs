@@ -1,6 +1,6 @@
 //! The tasks that check each local service and watch it for crashes.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use tokio::sync::{Notify, mpsc};
@@ -50,19 +50,15 @@ impl Observers {
         Self { running: HashMap::new(), prober: Prober::new(config), crash_detector: CrashDetector::new(), inbox }
     }
 
-    /// Starts and stops tasks to match `entries`. A check that did not change keeps its task and its schedule.
-    pub fn follow(&mut self, entries: &BTreeMap<Arc<str>, Entry>) {
-        self.running.retain(|id, _| entries.contains_key(id));
-        for (id, entry) in entries {
-            let is_current = self.running.get(id).is_some_and(|running| {
-                Arc::ptr_eq(&running.service, &entry.service) && running.registrations == entry.registrations
-            });
-            if !is_current {
-                let old = self.running.remove(id);
-                let running = self.start(id, entry, old);
-                self.running.insert(id.clone(), running);
-            }
-        }
+    /// Starts and stops tasks to match the id's entry. A check that did not change keeps its task and its schedule.
+    pub fn follow(&mut self, id: &Arc<str>, entry: Option<&Entry>) {
+        let old = self.running.remove(id);
+        let Some(entry) = entry else { return };
+        let running = match old {
+            Some(old) if Arc::ptr_eq(&old.service, &entry.service) && old.registrations == entry.registrations => old,
+            old => self.start(id, entry, old),
+        };
+        self.running.insert(id.clone(), running);
     }
 
     /// Runs at once those of a service's checks that do not pass.

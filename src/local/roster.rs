@@ -10,10 +10,10 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use self::rebuild::Resolution;
 use super::declaration::ServiceSet;
-use super::entry::{Entry, Now};
+use super::entry::{Effect, Entry, Now};
 use super::saved::{Request, Saved, SavedById};
 use super::{Caller, Change, Declaration, Order, Refusal, admission};
-use crate::clock::Moment;
+use crate::clock::{Deadlines, Moment};
 use crate::config::Config;
 use crate::layout::{self, Footprint, Footprints};
 use crate::model::closest;
@@ -32,9 +32,21 @@ const MAX_OVERRULED: usize = 10_000;
 ///
 /// A source either declares its whole set, through [`Self::declare`], or registers one service at a time, through
 /// [`Self::apply`]. Only the second kind is saved with its description. `rebuild` has the rules for a clash.
+///
+/// Only a declaration looks at every service. Whatever else changes one notes its id, for [`Self::advance`].
 pub struct Roster {
     config: Arc<Config>,
-    pub entries: BTreeMap<Arc<str>, Entry>,
+    entries: BTreeMap<Arc<str>, Entry>,
+    /// The ids whose entries may have come, gone or changed since the last [`Self::advance`].
+    touched: BTreeSet<Arc<str>>,
+    /// The ids that have had a heartbeat since then.
+    renewed: BTreeSet<Arc<str>>,
+    /// When time alone next changes each entry.
+    deadlines: Deadlines,
+    /// The footprints of all entries.
+    directories: Footprints,
+    /// The probes a second of each entry that is a run-time registration.
+    probe_rates: BTreeMap<Arc<str>, f64>,
     /// The set that each source last declared.
     declared: BTreeMap<Declarer, ServiceSet>,
     /// Why declared services have no entry, by declarer. Each is tried again whenever a place may have come free.
@@ -55,14 +67,6 @@ enum Aspect {
     Weight,
 }
 
-/// Whether a change has left anything to publish or to save.
-#[derive(Debug, PartialEq)]
-pub enum Effect {
-    Changed,
-    /// Most heartbeats have this effect.
-    Unchanged,
-}
-
 impl Roster {
     /// If `inherited` is `None`, [`Self::inherit_late`] is to follow.
     pub fn new(config: Arc<Config>, first_sets: Vec<Declaration>, inherited: Option<SavedById>, now: Now) -> Self {
@@ -70,6 +74,11 @@ impl Roster {
         let mut roster = Self {
             config,
             entries: BTreeMap::new(),
+            touched: BTreeSet::new(),
+            renewed: BTreeSet::new(),
+            deadlines: Deadlines::default(),
+            directories: Footprints::default(),
+            probe_rates: BTreeMap::new(),
             declared: first_sets.into_iter().flat_map(|declaration| declaration.sets).collect(),
             left_out: Findings::new(),
             set_aside: inherited.unwrap_or_default(),
@@ -80,10 +89,31 @@ impl Roster {
         roster
     }
 
+    pub fn entries(&self) -> &BTreeMap<Arc<str>, Entry> {
+        &self.entries
+    }
+
+    /// Lets `observe` tell an entry of its checks or its ports. That must say whether more than their history has
+    /// changed, and must leave the entry's service as it is.
+    pub fn observe(&mut self, id: Arc<str>, observe: impl FnOnce(&mut Entry) -> bool) {
+        let Some(entry) = self.entries.get_mut(&id) else { return };
+        let has_changed = observe(entry);
+        if has_changed {
+            self.touched.insert(id);
+        }
+    }
+
+    /// Makes the next [`Self::advance`] give every id.
+    pub fn touch_all(&mut self) {
+        self.touched.extend(self.entries.keys().chain(self.set_aside.keys()).cloned());
+        self.touched.insert(CONSUMER.into());
+    }
+
     /// Adds the last process's registrations and orders, but for those that commands have overruled since the start.
     pub fn inherit_late(&mut self, inherited: SavedById, now: Now) {
         let overruled = self.overruled.take().unwrap_or_default();
         for (id, saved) in inherited {
+            self.touched.insert(id.clone());
             let stands = |aspect| !overruled.contains(&(id.clone(), aspect));
             if !stands(Aspect::Existence) {
                 continue;
@@ -148,6 +178,7 @@ impl Roster {
             Change::Remove => self.remove(id, caller, now)?,
             Change::Order { order, sender } => self.order(id, order, &sender, caller, now)?,
         }
+        self.touched.insert(id.into());
         Ok(Effect::Changed)
     }
 
@@ -170,8 +201,9 @@ impl Roster {
         self.check_may_replace(id, caller)?;
         admission::check_reach(&service, caller, &self.config.placement)?;
         self.check_room(&service)?;
-        self.check_no_clash(&service)?;
+        self.take_directories(&service)?;
 
+        self.probe_rates.insert(id.into(), admission::probe_rate(&service));
         let old = self.entries.remove(id);
         let set_aside = self.set_aside.remove(id);
         let mut saved = match &old {
@@ -208,7 +240,7 @@ impl Roster {
             }
             info!(id, "removed at run time");
             entry.note(Kind::ServiceRemoved, "its registration was deleted").record();
-            self.entries.remove(id);
+            self.forget(id);
         }
         self.overrule(id, Aspect::Existence);
         self.offer_free_places(now);
@@ -235,8 +267,20 @@ impl Roster {
         if !entry.expects_heartbeats() {
             return Err(Refusal::ExpectsNoHeartbeat(id.into()));
         }
-        let has_changed = entry.heartbeat(now);
-        Ok(if has_changed { Effect::Changed } else { Effect::Unchanged })
+        let effect = entry.heartbeat(now);
+        match effect {
+            Effect::Changed => self.touched.insert(id.into()),
+            Effect::Renewed | Effect::Unchanged => self.renewed.insert(id.into()),
+        };
+        Ok(effect)
+    }
+
+    /// Removes an entry, and frees what it took up.
+    fn forget(&mut self, id: &str) {
+        let Some((id, entry)) = self.entries.remove_entry(id) else { return };
+        self.directories.remove(&entry.footprint);
+        self.probe_rates.remove(&id);
+        self.touched.insert(id);
     }
 
     /// Keeps what the last process saved for this id from undoing a command, should its file be read later.
@@ -280,74 +324,99 @@ impl Roster {
 
     /// The limits must hold once `service` has taken the place of whatever has its id.
     fn check_room(&self, service: &Service) -> Result<(), Refusal> {
-        let mut active = vec![service];
-        for (id, entry) in &self.entries {
-            if entry.is_run_time() && **id != *service.id() {
-                active.push(&entry.service);
-            }
+        let mut count = 1 + self.set_aside.len() - usize::from(self.set_aside.contains_key(service.id()));
+        let mut rate = admission::probe_rate(service);
+        // The limit keeps this sum short, and a running one would drift.
+        for (_, other) in self.probe_rates.iter().filter(|(id, _)| ***id != *service.id()) {
+            count += 1;
+            rate += other;
         }
-        let set_aside = self.set_aside.keys().filter(|id| ***id != *service.id()).count();
-        admission::check_room(&active, set_aside)
+        admission::check_room(count, rate)
     }
 
-    /// The service's nodes must not get in the way of another's.
-    fn check_no_clash(&self, service: &Service) -> Result<(), Refusal> {
-        let mut own = Footprints::default();
-        own.add(service.id(), &Footprint::of(service))?;
-        for (id, other) in &self.entries {
-            if **id != *service.id() {
-                own.check(&other.footprint, Some(id))?;
-            }
+    /// Gives the service its directories in place of those that its id had, unless its nodes would get in the way of
+    /// another's. After an error nothing has changed.
+    fn take_directories(&mut self, service: &Service) -> Result<(), Refusal> {
+        let none = Footprint::default();
+        let old = self.entries.get(service.id()).map_or(&none, |old| &old.footprint);
+        self.directories.remove(old);
+        if let Err(conflict) = self.directories.add(service.id(), &Footprint::of(service)) {
+            // It did fit a moment ago.
+            _ = self.directories.add(service.id(), old);
+            return Err(conflict.into());
         }
         Ok(())
     }
 
-    /// Lets time pass, and gives the next moment at which that matters. See [`Entry::advance`].
-    pub fn advance(&mut self, now: Now, grace_until: Moment) -> Option<Moment> {
-        let has_run_out = |entry: &Entry| entry.lease_end(grace_until).is_some_and(|end| end <= now.moment);
+    /// Whether anything has happened that [`Self::advance`] has to follow up.
+    pub fn is_touched(&self) -> bool {
+        !self.touched.is_empty() || !self.renewed.is_empty()
+    }
+
+    /// The next moment at which time alone changes anything, as of the last [`Self::advance`].
+    pub fn deadline(&self) -> Option<Moment> {
+        self.deadlines.earliest()
+    }
+
+    /// Lets time pass, as in [`Entry::advance`]. It gives the ids that may have changed since the last call, in more
+    /// than the time of their heartbeats.
+    pub fn advance(&mut self, now: Now, grace_until: Moment) -> BTreeSet<Arc<str>> {
+        self.touched.extend(self.deadlines.reached(now.moment));
         let count = self.entries.len();
-        for (id, entry) in self.entries.extract_if(.., |_, entry| has_run_out(entry)) {
-            warn!(id = &*id, "removed: its lease ran out");
-            entry.note(Kind::ServiceRemoved, "its lease ran out").record();
-        }
-        for (id, entry) in self.entries.extract_if(.., |_, entry| entry.is_due_to_be_forgotten()) {
-            info!(id = &*id, "removed: its listening socket is gone, and it has `forget_on_exit`");
-            entry.note(Kind::ServiceRemoved, "its listening socket is gone, and it has `forget_on_exit`").record();
+        for id in self.touched.clone() {
+            self.forget_if_ended(&id, now, grace_until);
         }
         if self.entries.len() < count {
             self.offer_free_places(now);
         }
-        let mut deadlines = Vec::new();
-        for entry in self.entries.values_mut() {
-            if let Some(deadline) = entry.advance(now, grace_until) {
-                deadlines.push(deadline);
-            }
+        for id in self.touched.union(&self.renewed) {
+            let deadline = self.entries.get_mut(id).and_then(|entry| entry.advance(now, grace_until));
+            self.deadlines.set(id, deadline);
         }
-        deadlines.into_iter().min()
+        self.renewed.clear();
+        std::mem::take(&mut self.touched)
     }
 
-    /// The nodes that this host wants now. Call [`Self::advance`] first.
-    pub fn claims(&mut self, now: Now) -> BTreeMap<Arc<str>, Claim> {
-        let mut claims = Vec::new();
-        for (id, entry) in &mut self.entries {
-            if let Some(claim) = entry.claim(now) {
-                claims.push((id.clone(), claim));
-            }
+    fn forget_if_ended(&mut self, id: &str, now: Now, grace_until: Moment) {
+        let Some(entry) = self.entries.get(id) else { return };
+        if entry.lease_end(grace_until).is_some_and(|end| end <= now.moment) {
+            warn!(id, "removed: its lease ran out");
+            entry.note(Kind::ServiceRemoved, "its lease ran out").record();
+            self.forget(id);
+        } else if entry.is_due_to_be_forgotten() {
+            info!(id, "removed: its listening socket is gone, and it has `forget_on_exit`");
+            entry.note(Kind::ServiceRemoved, "its listening socket is gone, and it has `forget_on_exit`").record();
+            self.forget(id);
         }
-        if let Some(claim) = consumer_claim(&self.config) {
-            claims.push((CONSUMER.into(), claim));
+    }
+
+    /// The nodes that this id wants now, if any. Call [`Self::advance`] first.
+    pub fn claim(&mut self, id: &str, now: Now) -> Option<Claim> {
+        if id == CONSUMER {
+            return consumer_claim(&self.config);
         }
-        BTreeMap::from_iter(claims)
+        self.entries.get_mut(id)?.claim(now)
+    }
+
+    /// Notes the revision of the desired state in which the id's claim last changed.
+    pub fn set_revision(&mut self, id: &str, revision: u64) {
+        if let Some(entry) = self.entries.get_mut(id) {
+            entry.revision = revision;
+        }
+    }
+
+    /// Says, once, whether the service's checks that do not pass should run now.
+    pub fn take_wish_for_checks(&mut self, id: &str) -> bool {
+        self.entries.get_mut(id).is_some_and(|entry| std::mem::take(&mut entry.wants_checks))
     }
 
     pub fn config(&self) -> &Config {
         &self.config
     }
 
-    /// What the state file should hold.
-    pub fn saved(&self) -> SavedById {
-        let active = self.entries.iter().map(|(id, entry)| (id, &entry.saved));
-        active.chain(&self.set_aside).map(|(id, saved)| (id.clone(), saved.clone())).collect()
+    /// What the state file should hold for this id.
+    pub fn saved(&self, id: &str) -> Option<&Saved> {
+        self.set_aside.get(id).or_else(|| Some(&self.entries.get(id)?.saved))
     }
 }
 

@@ -70,9 +70,9 @@ pub struct InService {
 }
 
 /// The content of the state file.
-#[derive(Clone, PartialEq)]
+#[derive(Clone)]
 pub struct Snapshot {
-    pub entries: SavedById,
+    pub entries: BTreeMap<Arc<str>, Arc<Saved>>,
     pub calendar: Calendar,
 }
 
@@ -127,6 +127,23 @@ struct StoredOverride {
     until: Option<Timestamp>,
 }
 
+impl Snapshot {
+    pub fn get(&self, id: &str) -> Option<&Saved> {
+        self.entries.get(id).map(|saved| &**saved)
+    }
+
+    /// An id with no state loses its entry.
+    pub fn update(&mut self, states: &BTreeMap<Arc<str>, Option<Saved>>, calendar: Calendar) {
+        self.calendar = calendar;
+        for (id, state) in states {
+            match state {
+                Some(state) => self.entries.insert(id.clone(), Arc::new(state.clone())),
+                None => self.entries.remove(id),
+            };
+        }
+    }
+}
+
 impl Serialize for Snapshot {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         serializer.collect_map(self.entries.iter().map(|(id, saved)| (id, saved.stored(self.calendar))))
@@ -148,7 +165,14 @@ impl Saved {
         own.is_none_or(|own| own == name)
     }
 
-    fn stored(&self, calendar: Calendar) -> StoredEntry<StoredBody<'_>> {
+    /// The heartbeat, if nothing else differs from the `earlier` state.
+    pub fn heartbeat_alone_since(&self, earlier: &Self) -> Option<Moment> {
+        let renewed = Self { heartbeat: self.heartbeat, ..earlier.clone() };
+        self.heartbeat.filter(|_| renewed == *self)
+    }
+
+    /// Its entry in the state file.
+    pub fn stored(&self, calendar: Calendar) -> impl Serialize {
         let wall_time = |moment| calendar.timestamp(moment);
         let stored_drain = |drain: &Drain| StoredDrain {
             by: self.drained_by.clone(),

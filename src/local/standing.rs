@@ -9,7 +9,7 @@ use tokio::sync::watch;
 use super::entry::{Entry, Now};
 use crate::model::service::Service;
 use crate::model::{Health, Timestamp};
-use crate::reconcile::{self, ReportWatch, Reports};
+use crate::reconcile::{self, ChangeLog, Changed, Cursor, ReportWatch, Reports};
 
 /// One local service at one moment.
 pub struct Standing {
@@ -53,21 +53,33 @@ pub enum InstanceState {
     Unknown,
 }
 
-/// Tells when any [`Standing`] may have changed.
+/// Tells which [`Standing`]s may have changed, and when.
 pub struct StandingChanges {
-    pub(super) publications: watch::Receiver<()>,
-    pub(super) reports: ReportWatch,
+    publications: watch::Receiver<ChangeLog>,
+    publications_seen: Cursor,
+    reports: ReportWatch,
+    reports_seen: Cursor,
 }
 
 impl StandingChanges {
+    pub(super) fn new(publications: watch::Receiver<ChangeLog>, reports: ReportWatch) -> Self {
+        Self { publications, publications_seen: Cursor::default(), reports, reports_seen: Cursor::default() }
+    }
+
+    /// Waits until [`Self::take`] may have something to give.
     pub async fn next(&mut self) {
         tokio::select! {
             Ok(()) = self.publications.changed() => {}
             Ok(()) = self.reports.changed() => {}
             else => std::future::pending().await,
         }
-        self.publications.mark_unchanged();
-        self.reports.mark_unchanged();
+    }
+
+    /// Gives what has changed since the last call. At first that is everything.
+    pub fn take(&mut self) -> Changed {
+        let published = self.publications.borrow_and_update().read(&mut self.publications_seen);
+        let reported = self.reports.borrow_and_update().changes.read(&mut self.reports_seen);
+        published.and(reported)
     }
 }
 
@@ -95,7 +107,7 @@ fn cause(entry: &Entry, reports: &Reports, is_withdrawn: bool, now: Now) -> Opti
     let health = entry.health();
     // The last outcome stands until there is a new one, so that a reconnection changes nothing here.
     let registration =
-        reports.values().filter_map(|report| Some(report.instances.get(entry.service.id())?.state)).max();
+        reports.by_ensemble.values().filter_map(|report| Some(report.instances.get(entry.service.id())?.state)).max();
     let cause = if health == Health::Down {
         Cause::new(InstanceState::Down, why_unhealthy(entry, health))
     } else if is_withdrawn {

@@ -5,6 +5,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
 use tokio::task::JoinHandle;
 use tokio::time::timeout;
 use tracing::warn;
@@ -12,7 +13,8 @@ use tracing::warn;
 use super::saved::{Saved, SavedById, Snapshot};
 use crate::clock::{Calendar, Moment};
 use crate::json::Any;
-use crate::state_dir::{self, STALLED_AFTER, StateDir, Survives, Write};
+use crate::model::Timestamp;
+use crate::state_dir::{self, Amended, Ledger, STALLED_AFTER, StateDir, Survives, Write};
 
 const FILE: &str = "local.json";
 /// This file takes the entries that cannot be understood, which the next write of [`FILE`] leaves out.
@@ -25,12 +27,30 @@ pub struct StateFile {
 }
 
 enum State {
-    Reading(JoinHandle<SavedById>),
+    Reading(JoinHandle<Loaded>),
     /// `write` is `None` while the file still holds what was read.
     Read {
-        content: Arc<Snapshot>,
+        ledger: Ledger<Snapshot>,
         write: Option<Write>,
     },
+}
+
+#[derive(Default)]
+struct Loaded {
+    entries: SavedById,
+    had_amendments: bool,
+}
+
+/// What one step has changed. Its times go by the same calendar as the entries before it.
+#[derive(Serialize, Deserialize)]
+#[serde(bound(deserialize = "E: Deserialize<'de>"))]
+struct Amendment<E> {
+    /// Each takes the place of its id's entry, or with `None` removes that.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    entries: BTreeMap<Arc<str>, Option<E>>,
+    /// These are for the entries in which nothing else has changed.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    heartbeats: BTreeMap<Arc<str>, Timestamp>,
 }
 
 /// How a change gets to the disk.
@@ -72,29 +92,41 @@ impl StateFile {
     }
 
     /// Gives the file's entries once they are read. Later calls never return.
+    ///
+    /// The next [`Self::save`] must cover their ids, and all others that have any state.
     pub async fn read(&mut self) -> SavedById {
         let State::Reading(reading) = &mut self.state else { return std::future::pending().await };
-        let entries = reading.await.unwrap_or_default();
-        let content = Arc::new(Snapshot { entries: entries.clone(), calendar: Calendar::now() });
-        self.state = State::Read { content, write: None };
+        let Loaded { entries, had_amendments } = reading.await.unwrap_or_default();
+        let shared = entries.iter().map(|(id, saved)| (id.clone(), Arc::new(saved.clone()))).collect();
+        let content = Snapshot { entries: shared, calendar: Calendar::now() };
+        let ledger = Ledger::new(self.directory.clone(), FILE, content, Survives::PowerLoss);
+        // Otherwise a stop could leave the last process's amendments in the file.
+        let write = if had_amendments { Some(ledger.rewrite(|_| {})) } else { None };
+        self.state = State::Read { ledger, write };
         entries
     }
 
     /// Whether the wall clock has stepped since the file's times were written. After a reboot they would be wrong.
     pub fn is_out_of_date(&self) -> bool {
-        matches!(&self.state, State::Read { content, .. } if content.calendar != Calendar::now())
+        let State::Read { ledger, .. } = &self.state else { return false };
+        ledger.read(|content| content.calendar) != Calendar::now()
     }
 
-    /// Writes the entries if they have changed. If `is_awaited`, a write that has failed is tried again at once.
-    pub fn save(&mut self, entries: SavedById, is_awaited: bool) -> PendingSave {
-        let State::Read { content, write } = &mut self.state else {
+    /// Writes those of these states that have changed. An id with none loses its entry.
+    ///
+    /// If `is_awaited`, a write that has failed is tried again at once.
+    pub fn save(&mut self, mut states: BTreeMap<Arc<str>, Option<Saved>>, is_awaited: bool) -> PendingSave {
+        let State::Read { ledger, write } = &mut self.state else {
             return PendingSave::Blocked(self.directory.path(FILE).into());
         };
-        let snapshot = Snapshot { entries, calendar: Calendar::now() };
+        let calendar = Calendar::now();
+        let has_stepped = ledger.read(|content| content.calendar != calendar);
         let has_failed = write.as_ref().is_some_and(|write| matches!(write.outcome(), Some(Err(_))));
-        if snapshot != **content || (has_failed && is_awaited) {
-            *content = Arc::new(snapshot);
-            *write = Some(self.directory.save(FILE, content.clone(), Survives::PowerLoss));
+        ledger.read(|content| states.retain(|id, state| content.get(id) != state.as_ref()));
+        if has_stepped || (has_failed && is_awaited) {
+            *write = Some(ledger.rewrite(|content| content.update(&states, calendar)));
+        } else if !states.is_empty() {
+            *write = Some(amend(ledger, &states, calendar));
         }
         match write {
             Some(write) => PendingSave::Write(write.clone()),
@@ -103,15 +135,28 @@ impl StateFile {
     }
 }
 
+fn amend(ledger: &Ledger<Snapshot>, states: &BTreeMap<Arc<str>, Option<Saved>>, calendar: Calendar) -> Write {
+    let mut amendment = Amendment { entries: BTreeMap::new(), heartbeats: BTreeMap::new() };
+    for (id, state) in states {
+        match ledger.read(|content| state.as_ref()?.heartbeat_alone_since(content.get(id)?)) {
+            Some(heartbeat) => _ = amendment.heartbeats.insert(id.clone(), calendar.timestamp(heartbeat)),
+            None => _ = amendment.entries.insert(id.clone(), state.as_ref().map(|state| state.stored(calendar))),
+        }
+    }
+    // A heartbeat that a power cut takes only makes the service wait for its next one.
+    let survives = if amendment.entries.is_empty() { Survives::Crash } else { Survives::PowerLoss };
+    ledger.amend(&amendment, survives, |content| content.update(states, calendar))
+}
+
 /// Waits for as long as the file cannot be read. An entry that cannot be understood costs only itself.
-async fn load(directory: StateDir) -> SavedById {
-    let mut entries = SavedById::new();
-    let Some(stored) = directory.read_eventually::<BTreeMap<Arc<str>, Any>>(FILE).await else { return entries };
+async fn load(directory: StateDir) -> Loaded {
+    let Some(Amended { content, amendments }) = directory.read_ledger(FILE).await else { return Loaded::default() };
+    let mut loaded = Loaded { entries: SavedById::new(), had_amendments: !amendments.is_empty() };
     let mut unreadable = BTreeMap::new();
-    for (id, Any(entry)) in stored.data {
+    for (id, Any(entry)) in amended(content, amendments) {
         match Saved::parse(&id, &entry, Calendar::now(), Moment::now()) {
             Ok(saved) => {
-                entries.insert(id, saved);
+                loaded.entries.insert(id, saved);
             }
             Err(error) => {
                 warn!(id = &*id, %error, "cannot use this entry of {FILE}; it is moved to {UNREADABLE_ENTRIES_FILE}");
@@ -122,5 +167,22 @@ async fn load(directory: StateDir) -> SavedById {
     if !unreadable.is_empty() {
         directory.save(UNREADABLE_ENTRIES_FILE, unreadable, Survives::PowerLoss);
     }
-    entries
+    loaded
+}
+
+fn amended(mut stored: BTreeMap<Arc<str>, Any>, amendments: Vec<Amendment<Any>>) -> BTreeMap<Arc<str>, Any> {
+    for Amendment { entries, heartbeats } in amendments {
+        for (id, entry) in entries {
+            match entry {
+                Some(entry) => stored.insert(id, entry),
+                None => stored.remove(&id),
+            };
+        }
+        for (id, time) in heartbeats {
+            if let Some(entry) = stored.get_mut(&id).and_then(|Any(entry)| entry.as_object_mut()) {
+                entry.insert("heartbeat".into(), time.0.into());
+            }
+        }
+    }
+    stored
 }

@@ -8,10 +8,10 @@ use tokio::time::sleep_until;
 
 use super::confirmation::{Confirmation, ensembles_of};
 use super::container::ReopenedPort;
-use super::entry::{Entry, Now};
+use super::entry::{Effect, Entry, HEARTBEAT_SAVE_DELAY, Now};
 use super::observers::{Observation, Observers};
-use super::roster::{Effect, Roster};
-use super::saved::SavedById;
+use super::roster::Roster;
+use super::saved::{Saved, SavedById};
 use super::standing::Standing;
 use super::state_file::{PendingSave, StateFile};
 use super::status::ServiceStatus;
@@ -20,7 +20,7 @@ use super::{Accepted, Caller, Change, Declaration, Local, Order, Refusal};
 use crate::clock::Moment;
 use crate::config::Live;
 use crate::model::registry::EnsembleId;
-use crate::reconcile::{Claim, Desired, ReportWatch};
+use crate::reconcile::{ChangeLog, Changed, Desired, ReportWatch};
 use crate::state_dir::StateDir;
 use crate::telemetry::faults::Kind;
 use crate::telemetry::faults::subjects::Subjects;
@@ -30,7 +30,7 @@ const INBOX: usize = 1024;
 const QUEUED_DECLARATIONS: usize = 1;
 /// The checks and the ZooKeeper session share this thread, and get their turn after this many requests.
 const REQUESTS_PER_TURN: usize = 8;
-/// Publishing takes time for every service, so while requests are queued it waits for this many turns.
+/// While requests are queued, publishing waits for this many turns, so that their changes share a write.
 const TURNS_PER_PUBLICATION: u32 = 8;
 
 /// A request from a [`Local`] handle, with the channel for its answer.
@@ -43,7 +43,7 @@ pub enum Message {
     },
     /// It asks about one id, or about all services.
     Describe(Option<Arc<str>>, oneshot::Sender<Vec<ServiceStatus>>),
-    Standings(oneshot::Sender<Vec<Standing>>),
+    Standings(Changed, oneshot::Sender<Vec<Standing>>),
     Ping(oneshot::Sender<()>),
     CaughtUp(Reply),
     Withdraw(Reply),
@@ -74,12 +74,14 @@ struct Task {
     timer: Timer,
     desired: watch::Sender<Desired>,
     reopened_ports: watch::Sender<Vec<ReopenedPort>>,
-    /// It fires after each publication, even one that changes no claim.
-    publications: watch::Sender<()>,
+    /// The ids in each publication, even those whose claims it leaves as they were.
+    publications: watch::Sender<ChangeLog>,
+    /// The ids whose latest heartbeats have yet to be saved.
+    renewed: BTreeSet<Arc<str>>,
+    /// When they are saved, unless a request takes them along before.
+    save_renewed_at: Option<Moment>,
     reports: ReportWatch,
     is_withdrawn: bool,
-    /// Whether something happened that can change the desired state.
-    is_dirty: bool,
     /// These are answered after the next publication, which includes their changes. Each has the ensembles to confirm it.
     replies: Vec<(Reply, BTreeSet<EnsembleId>)>,
 }
@@ -111,7 +113,8 @@ pub fn start(
         publications: watch::Sender::default(),
         reports: reports.clone(),
         is_withdrawn: false,
-        is_dirty: false,
+        renewed: BTreeSet::new(),
+        save_renewed_at: None,
         replies: Vec::new(),
     };
     task.publish();
@@ -151,13 +154,11 @@ impl Task {
             tokio::select! {
                 biased;
                 Some(declaration) = declarations.recv() => self.declare(declaration),
-                entries = self.state_file.read() => {
-                    self.roster.inherit_late(entries, Now::read());
-                    self.is_dirty = true;
-                }
+                entries = self.state_file.read() => self.roster.inherit_late(entries, Now::read()),
                 _ = messages.recv_many(&mut batch, REQUESTS_PER_TURN) => {}
                 Some(observation) = observations.recv() => self.observe(observation),
                 () = sleep_until(alarm.instant()) => {}
+                () = crate::sleep_until(self.save_renewed_at.map(Moment::instant)) => {}
             }
             // A request that follows a reload or a declaration must find it applied.
             while !declarations.is_empty() || !self.roster.has_settings(&config.borrow()) {
@@ -165,16 +166,13 @@ impl Task {
                 self.declare(declaration);
             }
             let is_deadline_reached = self.timer.woke(Moment::now());
-            if is_deadline_reached || self.state_file.is_out_of_date() {
-                self.is_dirty = true;
-            }
             while let Ok(observation) = observations.try_recv() {
                 self.observe(observation);
             }
             for message in batch.drain(..) {
                 self.handle(message);
             }
-            if self.is_dirty {
+            if is_deadline_reached || self.has_news() {
                 dirty_turns += 1;
                 if messages.is_empty() || dirty_turns >= TURNS_PER_PUBLICATION {
                     self.publish();
@@ -187,32 +185,42 @@ impl Task {
         }
     }
 
+    /// Whether there is anything to publish, to save or to answer.
+    fn has_news(&self) -> bool {
+        let has_changes = self.roster.is_touched() || !self.replies.is_empty();
+        has_changes || self.is_time_to_save_renewed() || self.state_file.is_out_of_date()
+    }
+
+    fn is_time_to_save_renewed(&self) -> bool {
+        self.save_renewed_at.is_some_and(|deadline| deadline <= Moment::now())
+    }
+
     fn declare(&mut self, declaration: Declaration) {
         self.roster.declare(declaration, Now::read());
-        self.is_dirty = true;
     }
 
     /// Ignores an observation of a service or a check that has since changed or gone.
     fn observe(&mut self, observation: Observation) {
         match observation {
-            Observation::Checked { id, check, finding } => {
-                let Some(entry) = self.roster.entries.get_mut(&id) else { return };
-                let Some(position) = entry.service.checks.iter().position(|known| *known == *check) else { return };
+            Observation::Checked { id, check, finding } => self.roster.observe(id, |entry| {
+                let Some(position) = entry.service.checks.iter().position(|known| *known == *check) else {
+                    return false;
+                };
                 match finding {
-                    Ok(outcome) => {
-                        let verdict_changed = entry.observe(position, outcome);
-                        self.is_dirty |= verdict_changed;
+                    Ok(outcome) => entry.observe(position, outcome),
+                    Err(cause) => {
+                        entry.checks[position].results.record_no_verdict(&cause);
+                        false
                     }
-                    Err(cause) => entry.checks[position].results.record_no_verdict(&cause),
                 }
-            }
-            Observation::Sighted { id, registrations, endpoint, sighting } => {
-                let Some(entry) = self.roster.entries.get_mut(&id) else { return };
-                if entry.registrations == registrations {
+            }),
+            Observation::Sighted { id, registrations, endpoint, sighting } => self.roster.observe(id, |entry| {
+                let is_current = entry.registrations == registrations;
+                if is_current {
                     entry.observe_port(&endpoint, sighting);
-                    self.is_dirty = true;
                 }
-            }
+                is_current
+            }),
         }
     }
 
@@ -220,11 +228,12 @@ impl Task {
         match message {
             Message::Change { id, change, caller, reply } => self.change(&id, change, caller, reply),
             Message::Describe(only, reply) => _ = reply.send(self.describe(only.as_deref())),
-            Message::Standings(reply) => _ = reply.send(self.standings()),
+            Message::Standings(ids, reply) => _ = reply.send(self.standings(&ids)),
             Message::Ping(reply) => _ = reply.send(()),
             Message::CaughtUp(reply) => self.reply_after_publishing(reply, BTreeSet::new()),
             Message::Withdraw(reply) => {
                 self.is_withdrawn = true;
+                self.roster.touch_all();
                 self.reply_after_publishing(reply, self.written_ensembles());
             }
         }
@@ -239,9 +248,13 @@ impl Task {
         let mut ensembles = self.ensembles_of(id);
         let effect = self.roster.apply(id, change, caller, Now::read());
         ensembles.extend(self.ensembles_of(id));
+        if matches!(effect, Ok(Effect::Renewed)) {
+            self.renewed.insert(id.into());
+            self.save_renewed_at.get_or_insert(Moment::now().after(HEARTBEAT_SAVE_DELAY));
+        }
         match effect {
             Ok(Effect::Changed) => self.reply_after_publishing(reply, ensembles),
-            Ok(Effect::Unchanged) => {
+            Ok(Effect::Renewed | Effect::Unchanged) => {
                 let revision = self.desired.borrow().revision;
                 _ = reply.send(Ok(Accepted { revision, ensembles, record: PendingSave::NotNeeded }));
             }
@@ -250,19 +263,19 @@ impl Task {
     }
 
     fn ensembles_of(&self, id: &str) -> BTreeSet<EnsembleId> {
-        self.roster.entries.get(id).map(|entry| ensembles_of(&entry.service)).unwrap_or_default()
+        self.roster.entries().get(id).map(|entry| ensembles_of(&entry.service)).unwrap_or_default()
     }
 
     /// The ensembles of all services. Without any service, nodes from earlier may be in each that takes nodes.
     fn written_ensembles(&self) -> BTreeSet<EnsembleId> {
-        if self.roster.entries.is_empty() {
+        if self.roster.entries().is_empty() {
             return self.roster.config().placement.written_registries().map(|registry| registry.ensemble).collect();
         }
-        self.roster.entries.values().flat_map(|entry| ensembles_of(&entry.service)).collect()
+        self.roster.entries().values().flat_map(|entry| ensembles_of(&entry.service)).collect()
     }
 
     fn describe(&self, only: Option<&str>) -> Vec<ServiceStatus> {
-        let reports = self.reports.borrow().clone();
+        let reports = self.reports.borrow();
         let now = Now::read();
         let describe = |entry: &Entry| {
             let written = ensembles_of(&entry.service);
@@ -271,72 +284,99 @@ impl Task {
             ServiceStatus::of(entry, confirmation, now)
         };
         match only {
-            Some(id) => self.roster.entries.get(id).map(describe).into_iter().collect(),
-            None => self.roster.entries.values().map(describe).collect(),
+            Some(id) => self.roster.entries().get(id).map(describe).into_iter().collect(),
+            None => self.roster.entries().values().map(describe).collect(),
         }
     }
 
-    fn standings(&self) -> Vec<Standing> {
-        let reports = self.reports.borrow().clone();
+    fn standings(&self, ids: &Changed) -> Vec<Standing> {
+        let reports = self.reports.borrow();
         let now = Now::read();
-        self.roster.entries.values().map(|entry| Standing::of(entry, &reports, self.is_withdrawn, now)).collect()
+        let standing = |entry| Standing::of(entry, &reports, self.is_withdrawn, now);
+        match ids {
+            Changed::Only(ids) => ids.iter().filter_map(|id| self.roster.entries().get(id)).map(standing).collect(),
+            Changed::All => self.roster.entries().values().map(standing).collect(),
+        }
     }
 
     fn reply_after_publishing(&mut self, reply: Reply, ensembles: BTreeSet<EnsembleId>) {
         self.replies.push((reply, ensembles));
-        self.is_dirty = true;
     }
 
-    /// Lets time pass, and hands the result to the reconciler, to the disk and to those who wait for it.
+    /// Lets time pass, and hands what has changed to the reconciler, to the disk and to those who wait for it.
     fn publish(&mut self) {
         let now = Now::read();
-        self.is_dirty = false;
-        let deadline = self.roster.advance(now, self.timer.grace_until());
-        self.timer.set_deadline(deadline);
-        self.left_out.show(&self.roster.left_out);
-        self.observers.follow(&self.roster.entries);
-        for entry in self.roster.entries.values_mut() {
-            if entry.wants_checks {
-                entry.wants_checks = false;
-                self.observers.hurry(entry);
-            }
+        let changed = self.roster.advance(now, self.timer.grace_until());
+        self.timer.set_deadline(self.roster.deadline());
+        if !changed.is_empty() {
+            self.left_out.show(&self.roster.left_out);
+            self.update_observers(&changed);
+            self.update_reopened_ports(&changed);
+            self.update_desired(&changed, now);
+            self.publications.send_modify(|log| changed.iter().cloned().for_each(|id| log.note(id)));
         }
-        let reopened_ports = Vec::from_iter(self.roster.entries.values().filter_map(|entry| entry.reopened_port()));
-        if *self.reopened_ports.borrow() != reopened_ports {
-            self.reopened_ports.send_replace(reopened_ports);
-        }
-        let mut claims = self.roster.claims(now);
-        let mut saved = self.roster.saved();
-        if self.is_withdrawn {
-            claims.clear();
-            for state in saved.values_mut() {
-                state.in_service = None;
-            }
-        }
-        let revision = self.set_desired(claims);
-        self.publications.send_replace(());
-        let is_awaited = !self.replies.is_empty();
-        let record = self.state_file.save(saved, is_awaited);
+        let revision = self.desired.borrow().revision;
+        let record = self.save(changed);
         for (reply, ensembles) in self.replies.drain(..) {
             _ = reply.send(Ok(Accepted { revision, ensembles, record: record.clone() }));
         }
     }
 
-    /// Gives the revision of the desired state that has these claims.
-    fn set_desired(&mut self, claims: BTreeMap<Arc<str>, Claim>) -> u64 {
-        let current = self.desired.borrow();
-        if current.claims == claims {
-            return current.revision;
-        }
-        let revision = current.revision + 1;
-        for (id, entry) in &mut self.roster.entries {
-            if current.claims.get(id) != claims.get(id) {
-                entry.revision = revision;
+    fn update_observers(&mut self, changed: &BTreeSet<Arc<str>>) {
+        for id in changed {
+            let wants_checks = self.roster.take_wish_for_checks(id);
+            let entry = self.roster.entries().get(id);
+            self.observers.follow(id, entry);
+            if let Some(entry) = entry.filter(|_| wants_checks) {
+                self.observers.hurry(entry);
             }
         }
-        // The borrow holds the channel's lock.
-        drop(current);
-        self.desired.send_replace(Desired { revision, claims });
-        revision
+    }
+
+    fn update_reopened_ports(&self, changed: &BTreeSet<Arc<str>>) {
+        let mut ports = self.reopened_ports.borrow().clone();
+        ports.retain(|port| !changed.contains(&port.service_id));
+        ports.extend(changed.iter().filter_map(|id| self.roster.entries().get(id)?.reopened_port()));
+        ports.sort_by(|one, other| one.service_id.cmp(&other.service_id));
+        if *self.reopened_ports.borrow() != ports {
+            self.reopened_ports.send_replace(ports);
+        }
+    }
+
+    /// Makes a new revision of the desired state, if any of these claims has changed.
+    fn update_desired(&mut self, changed: &BTreeSet<Arc<str>>, now: Now) {
+        let mut claims = Vec::new();
+        for id in changed {
+            let claim = if self.is_withdrawn { None } else { self.roster.claim(id, now) };
+            if self.desired.borrow().claim(id) != claim.as_ref() {
+                claims.push((id.clone(), claim));
+            }
+        }
+        if claims.is_empty() {
+            return;
+        }
+        let revision = self.desired.borrow().revision + 1;
+        for (id, _) in &claims {
+            self.roster.set_revision(id, revision);
+        }
+        self.desired.send_modify(|desired| desired.revise(revision, claims));
+    }
+
+    fn save(&mut self, mut ids: BTreeSet<Arc<str>>) -> PendingSave {
+        let is_awaited = !self.replies.is_empty();
+        if is_awaited || self.is_time_to_save_renewed() {
+            ids.append(&mut self.renewed);
+            self.save_renewed_at = None;
+        }
+        let states: BTreeMap<_, _> = ids.iter().map(|id| (id.clone(), self.state_to_save(id))).collect();
+        self.state_file.save(states, is_awaited)
+    }
+
+    fn state_to_save(&self, id: &str) -> Option<Saved> {
+        let mut state = self.roster.saved(id)?.clone();
+        if self.is_withdrawn {
+            state.in_service = None;
+        }
+        Some(state)
     }
 }

@@ -3,8 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::{Desired, Registered, State};
-use crate::model::registry::EnsembleId;
+use super::{Claim, Registered, State};
 use crate::telemetry::faults::{Affected, Indicator, Kind};
 
 /// Holds a fault for as long as an instance that wants no node is refused its removal, or is listed by
@@ -12,32 +11,34 @@ use crate::telemetry::faults::{Affected, Indicator, Kind};
 pub struct Leftovers {
     /// The service of each instance that wants a node, or may still have one.
     services: BTreeMap<Arc<str>, Arc<str>>,
+    /// Why each of the instances that are left over is still listed.
+    errors: BTreeMap<Arc<str>, String>,
     indicator: Indicator,
 }
 
 impl Leftovers {
     pub fn new() -> Self {
-        Self { services: BTreeMap::new(), indicator: Indicator::new(Kind::Removal, "registrations") }
+        let indicator = Indicator::new(Kind::Removal, "registrations");
+        Self { services: BTreeMap::new(), errors: BTreeMap::new(), indicator }
     }
 
-    pub fn show(&mut self, desired: &Desired, ensemble: EnsembleId, instances: &BTreeMap<Arc<str>, Registered>) {
-        self.services.retain(|id, _| instances.contains_key(id));
-        for (id, claim, _) in desired.in_ensemble(ensemble) {
-            if let Some(service) = &claim.service {
-                self.services.insert(id.clone(), service.clone());
-            }
+    /// Takes what one instance wants in the ensemble now, and how it stands there.
+    pub fn note(&mut self, id: &Arc<str>, claim: Option<&Claim>, instance: Option<&Registered>) {
+        if let Some(service) = claim.and_then(|claim| claim.service.clone()) {
+            self.services.insert(id.clone(), service);
+        } else if instance.is_none() {
+            self.services.remove(id);
         }
-        let mut first_error = None;
-        let mut affected = Vec::new();
-        for (id, instance) in instances {
-            if matches!(instance.state, State::Refused | State::Conflict) && !desired.wants_nodes(id, ensemble) {
-                first_error = first_error.or(instance.error.as_ref());
-                affected.extend(self.services.get(id).map(ToString::to_string));
-            }
-        }
-        match first_error {
-            Some(error) => self.indicator.raise("an instance is still listed", error, Affected::Services(affected)),
-            None => self.indicator.clear(),
-        }
+        let stuck = instance.filter(|instance| matches!(instance.state, State::Refused | State::Conflict));
+        match stuck.and_then(|instance| instance.error.as_ref()) {
+            Some(error) if claim.is_none() => self.errors.insert(id.clone(), error.clone()),
+            _ => self.errors.remove(id),
+        };
+    }
+
+    pub fn show(&self) {
+        let Some(first_error) = self.errors.values().next() else { return self.indicator.clear() };
+        let affected = self.errors.keys().filter_map(|id| self.services.get(id)).map(ToString::to_string);
+        self.indicator.raise("an instance is still listed", first_error, Affected::Services(affected.collect()));
     }
 }

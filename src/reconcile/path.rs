@@ -38,7 +38,7 @@ const MAX_SIBLING_BYTES: usize = 4 << 10;
 
 /// One path, with what is wanted there and how far ZooKeeper has followed.
 pub struct ManagedPath {
-    path: String,
+    path: Arc<str>,
     pub sequential: bool,
     /// Whether an earlier process wrote to this path.
     pub is_inherited: bool,
@@ -107,7 +107,7 @@ struct Written {
 }
 
 impl ManagedPath {
-    pub fn new(path: String, sequential: bool, now: Instant) -> Self {
+    pub fn new(path: Arc<str>, sequential: bool, now: Instant) -> Self {
         Self {
             path,
             sequential,
@@ -128,6 +128,14 @@ impl ManagedPath {
             not_before: now,
             backoff: Backoff::default(),
         }
+    }
+
+    pub fn path(&self) -> &Arc<str> {
+        &self.path
+    }
+
+    pub fn wanted(&self) -> &[Wanted] {
+        &self.wanted
     }
 
     /// Notes that an earlier process wrote the nodes of `instances` here.
@@ -154,6 +162,10 @@ impl ManagedPath {
         self.leaving.retain(|id| wanted.iter().all(|new| new.id != *id));
         self.left_behind.retain(|id| wanted.iter().all(|new| new.id != *id));
         self.wanted = wanted;
+        self.is_withdrawing &= !self.leaving.is_empty();
+        if !self.wanted.is_empty() {
+            self.postponed_until = None;
+        }
         self.outcome = None;
         self.due = Some(now);
     }
@@ -188,10 +200,6 @@ impl ManagedPath {
 
     pub fn due(&self) -> Option<Instant> {
         self.due.map(|due| self.postponed_until.map_or(due, |until| until.max(due)))
-    }
-
-    pub fn is_due(&self, now: Instant) -> bool {
-        self.due().is_some_and(|due| due <= now)
     }
 
     pub fn stage(&self) -> Stage {
@@ -268,7 +276,7 @@ impl ManagedPath {
             Ok(states) => self.conclude(Ok(states)),
             Err(StoreError::Disconnected) => {}
             Err(StoreError::Refused(why)) => self.conclude(Err(WriteRefused::Refused(why))),
-            Err(other) => self.conclude(Err(WriteRefused::Unsettled { path: self.path.clone(), cause: other })),
+            Err(other) => self.conclude(Err(WriteRefused::Unsettled { path: self.path.to_string(), cause: other })),
         }
     }
 
@@ -422,11 +430,11 @@ impl ManagedPath {
     /// A sequential node may be there under any number: from a predecessor, or from a create whose reply was lost.
     async fn locate(&self, pass: &Pass<'_>) -> Result<Vec<String>, StoreError> {
         if !self.sequential {
-            return Ok(vec![self.path.clone()]);
+            return Ok(vec![self.path.to_string()]);
         }
         let directory = parent(&self.path);
         let siblings = pass.session.list(directory).await?.into_iter().map(|name| format!("{directory}/{name}"));
-        let alike: Vec<String> = siblings.filter(|path| without_sequence(path) == Some(&self.path)).collect();
+        let alike: Vec<String> = siblings.filter(|path| without_sequence(path) == Some(&*self.path)).collect();
         let mut ours = Vec::new();
         let mut take = |path: String, node: Result<Znode, StoreError>| {
             let found = node.map(|node| Found { path, node });

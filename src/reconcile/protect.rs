@@ -32,7 +32,7 @@ pub async fn watch_over(desired: watch::Receiver<Desired>, ensemble: EnsembleId,
     loop {
         sleep(PERIOD).await;
         let mut containers = BTreeSet::new();
-        for (_, _, share) in desired.borrow().in_ensemble(ensemble) {
+        for share in desired.borrow().shares_in(ensemble) {
             containers.extend(share.nodes.iter().flat_map(containers_above));
         }
         let mut with_set_acl = Vec::new();

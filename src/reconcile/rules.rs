@@ -13,7 +13,7 @@ use tokio_util::task::AbortOnDropHandle;
 use tracing::{info, warn};
 
 use crate::backoff::Backoff;
-use crate::layout::{self, RuleNodes};
+use crate::layout::{self, Publication, RuleNodes};
 use crate::store::audit::{Audit, Audited};
 use crate::store::{Changes, Connection, PacedSession, Priority, Session, StoreError, WatchKind, Znode, parent};
 use crate::telemetry::faults::{Affected, Indicator, Kind};
@@ -24,13 +24,16 @@ const MAX_RULE_BYTES: usize = 64 << 10;
 const LOAD_WAIT: Duration = Duration::from_secs(3);
 const LONGEST_RETRY: Duration = Duration::from_secs(5);
 
-/// The roots of some trees of rules, each with the names of the services that it applies to.
-pub type Trees = BTreeMap<String, Vec<String>>;
-
 /// A copy of some nodes and their children. It outlasts connections, and keeps a rule that becomes unreadable.
 pub struct Rules {
     sender: watch::Sender<Known>,
     pub known: watch::Receiver<Known>,
+    /// The roots of the trees of rules, each with the instances that it applies to and their services' names.
+    users: BTreeMap<String, BTreeMap<Arc<str>, String>>,
+    /// The same trees, by instance.
+    trees: BTreeMap<Arc<str>, Vec<String>>,
+    /// The trees that may need a follower started or ended.
+    unfollowed: BTreeSet<String>,
     followers: BTreeMap<String, AbortOnDropHandle<()>>,
 }
 
@@ -39,40 +42,93 @@ pub struct Rules {
 pub struct Known {
     pub nodes: RuleNodes,
     /// The trees whose first reading on this connection is still awaited.
-    pub awaited: BTreeSet<String>,
+    awaited: BTreeSet<String>,
+    /// The trees that have had news since the last [`Rules::take_affected`].
+    changed: BTreeSet<String>,
 }
 
 impl Rules {
     pub fn new() -> Self {
         let (sender, known) = watch::channel(Known::default());
-        Self { sender, known, followers: BTreeMap::new() }
+        Self {
+            sender,
+            known,
+            users: BTreeMap::new(),
+            trees: BTreeMap::new(),
+            unfollowed: BTreeSet::new(),
+            followers: BTreeMap::new(),
+        }
     }
 
-    /// Follows these trees and no others.
-    pub fn follow(&mut self, trees: Trees, connection: &Connection) {
-        self.followers.retain(|tree, _| trees.contains_key(tree));
-        self.sender.send_modify(|known| {
-            known.nodes.retain(|path, _| trees.contains_key(path) || trees.contains_key(parent(path)));
-            known.awaited.retain(|tree| trees.contains_key(tree));
-            known.awaited.extend(trees.keys().filter(|tree| !self.followers.contains_key(*tree)).cloned());
-        });
-        for (tree, services) in trees {
-            self.followers.entry(tree).or_insert_with_key(|tree| {
-                let follower = Follower {
-                    tree: tree.clone(),
-                    services,
-                    session: connection.session.at(Priority::Awaited),
-                    audit: connection.audit.clone(),
-                    known: self.sender.clone(),
-                    indicator: Indicator::new(Kind::Read, tree),
-                };
-                AbortOnDropHandle::new(tokio::spawn(follower.run()))
-            });
+    /// Replaces what an instance's nodes are made from. Call [`Self::follow`] afterwards.
+    pub fn set(&mut self, id: &Arc<str>, ruled: Option<&Publication>) {
+        for tree in self.trees.remove(id).unwrap_or_default() {
+            if let Some(users) = self.users.get_mut(&tree) {
+                users.remove(id);
+            }
+            self.unfollowed.insert(tree);
         }
+        let Some(publication) = ruled else { return };
+        let trees = publication.rule_trees();
+        for tree in &trees {
+            self.users.entry(tree.clone()).or_default().insert(id.clone(), publication.registration.name.clone());
+            self.unfollowed.insert(tree.clone());
+        }
+        self.trees.insert(id.clone(), trees);
+    }
+
+    /// Follows the trees that apply to some instance, and no others.
+    pub fn follow(&mut self, connection: &Connection) {
+        let mut has_dropped_any = false;
+        for tree in std::mem::take(&mut self.unfollowed) {
+            if self.users.get(&tree).is_none_or(BTreeMap::is_empty) {
+                self.users.remove(&tree);
+                self.followers.remove(&tree);
+                self.sender.send_modify(|known| _ = known.awaited.remove(&tree));
+                has_dropped_any = true;
+            } else if !self.followers.contains_key(&tree) {
+                self.start_follower(tree, connection);
+            }
+        }
+        if has_dropped_any {
+            let is_followed = |path: &str| self.users.contains_key(path) || self.users.contains_key(parent(path));
+            self.sender.send_modify(|known| known.nodes.retain(|path, _| is_followed(path)));
+        }
+    }
+
+    fn start_follower(&mut self, tree: String, connection: &Connection) {
+        self.sender.send_modify(|known| {
+            known.awaited.insert(tree.clone());
+            known.changed.insert(tree.clone());
+        });
+        let follower = Follower {
+            tree: tree.clone(),
+            services: self.users.get(&tree).into_iter().flat_map(BTreeMap::values).cloned().collect(),
+            session: connection.session.at(Priority::Awaited),
+            audit: connection.audit.clone(),
+            known: self.sender.clone(),
+            indicator: Indicator::new(Kind::Read, &tree),
+        };
+        self.followers.insert(tree, AbortOnDropHandle::new(tokio::spawn(follower.run())));
+    }
+
+    /// Gives the instances whose rules have changed, or have begun or ceased to be awaited, since the last call.
+    pub fn take_affected(&mut self) -> BTreeSet<Arc<str>> {
+        let mut changed = BTreeSet::new();
+        self.sender.send_modify(|known| changed = std::mem::take(&mut known.changed));
+        self.known.mark_unchanged();
+        changed.iter().filter_map(|tree| self.users.get(tree)).flat_map(BTreeMap::keys).cloned().collect()
+    }
+
+    /// Whether some of the instance's rules have yet to be read on this connection.
+    pub fn are_awaited_by(&self, id: &str) -> bool {
+        let known = self.known.borrow();
+        self.trees.get(id).is_some_and(|trees| trees.iter().any(|tree| known.awaited.contains(tree)))
     }
 
     pub fn disconnected(&mut self) {
         self.followers.clear();
+        self.unfollowed.extend(self.users.keys().cloned());
     }
 }
 
@@ -150,7 +206,7 @@ impl Follower {
             }
         };
         self.session.read_each(paths.into_iter().collect(), MAX_RULE_BYTES, &mut take).await?;
-        self.known.send_if_modified(|known| self.apply(rules, &mut known.nodes));
+        self.update(|known| self.apply(rules, &mut known.nodes));
         outcome
     }
 
@@ -190,6 +246,17 @@ impl Follower {
     }
 
     fn end_wait(&self) {
-        self.known.send_if_modified(|known| known.awaited.remove(&self.tree));
+        self.update(|known| known.awaited.remove(&self.tree));
+    }
+
+    /// `edit` says whether it has changed anything.
+    fn update(&self, edit: impl FnOnce(&mut Known) -> bool) {
+        self.known.send_if_modified(|known| {
+            let is_changed = edit(known);
+            if is_changed {
+                known.changed.insert(self.tree.clone());
+            }
+            is_changed
+        });
     }
 }

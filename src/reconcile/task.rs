@@ -8,13 +8,14 @@ use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
 use tokio_util::task::AbortOnDropHandle;
 
+use super::adopted::Adopted;
 use super::journal::{Journal, JournalFile};
 use super::leftovers::Leftovers;
 use super::path::{Pass, Stage};
-use super::paths::{ManagedPaths, WantedNodes};
+use super::paths::{ManagedPaths, Wish};
 use super::plan::Owners;
 use super::room::Room;
-use super::rules::{Rules, Trees};
+use super::rules::Rules;
 use super::survey::Survey;
 use super::{Desired, Progress, State, protect};
 use crate::model::registry::EnsembleId;
@@ -33,9 +34,11 @@ struct Reconciler {
     room: Room,
     leftovers: Leftovers,
     /// The desired state that `paths` follow.
-    adopted: Desired,
+    adopted: Adopted,
     /// The instances that keep what nodes they have until their rules are read.
     awaiting_rules: BTreeSet<Arc<str>>,
+    /// The instances whose wishes may have changed since the last report.
+    unreported: BTreeSet<Arc<str>>,
 }
 
 /// Brings the ensemble of `progress` to `desired` on each connection that `link` gives, until the link is dropped.
@@ -53,8 +56,9 @@ pub async fn run(desired: watch::Receiver<Desired>, mut link: LinkWatch, progres
         rules: Rules::new(),
         room: Room::new(),
         leftovers: Leftovers::new(),
-        adopted: Desired::default(),
+        adopted: Adopted::new(ensemble),
         awaiting_rules: BTreeSet::new(),
+        unreported: BTreeSet::new(),
     };
     loop {
         let connection = link.borrow_and_update().connection().cloned();
@@ -84,9 +88,7 @@ impl Reconciler {
         }
         self.adopt_desired(connection);
         loop {
-            if !self.journal.covers(connection.session.id(), self.paths.paths()) {
-                self.journal.record(connection.session.id(), self.paths.for_journal()).await;
-            }
+            self.journal.cover(connection.session.id(), self.paths.take_records()).await;
             let earlier = self.journal.sessions().to_vec();
             self.room.grow(self.paths.session_bytes(), &connection.session).await;
             self.paths.admit(self.room.bytes());
@@ -136,56 +138,60 @@ impl Reconciler {
         tokio::select! {
             biased;
             () = the_rest => true,
-            () = next_withdrawal(self.desired.clone(), &self.adopted, self.ensemble) => false,
+            () = next_withdrawal(self.desired.clone(), &self.adopted) => false,
         }
+    }
+
+    /// Takes in the claims that have changed, and those whose rules have.
+    fn adopt_desired(&mut self, connection: &Connection) {
+        let mut ids = self.adopted.follow(&self.desired.borrow_and_update());
+        for id in &ids {
+            self.rules.set(id, self.adopted.get(id).and_then(|(_, share)| share.ruled.as_deref()));
+        }
+        self.rules.follow(connection);
+        ids.append(&mut self.rules.take_affected());
+        let mut wishes = BTreeMap::new();
+        for id in &ids {
+            if self.rules.are_awaited_by(id) {
+                self.awaiting_rules.insert(id.clone());
+            } else {
+                self.awaiting_rules.remove(id);
+            }
+            wishes.insert(id.clone(), self.wish_of(id));
+        }
+        self.paths.want(wishes, Instant::now());
+        self.unreported.append(&mut ids);
     }
 
     /// A provider that an operator has disabled must never show as enabled, so its nodes wait for its rules.
-    fn adopt_desired(&mut self, connection: &Connection) {
-        self.adopted = self.desired.borrow_and_update().clone();
-        let mut trees = Trees::new();
-        for publication in self.adopted.in_ensemble(self.ensemble).flat_map(|(_, _, share)| &share.ruled) {
-            for tree in publication.rule_trees() {
-                trees.entry(tree).or_default().push(publication.registration.name.clone());
-            }
-        }
-        self.rules.follow(trees, connection);
-        let rules = self.rules.known.borrow_and_update();
-        let mut wishes = WantedNodes::default();
-        self.awaiting_rules.clear();
-        for (id, claim, share) in self.adopted.in_ensemble(self.ensemble) {
-            let Some(publication) = &share.ruled else {
-                wishes.add(id, &share.nodes, claim.provisional);
-                continue;
-            };
-            let awaits_rules = publication.rule_trees().iter().any(|tree| rules.awaited.contains(tree));
-            if awaits_rules {
-                self.awaiting_rules.insert(id.clone());
-            }
-            let nodes = if rules.nodes.is_empty() { share.nodes.clone() } else { publication.nodes(&rules.nodes) };
-            wishes.add(id, &nodes, claim.provisional || awaits_rules);
-        }
-        self.paths.want(wishes, Instant::now());
+    fn wish_of(&self, id: &str) -> Option<Wish> {
+        let (claim, share) = self.adopted.get(id)?;
+        let rules = self.rules.known.borrow();
+        let nodes = match &share.ruled {
+            Some(publication) if !rules.nodes.is_empty() => publication.nodes(&rules.nodes),
+            _ => share.nodes.clone(),
+        };
+        Some(Wish { nodes, provisional: claim.provisional || self.awaiting_rules.contains(id) })
     }
 
     fn report(&mut self, connection: Option<u64>) {
-        let mut instances = BTreeMap::new();
-        self.paths.report(&mut instances);
-        for id in &self.awaiting_rules {
-            let instance = instances.entry(id.clone()).or_default();
-            instance.state = instance.state.max(State::Pending);
+        let mut instances = self.paths.take_reports(std::mem::take(&mut self.unreported));
+        for (id, instance) in &mut instances {
+            if self.awaiting_rules.contains(id) {
+                let instance = instance.get_or_insert_default();
+                instance.state = instance.state.max(State::Pending);
+            }
+            self.leftovers.note(id, self.adopted.get(id).map(|(claim, _)| claim), instance.as_ref());
         }
-        self.leftovers.show(&self.adopted, self.ensemble, &instances);
+        self.leftovers.show();
         self.progress.publish(connection, self.adopted.revision, instances);
     }
 }
 
 /// Returns once the pass has had its time, and some instance of `adopted` no longer wants any node.
-async fn next_withdrawal(mut desired: watch::Receiver<Desired>, adopted: &Desired, ensemble: EnsembleId) {
+async fn next_withdrawal(mut desired: watch::Receiver<Desired>, adopted: &Adopted) {
     sleep(UNINTERRUPTED).await;
-    let has_withdrawal =
-        |desired: &Desired| adopted.in_ensemble(ensemble).any(|(id, ..)| !desired.wants_nodes(id, ensemble));
-    let is_closed = desired.wait_for(has_withdrawal).await.is_err();
+    let is_closed = desired.wait_for(|desired| adopted.has_withdrawal_in(desired)).await.is_err();
     if is_closed {
         std::future::pending().await
     }

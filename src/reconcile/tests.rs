@@ -37,27 +37,21 @@ impl Bench {
         let store = Arc::new(Memory::default());
         let desired = watch::Sender::default();
         let link = watch::Sender::new(Link::Up(store.connect()));
-        let (sender, mut reports) = watch::channel(Reports::new());
+        let (sender, mut reports) = watch::channel(Reports::default());
         let progress = Progress::new(EnsembleId(0), sender);
         tokio::spawn(run(desired.subscribe(), link.subscribe(), progress, journal));
-        reports.wait_for(|reports| reports.values().any(|report| report.covers(0))).await.unwrap();
+        reports.wait_for(|reports| reports.by_ensemble.values().any(|report| report.covers(0))).await.unwrap();
         tokio::time::pause();
         Self { store, desired, link, reports, _folder: folder }
     }
 
     fn set(&self, id: &str, claim: Option<Claim>) {
-        self.desired.send_modify(|desired| {
-            desired.revision += 1;
-            match claim {
-                Some(claim) => desired.claims.insert(id.into(), claim),
-                None => desired.claims.remove(id),
-            };
-        });
+        self.desired.send_modify(|desired| desired.revise(desired.revision + 1, [(id.into(), claim)]));
     }
 
     async fn after(&self, pause: Duration, id: &str) -> Registered {
         sleep(pause).await;
-        self.reports.borrow()[&EnsembleId(0)].of(id, self.desired.borrow().revision)
+        self.reports.borrow().by_ensemble[&EnsembleId(0)].of(id, self.desired.borrow().revision)
     }
 
     fn has(&self, path: &str) -> bool {

@@ -15,7 +15,7 @@ use tracing::warn;
 
 use super::content::Content;
 use super::held::OpenFile;
-use super::{CACHE_FOLDER, Stored, Survives, is_in_cache, is_missing};
+use super::{Amended, CACHE_FOLDER, Stored, Survives, is_in_cache, is_missing};
 use crate::model::Timestamp;
 use crate::{json, locked};
 
@@ -162,6 +162,17 @@ impl Files {
     }
 
     pub fn read<T: DeserializeOwned>(&self, name: &str) -> io::Result<Option<Stored<T>>> {
+        self.read_with(name, parse)
+    }
+
+    pub fn read_amended<T: DeserializeOwned, A: DeserializeOwned>(
+        &self,
+        name: &str,
+    ) -> io::Result<Option<Stored<Amended<T, A>>>> {
+        self.read_with(name, |bytes| parse_amended(bytes, &self.path(name)))
+    }
+
+    fn read_with<T>(&self, name: &str, parse: impl Fn(&[u8]) -> Result<T, Damage>) -> io::Result<Option<Stored<T>>> {
         if matches!(self.claim(), Ok(false)) {
             return Err(in_use());
         }
@@ -242,6 +253,30 @@ impl Files {
         Ok(())
     }
 
+    /// The length of the file that was last read or written under this name.
+    pub fn held_length(&self, name: &str) -> io::Result<u64> {
+        self.held(name)?.length()
+    }
+
+    fn held(&self, name: &str) -> io::Result<Arc<OpenFile>> {
+        locked(&self.held).get(name).cloned().ok_or_else(|| ErrorKind::NotFound.into())
+    }
+
+    /// Adds to the file that was last written under this name, if that is still there and has this `length`.
+    pub fn append(&self, name: &str, length: u64, bytes: &[u8], survives: Survives) -> io::Result<()> {
+        self.ensure_locked()?;
+        let mut file = OpenOptions::new().append(true).custom_flags(O_NONBLOCK).open(self.path(name))?;
+        let metadata = file.metadata()?;
+        if !self.held(name)?.is(&metadata) || metadata.len() != length {
+            return Err(io::Error::other("someone else has changed the file"));
+        }
+        file.write_all(bytes)?;
+        if survives == Survives::PowerLoss {
+            file.sync_data()?;
+        }
+        Ok(())
+    }
+
     fn install_and_hold(&self, draft: &Path, name: &str) -> io::Result<()> {
         if !self.should_hold(name) {
             return install(draft, &self.path(name));
@@ -275,6 +310,24 @@ fn parse<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Damage> {
         Ok(Envelope { version, .. }) if version != FORMAT_VERSION => Err(Damage::LaterVersion(version)),
         _ => Err(error.into()),
     }
+}
+
+fn parse_amended<T: DeserializeOwned, A: DeserializeOwned>(bytes: &[u8], path: &Path) -> Result<Amended<T, A>, Damage> {
+    // The content may take several lines, if someone has formatted it.
+    let mut documents = serde_json::Deserializer::from_slice(bytes).into_iter::<IgnoredAny>();
+    documents.next().transpose()?;
+    let (content, rest) = bytes.split_at(documents.byte_offset());
+    let content = parse(content)?;
+    let mut amendments = Vec::new();
+    for line in rest.split(|byte| *byte == b'\n').filter(|line| !line.trim_ascii().is_empty()) {
+        match json::parse_own(line) {
+            Ok(amendment) => amendments.push(amendment),
+            Err(error) => {
+                warn!(path = %path.display(), %error, "cannot use a line of this state file; going on without it")
+            }
+        }
+    }
+    Ok(Amended { content, amendments })
 }
 
 fn write_draft(draft: &Path, content: &dyn Content, survives: Survives, modified: Timestamp) -> io::Result<()> {

@@ -29,9 +29,17 @@ impl OpenFile {
         Self::new(OpenOptions::new().read(true).custom_flags(O_PATH).open(path)?)
     }
 
+    pub fn length(&self) -> io::Result<u64> {
+        Ok(self.file.metadata()?.len())
+    }
+
+    pub fn is(&self, other: &Metadata) -> bool {
+        identity(other) == self.identity
+    }
+
     pub fn is_at(&self, path: &Path) -> io::Result<bool> {
         match fs::metadata(path) {
-            Ok(metadata) => Ok(identity(&metadata) == self.identity),
+            Ok(metadata) => Ok(self.is(&metadata)),
             Err(error) if is_missing(&error) => Ok(false),
             Err(error) => Err(error),
         }

@@ -12,6 +12,7 @@ use tokio::time::timeout;
 use super::calls::{Access, Calls};
 use super::content::Content;
 use super::files::Files;
+use super::ledger::Backlog;
 use super::{Error, Survives, is_in_cache};
 use crate::locked;
 use crate::model::Timestamp;
@@ -30,6 +31,8 @@ pub enum Operation {
         survives: Survives,
         modified: Timestamp,
     },
+    /// Writes whatever the file of a ledger lacks by then.
+    CatchUp(Arc<dyn Backlog>),
     Remove,
     /// Puts back what the file last held.
     Restore,
@@ -102,7 +105,7 @@ impl Operation {
                 Self::Replace { content: content.clone(), survives: *survives, modified }
             }
             (Self::Remove, Self::Touch { .. }) => Self::Remove,
-            (Self::Replace { .. } | Self::Remove, Self::Restore) => self.clone(),
+            (Self::Replace { .. } | Self::CatchUp(_) | Self::Remove, Self::Restore) => self.clone(),
             (_, next) => next,
         }
     }
@@ -114,6 +117,7 @@ impl Operation {
     fn perform(&self, name: &str, files: &Files) -> io::Result<()> {
         match self {
             Self::Replace { content, survives, modified } => files.replace(name, &**content, *survives, *modified),
+            Self::CatchUp(backlog) => backlog.write(name, files),
             Self::Remove => files.remove(name),
             Self::Restore => files.restore(name),
             Self::Touch { modified } => files.touch(name, *modified),

@@ -13,6 +13,21 @@ use crate::model::service::Lease;
 pub const CANCELLATION_TTL: Duration = Duration::from_millis(100);
 /// The results that the status and the metrics show for a cancellation: see [`CANCELLATION_TTL`].
 pub const CANCELLATION_RESULTS: [bool; 2] = [true, false];
+/// A heartbeat that is not urgent waits this long for others, with which it shares a write.
+pub const HEARTBEAT_SAVE_DELAY: Duration = Duration::from_secs(1);
+/// The delay is too large a part of any shorter lease or `ttl`.
+const SHORTEST_SILENCE_FOR_DELAY: Duration = Duration::from_secs(10);
+
+/// What a command has left to do.
+#[derive(Debug, PartialEq)]
+pub enum Effect {
+    /// There is something to publish or to save.
+    Changed,
+    /// Only the time of a heartbeat has to be saved, within [`HEARTBEAT_SAVE_DELAY`].
+    Renewed,
+    /// Only the deadline for the next heartbeat has moved.
+    Unchanged,
+}
 
 /// The output of a `ttl` check that has run out.
 pub fn no_heartbeat_for(ttl: Duration) -> String {
@@ -57,17 +72,26 @@ impl Entry {
         self.shortest_silence().is_some()
     }
 
-    /// Renews the lease and passes the `ttl` checks. Says whether a verdict or the saved state changed.
-    pub fn heartbeat(&mut self, now: Now) -> bool {
+    /// Renews the lease and passes the `ttl` checks.
+    pub fn heartbeat(&mut self, now: Now) -> Effect {
         self.last_heartbeat = now.moment;
-        let Some(shortest) = self.shortest_silence() else { return false };
+        let Some(shortest) = self.shortest_silence() else { return Effect::Unchanged };
         let verdict_changed = self.pass_heartbeat(Duration::ZERO, "heartbeat");
         // A rough time is enough for the next process, and spares the disk a write per heartbeat.
-        let is_save_due = self.saved.heartbeat.is_none_or(|last| now.moment.since(last) >= shortest / 4);
+        let saved_age = self.saved.heartbeat.map_or(Duration::MAX, |last| now.moment.since(last));
+        let is_save_due = saved_age >= shortest / 4;
         if is_save_due {
             self.saved.heartbeat = Some(now.moment);
         }
-        verdict_changed || is_save_due
+        // Should the agent die before it saves this heartbeat, the one before must hold for long enough.
+        let can_wait = saved_age <= shortest / 2 && shortest >= SHORTEST_SILENCE_FOR_DELAY;
+        if verdict_changed || (is_save_due && !can_wait) {
+            Effect::Changed
+        } else if is_save_due {
+            Effect::Renewed
+        } else {
+            Effect::Unchanged
+        }
     }
 
     /// Counts a heartbeat of this age wherever it still holds, and says whether a verdict changed.

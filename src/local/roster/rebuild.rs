@@ -88,6 +88,8 @@ impl Roster {
 
     /// Fits every description to the settings in force, and carries each id's state over.
     pub(super) fn rebuild(&mut self, resolution: Resolution, now: Now) {
+        self.touch_all();
+        self.probe_rates.clear();
         let previous = std::mem::take(&mut self.entries);
         let mut saved = std::mem::take(&mut self.set_aside);
         for (id, entry) in &previous {
@@ -110,6 +112,8 @@ impl Roster {
 
         self.announced.retain(|id| self.set_aside.contains_key(id));
         self.left_out = findings(&rebuild.left_out, &self.declared);
+        self.directories = rebuild.allotment.into_directories();
+        self.touch_all();
     }
 
     /// Resolves the declared services, and keeps each id for its holder if that still asks for it.
@@ -198,7 +202,10 @@ impl Roster {
             },
         };
         match rebuild.allotment.add_registered(&id, &entry.footprint) {
-            Ok(()) => _ = self.entries.insert(id, entry),
+            Ok(()) => {
+                self.probe_rates.insert(id.clone(), admission::probe_rate(&entry.service));
+                self.entries.insert(id, entry);
+            }
             Err(conflict) => self.put_aside(id, entry.saved, &conflict),
         }
     }

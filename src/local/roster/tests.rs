@@ -58,13 +58,18 @@ impl Fixture {
         self.now.moment = self.now.moment.after(Duration::from_secs(seconds));
         self.now.calendar = self.now.calendar.stepped(-3_600_000);
         self.roster.advance(self.now, Moment::LONG_AGO);
-        let claim = self.roster.claims(self.now).remove("a").filter(|claim| !claim.provisional)?;
+        let claim = self.roster.claim("a", self.now).filter(|claim| !claim.provisional)?;
         serde_json::from_slice(&claim.shares[0].nodes[0].data).ok()
+    }
+
+    fn saved(&self) -> SavedById {
+        let ids = self.roster.entries.keys().chain(self.roster.set_aside.keys());
+        ids.map(|id| (id.clone(), self.roster.saved(id).unwrap().clone())).collect()
     }
 
     fn restart(&mut self) {
         let sets = vec![Declaration { sets: self.roster.declared.clone(), ..Declaration::default() }];
-        self.roster = Roster::new(self.roster.config.clone(), sets, Some(self.roster.saved()), self.now);
+        self.roster = Roster::new(self.roster.config.clone(), sets, Some(self.saved()), self.now);
     }
 }
 
@@ -82,7 +87,46 @@ fn a_lease_ends_on_time_and_outlasts_a_restart() {
     assert!(first.is_some());
     assert_eq!(fixture.after(9), first);
     assert_eq!(fixture.after(1), None);
-    assert!(fixture.roster.saved().is_empty());
+    assert!(fixture.saved().is_empty());
+}
+
+#[test]
+fn a_change_touches_only_its_own_service() {
+    let mut fixture = Fixture::new("services: [{name: b, port: 2}]");
+    fixture.after(0);
+    fixture.apply(register(json!({ "name": "a", "port": 1, "lease": "30s" })));
+    assert_eq!(fixture.roster.advance(fixture.now, Moment::LONG_AGO), ["a".into()].into());
+    fixture.after(10);
+    fixture.apply(Change::Heartbeat);
+    assert!(fixture.roster.advance(fixture.now, Moment::LONG_AGO).is_empty());
+    assert_eq!(fixture.roster.deadline(), Some(fixture.now.moment.after(Duration::from_secs(30))));
+}
+
+#[test]
+fn a_heartbeat_waits_for_others_only_while_the_saved_one_has_half_of_its_time_left() {
+    for (lease, seconds, expected) in [
+        ("30s", 7, Effect::Unchanged),
+        ("30s", 15, Effect::Renewed),
+        ("30s", 16, Effect::Changed),
+        ("9s", 3, Effect::Changed),
+    ] {
+        let mut fixture = Fixture::new("");
+        fixture.apply(register(json!({ "name": "a", "port": 1, "lease": lease })));
+        fixture.after(seconds);
+        assert_eq!(fixture.roster.apply("a", Change::Heartbeat, Caller::Trusted, fixture.now).unwrap(), expected);
+    }
+}
+
+#[test]
+fn a_directory_is_free_once_its_last_service_has_left_and_not_before() {
+    let mut fixture = Fixture::new("");
+    let mut fits = |id, change| fixture.roster.apply(id, change, Caller::Trusted, fixture.now).is_ok();
+    let named = |name| register(json!({ "name": name, "port": 1 }));
+    assert!(fits("a", named("x")) && fits("b", named("x")));
+    assert!(!fits("a", named("x/y")));
+    assert!(fits("b", Change::Remove));
+    assert!(!fits("b", named("x/y")));
+    assert!(fits("a", named("x/z")) && fits("b", named("x/y")));
 }
 
 #[test]
@@ -145,7 +189,7 @@ fn a_weight_that_no_registry_takes_is_refused() {
         let change = Change::Order { order: set_weight(u32::MAX, None), sender: "a test".into() };
         let refusal = fixture.roster.apply("a", change, Caller::Trusted, fixture.now).unwrap_err();
         assert!(refusal.to_string().contains(cause), "{refusal}");
-        assert_eq!(fixture.roster.saved()["a"].weight, None);
+        assert_eq!(fixture.saved()["a"].weight, None);
     }
 }
 
@@ -171,7 +215,7 @@ fn a_drain_outlasts_the_coming_and_going_of_the_setting() {
     fixture.order(Order::Drain(drain.clone()));
     for drained in [true, false] {
         fixture.reload(with(&file(drained)));
-        assert_eq!(fixture.roster.saved()["a"].drain.as_ref(), Some(&drain));
+        assert_eq!(fixture.saved()["a"].drain.as_ref(), Some(&drain));
     }
 }
 
@@ -331,7 +375,7 @@ fn a_restricted_declarer_has_the_rules_of_a_registration_over_tcp() {
         let names = Some([wildmatch::WildMatch::new("cart*")].into());
         let good = json!({ "name": "cart", "id": "a", "port": 2, "checks": [{ "http": "/" }] });
         fixture.declare_with(Privilege::Restricted { names }, "team", &[service, good]);
-        assert_eq!(Vec::from_iter(fixture.roster.saved().into_keys()), ["a".into()]);
+        assert_eq!(Vec::from_iter(fixture.saved().into_keys()), ["a".into()]);
         let finding = &fixture.roster.left_out["team"];
         assert!(finding.cause.contains(cause), "{finding:?}");
         assert_eq!(finding.services == Affected::Claimed(vec!["cart".into()]), is_counted, "{finding:?}");
@@ -356,7 +400,7 @@ fn a_declared_service_that_clashes_or_fits_no_layout_is_left_out() {
     let inside = json!({ "name": "x/y", "port": 2 });
     let too_large = json!({ "name": "z", "port": 3, "payload": "x".repeat(200_000) });
     fixture.declare("team", &[inside, too_large]);
-    assert_eq!(Vec::from_iter(fixture.roster.saved().into_keys()), ["file".into()]);
+    assert_eq!(Vec::from_iter(fixture.saved().into_keys()), ["file".into()]);
 }
 
 #[test]
@@ -390,12 +434,12 @@ fn an_id_and_its_drain_go_only_to_a_service_of_the_same_name() {
     fixture.order(Order::Drain(Drain { reason: String::new(), until: None }));
     fixture.declare("orders.yaml", &[]);
     assert_eq!(fixture.holder(), "orders.yml");
-    assert!(fixture.roster.saved()["a"].drain.is_some());
+    assert!(fixture.saved()["a"].drain.is_some());
 
     fixture.roster.declared.remove(&Declarer::File("orders.yml".into()));
     fixture.restart();
     assert_eq!(fixture.holder(), "cart.yaml");
-    assert!(fixture.roster.saved()["a"].drain.is_none());
+    assert!(fixture.saved()["a"].drain.is_none());
 }
 
 #[test]
