@@ -23,6 +23,7 @@ mod fleet;
 mod fleet_view;
 mod load;
 mod lookups;
+mod names;
 mod rivals;
 mod scale;
 mod seed;
@@ -51,6 +52,7 @@ const SECTIONS: &[Section] = &[
     ("busy", || changes::busy().boxed_local()),
     ("changes", || costs::changes().boxed_local()),
     ("disk", || costs::disk().boxed_local()),
+    ("names", || names::run().boxed_local()),
     ("crash", || crash::removal().boxed_local()),
     ("cache", || scale::cache().boxed_local()),
     ("local", || scale::local().boxed_local()),
