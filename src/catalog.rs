@@ -21,7 +21,7 @@ use arc_swap::ArcSwap;
 use futures_util::future::OptionFuture;
 use tokio::sync::{Notify, mpsc, watch};
 
-use self::directory::{Directory, Slot, Spelling};
+use self::directory::{Directory, Slot, Spelling, View};
 use self::filter::Filter;
 use self::list::List;
 pub use self::parts::Unavailable;
@@ -232,20 +232,23 @@ impl Catalog {
     /// What is loaded now, in the order of the names. It counts as no use.
     pub fn cached(&self) -> Everything {
         let directory = self.directory.load();
-        let mut all = Everything { lists: Vec::new(), complete: directory.is_known };
+        let mut lists = Vec::new();
+        let mut complete = directory.is_known;
         for slot in directory.slots() {
-            match slot.view.load().as_deref() {
-                Some(view) => {
-                    let is_loading =
-                        view.lists().any(|list| matches!(list.gap(&NO_FILTER), Some(Unavailable::Loading)));
-                    all.complete &= !is_loading || slot.is_newcomer();
-                    all.lists.extend(view.lists().filter(|_| !is_loading).cloned());
-                }
-                None if slot.is_newcomer() => {}
-                None => all.complete = false,
+            let view = slot.view.load();
+            match view.as_deref().filter(|view| !is_loading(view)) {
+                Some(view) => lists.extend(view.lists().cloned()),
+                None => complete &= slot.is_newcomer(),
             }
         }
-        all
+        Everything { lists, complete }
+    }
+
+    /// Whether [`Self::everything`] would be complete. Services load in order, so until then the last one tells.
+    pub fn has_everything(&self) -> bool {
+        let directory = self.directory.load();
+        let is_loaded = |slot: &Slot| slot.view.load().as_deref().is_some_and(|view| !is_loading(view));
+        directory.is_known && directory.slots().rev().all(|slot| is_loaded(slot) || slot.is_newcomer())
     }
 
     /// Fires after any change to any list or name.
@@ -281,6 +284,10 @@ impl Catalog {
             }
         }
     }
+}
+
+fn is_loading(view: &View) -> bool {
+    view.lists().any(|list| matches!(list.gap(&NO_FILTER), Some(Unavailable::Loading)))
 }
 
 /// The writer's side.

@@ -2,6 +2,7 @@
 
 mod cache;
 mod changes;
+mod children;
 mod directories;
 mod ensemble;
 mod entry;

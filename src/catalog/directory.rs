@@ -2,11 +2,13 @@
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
+use std::hash::{BuildHasher, Hasher};
 use std::sync::atomic::{AtomicBool, AtomicU8, AtomicUsize, Ordering::Relaxed};
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, LazyLock, OnceLock};
 use std::time::Duration;
 
 use arc_swap::ArcSwapOption;
+use foldhash::fast::RandomState;
 use foldhash::{HashMap, HashSet};
 use tokio::sync::Notify;
 
@@ -31,10 +33,10 @@ pub enum Spelling {
 /// the slots over, so a change to a list needs no new directory.
 #[derive(Default)]
 pub struct Directory {
-    /// The slots are in the order of their names, each with whether a registry lists it now.
-    slots: Vec<(Arc<Slot>, bool)>,
-    /// A slot is under its exact name, and under its lower case unless another has a better claim to that.
-    by_name: HashMap<Arc<str>, Arc<Slot>>,
+    /// They are in the order of their names.
+    places: Vec<Place>,
+    /// The position of the first place whose name has this [`hash_without_case`].
+    first_by_hash: HashMap<u64, usize>,
     /// For the name `a.b.c` it holds `b.c` and `c`, in lower case.
     dotted_endings: OnceLock<HashSet<String>>,
     /// Whether a name that is not here is known not to exist, unless there is a `refusal`.
@@ -51,9 +53,18 @@ pub struct Directory {
     pub refusal: Option<Arc<str>>,
 }
 
+struct Place {
+    slot: Arc<Slot>,
+    /// Whether a registry lists the name now.
+    is_listed: bool,
+    /// The position of the next place with the same hash, which is usually another spelling.
+    next: Option<usize>,
+}
+
 /// One top-level name. Services nested below it, such as `com/example/orders`, share its slot.
 pub struct Slot {
     pub name: Arc<str>,
+    hash: u64,
     /// It is empty while the service is not loaded.
     pub view: ArcSwapOption<View>,
     changed: Notify,
@@ -123,21 +134,15 @@ impl Hidden {
 }
 
 impl Directory {
-    /// `slots` is in the order of the names.
+    /// `slots` is in the order of the names, each with whether a registry lists it now.
     pub fn of(slots: Vec<(Arc<Slot>, bool)>) -> Self {
-        let mut by_name = HashMap::<Arc<str>, Arc<Slot>>::default();
-        // A name that is only cached must not hide a listed one that differs in case.
-        for wanted in [true, false] {
-            let group = slots.iter().filter(|(_, listed)| *listed == wanted).map(|(slot, _)| slot);
-            let fresh: Vec<_> = group.filter(|slot| !by_name.contains_key(&*lower_case(&slot.name))).collect();
-            by_name.extend(fresh.iter().map(|slot| (slot.name.clone(), Arc::clone(slot))));
-            for slot in fresh {
-                if let Cow::Owned(lower) = lower_case(&slot.name) {
-                    by_name.entry(lower.into()).or_insert_with(|| slot.clone());
-                }
-            }
+        let mut places =
+            Vec::from_iter(slots.into_iter().map(|(slot, is_listed)| Place { slot, is_listed, next: None }));
+        let mut first_by_hash = HashMap::with_capacity_and_hasher(places.len(), Default::default());
+        for (position, place) in places.iter_mut().enumerate().rev() {
+            place.next = first_by_hash.insert(place.slot.hash, position);
         }
-        Self { slots, by_name, ..Self::default() }
+        Self { places, first_by_hash, ..Self::default() }
     }
 
     /// Succeeds if a name that is not here is known not to exist.
@@ -159,12 +164,16 @@ impl Directory {
     /// The slot of the name, or of the top-level name that it is nested in.
     pub fn find(&self, name: &str, spelling: Spelling) -> Option<&Arc<Slot>> {
         let top = name.split_once('/').map_or(name, |(top, _)| top);
-        if spelling == Spelling::AsGiven
-            && let Some(exact) = self.by_name.get(top)
-        {
-            return Some(exact);
-        }
-        self.by_name.get(&*lower_case(top))
+        let first = self.first_by_hash.get(&hash_without_case(top)).map(|position| &self.places[*position]);
+        let alike = std::iter::successors(first, |place| place.next.map(|position| &self.places[position]));
+        let spellings = alike.filter(|place| *place.slot.name == *top || place.slot.name.eq_ignore_ascii_case(top));
+        // A name that is only cached must not hide a listed one that differs in case.
+        let claim = |place: &Place| {
+            let name = &*place.slot.name;
+            (place.is_listed, spelling == Spelling::AsGiven && name == top, lower_case(name) == name)
+        };
+        let best = spellings.reduce(|best, other| if claim(other) > claim(best) { other } else { best })?;
+        Some(&best.slot)
     }
 
     /// The name's list if it is loaded. This counts as no use of it.
@@ -190,19 +199,23 @@ impl Directory {
         endings
     }
 
-    pub fn slots(&self) -> impl Iterator<Item = &Arc<Slot>> {
-        self.slots.iter().map(|(slot, _)| slot)
+    pub fn slots(&self) -> impl DoubleEndedIterator<Item = &Arc<Slot>> {
+        self.places.iter().map(|place| &place.slot)
     }
 
     /// The top-level names that the registries list.
     pub fn listed(&self) -> impl Iterator<Item = &Arc<str>> {
-        self.slots.iter().filter(|(_, listed)| *listed).map(|(slot, _)| &slot.name)
+        self.listed_slots().map(|slot| &slot.name)
+    }
+
+    pub fn listed_slots(&self) -> impl Iterator<Item = &Arc<Slot>> {
+        self.places.iter().filter(|place| place.is_listed).map(|place| &place.slot)
     }
 
     /// The names to show. Nested ones appear once their top-level name is loaded.
     pub fn names(&self) -> Vec<Arc<str>> {
         let mut names = Vec::new();
-        for (slot, is_listed) in &self.slots {
+        for Place { slot, is_listed, .. } in &self.places {
             let count_before = names.len();
             if let Some(view) = &*slot.view.load() {
                 let with_instances = view.lists().filter(|list| !list.instances.is_empty());
@@ -216,6 +229,15 @@ impl Directory {
     }
 }
 
+fn hash_without_case(name: &str) -> u64 {
+    static SEED: LazyLock<RandomState> = LazyLock::new(RandomState::default);
+    let mut hasher = SEED.build_hasher();
+    for byte in name.bytes() {
+        hasher.write_u8(byte.to_ascii_lowercase());
+    }
+    hasher.finish()
+}
+
 fn lower_case(name: &str) -> Cow<'_, str> {
     if name.bytes().any(|byte| byte.is_ascii_uppercase()) { name.to_ascii_lowercase().into() } else { name.into() }
 }
@@ -223,6 +245,7 @@ fn lower_case(name: &str) -> Cow<'_, str> {
 impl Slot {
     pub fn new(name: Arc<str>) -> Arc<Self> {
         Arc::new(Self {
+            hash: hash_without_case(&name),
             name,
             view: ArcSwapOption::empty(),
             changed: Notify::new(),

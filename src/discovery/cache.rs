@@ -252,8 +252,9 @@ impl Cache {
             self.want(&slot.name);
         }
         if self.everything_used.is_some() {
-            for name in self.catalog.directory().clone().listed() {
-                self.want(name);
+            let directory = self.catalog.directory().clone();
+            for slot in directory.listed_slots().filter(|slot| slot.view.load().is_none()) {
+                self.want(&slot.name);
             }
         }
     }
@@ -263,7 +264,7 @@ impl Cache {
         self.config.watch.iter().filter_map(|name| directory.find(name, Spelling::AsGiven)).cloned().collect()
     }
 
-    /// Drops the services that nobody has asked for lately. Call it only while some ensemble is connected.
+    /// Drops the services that nobody has asked for lately, and deleted ones that nobody has since the last call. Call it only while some ensemble is connected.
     pub fn drop_idle(&mut self, now: Instant) {
         let idle = self.config.cache.idle;
         let is_everything_used = self.catalog.take_everything_used();
@@ -272,19 +273,24 @@ impl Cache {
         }
         self.everything_used = self.everything_used.filter(|used| now - *used < idle);
         let watched: BTreeSet<_> = self.watched().iter().map(|slot| slot.name.clone()).collect();
+        let are_names_sure = self.ensembles.iter().all(|ensemble| ensemble.names.is_confirmed());
+        let mut deleted = BTreeSet::new();
         for (name, entry) in &mut self.entries {
             let was_looked_up = entry.slot.take_used();
             let is_standing = self.everything_used.is_some() || watched.contains(name);
             if was_looked_up || is_standing && is_listed(&self.ensembles, name) {
                 entry.last_used = now;
+            } else if are_names_sure && entry.is_empty() && !is_listed(&self.ensembles, name) {
+                deleted.insert(name.clone());
             }
         }
         let before = self.entries.len();
         let out_of_reach =
             Vec::from_iter((0..self.ensembles.len()).filter(|at| self.ensembles[*at].reach != Reach::Live));
-        self.drop_entries(|_, entry| {
+        self.drop_entries(|name, entry| {
+            let is_unwanted = now - entry.last_used >= idle || deleted.contains(name);
             let cannot_be_read_again = out_of_reach.iter().any(|at| entry.replicas[*at].service.has_instances());
-            now - entry.last_used >= idle && entry.next_release().is_none() && !cannot_be_read_again
+            is_unwanted && entry.next_release().is_none() && !cannot_be_read_again
         });
         if self.entries.len() != before {
             self.publish_directory();
@@ -390,23 +396,28 @@ impl Cache {
 
     /// A slot for each name that is listed or loaded, in order, and whether it is listed.
     fn slots(&self, before: &Directory) -> Vec<(Arc<Slot>, bool)> {
-        let mut slots = BTreeMap::new();
-        for (name, entry) in &self.entries {
-            if !entry.is_dormant() || is_listed(&self.ensembles, name) {
-                slots.insert(name, (entry.slot.clone(), false));
+        let mut listed = Vec::from_iter(self.ensembles.iter().flat_map(|ensemble| ensemble.names.all()));
+        // The sort takes linear time for a few sorted runs.
+        listed.sort();
+        listed.dedup();
+        let mut entries = self.entries.iter().peekable();
+        let mut earlier = before.slots().peekable();
+        let mut slots = Vec::with_capacity(listed.len());
+        let only_cached = |entry: &Entry| (!entry.is_dormant()).then(|| (entry.slot.clone(), false));
+        for name in listed {
+            while let Some((_, entry)) = entries.next_if(|(other, _)| is_before(other, name)) {
+                slots.extend(only_cached(entry));
             }
+            while earlier.next_if(|slot| is_before(&slot.name, name)).is_some() {}
+            let loaded = entries.next_if(|(other, _)| *other == name).map(|(_, entry)| &entry.slot);
+            let known = earlier.next_if(|slot| slot.name == *name);
+            slots.push((loaded.or(known).cloned().unwrap_or_else(|| self.new_slot(name, before)), true));
         }
-        for name in self.ensembles.iter().flat_map(|ensemble| ensemble.names.all()) {
-            let (_, is_listed) = slots.entry(name).or_insert_with(|| (self.slot_for(name, before), true));
-            *is_listed = true;
-        }
-        slots.into_values().collect()
+        slots.extend(entries.filter_map(|(_, entry)| only_cached(entry)));
+        slots
     }
 
-    fn slot_for(&self, name: &Arc<str>, before: &Directory) -> Arc<Slot> {
-        if let Some(slot) = slot_named(before, name) {
-            return slot;
-        }
+    fn new_slot(&self, name: &Arc<str>, before: &Directory) -> Arc<Slot> {
         let slot = Slot::new(name.clone());
         if self.everything_used.is_some() && before.is_known {
             slot.mark_as_newcomer();
@@ -462,6 +473,11 @@ impl Cache {
     pub fn status(&self) -> CacheStatus {
         CacheStatus::of(&self.catalog, &self.ensembles, &self.entries)
     }
+}
+
+/// A name that has not changed is the same allocation, and need not be read.
+fn is_before(name: &Arc<str>, other: &Arc<str>) -> bool {
+    !Arc::ptr_eq(name, other) && name < other
 }
 
 fn is_listed(ensembles: &[Ensemble], name: &str) -> bool {

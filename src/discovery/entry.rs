@@ -45,6 +45,10 @@ impl Entry {
         services.clone().any(|service| service.is_dormant()) && !services.any(|service| service.has_list())
     }
 
+    pub fn is_empty(&self) -> bool {
+        !self.is_dormant() && !self.replicas.iter().any(|replica| replica.service.has_instances())
+    }
+
     pub fn next_release(&self) -> Option<Instant> {
         self.replicas.iter().filter_map(|replica| replica.service.next_release()).min()
     }

@@ -57,7 +57,7 @@ pub struct NamesFile {
     scope: Arc<Scope>,
     stale_since: Option<Timestamp>,
     /// The names in all registries together.
-    content: BTreeSet<Arc<str>>,
+    content: Listing,
     /// The same for each registry, if there are several. Null stands for one that was never listed.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     by_registry: Vec<Option<Listing>>,
@@ -72,7 +72,10 @@ impl NamesFile {
         names.listings.iter().any(Option::is_some).then(|| Self {
             scope: names.scope.clone(),
             stale_since: names.stale_since.map(Moment::to_wall),
-            content: names.listings.iter().flatten().flat_map(|listing| listing.iter().cloned()).collect(),
+            content: match &names.listings[..] {
+                [Some(only)] => only.clone(),
+                several => Arc::new(several.iter().flatten().flat_map(|listing| listing.iter().cloned()).collect()),
+            },
             by_registry: if names.scope.len() > 1 { names.listings.clone() } else { Vec::new() },
             behind,
         })
@@ -81,7 +84,7 @@ impl NamesFile {
     pub fn into_names(self, current_until: Timestamp) -> KnownNames {
         let mut listings = self.by_registry;
         if listings.len() != self.scope.len() {
-            listings = vec![Some(Arc::new(self.content)); self.scope.len()];
+            listings = vec![Some(self.content); self.scope.len()];
         }
         let stale_since = Some(Moment::from_wall(self.stale_since.unwrap_or(current_until)));
         KnownNames { scope: self.scope, listings, stale_since }

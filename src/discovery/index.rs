@@ -8,6 +8,7 @@ use std::time::Duration;
 use futures_util::future::try_join_all;
 use tokio::time::{Instant, sleep_until};
 
+use super::children::{Children, Tally};
 use super::evidence::Evidence;
 use super::mirror::{Mirror, Update};
 use super::missing_root::MissingRoot;
@@ -38,8 +39,9 @@ struct Index<'a> {
     changes: Arc<Changes>,
     audited: Arc<Audited>,
     watches: Vec<Watch>,
-    /// The names in each directory.
-    listings: BTreeMap<String, Vec<Arc<str>>>,
+    /// There is an entry for each directory that has been listed.
+    children: BTreeMap<String, Children>,
+    names: Tally,
     evidence: BTreeMap<String, Evidence>,
     missing_root: MissingRoot,
 }
@@ -57,7 +59,8 @@ impl<'a> Index<'a> {
             audited: mirror.audit.join(changes.clone()),
             changes,
             watches: Vec::new(),
-            listings: BTreeMap::new(),
+            children: BTreeMap::new(),
+            names: Tally::default(),
             evidence: BTreeMap::new(),
         }
     }
@@ -69,8 +72,7 @@ impl<'a> Index<'a> {
             let began = Instant::now();
             let late = Update::NamesLate(self.registry);
             mirror.report_if_late(self.catch_up(&changed), late).await.0?;
-            let names = self.listings.values().flatten().cloned().collect();
-            mirror.send(Update::Names(self.registry, Ok(Arc::new(names)))).await;
+            mirror.send(Update::Names(self.registry, Ok(self.names.listing()))).await;
             let after_as_long_again = Instant::now() + began.elapsed().min(LONGEST_SPACING);
             sleep_until(after_as_long_again.max(began + LISTING_SPACING)).await;
             changed = self.changes.take().await;
@@ -83,15 +85,9 @@ impl<'a> Index<'a> {
         }
         // The event for ZooKeeper's own root has another spelling than ours, and one for evidence names no index.
         let has_unknown_path = changed.iter().any(|path| !self.directories.contains(path));
-        for directory in &self.directories {
-            if changed.contains(directory) || has_unknown_path || !self.listings.contains_key(directory) {
-                let mut names = self.list(directory).await?;
-                let layout = &self.mirror.layouts[self.registry];
-                let paths = names.iter().filter_map(|name| layout.evidence(name)).collect();
-                let evidence = self.evidence.entry(directory.clone()).or_default();
-                evidence.look_for(&paths, &self.mirror.session, &self.changes).await?;
-                names.retain(|name| layout.evidence(name).is_none_or(|path| evidence.exists(&path)));
-                self.listings.insert(directory.clone(), names);
+        for directory in self.directories.clone() {
+            if changed.contains(&directory) || has_unknown_path || !self.children.contains_key(&directory) {
+                self.list(directory).await?;
             }
         }
         self.check_root().await
@@ -99,8 +95,7 @@ impl<'a> Index<'a> {
 
     /// A mistyped root or chroot looks just like an empty registry to lookups, so it is shown as a fault.
     async fn check_root(&mut self) -> Result<(), StoreError> {
-        let has_names = self.listings.values().any(|names| !names.is_empty());
-        if has_names || self.has_a_directory().await? {
+        if !self.names.is_empty() || self.has_a_directory().await? {
             self.missing_root.clear();
             return Ok(());
         }
@@ -144,32 +139,37 @@ impl<'a> Index<'a> {
         watch
     }
 
-    async fn list(&self, directory: &str) -> Result<Vec<Arc<str>>, StoreError> {
-        let children = self.mirror.session.list(directory).await?;
-        if children.len() > MAX_NAMES {
+    async fn list(&mut self, directory: String) -> Result<(), StoreError> {
+        let mirror = self.mirror;
+        let listing = mirror.session.list(&directory).await?;
+        if listing.len() > MAX_NAMES {
             return Err(StoreError::Refused(format!("{directory} has more than the limit of {MAX_NAMES} services")));
         }
-        let layout = &self.mirror.layouts[self.registry];
-        let mut names = Vec::with_capacity(children.len());
+        let layout = &mirror.layouts[self.registry];
+        let children = self.children.entry(directory.clone()).or_default();
+        children.note_listing(listing, |child| layout.service_name(&directory, child));
         let mut optional_trees = OptionalTrees::new();
-        for child in children {
-            let Some(name) = layout.service_name(directory, child.clone()) else { continue };
-            if name != child {
-                optional_trees.extend(layout.optional_tree(&name).map(|root| (self.registry, root)));
+        let mut paths = BTreeSet::new();
+        for (name, is_spelled_otherwise) in children.names() {
+            if is_spelled_otherwise {
+                optional_trees.extend(layout.optional_tree(name).map(|root| (self.registry, root)));
             }
-            names.push(name.into());
+            paths.extend(layout.evidence(name));
         }
-        self.announce(optional_trees);
-        Ok(names)
+        announce(mirror, self.registry, optional_trees);
+        let evidence = self.evidence.entry(directory).or_default();
+        evidence.look_for(&paths, &mirror.session, &self.changes).await?;
+        children.count(&mut self.names, |name| layout.evidence(name).is_none_or(|path| evidence.exists(&path)));
+        Ok(())
     }
+}
 
-    /// Every service's mirror wakes for this, so only a new optional tree counts as a change.
-    fn announce(&self, found: OptionalTrees) {
-        self.mirror.optional_trees.send_if_modified(|optional_trees| {
-            let has_news = !found.is_subset(optional_trees);
-            optional_trees.retain(|(registry, _)| *registry != self.registry);
-            optional_trees.extend(found);
-            has_news
-        });
-    }
+/// Every service's mirror wakes for this, so only a new optional tree counts as a change.
+fn announce(mirror: &Mirror, registry: usize, found: OptionalTrees) {
+    mirror.optional_trees.send_if_modified(|optional_trees| {
+        let has_news = !found.is_subset(optional_trees);
+        optional_trees.retain(|(owner, _)| *owner != registry);
+        optional_trees.extend(found);
+        has_news
+    });
 }

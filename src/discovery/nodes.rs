@@ -1,6 +1,5 @@
 //! A service's instance nodes in one registry, and the list that they make.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use crate::catalog::listed::{Instances, Listed, is_same};
@@ -14,7 +13,7 @@ pub type NodeChanges = Vec<(Arc<str>, Option<Arc<Listed>>)>;
 /// The instances that a service's nodes hold.
 #[derive(Default)]
 pub struct Nodes {
-    by_path: BTreeMap<Arc<str>, Arc<Listed>>,
+    by_path: foldhash::HashMap<Arc<str>, Arc<Listed>>,
     /// The first of each key by [`rank`].
     instances: Instances,
     /// The others. A node and its replacement have one key for a moment.
@@ -97,6 +96,8 @@ fn rank(listed: &Listed) -> impl Ord {
 
 #[cfg(test)]
 mod tests {
+    use std::collections::BTreeMap;
+
     use proptest::prelude::*;
 
     use super::*;

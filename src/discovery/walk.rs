@@ -55,7 +55,7 @@ pub struct Walk<'a> {
 struct Registry {
     reader: Box<dyn Decoder>,
     /// The roots of the trees that are watched.
-    roots: BTreeSet<String>,
+    roots: foldhash::HashSet<String>,
     directories: Directories,
     /// The attempts that are under way at the reader's questions, by their keys.
     attempts: BTreeMap<String, AbortOnDropHandle<()>>,
@@ -82,7 +82,7 @@ impl<'a> Walk<'a> {
     pub fn new(name: &'a str, session: &'a PacedSession, layouts: &'a [Arc<dyn Layout>], audit: &Audit) -> Self {
         let registry = |layout: &Arc<dyn Layout>| Registry {
             reader: layout.decoder(name),
-            roots: BTreeSet::new(),
+            roots: Default::default(),
             directories: Directories::default(),
             attempts: BTreeMap::new(),
             notices: Vec::new(),

@@ -95,13 +95,17 @@ impl CatalogReader {
     pub async fn wait_for_everything(&self, patience: Duration) -> Everything {
         let deadline = tokio::time::Instant::now() + patience;
         let mut changes = self.changes();
-        loop {
-            let everything = self.everything();
-            if everything.complete {
+        let everything = self.everything();
+        if everything.complete {
+            return everything;
+        }
+        // Gathering every list after each load would cost the square of their number.
+        while let Ok(Ok(())) = timeout_at(deadline, changes.changed()).await {
+            if let Some(everything) = self.0.has_everything().then(|| self.everything()).filter(|all| all.complete) {
                 return everything;
             }
-            let Ok(Ok(())) = timeout_at(deadline, changes.changed()).await else { return everything };
         }
+        self.everything()
     }
 
     /// The receiver fires after any change to any list or name.

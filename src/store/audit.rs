@@ -28,7 +28,7 @@ pub struct Audit {
 pub struct Audited {
     changes: Arc<Changes>,
     /// `None` stands for a node that is missing or unreadable.
-    stamps: Mutex<BTreeMap<String, Option<Stamp>>>,
+    stamps: Mutex<foldhash::HashMap<String, Option<Stamp>>>,
 }
 
 impl Audit {

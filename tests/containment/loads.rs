@@ -215,3 +215,21 @@ async fn a_session_holds_no_more_paths_than_the_server_can_log() {
     assert!((100..=131_072 / 1000).contains(&registered), "{registered}");
     assert_eq!(nodes.children("/services").await.len(), registered);
 }
+
+#[tokio::test]
+async fn a_deleted_name_soon_holds_nothing() {
+    let zk = Zookeeper::start().await;
+    let nodes = zk.client().await;
+    for name in ["job", "orders"] {
+        nodes.register(name, "a", "192.0.2.1", 80).await;
+    }
+    // Sweeps come twice in this time, so one sees the deletion well before the name has been idle for that long.
+    let agent = Agent::start(&zk, json!({"cache": {"idle": "12s"}})).await;
+    agent.http.get("/v1/prometheus/targets").await.expect(200);
+    let watches = agent.metric("zoocar_zookeeper_watches", &[]).await;
+    nodes.remove("/services/job/a").await;
+    nodes.remove("/services/job").await;
+    eventually_eq(1, async || agent.status().await["cache"]["services"].take()).await;
+    eventually_eq(watches - 1.0, async || agent.metric("zoocar_zookeeper_watches", &[]).await).await;
+    assert_eq!(agent.ids("job").await, [""; 0]);
+}

@@ -69,9 +69,9 @@ struct Snapshot {
 
 /// The tags of a selection's instances, and a hash of them.
 #[derive(Default)]
-struct Tags(OnceLock<(BTreeSet<String>, u64)>);
+struct Tags(OnceLock<(Vec<String>, u64)>);
 
-fn tags_of(selection: &Selection) -> &(BTreeSet<String>, u64) {
+fn tags_of(selection: &Selection) -> &(Vec<String>, u64) {
     selection.attachment::<Tags>().0.get_or_init(|| {
         let distinct = BTreeSet::from_iter(selection.instances.iter().flat_map(|listed| &listed.instance.tags));
         let mut hasher = Xxh3::new();
