@@ -284,7 +284,8 @@ async fn the_copy_for_dubbo_go_is_optional() {
     }
     nodes.set_acl("/dubbo", &[scene::anyone(zookeeper_client::Permission::READ)], None).await.unwrap();
     let service = with(target.service("go"), json!({"dubbo": {"interface": "a.One"}}));
-    let agent = Agent::start(&zk, json!({"registries": [{"layout": "dubbo"}], "services": [service]})).await;
+    let agent =
+        Agent::start(&zk, unpublished(json!({"registries": [{"layout": "dubbo"}], "services": [service]}))).await;
     eventually_eq("registered", async || agent.local("go-1").await["registration"]["state"].take()).await;
     agent.counts("a.One", 1).await;
     assert_eq!(nodes.node("/dubbo/go").await, None);
