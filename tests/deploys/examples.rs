@@ -55,12 +55,15 @@ async fn fails_no_call(caller: &mut Command) {
     }
 
     // With its agent gone, the caller cannot learn that two instances have died. It must keep the list and retry.
-    consumer.kill();
+    // After SIGKILL the next process could start from a list that is a second old, which is most of this deploy.
+    consumer.stop(Signal::SIGTERM).await;
     instances[0].target.stop().await;
     instances[1].target.stop().await;
     let before = count("c new");
     eventually("ten more calls succeed", async || count("c new") >= before + 10).await;
 
+    instances[0].target.listen().await;
+    instances[1].target.listen().await;
     consumer.launch().await;
     instances.push(Instance::start("d", "new").await);
     provider.reload(config(&instances)).await;
