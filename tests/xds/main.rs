@@ -10,6 +10,7 @@ mod bootstrap;
 mod callers;
 mod deploy;
 mod envoy;
+mod example;
 mod policies;
 mod routing;
 mod traffic;
