@@ -4,12 +4,15 @@
 
 mod agent;
 mod entries;
+mod index;
 mod query;
 mod response;
 mod routes;
 mod service;
+mod shown;
 mod summary;
 
+use self::index::ServiceIndexes;
 pub use self::routes::claims;
 use self::summary::Versions;
 
@@ -17,4 +20,5 @@ use self::summary::Versions;
 #[derive(Default)]
 pub struct Consul {
     versions: Versions,
+    service_indexes: ServiceIndexes,
 }

@@ -129,3 +129,59 @@ async fn the_token_comes_as_consuls_clients_send_it() {
     http.get(&format!("/v1/agent/self?token={TOKEN}")).await.expect(200);
     http.get(&format!("/v1/status?token={TOKEN}")).await.expect(401);
 }
+
+#[tokio::test]
+async fn no_route_shows_an_instance_that_must_not_be_called() {
+    let fleet = Fleet::start("").await;
+    let http = &fleet.agent.http;
+    for (id, endpoint) in [("any", "0.0.0.0:80"), ("socket", "unix:/run/a:80"), ("text", "a;\n}:80")] {
+        fleet.add("orders", id, endpoint, json!({"tags": ["odd"]})).await;
+    }
+    fleet.add("orders", "named", "localhost:80", json!({})).await;
+    fleet.add("orders", "weightless", "192.0.2.3:80", json!({"weight": 0, "tags": ["idle"]})).await;
+    fleet.agent.counts("orders", 7).await;
+    assert_eq!(ids(&http.json("/v1/health/service/orders").await), ["a", "b", "named"]);
+    assert_eq!(pluck(&http.json("/v1/health/state/any").await, "ServiceID"), ["a", "b", "named"]);
+    assert_eq!(http.json("/v1/catalog/services").await, json!({"orders": ["v2"]}));
+    let alone = http.json("/v1/health/service/orders?tag=idle").await;
+    assert_eq!(alone[0]["Service"]["Weights"]["Passing"], 1);
+}
+
+#[tokio::test]
+async fn a_tag_is_found_in_any_letter_case() {
+    let fleet = Fleet::start("").await;
+    assert_eq!(ids(&fleet.agent.http.json("/v1/health/service/orders?tag=V2").await), ["b"]);
+}
+
+#[tokio::test]
+async fn an_index_rises_when_a_name_is_forgotten_and_then_blocks() {
+    const PATH: &str = "/v1/health/service/shop/cart";
+    let fleet = Fleet::start("").await;
+    let http = &fleet.agent.http;
+    fleet.add("shop/cart", "c", "192.0.2.3:80", json!({})).await;
+    eventually_eq(["c"], async || ids(&http.json(PATH).await)).await;
+    let full = index_of(&http.get(PATH).await);
+    fleet.nodes.remove("/services/shop/cart/c").await;
+    let empty = http.get(&format!("{PATH}?index={full}")).await;
+    assert_eq!(empty.text, "[]");
+    assert!(index_of(&empty) > full);
+
+    // A reply about another service must not keep the next request from waiting.
+    fleet.add("orders", "c", "192.0.2.4:80", json!({})).await;
+    eventually_eq(["a", "b", "c"], async || ids(&http.json("/v1/health/service/orders").await)).await;
+    let blocking = format!("{PATH}?index={}", index_of(&empty));
+    let adding = once_waiting(&fleet, fleet.add("shop/cart", "d", "192.0.2.5:80", json!({})));
+    let (next, ()) = tokio::join!(http.get(&blocking), adding);
+    assert_eq!(ids(&next.json()), ["d"]);
+    assert!(index_of(&next) > index_of(&empty));
+}
+
+#[tokio::test]
+async fn a_fallback_alone_denies_no_service() {
+    let fleet = Fleet::start("").await;
+    let registries = json!([{"name": "home", "ensemble": "far"}, {"name": "spare", "priority": 2}]);
+    let ensembles = json!({"far": {"servers": free_address().to_string()}});
+    let agent = Agent::start(&fleet.zk, json!({"ensembles": ensembles, "registries": registries})).await;
+    eventually_eq(200, async || agent.http.get("/v1/health/service/orders").await.status).await;
+    assert_contains(agent.http.get("/v1/health/service/cart").await.expect(503).text, "preferred registries");
+}

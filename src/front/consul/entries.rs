@@ -111,7 +111,8 @@ impl<'a> Service<'a> {
             address: &instance.address,
             meta,
             port: instance.port.unwrap_or_default(),
-            weights: Weights { passing: instance.weight, warning: 1 },
+            // Consul has no weight of 0, and nginx would refuse its whole file for one.
+            weights: Weights { passing: instance.weight.max(1), warning: 1 },
         }
     }
 }

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use hyper::StatusCode;
 
+use super::shown::TAG_RULE;
 use crate::config::Config;
 use crate::front::params::{MAX_PARAMS, parse_value};
 use crate::front::server::reply::Error;
@@ -56,7 +57,10 @@ impl Query {
                 | ("ns" | "partition", "default") => {}
                 ("passing", _) => return Err(Error::bad_request("`passing`: use true or false")),
                 ("tag" | "dc" | "index" | "wait" | "filter" | "ns" | "partition" | "peer", "") => {}
-                ("tag", tag) => parsed.filter.tags.push(tag.into()),
+                ("tag", tag) => {
+                    parsed.filter.tags.push(tag.into());
+                    parsed.filter.tag_rule = Some(&TAG_RULE);
+                }
                 ("dc", datacenter) => parsed.set_datacenter(datacenter, config)?,
                 ("index", index) => parsed.set_index(index)?,
                 ("wait", wait) => parsed.set_wait(wait)?,

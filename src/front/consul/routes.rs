@@ -6,7 +6,7 @@ use hyper::http::request::Parts;
 use super::entries::Form;
 use super::query::Query;
 use super::summary::Summary;
-use super::{Consul, agent, response, service};
+use super::{Consul, agent, response};
 use crate::front::app::App;
 use crate::front::server::reply::{self, Error, Reply, Response};
 use crate::front::server::request::decode;
@@ -59,9 +59,9 @@ impl Consul {
         // Consul's clients do not escape the slashes of a nested name.
         let name = || decode(head.uri.path().splitn(5, '/').last().unwrap_or_default().trim_end_matches('/'));
         match path {
-            ["v1", "health", "service", _, ..] => service::entries(app, &name()?, Form::Health, &query).await,
-            ["v1", "health", "checks", _, ..] => service::entries(app, &name()?, Form::Checks, &query).await,
-            ["v1", "catalog", "service", _, ..] => service::entries(app, &name()?, Form::Catalog, &query).await,
+            ["v1", "health", "service", _, ..] => self.entries(app, &name()?, Form::Health, &query).await,
+            ["v1", "health", "checks", _, ..] => self.entries(app, &name()?, Form::Checks, &query).await,
+            ["v1", "catalog", "service", _, ..] => self.entries(app, &name()?, Form::Catalog, &query).await,
             ["v1", "health" | "catalog", "service" | "checks"] => {
                 Err(Error::bad_request("the service's name is missing"))
             }

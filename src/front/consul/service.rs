@@ -6,11 +6,13 @@ use bytes::Bytes;
 use tokio::sync::OnceCell;
 
 use super::entries::Form;
+use super::index::is_current;
 use super::query::Query;
-use super::response;
+use super::shown::shown;
+use super::{Consul, response};
 use crate::blocking::COMPUTE;
 use crate::front::app::App;
-use crate::front::server::reply::Reply;
+use crate::front::server::reply::{Error, Reply};
 use crate::node::Selection;
 
 /// A longer list is rendered on another thread, so that it holds up no other request.
@@ -20,28 +22,38 @@ const RENDERED_IN_PLACE: usize = 200;
 #[derive(Default)]
 struct Rendered([OnceCell<(Arc<str>, Bytes)>; 3]);
 
-/// Gives a service's instances, after a change if the client already has the present ones.
-pub async fn entries(app: &App, name: &str, form: Form, query: &Query) -> Reply {
-    let mut list = app.find(name, &query.filter).await?;
-    if query.index == Some(list.index) {
-        let index = list.index;
-        // An old list must not stay alive for the length of the wait.
-        drop(list);
-        list = Box::pin(app.long_poll(name, &query.filter, index, query.wait)).await?;
+impl Consul {
+    /// Gives a service's instances, after a change if the client already has the present ones.
+    pub(super) async fn entries(&self, app: &App, name: &str, form: Form, query: &Query) -> Reply {
+        let mut list = app.find(name, &query.filter).await?;
+        let must_wait = |given| is_current(given, list.index, shown(&list.select(&query.filter)).is_empty());
+        if query.index.is_some_and(must_wait) {
+            let index = list.index;
+            // An old list must not stay alive for the length of the wait.
+            drop(list);
+            list = Box::pin(app.long_poll(name, &query.filter, index, query.wait)).await?;
+        }
+        let selection = list.select(&query.filter);
+        let is_empty = shown(&selection).is_empty();
+        // Clients take no notice of a stale reply's headers, so nothing is denied on a fallback's word alone.
+        if is_empty && selection.standing.is_blind {
+            return Err(Error::unavailable(format!(
+                "{name:?} is not cached, and its preferred registries do not answer"
+            )));
+        }
+        let render = || render(form, list.name.clone(), selection.clone(), query.datacenter.clone());
+        let Rendered(forms) = selection.attachment();
+        let (datacenter, body) =
+            forms[form as usize].get_or_init(async || (query.datacenter.clone(), render().await)).await;
+        // A reload may have renamed the datacenter since.
+        let body = if *datacenter == query.datacenter { body.clone() } else { render().await };
+        let index = self.service_indexes.give(list.index, is_empty);
+        response::indexed(app, body, index, selection.standing.stale_since, query)
     }
-    let selection = list.select(&query.filter);
-    let render = || render(form, list.name.clone(), selection.clone(), query.datacenter.clone());
-    let Rendered(forms) = selection.attachment();
-    let (datacenter, body) =
-        forms[form as usize].get_or_init(async || (query.datacenter.clone(), render().await)).await;
-    // A reload may have renamed the datacenter since.
-    let body = if *datacenter == query.datacenter { body.clone() } else { render().await };
-    response::indexed(app, body, list.index, selection.standing.stale_since, query)
 }
 
 async fn render(form: Form, name: Arc<str>, selection: Arc<Selection>, datacenter: Arc<str>) -> Bytes {
     let is_small = selection.instances.len() <= RENDERED_IN_PLACE;
-    let work =
-        move || form.render(&name, selection.instances.iter().map(|listed| &listed.instance), &datacenter).into();
+    let work = move || form.render(&name, shown(&selection).iter().map(|listed| &listed.instance), &datacenter).into();
     if is_small { work() } else { COMPUTE.run(work).await }
 }

@@ -10,6 +10,7 @@ use xxhash_rust::xxh3::Xxh3;
 
 use super::entries::{Check, array};
 use super::query::Query;
+use super::shown::shown;
 use super::{Consul, response};
 use crate::blocking::COMPUTE;
 use crate::clock::Moment;
@@ -73,7 +74,7 @@ struct Tags(OnceLock<(Vec<String>, u64)>);
 
 fn tags_of(selection: &Selection) -> &(Vec<String>, u64) {
     selection.attachment::<Tags>().0.get_or_init(|| {
-        let distinct = BTreeSet::from_iter(selection.instances.iter().flat_map(|listed| &listed.instance.tags));
+        let distinct = BTreeSet::from_iter(shown(selection).iter().flat_map(|listed| &listed.instance.tags));
         let mut hasher = Xxh3::new();
         distinct.hash(&mut hasher);
         (distinct.into_iter().cloned().collect(), hasher.finish())
@@ -89,7 +90,7 @@ impl Snapshot {
         for list in lists {
             let selection = app.select(&list, filter)?;
             stale_since = stale_since.into_iter().chain(selection.standing.stale_since).min();
-            if selection.instances.is_empty() {
+            if shown(&selection).is_empty() {
                 continue;
             }
             let content = if summary == Summary::Services { tags_of(&selection).1 } else { list.index };
@@ -107,7 +108,7 @@ impl Snapshot {
         let checks = self
             .services
             .iter()
-            .flat_map(|(name, selection)| selection.instances.iter().map(|listed| Check::of(name, &listed.instance)));
+            .flat_map(|(name, selection)| shown(selection).iter().map(|listed| Check::of(name, &listed.instance)));
         array(checks)
     }
 }
