@@ -1,5 +1,7 @@
 //! `zoocar xds-bootstrap`: what gRPC or Envoy needs in order to find the agent.
 
+use std::net::IpAddr;
+
 use anyhow::Context;
 use serde_json::{Value, json};
 
@@ -70,8 +72,10 @@ fn for_envoy(address: &AgentAddress, mut node: Value) -> anyhow::Result<Value> {
         AgentAddress::Socket(path) => ("STATIC", json!({ "pipe": { "path": std::path::absolute(path)? } })),
         AgentAddress::Http { url, .. } => {
             let (host, port) = host_and_port(url)?;
-            let kind = if url.domain().is_some() { "STRICT_DNS" } else { "STATIC" };
-            (kind, json!({ "socket_address": { "address": host.trim_matches(['[', ']']), "port_value": port } }))
+            // Envoy's own resolver may ask a name server about `localhost`, and wait for the answer.
+            let host = if host == "localhost" { "127.0.0.1" } else { host.trim_matches(['[', ']']) };
+            let kind = if host.parse::<IpAddr>().is_ok() { "STATIC" } else { "STRICT_DNS" };
+            (kind, json!({ "socket_address": { "address": host, "port_value": port } }))
         }
     };
     node["cluster"] = node["id"].clone();
@@ -79,6 +83,8 @@ fn for_envoy(address: &AgentAddress, mut node: Value) -> anyhow::Result<Value> {
     let cluster = json!({
         "name": NAME,
         "type": kind,
+        // By default Envoy uses only the IPv6 addresses of a name that has both kinds.
+        "dns_lookup_family": "V4_PREFERRED",
         "typed_extension_protocol_options": { OPTIONS: http2 },
         "load_assignment": { "cluster_name": NAME, "endpoints": [{ "lb_endpoints": [{ "endpoint": { "address": address } }] }] },
     });

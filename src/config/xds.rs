@@ -16,6 +16,13 @@ pub struct Xds {
     pub services: Vec<(WildMatch, CallPolicy)>,
 }
 
+impl Xds {
+    pub fn policy_of(&self, service: &str) -> CallPolicy {
+        let found = self.services.iter().find(|(pattern, _)| pattern.matches(service));
+        found.map(|(_, policy)| policy.clone()).unwrap_or_default()
+    }
+}
+
 /// How a client calls one service. By default it retries nothing that may have reached a server.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct CallPolicy {

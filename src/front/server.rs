@@ -60,7 +60,7 @@ pub trait Handler: Send + Sync + 'static {
     /// Every open connection holds room for this future, so it should be small.
     fn handle(&self, request: Request, listener: ListenerKind) -> impl Future<Output = Reply> + Send;
 
-    /// Answers a request that has come over HTTP/2, which only gRPC uses.
+    /// Answers a gRPC request. The server refuses any other that comes over HTTP/2.
     fn handle_http2(&self, request: Request, listener: ListenerKind) -> impl Future<Output = GrpcResponse> + Send;
 
     /// A long poll is dropped when its client stops sending. Any other request is still answered then.

@@ -1,8 +1,9 @@
 //! xDS for gRPC's own clients and for Envoy: the aggregated stream, in its state-of-the-world form.
 //!
-//! Every name has a listener and a cluster, which follow from the settings alone. Its endpoints come from a topic,
-//! which encodes them once for all streams. A stream queues only names, so a slow one delays nobody.
+//! Every name has a listener and a cluster, which follow from its service's settings. Its endpoints come from a
+//! topic, which encodes them once for all streams. A stream queues only names, so a slow one delays nobody.
 
+mod all_clusters;
 mod endpoints;
 mod interest;
 mod resources;
@@ -49,7 +50,7 @@ impl Xds {
         Self { topics: Arc::new(Topics::new(app.node.clone())), app }
     }
 
-    /// Answers any request over HTTP/2. One for another service gets UNIMPLEMENTED.
+    /// Answers any gRPC request. One for another service gets UNIMPLEMENTED.
     pub async fn handle(&self, request: server::Request, listener: ListenerKind) -> GrpcResponse {
         if listener == ListenerKind::Metrics {
             return Status::unimplemented("this listener serves only the metrics and the probes").into_http();

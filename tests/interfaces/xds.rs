@@ -4,9 +4,14 @@ use envoy_types::pb::envoy::config::cluster::v3::Cluster;
 use envoy_types::pb::envoy::config::core::v3::Node as ClientNode;
 use envoy_types::pb::envoy::config::endpoint::v3::ClusterLoadAssignment as Assignment;
 use envoy_types::pb::envoy::config::listener::v3::Listener;
+use envoy_types::pb::envoy::config::route::v3::route::Action;
+use envoy_types::pb::envoy::extensions::filters::network::http_connection_manager::v3::HttpConnectionManager;
+use envoy_types::pb::envoy::extensions::filters::network::http_connection_manager::v3::http_connection_manager::RouteSpecifier;
+use envoy_types::pb::envoy::service::discovery::v3::DiscoveryRequest;
 use envoy_types::pb::google::protobuf::value::Kind;
 use envoy_types::pb::google::protobuf::{Struct, Value as Field};
 use envoy_types::pb::google::rpc::Status as Rejection;
+use prost::Message;
 use tonic::Code;
 
 use crate::support::ads::{self, Ads};
@@ -35,6 +40,14 @@ async fn watching(agent: &Agent, name: &str) -> Ads {
 
 async fn cluster_names(stream: &mut Ads) -> Vec<String> {
     stream.resources::<Cluster>().await.into_iter().map(|cluster| cluster.name).collect()
+}
+
+fn retries_of(listener: &Listener) -> u32 {
+    let packed = listener.api_listener.clone().unwrap().api_listener.unwrap();
+    let manager = HttpConnectionManager::decode(&packed.value[..]).unwrap();
+    let Some(RouteSpecifier::RouteConfig(routes)) = manager.route_specifier else { panic!("no routes") };
+    let Some(Action::Route(action)) = &routes.virtual_hosts[0].routes[0].action else { panic!("no action") };
+    action.retry_policy.as_ref().map_or(0, |policy| policy.num_retries.unwrap().value)
 }
 
 #[tokio::test]
@@ -148,7 +161,13 @@ async fn bad_input_ends_only_its_own_stream() {
     }
     let raw = reqwest::Client::builder().no_proxy().http2_prior_knowledge().build().unwrap();
     let not_protobuf = &b"\0\0\0\0\x03\xff\xff\xff"[..];
-    let reply = raw.post(agent.http.url(ADS_PATH)).body(not_protobuf).send().await.unwrap();
+    let reply = raw
+        .post(agent.http.url(ADS_PATH))
+        .header("content-type", "application/grpc")
+        .body(not_protobuf)
+        .send()
+        .await
+        .unwrap();
     assert_eq!(reply.bytes().await.unwrap(), "");
     assert_eq!(agent.metric("zoocar_rejected_total", &[("reason", "malformed")]).await, 2.0);
 
@@ -173,4 +192,110 @@ async fn a_client_that_does_not_read_delays_nobody_and_skips_to_the_last_list() 
         skipped_over += 1;
     }
     assert!(skipped_over < CHANGES / 4, "{skipped_over} lists were queued");
+}
+
+#[tokio::test]
+async fn a_name_has_the_policy_of_the_service_that_it_stands_for() {
+    let policies =
+        json!([{"name": "c*", "retries": 3}, {"name": "*service*", "retries": 4}, {"name": "orders", "retries": 1}]);
+    let (_zk, nodes, agent) = start(json!({"xds": {"services": policies}})).await;
+    nodes.register("payments.orders", "p", "192.0.2.2", 80).await;
+    agent.counts("payments.orders", 1).await;
+    for (name, retries) in [
+        ("Orders:8080", 1),
+        ("canary.orders", 1),
+        ("v2.orders.near", 1),
+        ("orders.service.curator.zk.internal", 1),
+        ("payments.orders", 0),
+        ("cart", 3),
+    ] {
+        let mut stream = Ads::open(agent.http_address).await;
+        stream.ask::<Listener>(&[name]);
+        assert_eq!(retries_of(&stream.resources().await[0]), retries, "{name}");
+    }
+
+    // This name reads as a tag of `orders`, until a service has it.
+    let mut stream = Ads::open(agent.http_address).await;
+    stream.ask::<Listener>(&["old.orders"]);
+    assert_eq!(retries_of(&stream.resources().await[0]), 1);
+    stream.ask::<Assignment>(&["old.orders"]);
+    assert_eq!(stream.endpoints().await, list("old.orders", &[]));
+    nodes.register("old.orders", "o", "192.0.2.3", 80).await;
+    assert_eq!(retries_of(&stream.resources().await[0]), 0);
+    while stream.endpoints().await != list("old.orders", &["192.0.2.3:80"]) {}
+}
+
+#[tokio::test]
+async fn all_clusters_are_whole_names_that_a_client_can_ask_for() {
+    let (zk, nodes, _) = start("").await;
+    for name in ["com/example/cart", "*", "xdstp:a", &"x".repeat(1025)] {
+        nodes.register(name, "i", "192.0.2.3", 80).await;
+    }
+    let agent = Agent::start(&zk, "").await;
+    let mut stream = Ads::open(agent.http_address).await;
+    stream.ask::<Cluster>(&[]);
+    let mut names = cluster_names(&mut stream).await;
+    // On a busy machine, the first response does not wait for the search for nested names.
+    if names == ["com", "orders"] {
+        names = cluster_names(&mut stream).await;
+    }
+    assert_eq!(names, ["com/example/cart", "orders"]);
+}
+
+#[tokio::test]
+async fn a_zone_whose_instances_all_weigh_nothing_is_left() {
+    let (_zk, nodes, agent) = start("zone: here").await;
+    nodes.register_with("orders", "near", json!({"zoocar": {"zone": "here", "weight": 0}})).await;
+    agent.counts("orders", 2).await;
+    assert_eq!(watching(&agent, "orders.near").await.endpoints().await, list("orders.near", &["192.0.2.1:80"]));
+}
+
+#[tokio::test]
+async fn a_registry_that_is_not_known_takes_nothing_from_a_client() {
+    for priority in [1, 2] {
+        let (zk, nodes, _) = start("").await;
+        nodes.put("/spare/cart/c", curator_node("cart", "c", "192.0.2.3", 80).to_string()).await;
+        let proxy = Proxy::start(zk.address).await;
+        proxy.cut();
+        let spare = json!({"name": "spare", "root": "/spare", "priority": priority});
+        let registries = json!([{"name": "home", "ensemble": "far"}, spare]);
+        let ensembles = json!({"far": {"servers": proxy.to_string()}});
+        let agent = Agent::start(&zk, json!({"ensembles": ensembles, "registries": registries})).await;
+
+        let mut fresh = Ads::open(agent.http_address).await;
+        fresh.ask::<Cluster>(&[]);
+        assert_eq!(cluster_names(&mut fresh).await, ["cart"]);
+        let mut returning = Ads::open(agent.http_address).await;
+        returning.send(DiscoveryRequest { version_info: "7".into(), ..ads::request::<Cluster>(&[]) });
+        let mut orders = watching(&agent, "orders").await;
+
+        // The last instance that the other registry has still loses its calls when it goes.
+        let mut cart = watching(&agent, "cart").await;
+        assert_eq!(cart.endpoints().await, list("cart", &["192.0.2.3:80"]));
+        nodes.remove("/spare/cart/c").await;
+        assert_eq!(cart.endpoints().await, list("cart", &[]));
+
+        proxy.heal();
+        assert_eq!(cluster_names(&mut returning).await, ["cart", "orders"]);
+        assert_eq!(orders.endpoints().await, list("orders", &["192.0.2.1:80"]));
+    }
+}
+
+#[tokio::test]
+async fn a_plain_request_over_http2_does_not_seem_to_succeed() {
+    let mut agent = Agent::new(free_address(), "");
+    agent.launch().await;
+    let client = reqwest::Client::builder().no_proxy().http2_prior_knowledge().build().unwrap();
+    let reply = client.put(agent.http.url("/v1/local/web/drain")).send().await.unwrap();
+    assert_eq!(reply.status(), 505);
+    assert_contains(reply.text().await.unwrap(), "use HTTP/1.1");
+}
+
+#[test]
+fn envoy_needs_no_name_server_to_find_localhost() {
+    let output = zoocar(&["xds-bootstrap", "--envoy", "--url", "http://localhost:8761"]).output().unwrap();
+    let fragment: Value = serde_saphyr::from_slice(&output.stdout).unwrap();
+    let cluster = &fragment["static_resources"]["clusters"][0];
+    assert_eq!(cluster["type"], "STATIC");
+    assert_contains(cluster["load_assignment"].to_string(), "127.0.0.1");
 }

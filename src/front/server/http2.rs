@@ -7,6 +7,8 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use http_body_util::BodyExt;
+use hyper::StatusCode;
+use hyper::header::CONTENT_TYPE;
 use hyper::server::conn::http2;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioExecutor, TokioIo};
@@ -14,7 +16,8 @@ use tokio::io::AsyncReadExt;
 use tokio::time::sleep;
 
 use super::activity::HEAD_TIMEOUT;
-use super::{Handler, ListenerKind, MAX_HEAD_BYTES, Server};
+use super::reply::{Error, Response};
+use super::{GrpcResponse, Handler, ListenerKind, MAX_HEAD_BYTES, Request, Server};
 use crate::net::accept::Stream;
 
 const MAX_STREAMS: u32 = 100;
@@ -36,7 +39,8 @@ pub async fn serve<H: Handler>(
         let server = server.clone();
         let in_use = in_use.clone();
         async move {
-            let response = server.handler.handle_http2(request, listener).await;
+            let response =
+                if is_grpc(&request) { server.handler.handle_http2(request, listener).await } else { refusal() };
             Ok::<_, Infallible>(response.map(|body| {
                 body.map_frame(move |frame| {
                     let _held = &in_use;
@@ -56,4 +60,14 @@ pub async fn serve<H: Handler>(
             () = sleep(HEAD_TIMEOUT) => if Arc::strong_count(&in_use) == 1 { return },
         }
     }
+}
+
+fn is_grpc(request: &Request) -> bool {
+    request.headers().get(CONTENT_TYPE).is_some_and(|value| value.as_bytes().starts_with(b"application/grpc"))
+}
+
+/// gRPC's own refusals have the status 200, which any other client would take for success.
+fn refusal() -> GrpcResponse {
+    let error = Error::new(StatusCode::HTTP_VERSION_NOT_SUPPORTED, "only xDS is served over HTTP/2; use HTTP/1.1");
+    Response::from(error).map(tonic::body::Body::new)
 }

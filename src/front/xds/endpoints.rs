@@ -30,11 +30,13 @@ pub struct Backend {
 /// gRPC's round robin knows only the weights of localities, so each zone and weight gets one. Its ring hash multiplies
 /// the two kinds of weight, so with `is_hashed` the localities weigh the same.
 pub fn assignment(name: &str, tiers: Vec<Vec<Backend>>, is_hashed: bool) -> ClusterLoadAssignment {
+    // A weight of 0 asks for no calls, which counts for more than the preference for a zone.
+    let has_weight = tiers.iter().flatten().any(|backend| backend.weight > 0);
     let mut seen = BTreeSet::new();
     let mut endpoints = Vec::new();
     let mut priority = 0;
     for mut tier in tiers {
-        if tier.iter().any(|backend| backend.weight > 0) {
+        if has_weight {
             tier.retain(|backend| backend.weight > 0);
         }
         tier.retain(|backend| seen.insert(backend.address));

@@ -9,6 +9,13 @@ use tonic::Status;
 pub const MAX_NAMES: usize = 5000;
 const MAX_NAME_BYTES: usize = 1024;
 const WILDCARD: &str = "*";
+/// Envoy reads a name with this start as a URL, and rejects the whole response if that is malformed.
+const URL_SCHEME: &str = "xdstp:";
+
+/// Whether a request may hold this name, and it then stands for one resource.
+pub fn can_be_asked_for(name: &str) -> bool {
+    name.len() <= MAX_NAME_BYTES && name != WILDCARD && !name.starts_with(URL_SCHEME)
+}
 
 /// Each request lists all that is now wanted. Requests come in order, so the last one holds whatever its nonce.
 #[derive(Default)]

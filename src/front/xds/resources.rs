@@ -1,4 +1,4 @@
-//! The listener and the cluster of a name. They depend on the settings alone.
+//! The listener and the cluster of a name. They depend only on the policy of its service.
 
 use envoy_types::pb::envoy::config::cluster::v3::circuit_breakers::Thresholds;
 use envoy_types::pb::envoy::config::cluster::v3::cluster::{

@@ -1,6 +1,6 @@
 //! One client's stream: what it has asked for, and what it is owed.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
@@ -14,12 +14,12 @@ use envoy_types::pb::google::protobuf::Any;
 use envoy_types::pb::google::protobuf::value::Kind;
 use envoy_types::util::pack_any;
 use prost::Name;
-use tokio::sync::watch;
-use tokio::time::{Instant, sleep_until};
+use tokio::time::Instant;
 use tonic::{Request, Status, Streaming};
 use tracing::warn;
 
-use super::interest::{Interest, MAX_NAMES};
+use super::all_clusters::AllClusters;
+use super::interest::Interest;
 use super::topics::{Inbox, Topics};
 use super::{endpoints, resources, target};
 use crate::config::xds::CallPolicy;
@@ -31,11 +31,12 @@ use crate::process::excerpt;
 use crate::telemetry::metrics::{GaugeGuard, METRICS};
 
 const FIRST_REQUEST_WITHIN: Duration = Duration::from_secs(12);
-/// Finding every name visits every service, so a burst of changes is taken together.
-const NAMES_SPACING: Duration = Duration::from_millis(250);
 const NAMES_SHOWN: usize = 20;
 /// A client can reject without end, so its later rejections are only counted.
 const REJECTIONS_LOGGED: u64 = 10;
+
+/// The policy of each name in a response of listeners or clusters.
+type Policies = HashMap<Arc<str>, CallPolicy>;
 
 /// Dropping it ends its subscriptions.
 pub struct ClientStream {
@@ -56,21 +57,14 @@ pub struct ClientStream {
     endpoints: Interest,
     owes_listeners: bool,
     owes_clusters: bool,
+    sent_listeners: Policies,
+    sent_clusters: Policies,
     /// The names whose endpoints are to be sent before the inbox is read again, so that no busy name starves another.
     owed_endpoints: BTreeSet<Arc<str>>,
     inbox: Arc<Inbox>,
     all_clusters: AllClusters,
     responses: u64,
     _place: GaugeGuard,
-}
-
-/// The clusters for a client that asks for all.
-#[derive(Default)]
-struct AllClusters {
-    /// It is `None` while the names are not known.
-    names: Option<Vec<Arc<str>>>,
-    /// The changes of the catalog and the time of the next look, unless the client has named its services.
-    following: Option<(watch::Receiver<()>, Instant)>,
 }
 
 impl ClientStream {
@@ -101,6 +95,8 @@ impl ClientStream {
             endpoints: Interest::default(),
             owes_listeners: false,
             owes_clusters: false,
+            sent_listeners: Policies::new(),
+            sent_clusters: Policies::new(),
             owed_endpoints: BTreeSet::new(),
             inbox: Arc::default(),
             all_clusters: AllClusters::default(),
@@ -122,7 +118,10 @@ impl ClientStream {
                 },
                 () = self.inbox.filled.notified() => self.owed_endpoints = self.inbox.take(),
                 Ok(()) = self.settings.changed() => self.follow_settings()?,
-                Some(()) = self.all_clusters.may_have_changed() => self.find_all_clusters()?,
+                Some(()) = self.all_clusters.may_have_changed(&self.app.node) => {
+                    let have_changed = self.all_clusters.look(self.app.node.catalog())?;
+                    self.owes_clusters |= have_changed && self.clusters.wants_all;
+                }
                 () = crate::sleep_until(self.first_request_due) => {
                     return Err(Status::deadline_exceeded("no request has come"));
                 }
@@ -145,9 +144,9 @@ impl ClientStream {
         } else if is_type::<Cluster>(&request.type_url) {
             let shift = self.clusters.update(&request.resource_names)?;
             self.owes_clusters |= shift.needs_reply();
-            if shift.now_wants_all && self.all_clusters.names.is_none() {
-                self.all_clusters.following = Some((self.app.node.catalog().changes(), Instant::now()));
-                self.find_all_clusters()?;
+            if shift.now_wants_all {
+                let has_earlier_clusters = !request.version_info.is_empty();
+                self.all_clusters.follow(self.app.node.catalog(), has_earlier_clusters);
             }
         }
         Ok(())
@@ -225,58 +224,73 @@ impl ClientStream {
         if earlier.xds != self.config.xds {
             self.owes_listeners |= !self.listeners.names.is_empty();
             self.owes_clusters |= !self.clusters.names.is_empty() || self.clusters.wants_all;
-            // Envoy uses a changed cluster only once it has been sent the endpoints again.
-            self.owed_endpoints.extend(self.endpoints.names.iter().cloned());
         }
         Ok(())
     }
 
-    fn find_all_clusters(&mut self) -> Result<(), Status> {
-        let catalog = self.app.node.catalog();
-        if let Some((_, next_look)) = &mut self.all_clusters.following {
-            *next_look = Instant::now() + NAMES_SPACING;
-        }
-        if catalog.names_are_known().is_err() {
-            return Ok(());
-        }
-        let names = catalog.directory().names();
-        if names.len() > MAX_NAMES {
-            let advice = "name the services that this client needs to `zoocar xds-bootstrap --envoy`";
-            return Err(Status::resource_exhausted(format!("there are more than {MAX_NAMES} services; {advice}")));
-        }
-        if self.all_clusters.names.as_ref() != Some(&names) {
-            self.all_clusters.names = Some(names);
-            self.owes_clusters |= self.clusters.wants_all;
-        }
-        Ok(())
-    }
-
-    /// A response of listeners or clusters has all that are wanted, since a missing one counts as deleted.
     fn owed_response(&mut self) -> Option<DiscoveryResponse> {
-        if self.owes_clusters
-            && let Some(names) = self.wanted_clusters()
-        {
-            let clusters = self.make_each(names, resources::cluster);
-            self.owes_clusters = false;
-            return Some(self.respond::<Cluster>(clusters));
-        }
-        if self.owes_listeners {
-            let listeners = self.make_each(&self.listeners.names, resources::listener);
-            self.owes_listeners = false;
-            return Some(self.respond::<Listener>(listeners));
-        }
-        // Each name has a response of its own, since Envoy drops all that come with one which it rejects.
-        while let Some(name) = self.owed_endpoints.pop_first() {
-            if self.endpoints.names.contains(&name)
-                && let Some(latest) = self.topics.latest(&name)
-            {
-                let is_special = latest.is_empty && self.is_java;
-                let resource =
-                    if is_special { pack_any(endpoints::nothing_for_java(&name)) } else { latest.resource.clone() };
-                return Some(self.respond::<ClusterLoadAssignment>(vec![resource]));
+        loop {
+            if let Some(response) = self.owed_clusters().or_else(|| self.owed_listeners()) {
+                return Some(response);
             }
+            let name = self.owed_endpoints.pop_first()?;
+            let Some(latest) = self.topics.latest(&name).filter(|_| self.endpoints.names.contains(&name)) else {
+                continue;
+            };
+            if let Some(service) = &latest.service
+                && self.owe_corrections(&name, service)
+            {
+                self.owed_endpoints.insert(name);
+                continue;
+            }
+            let is_special = latest.is_empty && self.is_java;
+            let resource =
+                if is_special { pack_any(endpoints::nothing_for_java(&name)) } else { latest.resource.clone() };
+            // Each name has a response of its own, since Envoy drops all that come with one which it rejects.
+            return Some(self.respond::<ClusterLoadAssignment>(vec![resource]));
         }
-        None
+    }
+
+    /// A name's listener and cluster may have been made for another service than the one that it now stands for.
+    /// Those are owed again, and before its endpoints, so that no call follows a wrong policy. Says whether any is.
+    fn owe_corrections(&mut self, name: &str, service: &str) -> bool {
+        let policy = self.config.xds.policy_of(service);
+        let is_listener_wrong = self.sent_listeners.get(name).is_some_and(|sent| *sent != policy);
+        if is_listener_wrong {
+            self.sent_listeners.remove(name);
+            self.owes_listeners = true;
+        }
+        let is_cluster_wrong = self.sent_clusters.get(name).is_some_and(|sent| *sent != policy);
+        if is_cluster_wrong {
+            self.sent_clusters.remove(name);
+            self.owes_clusters = true;
+        }
+        is_listener_wrong || is_cluster_wrong
+    }
+
+    /// The response has all that are wanted, since a missing one counts as deleted.
+    fn owed_listeners(&mut self) -> Option<DiscoveryResponse> {
+        if !self.owes_listeners {
+            return None;
+        }
+        let (listeners, policies) = self.make_each(&self.listeners.names, resources::listener);
+        self.sent_listeners = policies;
+        self.owes_listeners = false;
+        Some(self.respond::<Listener>(listeners))
+    }
+
+    /// The response has all that are wanted, since a missing one counts as deleted.
+    fn owed_clusters(&mut self) -> Option<DiscoveryResponse> {
+        if !self.owes_clusters {
+            return None;
+        }
+        let (clusters, policies) = self.make_each(self.wanted_clusters()?, resources::cluster);
+        // Envoy uses a new or changed cluster only once it has been sent the endpoints again.
+        let changed = self.endpoints.names.iter().filter(|name| policies.get(*name) != self.sent_clusters.get(*name));
+        self.owed_endpoints.extend(changed.filter(|name| policies.contains_key(*name)).cloned());
+        self.sent_clusters = policies;
+        self.owes_clusters = false;
+        Some(self.respond::<Cluster>(clusters))
     }
 
     /// Gives `None` while the client wants all, and those are not known.
@@ -289,8 +303,27 @@ impl ClientStream {
         &self,
         names: impl IntoIterator<Item = &'a Arc<str>>,
         make: fn(&str, &CallPolicy) -> Any,
-    ) -> Vec<Any> {
-        names.into_iter().map(|name| make(name, &target::policy(name, &self.config))).collect()
+    ) -> (Vec<Any>, Policies) {
+        let mut resources = Vec::new();
+        let mut policies = Policies::new();
+        for name in names {
+            let policy = self.policy(name);
+            resources.push(make(name, &policy));
+            policies.insert(name.clone(), policy);
+        }
+        (resources, policies)
+    }
+
+    /// A client asks for a name's listener and cluster first, when its service may not be loaded yet.
+    fn policy(&self, name: &str) -> CallPolicy {
+        let settings = &self.config.xds;
+        if settings.services.is_empty() {
+            return CallPolicy::default();
+        }
+        if let Some(service) = self.topics.latest(name).and_then(|latest| latest.service.clone()) {
+            return settings.policy_of(&service);
+        }
+        settings.policy_of(&target::likely_service(name, &self.config, &self.app.node.catalog().directory()))
     }
 
     fn respond<T: Name>(&mut self, resources: Vec<Any>) -> DiscoveryResponse {
@@ -313,15 +346,6 @@ impl Drop for ClientStream {
             self.topics.unsubscribe(name, self.number);
         }
         self.app.xds_clients.remove(self.number);
-    }
-}
-
-impl AllClusters {
-    /// Gives `None` at once unless the catalog's names are followed.
-    async fn may_have_changed(&mut self) -> Option<()> {
-        let (changes, next_look) = self.following.as_mut()?;
-        sleep_until(*next_look).await;
-        changes.changed().await.ok()
     }
 }
 

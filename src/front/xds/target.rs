@@ -3,10 +3,9 @@
 use std::sync::Arc;
 
 use crate::config::Config;
-use crate::config::xds::CallPolicy;
 use crate::front::naming::tags::{Candidate, Selected};
 use crate::front::naming::{Choice, Name, classify_with_registry};
-use crate::node::{CatalogReader, Filter, Lookup, Spelling};
+use crate::node::{CatalogReader, Directory, Filter, Lookup, Spelling};
 
 /// One way to read a name.
 struct Reading {
@@ -20,8 +19,10 @@ struct Reading {
 /// What the catalog has for a name.
 pub enum Found {
     Service(Service),
-    /// No service or tag has the name.
-    Nothing,
+    /// No service or tag has the name. With `is_partial`, a preferred registry that is not known may have it.
+    Nothing {
+        is_partial: bool,
+    },
     /// The agent cannot know yet, so clients keep what they have.
     Unknown,
 }
@@ -33,10 +34,15 @@ pub struct Service {
     pub tiers: Vec<Selected>,
 }
 
-/// The readings of a name, the most exact first. A port after it means nothing.
-fn readings(name: &str, config: &Config) -> Vec<Reading> {
+/// A port after a name means nothing.
+fn without_port(name: &str) -> &str {
     let is_port = |digits: &str| digits.parse::<u16>().is_ok();
-    let host = name.rsplit_once(':').filter(|(_, port)| is_port(port)).map_or(name, |(host, _)| host);
+    name.rsplit_once(':').filter(|(_, port)| is_port(port)).map_or(name, |(host, _)| host)
+}
+
+/// The readings of a name, the most exact first.
+fn readings(name: &str, config: &Config) -> Vec<Reading> {
+    let host = without_port(name);
     let exact = |name: &str| Reading {
         service: name.into(),
         spelling: Spelling::AsGiven,
@@ -73,15 +79,11 @@ impl Reading {
     }
 }
 
-/// The first policy in the settings that fits any service which the name may stand for.
-pub fn policy(name: &str, config: &Config) -> CallPolicy {
-    if config.xds.services.is_empty() {
-        return CallPolicy::default();
-    }
-    let readings = readings(name, config);
-    let mut policies = config.xds.services.iter();
-    let found = policies.find(|(pattern, _)| readings.iter().any(|reading| pattern.matches(&reading.service)));
-    found.map(|(_, policy)| policy.clone()).unwrap_or_default()
+/// The service that a name most likely stands for, by the names alone. Only [`find`] also looks at the tags.
+pub fn likely_service(name: &str, config: &Config, directory: &Directory) -> String {
+    let exists = |reading: &Reading| directory.find(&reading.service, reading.spelling).is_some();
+    let found = readings(name, config).into_iter().find(exists);
+    found.map_or_else(|| without_port(name).into(), |reading| reading.service)
 }
 
 /// Takes the first reading whose service and tag exist. It starts the loads that it needs.
@@ -95,7 +97,7 @@ pub fn find(name: &str, config: &Config, catalog: &CatalogReader) -> Found {
         let candidate = Candidate { service: &service, tag: tag.as_deref(), is_underscored };
         let Some(preferred) = candidate.select(&list, &base) else { continue };
         let standing = &preferred.selection.standing;
-        if standing.gap.is_some() || standing.is_blind && preferred.selection.instances.is_empty() {
+        if standing.gap.is_some() {
             return Found::Unknown;
         }
         let mut tiers = vec![preferred];
@@ -104,29 +106,5 @@ pub fn find(name: &str, config: &Config, catalog: &CatalogReader) -> Found {
         }
         return Found::Service(Service { name: list.name.clone(), index: list.index, tiers });
     }
-    let is_blind = catalog.directory().parts.choose(&Filter::default()).standing.is_blind;
-    if is_blind { Found::Unknown } else { Found::Nothing }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_services_policy_applies_under_each_of_its_names() {
-        let config =
-            crate::config::tests::with("xds: { services: [{ name: orders, retries: 2 }, { name: 'c*', retries: 1 }] }");
-        for (name, retries) in [
-            ("orders", 2),
-            ("Orders:8080", 2),
-            ("v2.orders", 2),
-            ("v2.orders.near", 2),
-            ("orders.service.curator.zk.internal", 2),
-            ("cart", 1),
-            ("payments", 0),
-            ("orders.v2", 0),
-        ] {
-            assert_eq!(policy(name, &config).retries, retries, "{name}");
-        }
-    }
+    Found::Nothing { is_partial: catalog.directory().parts.choose(&Filter::default()).standing.is_partial }
 }

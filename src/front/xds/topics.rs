@@ -33,6 +33,8 @@ const ENCODED_IN_PLACE: usize = 200;
 pub struct Endpoints {
     pub resource: Any,
     pub is_empty: bool,
+    /// The service that the name stands for, if there is one.
+    pub service: Option<Arc<str>>,
 }
 
 /// The names whose endpoints a stream has yet to send.
@@ -121,6 +123,17 @@ struct Resolved {
     has_unresolved: bool,
     /// Whether a host name's first lookup is about to end.
     is_awaited: bool,
+    /// Whether a preferred registry is not known.
+    is_partial: bool,
+}
+
+/// What the last list that a topic published rested on.
+#[derive(Clone, Copy, PartialEq)]
+enum Published {
+    /// There is none. Clients may still have a list from an earlier process.
+    Nothing,
+    Partial,
+    Whole,
 }
 
 async fn follow(topics: Weak<Topics>, node: Arc<Node>, name: Arc<str>) {
@@ -128,7 +141,7 @@ async fn follow(topics: Weak<Topics>, node: Arc<Node>, name: Arc<str>) {
     let catalog = node.catalog();
     let mut settings = node.config().clone();
     let mut changes = catalog.changes();
-    let mut is_first = true;
+    let mut published = Published::Nothing;
     loop {
         changes.mark_unchanged();
         let config = settings.borrow_and_update().clone();
@@ -137,13 +150,14 @@ async fn follow(topics: Weak<Topics>, node: Arc<Node>, name: Arc<str>) {
                 let filter = service.tiers[0].selection.filter.clone();
                 (Some(resolve(&service, &resolver)), Some((service.name, filter, service.index)))
             }
-            Found::Nothing => (Some(Resolved::default()), None),
+            Found::Nothing { is_partial } => (Some(Resolved { is_partial, ..Resolved::default() }), None),
             Found::Unknown => (None, None),
         };
         let is_awaited = resolved.as_ref().is_some_and(|resolved| resolved.is_awaited);
-        if let Some(resolved) = resolved.filter(|resolved| resolved.may_be_sent(is_first)) {
-            let endpoints = encode(&name, resolved.tiers, &config).await;
-            is_first = false;
+        if let Some(resolved) = resolved.filter(|resolved| resolved.may_be_sent(published)) {
+            published = if resolved.is_partial { Published::Partial } else { Published::Whole };
+            let service = source.as_ref().map(|(service, ..)| service.clone());
+            let endpoints = encode(&name, service, resolved.tiers, &config).await;
             let Some(topics) = topics.upgrade() else { return };
             topics.publish(&name, endpoints);
         }
@@ -165,12 +179,20 @@ async fn follow(topics: Weak<Topics>, node: Arc<Node>, name: Arc<str>) {
 }
 
 impl Resolved {
-    /// A first list waits for all of its host names. And a resolver that fails is no reason to stop all calls.
-    fn may_be_sent(&self, is_first: bool) -> bool {
+    /// An empty list stops all calls, so it is held back while the clients' last list may still be good.
+    ///
+    /// A host name keeps its address while the resolver fails. So if a later list has no address, the instances of
+    /// the last one have all gone.
+    fn may_be_sent(&self, published: Published) -> bool {
+        let is_first = published == Published::Nothing;
         let is_empty = self.tiers.iter().all(Vec::is_empty);
-        let must_wait = is_first && self.is_awaited;
-        let is_unresolved = is_empty && self.has_unresolved;
-        !must_wait && !is_unresolved
+        if !is_empty {
+            // A first list waits for all of its host names.
+            return !(is_first && self.is_awaited);
+        }
+        let may_lack_a_host = self.is_awaited || (is_first && self.has_unresolved);
+        let may_lack_a_registry = self.is_partial && published != Published::Partial;
+        !may_lack_a_host && !may_lack_a_registry
     }
 }
 
@@ -178,6 +200,7 @@ impl Resolved {
 fn resolve(service: &Service, resolver: &Resolver) -> Resolved {
     let mut resolved = Resolved::default();
     for selected in &service.tiers {
+        resolved.is_partial |= selected.selection.standing.is_partial;
         let mut backends = Vec::with_capacity(selected.selection.instances.len());
         for listed in selected.selection.instances.iter() {
             let instance = &listed.instance;
@@ -201,13 +224,27 @@ fn resolve(service: &Service, resolver: &Resolver) -> Resolved {
     resolved
 }
 
-async fn encode(name: &Arc<str>, tiers: Vec<Vec<Backend>>, config: &Config) -> Endpoints {
-    let is_hashed = target::policy(name, config).hash_header.is_some();
+async fn encode(name: &Arc<str>, service: Option<Arc<str>>, tiers: Vec<Vec<Backend>>, config: &Config) -> Endpoints {
+    let is_hashed = service.as_ref().is_some_and(|service| config.xds.policy_of(service).hash_header.is_some());
     let is_small = tiers.iter().map(Vec::len).sum::<usize>() <= ENCODED_IN_PLACE;
     let name = name.clone();
     let work = move || {
         let assignment = assignment(&name, tiers, is_hashed);
-        Endpoints { is_empty: assignment.endpoints.is_empty(), resource: pack_any(assignment) }
+        Endpoints { is_empty: assignment.endpoints.is_empty(), resource: pack_any(assignment), service }
     };
     if is_small { work() } else { COMPUTE.run(work).await }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_instance_that_has_gone_is_not_kept_for_one_whose_name_does_not_resolve() {
+        let unresolved = Resolved { has_unresolved: true, ..Resolved::default() };
+        assert!(unresolved.may_be_sent(Published::Whole));
+        assert!(!unresolved.may_be_sent(Published::Nothing));
+        let awaited = Resolved { is_awaited: true, ..unresolved };
+        assert!(!awaited.may_be_sent(Published::Whole));
+    }
 }
