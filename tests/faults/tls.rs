@@ -3,6 +3,7 @@
 use std::fs;
 use std::process::Command;
 
+use tokio::net::TcpStream;
 use zookeeper_client::{Acl, AuthId, Permission};
 
 use crate::support::certificates::Identity;
@@ -31,7 +32,10 @@ async fn presenting(identity: &Identity, authority: &Certificates, client_auth: 
         store.display(),
         authority.ca_file.display(),
     );
-    (Zookeeper::start_with(ZookeeperOptions { config: vec![config], ..Default::default() }).await, port)
+    let zk = Zookeeper::start_with(ZookeeperOptions { config: vec![config], ..Default::default() }).await;
+    // The server opens its secure port only after the other one serves.
+    eventually("the secure port is open", async || TcpStream::connect(("127.0.0.1", port)).await).await;
+    (zk, port)
 }
 
 fn serving(target: &Target, server: &str, tls: Value) -> Value {
