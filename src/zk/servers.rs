@@ -26,7 +26,7 @@ struct Server {
     name: Endpoint,
     /// The client crate would try a name's addresses in one order for ever. But with TLS it needs the name.
     is_dialled_by_name: bool,
-    lookup_error: Option<String>,
+    lookup_error: Option<Failure>,
     targets: Vec<Target>,
 }
 
@@ -69,12 +69,17 @@ impl Servers {
         self.servers.iter().all(|server| server.lookup_error.is_none())
     }
 
+    /// Whether the last round went without a name whose lookup is still under way.
+    pub fn awaits_a_lookup(&self) -> bool {
+        self.servers.iter().any(|server| server.lookup_error == Some(Failure::NoAnswer))
+    }
+
     /// Why each server gave no session.
     pub fn causes(&self) -> String {
         let mut lines = Vec::new();
         for Server { name, lookup_error, targets, .. } in &self.servers {
-            let target_causes = targets.iter().flat_map(|target| &target.cause).map(|(cause, _)| cause);
-            for cause in lookup_error.iter().chain(target_causes) {
+            let target_causes = targets.iter().flat_map(|target| &target.cause).map(|(cause, _)| cause.clone());
+            for cause in lookup_error.iter().map(ToString::to_string).chain(target_causes) {
                 lines.push(format!("{name}: {cause}"));
             }
         }
@@ -90,7 +95,7 @@ impl Server {
         let resolved = timeout(patience, resolver::resolve(host, User::Zookeeper, patience / 2)).await;
         let Resolution { addresses, failure } =
             resolved.unwrap_or(Resolution { addresses: Vec::new(), failure: Some(Failure::NoAnswer) });
-        self.lookup_error = failure.as_ref().map(ToString::to_string);
+        self.lookup_error.clone_from(&failure);
         let addresses = if !self.is_dialled_by_name {
             addresses.iter().take(MAX_ADDRESSES).map(|ip| Endpoint { host: ip.to_string(), port: *port }).collect()
         } else if failure.is_none() {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::time::{Instant, timeout, timeout_at};
+use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use super::connect::{Established, Failure, connect_to_inspect};
 use super::diagnose::diagnose;
@@ -15,6 +15,7 @@ use crate::store::Session;
 
 /// A round that fails this slowly may have met a busy server, so another follows.
 const SLOW_ROUND: Duration = Duration::from_secs(1);
+const ROUND_PAUSE: Duration = Duration::from_millis(200);
 const DIAGNOSIS_WAIT: Duration = Duration::from_secs(1);
 /// A session that is not closed within this time is left to expire.
 const CLOSE_WAIT: Duration = Duration::from_secs(1);
@@ -37,9 +38,11 @@ impl Visit {
             if let Some(visit) = Self::try_each(settings, &mut servers, deadline).await {
                 return Ok(visit);
             }
-            if began.elapsed() < SLOW_ROUND || Instant::now() + SLOW_ROUND > deadline {
+            let may_yet_answer = began.elapsed() >= SLOW_ROUND || servers.awaits_a_lookup();
+            if !may_yet_answer || Instant::now() + SLOW_ROUND > deadline {
                 return Err(Unreachable(servers.causes()));
             }
+            sleep(ROUND_PAUSE).await;
         }
     }
 
@@ -60,6 +63,8 @@ impl Visit {
                 }
                 Err(_) => None,
             };
+            // A last round that is short of time must not replace what an earlier one found out.
+            let cause = cause.or(target.cause.take().map(|(earlier, _)| earlier));
             target.cause = Some((cause.unwrap_or_else(|| "no answer".into()), Instant::now()));
         }
         None

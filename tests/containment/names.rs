@@ -196,3 +196,14 @@ async fn services_register_under_an_advertised_name_that_was_never_resolved() {
     })
     .await;
 }
+
+#[tokio::test]
+async fn inspect_waits_for_a_slow_name_server() {
+    isolated(async {
+        let _names = NameServer::answering_after(secs(3)).await;
+        let zk = Zookeeper::start().await;
+        let report = inspect::inspect(format!("live.test:{}", zk.address.port()), &["--timeout", "50s"]).await;
+        assert_contains(report.success(), "Read live.test");
+    })
+    .await;
+}
