@@ -34,8 +34,8 @@ pub async fn maintain(
     settled: SettledWatch,
     close: CancellationToken,
 ) {
-    let state = LinkState::new(Box::new(Dialer::new), ensemble, config, link.clone(), adoption, settled);
-    let accompanying = accompany(state.ensemble_in_use.subscribe(), link);
+    let state = LinkState::new(Box::new(Dialer::new), ensemble, config.clone(), link.clone(), adoption, settled);
+    let accompanying = accompany(state.ensemble_in_use.subscribe(), config, link);
     tokio::select! {
         () = state.run(close) => {}
         () = accompanying => {}
@@ -43,12 +43,12 @@ pub async fn maintain(
 }
 
 /// Runs the work that makes connections of its own, and starts it afresh when other settings come into use.
-async fn accompany(mut in_use: watch::Receiver<Ensemble>, link: watch::Sender<Link>) {
+async fn accompany(mut in_use: watch::Receiver<Ensemble>, config: Live, link: watch::Sender<Link>) {
     loop {
-        let Ensemble { name, settings, .. } = in_use.borrow_and_update().clone();
+        let ensemble = in_use.borrow_and_update().clone();
         tokio::select! {
-            never = read_only::offer(settings.clone(), link.clone()) => match never {},
-            never = membership::watch_over(&name, settings, link.subscribe()) => match never {},
+            never = read_only::offer(ensemble.settings.clone(), link.clone()) => match never {},
+            never = membership::watch_over(ensemble, config.clone(), link.subscribe()) => match never {},
             changed = in_use.changed() => if changed.is_err() { return },
         }
     }

@@ -8,6 +8,7 @@ use std::collections::BTreeSet;
 use std::convert::Infallible;
 use std::time::Duration;
 
+use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
 use super::abilities::Abilities;
@@ -15,7 +16,10 @@ use super::connect::{Failure, Ticket, open};
 use super::local_sessions;
 use super::route::Route;
 use super::servers::{Servers, Target};
+use crate::config::ensembles::Ensemble;
 use crate::config::zookeeper::Zookeeper;
+use crate::config::{Config, Live};
+use crate::model::registry::EnsembleId;
 use crate::store::{Link, LinkWatch, Session};
 use crate::telemetry::faults::{Affected, Indicator, Kind};
 
@@ -42,10 +46,48 @@ struct Survey {
 }
 
 /// Surveys the servers after each new session and now and then, and holds a fault while they are not one ensemble.
-pub async fn watch_over(name: &str, settings: Zookeeper, mut link: LinkWatch) -> Infallible {
+pub async fn watch_over(ensemble: Ensemble, config: Live, link: LinkWatch) -> Infallible {
+    let (division, divisions) = watch::channel(None);
+    tokio::select! {
+        never = keep_surveying(ensemble.settings.clone(), link, division) => never,
+        never = show(&ensemble, config, divisions) => never,
+    }
+}
+
+/// Holds the fault while there is a division. A reload may change which services it affects.
+async fn show(ensemble: &Ensemble, mut config: Live, mut division: watch::Receiver<Option<String>>) -> Infallible {
+    let indicator = Indicator::new(Kind::Zookeeper, &ensemble.name);
+    loop {
+        let affected = affected_by(ensemble.id, &config.borrow_and_update());
+        let cause = division.borrow_and_update().clone();
+        match cause {
+            Some(cause) => indicator.raise("`servers` lists more than one ensemble", cause, affected),
+            None => indicator.clear(),
+        }
+        tokio::select! {
+            Ok(()) = config.changed() => {}
+            Ok(()) = division.changed() => {}
+            else => std::future::pending().await,
+        }
+    }
+}
+
+/// An ensemble that is only a fallback, and is not written to, must not fail the checks of services that are at home.
+fn affected_by(ensemble: EnsembleId, config: &Config) -> Affected {
+    let best = config.placement.registries.iter().map(|registry| registry.priority).min();
+    let is_relied_on =
+        config.registries_in(ensemble).any(|registry| registry.register || Some(registry.priority) == best);
+    if is_relied_on { Affected::AllServices } else { Affected::NO_SERVICE }
+}
+
+/// `division` describes the groups of servers while there is more than one.
+async fn keep_surveying(
+    settings: Zookeeper,
+    mut link: LinkWatch,
+    division: watch::Sender<Option<String>>,
+) -> Infallible {
     let settings = Zookeeper { session_timeout: TRIAL_TIMEOUT, ..settings };
     let mut servers = Servers::new(&settings);
-    let indicator = Indicator::new(Kind::Zookeeper, name);
     let mut divided = BTreeSet::new();
     let mut spread = FIRST_SPREAD;
     let mut retry = FIRST_RETRY;
@@ -56,10 +98,10 @@ pub async fn watch_over(name: &str, settings: Zookeeper, mut link: LinkWatch) ->
         let session = session_of(&link.borrow());
         let survey = survey(&settings, servers.round().await).await;
         if !survey.strangers.is_empty() {
-            indicator.raise("`servers` lists more than one ensemble", survey.describe(), Affected::AllServices);
+            division.send_replace(Some(survey.describe()));
             divided = &survey.members | &survey.strangers;
         } else if survey.unanswered.is_disjoint(&divided) {
-            indicator.clear();
+            division.send_replace(None);
             divided.clear();
         }
         let have_all_passed = survey.strangers.is_empty() && survey.unanswered.is_empty() && servers.are_resolved();

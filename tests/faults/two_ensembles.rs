@@ -23,6 +23,23 @@ async fn two_servers_that_are_alike_and_empty_are_told_apart_until_the_list_is_m
     agent.recovers_from("zookeeper").await;
 }
 
+#[tokio::test]
+async fn a_divided_fallback_fails_no_check_of_a_service_until_it_is_written_to() {
+    let (one, other) = tokio::join!(Zookeeper::start(), Zookeeper::start());
+    one.client().await.register("orders", "a", "192.0.2.1", 80).await;
+    let config = |register: bool| {
+        let fallback = json!({"name": "dc2", "ensemble": "far", "priority": 2, "register": register});
+        json!({"ensembles": {"far": {"servers": format!("{one},{other}/far")}}, "registries": [{}, fallback]})
+    };
+    let agent = Agent::start(&one, config(false)).await;
+    assert_contains(&agent.shows_fault("zookeeper").await["error"], SUMMARY);
+    agent.cli(&["status", "orders", "--check"]).await.success();
+
+    agent.reload(config(true)).await;
+    eventually_eq(Value::Null, async || agent.shows_fault("zookeeper").await["services"].take()).await;
+    assert_contains(agent.cli(&["status", "orders", "--check"]).await.failure(), SUMMARY);
+}
+
 /// The voters' sessions start local, the observer's stay so, and its own list of the members is not the voters' one.
 #[tokio::test]
 async fn of_an_ensemble_with_an_observer_and_a_stranger_only_the_stranger_is_named() {
