@@ -89,3 +89,24 @@ async fn an_unused_ensemble_and_one_that_is_out_of_reach_get_a_warning() {
     assert_contains(&reload.stderr, "the ensemble far is not connected");
     reload.success();
 }
+
+#[tokio::test]
+async fn a_stream_is_told_when_a_reload_moves_its_registry_out_of_reach_and_ends_when_that_is_removed() {
+    let zk = Zookeeper::start().await;
+    zk.client().await.put("/service/orders/192.0.2.2:80", "").await;
+    let agent = Agent::start(&zk, "registries: [{}, {name: extra, layout: plain}]").await;
+    sees(&agent, "orders?registry=extra", fresh(&["192.0.2.2:80"])).await;
+    let mut events = agent.http.events("/v1/services/orders/events?registry=extra").await;
+    events.next().await;
+
+    let registries = json!([{}, {"name": "extra", "layout": "plain", "ensemble": "far"}]);
+    agent
+        .reload(json!({"ensembles": {"far": {"servers": free_address().to_string()}}, "registries": registries}))
+        .await;
+    let (_, change) = events.next().await;
+    assert_eq!((&change["stale"], &change["removed"]), (&json!(true), &json!([])));
+
+    agent.reload("registries: [{}]").await;
+    events.end().await;
+    assert_contains(agent.http.get("/v1/services/orders/events?registry=extra").await.error(400), "no registry");
+}

@@ -161,6 +161,11 @@ impl Events {
         .await
     }
 
+    /// Waits until the agent ends the stream.
+    pub async fn end(mut self) {
+        promptly("the end of the stream", async { while self.response.chunk().await.unwrap().is_some() {} }).await;
+    }
+
     /// Reads the lines up to the next empty one.
     async fn next_block(&mut self) -> String {
         loop {

@@ -14,6 +14,7 @@ use serde::Serialize;
 use tokio::time::{Instant, sleep_until};
 
 use super::lookup::{Freshness, render};
+use crate::clock::Moment;
 use crate::front::app::App;
 use crate::front::params::Params;
 use crate::front::server::reply::Reply;
@@ -68,28 +69,48 @@ pub async fn stream(app: &Arc<App>, name: &str, head: &Parts) -> Reply {
         _place: place,
     };
     let changes = stream::unfold(subscription, async |mut subscription| {
-        let event = subscription.next().await;
+        let event = subscription.next().await?;
         Some((event, subscription))
     });
     Ok(sse::respond(stream::iter([first]).chain(changes), &app.closing))
 }
 
 impl Subscription {
-    /// Gives the next change, or a comment if there is none in time.
-    async fn next(&mut self) -> Bytes {
+    /// Gives the next change, or a comment if there is none in time. It gives `None` once a reload has removed the
+    /// registry that is asked, so that the client connects again and is told so.
+    async fn next(&mut self) -> Option<Bytes> {
         let deadline = Instant::now() + KEEP_ALIVE;
         while Instant::now() < deadline {
             let catalog = self.app.node.catalog();
             let lookup = catalog.changed(&self.name, &self.filter, self.index, deadline - Instant::now()).await;
             let Ok(list) = catalog.list(&self.name, lookup) else {
+                if self.has_lost_its_registry() {
+                    return None;
+                }
+                if !self.sent_stale {
+                    return Some(self.mark_stale());
+                }
                 sleep_until(deadline.min(Instant::now() + ASK_AGAIN)).await;
                 continue;
             };
             if let Some(event) = self.advance_to(&list) {
-                return event;
+                return Some(event);
             }
         }
-        Bytes::from_static(b": keep-alive\n\n")
+        Some(Bytes::from_static(b": keep-alive\n\n"))
+    }
+
+    fn has_lost_its_registry(&self) -> bool {
+        let Some(asked) = &self.filter.registry else { return false };
+        self.app.node.config().borrow().placement.registries.iter().all(|registry| registry.name != *asked)
+    }
+
+    /// Gives the event that tells the client that nothing confirms its list any more.
+    fn mark_stale(&mut self) -> Bytes {
+        self.sent_stale = true;
+        let freshness = Freshness::of(Some(Moment::now()), self.app.node.catalog());
+        let change = Change { index: self.index, freshness, upserted: Vec::new(), removed: Vec::new() };
+        sse::event("change", self.index, Json::of(&change).text().as_bytes())
     }
 
     /// Takes `list` as sent, and gives the event that leads to it. There is none if the client would see no change.
