@@ -21,6 +21,7 @@ pub use self::snapshot::{Bound, Gap, Limits, Spent};
 use std::collections::BTreeMap;
 
 use self::snapshot::Snapshot;
+use crate::model::closest;
 use crate::store::{Session, StoreError};
 
 /// What an inspection found. Paths start where the session's do.
@@ -51,15 +52,20 @@ pub async fn inspect(session: &dyn Session, limits: Limits) -> Result<Inspection
     Ok(Inspection { registries, gaps: second.gaps, spent: snapshot.finish()? })
 }
 
-/// Finds the registries without counting. It looks first at the nodes whose names resemble one of `likely_names`.
+/// Finds the registries without counting. Paths with parts that resemble `likely_names` come first, in the search too.
 pub async fn locate(session: &dyn Session, limits: Limits, likely_names: &[&str]) -> Result<Vec<Found>, StoreError> {
     let snapshot = Snapshot::new(session, limits);
     let outcome = search::search(&snapshot, likely_names).await;
     snapshot.finish()?;
-    Ok(registries(&outcome.sightings))
+    let mut found = registries(&outcome.sightings);
+    found.sort_by_cached_key(|found| {
+        let is_likely = |part: &&str| closest(part, likely_names.iter().copied()).is_some();
+        std::cmp::Reverse(found.registry.root.split('/').skip(1).filter(is_likely).count())
+    });
+    Ok(found)
 }
 
-/// Says where the largest few registries are, as in `/prod/discovery has Curator's nodes`.
+/// Says where the first few registries are, as in `/prod/discovery has Curator's nodes`.
 pub fn whereabouts(found: &[Found]) -> Option<String> {
     const NAMED: usize = 3;
     let fleets = found.iter().filter(|found| found.program.is_none());

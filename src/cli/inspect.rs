@@ -2,6 +2,7 @@
 
 mod document;
 mod report;
+mod rivals;
 mod settings;
 mod yaml;
 
@@ -62,7 +63,8 @@ pub async fn run(arguments: Args) -> anyhow::Result<()> {
     let document = Document::new(&inspection, server, &settings.chroot, limits, began.elapsed());
     if arguments.yaml {
         print(yaml::render(&section, &document))?;
-        for warning in section.warnings().into_iter().chain(report::shortcomings(&document)) {
+        let warnings = [section.warnings(), report::shortcomings(&document), Vec::from_iter(yaml::warning(&document))];
+        for warning in warnings.concat() {
             remark(format!("warning: {warning}"));
         }
     } else if arguments.json {

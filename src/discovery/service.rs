@@ -15,6 +15,7 @@ use crate::catalog::list::Difference;
 use crate::catalog::listed::{Instances, Listed};
 use crate::catalog::parts::merge;
 use crate::layout::Notice;
+use crate::layout::format::without_secrets;
 use crate::telemetry::metrics::METRICS;
 
 /// Sessions that are cut off together expire within a tick or two of each other.
@@ -268,10 +269,11 @@ impl CachedService {
 
     /// A service gets one warning, so that a fleet of bad nodes cannot flood the log.
     fn log_skipped(&self, (_, path): &NodeKey, why: &str) {
+        let path = without_secrets(path);
         if self.skipped.is_empty() {
-            warn!(path = &**path, why, "skipped a node");
+            warn!(path, why, "skipped a node");
         } else {
-            debug!(path = &**path, why, "skipped a node");
+            debug!(path, why, "skipped a node");
         }
     }
 

@@ -10,6 +10,7 @@ use super::ensemble::Ensemble;
 use super::entry::Entry;
 use super::replica::Replica;
 use crate::catalog::Catalog;
+use crate::layout::format::without_secrets;
 use crate::model::registry::EnsembleId;
 
 const SKIPPED_PER_SERVICE: usize = 10;
@@ -123,12 +124,16 @@ impl CacheStatus {
         }
         let room = limit.min(SKIPPED_IN_ALL - self.skipped_nodes.len());
         for (path, reason) in replica.service.skipped().take(room) {
-            let node = SkippedNode { service: service.clone(), path: path.into(), reason: reason.into() };
+            let node = SkippedNode { service: service.clone(), path: without_secrets(path), reason: reason.into() };
             self.skipped_nodes.push(node);
         }
         let room = limit.min(SKIPPED_IN_ALL - self.notices.len());
         for notice in replica.service.notices().take(room) {
-            let node = SkippedNode { service: service.clone(), path: notice.path.clone(), reason: notice.text.clone() };
+            let node = SkippedNode {
+                service: service.clone(),
+                path: without_secrets(&notice.path),
+                reason: notice.text.clone(),
+            };
             self.notices.push(node);
         }
     }

@@ -7,6 +7,7 @@ use tokio_util::sync::CancellationToken;
 use zookeeper_client::{Client, Error, Stat};
 
 use super::local_sessions::EPHEMERAL_ON_LOCAL_SESSION;
+use crate::layout::format::without_secrets;
 use crate::store::{Stamp, StoreError, Znode};
 use crate::telemetry::metrics::METRICS;
 
@@ -77,7 +78,9 @@ pub fn znode(data: Vec<u8>, stat: Stat) -> Znode {
 }
 
 pub fn classify(error: Error, action: &str, path: &str) -> StoreError {
-    let refused = |cause: &dyn std::fmt::Display| StoreError::Refused(format!("cannot {action} {path}: {cause}"));
+    let refused = |cause: &dyn std::fmt::Display| {
+        StoreError::Refused(format!("cannot {action} {}: {cause}", without_secrets(path)))
+    };
     match error {
         Error::NoNode => StoreError::Missing,
         Error::NodeExists | Error::BadVersion => StoreError::Raced,

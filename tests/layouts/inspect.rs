@@ -49,7 +49,7 @@ async fn the_registries_of_real_curator_spring_and_dubbo_are_found() {
     assert_eq!(report["complete"], true);
 
     let agent = agent_with(&inspect(&zk, &["--yaml"]).await.success(), &[]).await;
-    for (name, count) in [("orders", 2), ("cart", 1), ("shop", 1), (GREETER, 2), ("greeter", 2)] {
+    for (name, count) in [("orders", 2), ("cart", 1), ("shop", 1), (GREETER, 1)] {
         agent.counts(name, count).await;
     }
     assert_eq!(
@@ -143,11 +143,44 @@ async fn an_empty_ensemble_and_one_with_too_many_roots_still_give_a_valid_file()
     agrees_with_an_agent(&zk).await;
     let nodes = zk.client().await;
     for team in 0..20 {
-        nodes.put(&format!("/team{team}/web/a"), curator_node("web", "a", "192.0.2.1", 80).to_string()).await;
+        let name = format!("web{team}");
+        nodes.put(&format!("/team{team}/{name}/a"), curator_node(&name, "a", "192.0.2.1", 80).to_string()).await;
     }
     let yaml = inspect(&zk, &["--yaml"]).await.success();
     assert_eq!(yaml.matches("# A file takes at most 16 registries").count(), 4, "{yaml}");
-    agent_with(&yaml, &[]).await.lists("web", &["a"]).await;
+    agent_with(&yaml, &[]).await.lists("web0", &["a"]).await;
+}
+
+#[tokio::test]
+async fn the_printed_file_merges_no_two_environments_and_has_no_fault() {
+    let zk = Zookeeper::start().await;
+    let nodes = zk.client().await;
+    for (root, name, id) in [
+        ("/prod/services", "cart", "cart"),
+        ("/prod/services", "web", "prod"),
+        ("/blue/services", "web", "blue"),
+        ("/staging/services", "only-staged", "staging"),
+    ] {
+        nodes.put(&format!("{root}/{name}/{id}"), curator_node(name, id, "192.0.2.1", 80).to_string()).await;
+    }
+    nodes.put("/prod/plain/web/192.0.2.2:80", "").await;
+    nodes.put("/dev/plain/web/192.0.2.3:80", "").await;
+
+    let output = inspect(&zk, &["--yaml"]).await;
+    assert_contains(&output.stderr, "there seem to be several environments, and the file has that of /prod/");
+    let yaml = output.success();
+    assert_eq!(yaml.matches("# This seems to be of another environment").count(), 3, "{yaml}");
+    let agent = agent_with(&yaml, &[]).await;
+    agent.lists("web", &["192.0.2.2:80", "prod"]).await;
+    assert_eq!(agent.http.json("/v1/services").await["services"], json!(["cart", "web"]));
+
+    let at_the_top = inspect(format!("{zk}/prod/services"), &["--yaml"]).await.success();
+    assert_contains(&at_the_top, "fleet: { publish: false }");
+    let agent = agent_with(&at_the_top, &[]).await;
+    agent.lists("web", &["prod"]).await;
+    assert_eq!(agent.status().await["faults"], json!([]));
+
+    assert_contains(inspect(format!("{zk}/stagin"), &[]).await.failure(), "does not exist; /staging/services has");
 }
 
 #[tokio::test]

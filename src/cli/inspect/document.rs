@@ -6,6 +6,7 @@ use std::time::Duration;
 use serde::Serialize;
 
 use crate::inspect::{self, Bound, Census, Counts, Found, Gap, Inspection, Limits, Spent};
+use crate::layout::format::without_secrets;
 use crate::model::registry::LayoutKind;
 use crate::store::spelled;
 
@@ -90,9 +91,10 @@ pub struct Allowance {
 impl Document {
     pub fn new(inspection: &Inspection, server: String, chroot: &str, limits: Limits, elapsed: Duration) -> Self {
         let censuses = || inspection.registries.iter().map(|(_, census)| census);
-        let mut unsearched_nodes = unsearched(&inspection.gaps);
+        let mut gaps = inspection.gaps.clone();
         // A refusal inside a registry is reported with that.
-        unsearched_nodes.retain(|node| censuses().all(|census| !census.refused.contains(&node.path)));
+        gaps.retain(|path, _| censuses().all(|census| !census.refused.contains(spelled(path))));
+        let mut unsearched_nodes = unsearched(&gaps);
         let mut cut_short_by = BTreeSet::from_iter(unsearched_nodes.iter().filter_map(|node| node.limit));
         cut_short_by.extend(censuses().flat_map(|census| &census.bounds));
         let unsearched = unsearched_nodes.len();
@@ -127,7 +129,7 @@ fn unsearched(gaps: &BTreeMap<String, Gap>) -> Vec<UnsearchedNode> {
             Gap::Refused => None,
             Gap::Bound(bound) => Some(*bound),
         };
-        nodes.push(UnsearchedNode { path: spelled(path).into(), limit });
+        nodes.push(UnsearchedNode { path: without_secrets(spelled(path)), limit });
     }
     nodes.sort_by_key(|node| node.path.matches('/').count());
     nodes
@@ -141,7 +143,7 @@ impl Registry {
         let refused = census.refused.iter().map(|path| (path, "an ACL hides it"));
         let undecodable = census.undecodable.iter().map(|(path, reason)| (path, reason.as_str()));
         let unreadable_node =
-            |(path, reason): (&String, &str)| UnreadableNode { path: path.clone(), reason: reason.into() };
+            |(path, reason): (&String, &str)| UnreadableNode { path: without_secrets(path), reason: reason.into() };
         let service = |(name, counts): (&String, &Counts)| Service { name: name.clone(), counts: *counts };
         Self {
             name: registry.name.clone(),

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 
 use super::document::{Document, Registry};
 use super::report::{shortcomings, tally};
+use super::rivals;
 use super::settings::Section;
 use crate::agent::validate;
 use crate::cli::output::inert;
@@ -33,10 +34,11 @@ pub fn render(section: &Section, document: &Document) -> String {
     lines.push(String::new());
 
     let network = Network::of_this_host();
+    let rivals = rivals::find(&document.registries);
     let mut used = Vec::new();
     let mut left_out = Vec::new();
     for registry in document.registries.iter().chain(&document.other_programs) {
-        match why_left_out(registry, used.len(), &network) {
+        match why_left_out(registry, rivals.get(&*registry.name).copied(), used.len(), &network) {
             Some(reason) => left_out.extend([format!("  # {reason}"), format!("  # - {}", registry.entry)]),
             None => used.push(registry),
         }
@@ -44,8 +46,19 @@ pub fn render(section: &Section, document: &Document) -> String {
     lines.extend(registries(&used));
     lines.extend(left_out);
     lines.push(String::new());
+    if used.iter().any(|registry| registry.root == "/") {
+        lines.push("# The fleet view needs a root outside every registry, and there is none.".into());
+        lines.extend(["fleet: { publish: false }".into(), String::new()]);
+    }
     lines.extend(sample_service(&used));
     Vec::from_iter(lines.iter().map(|line| inert(line))).join("\n")
+}
+
+/// Says that one of several environments was chosen, which only the user can know to be right.
+pub fn warning(document: &Document) -> Option<String> {
+    let chosen = rivals::find(&document.registries).into_values().next()?;
+    let advice = "the others are commented out, so check the choice";
+    Some(format!("there seem to be several environments, and the file has that of {}; {advice}", chosen.place()))
 }
 
 fn zookeeper(section: &Section) -> Vec<String> {
@@ -73,9 +86,16 @@ fn zookeeper(section: &Section) -> Vec<String> {
     lines
 }
 
-fn why_left_out(registry: &Registry, already_used: usize, network: &Network) -> Option<String> {
+fn why_left_out(
+    registry: &Registry,
+    rival: Option<&Registry>,
+    already_used: usize,
+    network: &Network,
+) -> Option<String> {
     if let Some(program) = registry.program {
         Some(format!("These are {program}'s own servers, which an agent can look up too."))
+    } else if let Some(rival) = rival {
+        Some(format!("This seems to be of another environment than {}. It has {}.", rival.place(), tally(registry)))
     } else if already_used == MAX_REGISTRIES {
         Some(format!("A file takes at most {MAX_REGISTRIES} registries. This one has {}.", tally(registry)))
     } else if !is_read_as_written(registry, network) {

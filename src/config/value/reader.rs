@@ -275,5 +275,15 @@ fn is_content(path: &str) -> bool {
 fn convert<T: FromText>(value: &Value<T>, expanded: &str) -> Result<T, Problem> {
     // The message quotes what was written, since a variable's value may be a secret.
     let written = value.written();
-    T::from_text(expanded).map_err(|why| value.problem(format!("{written:?} is not valid here: {why}")))
+    T::from_text(expanded).map_err(|why| {
+        let quoted = if holds_credentials(written) { "this value".into() } else { format!("{written:?}") };
+        value.problem(format!("{quoted} is not valid here: {why}"))
+    })
+}
+
+/// Whether the text is an address such as Dubbo's `zookeeper://user:password@host`, with a password in it.
+fn holds_credentials(text: &str) -> bool {
+    let after_scheme = text.split_once("://").map_or(text, |(_, rest)| rest);
+    let has_user_info = after_scheme.split_once('@').is_some_and(|(user_info, _)| user_info.contains(':'));
+    has_user_info || text.contains("password=")
 }
