@@ -1,10 +1,12 @@
 //! The fleet view: what each agent tells the others through ZooKeeper, and the commands that they send each other.
 //!
 //! `announce` and `publish` write this agent's pages, `follow` reads those of others while someone asks, and `view`
-//! joins them with the registries' lists. `command` describes the exchange between `send` and `obey`.
+//! joins them with the registries' lists. `command` describes the exchange between `send` and `answer`, which
+//! `obey` starts for each call.
 
 mod announce;
 mod announcement;
+mod answer;
 mod command;
 mod damper;
 mod follow;
@@ -23,10 +25,10 @@ use tokio::sync::{Semaphore, oneshot, watch};
 use tokio::time::{Instant, sleep};
 
 pub use self::announce::host_name;
+pub use self::answer::Executor;
 pub use self::command::{Command, Outcome};
 use self::follow::Reader;
 pub use self::follow::{Snapshot, idle_time};
-pub use self::obey::Executor;
 use self::page::NameFilter;
 use self::place::Surroundings;
 use self::publish::{Publisher, Record};

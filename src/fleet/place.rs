@@ -174,6 +174,36 @@ pub async fn remove(session: &dyn Session, path: &str, owner: i64) -> Result<(),
     }
 }
 
+/// Runs `step` to its end, starting it again on each new connection of the session. It must be safe to repeat.
+///
+/// It fails once another session has taken over. The caller bounds the wait for a connection.
+pub async fn in_session<T, F>(
+    mut link: LinkWatch,
+    session: i64,
+    step: impl Fn(Connection) -> F,
+) -> Result<T, StoreError>
+where
+    F: Future<Output = Result<T, StoreError>>,
+{
+    loop {
+        let connection = link.borrow_and_update().connection().cloned();
+        if let Some(connection) = connection {
+            if connection.session.id() != session {
+                return Err(StoreError::Disconnected);
+            }
+            // A step that waits for an event does not notice that its watch has gone.
+            let outcome = tokio::select! {
+                outcome = step(connection) => outcome,
+                Ok(()) = link.changed() => continue,
+            };
+            if !matches!(outcome, Err(StoreError::Disconnected)) {
+                return outcome;
+            }
+        }
+        link.changed().await.map_err(|_| StoreError::Disconnected)?;
+    }
+}
+
 /// Deletes nodes of the session `owner`, on this connection or a later one.
 pub async fn clean_up(mut link: LinkWatch, owner: i64, paths: Vec<String>) {
     for path in paths {
@@ -192,8 +222,8 @@ pub async fn clean_up(mut link: LinkWatch, owner: i64, paths: Vec<String>) {
     }
 }
 
-/// Another agent may create the same directory at the same time.
-fn unless_raced<T>(outcome: Result<T, StoreError>) -> Result<(), StoreError> {
+/// For a creation that has succeeded if the node is there, as when another agent creates the same directory.
+pub fn unless_raced<T>(outcome: Result<T, StoreError>) -> Result<(), StoreError> {
     match outcome {
         Ok(_) | Err(StoreError::Raced) => Ok(()),
         Err(error) => Err(error),

@@ -1,6 +1,7 @@
 //! The sender's side of the exchange in `command`.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use tokio::sync::oneshot;
 use tokio::time::{Instant, sleep_until, timeout, timeout_at};
@@ -11,7 +12,7 @@ use super::place::{self, Place, Surroundings, ephemeral_node};
 use super::view::{self, Owned, agent_id};
 use crate::config::fleet::{COMMANDS, REPLIES};
 use crate::model::{Endpoint, closest};
-use crate::store::{Acl, Changes, Connection, Session, StoreError, WatchKind};
+use crate::store::{Acl, Changes, Connection, LinkWatch, NodeSpec, Session, StoreError, Watch, WatchKind};
 
 /// An ambiguous id's error names this many of its hosts.
 const NAMED_HOSTS: usize = 8;
@@ -123,59 +124,57 @@ impl Errand {
             return;
         };
         let name = command::call_name(self.owner.session, command::random());
-        let mut exchange = Exchange {
+        let exchange = Exchange {
             call_path: format!("{}/{name}", place.directory(COMMANDS)),
             reply_path: format!("{}/{name}", place.directory(REPLIES)),
             place,
+            link: surroundings.member.link,
+            sender: connection.session.id(),
             owner: self.owner.session,
-            connection: connection.clone(),
             changes: Arc::default(),
-            created: Vec::new(),
+            has_called: AtomicBool::new(false),
         };
-        let outcome = exchange.run(&self).await;
+        let mut paths = vec![exchange.call_path.clone()];
+        let outcome = exchange.run(&self, &mut paths).await;
         _ = self.reply.send(outcome);
-        place::clean_up(surroundings.member.link, connection.session.id(), exchange.created).await;
+        place::clean_up(exchange.link, exchange.sender, paths).await;
     }
 }
 
+/// It goes on across the connections of the sender's session.
 struct Exchange {
     place: Place,
+    link: LinkWatch,
+    sender: i64,
     owner: i64,
-    connection: Connection,
     call_path: String,
     reply_path: String,
     changes: Arc<Changes>,
-    /// The paths where a node of ours may be.
-    created: Vec<String>,
+    /// Whether ZooKeeper has taken the call. Until then, silence is no fault of the owner's.
+    has_called: AtomicBool,
 }
 
 impl Exchange {
-    async fn run(&mut self, errand: &Errand) -> Result<Outcome, SendError> {
+    /// Adds the command's path to `paths` before a node may be there.
+    async fn run(&self, errand: &Errand, paths: &mut Vec<String>) -> Result<Outcome, SendError> {
         let host = || errand.owner.host.clone();
-        let call = async {
-            let acl = self.place.acl(&self.connection).await?;
-            let watch = self.connection.session.watch(&self.reply_path, WatchKind::Tree, self.changes.clone()).await?;
-            self.create(self.call_path.clone(), String::new(), &acl).await?;
-            Ok((self.next_reply().await?, acl, watch))
-        };
+        let call = place::in_session(self.link.clone(), self.sender, |connection| self.call(connection));
         let (ticket, acl, _watch) = match timeout(TICKET_WITHIN, call).await {
             Ok(Ok((Reply::Ticket(ticket), acl, watch))) if !errand.reply.is_closed() => (ticket, acl, watch),
             Ok(Ok((Reply::Outcome(outcome), ..))) => return Ok(outcome),
             Ok(Err(StoreError::Refused(cause))) => return Err(SendError::NotPermitted(cause)),
             Ok(Err(error)) => return Err(SendError::Unreachable(error.to_string())),
+            Err(_) if !self.has_called.load(Relaxed) => {
+                return Err(SendError::Unreachable("ZooKeeper does not answer".into()));
+            }
             Ok(Ok(_)) | Err(_) => return Err(SendError::NoAnswer(host())),
         };
 
         let ticketed = Instant::now();
-        let order = async {
-            self.create(command::command_path(&self.call_path, ticket), json(&errand.command), &acl).await?;
-            loop {
-                if let Reply::Outcome(outcome) = self.next_reply().await? {
-                    return Ok::<_, StoreError>(outcome);
-                }
-                self.changes.take().await;
-            }
-        };
+        let command = ephemeral_node(&command::command_path(&self.call_path, ticket), json(&errand.command));
+        paths.push(command.path.clone());
+        let step = |connection| self.order(connection, &command, &acl);
+        let order = place::in_session(self.link.clone(), self.sender, step);
         if let Ok(Ok(outcome)) = timeout_at(ticketed + OUTCOME_WITHIN, order).await {
             return Ok(outcome);
         }
@@ -184,17 +183,42 @@ impl Exchange {
         Err(SendError::NoOutcome(host()))
     }
 
-    async fn create(&mut self, path: String, data: String, acl: &Acl) -> Result<(), StoreError> {
-        let node = ephemeral_node(&path, data);
-        self.created.push(path);
-        self.place.create(&self.connection, &node, acl, None).await
+    /// Gives the owner's first reply, and the ACL for the command.
+    ///
+    /// The caller keeps the watch, since its removal could overtake the next one on the same path.
+    async fn call(&self, connection: Connection) -> Result<(Reply, Acl, Watch), StoreError> {
+        let acl = self.place.acl(&connection).await?;
+        self.create(&connection, &ephemeral_node(&self.call_path, ""), &acl).await?;
+        self.has_called.store(true, Relaxed);
+        let watch = self.watch_reply(&connection).await?;
+        Ok((self.next_reply(&connection).await?, acl, watch))
+    }
+
+    async fn order(&self, connection: Connection, command: &NodeSpec, acl: &Acl) -> Result<Outcome, StoreError> {
+        self.create(&connection, command, acl).await?;
+        let _watch = self.watch_reply(&connection).await?;
+        loop {
+            if let Reply::Outcome(outcome) = self.next_reply(&connection).await? {
+                return Ok(outcome);
+            }
+            self.changes.take().await;
+        }
+    }
+
+    /// An earlier connection may have created the node already.
+    async fn create(&self, connection: &Connection, node: &NodeSpec, acl: &Acl) -> Result<(), StoreError> {
+        place::unless_raced(self.place.create(connection, node, acl, None).await)
+    }
+
+    async fn watch_reply(&self, connection: &Connection) -> Result<Watch, StoreError> {
+        connection.session.watch(&self.reply_path, WatchKind::Tree, self.changes.clone()).await
     }
 
     /// Waits until there is a reply. Only the owner's session can give one.
-    async fn next_reply(&self) -> Result<Reply, StoreError> {
+    async fn next_reply(&self, connection: &Connection) -> Result<Reply, StoreError> {
         loop {
             self.changes.take_now();
-            if let Some(node) = command::read_message(&self.connection.session, &self.reply_path).await?
+            if let Some(node) = command::read_message(&connection.session, &self.reply_path).await?
                 && node.owner == self.owner
                 && let Ok(reply) = serde_json::from_slice(&node.data)
             {

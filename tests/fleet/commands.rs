@@ -15,6 +15,7 @@ async fn a_command_returns_once_the_owner_has_acted_and_names_its_sender() {
     let mut owner = Agent::start(&zk, obedient()).await;
     let sender = Agent::start(&zk, "").await;
     shows(&sender, "orders", &["orders-1 registered"]).await;
+    finds_owner(&sender).await;
 
     let mut drain = sender.client(&["fleet", "drain", "orders-1", "--reason", "deploy", "--for", "1h"]);
     assert_eq!(run(drain.env("SUDO_USER", "ann")).await.success(), format!("orders-1 on {} is drained\n", host_name()));
@@ -111,6 +112,40 @@ async fn a_command_that_timed_out_is_never_obeyed() {
     holds_children(&nodes, COMMANDS, 0).await;
     holds_children(&nodes, REPLIES, 0).await;
     assert!(!is_drained(&owner).await);
+}
+
+#[tokio::test]
+async fn a_command_reports_its_true_outcome_though_both_agents_reconnect_meanwhile() {
+    let zk = Zookeeper::start().await;
+    let link = Proxy::start(zk.address).await;
+    let sender = Agent::start(&link, "").await;
+    // A resumption is answered once the check has a verdict, and this check waits for the test.
+    let gate = sender.path("gate");
+    let wait = format!("until [ -e {} ]; do sleep 0.1; done", gate.display());
+    let service = with(drained("orders", 1), json!({"checks": [{"exec": ["sh", "-c", wait], "timeout": "60s"}]}));
+    let mut owner = Agent::new(&link, with(obedient(), json!({"services": [service]})));
+    owner.launch().await;
+    finds_owner(&sender).await;
+
+    let reconnect = async {
+        eventually("the owner has obeyed", async || !is_drained(&owner).await).await;
+        link.cut();
+        link.heal();
+        for agent in [&owner, &sender] {
+            let events = async || agent.http.json("/v1/events").await.to_string();
+            eventually("its session goes on", async || events().await.contains("the same as before")).await;
+        }
+        std::fs::write(&gate, "").unwrap();
+    };
+    let (output, ()) = tokio::join!(sender.cli(&["fleet", "resume", "orders-1"]), reconnect);
+    assert_contains(output.success(), "is resumed");
+    let nodes = zk.client().await;
+    holds_children(&nodes, COMMANDS, 0).await;
+    holds_children(&nodes, REPLIES, 0).await;
+    assert_eq!(owner.http.json("/v1/events").await.to_string().matches(r#""resumed""#).count(), 1);
+
+    link.blackhole();
+    assert_contains(fails(&sender, &["fleet", "drain", "orders-1"], 5).await, "cannot send");
 }
 
 /// The test plays the sender, so that it can be late and can repeat itself.
