@@ -106,8 +106,7 @@ impl Inbox {
     async fn create_directories(&self) -> Result<(), StoreError> {
         for path in [COMMANDS, REPLIES].map(|name| self.place.directory(name)) {
             if place::is_missing(&self.session, &path).await? {
-                let acl = self.place.acl(&self.connection).await?;
-                self.place.create_directory(&self.connection, &path, &acl).await?;
+                self.place.create_directory(&self.connection, &path).await?;
             }
         }
         Ok(())

@@ -5,9 +5,12 @@ use std::time::Duration;
 
 use crate::config::Config;
 use crate::config::fleet::{AGENTS, Fleet};
+use crate::config::zookeeper::Grant;
 use crate::ensembles::{Ensembles, EnsemblesWatch, Member};
 use crate::model::registry::EnsembleId;
-use crate::store::{Acl, Connection, LinkWatch, Mode, NodeSpec, Parents, Session, StoreError, Version, parent};
+use crate::store::{
+    Acl, AclEntry, Connection, LinkWatch, Mode, NodeSpec, Parents, Session, StoreError, Version, parent,
+};
 use crate::{layout, reconcile};
 
 /// A refusal lasts until an operator acts, so it is tried again after pauses of this range.
@@ -21,6 +24,8 @@ pub struct Place {
     pub settings: Fleet,
     /// The node whose ACL the view takes. There is none if no registry is on the view's ensemble.
     pub registry_root: Option<String>,
+    /// The ACL of this host's instances, if that keeps some clients from reading them.
+    private_acl: Option<Acl>,
 }
 
 /// Follows the place and the connection. A task starts afresh whenever either changes.
@@ -63,7 +68,9 @@ impl Place {
         let ensemble = ensembles.main().id;
         let registry = ensembles.config.registries_in(ensemble).next();
         let registry_root = registry.and_then(|registry| layout::of(registry).indexes().into_iter().next());
-        Self { ensemble, settings: ensembles.config.fleet.clone(), registry_root }
+        let instance_acl = acl_of(&ensembles.config.ensembles[0].settings.acl);
+        let private_acl = Some(instance_acl).filter(|acl| !acl.lets_anyone('r'));
+        Self { ensemble, settings: ensembles.config.fleet.clone(), registry_root, private_acl }
     }
 
     /// `name` is one of the constants in `config::fleet`.
@@ -71,7 +78,15 @@ impl Place {
         format!("{}/{name}", self.settings.root)
     }
 
-    /// The ACL of every node that holds data. A root that does not exist will get its nearest ancestor's.
+    /// A page has what the instances' nodes have, so it is as private as those are, even below an open root.
+    pub async fn page_acl(&self, connection: &Connection) -> Result<Acl, StoreError> {
+        match &self.private_acl {
+            Some(acl) => Ok(acl.clone()),
+            None => self.acl(connection).await,
+        }
+    }
+
+    /// The ACL of the registry's root. A root that does not exist will get its nearest ancestor's.
     pub async fn acl(&self, connection: &Connection) -> Result<Acl, StoreError> {
         let session = &connection.session;
         let mut path = self.registry_root.as_ref().unwrap_or(&self.settings.root).as_str();
@@ -99,16 +114,17 @@ impl Place {
         let session = &connection.session;
         match session.create_with_acl(node, acl, replacing).await {
             Err(StoreError::Missing) if replacing.is_none() => {
-                self.create_directory(connection, parent(&node.path), acl).await?;
+                self.create_directory(connection, parent(&node.path)).await?;
                 session.create_with_acl(node, acl, None).await
             }
             outcome => outcome,
         }
     }
 
-    /// A new root gets `acl`. The directory gets the root's ACL, which an operator may have chosen.
-    pub async fn create_directory(&self, connection: &Connection, path: &str, acl: &Acl) -> Result<(), StoreError> {
+    /// A new root gets the registry's ACL. The directory gets the root's, which an operator may have chosen.
+    pub async fn create_directory(&self, connection: &Connection, path: &str) -> Result<(), StoreError> {
         let session = &connection.session;
+        let acl = self.acl(connection).await?;
         let root = &self.settings.root;
         if is_missing(session, root).await? {
             self.check_neighbours(connection).await?;
@@ -121,7 +137,7 @@ impl Place {
             if !parent(root).is_empty() && is_missing(session, parent(root)).await? {
                 unless_raced(session.create(&directory_node(parent(root)), None).await)?;
             }
-            unless_raced(session.create_with_acl(&directory_node(root), acl, None).await)?;
+            unless_raced(session.create_with_acl(&directory_node(root), &acl, None).await)?;
         }
         unless_raced(session.create(&directory_node(path), None).await)
     }
@@ -138,6 +154,11 @@ impl Place {
             outcome => outcome,
         }
     }
+}
+
+fn acl_of(grants: &[Grant]) -> Acl {
+    let entry = |Grant { scheme, id, permissions }| AclEntry { scheme, id, permissions };
+    Acl { entries: grants.iter().cloned().map(entry).collect(), has_hidden_users: false }
 }
 
 pub fn ephemeral_node(path: &str, data: impl Into<Vec<u8>>) -> NodeSpec {

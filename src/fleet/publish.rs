@@ -303,7 +303,7 @@ impl Visit<'_> {
                 return Ok(false);
             }
         }
-        self.acl = Some(self.place.acl(self.connection).await?);
+        self.acl = Some(self.place.page_acl(self.connection).await?);
         Ok(true)
     }
 

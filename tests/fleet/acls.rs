@@ -35,6 +35,34 @@ async fn the_view_is_as_closed_as_the_registry_and_so_are_commands() {
 }
 
 #[tokio::test]
+async fn private_instances_below_an_open_root_have_private_pages() {
+    let zk = Zookeeper::start().await;
+    let member = client_as(&zk, "agent:pw").await;
+    let stranger = zk.client().await;
+    let mut config = login("agent", json!({"services": [unchecked("orders", 1), drained("cart", 2)]}));
+    config["zookeeper"]["acl"] = json!(["auth::cdrwa"]);
+    let agent = Agent::start(&zk, &config).await;
+    holds_children(&member, PAGES, 2).await;
+    shows(&agent, "", &["cart-1 drained", "orders-1 registered"]).await;
+    let readable_pages = async || {
+        let mut count = 0;
+        for page in member.children(PAGES).await {
+            count += usize::from(stranger.get_data(&format!("{PAGES}/{page}")).await != Err(Error::NoAuth));
+        }
+        count
+    };
+
+    assert_eq!(stranger.get_data(ORDERS).await.unwrap_err(), Error::NoAuth);
+    assert_eq!(readable_pages().await, 0);
+    // Agents with other credentials can publish, as they can register.
+    assert_eq!(acl_of(&member, PAGES).await, [anyone(Permission::ALL)]);
+
+    config["zookeeper"]["acl"] = json!(["auth::cdrwa", "world:anyone:r"]);
+    agent.reload(&config).await;
+    eventually_eq(2, readable_pages).await;
+}
+
+#[tokio::test]
 async fn the_pages_take_the_acl_of_a_root_that_is_created_later() {
     let zk = Zookeeper::start().await;
     let member = client_as(&zk, "agent:pw").await;
