@@ -119,8 +119,12 @@ pub fn instances(pages: &[(i64, Arc<Page>)], lists: &[Arc<List>], only: Option<&
             listed.extend(owner.map(|owned| (owned.session, &owned.member.id)));
         }
     }
+    let is_looked_up =
+        |name: &String| only.is_none_or(|only| only == name || lists.iter().any(|list| *list.name == **name));
     for owned in members {
-        if !listed.contains(&(owned.session, &owned.member.id)) {
+        // A name in another letter case may be another service, whose list says that the member is registered.
+        let is_elsewhere = owned.member.absence.is_none() && !owned.member.names().any(is_looked_up);
+        if !is_elsewhere && !listed.contains(&(owned.session, &owned.member.id)) {
             let name = owned.member.names().find(is_wanted).unwrap_or(&owned.member.service);
             rows.push(InstanceRow::unlisted(name, owned));
         }
@@ -267,6 +271,7 @@ mod tests {
             (vec![orders("x", 1, None), orders("y", 1, None)], &[("y", 1)], "x@h1 Registered, y@h2 Registered"),
             (vec![orders("y", 1, None)], &[("x", 1), ("y", 1)], "x@ Registered, y@h1 Registered"),
             (vec![aliased], &[], "x@h1 Down"),
+            (vec![member("ORDERS", "x", 1, None), member("ORDERS", "y", 2, DOWN)], &[], "y@h2 Down"),
         ] {
             assert_eq!(rows(members, registered, false), expected);
         }
