@@ -49,6 +49,14 @@ fn spellings_of_one_file_agree() {
 }
 
 #[test]
+fn an_error_quotes_no_login_from_an_acl_or_a_connect_string() {
+    for section in ["{servers: zk, acl: ['digest:ann:hunter2']}", "{servers: 'ann:hunter2@zk:2181'}"] {
+        let error = format!("{:?}", parse(&format!("zookeeper: {section}")).unwrap_err());
+        assert!(error.contains("is not valid here") && !error.contains("hunter2"), "{error}");
+    }
+}
+
+#[test]
 fn values_stay_text() {
     let config = with(
         "registries: [{ extras: true }]\nservices:\n- name: o\n  port: 1\n  metadata:\n    a: 1.10\n    b: 010\n    c: no\n    d: ${TRICK}",

@@ -281,9 +281,10 @@ fn convert<T: FromText>(value: &Value<T>, expanded: &str) -> Result<T, Problem> 
     })
 }
 
-/// Whether the text is an address such as Dubbo's `zookeeper://user:password@host`, with a password in it.
+/// Whether the text is an address such as Dubbo's `zookeeper://user:password@host`, with a password in it,
+/// or an ACL's entry with a digest.
 fn holds_credentials(text: &str) -> bool {
     let after_scheme = text.split_once("://").map_or(text, |(_, rest)| rest);
     let has_user_info = after_scheme.split_once('@').is_some_and(|(user_info, _)| user_info.contains(':'));
-    has_user_info || text.contains("password=")
+    has_user_info || text.contains("password=") || text.contains("digest:")
 }
