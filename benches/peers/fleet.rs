@@ -20,6 +20,7 @@ const WATCHED: usize = 5;
 pub struct Fleet {
     pub ensemble: Ensemble,
     pub agents: Vec<Agent>,
+    target: Target,
 }
 
 /// What the ensemble has done so far.
@@ -31,14 +32,26 @@ struct Work {
 }
 
 impl Fleet {
+    pub fn settings(&self, n: usize) -> Value {
+        let name = format!("s{}", n % SERVICES);
+        let service = json!({ "name": name, "id": format!("host-{n}"), "port": self.target.port() });
+        let watch: Value = (0..WATCHED).map(|n| format!("s{n}")).collect();
+        json!({ "services": [service], "watch": watch })
+    }
+
+    /// The bytes so far on an agent's connection to ZooKeeper, both ways.
+    pub async fn traffic_of(&self, agent: &Agent) -> u64 {
+        let ports = self.ensemble.servers.each_ref().map(|server| server.address.port());
+        traffic(agent.process().pid(), &ports).await
+    }
+
     pub async fn figure(&self, name: &str) -> u64 {
         join_all(self.ensemble.servers.iter().map(|server| server.figure(name))).await.iter().sum()
     }
 
     async fn work(&self) -> Work {
         let servers = &self.ensemble.servers;
-        let ports = servers.each_ref().map(|server| server.address.port());
-        let bytes_of_one_agent = traffic(self.agents[self.agents.len() - 1].process().pid(), &ports).await;
+        let bytes_of_one_agent = self.traffic_of(&self.agents[self.agents.len() - 1]).await;
         let requests = self.figure("zk_packets_received").await;
         let cpu_seconds = servers.iter().map(|server| cpu_seconds(server.process().pid())).sum();
         Work { requests, cpu_seconds, bytes_of_one_agent }
@@ -72,15 +85,14 @@ pub async fn run() {
     let count = std::env::var("FLEET_AGENTS").map_or(200, |count| count.parse().unwrap());
     let ensemble = Ensemble::start().await;
     let target = Target::start().await;
-    let watch: Value = (0..WATCHED).map(|n| format!("s{n}")).collect();
-    let mut fleet = Fleet { ensemble, agents: Vec::new() };
+    let mut fleet = Fleet { ensemble, agents: Vec::new(), target };
     for n in 0..count {
-        let service = json!({ "name": format!("s{}", n % SERVICES), "id": format!("host-{n}"), "port": target.port() });
-        let mut agent = Agent::new(&fleet.ensemble, json!({ "services": [service], "watch": watch }));
+        let mut agent = Agent::new(&fleet.ensemble, fleet.settings(n));
         agent.launch().await;
         fleet.agents.push(agent);
     }
     fleet.settled(Instant::now()).await;
+    fleet_view::published(&fleet).await;
     table(
         &format!("A fleet of {count} agents"),
         &["Event", "Time", "Requests per agent", "Bytes per agent", "Ensemble CPU"],
