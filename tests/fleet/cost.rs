@@ -6,6 +6,8 @@ use crate::*;
 async fn only_an_agent_that_is_asked_reads_and_it_reads_only_what_it_is_asked() {
     let zk = Zookeeper::start().await;
     let nodes = zk.client().await;
+    // An agent that misses its root samples the whole ensemble for a registry, and those reads would count here.
+    nodes.put("/services", "").await;
     let crowd = Vec::from_iter((1..=100).map(|n| with(idle("crowd"), json!({"id": format!("crowd-{n}")}))));
     let crowded = Agent::start(&zk, json!({"services": crowd})).await;
     let _owner = Agent::start(&zk, json!({"services": [drained("orders", 1)]})).await;
