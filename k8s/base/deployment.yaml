@@ -29,7 +29,7 @@ spec:
       initContainers:
         # `restartPolicy: Always` makes it a sidecar: it starts before the app, and stops after it.
         - name: zoocar
-          image: zoocar:0.1.0
+          image: zoocar:0.2.0
           restartPolicy: Always
           args: [run, --config, /etc/zoocar/agent.yaml]
           env:

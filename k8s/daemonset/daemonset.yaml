@@ -53,7 +53,7 @@ spec:
               mountPath: /var/lib/zoocar
       containers:
         - name: zoocar
-          image: zoocar:0.1.0
+          image: zoocar:0.2.0
           # An update stops this pod with SIGTERM, and the next one takes its registrations over.
           args: [run, --config, /etc/zoocar/agent.yaml, --keep-registrations]
           env:
