@@ -74,6 +74,22 @@ impl List {
         self.parts.iter().filter_map(Part::instances).flat_map(|instances| instances.iter())
     }
 
+    /// Whether `instances` are from a registry other than the most preferred ones.
+    pub fn is_from_fallback(&self) -> bool {
+        self.priority.is_some() && self.priority != self.preferred_priority()
+    }
+
+    /// Whether an empty list means that there is no instance. It does not while no preferred registry can be read.
+    pub fn is_conclusive(&self) -> bool {
+        let priority = self.preferred_priority();
+        let mut preferred = self.parts.iter().filter(|part| Some(part.registry.priority) == priority);
+        !self.instances.is_empty() || preferred.any(|part| part.instances().is_some())
+    }
+
+    fn preferred_priority(&self) -> Option<u32> {
+        self.parts.iter().next().map(|part| part.registry.priority)
+    }
+
     /// Looks in every registry, those that answer lookups first.
     pub fn get(&self, id: &str) -> Option<&Arc<Listed>> {
         let mut lists = [&self.instances].into_iter().chain(self.parts.iter().filter_map(Part::instances));

@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use tempfile::TempDir;
+use zookeeper_client::{Acl, Acls, AuthId, CreateMode, Permission};
 
 use crate::browser::Browsers;
 use crate::extras;
@@ -312,6 +313,7 @@ async fn behind_nginx_it_shows_who_is_down_and_why_the_events_and_the_agents() {
     browsers.shows("#local .override", "Weight overridden to 10, from 100").await;
     browsers.shows("#events", "instance removed").await;
     browsers.shows("#events", "weight set").await;
+    browsers.shows("#history-count", "only while it has that service loaded").await;
     browsers.gives("document.getElementById('events').innerText.includes('mail')", false).await;
 
     browsers.click("#tabs a[href*=agents]").await;
@@ -358,6 +360,36 @@ async fn any_text_in_the_address_gets_the_page_of_a_service_without_instances() 
         let mut stream = agent.http.events(&format!("/dashboard/events?service={name}")).await;
         assert_eq!(stream.next().await.1["fleet"]["absent"], json!([]), "{name}");
     }
+}
+
+#[tokio::test]
+async fn it_marks_a_fallback_and_a_refused_service_and_opens_at_its_faults() {
+    let (zk, mut browser) = tokio::join!(Zookeeper::start(), Browsers::of(&["chromium"]));
+    let nodes = zk.client().await;
+    nodes.put("/far/moved/m", curator_node("moved", "m", "192.0.2.1", 80).to_string()).await;
+    nodes.put("/services/moved", "").await;
+    let write_only = [Acl::new(Permission::WRITE, AuthId::anyone())];
+    let unreadable = CreateMode::Persistent.with_acls(Acls::new(&write_only));
+    nodes.create("/services/secret", b"", &unreadable).await.unwrap();
+    let fallback = json!({"name": "dc2", "root": "/far", "priority": 2, "register": false});
+    let ghost = json!({"name": "ghost", "id": "ghost-1", "port": 1, "drained": true, "checks": [{"ttl": "1h"}]});
+    let agent = Agent::start(&zk, json!({"registries": [{"name": "home"}, fallback], "services": [ghost]})).await;
+    browser.open(&agent.http.url("/"), json!({"viewport": {"width": 1200, "height": 300}})).await;
+    browser.shows(&link_to("secret"), "not loaded").await;
+    browser.shows(&link_to("moved"), "fallback").await;
+    browser.gives("scrollY", 0).await;
+    nodes.register("moved", "m", "192.0.2.1", 80).await;
+    browser.counts(&format!("{} .badge", link_to("moved")), 0).await;
+    for name in ["secret", "secret/nested"] {
+        browser.run(&format!("location.hash = 'service={name}'")).await;
+        browser.lists("#service-name", &[name]).await;
+        browser.shows("#instances-empty", "has not been able to load").await;
+    }
+    browser.run("location.hash = 'q=ghost-1'").await;
+    browser.shows(".hint", "down and drained").await;
+    browser.run("document.querySelector('.hint a').click()").await;
+    browser.lists("#absent .id code", &["ghost-1"]).await;
+    browser.assert_no_complaints().await;
 }
 
 #[tokio::test]

@@ -23,8 +23,6 @@ use crate::telemetry::metrics::GaugeGuard;
 const SPACING: Duration = Duration::from_millis(500);
 /// The whole fleet's view takes longer to work out.
 const FLEET_SPACING: Duration = Duration::from_secs(1);
-/// The page keeps no more than these latest events.
-const MAX_EVENTS: usize = 500;
 
 pub enum Page {
     Service(String),
@@ -116,13 +114,11 @@ impl Detail {
     }
 
     fn new_events(&mut self, name: Option<String>) -> Option<Excerpt> {
-        let mut excerpt = self.app.node.events(&Query { name, since: None, after: self.last_event });
+        let excerpt = self.app.node.events(&Query { name, since: None, after: self.last_event });
         self.last_event = excerpt.last_sequence;
         if excerpt.events.is_empty() && self.updates > 0 {
             return None;
         }
-        let surplus = excerpt.events.len().saturating_sub(MAX_EVENTS);
-        excerpt.events.drain(..surplus);
         Some(excerpt)
     }
 }

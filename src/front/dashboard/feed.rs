@@ -69,12 +69,20 @@ struct LocalUpdate<'a> {
 #[derive(Serialize)]
 struct ServiceUpdate<'a> {
     name: &'a str,
-    loaded: bool,
-    stale: bool,
+    #[serde(flatten)]
+    marks: Marks,
     upserted: Vec<&'a Json>,
     /// The ids and payloads of `upserted`. These are text, since JavaScript would round their long numbers.
     payloads: Vec<(&'a str, &'a str)>,
     removed: Vec<&'a str>,
+}
+
+/// What the page says of a list as a whole.
+#[derive(Default, PartialEq, Serialize)]
+struct Marks {
+    loaded: bool,
+    stale: bool,
+    fallback: bool,
 }
 
 /// A name has `None` while its instances are not known.
@@ -209,11 +217,11 @@ impl<'a> Update<'a> {
             let old = before.get(name).and_then(Option::as_deref);
             let difference = difference(old, new);
             let is_new_name = !before.contains_key(name);
-            if is_new_name || old.map(is_stale) != new.map(is_stale) || !difference.is_empty() {
+            let marks = Marks::of(new);
+            if is_new_name || marks != Marks::of(old) || !difference.is_empty() {
                 self.services.push(ServiceUpdate {
                     name,
-                    loaded: new.is_some(),
-                    stale: new.is_some_and(is_stale),
+                    marks,
                     upserted: difference.upserted.iter().map(|listed| &listed.json).collect(),
                     payloads: difference.upserted.iter().filter_map(|listed| payload(&listed.instance)).collect(),
                     removed: difference.removed.iter().map(|listed| &*listed.instance.id).collect(),
@@ -228,8 +236,11 @@ fn payload(instance: &Instance) -> Option<(&str, &str)> {
     Some((&instance.id, instance.payload.as_ref()?.text()))
 }
 
-fn is_stale(list: &List) -> bool {
-    list.stale_since.is_some()
+impl Marks {
+    fn of(list: Option<&List>) -> Self {
+        let Some(list) = list else { return Self::default() };
+        Self { loaded: list.is_conclusive(), stale: list.stale_since.is_some(), fallback: list.is_from_fallback() }
+    }
 }
 
 /// A list that is not loaded counts as empty.

@@ -158,6 +158,7 @@ export function tally(rows) {
 export function serviceMarks({ service, rows }, skipped) {
   return [
     skipped > 0 && badge("warn", `${figure(skipped)} skipped`),
+    service.fallback && badge("warn", "fallback"),
     service.stale && badge("warn", "stale"),
     service.loaded ? tally(rows) : badge("", "not loaded"),
   ];

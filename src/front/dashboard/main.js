@@ -47,7 +47,7 @@ function draw() {
   render(byId("content"), page(scene));
 
   if (destination === "result") {
-    showResult();
+    showResult(route);
     destination = null;
   } else if (destination) {
     restorePosition(destination);

@@ -60,7 +60,8 @@ import { searchText } from "./search.js";
  * @property {Local[]} local
  * @property {string[]} local_gone
  * @property {{
- *   name: string, loaded: boolean, stale: boolean, upserted: Instance[], payloads: [string, string][], removed: string[]
+ *   name: string, loaded: boolean, stale: boolean, fallback: boolean,
+ *   upserted: Instance[], payloads: [string, string][], removed: string[]
  * }[]} services
  * @property {string[]} services_gone
  */
@@ -72,6 +73,7 @@ import { searchText } from "./search.js";
  * @property {string} name
  * @property {boolean} loaded
  * @property {boolean} stale
+ * @property {boolean} fallback Its instances are from a registry other than the most preferred ones.
  * @property {Map<string, Row>} rows By id, in order.
  */
 
@@ -115,7 +117,8 @@ import { searchText } from "./search.js";
  * @property {{events: AgentEvent[], dropped: object[], recorded_since: string} | null} history
  */
 
-const MAX_EVENTS = 500;
+/** This is more than an agent keeps, so a search finds every event that the agent still has. */
+const MAX_EVENTS = 5000;
 
 const { compare } = new Intl.Collator(undefined, { numeric: true });
 
@@ -216,7 +219,7 @@ export class Catalog {
   }
 
   /** @param {CatalogUpdate["services"][number]} update */
-  #applyToService({ name, loaded, stale, upserted, payloads, removed }) {
+  #applyToService({ name, loaded, stale, fallback, upserted, payloads, removed }) {
     /** @type {Map<string, Row>} */
     const rows = this.services.get(name)?.rows ?? new Map();
     for (const id of removed) rows.delete(id);
@@ -227,7 +230,7 @@ export class Catalog {
       const text = searchText([name, defect(instance), ...publishedValues(instance)]);
       rows.set(instance.id, { service: name, instance, text });
     }
-    this.services.set(name, { name, loaded, stale, rows: rows.size > kept ? sorted(rows) : rows });
+    this.services.set(name, { name, loaded, stale, fallback, rows: rows.size > kept ? sorted(rows) : rows });
   }
 
   /**

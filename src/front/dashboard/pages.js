@@ -6,7 +6,7 @@ import { instanceRow, serviceMarks, sidebarLink, tally } from "./instances.js";
 import { localService } from "./local.js";
 import { defect, endpoint, isSameName } from "./model.js";
 import { facts, notice, serviceNotices, skippedNotice } from "./notices.js";
-import { address, serviceLink } from "./place.js";
+import { address } from "./place.js";
 import { searchText } from "./search.js";
 import { badge, clock, count, figure, prose, table } from "./words.js";
 
@@ -80,10 +80,9 @@ function overviewPage(scene) {
   const isKnown = catalog.overview.names_known && [...catalog.services.values()].every(({ loaded }) => loaded);
   const none = search.isEmpty ? "No instance is registered." : "No instance matches.";
   const instances = instancesPanel(scene, rows, new Map(), isKnown ? none : NOT_LOADED);
-  // A service whose instances are all down may have no name in the registry, and still has a page.
-  const name = search.query.trim();
-  const mayBeAbsent = found.length === 0 && /^\S+$/.test(name);
-  const hint = mayBeAbsent && element("p", "hint", serviceLink(name, `Look for down and drained instances of ${name}`));
+  // No registry has an instance that is down, so only the Agents page can find it.
+  const fleetSearch = element("a", { href: address({ page: "agents", query: search.query }) }, "Search down and drained instances");
+  const hint = !search.isEmpty && element("p", "hint", fleetSearch);
   return [
     search.isEmpty && facts(status),
     (search.isEmpty || local.length > 0) && localSection(scene, "h2", local, [...catalog.local.values()]),
@@ -103,7 +102,10 @@ function servicePage(scene, asked) {
   const all = [...(service?.rows.values() ?? [])];
   const rows = all.filter(({ instance, text }) => search.matches(searchText([text, hosts.get(endpoint(instance))])));
   const usable = all.filter(({ instance }) => !defect(instance)).length;
-  const isKnown = service ? service.loaded : catalog.overview.names_known;
+  // A nested name is missing from the catalog while the name that it is in has not loaded.
+  const listed = service ?? catalog.service(asked.replace(/\/.*/s, ""));
+  const isKnown = listed ? listed.loaded : catalog.overview.names_known;
+  const isStale = service ? service.stale : detail.fleet?.stale;
   const none = all.length > 0 || !search.isEmpty ? `No instance of ${name} matches.` : `${name} has no registered instances.`;
   const isOwn = (/** @type {Local} */ local) => isSameName(local.name, name);
   const local = catalog.findLocal(search).filter(isOwn);
@@ -111,7 +113,8 @@ function servicePage(scene, asked) {
   const marks = [
     isKnown ? badge(usable > 0 ? "good" : "bad", `${figure(usable)} usable`) : badge("", "not loaded"),
     ...stateCounts(detail.fleet?.absent ?? []),
-    service?.stale && badge("warn", "stale"),
+    service?.fallback && badge("warn", "fallback"),
+    isStale && badge("warn", "stale"),
   ];
   const content = element(
     "div",
@@ -242,7 +245,8 @@ function absentSection(scene, level) {
 /** @param {Scene} scene */
 function historySpan({ detail: { history } }) {
   if (!history) return [];
-  return ["as this agent saw them since ", clock(history.since), !history.isWhole && "; older ones have been dropped"];
+  const scope = "; it sees a service's instances change only while it has that service loaded";
+  return ["of this agent since ", clock(history.since), !history.isWhole && ", less some that were dropped", scope];
 }
 
 /** @param {Scene} scene */
@@ -254,7 +258,7 @@ function eventsPanel(scene) {
     const rows = first.map((event) => eventRow(event, route.service === null));
     return table("events", ["Time", "Event", "About", "Cause"], rows);
   };
-  const none = all.length > 0 ? "No event matches." : "This agent has seen no change.";
+  const none = all.length > 0 ? "No event matches." : "This agent has recorded no event.";
   return panel(scene, "events", found, draw, detail.history ? none : LOADING);
 }
 

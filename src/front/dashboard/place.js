@@ -58,12 +58,17 @@ export function restorePosition(position) {
   scrollTo(0, position.scroll);
 }
 
-/** Brings the start of a new result into view, and the chosen service's name in the sidebar too. */
-export function showResult() {
+/**
+ * Brings the start of a new result into view, and the chosen service's name in the sidebar too.
+ * A page with no search and no service opens at its top, where the faults are.
+ * @param {Route} route
+ */
+export function showResult({ service, query }) {
   scrollTo(0, 0);
   const result = document.querySelector("#content :is(h2, h3)");
   const top = result?.getBoundingClientRect().top ?? 0;
-  if (top > innerHeight / 2) scrollTo(0, top - byId("top").offsetHeight);
+  const isResult = service !== null || query !== "";
+  if (isResult && top > innerHeight / 2) scrollTo(0, top - byId("top").offsetHeight);
 
   const sidebar = document.getElementById("sidebar");
   const chosen = sidebar?.querySelector("[aria-current]");
