@@ -56,6 +56,8 @@ impl Node {
         let mut stale_since = Vec::from_iter(parts().filter_map(|part| part.stale_since));
         stale_since.extend(snapshot.stale_since);
         stale_since.extend(self.catalog.directory().stale_since);
+        // An agent's roster without its other pages would show its drained and down instances as unexplained.
+        let pages = if gap.is_none() { &snapshot.pages[..] } else { &[] };
         let mut warnings = Vec::new();
         if let Some(cause) = gap {
             warnings.push(format!("instances that are not registered are missing, and so are agents: {cause}"));
@@ -72,8 +74,8 @@ impl Node {
             );
         }
         Ok(FleetView {
-            instances: view::instances(&snapshot.pages, &lists, service),
-            agents: service.is_none().then(|| view::agents(&snapshot.pages)),
+            instances: view::instances(pages, &lists, service),
+            agents: service.is_none().then(|| view::agents(pages)),
             stale_since: stale_since.into_iter().min(),
             warnings,
         })

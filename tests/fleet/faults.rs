@@ -158,3 +158,17 @@ async fn the_view_has_every_registry_and_moves_with_the_zookeeper_section() {
     holds_children(&new_nodes, PAGES, 2).await;
     shows(&agent, "", &all).await;
 }
+
+#[tokio::test]
+async fn an_outage_shows_no_state_from_pages_that_were_only_partly_read() {
+    let zk = Zookeeper::start().await;
+    let link = Proxy::start(zk.address).await;
+    let _owner = Agent::start(&zk, json!({"services": [unchecked("orders", 1), drained("cart", 2)]})).await;
+    let asked = Agent::start(&link, "").await;
+    shows(&asked, "orders", &["orders-1 registered"]).await;
+    link.cut();
+    sees(&asked, "orders", stale(&["orders-1"])).await;
+    let view = fleet(&asked, "cart").await;
+    assert_eq!(states(&view), [""; 0]);
+    assert_contains(&view["warnings"], "not registered are missing");
+}
