@@ -3,18 +3,24 @@
 use crate::support::scene::*;
 use crate::support::*;
 
-/// An empty `version` is the usual one. A read-only server of 3.9 needs local sessions to give any.
+/// Only the first server can turn read-only. An empty `version` is the usual one.
 async fn ensemble(version: &str) -> Ensemble {
-    let options = ZookeeperOptions {
-        version: Some(version.into()),
-        config: vec!["localSessionsEnabled=true".into(), "localSessionsUpgradingEnabled=true".into()],
-        properties: vec!["readonlymode.enabled=true".into()],
-    };
-    let ensemble = Ensemble::start_with(options).await;
-    for server in &ensemble.servers {
-        answers_isro(server, "rw").await;
-    }
-    ensemble
+    let mut config = Vec::from_iter((1..=3).map(|id| format!("server.{id}=127.0.0.1:{}:{}", free_port(), free_port())));
+    // A read-only server of 3.9 needs local sessions to give any.
+    config.extend(["localSessionsEnabled=true", "localSessionsUpgradingEnabled=true"].map(String::from));
+    // An election ends the test's own local sessions, so a slow member must not cause one.
+    config.extend(["initLimit=240", "syncLimit=240"].map(String::from));
+    let options = ZookeeperOptions { version: Some(version.into()), config, properties: Vec::new() };
+    let mut servers = [1, 2, 3].map(|id| Zookeeper::member(id, options.clone()));
+    servers[0].options.properties.push("readonlymode.enabled=true".into());
+    servers[1].spawn();
+    servers[2].spawn();
+    answers_isro(&servers[1], "rw").await;
+    answers_isro(&servers[2], "rw").await;
+    // It joins last, so that it never leads and does not turn read-only during the first election.
+    servers[0].spawn();
+    answers_isro(&servers[0], "rw").await;
+    Ensemble { servers }
 }
 
 /// It allows for a server's start and an election.
@@ -82,7 +88,6 @@ async fn a_read_only_server_that_is_behind_costs_neither_the_cache_nor_the_sessi
     nodes.register("cart", "c1", "192.0.2.2", 80).await;
     has_logged(&ensemble.servers[0], "/services/cart/c1").await;
     ensemble.servers[0].stop();
-    // A session cannot be had, nor a write confirmed, until the other two have a leader.
     let nodes = ensemble.client().await;
     let config = json!({"zookeeper": {"session_timeout": "100s"}, "services": [target.service("orders")]});
     let agent = Agent::start(&ensemble, config).await;
