@@ -21,6 +21,7 @@ mod persist;
 mod replica;
 mod scope;
 mod service;
+mod spellings;
 mod status;
 mod strangers;
 mod task;

@@ -5,13 +5,16 @@ use std::sync::Arc;
 use foldhash::HashSet;
 
 use super::filter::Filter;
-use super::listed::Instances;
+use super::listed::{Instances, Listed};
 use crate::clock::Moment;
+use crate::model::Instance;
+use crate::model::registry::EnsembleId;
 
 /// A registry as lookups know it.
 #[derive(Debug, Default, PartialEq)]
 pub struct Rank {
     pub name: String,
+    pub ensemble: EnsembleId,
     pub priority: u32,
     /// Its place among all registries in the settings.
     pub position: usize,
@@ -179,7 +182,38 @@ fn why_unknown(asked: &[&Part], filter: &Filter) -> Option<Unavailable> {
 
 /// The instances of these parts together.
 pub fn union(parts: &[&Part]) -> Instances {
-    merge(&Vec::from_iter(parts.iter().filter_map(|part| part.instances())))
+    let lists = Vec::from_iter(parts.iter().filter_map(|part| with_distinct_ids(part, parts)));
+    merge(&Vec::from_iter(&lists))
+}
+
+/// Two sites may each have an `orders-1`. So an instance becomes `<id>@<registry>` if an earlier registry of another
+/// ensemble has its id at another address. The order is that of the settings, so that an outage changes no id.
+fn with_distinct_ids(part: &Part, parts: &[&Part]) -> Option<Instances> {
+    let own = part.instances()?;
+    let is_earlier_site = |other: &&&Part| {
+        other.registry.ensemble != part.registry.ensemble && other.registry.position < part.registry.position
+    };
+    let earlier = Vec::from_iter(parts.iter().filter(is_earlier_site).filter_map(|other| other.instances()));
+    let has_namesake = |listed: &Arc<Listed>| {
+        let mut with_its_id = earlier.iter().filter_map(|instances| instances.with_key(listed.key()));
+        with_its_id.any(|other| other.endpoint() != listed.endpoint())
+    };
+    if earlier.is_empty() || !own.iter().any(has_namesake) {
+        return Some(own.clone());
+    }
+    let mut instances = Vec::new();
+    for listed in own.iter() {
+        instances.push(if has_namesake(listed) { qualified(listed, &part.registry.name) } else { listed.clone() });
+    }
+    instances.sort_by(|a, b| a.key().cmp(&b.key()));
+    Some(instances.into_iter().collect())
+}
+
+fn qualified(listed: &Listed, registry: &str) -> Arc<Listed> {
+    let id = format!("{}@{registry}", listed.instance.id);
+    let qualified = Listed::new(listed.nested.clone(), Instance { id, ..listed.instance.clone() });
+    qualified.set_registered_in(listed.registered_in());
+    qualified
 }
 
 /// Joins sorted lists. An instance that several have, under one id or at one address and port, is listed once, as
@@ -208,7 +242,6 @@ mod tests {
     use super::*;
     use crate::catalog::list::List;
     use crate::catalog::list::tests::listed;
-    use crate::model::Instance;
 
     /// A priority, and then the content. A capital is a disabled instance, `t` has a tag, and `~` makes a part stale.
     fn part(position: usize, word: &str) -> Part {
@@ -224,7 +257,9 @@ mod tests {
             "." => Content::Loading(Wait::UnlessAnyAnswers),
             ids => Content::Known(ids.chars().map(instance).collect()),
         };
-        let registry = Arc::new(Rank { name: format!("r{position}"), priority: priority.parse().unwrap(), position });
+        let name = format!("r{position}");
+        let priority = priority.parse().unwrap();
+        let registry = Arc::new(Rank { name, ensemble: EnsembleId(position), priority, position });
         Part { registry, stale_since: rest.contains('~').then(Moment::now), content }
     }
 
@@ -260,6 +295,26 @@ mod tests {
         ] {
             assert_eq!(answer(parts, &Filter::default()), expected, "{parts}");
         }
+    }
+
+    #[test]
+    fn one_id_at_two_addresses_is_two_instances_only_in_two_ensembles() {
+        let site = |position: usize, ensemble: usize, address: &str| {
+            let registry = Rank { name: format!("r{position}"), ensemble: EnsembleId(ensemble), priority: 1, position };
+            let content = Content::Known(Instances::from_iter([listed(Instance::new("i", address, Some(1)))]));
+            Part { registry: registry.into(), stale_since: None, content }
+        };
+        let ids = |parts: Vec<Part>| {
+            let list = List::of("s".into(), 1, Parts::new(parts));
+            Vec::from_iter(
+                list.instances.iter().map(|listed| format!("{} {}", listed.instance.id, listed.instance.address)),
+            )
+        };
+        assert_eq!(ids(vec![site(0, 0, "a"), site(1, 0, "b")]), ["i a"]);
+        assert_eq!(ids(vec![site(0, 0, "a"), site(1, 1, "a")]), ["i a"]);
+        assert_eq!(ids(vec![site(0, 0, "a"), site(1, 1, "b"), site(2, 2, "b")]), ["i a", "i@r1 b"]);
+        let stale = Part { stale_since: Some(Moment::now()), ..site(0, 0, "a") };
+        assert_eq!(ids(vec![stale, site(1, 1, "b")]), ["i a", "i@r1 b"]);
     }
 
     #[test]

@@ -14,6 +14,7 @@ use super::mirror::Update;
 use super::persist::{Restored, Unsaved};
 use super::replica::Replica;
 use super::service::{CachedService, Policy};
+use super::spellings::Spellings;
 use super::status::{CacheStatus, Troubles};
 use crate::catalog::directory::{Directory, Slot, Spelling};
 use crate::catalog::parts::{Parts, Wait};
@@ -139,6 +140,11 @@ impl Cache {
     pub fn needs_mirror(&self, at: usize, name: &str) -> bool {
         let has_list = || self.entries.get(name).is_some_and(|entry| entry.replicas[at].service.has_list());
         self.ensembles[at].reach != Reach::ReadOnly || !has_list()
+    }
+
+    /// What the ensemble calls the service.
+    pub fn spelling_in<'a>(&'a self, at: usize, name: &'a str) -> &'a str {
+        self.ensembles[at].spellings.own(name)
     }
 
     fn start_over(&mut self, at: usize, plan: Plan, has_lapsed: bool) {
@@ -364,7 +370,18 @@ impl Cache {
         self.publish_directory();
     }
 
+    /// A service whose spelling changes in some ensemble needs a new mirror there.
+    fn match_spellings(&mut self) {
+        let listed = Vec::from_iter(self.ensembles.iter().map(|ensemble| Vec::from_iter(ensemble.names.all())));
+        let all = Spellings::of_all(&listed, &Vec::from_iter(self.entries.keys()));
+        for (ensemble, spellings) in self.ensembles.iter_mut().zip(all) {
+            self.wanted.extend(spellings.differences(&ensemble.spellings));
+            ensemble.spellings = spellings;
+        }
+    }
+
     fn publish_directory(&mut self) {
+        self.match_spellings();
         let before = self.catalog.directory();
         let mut directory = Directory::of(self.slots(&before));
         let ensembles = || self.ensembles.iter();
@@ -396,7 +413,7 @@ impl Cache {
 
     /// A slot for each name that is listed or loaded, in order, and whether it is listed.
     fn slots(&self, before: &Directory) -> Vec<(Arc<Slot>, bool)> {
-        let mut listed = Vec::from_iter(self.ensembles.iter().flat_map(|ensemble| ensemble.names.all()));
+        let mut listed = Vec::from_iter(self.ensembles.iter().flat_map(Ensemble::shown_names));
         // The sort takes linear time for a few sorted runs.
         listed.sort();
         listed.dedup();
@@ -481,7 +498,7 @@ fn is_before(name: &Arc<str>, other: &Arc<str>) -> bool {
 }
 
 fn is_listed(ensembles: &[Ensemble], name: &str) -> bool {
-    ensembles.iter().any(|ensemble| ensemble.names.contains(name))
+    ensembles.iter().any(|ensemble| ensemble.has_name(name) && !ensemble.spellings.is_respelled(name))
 }
 
 fn slot_named(directory: &Directory, name: &str) -> Option<Arc<Slot>> {

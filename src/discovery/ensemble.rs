@@ -9,6 +9,7 @@ use tokio::time::Instant;
 use super::names::{KnownNames, Listing, Names};
 use super::scope::Scope;
 use super::service::Reading;
+use super::spellings::Spellings;
 use super::walk::Readings;
 use crate::catalog::Unavailable;
 use crate::catalog::listed::Instances;
@@ -72,7 +73,12 @@ impl Plan {
         let mut ranks = Vec::new();
         for (position, registry) in config.placement.registries.iter().enumerate() {
             if registry.ensemble == id {
-                ranks.push(Arc::new(Rank { name: registry.name.clone(), priority: registry.priority, position }));
+                ranks.push(Arc::new(Rank {
+                    name: registry.name.clone(),
+                    ensemble: id,
+                    priority: registry.priority,
+                    position,
+                }));
             }
         }
         let best = config.placement.registries.iter().map(|registry| registry.priority).min();
@@ -93,6 +99,7 @@ pub struct Ensemble {
     pub plan: Plan,
     pub reach: Reach,
     pub names: Names,
+    pub spellings: Spellings,
     /// Which lookups wait for its first listing.
     pub wait: Wait,
     /// When this task last ran before a pause, until the session is proven and the changes since are read.
@@ -110,6 +117,7 @@ impl Ensemble {
             reach,
             has_unsaved_names: known.is_some(),
             names: Names::new(known.unwrap_or_default(), plan.scope.clone()),
+            spellings: Spellings::default(),
             plan,
             wait: Wait::Always,
             paused_since: None,
@@ -121,6 +129,16 @@ impl Ensemble {
     /// The subject of a fault that is in this ensemble.
     pub fn subject(&self, subject: &str) -> String {
         subject_in(&self.plan.name, subject)
+    }
+
+    /// Its names as the catalog spells them. One that is in several registries comes several times.
+    pub fn shown_names(&self) -> impl Iterator<Item = &Arc<str>> {
+        self.names.all().map(|own| self.spellings.shown(own))
+    }
+
+    /// Whether it lists a name of the catalog, in its own spelling.
+    pub fn has_name(&self, name: &str) -> bool {
+        self.names.contains(self.spellings.own(name))
     }
 
     /// The registries are about to be asked afresh. `has_lapsed` says that nothing has followed them until now.
@@ -164,7 +182,7 @@ impl Ensemble {
     /// An empty list would take away the last backends that callers have of a service which a quorum has named.
     pub fn doubts(&self, name: &str, readings: &Readings) -> bool {
         let has_instance = || readings.iter().any(|(_, reading)| matches!(reading, Reading::Instance(_)));
-        self.reach == Reach::ReadOnly && !self.names.are_provisional() && self.names.contains(name) && !has_instance()
+        self.reach == Reach::ReadOnly && !self.names.are_provisional() && self.has_name(name) && !has_instance()
     }
 
     pub fn note_late_listing(&mut self, registry: usize) {

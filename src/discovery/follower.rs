@@ -43,10 +43,18 @@ pub enum Event {
 struct Mirrors {
     mirror: Arc<Mirror>,
     updates: mpsc::Receiver<Update>,
-    services: HashMap<Arc<str>, (watch::Sender<Priority>, AbortOnDropHandle<()>)>,
+    services: HashMap<Arc<str>, ServiceMirror>,
     nesting_callers: mpsc::Sender<nesting::Caller>,
     catching_up: Option<AbortOnDropHandle<()>>,
     others: Vec<AbortOnDropHandle<()>>,
+}
+
+/// The task that follows one service.
+struct ServiceMirror {
+    /// What the ensemble calls the service.
+    spelling: Arc<str>,
+    priority: watch::Sender<Priority>,
+    _task: AbortOnDropHandle<()>,
 }
 
 impl Follower {
@@ -151,19 +159,20 @@ impl Follower {
         done
     }
 
-    /// Starts to follow a service, or tells its mirror the new priority.
-    pub fn mirror(&mut self, name: &Arc<str>, priority: Priority) {
+    /// Starts to follow a service under this ensemble's `spelling` of it, or tells its mirror the new priority.
+    pub fn mirror(&mut self, name: &Arc<str>, spelling: &str, priority: Priority) {
         let Some(mirrors) = &mut self.mirrors else { return };
-        if let Some((running_at, _)) = mirrors.services.get(name) {
+        if let Some(running) = mirrors.services.get(name).filter(|running| *running.spelling == *spelling) {
             // Announcing the same priority again would cost a waiting load its place in the queue.
-            if *running_at.borrow() != priority {
-                running_at.send_replace(priority);
+            if *running.priority.borrow() != priority {
+                running.priority.send_replace(priority);
             }
             return;
         }
         let (sender, receiver) = watch::channel(priority);
-        let task = owned_task(mirrors.mirror.clone().service(name.clone(), receiver));
-        mirrors.services.insert(name.clone(), (sender, task));
+        let spelling = if **name == *spelling { name.clone() } else { spelling.into() };
+        let task = owned_task(mirrors.mirror.clone().service(name.clone(), spelling.clone(), receiver));
+        mirrors.services.insert(name.clone(), ServiceMirror { spelling, priority: sender, _task: task });
     }
 
     /// Stops following the services that the cache has dropped.

@@ -12,6 +12,7 @@ use tokio_util::task::TaskTracker;
 
 use super::missing_root::RootFinder;
 use super::names::Listing;
+use super::spellings::respell;
 use super::walk::{OptionalTrees, Readings, Walk};
 use crate::backoff::Backoff;
 use crate::layout::Layout;
@@ -103,12 +104,12 @@ impl Mirror {
         self.send(Update::CaughtUp).await;
     }
 
-    /// Follows one service.
-    pub async fn service(self: Arc<Self>, name: Arc<str>, mut priority: watch::Receiver<Priority>) {
+    /// Follows one service, which this ensemble calls `spelling`.
+    pub async fn service(self: Arc<Self>, name: Arc<str>, spelling: Arc<str>, mut priority: watch::Receiver<Priority>) {
         let session = self.session.following(priority.clone());
         let mut backoff = Backoff::default();
         loop {
-            let Err(error) = self.follow_service(&name, &session, &mut priority).await;
+            let Err(error) = self.follow_service(&name, &spelling, &session, &mut priority).await;
             self.pause(error, &mut backoff, |why| Update::Loaded(name.clone(), Err(why))).await;
         }
     }
@@ -116,12 +117,13 @@ impl Mirror {
     async fn follow_service(
         &self,
         name: &Arc<str>,
+        spelling: &str,
         session: &PacedSession,
         priority: &mut watch::Receiver<Priority>,
     ) -> Result<Infallible, StoreError> {
         let mut optional_trees = self.optional_trees.subscribe();
         loop {
-            let mut walk = Walk::new(name, session, &self.layouts, &self.audit);
+            let mut walk = Walk::new(spelling, session, &self.layouts, &self.audit);
             let load = Box::pin(async {
                 let turn = self.turn_to_load(priority).await;
                 walk.adopt(&optional_trees.borrow_and_update());
@@ -130,6 +132,7 @@ impl Mirror {
                     drop(turn);
                     readings.extend(await_answers(&mut walk).await?);
                 }
+                respell(&mut readings, name);
                 self.send(Update::Loaded(name.clone(), Ok(readings))).await;
                 Ok(())
             });
@@ -180,7 +183,8 @@ impl Mirror {
             };
             let (readings, was_late) =
                 self.report_if_late(Box::pin(walk.catch_up(paths)), Update::Late(name.clone())).await;
-            let readings = readings?;
+            let mut readings = readings?;
+            respell(&mut readings, name);
             // The new walk's load replaces everything, and until then the list keeps what it has.
             if !walk.is_out_of_step && (was_late || !readings.is_empty()) {
                 self.send(Update::Changed(name.clone(), readings)).await;

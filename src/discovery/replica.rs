@@ -71,7 +71,7 @@ impl Replica {
             return (Content::Failed(refusal.clone()), true);
         }
         // Nobody need wait for an ensemble that does not have the name.
-        if ensemble.reach == Reach::Live && ensemble.names.is_confirmed() && !ensemble.names.contains(name) {
+        if ensemble.reach == Reach::Live && ensemble.names.is_confirmed() && !ensemble.has_name(name) {
             return (Content::Known(Instances::default()), ensemble.paused_since.is_some());
         }
         (ensemble.unread(self.wait), true)

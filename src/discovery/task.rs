@@ -268,7 +268,7 @@ impl Task {
         for (name, priority) in self.cache.take_wanted() {
             for (at, follower) in self.followers.iter_mut().enumerate() {
                 if self.cache.needs_mirror(at, &name) {
-                    follower.mirror(&name, priority);
+                    follower.mirror(&name, self.cache.spelling_in(at, &name), priority);
                 }
             }
         }

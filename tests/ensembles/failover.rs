@@ -216,3 +216,60 @@ async fn keeps_its_file(config: fn(&Site) -> Value) {
     agent.launch().await;
     eventually_eq("192.0.2.1:80 192.0.2.2:80 192.0.2.3:80 ", file).await;
 }
+
+#[tokio::test]
+async fn a_file_lets_go_of_backends_that_it_had_without_the_unknown_registry() {
+    let (near, far) = with_orders().await;
+    far.link.cut();
+    let templates = json!([{"source": "list.j2", "destination": "../out", "debounce": "10ms"}]);
+    let mut agent = Agent::new(&near.link, and(with_twin(&far), "templates", templates));
+    fs::write(agent.path("etc/list.j2"), "[{% for b in backends('orders') %}{{ b.endpoint }}{% endfor %}]").unwrap();
+    agent.launch().await;
+    let file = async || fs::read_to_string(agent.path("out")).unwrap_or_default();
+    eventually_eq("[192.0.2.1:80]\n", file).await;
+    near.nodes.remove("/services/orders/near").await;
+    eventually_eq("[]\n", file).await;
+}
+
+#[tokio::test]
+async fn two_sites_may_each_have_an_instance_with_one_id() {
+    let (near, far) = two_sites().await;
+    near.nodes.register("orders", "web-0", "192.0.2.1", 80).await;
+    far.nodes.register("orders", "web-0", "192.0.2.2", 80).await;
+    let agent = agent_on(&near, with_twin(&far)).await;
+    sees(&agent, "orders", fresh(&["web-0", "web-0@dc2"])).await;
+    assert_eq!(agent.ids("orders?registry=dc2").await, ["web-0"]);
+
+    near.nodes.register_with("orders", "web-0", json!({"port": 80, "enabled": false})).await;
+    agent.lists("orders", &["web-0@dc2"]).await;
+    assert_eq!(agent.dns.addresses("orders").await, ["192.0.2.2"]);
+}
+
+#[tokio::test]
+async fn a_name_in_another_letter_case_at_the_fallback_is_the_same_service() {
+    let (near, far) = two_sites().await;
+    near.nodes.register("Orders", "near", "192.0.2.1", 80).await;
+    near.nodes.register("Orders/eu", "near-eu", "192.0.2.3", 80).await;
+    let mut agent = agent_on(&near, with_fallback(&far)).await;
+    sees(&agent, "orders", fresh(&["near"])).await;
+
+    far.nodes.register("orders", "far", "192.0.2.2", 80).await;
+    far.nodes.register("orders/eu", "far-eu", "192.0.2.4", 80).await;
+    sees(&agent, "orders%2Feu?registry=dc2", fresh(&["far-eu"])).await;
+    for _ in 0..2 {
+        for name in ["Orders", "orders"] {
+            sees(&agent, &format!("{name}?registry=dc2"), fresh(&["far"])).await;
+            sees(&agent, name, fresh(&["near"])).await;
+            sees(&agent, &format!("{name}%2Feu"), fresh(&["near-eu"])).await;
+        }
+        assert_eq!(agent.dns.addresses("orders").await, ["192.0.2.1"]);
+        assert_eq!(agent.http.json("/v1/services").await["services"], json!(["Orders", "Orders/eu"]));
+        agent.restart(Signal::SIGTERM).await;
+    }
+
+    near.nodes.remove("/services/Orders").await;
+    sees(&agent, "Orders", fresh(&["far"])).await;
+    sees(&agent, "Orders%2Feu", fresh(&["far-eu"])).await;
+    near.nodes.register("ORDERS", "back", "192.0.2.1", 80).await;
+    sees(&agent, "orders", fresh(&["back"])).await;
+}

@@ -1,7 +1,7 @@
 //! Answering a template's calls from the catalog, and noting what was read, so that only a change to that renders it
 //! again.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 use std::sync::Arc;
 
@@ -16,6 +16,8 @@ pub struct Inputs {
     resolver: Resolver,
     /// The last answer to each call, which stands in where the catalog has none.
     earlier: Answers,
+    /// The calls whose last answer owed nothing to a preferred registry, since that was unknown then too.
+    pub partial: BTreeSet<Call>,
     /// Each list's index, or why there is no list.
     lists: BTreeMap<String, Result<u64, Gap>>,
     /// The names, or why there are none, if the template asked for them.
@@ -52,11 +54,12 @@ struct Address {
 }
 
 impl Inputs {
-    pub fn new(catalog: CatalogReader, resolver: Resolver, earlier: Answers) -> Self {
+    pub fn new(catalog: CatalogReader, resolver: Resolver, earlier: Answers, partial: BTreeSet<Call>) -> Self {
         Self {
             catalog,
             resolver,
             earlier,
+            partial,
             lists: BTreeMap::new(),
             names: None,
             addresses: BTreeMap::new(),
@@ -161,11 +164,17 @@ impl Inputs {
             return Err(Gap::of(why, format!("{name:?} is not known: {why}")));
         }
         // A good file is not blanked on the word of registries that may never have had the service.
-        if selection.standing.is_partial && selection.instances.is_empty() && !was_empty {
+        let may_rest_on_unknown = selection.standing.is_partial && !self.partial.contains(call);
+        if may_rest_on_unknown && selection.instances.is_empty() && !was_empty {
             return Err(Gap {
                 reason: format!("{name:?} is not known in all of its preferred registries"),
                 is_closing: false,
             });
+        }
+        if selection.standing.is_partial {
+            self.partial.insert(call.clone());
+        } else {
+            self.partial.remove(call);
         }
         Ok(selection.instances.clone())
     }

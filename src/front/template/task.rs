@@ -44,6 +44,8 @@ pub struct Updater {
     memory: Memory,
     /// The last answer to each call of the template.
     answers: Answers,
+    /// See [`Inputs::partial`].
+    partial: BTreeSet<Call>,
     /// Since when the catalog has had no answer to each call that lacks one.
     gaps_since: BTreeMap<Call, Instant>,
     /// Since when first loads have held the file back.
@@ -87,6 +89,7 @@ impl Updater {
             resolver: Resolver::on_this_runtime(),
             memory: Memory::new(directory, &path),
             answers: Answers::new(),
+            partial: BTreeSet::new(),
             gaps_since: BTreeMap::new(),
             held_since: None,
             status,
@@ -171,7 +174,8 @@ impl Updater {
 
     async fn render(&mut self, template: &Arc<Template>) -> (Result<Vec<u8>, RenderError>, Inputs) {
         let template = template.clone();
-        let inputs = Inputs::new(self.catalog.clone(), self.resolver.clone(), self.answers.clone());
+        let inputs =
+            Inputs::new(self.catalog.clone(), self.resolver.clone(), self.answers.clone(), self.partial.clone());
         let (text, inputs) =
             COMPUTE.run(move || render(&template.name, &template.text.0, inputs, Inputs::answer)).await;
         // A rendering that failed did not reach every call, and the answers to the rest may still be needed.
@@ -179,6 +183,7 @@ impl Updater {
             self.answers.clear();
         }
         self.answers.extend(inputs.answers.clone());
+        self.partial = inputs.partial.iter().filter(|call| self.answers.contains_key(call)).cloned().collect();
         self.gaps_since.retain(|call, _| inputs.gaps.contains_key(call));
         for call in inputs.gaps.keys() {
             self.gaps_since.entry(call.clone()).or_insert_with(Instant::now);
