@@ -184,6 +184,31 @@ async fn the_printed_file_merges_no_two_environments_and_has_no_fault() {
 }
 
 #[tokio::test]
+async fn credentials_in_an_address_or_in_a_dubbo_url_are_not_shown() {
+    let zk = Zookeeper::start().await;
+    let nodes = zk.client().await;
+    let node = |port: &str| {
+        let url = format!("dubbo://root:hunter2@192.0.2.1:{port}/a.B?token=hunter2&side=provider&db.Password=hunter2");
+        format!("/dubbo/a.B/providers/{}", String::from_iter(form_urlencoded::byte_serialize(url.as_bytes())))
+    };
+    nodes.put(&node("1"), "").await;
+    nodes.put(&node("none"), "").await;
+    scene::create_with(&nodes, &node("2"), "", &[scene::anyone(zookeeper_client::Permission::WRITE)]).await;
+
+    let agent = Agent::start(&zk, "registries: [{layout: dubbo, mode: interface}]").await;
+    let status = agent.cli(&["status", "a.B"]).await.success();
+    assert!(!agent.log().contains("hunter2"), "{}", agent.log());
+    for text in [inspect(&zk, &[]).await.success(), inspect(&zk, &["--json"]).await.success(), status] {
+        assert_contains(&text, "***%40192.0.2.1%3Anone%2Fa.B%3Ftoken%3D***%26side%3Dprovider");
+        assert!(!text.contains("hunter2"), "{text}");
+    }
+    for address in ["zookeeper://root:hunter2@127.0.0.1", "root:hunter2@127.0.0.1", "zk://127.0.0.1?password=hunter2"] {
+        let message = inspect(address, &[]).await.failure();
+        assert!(message.contains("not valid here") && !message.contains("hunter2"), "{message}");
+    }
+}
+
+#[tokio::test]
 async fn the_status_names_the_layout_that_a_service_really_has() {
     let zk = Zookeeper::start().await;
     let nodes = zk.client().await;
