@@ -26,6 +26,12 @@ pub fn start() -> io::Result<()> {
     COMPUTE.start()
 }
 
+/// Runs work that visits this many services or instances: in place if they are few, and otherwise on [`COMPUTE`].
+pub async fn compute_if_many<T: Send + 'static>(items: usize, work: impl FnOnce() -> T + Send + 'static) -> T {
+    const FEW: usize = 500;
+    if items <= FEW { work() } else { COMPUTE.run(work).await }
+}
+
 /// Runs jobs in the order of their arrival, on at most `max_threads` threads.
 pub struct Pool {
     name: &'static str,

@@ -3,12 +3,13 @@
 //! The modules here stand in layers of their own. From the bottom up:
 //!
 //! 1. `server` speaks HTTP and knows no route.
-//! 2. `routes`, `naming`, `xds_clients`, `app`, `params`, `changes` and `status` hold what the front ends share.
+//! 2. `routes`, `naming`, `xds_clients`, `app`, `arrays`, `params`, `changes` and `status` hold what the front ends share.
 //! 3. `native`, `prometheus`, `dashboard`, `eureka`, `consul`, `xds`, `dns` and `template` are the front ends. None imports
 //!    another.
 //! 4. `openapi` describes the routes, and `router` hands each request to its front end.
 
 mod app;
+mod arrays;
 mod changes;
 mod consul;
 mod dashboard;

@@ -31,7 +31,7 @@ pub use crate::catalog::listed::{Instances, Listed};
 pub use crate::catalog::pick::HiddenInstance;
 pub use crate::catalog::pick::Strategy;
 pub use crate::catalog::rotation::Rotation;
-pub use crate::catalog::runs::{Run, Runs};
+pub use crate::catalog::runs::{Edit, Run, Runs};
 pub use crate::catalog::selection::Selection;
 pub use crate::catalog::shares::{Shares, Weighted, heaviest};
 pub use crate::catalog::{Everything, Indexes, LOAD_WAIT, Lookup, Unavailable};

@@ -23,7 +23,7 @@ const SKIPPED: [(&str, &str); 5] =
 
 /// The layers inside `front`, from the bottom up. No front end imports another.
 const FRONT: [(&str, &str); 3] = [
-    ("shared", "server routes naming xds_clients app params changes status"),
+    ("shared", "server routes naming xds_clients app arrays params changes status"),
     ("front ends", "native prometheus dashboard eureka consul xds dns template"),
     ("top", "openapi router"),
 ];

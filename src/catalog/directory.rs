@@ -203,6 +203,10 @@ impl Directory {
         self.places.iter().map(|place| &place.slot)
     }
 
+    pub fn slot_count(&self) -> usize {
+        self.places.len()
+    }
+
     /// The top-level names that the registries list.
     pub fn listed(&self) -> impl Iterator<Item = &Arc<str>> {
         self.listed_slots().map(|slot| &slot.name)

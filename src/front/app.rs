@@ -39,6 +39,7 @@ impl App {
             Some(lookup) => lookup,
             None => catalog.peek_for(name, Spelling::AsGiven, filter),
         };
+        wait_for_turn(filter).await;
         self.list_or_error(name, lookup)
     }
 
@@ -49,15 +50,6 @@ impl App {
             return Err(Error::unavailable("not every service is cached; ask again, or ask for services by name"));
         }
         Ok(everything.lists)
-    }
-
-    /// Applies a filter to one of [`Self::everything`]. The filter may need a registry that is not loaded.
-    pub fn select(&self, list: &List, filter: &Filter) -> Result<Arc<Selection>, Error> {
-        let selection = list.select(filter);
-        match &selection.standing.gap {
-            Some(gap) => Err(not_cached(&list.name, gap)),
-            None => Ok(selection),
-        }
     }
 
     fn list_or_error(&self, name: &str, lookup: Lookup) -> Result<Arc<List>, Error> {
@@ -73,6 +65,25 @@ impl App {
             return Err(Error::new(StatusCode::TOO_MANY_REQUESTS, message).with_header(RETRY_AFTER, "1"));
         }
         Ok(GaugeGuard::one(&METRICS.waiting))
+    }
+}
+
+/// Applies a filter to one of [`App::everything`]. The filter may need a registry that is not loaded.
+pub fn select(list: &List, filter: &Filter) -> Result<Arc<Selection>, Error> {
+    let selection = list.select(filter);
+    match &selection.standing.gap {
+        Some(gap) => Err(not_cached(&list.name, gap)),
+        None => Ok(selection),
+    }
+}
+
+/// One change wakes every waiting request, and each filter has work of its own to do. A caller that does that work
+/// straight after this lets the thread serve its sockets between one filter and the next.
+pub async fn wait_for_turn(filter: &Filter) {
+    static TURN: tokio::sync::Mutex<()> = tokio::sync::Mutex::const_new(());
+    if *filter != Filter::default() {
+        let _turn = TURN.lock().await;
+        tokio::task::yield_now().await;
     }
 }
 

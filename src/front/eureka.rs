@@ -4,10 +4,12 @@
 //! back, and `registry` holds what clients were last shown, from which their deltas follow.
 
 mod address;
+mod application;
 mod cache;
 mod clients;
 mod document;
 mod encoding;
+mod excerpts;
 mod files;
 #[cfg(any(test, feature = "fuzz"))]
 pub mod fuzz;
@@ -33,6 +35,7 @@ use std::sync::{Arc, Mutex};
 use tokio::sync::Semaphore;
 
 use self::cache::RegistryCache;
+use self::excerpts::Excerpts;
 use self::refusal_log::RefusalLog;
 use crate::clock;
 use crate::model::Timestamp;
@@ -48,7 +51,8 @@ const RENDERS_AT_ONCE: usize = 2;
 pub struct Eureka {
     node: Arc<Node>,
     registry: RegistryCache,
-    /// This bounds the threads that render replies for which there is no cache.
+    excerpts: Excerpts,
+    /// This bounds the threads that render excerpts.
     renders: Arc<Semaphore>,
     /// Each write depends on the registration as it stands, so writes take turns.
     write_lock: tokio::sync::Mutex<()>,
@@ -63,6 +67,7 @@ impl Eureka {
         Self {
             node,
             registry: RegistryCache::new(directory),
+            excerpts: Excerpts::default(),
             renders: Arc::new(Semaphore::new(RENDERS_AT_ONCE)),
             write_lock: tokio::sync::Mutex::default(),
             refusals: Mutex::default(),

@@ -1,18 +1,21 @@
 //! Instances as scrape targets, for Prometheus's `http_sd_configs`.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use futures_util::future::try_join_all;
 use hyper::http::request::Parts;
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::app::App;
+use super::app::{App, select};
+use super::arrays::{self, Shape};
 use super::params::Params;
 use super::server::reply;
-use super::server::reply::Reply;
+use super::server::reply::{Error, JSON, Reply};
+use crate::blocking::COMPUTE;
 use crate::model::{authority, is_host_name};
-use crate::node::Listed;
+use crate::node::{Filter, Instances, List, Listed};
 
 const LABEL_PREFIX: &str = "__meta_zoocar_";
 
@@ -32,12 +35,26 @@ pub async fn targets(app: &App, head: &Parts) -> Reply {
         let names = BTreeSet::from_iter(&services);
         try_join_all(names.into_iter().map(|name| app.find(name, &filter))).await?
     };
-    let mut groups = Vec::new();
-    for list in lists {
-        let selection = app.select(&list, &filter)?;
-        groups.extend(selection.instances.iter().filter_map(|listed| target_group(&list.name, listed)));
+    let body =
+        COMPUTE.run(move || select_each(&lists, &filter).map(|selected| arrays::render(&selected, &filter))).await?;
+    Ok(reply::body(JSON, body))
+}
+
+fn select_each(lists: &[Arc<List>], filter: &Filter) -> Result<Vec<(TargetOf, Instances)>, Error> {
+    lists.iter().map(|list| Ok((TargetOf(list.name.clone()), select(list, filter)?.instances.clone()))).collect()
+}
+
+/// An instance of this service, as a target group.
+#[derive(Clone, PartialEq)]
+struct TargetOf(Arc<str>);
+
+impl Shape for TargetOf {
+    fn write(&self, listed: &Listed, text: &mut Vec<u8>) {
+        if let Some(group) = target_group(&self.0, listed) {
+            // Nothing here can fail to serialize, and a vector takes every write.
+            _ = serde_json::to_writer(text, &group);
+        }
     }
-    Ok(reply::json(&groups))
 }
 
 /// Gives `None` for an instance that has no address and port to scrape.

@@ -134,7 +134,9 @@ impl Router {
         if !matches!(listener, ListenerKind::Main) || !sse::is_stream(&response) {
             return response;
         }
-        sse::until(response, guard::revoked(headers.clone(), self.app.node.config().clone()))
+        let mut headers = headers.clone();
+        request::detach_headers(&mut headers);
+        sse::until(response, guard::revoked(headers, self.app.node.config().clone()))
     }
 
     async fn dispatch(&self, route: &Route, path: &[&str], head: &Parts, body: &mut Incoming, caller: Caller) -> Reply {

@@ -2,10 +2,12 @@
 
 mod activity;
 mod connections;
+mod fairness;
 pub mod guard;
 mod http2;
 mod limits;
 mod overflow;
+pub mod pieces;
 pub mod reply;
 pub mod request;
 pub mod routing;
@@ -164,7 +166,9 @@ impl<H: Handler> Server<H> {
                 request.extensions_mut().insert(user);
             }
             // This stands outside the future, since hyper reads on before it polls that.
-            if !self.handler.may_be_long_poll(request.uri()) {
+            if self.handler.may_be_long_poll(request.uri()) {
+                request::detach(&mut request);
+            } else {
                 state.end.hide();
             }
             async move {

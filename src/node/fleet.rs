@@ -8,6 +8,7 @@ use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout_at};
 
 use super::{Caller, ChangeOutcome, LOAD_WAIT, List, Node, Order, Spelling, Unavailable};
+use crate::blocking::COMPUTE;
 use crate::catalog::parts::Content;
 use crate::clock::Moment;
 use crate::fleet::view::{self, AgentRow, InstanceRow};
@@ -56,8 +57,7 @@ impl Node {
         let mut stale_since = Vec::from_iter(parts().filter_map(|part| part.stale_since));
         stale_since.extend(snapshot.stale_since);
         stale_since.extend(self.catalog.directory().stale_since);
-        // An agent's roster without its other pages would show its drained and down instances as unexplained.
-        let pages = if gap.is_none() { &snapshot.pages[..] } else { &[] };
+        let has_every_page = gap.is_none();
         let mut warnings = Vec::new();
         if let Some(cause) = gap {
             warnings.push(format!("instances that are not registered are missing, and so are agents: {cause}"));
@@ -73,12 +73,18 @@ impl Node {
                 "not every registry and service has loaded, so registered instances may be missing or `unknown`".into(),
             );
         }
-        Ok(FleetView {
-            instances: view::instances(pages, &lists, service),
-            agents: service.is_none().then(|| view::agents(pages)),
-            stale_since: stale_since.into_iter().min(),
-            warnings,
-        })
+        let service = service.map(String::from);
+        let join = move || {
+            // An agent's roster without its other pages would show its drained and down instances as unexplained.
+            let pages = if has_every_page { &snapshot.pages[..] } else { &[] };
+            FleetView {
+                instances: view::instances(pages, &lists, service.as_deref()),
+                agents: service.is_none().then(|| view::agents(pages)),
+                stale_since: stale_since.into_iter().min(),
+                warnings,
+            }
+        };
+        Ok(COMPUTE.run(join).await)
     }
 
     /// Gives the registries' lists, and whether those are all.

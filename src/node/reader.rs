@@ -8,6 +8,7 @@ use tokio::sync::watch;
 use tokio::time::timeout_at;
 
 use super::{Directory, Everything, Filter, List, Lookup, Selection, Spelling, Unavailable};
+use crate::blocking::compute_if_many;
 use crate::catalog::pick::Picker;
 use crate::catalog::{Catalog, NO_FILTER};
 use crate::clock::Moment;
@@ -78,8 +79,14 @@ impl CatalogReader {
     }
 
     /// Gives what is loaded now, and starts to load the rest. All stay loaded while this is called now and then.
-    pub fn everything(&self) -> Everything {
-        self.0.everything()
+    pub async fn everything(&self) -> Everything {
+        let catalog = self.0.clone();
+        compute_if_many(self.service_count(), move || catalog.everything()).await
+    }
+
+    /// About how many services there are, which is the size of any work that visits them all.
+    pub fn service_count(&self) -> usize {
+        self.0.directory().slot_count()
     }
 
     /// Gives the instances that a pick chooses among. It takes a lock, unlike a lookup.
@@ -95,17 +102,20 @@ impl CatalogReader {
     pub async fn wait_for_everything(&self, patience: Duration) -> Everything {
         let deadline = tokio::time::Instant::now() + patience;
         let mut changes = self.changes();
-        let everything = self.everything();
+        let everything = self.everything().await;
         if everything.complete {
             return everything;
         }
         // Gathering every list after each load would cost the square of their number.
         while let Ok(Ok(())) = timeout_at(deadline, changes.changed()).await {
-            if let Some(everything) = self.0.has_everything().then(|| self.everything()).filter(|all| all.complete) {
-                return everything;
+            if self.0.has_everything() {
+                let everything = self.everything().await;
+                if everything.complete {
+                    return everything;
+                }
             }
         }
-        self.everything()
+        self.everything().await
     }
 
     /// The receiver fires after any change to any list or name.

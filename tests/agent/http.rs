@@ -204,3 +204,38 @@ async fn a_late_body_that_the_route_ignores_does_not_cost_the_connection() {
         assert!(reply.starts_with(format!("HTTP/1.1 {status}").as_bytes()), "{request}: {}", reply.escape_ascii());
     }
 }
+
+/// Such replies are joined from pieces that outlast a change, and are sent in several turns.
+#[tokio::test]
+async fn every_form_of_a_large_list_follows_its_changes() {
+    let zk = Zookeeper::start().await;
+    let nodes = zk.client().await;
+    nodes.register_many("big", 1100).await;
+    let agent = Agent::start(&zk, json!({})).await;
+    let forms = [
+        ("/v1/services/big", "/instances", "/id"),
+        ("/v1/prometheus/targets?service=big", "", "/labels/__meta_zoocar_id"),
+        ("/v1/health/service/big", "", "/Service/ID"),
+        ("/eureka/apps/BIG", "/application/instance", "/instanceId"),
+        ("/eureka/vips/big", "/applications/application/0/instance", "/instanceId"),
+    ];
+    let all_show = async |expected: &[String]| {
+        agent.counts("big", expected.len()).await;
+        for (path, array, id) in forms {
+            let reply = agent.http.get_with(path, &[("accept", "application/json")]).await.json();
+            let items = reply.pointer(array).and_then(Value::as_array).unwrap_or_else(|| panic!("{path}: {reply}"));
+            assert!(items.iter().map(|item| item.pointer(id).unwrap().as_str().unwrap()).eq(expected), "{path}");
+        }
+    };
+    let mut ids = nodes.children("/services/big").await;
+    ids.sort();
+    all_show(&ids).await;
+    for position in [1099, 600, 0] {
+        let id = ids.remove(position);
+        nodes.remove(&format!("/services/big/{id}")).await;
+    }
+    nodes.register("big", "zz", "192.0.2.1", 80).await;
+    ids.push("zz".into());
+    eventually("the last change has arrived", async || agent.ids("big").await == ids).await;
+    all_show(&ids).await;
+}

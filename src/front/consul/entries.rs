@@ -1,13 +1,16 @@
 //! An instance in Consul's shapes. ZooKeeper knows no nodes, so each address stands for one.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use serde::Serialize;
 
+use crate::front::arrays::Shape;
 use crate::model::Instance;
+use crate::node::Listed;
 
 /// The shape of the entries in a reply.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub enum Form {
     Health,
     Catalog,
@@ -162,26 +165,22 @@ impl<'a> CatalogEntry<'a> {
     }
 }
 
-/// A JSON array of the items, which are made one at a time.
-pub fn array<T: Serialize>(items: impl Iterator<Item = T>) -> Vec<u8> {
-    let mut text = Vec::new();
-    // Nothing here can fail to serialize, and a vector takes every write.
-    _ = serde::Serializer::collect_seq(&mut serde_json::Serializer::new(&mut text), items);
-    text.shrink_to_fit();
-    text
+/// An instance of one service, in one form.
+#[derive(Clone, PartialEq)]
+pub struct Entry {
+    pub form: Form,
+    pub service: Arc<str>,
+    pub datacenter: Arc<str>,
 }
 
-impl Form {
-    pub fn render<'a>(
-        self,
-        name: &'a str,
-        instances: impl Iterator<Item = &'a Instance>,
-        datacenter: &'a str,
-    ) -> Vec<u8> {
-        match self {
-            Self::Health => array(instances.map(|instance| HealthEntry::of(name, instance, datacenter))),
-            Self::Catalog => array(instances.map(|instance| CatalogEntry::of(name, instance, datacenter))),
-            Self::Checks => array(instances.map(|instance| Check::of(name, instance))),
-        }
+impl Shape for Entry {
+    fn write(&self, Listed { instance, .. }: &Listed, text: &mut Vec<u8>) {
+        let Self { form, service, datacenter } = self;
+        // Nothing here can fail to serialize, and a vector takes every write.
+        _ = match form {
+            Form::Health => serde_json::to_writer(text, &HealthEntry::of(service, instance, datacenter)),
+            Form::Catalog => serde_json::to_writer(text, &CatalogEntry::of(service, instance, datacenter)),
+            Form::Checks => serde_json::to_writer(text, &Check::of(service, instance)),
+        };
     }
 }

@@ -1,11 +1,11 @@
 //! Consul's headers, and its form of an error.
 
-use bytes::Bytes;
 use hyper::header::{CONTENT_TYPE, HeaderName, HeaderValue};
 
 use super::query::Query;
 use crate::clock::Moment;
 use crate::front::app::App;
+use crate::front::server::pieces::Pieces;
 use crate::front::server::reply::{self, Error, JSON, Reply, Response};
 
 const INDEX: HeaderName = HeaderName::from_static("x-consul-index");
@@ -13,7 +13,7 @@ const KNOWN_LEADER: HeaderName = HeaderName::from_static("x-consul-knownleader")
 const LAST_CONTACT: HeaderName = HeaderName::from_static("x-consul-lastcontact");
 
 /// A reply from the catalog. A stale list shows as that of a server which has lost its leader.
-pub fn indexed(app: &App, body: Bytes, index: u64, stale_since: Option<Moment>, query: &Query) -> Reply {
+pub fn indexed(app: &App, body: Pieces, index: u64, stale_since: Option<Moment>, query: &Query) -> Reply {
     let stale_since = stale_since.or_else(|| app.node.catalog().late_since());
     if query.is_consistent && stale_since.is_some() {
         return Err(Error::unavailable("ZooKeeper does not confirm this list now; ask without `consistent` to get it"));

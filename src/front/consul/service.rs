@@ -2,25 +2,21 @@
 
 use std::sync::Arc;
 
-use bytes::Bytes;
 use tokio::sync::OnceCell;
 
-use super::entries::Form;
+use super::entries::{Entry, Form};
 use super::index::is_current;
 use super::query::Query;
 use super::shown::shown;
 use super::{Consul, response};
-use crate::blocking::COMPUTE;
 use crate::front::app::App;
+use crate::front::arrays;
+use crate::front::server::pieces::Pieces;
 use crate::front::server::reply::{Error, Reply};
-use crate::node::Selection;
-
-/// A longer list is rendered on another thread, so that it holds up no other request.
-const RENDERED_IN_PLACE: usize = 200;
 
 /// A selection's reply in each form, with the datacenter that it names. All of its readers share one.
 #[derive(Default)]
-struct Rendered([OnceCell<(Arc<str>, Bytes)>; 3]);
+struct Rendered([OnceCell<(Arc<str>, Pieces)>; 3]);
 
 impl Consul {
     /// Gives a service's instances, after a change if the client already has the present ones.
@@ -41,7 +37,8 @@ impl Consul {
                 "{name:?} is not cached, and its preferred registries do not answer"
             )));
         }
-        let render = || render(form, list.name.clone(), selection.clone(), query.datacenter.clone());
+        let entry = || Entry { form, service: list.name.clone(), datacenter: query.datacenter.clone() };
+        let render = || arrays::array(vec![(entry(), shown(&selection).clone())], &query.filter);
         let Rendered(forms) = selection.attachment();
         let (datacenter, body) =
             forms[form as usize].get_or_init(async || (query.datacenter.clone(), render().await)).await;
@@ -50,10 +47,4 @@ impl Consul {
         let index = self.service_indexes.give(list.index, is_empty);
         response::indexed(app, body, index, selection.standing.stale_since, query)
     }
-}
-
-async fn render(form: Form, name: Arc<str>, selection: Arc<Selection>, datacenter: Arc<str>) -> Bytes {
-    let is_small = selection.instances.len() <= RENDERED_IN_PLACE;
-    let work = move || form.render(&name, shown(&selection).iter().map(|listed| &listed.instance), &datacenter).into();
-    if is_small { work() } else { COMPUTE.run(work).await }
 }

@@ -8,17 +8,19 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep, timeout_at};
 use xxhash_rust::xxh3::Xxh3;
 
-use super::entries::{Check, array};
+use super::entries::{Entry, Form};
 use super::query::Query;
 use super::shown::shown;
 use super::{Consul, response};
 use crate::blocking::COMPUTE;
 use crate::clock::Moment;
-use crate::front::app::App;
+use crate::front::app::{App, select};
+use crate::front::arrays;
+use crate::front::server::pieces::Pieces;
 use crate::front::server::reply::{Error, Reply};
 use crate::locked;
 use crate::model::{Json, Timestamp};
-use crate::node::{Filter, Indexes, Selection};
+use crate::node::{Filter, Indexes, List, Selection};
 
 /// Each look visits every service, so a waiting request takes a burst of changes together.
 const LOOK_SPACING: Duration = Duration::from_millis(100);
@@ -84,11 +86,21 @@ fn tags_of(selection: &Selection) -> &(Vec<String>, u64) {
 impl Snapshot {
     async fn take(app: &App, summary: Summary, filter: &Filter) -> Result<Self, Error> {
         let lists = if summary == Summary::NoChecks { Vec::new() } else { app.everything().await? };
-        let mut stale_since = app.node.catalog().directory().parts.choose(filter).standing.stale_since;
+        let stale_since = app.node.catalog().directory().parts.choose(filter).standing.stale_since;
+        let filter = filter.clone();
+        COMPUTE.run(move || Self::of(lists, summary, &filter, stale_since)).await
+    }
+
+    fn of(
+        lists: Vec<Arc<List>>,
+        summary: Summary,
+        filter: &Filter,
+        mut stale_since: Option<Moment>,
+    ) -> Result<Self, Error> {
         let mut services = Vec::new();
         let mut hasher = Xxh3::new();
         for list in lists {
-            let selection = app.select(&list, filter)?;
+            let selection = select(&list, filter)?;
             stale_since = stale_since.into_iter().chain(selection.standing.stale_since).min();
             if shown(&selection).is_empty() {
                 continue;
@@ -100,16 +112,15 @@ impl Snapshot {
         Ok(Self { services, stale_since, fingerprint: hasher.finish() })
     }
 
-    fn render(&self, summary: Summary) -> Vec<u8> {
+    fn render(&self, summary: Summary, datacenter: &Arc<str>, filter: &Filter) -> Pieces {
         if summary == Summary::Services {
             let tags = BTreeMap::from_iter(self.services.iter().map(|(name, selection)| (name, &tags_of(selection).0)));
-            return Json::of(&tags).into_bytes();
+            return Json::of(&tags).into_bytes().into();
         }
-        let checks = self
-            .services
-            .iter()
-            .flat_map(|(name, selection)| shown(selection).iter().map(|listed| Check::of(name, &listed.instance)));
-        array(checks)
+        let check =
+            |name: &Arc<str>| Entry { form: Form::Checks, service: name.clone(), datacenter: datacenter.clone() };
+        let lists = self.services.iter().map(|(name, selection)| (check(name), shown(selection).clone()));
+        arrays::render(&Vec::from_iter(lists), filter)
     }
 }
 
@@ -128,8 +139,10 @@ impl Consul {
             let index = self.versions.index_of(summary, query.filter.registry.clone(), snapshot.fingerprint);
             if query.index != Some(index) || Instant::now() >= deadline || app.closing.is_cancelled() {
                 let stale_since = snapshot.stale_since;
-                let body = COMPUTE.run(move || snapshot.render(summary)).await;
-                return response::indexed(app, body.into(), index, stale_since, query);
+                let datacenter = query.datacenter.clone();
+                let filter = query.filter.clone();
+                let body = COMPUTE.run(move || snapshot.render(summary, &datacenter, &filter)).await;
+                return response::indexed(app, body, index, stale_since, query);
             }
             // Old lists must not stay alive for the length of the wait.
             drop(snapshot);

@@ -11,11 +11,12 @@ use serde::Serialize;
 use tokio::time::sleep;
 
 use super::latest::Latest;
+use crate::blocking::compute_if_many;
 use crate::front::app::App;
 use crate::front::server::reply::{Error, Reply};
 use crate::front::server::sse;
 use crate::model::Json;
-use crate::node::{AgentRow, InstanceRow};
+use crate::node::{AgentRow, FleetView, InstanceRow};
 use crate::telemetry::history::{Excerpt, Query};
 use crate::telemetry::metrics::GaugeGuard;
 
@@ -132,13 +133,18 @@ impl Fleet {
                 return Self { warnings, ..Self::default() };
             }
         };
+        let is_one_service = service.is_some();
+        compute_if_many(view.instances.len(), move || Self::of_view(view, is_one_service)).await
+    }
+
+    fn of_view(view: FleetView, is_one_service: bool) -> Self {
         let stale = view.stale_since.is_some();
         let mut fleet = Self { agents: view.agents, stale, warnings: view.warnings, ..Self::default() };
         for row in view.instances {
             let is_listed = row.weight.is_some();
             if !is_listed {
                 fleet.absent.push(row);
-            } else if let (Some(host), Some(_)) = (row.host, service) {
+            } else if is_one_service && let Some(host) = row.host {
                 fleet.hosts.push((row.address, row.port, host));
             }
         }

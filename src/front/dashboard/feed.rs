@@ -6,7 +6,6 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
-use bytes::Bytes;
 use futures_util::stream;
 use serde::Serialize;
 use tokio::sync::watch;
@@ -14,7 +13,9 @@ use tokio::time::{Instant, sleep, timeout};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::latest::Latest;
+use crate::blocking::COMPUTE;
 use crate::front::app::App;
+use crate::front::server::pieces::Pieces;
 use crate::front::server::reply::Reply;
 use crate::front::server::sse;
 use crate::front::status::Status;
@@ -113,16 +114,13 @@ pub fn stream(app: &Arc<App>) -> Reply {
         sent_lists: Lists::new(),
         _place: place,
     };
-    let events = stream::unfold(feed, async |mut feed| {
-        let event = feed.next().await;
-        Some((event, feed))
-    });
+    let events = stream::unfold(feed, async |feed| Some(feed.next().await));
     Ok(sse::respond(events, &app.closing))
 }
 
 impl Feed {
     /// Waits for a change. An empty update stands in for one when it is time to show that the stream lives.
-    async fn next(&mut self) -> Bytes {
+    async fn next(mut self) -> (Pieces, Self) {
         let deadline = Instant::now() + KEEP_ALIVE;
         let first = self.updates == 0;
         loop {
@@ -132,28 +130,38 @@ impl Feed {
                 sleep(SPACING).await;
                 _ = timeout(LOOK_AGAIN, self.changes.changed()).await;
             }
-            let mut status = Status::of(&self.app).await;
-            let services = std::mem::take(&mut status.node.services);
-            let mut update = Update { first, ..Update::default() };
-            self.add_local_changes(&services, &mut update);
-            update.status = self.status.if_changed(&status);
-            let lists = self.lists();
-            let overview = self.overview_of(&lists, &status);
-            update.overview = self.overview.if_changed(&overview);
-            let before = std::mem::replace(&mut self.sent_lists, lists);
-            update.add_list_changes(&before, &self.sent_lists);
-            if !update.is_empty() || Instant::now() >= deadline {
-                self.updates += 1;
-                return sse::event("update", self.updates, Json::of(&update).text().as_bytes());
+            let status = Status::of(&self.app).await;
+            let loaded = self.app.node.catalog().everything().await.lists;
+            let event;
+            (event, self) = COMPUTE.run(move || (self.update(status, loaded, deadline), self)).await;
+            if let Some(event) = event {
+                return (event, self);
             }
         }
     }
 
-    fn lists(&self) -> Lists {
-        let catalog = self.app.node.catalog();
-        let names = catalog.directory().names();
+    /// Takes all that is given as sent. Before `deadline`, it gives no event if the page has it all.
+    fn update(&mut self, mut status: Status, loaded: Vec<Arc<List>>, deadline: Instant) -> Option<Pieces> {
+        let services = std::mem::take(&mut status.node.services);
+        let mut update = Update { first: self.updates == 0, ..Update::default() };
+        self.add_local_changes(&services, &mut update);
+        update.status = self.status.if_changed(&status);
+        let lists = self.lists(loaded);
+        let overview = self.overview_of(&lists, &status);
+        update.overview = self.overview.if_changed(&overview);
+        let before = std::mem::replace(&mut self.sent_lists, lists);
+        update.add_list_changes(&before, &self.sent_lists);
+        if update.is_empty() && Instant::now() < deadline {
+            return None;
+        }
+        self.updates += 1;
+        Some(sse::long_event("update", self.updates, &Json::of(&update).into_bytes().into()))
+    }
+
+    fn lists(&self, loaded: Vec<Arc<List>>) -> Lists {
+        let names = self.app.node.catalog().directory().names();
         let mut lists: Lists = names.into_iter().map(|name| (name, None)).collect();
-        for list in catalog.everything().lists {
+        for list in loaded {
             if let Some(known) = lists.get_mut(&list.name) {
                 *known = Some(list);
             }

@@ -21,6 +21,7 @@ const WAIT_FOR_ANY_ANSWER: Duration = Duration::from_secs(7);
 const WAIT_FOR_A_NEWER_ANSWER: Duration = Duration::from_secs(1);
 /// Looks at the catalog are this far apart, since each visits every service, and a load announces each service.
 const LOOK_SPACING: Duration = Duration::from_millis(10);
+const COMPARED_IN_PLACE: usize = 1000;
 const LONGEST_SWEEP_PERIOD: Duration = Duration::from_secs(60);
 
 /// It holds `None` while no client asks for the whole registry.
@@ -44,8 +45,10 @@ impl RegistryCache {
         let (mut slot, lists) = self.lock_when_loaded(node.catalog()).await;
         let now = steady_timestamp();
         if let Some(lists) = lists {
-            let is_current = slot.as_ref().is_some_and(|registry| registry.is_current(&lists, now));
-            if !is_current {
+            // With many services, even the comparison is work for another thread.
+            let is_current =
+                |registry: &ServedRegistry| lists.len() <= COMPARED_IN_PLACE && registry.is_current(&lists, now);
+            if !slot.as_ref().is_some_and(is_current) {
                 slot = self.refresh(node, slot, lists, now).await;
             }
         }
@@ -70,7 +73,7 @@ impl RegistryCache {
         let mut changes = catalog.changes();
         loop {
             let slot = self.slot.clone().lock_owned().await;
-            let everything = catalog.everything();
+            let everything = catalog.everything().await;
             let patience = patience(catalog, &everything, slot.is_some());
             if start.elapsed() >= patience {
                 return (slot, everything.complete.then_some(everything.lists));
@@ -97,6 +100,7 @@ impl RegistryCache {
         }
         let work = move || {
             match &mut *slot {
+                Some(registry) if registry.is_current(&lists, now) => {}
                 Some(registry) => registry.update(lists, now),
                 None => *slot = Some(ServedRegistry::open(loaded, lists, now)),
             }

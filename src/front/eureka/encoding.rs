@@ -1,10 +1,10 @@
 //! The format and the compression of a reply, as its request asks for them.
 
-use bytes::Bytes;
 use hyper::HeaderMap;
 use hyper::header::{ACCEPT, ACCEPT_ENCODING, CONTENT_ENCODING, HeaderName, HeaderValue, VARY};
 
 use super::document::Format;
+use crate::front::server::pieces::Pieces;
 use crate::front::server::reply::{self, JSON, Response};
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -21,7 +21,7 @@ impl Encoding {
     }
 
     /// The reply for a body that already has this encoding.
-    pub fn respond(self, body: Bytes) -> Response {
+    pub fn respond(self, body: Pieces) -> Response {
         let content_type = match self.format {
             Format::Json => JSON,
             Format::Xml => "application/xml",

@@ -37,12 +37,12 @@ pub struct Unsaved {
     pub history: SavedHistory,
 }
 
-/// Serializes as the members' summaries, without a copy of them.
+/// Serializes as the members' summaries, one at a time.
 struct Summaries(Vec<Arc<Member>>);
 
 impl Serialize for Summaries {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_seq(self.0.iter().map(|member| &member.summary))
+        serializer.collect_seq(self.0.iter().map(|member| member.summary()))
     }
 }
 

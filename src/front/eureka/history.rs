@@ -3,6 +3,7 @@
 //! Requests carry no cursor, so a delta must suit any copy of the registry that was served within [`RETENTION`].
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use foldhash::HashMap;
@@ -28,8 +29,8 @@ struct Change {
 /// The instances that changed lately. If there are too many, it gives up on deltas until those have expired.
 #[derive(Default)]
 pub struct History {
-    /// The latest change of each instance.
-    changes: BTreeMap<Identity, Change>,
+    /// The latest change of each instance. What is being saved shares the identities.
+    changes: BTreeMap<Arc<Identity>, Change>,
     next_expiry: Option<Timestamp>,
     /// When changes were last dropped before their time.
     overflowed: Option<Timestamp>,
@@ -42,35 +43,36 @@ pub struct SavedHistory {
     #[serde(default)]
     pub version: i64,
     at: Timestamp,
-    changes: Vec<(Identity, Change)>,
+    changes: Vec<(Arc<Identity>, Change)>,
     overflowed: Option<Timestamp>,
 }
 
 impl SavedHistory {
     pub fn identities_mut(&mut self) -> impl Iterator<Item = &mut Identity> {
-        self.changes.iter_mut().map(|(identity, _)| identity)
+        self.changes.iter_mut().map(|(identity, _)| Arc::make_mut(identity))
     }
 }
 
 impl History {
     /// Notes what differs between two sets of instances, and says whether anything does.
-    pub fn note<'a>(
+    pub fn note(
         &mut self,
-        before: impl IntoIterator<Item = &'a Summary>,
-        after: impl IntoIterator<Item = &'a Summary>,
+        before: impl IntoIterator<Item = Summary>,
+        after: impl IntoIterator<Item = Summary>,
         now: Timestamp,
     ) -> bool {
-        let mut before: HashMap<_, _> = before.into_iter().map(|summary| (&summary.identity, summary)).collect();
+        let mut before =
+            HashMap::from_iter(before.into_iter().map(|old| (old.identity, (old.status, old.fingerprint))));
         let mut changed = false;
         for new in after {
             let old = before.remove(&new.identity);
             let action = match old {
-                Some(old) if old.fingerprint == new.fingerprint => continue,
-                Some(old) if old.status != new.status => Action::Modified,
+                Some((_, fingerprint)) if fingerprint == new.fingerprint => continue,
+                Some((status, _)) if status != new.status => Action::Modified,
                 Some(_) if self.last_action(&new.identity) == Some(Action::Modified) => Action::Modified,
                 _ => Action::Added,
             };
-            self.record(&new.identity, action, now);
+            self.record(new.identity, action, now);
             changed = true;
         }
         for gone in before.into_keys() {
@@ -85,19 +87,19 @@ impl History {
     }
 
     /// Counts these instances as changed now, whether they did or not.
-    pub fn repeat<'a>(&mut self, identities: impl IntoIterator<Item = &'a Identity>, now: Timestamp) {
+    pub fn repeat(&mut self, identities: impl IntoIterator<Item = Identity>, now: Timestamp) {
         for identity in identities {
-            let action = self.last_action(identity).unwrap_or(Action::Added);
+            let action = self.last_action(&identity).unwrap_or(Action::Added);
             self.record(identity, action, now);
         }
     }
 
-    fn record(&mut self, identity: &Identity, action: Action, now: Timestamp) {
+    fn record(&mut self, identity: Identity, action: Action, now: Timestamp) {
         if self.changes.len() == MAX_CHANGES {
             self.changes.clear();
             self.overflowed = Some(now);
         }
-        self.changes.insert(identity.clone(), Change { action, at: now });
+        self.changes.insert(Arc::new(identity), Change { action, at: now });
         if self.next_expiry.is_none() {
             self.next_expiry = Some(now.after(RETENTION));
         }
@@ -126,17 +128,19 @@ impl History {
     }
 
     /// The changes by application. Deletions come first, since a later entry may reuse a deleted one's id or address.
-    pub fn changes(&self) -> Vec<(&Identity, Action)> {
-        let mut changes = Vec::from_iter(self.changes.iter().map(|(identity, change)| (identity, change.action)));
-        changes.sort_by_key(|&(identity, action)| (&identity.app, action != Action::Deleted));
-        changes
+    ///
+    /// The oldest of each kind come first, so that new changes leave most of a rendered delta as it was.
+    pub fn changes(&self) -> impl Iterator<Item = (&Identity, Action)> {
+        let mut changes = Vec::from_iter(&self.changes);
+        changes.sort_by_key(|&(identity, change)| (&identity.app, change.action != Action::Deleted, change.at));
+        changes.into_iter().map(|(identity, change)| (&**identity, change.action))
     }
 
     pub fn save(&self, version: i64, now: Timestamp) -> SavedHistory {
         SavedHistory {
             version,
             at: now,
-            changes: self.changes.clone().into_iter().collect(),
+            changes: self.changes.iter().map(|(identity, change)| (identity.clone(), *change)).collect(),
             overflowed: self.overflowed,
         }
     }

@@ -1,27 +1,31 @@
-//! An application's instances, each with the little that is needed without decoding it again.
+//! An application's instance, with the little that is needed without decoding it again.
 
 use std::sync::Arc;
 
-use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use super::info::Info;
 use super::status::Status;
 use crate::model::Instance;
-use crate::node::{Filter, List, Listed};
+use crate::node::Listed;
 
 /// One instance of an application. Its whole record is worked out again for each reply that is rendered.
 pub struct Member {
+    app: Arc<str>,
     service: Arc<str>,
     listed: Arc<Listed>,
-    pub summary: Summary,
+    /// It is `None` where the instance implies it, as most do.
+    identity: Option<Box<Identity>>,
+    pub status: Status,
+    /// It changes with anything that a reply shows of the instance.
+    pub fingerprint: u64,
     /// When its record last changed, by its own agent's clock.
     pub updated: i64,
 }
 
 /// Eureka gives an instance virtual host names (VIPs) for its plain port, and others for its secure port.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub enum VipKind {
     Plain,
     Secure,
@@ -32,7 +36,6 @@ pub enum VipKind {
 pub struct Summary {
     pub identity: Identity,
     pub status: Status,
-    /// It changes with anything that a reply shows of the instance.
     pub fingerprint: u64,
 }
 
@@ -73,7 +76,7 @@ impl SecureVip {
 }
 
 impl Member {
-    fn new(app: &Arc<str>, service: &Arc<str>, listed: &Arc<Listed>) -> Self {
+    pub fn new(app: &Arc<str>, service: &Arc<str>, listed: &Arc<Listed>) -> Self {
         let info = Info::of(service, &listed.instance);
         // Most VIPs are the service's name, and share its memory.
         let share = |vip: String| if *vip == **service { service.clone() } else { vip.into() };
@@ -87,16 +90,38 @@ impl Member {
         };
         let seed = xxh3_64(service.as_bytes());
         let fingerprint = xxh3_64_with_seed(listed.json.text().as_bytes(), seed);
+        let is_implied = identity == Identity::implied(app, service, &listed.instance);
         Self {
+            app: app.clone(),
             service: service.clone(),
             listed: listed.clone(),
-            summary: Summary { identity, status: info.status, fingerprint },
+            identity: (!is_implied).then(|| Box::new(identity)),
+            status: info.status,
+            fingerprint,
             updated: info.updated,
         }
     }
 
+    pub fn app(&self) -> &str {
+        &self.app
+    }
+
     pub fn id(&self) -> &str {
-        &self.summary.identity.id
+        self.identity.as_ref().map_or(&self.listed.instance.id, |identity| &identity.id)
+    }
+
+    /// What it was made from. Two members have the same source only if they are the same in every way.
+    pub fn source(&self) -> (&str, *const Listed) {
+        (&self.service, Arc::as_ptr(&self.listed))
+    }
+
+    pub fn identity(&self) -> Identity {
+        let stored = self.identity.as_deref().cloned();
+        stored.unwrap_or_else(|| Identity::implied(&self.app, &self.service, &self.listed.instance))
+    }
+
+    pub fn summary(&self) -> Summary {
+        Summary { identity: self.identity(), status: self.status, fingerprint: self.fingerprint }
     }
 
     pub fn info(&self) -> Info {
@@ -104,12 +129,23 @@ impl Member {
     }
 
     pub fn has_vip(&self, kind: VipKind, wanted: &str) -> bool {
-        let vips = self.summary.identity.vips(kind);
+        let vips = self.identity.as_ref().map_or(Some(&*self.service), |identity| identity.vips(kind));
         vips.is_some_and(|vips| vips.split(',').any(|vip| vip == wanted))
     }
 }
 
 impl Identity {
+    fn implied(app: &Arc<str>, service: &Arc<str>, instance: &Instance) -> Self {
+        Self {
+            app: app.clone(),
+            id: instance.id.as_str().into(),
+            host: instance.address.as_str().into(),
+            port: instance.port.unwrap_or(0),
+            vip: Some(service.clone()),
+            secure_vip: SecureVip::Same,
+        }
+    }
+
     /// Release 0.1 stored no secure VIP. Without this, an instance that has its own would seem to have been replaced.
     pub fn complete_from(&mut self, present: &Self) {
         let completed = Self { secure_vip: present.secure_vip.clone(), ..self.clone() };
@@ -139,33 +175,4 @@ impl Identity {
             ..Info::of(&self.app, &instance)
         }
     }
-}
-
-/// An application's members, sorted by id and unique in it. Those in `known` that have not changed are used again.
-///
-/// There are several lists where services differ in letter case alone. Of two members with one id, one that is up wins.
-pub fn members(app: &Arc<str>, lists: &[Arc<List>], known: &[Arc<Member>]) -> Vec<Arc<Member>> {
-    let known: HashMap<_, _> = known.iter().map(|member| (Arc::as_ptr(&member.listed), member)).collect();
-    let count = lists.iter().map(|list| list.instances.len()).sum();
-    let mut members = Vec::with_capacity(count);
-    // Eureka's clients cannot ask for a tag.
-    let everyone = Filter::default();
-    for list in lists {
-        for listed in list.instances.iter().filter(|listed| everyone.meets_reservation(&listed.instance)) {
-            let member = match known.get(&Arc::as_ptr(listed)) {
-                Some(&member) => member.clone(),
-                None => Arc::new(Member::new(app, &list.name, listed)),
-            };
-            members.push(member);
-        }
-    }
-    let rank = |member: &Member| (member.summary.status != Status::Up, member.summary.fingerprint);
-    members.sort_by(|a, b| (a.id(), rank(a)).cmp(&(b.id(), rank(b))));
-    members.dedup_by(|a, b| a.id() == b.id());
-    members
-}
-
-pub fn find<'a>(members: &'a [Arc<Member>], id: &str) -> Option<&'a Arc<Member>> {
-    let position = members.binary_search_by(|member| member.id().cmp(id)).ok()?;
-    Some(&members[position])
 }

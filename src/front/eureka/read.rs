@@ -7,16 +7,19 @@ use hyper::HeaderMap;
 use hyper::header::{HeaderValue, USER_AGENT};
 use xxhash_rust::xxh3::xxh3_64;
 
+use super::application::{Application, MemberChanges};
 use super::clients::{Fetch, FetchKind};
 use super::document::{self, Frame};
 use super::encoding::Encoding;
+use super::excerpts::{Excerpt, Subject};
 use super::info::Info;
-use super::member::{self, Member, VipKind};
-use super::rendering::{Rendering, Row};
+use super::member::VipKind;
+use super::rendering::Row;
 use super::status::hash_code;
 use super::{Eureka, lookup};
 use crate::blocking::COMPUTE;
 use crate::clock::steady_timestamp;
+use crate::front::server::pieces::Pieces;
 use crate::front::server::reply::{Error, Reply};
 use crate::telemetry::metrics::METRICS;
 
@@ -51,11 +54,20 @@ pub async fn registry(eureka: &Eureka, kind: FetchKind, headers: &HeaderMap) -> 
 
 pub async fn application(eureka: &Eureka, name: &str, headers: &HeaderMap) -> Reply {
     let lists = lookup::lists_of(eureka.node.catalog(), name).await?;
-    if lists.iter().all(|list| list.instances.is_empty()) {
+    let instances = lists.iter().map(|list| list.instances.len()).sum();
+    if instances == 0 {
         return Err(Error::not_found(format!("the application {name:?} has no instance")));
     }
-    let name = Arc::from(name);
-    render(eureka, headers, Frame::Application, move || member::members(&name, &lists, &[])).await
+    let name = Arc::<str>::from(name);
+    let encoding = Encoding::negotiate(headers);
+    let subject = Subject::Application(name.clone());
+    let work = move |excerpt: &mut Excerpt| {
+        let application = excerpt.application.get_or_insert_with(|| Application::empty(name));
+        application.update(&lists, &mut MemberChanges::default());
+        let rows = Vec::from_iter(application.members().map(Row::of));
+        excerpt.renderings.render(encoding, &Frame::Application, &rows)
+    };
+    Ok(encoding.respond(render(eureka, subject, instances, work).await))
 }
 
 pub async fn instance(eureka: &Eureka, application: &str, id: &str, headers: &HeaderMap) -> Reply {
@@ -67,17 +79,26 @@ pub async fn instance(eureka: &Eureka, application: &str, id: &str, headers: &He
 /// Answers with the first instance that has this id, in any application.
 pub async fn instance_anywhere(eureka: &Eureka, id: &str, headers: &HeaderMap) -> Reply {
     let registry = eureka.registry.current(&eureka.node).await?;
-    let found = registry.members().find(|member| member.id() == id).map(|member| member.info());
+    let wanted = id.to_owned();
+    let found = COMPUTE.run(move || registry.find_anywhere(&wanted).map(|member| member.info())).await;
     one_instance(found, id, headers)
 }
 
 /// Answers with the instances behind a virtual host name.
 pub async fn vip(eureka: &Eureka, kind: VipKind, vip: &str, headers: &HeaderMap) -> Reply {
     let registry = eureka.registry.current(&eureka.node).await?;
-    let members: Vec<_> = registry.members().filter(|member| member.has_vip(kind, vip)).cloned().collect();
-    drop(registry);
-    let hash_code = hash_code(members.iter().map(|member| member.summary.status));
-    render(eureka, headers, Frame::Applications { version: -1, hash_code }, move || members).await
+    let vip = Arc::<str>::from(vip);
+    let subject = Subject::Vip(kind, vip.clone());
+    let select = move || Vec::from_iter(registry.members().filter(|member| member.has_vip(kind, &vip)).cloned());
+    let members = COMPUTE.run(select).await;
+    let instances = members.len();
+    let encoding = Encoding::negotiate(headers);
+    let work = move |excerpt: &mut Excerpt| {
+        let hash_code = hash_code(members.iter().map(|member| member.status));
+        let rows = Vec::from_iter(members.iter().map(Row::of));
+        excerpt.renderings.render(encoding, &Frame::Applications { version: -1, hash_code }, &rows)
+    };
+    Ok(encoding.respond(render(eureka, subject, instances, work).await))
 }
 
 fn one_instance(found: Option<Info>, id: &str, headers: &HeaderMap) -> Reply {
@@ -89,22 +110,19 @@ fn one_instance(found: Option<Info>, id: &str, headers: &HeaderMap) -> Reply {
     Ok(encoding.respond(body.into()))
 }
 
-/// Renders a reply that is not cached. `members` runs off the HTTP thread too.
+/// Runs `work` off the HTTP thread, with what the last reply about the subject left.
 async fn render(
     eureka: &Eureka,
-    headers: &HeaderMap,
-    frame: Frame,
-    members: impl FnOnce() -> Vec<Arc<Member>> + Send + 'static,
-) -> Reply {
-    let encoding = Encoding::negotiate(headers);
+    subject: Subject,
+    instances: usize,
+    work: impl FnOnce(&mut Excerpt) -> Pieces + Send + 'static,
+) -> Pieces {
+    let mut excerpt = eureka.excerpts.lock(subject, instances).await;
     let permit = eureka.renders.clone().acquire_owned().await;
     let work = move || {
         // The permit lasts as long as the work, even if the client leaves.
         let _permit = permit;
-        let members = members();
-        let rows: Vec<_> = members.iter().map(Row::of).collect();
-        Rendering::new(encoding, &frame, &rows, Rendering::default()).body
+        work(&mut excerpt)
     };
-    let body = COMPUTE.run(work).await;
-    Ok(encoding.respond(body))
+    COMPUTE.run(work).await
 }

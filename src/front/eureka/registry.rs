@@ -7,19 +7,20 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use bytes::Bytes;
-use foldhash::{HashMap, HashSet};
+use foldhash::HashMap;
 
+use super::application::{Application, MemberChanges};
 use super::clients::{ClientTracker, Fetch, FetchKind};
 use super::document::{Action, Frame};
 use super::encoding::Encoding;
 use super::files::{Loaded, Unsaved};
 use super::history::{History, RETENTION};
-use super::member::{Identity, Member, Summary};
+use super::info;
+use super::member::{Identity, Member};
 use super::rendering::{Rendering, Row};
 use super::status::hash_code;
-use super::{info, member};
 use crate::clock;
+use crate::front::server::pieces::Pieces;
 use crate::model::Timestamp;
 use crate::node::List;
 
@@ -46,24 +47,11 @@ pub struct ServedRegistry {
     pub last_used: Instant,
 }
 
-#[derive(Default)]
-struct Application {
-    lists: Vec<Arc<List>>,
-    members: Vec<Arc<Member>>,
-}
-
 /// A rendered reply, which is valid while the registry has this version.
 struct Body {
     rendering: Rendering,
     version: i64,
     last_used: Instant,
-}
-
-/// How the members differ after new lists. A changed instance is in both.
-#[derive(Default)]
-struct MemberChanges {
-    gone: Vec<Arc<Member>>,
-    new: Vec<Arc<Member>>,
 }
 
 impl ServedRegistry {
@@ -93,12 +81,12 @@ impl ServedRegistry {
         let of_summaries = loaded.summaries.iter_mut().map(|summary| &mut summary.identity);
         for identity in of_summaries.chain(loaded.history.identities_mut()) {
             if let Some(member) = self.find_by_id(identity) {
-                identity.complete_from(&member.summary.identity);
+                identity.complete_from(&member.identity());
             }
         }
         self.version = loaded.history.version;
         let mut history = History::restore(loaded.history, |identity| self.find(identity).is_some(), now);
-        history.note(&loaded.summaries, self.summaries(), now);
+        history.note(loaded.summaries, self.members().map(|member| member.summary()), now);
         self.history = history;
     }
 
@@ -106,7 +94,7 @@ impl ServedRegistry {
     fn start_history(&mut self, now: Timestamp) {
         let recent = self.members().filter(|member| was_updated_lately(member, now));
         let mut history = History::default();
-        history.repeat(recent.map(|member| &member.summary.identity), now);
+        history.repeat(recent.map(|member| member.identity()), now);
         self.history = history;
         self.clients = Some(ClientTracker::new(now));
     }
@@ -125,8 +113,8 @@ impl ServedRegistry {
     /// Puts every instance in the delta. Once a client has them all, the hash code shows any that it has yet to drop.
     pub fn repeat_all(&mut self, now: Timestamp) {
         self.clients = None;
-        let members = self.applications.values().flat_map(|application| &application.members);
-        self.history.repeat(members.map(|member| &member.summary.identity), now);
+        let members = self.applications.values().flat_map(Application::members);
+        self.history.repeat(members.map(|member| member.identity()), now);
         self.publish(now);
     }
 
@@ -141,8 +129,8 @@ impl ServedRegistry {
             self.history.expire(now);
         }
         let MemberChanges { gone, new } = self.replace_lists(lists);
-        let before = gone.iter().map(|member| &member.summary);
-        let after = new.iter().map(|member| &member.summary);
+        let before = gone.iter().map(|member| member.summary());
+        let after = new.iter().map(|member| member.summary());
         let has_changed = self.history.note(before, after, now);
         if expires {
             self.publish_with_summaries(now);
@@ -151,7 +139,7 @@ impl ServedRegistry {
         }
     }
 
-    /// Works out the members again, but only for the applications whose lists have changed.
+    /// Works out the members again, but only for the instances that have changed.
     fn replace_lists(&mut self, lists: Vec<Arc<List>>) -> MemberChanges {
         let mut grouped = BTreeMap::<String, Vec<_>>::new();
         for list in lists.iter().filter(|list| !list.instances.is_empty()) {
@@ -161,23 +149,21 @@ impl ServedRegistry {
         let mut changes = MemberChanges::default();
         for (name, lists) in grouped {
             let known = before.remove_entry(&*name);
-            let (name, mut application) = known.unwrap_or_else(|| (name.into(), Application::default()));
-            if !are_same(&application.lists, &lists) {
-                let members = member::members(&name, &lists, &application.members);
-                changes.gone.extend(without(&application.members, &members));
-                changes.new.extend(without(&members, &application.members));
-                application = Application { lists, members };
-            }
+            let (name, mut application) = known.unwrap_or_else(|| {
+                let name = Arc::<str>::from(name);
+                (name.clone(), Application::empty(name))
+            });
+            application.update(&lists, &mut changes);
             self.applications.insert(name, application);
         }
-        changes.gone.extend(before.into_values().flat_map(|application| application.members));
+        changes.gone.extend(before.values().flat_map(Application::members).cloned());
         self.lists = lists;
         changes
     }
 
     /// Starts a new version, and marks its history to be saved.
     fn publish(&mut self, now: Timestamp) {
-        self.hash_code = hash_code(self.summaries().map(|summary| summary.status));
+        self.hash_code = hash_code(self.members().map(|member| member.status));
         self.version = (self.version + 1).max(now.0 as i64);
         let history = self.history.save(self.version, now);
         match &mut self.unsaved {
@@ -201,31 +187,31 @@ impl ServedRegistry {
     }
 
     pub fn members(&self) -> impl Iterator<Item = &Arc<Member>> {
-        self.applications.values().flat_map(|application| &application.members)
+        self.applications.values().flat_map(Application::members)
     }
 
-    fn summaries(&self) -> impl Iterator<Item = &Summary> {
-        self.members().map(|member| &member.summary)
+    /// The first member that has this id, in any application.
+    pub fn find_anywhere(&self, id: &str) -> Option<&Arc<Member>> {
+        self.applications.values().find_map(|application| application.find(id))
     }
 
     fn find(&self, identity: &Identity) -> Option<&Arc<Member>> {
-        self.find_by_id(identity).filter(|member| member.summary.identity == *identity)
+        self.find_by_id(identity).filter(|member| member.identity() == *identity)
     }
 
     fn find_by_id(&self, identity: &Identity) -> Option<&Arc<Member>> {
-        let application = self.applications.get(&identity.app)?;
-        member::find(&application.members, &identity.id)
+        self.applications.get(&identity.app)?.find(&identity.id)
     }
 
     /// The body of a reply, if it has been rendered for this version.
-    pub fn cached(&mut self, kind: FetchKind, encoding: Encoding) -> Option<Bytes> {
+    pub fn cached(&mut self, kind: FetchKind, encoding: Encoding) -> Option<Pieces> {
         let body = self.bodies.get_mut(&(kind, encoding)).filter(|body| body.version == self.version)?;
         body.last_used = Instant::now();
         Some(body.rendering.body.clone())
     }
 
     /// Renders the body of a reply, and keeps it. This can take long.
-    pub fn render(&mut self, kind: FetchKind, encoding: Encoding) -> Bytes {
+    pub fn render(&mut self, kind: FetchKind, encoding: Encoding) -> Pieces {
         if let Some(body) = self.cached(kind, encoding) {
             return body;
         }
@@ -243,11 +229,11 @@ impl ServedRegistry {
     }
 
     fn delta_rows(&self) -> Vec<Row<'_>> {
-        let row = |(identity, action)| match self.find(identity) {
-            Some(member) if action != Action::Deleted => Row::Present(member, action),
-            _ => Row::Deleted(identity),
+        let row = |(identity, action)| {
+            let member = if action == Action::Deleted { None } else { self.find(identity) };
+            member.map_or(Row::Deleted(identity), |member| Row::Present(member, action))
         };
-        self.history.changes().into_iter().map(row).collect()
+        self.history.changes().map(row).collect()
     }
 
     pub fn drop_unused_bodies(&mut self) {
@@ -265,13 +251,9 @@ fn are_same(a: &[Arc<List>], b: &[Arc<List>]) -> bool {
     a.iter().map(Arc::as_ptr).eq(b.iter().map(Arc::as_ptr))
 }
 
-fn without(all: &[Arc<Member>], others: &[Arc<Member>]) -> Vec<Arc<Member>> {
-    let others: HashSet<_> = others.iter().map(Arc::as_ptr).collect();
-    all.iter().filter(|member| !others.contains(&Arc::as_ptr(member))).cloned().collect()
-}
-
 #[cfg(test)]
 mod tests {
+    use bytes::Buf;
     use proptest::collection::{btree_map, vec};
     use proptest::prelude::*;
     use serde_json::Value;
@@ -299,7 +281,7 @@ mod tests {
     /// Applies a reply as Java does, and gives its hash code.
     fn apply(copy: &mut Copy, registry: &mut ServedRegistry, kind: FetchKind) -> Value {
         let body = registry.render(kind, Encoding { format: Format::Json, gzip: false });
-        let reply = serde_json::from_slice::<Value>(&body).unwrap()["applications"].take();
+        let reply = serde_json::from_reader::<_, Value>(body.reader()).unwrap()["applications"].take();
         let applications = reply["application"].as_array().unwrap();
         for mut instance in applications.iter().flat_map(|app| app["instance"].as_array().unwrap().clone()) {
             let key = ["app", "instanceId"].map(|key| instance[key].to_string());
@@ -333,7 +315,7 @@ mod tests {
                 now = now.after(Duration::from_secs(seconds));
                 if let Some(unsaved) = registry.take_unsaved() {
                     if let Some(members) = unsaved.members {
-                        summaries = members.iter().map(|member| member.summary.clone()).collect();
+                        summaries = members.iter().map(|member| member.summary()).collect();
                     }
                     history = Some(unsaved.history);
                 }

@@ -1,25 +1,24 @@
 //! A reply's body, kept in runs of a few dozen instances so that a change encodes and compresses one run anew.
 
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::io::Write;
-use std::ops::Range;
 use std::sync::Arc;
 
 use bytes::Bytes;
 use flate2::write::DeflateEncoder;
 use flate2::{Compression, Crc};
 use foldhash::HashMap;
-use xxhash_rust::xxh3::{Xxh3Default, xxh3_64};
+use xxhash_rust::xxh3::Xxh3Default;
 
 use super::document::{self, Action, Format, Frame};
 use super::encoding::Encoding;
 use super::info::Info;
 use super::member::{Identity, Member};
+use crate::front::server::pieces::Pieces;
 
 /// A run ends where a fingerprint says so, not at a position, so an insertion does not move the runs after it.
 const USUAL_RUN: u64 = 64;
 const LONGEST_RUN: usize = 256;
-/// A new body starts with this many bytes more than the earlier one had.
-const ROOM_TO_GROW: usize = 4 << 10;
 
 const GZIP_HEADER: [u8; 10] = [0x1f, 0x8b, 8, 0, 0, 0, 0, 0, 0, 0xff];
 const EMPTY_LAST_BLOCK: [u8; 2] = [3, 0];
@@ -38,15 +37,15 @@ impl<'a> Row<'a> {
 
     fn app(self) -> &'a str {
         match self {
-            Self::Present(member, _) => &member.summary.identity.app,
+            Self::Present(member, _) => member.app(),
             Self::Deleted(identity) => &identity.app,
         }
     }
 
     fn fingerprint(self) -> u64 {
         match self {
-            Self::Present(member, action) => member.summary.fingerprint ^ action as u64,
-            Self::Deleted(identity) => xxh3_64(format!("{identity:?}").as_bytes()),
+            Self::Present(member, action) => member.fingerprint ^ action as u64,
+            Self::Deleted(identity) => BuildHasherDefault::<DefaultHasher>::new().hash_one(identity),
         }
     }
 
@@ -58,50 +57,52 @@ impl<'a> Row<'a> {
     }
 }
 
-/// A reply's body, with what the next rendering needs to copy the parts that did not change.
+/// A reply's body, with what the next rendering needs to share the parts that did not change.
 #[derive(Default)]
 pub struct Rendering {
-    pub body: Bytes,
-    /// Where each run lies in the body, with the checksum of its text.
-    runs: HashMap<u128, (Range<usize>, Crc)>,
+    pub body: Pieces,
+    runs: HashMap<u128, Piece>,
+}
+
+/// A part of a body.
+struct Piece {
+    bytes: Bytes,
+    /// That of its text, if it is compressed.
+    checksum: Crc,
 }
 
 impl Rendering {
     /// `rows` are grouped by application. `earlier`, of the same encoding, lends the runs that did not change.
     pub fn new(encoding: Encoding, frame: &Frame, rows: &[Row], mut earlier: Self) -> Self {
         let Encoding { format, gzip } = encoding;
-        let mut body = Vec::with_capacity(earlier.body.len() + ROOM_TO_GROW);
+        let mut encoder = Encoder::new(gzip);
+        let mut body = Vec::new();
         if gzip {
-            body.extend(GZIP_HEADER);
+            body.push(Bytes::from_static(&GZIP_HEADER));
         }
-        let mut whole_checksum = append(&mut body, &frame.head(format), gzip);
+        let Piece { bytes: head, checksum: mut whole_checksum } = encoder.encode(&frame.head(format));
+        body.push(head);
 
         let mut runs = HashMap::default();
         let mut previous = None;
         let natural_runs = rows.chunk_by(|row, _| row.fingerprint() % USUAL_RUN != 0);
         for run in natural_runs.flat_map(|run| run.chunks(LONGEST_RUN)) {
             let key = key_of(previous, run);
-            let start = body.len();
-            let checksum = match earlier.runs.remove(&key) {
-                Some((range, checksum)) => {
-                    body.extend_from_slice(&earlier.body[range]);
-                    checksum
-                }
-                None => append(&mut body, &text_of(format, previous, run), gzip),
-            };
-            whole_checksum.combine(&checksum);
-            runs.insert(key, (start..body.len(), checksum));
+            let piece = earlier.runs.remove(&key).unwrap_or_else(|| encoder.encode(&text_of(format, previous, run)));
+            body.push(piece.bytes.clone());
+            whole_checksum.combine(&piece.checksum);
+            runs.insert(key, piece);
             previous = run.last().map(|row| row.app());
         }
 
-        let tail_checksum = append(&mut body, &frame.tail(format, !rows.is_empty()), gzip);
-        whole_checksum.combine(&tail_checksum);
+        let tail = encoder.encode(&frame.tail(format, !rows.is_empty()));
+        body.push(tail.bytes);
+        whole_checksum.combine(&tail.checksum);
         if gzip {
-            body.extend(EMPTY_LAST_BLOCK);
-            body.extend(whole_checksum.sum().to_le_bytes());
-            body.extend(whole_checksum.amount().to_le_bytes());
+            let [sum, amount] = [whole_checksum.sum(), whole_checksum.amount()].map(u32::to_le_bytes);
+            body.push([&EMPTY_LAST_BLOCK[..], &sum, &amount].concat().into());
         }
-        Self { body: body.into_boxed_slice().into(), runs }
+        Self { body: body.into_iter().collect(), runs }
     }
 }
 
@@ -126,38 +127,44 @@ fn text_of<'a>(format: Format, mut previous: Option<&'a str>, run: &[Row<'a>]) -
     text
 }
 
-/// Appends text to a body, and gives the text's checksum if it is compressed.
-///
-/// Compressed text ends on a byte, in a block that is not the last, and refers to nothing before it. Such pieces
-/// join into one gzip member, which is all that some clients read.
-fn append(body: &mut Vec<u8>, text: &str, gzip: bool) -> Crc {
-    let mut checksum = Crc::new();
-    if gzip {
-        let mut encoder = DeflateEncoder::new(Vec::new(), Compression::default());
-        encoder.write_all(text.as_bytes()).expect("a vector takes any write");
-        encoder.flush().expect("a vector takes any write");
-        body.extend_from_slice(encoder.get_ref());
-        checksum.update(text.as_bytes());
-    } else {
-        body.extend_from_slice(text.as_bytes());
+/// Makes the pieces of one body. It has a compressor if they are to be compressed.
+struct Encoder(Option<DeflateEncoder<Vec<u8>>>);
+
+impl Encoder {
+    fn new(gzip: bool) -> Self {
+        Self(gzip.then(|| DeflateEncoder::new(Vec::new(), Compression::default())))
     }
-    checksum
+
+    /// Compressed text ends on a byte, in a block that is not the last, and refers to nothing before it. Such pieces
+    /// join into one gzip member, which is all that some clients read.
+    fn encode(&mut self, text: &str) -> Piece {
+        let mut checksum = Crc::new();
+        let Some(compressor) = &mut self.0 else {
+            return Piece { bytes: Bytes::copy_from_slice(text.as_bytes()), checksum };
+        };
+        compressor.write_all(text.as_bytes()).expect("a vector takes any write");
+        compressor.flush().expect("a vector takes any write");
+        let bytes = Bytes::copy_from_slice(compressor.get_ref());
+        compressor.reset(Vec::new()).expect("a vector takes any write");
+        checksum.update(text.as_bytes());
+        Piece { bytes, checksum }
+    }
 }
 
 #[cfg(test)]
 mod tests {
     use std::io::Read;
 
-    use super::super::member::members;
+    use bytes::Buf;
+
     use super::*;
-    use crate::catalog::list::List;
     use crate::catalog::list::tests::listed;
     use crate::model::Instance;
 
     fn fleet(ids: impl Iterator<Item = u16> + Clone) -> Vec<Arc<Member>> {
-        let application = |name: &str| {
-            let instances = ids.clone().map(|id| listed(Instance::new(id.to_string(), "h", Some(1)))).collect();
-            members(&name.into(), &[Arc::new(List::new(name.into(), 1, None, instances))], &[])
+        let application = |name: &'static str| {
+            let instances = ids.clone().map(|id| listed(Instance::new(id.to_string(), "h", Some(1))));
+            instances.map(move |listed| Arc::new(Member::new(&name.into(), &name.into(), &listed)))
         };
         ["A", "B"].into_iter().flat_map(application).collect()
     }
@@ -177,8 +184,9 @@ mod tests {
             let fresh = second.runs.keys().filter(|key| !old_keys.contains(key)).count();
             assert!(fresh <= 2 && second.runs.len() > 6, "{fresh} of {}", second.runs.len());
             let mut text = Vec::new();
-            flate2::read::GzDecoder::new(&*second.body).read_to_end(&mut text).unwrap();
-            assert!(text == render(format, false, &after, Rendering::default()).body);
+            flate2::read::GzDecoder::new(second.body.reader()).read_to_end(&mut text).unwrap();
+            let plain = render(format, false, &after, Rendering::default()).body;
+            assert!(plain.iter().flatten().eq(&text));
         }
     }
 }

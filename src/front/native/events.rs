@@ -15,8 +15,9 @@ use tokio::time::{Instant, sleep_until};
 
 use super::lookup::{Freshness, render};
 use crate::clock::Moment;
-use crate::front::app::App;
+use crate::front::app::{App, wait_for_turn};
 use crate::front::params::Params;
+use crate::front::server::pieces::Pieces;
 use crate::front::server::reply::Reply;
 use crate::front::server::sse;
 use crate::model::Json;
@@ -56,9 +57,10 @@ pub async fn stream(app: &Arc<App>, name: &str, head: &Parts) -> Reply {
     let filter = Params::parse(head.uri.query(), &["all"], app.node.config())?.filter;
     let place = app.start_waiting()?;
     let list = app.find(name, &filter).await?;
+    wait_for_turn(&filter).await;
     let selection = list.select(&filter);
-    let body = render(&list, &selection, app.node.catalog());
-    let first = sse::event("list", list.index, &body);
+    let body = render(&list, &selection, app.node.catalog()).await;
+    let first = sse::long_event("list", list.index, &body);
     let subscription = Subscription {
         app: app.clone(),
         name: name.into(),
@@ -72,7 +74,7 @@ pub async fn stream(app: &Arc<App>, name: &str, head: &Parts) -> Reply {
         let event = subscription.next().await?;
         Some((event, subscription))
     });
-    Ok(sse::respond(stream::iter([first]).chain(changes), &app.closing))
+    Ok(sse::respond(stream::iter([first]).chain(changes.map(Pieces::from)), &app.closing))
 }
 
 impl Subscription {
@@ -93,6 +95,7 @@ impl Subscription {
                 sleep_until(deadline.min(Instant::now() + ASK_AGAIN)).await;
                 continue;
             };
+            wait_for_turn(&self.filter).await;
             if let Some(event) = self.advance_to(&list) {
                 return Some(event);
             }

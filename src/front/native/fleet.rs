@@ -15,11 +15,12 @@ use tokio::time::{sleep, timeout};
 use super::events::KEEP_ALIVE;
 use super::lookup::Freshness;
 use super::orders::{self, DrainRequest, WeightRequest};
+use crate::blocking::compute_if_many;
 use crate::front::app::App;
 use crate::front::params::refuse_others;
 use crate::front::routes::Action;
 use crate::front::server::reply;
-use crate::front::server::reply::{Error, Reply};
+use crate::front::server::reply::{Error, JSON, Reply};
 use crate::front::server::request::read_body;
 use crate::front::server::sse;
 use crate::model::Json;
@@ -63,14 +64,14 @@ struct Subscription {
 
 pub async fn view(app: &App, query: Option<&str>) -> Reply {
     let service = service_in(query)?;
-    Ok(reply::json(&Fleet::of(app, service.as_deref()).await?))
+    Ok(reply::body(JSON, Fleet::render(app, service.as_deref()).await?.into_bytes()))
 }
 
 pub async fn stream(app: &Arc<App>, query: Option<&str>) -> Reply {
     let service = service_in(query)?;
     let place = app.start_waiting()?;
     let changes = app.node.fleet_changes();
-    let sent = Json::of(&Fleet::of(app, service.as_deref()).await?);
+    let sent = Fleet::render(app, service.as_deref()).await?;
     let first = sse::event("view", 0, sent.text().as_bytes());
     let subscription = Subscription { app: app.clone(), service, changes, sent, events: 0, _place: place };
     let later = stream::unfold(subscription, async |mut subscription| {
@@ -87,12 +88,13 @@ fn service_in(query: Option<&str>) -> Result<Option<String>, Error> {
 }
 
 impl Fleet {
-    async fn of(app: &App, service: Option<&str>) -> Result<Self, Error> {
+    async fn render(app: &App, service: Option<&str>) -> Result<Json, Error> {
         let view = app.node.fleet(service).await;
         let FleetView { instances, agents, stale_since, warnings } =
             view.map_err(|reason| Error::unavailable(format!("the registered instances are not known: {reason}")))?;
         let freshness = Freshness::of(stale_since, app.node.catalog());
-        Ok(Self { freshness, warnings, instances, agents })
+        let fleet = Self { freshness, warnings, instances, agents };
+        Ok(compute_if_many(fleet.instances.len(), move || Json::of(&fleet)).await)
     }
 }
 
@@ -101,7 +103,7 @@ impl Subscription {
     async fn next(&mut self) -> Bytes {
         sleep(STREAM_SPACING).await;
         _ = timeout(KEEP_ALIVE, self.changes.next()).await;
-        let view = Fleet::of(&self.app, self.service.as_deref()).await.map(|view| Json::of(&view));
+        let view = Fleet::render(&self.app, self.service.as_deref()).await;
         match view {
             Ok(view) if view != self.sent => {
                 self.sent = view;

@@ -4,25 +4,25 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use arc_swap::ArcSwapOption;
-use bytes::Bytes;
 use hyper::header::{ETAG, HeaderValue, IF_NONE_MATCH};
 use hyper::http::request::Parts;
 use hyper::{HeaderMap, StatusCode, Uri};
 use schemars::JsonSchema;
 use serde::Serialize;
 
+use crate::blocking::compute_if_many;
 use crate::clock::Moment;
 use crate::front::app::App;
+use crate::front::arrays::{self, Shape};
 use crate::front::params::{Params, refuse_query};
+use crate::front::server::pieces::Pieces;
 use crate::front::server::reply;
 use crate::front::server::reply::{Error, JSON, Reply};
 use crate::model::Json;
-use crate::node::{CatalogReader, Filter, LOAD_WAIT, List, Listed, Selection, Strategy};
+use crate::node::{CatalogReader, Filter, LOAD_WAIT, List, Listed, Selection, Strategy, Unavailable};
 
 const DEFAULT_WAIT: Duration = Duration::from_secs(30);
 const LONGEST_WAIT: Duration = Duration::from_secs(600);
-/// This is room for all of a list's reply but its name and its instances.
-const ENVELOPE_BYTES: usize = 100;
 
 #[derive(Serialize, JsonSchema)]
 pub struct Freshness {
@@ -74,6 +74,11 @@ pub async fn names(app: &App, query: Option<&str>) -> Reply {
     if catalog.directory().is_known {
         Box::pin(app.node.find_nested_names()).await;
     }
+    let catalog = catalog.clone();
+    compute_if_many(catalog.service_count(), move || list_names(&catalog, known)).await
+}
+
+fn list_names(catalog: &CatalogReader, known: Result<(), Unavailable>) -> Reply {
     let directory = catalog.directory();
     let services = directory.names();
     if let Err(reason) = known
@@ -107,7 +112,7 @@ pub async fn instances(app: &App, name: &str, head: &Parts) -> Reply {
         reply::empty(StatusCode::NOT_MODIFIED)
     } else {
         let selection = list.select(&params.filter);
-        reply::body(JSON, render(&list, &selection, catalog))
+        reply::body(JSON, render(&list, &selection, catalog).await)
     };
     let tag = ["\"", itoa::Buffer::new().format(list.index), "\""].concat();
     if let Ok(tag) = HeaderValue::try_from(tag) {
@@ -135,11 +140,24 @@ struct CachedReply(ArcSwapOption<Rendered>);
 struct Rendered {
     /// The age that the body gives.
     age_seconds: Option<u64>,
-    body: Bytes,
+    body: Pieces,
+}
+
+/// An instance in the model's own form.
+#[derive(Clone, PartialEq)]
+struct Native;
+
+impl Shape for Native {
+    /// The text only has to be copied.
+    const IN_PLACE: usize = 2000;
+
+    fn write(&self, listed: &Listed, text: &mut Vec<u8>) {
+        text.extend_from_slice(listed.json.text().as_bytes());
+    }
 }
 
 /// A body is joined once for each change and filter, or once a second while the list is stale and its age moves.
-pub fn render(list: &List, selection: &Selection, catalog: &CatalogReader) -> Bytes {
+pub async fn render(list: &List, selection: &Selection, catalog: &CatalogReader) -> Pieces {
     let freshness = Freshness::of(selection.standing.stale_since, catalog);
     let age_seconds = freshness.age_seconds;
     let CachedReply(cached) = selection.attachment();
@@ -148,13 +166,25 @@ pub fn render(list: &List, selection: &Selection, catalog: &CatalogReader) -> By
     {
         return rendered.body.clone();
     }
-    let instances: Vec<_> = selection.instances.iter().map(|listed| &listed.json).collect();
-    let instance_bytes: usize = instances.iter().map(|json| json.text().len() + 1).sum();
-    let mut body = Vec::with_capacity(list.name.len() + ENVELOPE_BYTES + instance_bytes);
-    _ = serde_json::to_writer(&mut body, &Instances { name: &list.name, index: list.index, freshness, instances });
-    let body = Bytes::from(body);
+    // The box keeps the future small for the lookups that find their body.
+    let body = Box::pin(join(list, selection, freshness)).await;
     cached.store(Some(Arc::new(Rendered { age_seconds, body: body.clone() })));
     body
+}
+
+async fn join(list: &List, selection: &Selection, freshness: Freshness) -> Pieces {
+    let envelope = Instances { name: &list.name, index: list.index, freshness, instances: Vec::new() };
+    let mut text = Json::of(&envelope).into_bytes();
+    // The instances are the last field.
+    text.truncate(text.len() - "[]}".len());
+    if selection.instances.runs().len() > 1 {
+        return arrays::array(vec![(Native, selection.instances.clone())], &selection.filter).await.between(text, "}");
+    }
+    let instance_bytes: usize = selection.instances.iter().map(|listed| listed.json.text().len() + 1).sum();
+    text.reserve_exact(instance_bytes + "[]}".len());
+    arrays::write_whole(&Native, &selection.instances, &mut text);
+    text.push(b'}');
+    text.into()
 }
 
 pub async fn pick(app: &App, name: &str, head: &Parts) -> Reply {

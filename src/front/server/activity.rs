@@ -10,6 +10,7 @@ use std::time::Duration;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::time::{Instant, sleep_until};
 
+use super::fairness::write_in_turns;
 use crate::locked;
 
 /// It runs from the accept for a connection's first request, and from the first byte for each later one.
@@ -108,7 +109,7 @@ impl<S: AsyncWrite + Unpin> AsyncWrite for Observed<'_, S> {
         context: &mut Context,
         pieces: &[IoSlice],
     ) -> Poll<io::Result<usize>> {
-        Pin::new(&mut self.stream).poll_write_vectored(context, pieces)
+        write_in_turns(Pin::new(&mut self.stream), context, pieces)
     }
 
     fn is_write_vectored(&self) -> bool {

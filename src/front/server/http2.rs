@@ -16,6 +16,7 @@ use tokio::io::AsyncReadExt;
 use tokio::time::sleep;
 
 use super::activity::HEAD_TIMEOUT;
+use super::pieces::Pieces;
 use super::reply::{Error, Response};
 use super::{GrpcResponse, Handler, ListenerKind, MAX_HEAD_BYTES, Request, Server};
 use crate::net::accept::Stream;
@@ -69,5 +70,5 @@ fn is_grpc(request: &Request) -> bool {
 /// gRPC's own refusals have the status 200, which any other client would take for success.
 fn refusal() -> GrpcResponse {
     let error = Error::new(StatusCode::HTTP_VERSION_NOT_SUPPORTED, "only xDS is served over HTTP/2; use HTTP/1.1");
-    Response::from(error).map(tonic::body::Body::new)
+    Response::from(error).map(|body| tonic::body::Body::new(body.map_frame(move |frame| frame.map_data(Pieces::join))))
 }

@@ -2,7 +2,6 @@
 
 use std::convert::Infallible;
 
-use bytes::Bytes;
 use http_body_util::combinators::UnsyncBoxBody;
 use http_body_util::{Either, Full};
 use hyper::StatusCode;
@@ -10,6 +9,7 @@ use hyper::header::{ALLOW, CONTENT_TYPE, HeaderName, HeaderValue, RETRY_AFTER};
 use schemars::JsonSchema;
 use serde::Serialize;
 
+use super::pieces::Pieces;
 use crate::model::Json;
 use crate::node::{Refusal, RefusalKind};
 use crate::telemetry::metrics::METRICS;
@@ -17,11 +17,11 @@ use crate::telemetry::metrics::METRICS;
 pub const JSON: &str = "application/json";
 
 /// Its body is either whole or a stream.
-pub type Response = hyper::Response<Either<Full<Bytes>, UnsyncBoxBody<Bytes, Infallible>>>;
+pub type Response = hyper::Response<Either<Full<Pieces>, UnsyncBoxBody<Pieces, Infallible>>>;
 /// What a handler gives. The server turns an error into a JSON response.
 pub type Reply = Result<Response, Error>;
 
-pub fn body(content_type: &'static str, body: impl Into<Bytes>) -> Response {
+pub fn body(content_type: &'static str, body: impl Into<Pieces>) -> Response {
     let mut response = Response::new(Either::Left(Full::new(body.into())));
     response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
     response

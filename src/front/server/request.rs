@@ -5,10 +5,11 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use http_body_util::{BodyExt, LengthLimitError, Limited};
-use hyper::StatusCode;
 use hyper::body::{Body, Incoming};
 use hyper::header::{CONNECTION, HeaderValue};
+use hyper::{HeaderMap, StatusCode, Uri};
 
+use super::Request;
 use super::reply::{Error, Response};
 
 const MAX_BODY_BYTES: usize = 64 << 10;
@@ -50,4 +51,20 @@ async fn read_within_limits(body: &mut Incoming) -> Result<Bytes, Error> {
 
 fn too_large() -> Error {
     Error::new(StatusCode::PAYLOAD_TOO_LARGE, format!("the limit for a body is {} KiB", MAX_BODY_BYTES >> 10))
+}
+
+/// A request's head points into the 8 KB buffer that it was read into. A copy lets that go while the request waits.
+pub fn detach(request: &mut Request) {
+    if let Ok(uri) = Uri::try_from(request.uri().to_string()) {
+        *request.uri_mut() = uri;
+    }
+    detach_headers(request.headers_mut());
+}
+
+pub fn detach_headers(headers: &mut HeaderMap) {
+    for value in headers.values_mut() {
+        if let Ok(copy) = HeaderValue::from_bytes(value.as_bytes()) {
+            *value = copy;
+        }
+    }
 }

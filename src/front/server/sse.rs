@@ -7,14 +7,19 @@ use hyper::body::Frame;
 use hyper::header::{CACHE_CONTROL, CONTENT_TYPE, HeaderValue};
 use tokio_util::sync::CancellationToken;
 
+use super::pieces::Pieces;
 use super::reply::Response;
 
 pub const EVENT_STREAM: &str = "text/event-stream";
+const END: &str = "\n\n";
 
 /// Streams the events until the client goes or `closing` is cancelled.
-pub fn respond(events: impl Stream<Item = Bytes> + Send + 'static, closing: &CancellationToken) -> Response {
+pub fn respond(
+    events: impl Stream<Item = impl Into<Pieces>> + Send + 'static,
+    closing: &CancellationToken,
+) -> Response {
     let events = events.take_until(closing.clone().cancelled_owned());
-    let frames = events.map(|event| Ok(Frame::data(event)));
+    let frames = events.map(|event| Ok(Frame::data(event.into())));
     let mut response = Response::new(Either::Right(StreamBody::new(frames).boxed_unsync()));
     response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(EVENT_STREAM));
     response.headers_mut().insert(CACHE_CONTROL, HeaderValue::from_static("no-cache"));
@@ -37,6 +42,14 @@ pub fn until(response: Response, end: impl Future<Output = ()> + Send + 'static)
 
 /// Frames one event. `json` must hold no line break.
 pub fn event(kind: &str, id: u64, json: &[u8]) -> Bytes {
-    let head = format!("event: {kind}\nid: {id}\ndata: ");
-    [head.as_bytes(), json, b"\n\n"].concat().into()
+    [head(kind, id).as_bytes(), json, END.as_bytes()].concat().into()
+}
+
+/// The same without a copy, for text that is long or that others share.
+pub fn long_event(kind: &str, id: u64, json: &Pieces) -> Pieces {
+    json.between(head(kind, id), END)
+}
+
+fn head(kind: &str, id: u64) -> String {
+    format!("event: {kind}\nid: {id}\ndata: ")
 }
