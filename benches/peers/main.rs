@@ -21,6 +21,7 @@ mod crash;
 mod eureka;
 mod fleet;
 mod fleet_view;
+mod heavy_callers;
 mod load;
 mod lookups;
 mod names;
@@ -53,6 +54,7 @@ const SECTIONS: &[Section] = &[
     ("changes", || costs::changes().boxed_local()),
     ("disk", || costs::disk().boxed_local()),
     ("names", || names::run().boxed_local()),
+    ("callers", || heavy_callers::run().boxed_local()),
     ("crash", || crash::removal().boxed_local()),
     ("cache", || scale::cache().boxed_local()),
     ("local", || scale::local().boxed_local()),

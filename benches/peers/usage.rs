@@ -23,6 +23,19 @@ pub fn cpu_seconds(pid: u32) -> f64 {
     process_tree(pid).into_iter().map(cpu_ticks).sum::<f64>() / TICKS_PER_SECOND
 }
 
+/// The CPU time so far of the process's threads with this name.
+pub fn thread_cpu_seconds(pid: u32, name: &str) -> f64 {
+    let mut nanoseconds = 0.0;
+    for thread in fs::read_dir(format!("/proc/{pid}/task")).unwrap() {
+        let thread = thread.unwrap().path();
+        if fs::read_to_string(thread.join("comm")).is_ok_and(|comm| comm.trim_end() == name) {
+            let counters = fs::read_to_string(thread.join("schedstat")).unwrap();
+            nanoseconds += counters.split_whitespace().next().unwrap().parse::<f64>().unwrap();
+        }
+    }
+    nanoseconds / 1e9
+}
+
 fn cpu_ticks(pid: u32) -> f64 {
     let stat = fs::read_to_string(format!("/proc/{pid}/stat")).unwrap();
     // The program's name, in parentheses, may hold spaces.
