@@ -1,5 +1,6 @@
 //! Finding out whether a local service works: probes observe, the judge decides.
 
+mod census;
 mod connection;
 pub mod crash;
 mod credentials;

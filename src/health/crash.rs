@@ -7,7 +7,9 @@ use std::time::Duration;
 
 use tokio::sync::Semaphore;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
+use tokio_util::task::AbortOnDropHandle;
 
+use super::census::{Census, PortCount};
 use super::sock_diag::{Listener, SockDiag};
 use super::tcp::connect;
 use crate::model::Endpoint;
@@ -38,6 +40,8 @@ pub struct CrashDetector {
     kernel: Arc<SockDiag>,
     /// All services are looked at on one beat, so the idle agent wakes once per period.
     origin: Instant,
+    census: Arc<Census>,
+    _counting: Arc<AbortOnDropHandle<()>>,
 }
 
 /// A published port to follow.
@@ -96,7 +100,7 @@ impl CrashDetector {
     /// Returns `None`, with a warning, if the kernel cannot be asked.
     pub fn new() -> Option<Self> {
         match SockDiag::open() {
-            Ok(kernel) => Some(Self { kernel: Arc::new(kernel), origin: Instant::now() }),
+            Ok(kernel) => Some(Self::start(kernel)),
             Err(error) => {
                 tracing::warn!(%error, "crash detection is off, so only the checks decide");
                 None
@@ -104,9 +108,18 @@ impl CrashDetector {
         }
     }
 
+    fn start(kernel: SockDiag) -> Self {
+        let origin = Instant::now();
+        let census = Arc::new(Census::default());
+        let counted = census.clone();
+        let counting = tokio::spawn(async move { counted.run(|| next_beat(origin)).await });
+        Self { kernel: Arc::new(kernel), origin, census, _counting: Arc::new(AbortOnDropHandle::new(counting)) }
+    }
+
     /// Reports what it finds at first, and then each change.
     pub async fn follow<F: Future>(self, subject: Subject, report: impl Fn(Sighting) -> F) {
         let service = &subject.service;
+        let mut count = self.census.follow(subject.endpoint.port);
         let mut places = Places::of(&subject).await;
         let mut located = Instant::now();
         let mut presence = match self.listener(&places.published) {
@@ -134,23 +147,32 @@ impl CrashDetector {
                 elsewhere = confirm_misbinding(service, &places.published, found).await;
                 continue;
             }
+            if presence == Presence::Unseen && neighbour.is_none() {
+                count.while_unused().await;
+            }
             if presence == Presence::Unseen && located.elapsed() >= RESOLVE_AGAIN {
                 places = Places::of(&subject).await;
                 located = Instant::now();
             }
-            presence = self.next_presence(service, &places.published, presence).await;
+            presence = self.next_presence(service, &places.published, presence, &mut count).await;
         }
     }
 
     /// Waits for a change. While there is no listener, it returns after [`RETRY`] even without one.
-    async fn next_presence(&self, service: &str, addresses: &[SocketAddr], last: Presence) -> Presence {
+    async fn next_presence(
+        &self,
+        service: &str,
+        addresses: &[SocketAddr],
+        last: Presence,
+        count: &mut PortCount,
+    ) -> Presence {
         if let Presence::Listening { user } = last {
-            return match self.until_other_than(addresses, Some(user)).await {
+            return match self.until_other_than(addresses, Some(user), count).await {
                 Some(user) => Presence::Listening { user },
                 None => self.confirm_absence(service, addresses).await,
             };
         }
-        if let Ok(Some(user)) = timeout(RETRY, self.until_other_than(addresses, None)).await {
+        if let Ok(Some(user)) = timeout(RETRY, self.until_other_than(addresses, None, count)).await {
             return Presence::Listening { user };
         }
         if last == Presence::Gone && !matches!(try_port(service, addresses).await, Port::NotClosed) {
@@ -195,22 +217,31 @@ impl CrashDetector {
     }
 
     /// Waits until the listener's user differs from `known`, and gives the new one. `None` stands for no listener.
-    async fn until_other_than(&self, addresses: &[SocketAddr], known: Option<u32>) -> Option<u32> {
+    async fn until_other_than(
+        &self,
+        addresses: &[SocketAddr],
+        known: Option<u32>,
+        count: &mut PortCount,
+    ) -> Option<u32> {
         loop {
             if let Ok(listener) = self.listener(addresses) {
                 let user = listener.map(|listener| listener.user);
                 if user != known {
                     return user;
                 }
+                if count.agrees_with(listener) {
+                    count.changed().await;
+                    continue;
+                }
             }
-            sleep_until(self.next_beat()).await;
+            next_beat(self.origin).await;
         }
     }
+}
 
-    fn next_beat(&self) -> Instant {
-        let beats = self.origin.elapsed().as_millis() / PERIOD.as_millis() + 1;
-        self.origin + Duration::from_millis((beats * PERIOD.as_millis()) as u64)
-    }
+async fn next_beat(origin: Instant) {
+    let beats = origin.elapsed().as_millis() / PERIOD.as_millis() + 1;
+    sleep_until(origin + Duration::from_millis((beats * PERIOD.as_millis()) as u64)).await;
 }
 
 impl Places {

@@ -1,7 +1,7 @@
 //! Asking the kernel about this host's TCP sockets, through an unprivileged `sock_diag` query.
 
 use std::io::{self, Read, Write};
-use std::net::{IpAddr, Ipv6Addr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 
 use bytes::{Buf, BufMut};
 use nix::libc;
@@ -10,10 +10,15 @@ use socket2::{Socket, Type};
 const SOCK_DIAG_BY_FAMILY: u16 = 20;
 const TCP_LISTEN: u8 = 10;
 const REQUEST_BYTES: usize = 72;
+const HEADER_BYTES: usize = 16;
+/// The kernel puts no more than this into one datagram of a list.
+const DATAGRAM_BYTES: usize = 32 << 10;
+const ANY_STATE: u32 = u32::MAX;
 /// These are offsets into a reply, which is an `nlmsghdr` and an `inet_diag_msg`.
 const TYPE_AT: usize = 4;
 const FAMILY_AT: usize = 16;
 const STATE_AT: usize = 17;
+const PORT_AT: usize = 20;
 const ADDRESS_AT: usize = 24;
 const USER_AT: usize = 80;
 const INODE_AT: usize = 84;
@@ -23,8 +28,11 @@ const INODE_AT: usize = 84;
 pub struct Listener {
     /// The address that it is bound to, which may be a wildcard.
     pub address: IpAddr,
+    pub port: u16,
     /// The id of the user who opened it.
     pub user: u32,
+    /// It tells the socket from any that takes its place.
+    pub inode: u32,
 }
 
 /// A netlink socket. Only one thread may use it, since a query is a write followed by a read.
@@ -50,11 +58,54 @@ impl SockDiag {
     /// Gives `None` for an error message, which is how the kernel says that there is no such socket.
     fn query<T>(&self, address: SocketAddr, peer: SocketAddr, read: fn(&[u8]) -> Option<T>) -> io::Result<Option<T>> {
         let mut reply = [0; 256];
-        (&self.0).write_all(&request(address, peer))?;
+        (&self.0).write_all(&request(address, peer, 0, ANY_STATE))?;
         let length = (&self.0).read(&mut reply)?;
         let reply = &reply[..length];
         let is_found = reply.get(TYPE_AT..TYPE_AT + 2) == Some(&SOCK_DIAG_BY_FAMILY.to_ne_bytes());
         Ok(if is_found { read(reply) } else { None })
+    }
+
+    /// Adds the listeners of the address family of `wildcard`. After an error, replies may be left in the socket.
+    fn list(&self, wildcard: SocketAddr, listeners: &mut Vec<Listener>) -> io::Result<()> {
+        let mut datagram = vec![0; DATAGRAM_BYTES];
+        (&self.0).write_all(&request(wildcard, wildcard, libc::NLM_F_DUMP, 1 << TCP_LISTEN))?;
+        loop {
+            let length = (&self.0).read(&mut datagram)?;
+            let is_last = read_listeners(&datagram[..length], listeners).ok_or(io::ErrorKind::InvalidData)?;
+            if is_last {
+                return Ok(());
+            }
+        }
+    }
+}
+
+/// Lists the listeners on all ports and addresses.
+pub fn all_listeners() -> io::Result<Vec<Listener>> {
+    let kernel = SockDiag::open()?;
+    let mut listeners = Vec::new();
+    kernel.list((Ipv4Addr::UNSPECIFIED, 0).into(), &mut listeners)?;
+    kernel.list((Ipv6Addr::UNSPECIFIED, 0).into(), &mut listeners)?;
+    Ok(listeners)
+}
+
+/// Says whether the datagram ends its list. Gives `None` if it has an error.
+fn read_listeners(mut datagram: &[u8], listeners: &mut Vec<Listener>) -> Option<bool> {
+    loop {
+        let length = u32::from_ne_bytes(*datagram.first_chunk()?) as usize;
+        let (message, rest) = datagram.split_at_checked(length.next_multiple_of(4))?;
+        let kind = message.get(TYPE_AT..)?.try_get_u16_ne().ok()?;
+        if i32::from(kind) == libc::NLMSG_DONE {
+            let error = message.get(HEADER_BYTES..)?.try_get_i32_ne().ok()?;
+            return (error >= 0).then_some(true);
+        }
+        if kind != SOCK_DIAG_BY_FAMILY {
+            return None;
+        }
+        listeners.push(listener_in(message)?);
+        if rest.is_empty() {
+            return Some(false);
+        }
+        datagram = rest;
     }
 }
 
@@ -75,20 +126,22 @@ fn listener_in(reply: &[u8]) -> Option<Listener> {
         IpAddr::from(*octets.first_chunk::<16>()?).to_canonical()
     };
     let user = reply.get(USER_AT..)?.try_get_u32_ne().ok()?;
-    Some(Listener { address, user })
+    let port = reply.get(PORT_AT..)?.try_get_u16().ok()?;
+    let inode = reply.get(INODE_AT..)?.try_get_u32_ne().ok()?;
+    Some(Listener { address, port, user, inode })
 }
 
-/// Builds an `nlmsghdr` and an `inet_diag_req_v2` for one socket.
-fn request(address: SocketAddr, peer: SocketAddr) -> [u8; REQUEST_BYTES] {
+/// Builds an `nlmsghdr` and an `inet_diag_req_v2`. `states` has a bit for each state of TCP.
+fn request(address: SocketAddr, peer: SocketAddr, flags: i32, states: u32) -> [u8; REQUEST_BYTES] {
     let family = if address.is_ipv4() { libc::AF_INET } else { libc::AF_INET6 };
     let mut request = [0; REQUEST_BYTES];
     let mut out = &mut request[..];
     out.put_u32_ne(REQUEST_BYTES as u32);
     out.put_u16_ne(SOCK_DIAG_BY_FAMILY);
-    out.put_u16_ne(libc::NLM_F_REQUEST as u16);
+    out.put_u16_ne((libc::NLM_F_REQUEST | flags) as u16);
     out.put_bytes(0, 8); // sequence and port id
     out.put_slice(&[family as u8, libc::IPPROTO_TCP as u8, 0, 0]);
-    out.put_u32_ne(u32::MAX); // any state
+    out.put_u32_ne(states);
     out.put_u16(address.port());
     out.put_u16(peer.port());
     out.put_slice(&padded(address.ip()));
@@ -130,10 +183,24 @@ mod tests {
         let kernel = SockDiag::open().unwrap();
         let listener = std::net::TcpListener::bind("127.0.0.77:0").unwrap();
         let address = listener.local_addr().unwrap();
-        let ours = Listener { address: address.ip(), user: nix::unistd::geteuid().as_raw() };
-        assert_eq!(kernel.listener(address).unwrap(), Some(ours));
+        let ours = kernel.listener(address).unwrap().unwrap();
+        assert_eq!((SocketAddr::new(ours.address, ours.port), ours.user), (address, nix::unistd::geteuid().as_raw()));
         assert_eq!(kernel.listener(([127, 0, 0, 78], address.port()).into()).unwrap(), None);
         drop(listener);
         assert_eq!(kernel.listener(address).unwrap(), None);
+    }
+
+    /// A list may skip a listener while others come and go, and other tests run meanwhile.
+    #[test]
+    fn a_list_of_several_datagrams_has_the_listeners_that_queries_find() {
+        let kernel = SockDiag::open().unwrap();
+        let sockets = Vec::from_iter((0..400).map(|_| std::net::TcpListener::bind("127.0.0.79:0").unwrap()));
+        let query = |socket: &std::net::TcpListener| kernel.listener(socket.local_addr().unwrap()).unwrap().unwrap();
+        let mut missing = Vec::from_iter(sockets.iter().map(query));
+        for _ in 0..3 {
+            let listed = all_listeners().unwrap();
+            missing.retain(|listener| !listed.contains(listener));
+        }
+        assert_eq!(missing, []);
     }
 }

@@ -96,6 +96,24 @@ async fn a_service_that_starts_after_the_agent_does_not_wait_for_its_interval() 
     agent.judges("orders", "up").await;
 }
 
+/// With this many services the agent lists all listeners, instead of asking about each.
+#[tokio::test]
+async fn among_many_services_a_start_a_crash_and_a_return_are_noticed() {
+    let crowd = Target::start().await;
+    let port = free_port();
+    let mut services = Vec::from_iter((0..40).map(|n| hourly(&format!("other-{n}"), "127.0.0.1", crowd.port())));
+    services.push(hourly("orders", "127.0.0.1", port));
+    let agent = offline(json!({"services": services})).await;
+    agent.judges("orders", "down").await;
+    for host in ["127.0.0.1", "::"] {
+        let server = owner(listener(host, port));
+        agent.judges("orders", "up").await;
+        stays_up(&agent, "orders").await;
+        drop(server);
+        is_found_crashed(&agent, "orders").await;
+    }
+}
+
 #[tokio::test]
 async fn a_crash_ends_a_lease_holders_listing_too() {
     let port = free_port();
