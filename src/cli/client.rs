@@ -99,6 +99,12 @@ impl Client {
         Ok(reply.parsed.services)
     }
 
+    /// A refusal counts as a no. It fails only if there is no reply.
+    pub async fn has_local_service(&self, id: &str) -> anyhow::Result<bool> {
+        let (status, service) = self.exchange(Method::GET, &["v1", "local", id], None).await?;
+        Ok(status.is_success() && service["id"] == id)
+    }
+
     fn request(&self, method: Method, path: &[&str], query: &Query) -> RequestBuilder {
         let base = match &self.address {
             AgentAddress::Socket(_) => "http://localhost".into(),

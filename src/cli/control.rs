@@ -111,6 +111,12 @@ impl WeightChange {
 impl Which {
     /// Returns the ids of the chosen services. An id wins over a name that is spelled the same.
     async fn ids(self, client: &Client) -> anyhow::Result<Vec<String>> {
+        // The list of all services may be long, and an id needs none.
+        if let Some(id) = &self.id
+            && client.has_local_service(id).await?
+        {
+            return Ok(vec![id.clone()]);
+        }
         let services = client.local_services().await?;
         let Some(wanted) = self.id else {
             if services.is_empty() {
