@@ -23,6 +23,7 @@ mod fleet;
 mod fleet_view;
 mod heavy_callers;
 mod load;
+mod local_costs;
 mod lookups;
 mod names;
 mod rivals;
@@ -58,6 +59,7 @@ const SECTIONS: &[Section] = &[
     ("crash", || crash::removal().boxed_local()),
     ("cache", || scale::cache().boxed_local()),
     ("local", || scale::local().boxed_local()),
+    ("local-costs", || local_costs::run().boxed_local()),
     ("fleet", || fleet::run().boxed_local()),
     ("baseline", || baseline::run().boxed_local()),
     ("soak", || soak::run("/v1/services/s10").boxed_local()),

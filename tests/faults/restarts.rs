@@ -27,6 +27,46 @@ async fn no_other_agent_notices_a_restart_or_a_crash() {
     assert_eq!(nodes.node(ORDERS).await.unwrap().data, data);
 }
 
+/// The files of this many services are amended line by line, where small ones are replaced.
+#[tokio::test]
+async fn a_crash_keeps_each_change_among_many_services_and_a_stop_leaves_plain_files() {
+    let zk = Zookeeper::start().await;
+    let nodes = zk.client().await;
+    let target = Target::start().await;
+    let hourly = json!({"tcp": target.port(), "interval": "1h", "timeout": "20s"});
+    let service = |n| json!({"name": "crowd", "id": format!("{n:060}"), "port": target.port(), "checks": [hourly]});
+    let mut agent = Agent::start(&zk, json!({"services": Vec::from_iter((0..60).map(service))})).await;
+    eventually_eq(60, async || nodes.children("/services/crowd").await.len()).await;
+    let lines = |agent: &Agent, name| std::fs::read_to_string(agent.state_dir().join(name)).unwrap().lines().count();
+    let lease = json!({"name": "cart", "port": target.port(), "lease": "1h"});
+    let drained = format!("/v1/local/{:060}", 7);
+    agent.control.put(&format!("{drained}/drain"), json!({"reason": "kept"})).await.expect(200);
+    for id in ["stays", "leaves"] {
+        agent.control.put(&format!("/v1/local/{id}"), lease.clone()).await.expect(200);
+    }
+    eventually("the journal is amended", async || lines(&agent, "sessions.json") > 1).await;
+    let data = nodes.node("/services/cart/stays").await.unwrap().data;
+    agent.control.delete("/v1/local/leaves").await.expect(204);
+    // One of two changes in a row may be the one that replaces the file.
+    eventually("the state is amended", async || {
+        agent.control.put(&format!("{drained}/weight"), json!({"weight": fastrand::u16(1..)})).await.expect(200);
+        lines(&agent, "local.json") > 1
+    })
+    .await;
+    let weight = agent.control.json(&drained).await["weight"].take();
+
+    agent.restart(Signal::SIGKILL).await;
+    let status = agent.control.json(&drained).await;
+    assert_eq!((&status["drain"]["reason"], &status["weight"]), (&json!("kept"), &weight));
+    agent.control.get("/v1/local/leaves").await.error(404);
+    eventually_eq(Some(agent.connected().await), async || nodes.owner("/services/cart/stays").await).await;
+    assert_eq!(nodes.node("/services/cart/stays").await.unwrap().data, data);
+
+    agent.control.put("/v1/local/last", lease).await.expect(200);
+    agent.stop(Signal::SIGUSR2).await;
+    assert_eq!(["local.json", "sessions.json"].map(|name| lines(&agent, name)), [1, 1]);
+}
+
 #[tokio::test]
 async fn a_sequential_node_is_taken_over_unnoticed_too() {
     let zk = Zookeeper::start().await;
