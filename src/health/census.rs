@@ -25,6 +25,8 @@ pub struct Census {
 struct Ports {
     counts: HashMap<u16, watch::Sender<Count>>,
     followers: usize,
+    /// The list from which every count was made, in the kernel's order.
+    listed: Option<Vec<Listener>>,
 }
 
 /// One follower's view of the counts on its port.
@@ -38,6 +40,7 @@ impl Census {
     pub fn follow(self: &Arc<Self>, port: u16) -> PortCount {
         let mut ports = locked(&self.ports);
         ports.followers += 1;
+        ports.listed = None;
         self.has_new_follower.notify_one();
         PortCount { census: self.clone(), port, count: ports.counts.entry(port).or_default().subscribe() }
     }
@@ -56,10 +59,15 @@ impl Census {
     }
 
     fn publish(&self, mut listeners: Option<Vec<Listener>>) {
+        let mut ports = locked(&self.ports);
+        if listeners.is_some() && listeners == ports.listed {
+            return;
+        }
+        ports.listed.clone_from(&listeners);
         if let Some(listeners) = &mut listeners {
             listeners.sort_unstable_by_key(|listener| (listener.port, listener.inode));
         }
-        for (port, count) in &locked(&self.ports).counts {
+        for (port, count) in &ports.counts {
             let on_port = listeners.as_deref().map(|listeners| on_port(listeners, *port));
             if count.borrow().as_deref() != on_port {
                 count.send_replace(on_port.map(<[Listener]>::to_vec));
