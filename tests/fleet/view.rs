@@ -68,7 +68,7 @@ async fn a_change_shows_within_a_second() {
     let zk = Zookeeper::start().await;
     let owner = Agent::start(&zk, json!({"services": [unchecked("orders", 1)]})).await;
     let asked = Agent::start(&zk, "").await;
-    shows(&asked, "orders", &["orders-1 registered"]).await;
+    finds_owner(&asked).await;
     let mut delays = Vec::new();
     for round in 0..9 {
         let reason = format!("round {round}");
