@@ -6,7 +6,6 @@ use std::time::{Duration, Instant};
 use tokio::task::JoinSet;
 use tokio::time::{interval, sleep};
 
-use crate::scale::until;
 use crate::support::{Agent, Behaviour, Http, Signal, Target, Value, Zookeeper, free_address, json, ms, secs};
 use crate::table::{millis, percentile, row, table};
 use crate::usage::bytes_written;
@@ -86,11 +85,11 @@ pub async fn run() {
 }
 
 async fn until_nodes(zk: &Zookeeper, at_least: u32) {
-    until(Instant::now(), async || {
+    let began = Instant::now();
+    while zk.figure("zk_ephemerals_count").await < u64::from(at_least) {
+        assert!(began.elapsed() < secs(600), "the services were never registered");
         sleep(ms(200)).await;
-        zk.figure("zk_ephemerals_count").await >= u64::from(at_least)
-    })
-    .await;
+    }
 }
 
 /// Each holder has a listener of its own, so the cost includes crash detection.
