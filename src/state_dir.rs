@@ -21,11 +21,10 @@ use tokio::time::{Instant, sleep, timeout};
 
 use self::calls::{Access, Calls};
 use self::files::Files;
-use self::ledger::Backlog;
 pub use self::ledger::Ledger;
 use self::repair::Losses;
 pub use self::writes::Write;
-use self::writes::{Operation, Writes};
+use self::writes::{Backlog, Operation, Writes};
 use crate::model::Timestamp;
 
 pub const CONTROL_SOCKET: &str = "control.sock";

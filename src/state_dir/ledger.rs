@@ -9,7 +9,7 @@ use std::sync::{Arc, Mutex};
 use serde::Serialize;
 
 use super::files::Files;
-use super::writes::Operation;
+use super::writes::{Backlog, Operation};
 use super::{StateDir, Survives, Write};
 use crate::locked;
 use crate::model::Timestamp;
@@ -23,15 +23,6 @@ pub struct Ledger<T> {
     directory: StateDir,
     name: &'static str,
     shared: Arc<Shared<T>>,
-}
-
-/// What the directory needs of a ledger, whatever its content.
-pub trait Backlog: Send + Sync {
-    /// Brings the file up to date. It blocks, and only one thread at a time may call it.
-    fn write(&self, name: &str, files: &Files) -> io::Result<()>;
-
-    /// Ends the use of amendments, and says whether the file has to be written for that.
-    fn close(&self) -> bool;
 }
 
 struct Shared<T> {

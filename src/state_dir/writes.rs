@@ -12,7 +12,6 @@ use tokio::time::timeout;
 use super::calls::{Access, Calls};
 use super::content::Content;
 use super::files::Files;
-use super::ledger::Backlog;
 use super::{Error, Survives, is_in_cache};
 use crate::locked;
 use crate::model::Timestamp;
@@ -39,6 +38,15 @@ pub enum Operation {
     Touch {
         modified: Timestamp,
     },
+}
+
+/// What the directory needs of a ledger, whatever its content.
+pub trait Backlog: Send + Sync {
+    /// Brings the file up to date. It blocks, and only one thread at a time may call it.
+    fn write(&self, name: &str, files: &Files) -> io::Result<()>;
+
+    /// Ends the use of amendments, and says whether the file has to be written for that.
+    fn close(&self) -> bool;
 }
 
 /// The files that are not yet as asked. Each has one task, which ends when it is.
