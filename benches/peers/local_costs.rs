@@ -66,21 +66,21 @@ fn exact_cpu_seconds(pid: u32) -> f64 {
     Duration::from(clock.now().unwrap()).as_secs_f64()
 }
 
+/// Each run has its own server, since an agent would follow the removal of the directories that the last one left.
 pub async fn run() {
-    let zk = Zookeeper::start().await;
     table("Leases of 30 s, renewed every 10 s", &["Leases", "Protocol", "Written", "CPU"]);
     for count in [100, 1000] {
         for protocol in [Protocol::Native, Protocol::Eureka] {
-            leases(&zk, count, protocol).await;
+            leases(&Zookeeper::start().await, count, protocol).await;
         }
     }
     table("One change among many local services", &["Services", "Change", "Until the reply", "CPU", "Written"]);
     for count in [1000, 10_000] {
-        changes(&zk, count).await;
+        changes(&Zookeeper::start().await, count).await;
     }
     table("An idle agent, with services on default checks", &["Services", "CPU"]);
     for count in [10, 100] {
-        idle(&zk, count).await;
+        idle(&Zookeeper::start().await, count).await;
     }
 }
 
