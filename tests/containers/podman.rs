@@ -89,6 +89,10 @@ impl Podman {
         let id = self
             .cli(&format!("run -d --stop-timeout 0 --cgroup-parent /{} {options} {IMAGE} {server}", self.cgroup))
             .await;
+        // Unless its address is set, a bridge takes that of its lowest port. A later container would then cut off
+        // those that have learnt the old one.
+        sh("ip -brief link show type bridge | while read -r name _ mac _; do ip link set $name address $mac; done")
+            .await;
         id[..12].into()
     }
 
