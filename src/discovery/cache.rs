@@ -8,8 +8,7 @@ use tracing::debug;
 
 use super::ensemble::{Ensemble, Plan, Reach};
 use super::entry::Entry;
-use super::files::StoredService;
-use super::layers::Snapshot;
+use super::files::{Snapshot, StoredService};
 use super::mirror::Update;
 use super::persist::{Restored, Unsaved};
 use super::replica::Replica;

@@ -10,7 +10,7 @@ use super::names::{KnownNames, Listing};
 use super::scope::Scope;
 use super::service::Located;
 use crate::catalog::list::Difference;
-use crate::catalog::listed::Listed;
+use crate::catalog::listed::{Instances, Listed};
 use crate::clock::Moment;
 use crate::layout::Record;
 use crate::model::registry::EnsembleId;
@@ -44,6 +44,11 @@ impl Shelf {
             0 => format!("{}json", self.stem_of(service)),
             _ => format!("{}{level}.json", self.stem_of(service)),
         }
+    }
+
+    /// The file with the whole list, for any file of the same service.
+    pub fn first_beside(file: &str) -> String {
+        format!("{}.json", file.split('.').next().unwrap_or(file))
     }
 
     pub fn has(&self, file: &str) -> bool {
@@ -91,6 +96,16 @@ impl NamesFile {
     }
 }
 
+/// One service at one moment, as the disk should have it.
+pub struct Snapshot {
+    pub name: Arc<str>,
+    pub scope: Arc<Scope>,
+    /// They follow the order of `scope`.
+    pub by_registry: Vec<Instances>,
+    /// `None` if a live session confirms the content.
+    pub stale_since: Option<Moment>,
+}
+
 /// One service as the disk had it.
 pub struct StoredService {
     pub name: Arc<str>,
@@ -104,14 +119,21 @@ pub struct StoredService {
 pub struct ListFile<I> {
     scope: Arc<Scope>,
     stale_since: Option<Timestamp>,
-    content: Content<I>,
     /// A random number, by which a file of changes names this very version.
     #[serde(default)]
     stamp: u64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    content: Option<Content<I>>,
+    /// It stands in place of `content`, so that no release which knows no changes can take them for the whole list.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    changes: Option<Changes<I>>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Changes<I> {
     /// The stamp of the file that these are changes to.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    follows: Option<u64>,
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    follows: u64,
+    upserted: Content<I>,
     removed: Vec<Place>,
 }
 
@@ -129,28 +151,27 @@ struct Content<I> {
 }
 
 impl<'a> ListFile<&'a Json> {
-    pub fn new(
-        name: Arc<str>,
-        scope: Arc<Scope>,
-        stale_since: Option<Moment>,
-        stamp: u64,
-        follows: Option<u64>,
-    ) -> Self {
+    /// `differences` has an item for each registry. Unless the file `follows` another, they are from an empty list.
+    pub fn new(snapshot: &Snapshot, stamp: u64, follows: Option<u64>, differences: Vec<Difference<'a>>) -> Self {
+        let Snapshot { name, scope, stale_since, .. } = snapshot;
         let lists = BTreeMap::from([(name.to_string(), Vec::new())]);
-        let content = Content { name, lists, registries: BTreeMap::new() };
-        Self { scope, stale_since: stale_since.map(Moment::to_wall), content, stamp, follows, removed: Vec::new() }
-    }
-
-    pub fn add(&mut self, registry: usize, difference: Difference<'a>) {
-        let Content { name, lists, registries } = &mut self.content;
-        for group in difference.upserted.chunk_by(|a, b| a.nested == b.nested) {
-            let list = group[0].nested.as_deref().unwrap_or(name);
-            lists.entry(list.into()).or_default().extend(group.iter().map(|listed| &listed.json));
-            if self.scope.len() > 1 {
-                registries.entry(list.into()).or_default().extend(group.iter().map(|_| Some(registry)));
+        let mut upserted = Content { name: name.clone(), lists, registries: BTreeMap::new() };
+        let mut removed = Vec::new();
+        for (registry, difference) in differences.into_iter().enumerate() {
+            for group in difference.upserted.chunk_by(|a, b| a.nested == b.nested) {
+                let list = group[0].nested.as_deref().unwrap_or(name);
+                upserted.lists.entry(list.into()).or_default().extend(group.iter().map(|listed| &listed.json));
+                if scope.len() > 1 {
+                    upserted.registries.entry(list.into()).or_default().extend(group.iter().map(|_| Some(registry)));
+                }
             }
+            removed.extend(difference.removed.iter().map(|listed| place(Some(registry), listed)));
         }
-        self.removed.extend(difference.removed.iter().map(|listed| place(Some(registry), listed)));
+        let (content, changes) = match follows {
+            None => (Some(upserted), None),
+            Some(follows) => (None, Some(Changes { follows, upserted, removed })),
+        };
+        Self { scope: scope.clone(), stale_since: stale_since.map(Moment::to_wall), stamp, content, changes }
     }
 }
 
@@ -184,24 +205,26 @@ pub fn assemble(
 ) -> Vec<StoredService> {
     let mut wholes = Vec::new();
     let mut by_predecessor = BTreeMap::new();
-    for file in files {
-        match file.data.follows {
-            Some(stamp) => _ = by_predecessor.insert(stamp, file),
-            None => wholes.push(file),
+    for mut file in files {
+        if let Some(content) = file.data.content.take() {
+            wholes.push((content, file));
+        } else if let Some(changes) = file.data.changes.take() {
+            by_predecessor.insert(changes.follows, (changes, file));
         }
     }
     let mut services = Vec::new();
-    for mut last in wholes {
-        let mut instances = last.data.content.take_instances();
-        while let Some(next) = by_predecessor.remove(&last.data.stamp) {
+    for (mut content, mut last) in wholes {
+        let mut instances = content.take_instances();
+        while let Some((mut changes, next)) = by_predecessor.remove(&last.data.stamp) {
             last = next;
-            let upserted = last.data.content.take_instances();
-            let mut outdated = BTreeSet::from_iter(last.data.removed.drain(..));
+            let upserted = changes.upserted.take_instances();
+            let mut outdated = BTreeSet::from_iter(changes.removed);
             outdated.extend(upserted.iter().map(|(registry, listed)| place(*registry, listed)));
             instances.retain(|(registry, listed)| !outdated.contains(&place(*registry, listed)));
             instances.extend(upserted);
         }
-        let ListFile { scope, stale_since, content: Content { name, .. }, .. } = last.data;
+        let name = content.name;
+        let ListFile { scope, stale_since, .. } = last.data;
         let stale_since = Moment::from_wall(stale_since.unwrap_or(current_until(&name).max(last.modified)));
         services.push(StoredService { name, scope, instances, stale_since });
     }

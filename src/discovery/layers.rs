@@ -5,27 +5,14 @@
 
 use std::sync::Arc;
 
-use super::files::ListFile;
-use super::scope::Scope;
+use super::files::{ListFile, Snapshot};
 use crate::catalog::list::Difference;
 use crate::catalog::listed::Instances;
-use crate::clock::Moment;
-use crate::model::Json;
 
 /// A file with no more instances than this is simply written again.
 const SMALL: usize = 64;
 /// Each layer is at most this fraction of the one below, which bounds their number and their total size.
 const SHRINKAGE: usize = 4;
-
-/// One service at one moment, as the disk should have it.
-pub struct Snapshot {
-    pub name: Arc<str>,
-    pub scope: Arc<Scope>,
-    /// They follow the order of `scope`.
-    pub by_registry: Vec<Instances>,
-    /// `None` if a live session confirms the content.
-    pub stale_since: Option<Moment>,
-}
 
 /// What has been handed to the disk of one service, the whole list first.
 #[derive(Default)]
@@ -115,14 +102,10 @@ fn differences<'a>(earlier: Option<&'a Snapshot>, later: &'a Snapshot) -> impl I
 
 impl serde::Serialize for LayerFile {
     fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let Snapshot { name, scope, stale_since, .. } = &*self.result;
         let follows = self.below.as_ref().map(|(stamp, _)| *stamp);
-        let mut file = ListFile::<&Json>::new(name.clone(), scope.clone(), *stale_since, self.stamp, follows);
         let earlier = self.below.as_ref().map(|(_, earlier)| &**earlier);
-        for (registry, difference) in differences(earlier, &self.result).enumerate() {
-            file.add(registry, difference);
-        }
-        file.serialize(serializer)
+        let differences = differences(earlier, &self.result).collect();
+        ListFile::new(&self.result, self.stamp, follows, differences).serialize(serializer)
     }
 }
 
@@ -133,6 +116,7 @@ mod tests {
     use super::*;
     use crate::catalog::listed::Listed;
     use crate::discovery::files::assemble;
+    use crate::discovery::scope::Scope;
     use crate::model::{Instance, Timestamp};
     use crate::state_dir::Stored;
 

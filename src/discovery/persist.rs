@@ -1,6 +1,6 @@
 //! The cache on disk: for each ensemble, the names and each service's files, so that a change rewrites only what it touched.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -8,8 +8,8 @@ use futures_util::future::join_all;
 use tokio::sync::watch;
 use tokio::time::timeout;
 
-use super::files::{NamesFile, Shelf, StoredService, assemble};
-use super::layers::{Layers, Snapshot};
+use super::files::{NamesFile, Shelf, Snapshot, StoredService, assemble};
+use super::layers::Layers;
 use super::names::KnownNames;
 use crate::clock::Moment;
 use crate::config::ensembles::Ensemble;
@@ -104,12 +104,18 @@ async fn restore_one(directory: &StateDir, ensemble: &Ensemble) -> (Restored, Wr
     for file in &files {
         writer.behind.insert(file.clone(), Behind { current_until: Moment::from_wall(date_of(file)), write: None });
     }
+    let mut unread = BTreeSet::from_iter(files.iter().cloned());
+    let read = directory.read_all(files).await;
+    for (file, _) in &read {
+        unread.remove(file);
+    }
+    // The rest of such a service's files are only as new as their own times say.
+    own_dates.extend(unread.into_iter().map(|file| (file, Timestamp(0))));
     let current_until = |service: &str| {
         let stem = writer.shelf.stem_of(service);
         let own = own_dates.range(stem.clone()..).take_while(|(file, _)| file.starts_with(&stem));
         own.map(|(_, date)| *date).min().unwrap_or(shared_date)
     };
-    let read = directory.read_all(files).await;
     restored.services = assemble(read.into_iter().map(|(_, stored)| stored).collect(), current_until);
     (restored, writer)
 }
@@ -186,9 +192,14 @@ impl Writer {
             unwanted.extend((0..levels).map(|level| self.shelf.file_of(&name, level)));
         }
         if unsaved.is_confirmed {
-            let unread = self.behind.iter().filter(|(_, behind)| behind.write.is_none()).map(|(file, _)| file);
+            let inherited = self.behind.iter().filter(|(_, behind)| behind.write.is_none()).map(|(file, _)| file);
             let saved: foldhash::HashSet<_> = writes.iter().map(|(_, file)| file).collect();
-            unwanted.extend(unread.filter(|file| !saved.contains(file)).cloned());
+            // The changes to an old list are needed until the new list is on the disk.
+            let is_being_replaced = |file: &str| {
+                let first = Shelf::first_beside(file);
+                saved.contains(&first) || self.behind.get(&first).is_some_and(|behind| behind.write.is_some())
+            };
+            unwanted.extend(inherited.filter(|file| !saved.contains(file) && !is_being_replaced(file)).cloned());
         }
         for file in unwanted {
             writes.push((self.directory.remove(&file), file));

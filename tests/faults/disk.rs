@@ -214,3 +214,40 @@ async fn neither_a_change_nor_a_cut_rewrites_a_large_list_and_a_crash_loses_no_c
     assert_eq!(agent.ids("big").await, expected);
     assert!(agent.lookup("big").await["age_seconds"].as_u64() >= Some(2));
 }
+
+/// An agent that was killed with 400 instances in the whole list of `big`, and the removal of one among the changes.
+async fn crashed_with_changes() -> (Scene, PathBuf) {
+    let mut scene = Scene::start(secs(60)).await;
+    scene.nodes.register_many("big", 400).await;
+    scene.agent.counts("big", 400).await;
+    let whole = file_with(&scene.agent, "\"i399\"").await;
+    scene.nodes.remove("/services/big/i0").await;
+    file_with(&scene.agent, "\"removed\":[[0,null,\"i0\"]]").await;
+    scene.agent.kill();
+    (scene, whole)
+}
+
+#[tokio::test]
+async fn the_changes_to_a_list_are_kept_while_it_cannot_be_written_again() {
+    let (Scene { mut agent, link, nodes: _nodes, target: _target, zk: _zk }, whole) = crashed_with_changes().await;
+    agent.wrapper = ["prlimit", "--fsize=20000"].map(String::from).into();
+    agent.launch().await;
+    eventually("the list is fresh", async || agent.lookup("big").await["stale"] == false).await;
+    agent.shows_fault("state_directory").await;
+    holds_for(secs(3), "the changes are there", async || whole.with_extension("1.json").exists()).await;
+    link.cut();
+    agent.restart(Signal::SIGKILL).await;
+    assert_eq!(agent.ids("big").await.len(), 399);
+}
+
+#[tokio::test]
+async fn a_list_whose_changes_are_damaged_is_as_old_as_its_own_file() {
+    let (Scene { mut agent, link, nodes: _nodes, target: _target, zk: _zk }, whole) = crashed_with_changes().await;
+    link.cut();
+    fs::write(whole.with_extension("1.json"), "").unwrap();
+    let an_hour_ago = std::time::SystemTime::now() - secs(3600);
+    fs::File::open(&whole).unwrap().set_modified(an_hour_ago).unwrap();
+    agent.launch().await;
+    assert_eq!(agent.ids("big").await.len(), 400);
+    assert!(agent.lookup("big").await["age_seconds"].as_u64() >= Some(3599));
+}
