@@ -231,6 +231,21 @@ async fn a_tagged_provider_is_left_out_of_every_front_end_even_from_the_disk() {
 }
 
 #[tokio::test]
+async fn eureka_knows_no_application_whose_providers_are_all_tagged() {
+    let zk = Zookeeper::start().await;
+    let nodes = zk.client().await;
+    nodes.put(&provider_path("192.0.2.1:80", "dubbo.tag=gray"), "").await;
+    let agent = Agent::start(&zk, DUBBO).await;
+    assert_eq!(agent.ids(&format!("{GREETER}?tag=gray")).await, ["192.0.2.1:80"]);
+    agent.http.get(&format!("/eureka/apps/{GREETER}")).await.expect(404);
+
+    nodes.put(&provider_path("192.0.2.2:80", ""), "").await;
+    agent.lists(GREETER, &["192.0.2.2:80"]).await;
+    agent.http.get(&format!("/eureka/apps/{GREETER}/192.0.2.2:80")).await.expect(200);
+    agent.http.get(&format!("/eureka/apps/{GREETER}/192.0.2.1:80")).await.expect(404);
+}
+
+#[tokio::test]
 async fn the_status_names_the_routes_that_are_not_applied() {
     let zk = Zookeeper::start().await;
     let nodes = zk.client().await;

@@ -21,6 +21,7 @@ use crate::blocking::COMPUTE;
 use crate::clock::steady_timestamp;
 use crate::front::server::pieces::Pieces;
 use crate::front::server::reply::{Error, Reply};
+use crate::model::Instance;
 use crate::telemetry::metrics::METRICS;
 
 /// Answers with the whole registry, or with its recent changes.
@@ -55,7 +56,7 @@ pub async fn registry(eureka: &Eureka, kind: FetchKind, headers: &HeaderMap) -> 
 pub async fn application(eureka: &Eureka, name: &str, headers: &HeaderMap) -> Reply {
     let lists = lookup::lists_of(eureka.node.catalog(), name).await?;
     let instances = lists.iter().map(|list| list.instances.len()).sum();
-    if instances == 0 {
+    if !lists.iter().flat_map(|list| list.instances.iter()).any(|listed| is_open_to_all(&listed.instance)) {
         return Err(Error::not_found(format!("the application {name:?} has no instance")));
     }
     let name = Arc::<str>::from(name);
@@ -72,8 +73,13 @@ pub async fn application(eureka: &Eureka, name: &str, headers: &HeaderMap) -> Re
 
 pub async fn instance(eureka: &Eureka, application: &str, id: &str, headers: &HeaderMap) -> Reply {
     let lists = lookup::lists_of(eureka.node.catalog(), application).await?;
-    let found = lookup::find(&lists, application, id).map(|(_, info)| info);
-    one_instance(found, id, headers)
+    let found = lookup::find(&lists, application, id).filter(|(instance, _)| is_open_to_all(instance));
+    one_instance(found.map(|(_, info)| info), id, headers)
+}
+
+/// Eureka's clients cannot ask for a tag, so they never see an instance that is reserved for one.
+fn is_open_to_all(instance: &Instance) -> bool {
+    instance.reserved.is_none()
 }
 
 /// Answers with the first instance that has this id, in any application.
