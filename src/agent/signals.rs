@@ -24,6 +24,8 @@ pub struct Signals {
 impl Signals {
     /// SIGINT is a stop and SIGUSR2 a restart. SIGTERM is a stop, unless `keep_registrations` is set.
     pub fn new(keep_registrations: bool) -> io::Result<Self> {
+        // A write past the limit on file sizes must only fail. The handler outlives the value that this gives.
+        _ = signal(SignalKind::from_raw(nix::libc::SIGXFSZ))?;
         Ok(Self {
             terminate: signal(SignalKind::terminate())?,
             interrupt: signal(SignalKind::interrupt())?,
