@@ -17,7 +17,6 @@ pub mod traffic;
 mod baseline;
 mod changes;
 mod costs;
-mod crash;
 mod eureka;
 mod fleet;
 mod fleet_view;
@@ -26,6 +25,7 @@ mod load;
 mod local_costs;
 mod lookups;
 mod names;
+mod removal;
 mod rivals;
 mod scale;
 mod seed;
@@ -56,24 +56,22 @@ const SECTIONS: &[Section] = &[
     ("disk", || costs::disk().boxed_local()),
     ("names", || names::run().boxed_local()),
     ("callers", || heavy_callers::run().boxed_local()),
-    ("crash", || crash::removal().boxed_local()),
+    ("removal", || removal::run().boxed_local()),
     ("cache", || scale::cache().boxed_local()),
     ("local", || scale::local().boxed_local()),
     ("local-costs", || local_costs::run().boxed_local()),
     ("fleet", || fleet::run().boxed_local()),
     ("baseline", || baseline::run().boxed_local()),
-    ("soak", || soak::run("/v1/services/s10").boxed_local()),
-    // Deltas hold minutes of changes, and their size would hide a slow leak elsewhere, so they have their own run.
-    ("soak-eureka", || soak::run("/eureka/apps/delta").boxed_local()),
+    ("soak", || soak::run().boxed_local()),
 ];
 
 #[tokio::main]
 async fn main() {
     let names: Vec<String> = std::env::args().skip(1).filter(|argument| argument != "--bench").collect();
     if let [mode, port] = &names[..]
-        && mode == crash::VICTIM
+        && mode == removal::VICTIM
     {
-        return crash::listen_until_killed(port);
+        return removal::listen_until_killed(port);
     }
     assert!(!names.is_empty(), "scripts/bench runs this program, and names the sections");
     // A wrong name is refused before any section has run.

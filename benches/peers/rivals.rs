@@ -11,7 +11,7 @@ use tempfile::TempDir;
 use crate::load::on_server_core;
 use crate::seed::{address, tag};
 use crate::support::peer::peers_dir;
-use crate::support::{Http, Log, Process, eventually, free_address, free_port, json};
+use crate::support::{Http, Log, Process, Value, eventually, free_address, free_port, json};
 use crate::usage::process_tree;
 
 /// The listener that shows that a server has started.
@@ -49,22 +49,39 @@ impl Rival {
         self.process.pid()
     }
 
-    /// Starts a normal server, since `-dev` is slower, with its DNS cache on.
-    pub async fn consul(sizes: &[u32]) -> Self {
+    /// Starts a Consul agent. `role` has the settings that make it a server or a client.
+    async fn consul_agent(serf_port: u16, role: Value) -> Self {
         let prepare = |dir: &TempDir, http: SocketAddr, dns: SocketAddr| {
             let config = json!({
-                "server": true, "bootstrap": true, "bind_addr": "127.0.0.1", "data_dir": "data", "log_level": "err",
+                "node_name": format!("consul-{serf_port}"), "disable_host_node_id": true,
+                "bind_addr": "127.0.0.1", "data_dir": "data", "log_level": "err",
                 "disable_update_check": true, "performance": { "raft_multiplier": 1 },
-                "ports": { "http": http.port(), "dns": dns.port(), "server": free_port(), "serf_lan": free_port(), "serf_wan": -1 },
+                "ports": { "http": http.port(), "dns": dns.port(), "server": free_port(), "serf_lan": serf_port, "serf_wan": -1 },
                 "dns_config": { "use_cache": true, "allow_stale": true },
             });
             fs::write(dir.path().join("consul.json"), config.to_string()).unwrap();
+            fs::write(dir.path().join("role.json"), role.to_string()).unwrap();
             let mut command = on_server_core(peers_dir().join("bench/bin/consul"));
-            command.args(["agent", "-config-file=consul.json"]);
+            command.args(["agent", "-config-file=consul.json", "-config-file=role.json"]);
             command
         };
         let consul = Self::start(prepare, Listener::Http).await;
-        eventually("Consul has a leader", async || consul.http.json("/v1/status/leader").await != "").await;
+        let has_leader = async || consul.http.get("/v1/status/leader").await.text.contains("127.0.0.1");
+        eventually("Consul has a leader", has_leader).await;
+        consul
+    }
+
+    /// Gives a server, and a client that has joined it.
+    pub async fn consul_pair() -> (Self, Self) {
+        let serf_port = free_port();
+        let server = Self::consul_agent(serf_port, json!({ "server": true, "bootstrap": true })).await;
+        let client = Self::consul_agent(free_port(), json!({ "retry_join": [format!("127.0.0.1:{serf_port}")] })).await;
+        (server, client)
+    }
+
+    /// Starts a normal server, since `-dev` is slower, with its DNS cache on.
+    pub async fn consul(sizes: &[u32]) -> Self {
+        let consul = Self::consul_agent(free_port(), json!({ "server": true, "bootstrap": true })).await;
         for (name, n) in instances(sizes) {
             let service = json!({ "ID": name, "Service": name, "Port": 8080, "Tags": [tag(n)], "Meta": { "version": "2.10", "team": "checkout" } });
             let entry = json!({ "Node": format!("n{n}"), "Address": address(n), "Service": service });
@@ -108,7 +125,7 @@ impl Rival {
             write_zone(dir, sizes);
             let config = format!("zk.internal:{} {{\nbind 127.0.0.1\nfile zone\n}}", dns.port());
             fs::write(dir.path().join("Corefile"), config).unwrap();
-            on_server_core(peers_dir().join("bench/bin/coredns"))
+            on_server_core(peers_dir().join("coredns"))
         };
         Self::start(prepare, Listener::Dns).await
     }

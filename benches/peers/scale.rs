@@ -140,7 +140,8 @@ pub async fn local() {
         let nodes = zk.client().await;
         let began = Instant::now();
         agent.spawn();
-        let registered = until(began, async || zk.figure("zk_ephemerals_count").await == u64::from(count)).await;
+        // One more node is the agent's own, in the fleet view.
+        let registered = until(began, async || zk.figure("zk_ephemerals_count").await > u64::from(count)).await;
 
         agent.configure(config(count + 1));
         let added = format!("/services/s{count}");

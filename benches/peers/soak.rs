@@ -1,23 +1,33 @@
-//! Churn, lookups, reloads and reconnections for a long time, to show that memory and descriptors stay flat.
+//! Churn, lookups in every front end, reloads and reconnections for a long time, to show that memory and descriptors stay flat.
 
 use std::cell::Cell;
 use std::time::Instant;
 
+use envoy_types::pb::envoy::config::endpoint::v3::ClusterLoadAssignment;
+
 use crate::load::Load;
 use crate::seed;
+use crate::support::ads::Ads;
 use crate::support::{Agent, Behaviour, Proxy, Target, eventually_eq, json, secs};
 use crate::table::{row, table};
 use crate::usage::memory;
 
-/// Runs the soak, with lookups of `last_path` as one of its loads.
-pub async fn run(last_path: &str) {
+pub async fn run() {
     let minutes: u64 = std::env::var("SOAK_MINUTES").map_or(20, |text| text.parse().unwrap());
     let (zk, nodes) = seed::sized(&[10, 1000]).await;
     let target = Target::start().await;
     let proxy = Proxy::start(zk.address).await;
+    let files = tempfile::tempdir().unwrap();
+    let template = files.path().join("list.j2");
+    std::fs::write(&template, "{% for backend in backends('s1000') %}{{ backend.endpoint }}\n{% endfor %}").unwrap();
     let config = |round: u64| {
         let exec = json!({ "name": format!("job{}", round % 7), "port": target.port(), "checks": [{ "exec": ["true"], "interval": "200ms" }] });
-        json!({ "services": [target.service("orders"), exec], "cache": { "idle": "5s" }, "http": { "writable": ["*"] } })
+        json!({
+            "services": [target.service("orders"), exec],
+            "cache": { "idle": "5s" },
+            "http": { "writable": ["*"] },
+            "templates": [{ "source": template, "destination": files.path().join("list") }],
+        })
     };
     let agent = Agent::start(&proxy, config(0)).await;
     let changes = Cell::new(0);
@@ -28,7 +38,12 @@ pub async fn run(last_path: &str) {
         Load::dns(agent.dns.address, "s1000.service.zk.internal SRV"),
         http("/v1/services/s1000/pick?strategy=hash&key=k&tag=odd"),
         Load::Http { url: agent.http.url("/v1/services/s1000?tag=even"), headers: vec!["Connection: close"] },
-        http(last_path),
+        http("/v1/health/service/s1000?passing"),
+        http("/v1/prometheus/targets"),
+        Load::Http { url: agent.http.url("/eureka/apps/"), headers: vec!["Accept-Encoding: gzip"] },
+        Load::Http { url: agent.http.url("/eureka/apps/delta"), headers: vec!["Accept-Encoding: gzip"] },
+        http("/v1/fleet?service=orders"),
+        http("/v1/events"),
     ];
     table("Soak", &["Minute", "Private memory", "Descriptors", "Lookups", "Changes"]);
     let work = async {
@@ -36,6 +51,10 @@ pub async fn run(last_path: &str) {
         let mut next_row = 1;
         for round in 0.. {
             let _reader = agent.http.events("/v1/services/s1000/events").await;
+            let _dashboard = agent.http.events("/dashboard/events").await;
+            let mut xds = Ads::open(agent.http_address).await;
+            xds.ask::<ClusterLoadAssignment>(&["s1000"]);
+            xds.next().await;
             agent.reload(config(round)).await;
             target.set(Behaviour::Status(if round % 2 == 0 { 200 } else { 503 }));
             let leased = json!({ "name": "leased", "port": 1, "lease": "5s" });
