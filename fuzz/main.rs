@@ -17,11 +17,11 @@ static TARGET: LazyLock<&Target> = LazyLock::new(|| {
 });
 
 fn write_seeds() {
-    for (number, seed) in (TARGET.seeds)().iter().enumerate() {
+    for (number, seed) in TARGET.seeds().iter().enumerate() {
         if let Ok(corpus) = env::var("FUZZ_CORPUS") {
             fs::write(format!("{corpus}/seed-{number}"), seed).expect("cannot write to the corpus");
         }
     }
 }
 
-libfuzzer_sys::fuzz_target!(init: write_seeds(), |input: &[u8]| (TARGET.run)(input));
+libfuzzer_sys::fuzz_target!(init: write_seeds(), |input: &[u8]| TARGET.run(input));

@@ -31,6 +31,8 @@ use clap::{Args, CommandFactory, Parser, Subcommand};
 
 use self::exit::Exit;
 use self::locate::AgentArgs;
+#[cfg(any(test, feature = "fuzz"))]
+pub(crate) use self::{inspect::fuzz as fuzz_inspect, validate::fuzz as fuzz_validate};
 use crate::agent::{self, Options};
 use crate::config;
 use crate::telemetry::logging;

@@ -9,6 +9,8 @@ mod entry;
 mod evidence;
 mod files;
 mod follower;
+#[cfg(any(test, feature = "fuzz"))]
+pub mod fuzz;
 mod index;
 mod inquiry;
 mod layers;

@@ -10,6 +10,8 @@ mod answer;
 mod command;
 mod damper;
 mod follow;
+#[cfg(any(test, feature = "fuzz"))]
+pub mod fuzz;
 mod obey;
 mod page;
 mod place;

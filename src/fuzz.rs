@@ -1,44 +1,108 @@
 //! What `scripts/fuzz` runs: each parser of outside input, with what must hold for any input, and inputs to start from.
 
-mod layouts;
+pub(crate) mod layouts;
 
-use std::path::Path;
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, LazyLock};
 
 use serde_json::json;
 
+use crate::cli::{fuzz_inspect, fuzz_validate};
 use crate::config::Config;
+use crate::config::ensembles::{Identity, continued_ids};
 use crate::config::service::body;
 use crate::config::value::{Problem, Reader};
-use crate::front;
-use crate::front::dns;
+use crate::front::fuzz::{eureka, xds};
+use crate::front::{self, dns, template};
 use crate::layout::{self, RuleNodes};
 use crate::local::resolve_registration;
 use crate::model::check::Probe;
 use crate::model::service::Service;
 use crate::model::{Timestamp, check_node_name};
 use crate::net::advertise::Network;
+use crate::source::containers;
+use crate::source::files::load::GoodCopy;
+use crate::state_dir::fuzz::{file, read};
+use crate::{discovery, fleet, health, local, net, reconcile, zk};
 
-/// One parser. `run` panics if an input breaks what must hold.
+/// Some parsers that are fuzzed together. Each is given every input, and soon refuses those of the others.
 pub struct Target {
     pub name: &'static str,
-    pub run: fn(&[u8]),
-    pub seeds: fn() -> Vec<Vec<u8>>,
+    parsers: &'static [Parser],
+}
+
+/// A function that panics if an input breaks what must hold, and one that gives inputs to start from.
+struct Parser(fn(&[u8]), fn() -> Vec<Vec<u8>>);
+
+impl Target {
+    pub fn run(&self, input: &[u8]) {
+        for Parser(run, _) in self.parsers {
+            run(input);
+        }
+    }
+
+    pub fn seeds(&self) -> Vec<Vec<u8>> {
+        self.parsers.iter().flat_map(|Parser(_, seeds)| seeds()).collect()
+    }
 }
 
 macro_rules! layout {
     ($name:literal) => {
-        Target { name: $name, run: |input| _ = layouts::read_tree($name, input), seeds: || layouts::seeds($name) }
+        Target {
+            name: $name,
+            parsers: &[Parser(|input| _ = layouts::read_tree($name, input), || layouts::seeds($name))],
+        }
     };
 }
 
 pub const TARGETS: &[Target] = &[
-    Target { name: "config", run: config, seeds: || vec![SETTINGS.into(), include_bytes!("../agent.yaml").into()] },
-    Target { name: "registration", run: registration, seeds: registration_seeds },
-    Target { name: "dns", run: dns::fuzz::packet, seeds: dns::fuzz::seeds },
-    Target { name: "query", run: front::fuzz::query, seeds: front::fuzz::query_seeds },
-    Target { name: "headers", run: front::fuzz::headers, seeds: front::fuzz::header_seeds },
-    Target { name: "eureka", run: front::fuzz::eureka::body, seeds: front::fuzz::eureka::seeds },
+    Target { name: "config", parsers: &[Parser(config, config_seeds)] },
+    Target { name: "service-file", parsers: &[Parser(fuzz_validate::service_file, fuzz_validate::seeds)] },
+    Target { name: "registration", parsers: &[Parser(registration, registration_seeds)] },
+    Target { name: "containers", parsers: &[Parser(containers::fuzz::document, containers::fuzz::seeds)] },
+    Target {
+        name: "dns",
+        parsers: &[
+            Parser(dns::fuzz::packet, dns::fuzz::seeds),
+            Parser(dns::fuzz::forwarded, dns::fuzz::forwarded_seeds),
+        ],
+    },
+    Target {
+        name: "query",
+        parsers: &[Parser(front::fuzz::query, front::fuzz::query_seeds), Parser(xds::request, xds::seeds)],
+    },
+    Target { name: "headers", parsers: &[Parser(front::fuzz::headers, front::fuzz::header_seeds)] },
+    Target { name: "eureka", parsers: &[Parser(eureka::body, eureka::seeds)] },
+    Target {
+        name: "replies",
+        parsers: &[
+            Parser(health::fuzz::reply, health::fuzz::seeds),
+            Parser(layout::fuzz::reply, layout::fuzz::seeds),
+            Parser(net::fuzz::certificate, net::fuzz::certificate_seeds),
+            Parser(zk::fuzz::quota, zk::fuzz::seeds),
+        ],
+    },
+    Target {
+        name: "state",
+        parsers: &[
+            Parser(local::fuzz::state, local::fuzz::seeds),
+            Parser(reconcile::fuzz::state, reconcile::fuzz::seeds),
+            Parser(eureka::state, eureka::state_seeds),
+        ],
+    },
+    Target { name: "cache", parsers: &[Parser(discovery::fuzz::cache, discovery::fuzz::seeds)] },
+    Target {
+        name: "files",
+        parsers: &[
+            Parser(small_state, small_state_seeds),
+            Parser(template::fuzz::file_or_record, template::fuzz::seeds),
+            Parser(net::fuzz::file, net::fuzz::file_seeds),
+        ],
+    },
+    Target { name: "fleet", parsers: &[Parser(fleet::fuzz::node, fleet::fuzz::seeds)] },
+    Target { name: "inspect", parsers: &[Parser(fuzz_inspect::tree, layouts::seeds_of_all)] },
     layout!("curator"),
     layout!("spring"),
     layout!("dubbo"),
@@ -83,7 +147,7 @@ pub(crate) static CONFIG: LazyLock<Arc<Config>> = LazyLock::new(|| parse(SETTING
 static SAMPLE: LazyLock<Service> = LazyLock::new(|| CONFIG.resolve_services().expect("a valid sample").remove(0));
 
 /// Uses a request's reader, so that no input can name a file to be opened.
-fn parse(text: &str) -> Result<Config, Problem> {
+pub(crate) fn parse(text: &str) -> Result<Config, Problem> {
     crate::agent::validate::parse(text, &Reader::for_request(), &Network::default())
 }
 
@@ -96,8 +160,12 @@ fn config(input: &[u8]) {
     }
 }
 
+fn config_seeds() -> Vec<Vec<u8>> {
+    vec![SETTINGS.into(), include_bytes!("../agent.yaml").into()]
+}
+
 /// ZooKeeper must accept the path of every node of a service that was admitted.
-fn assert_writable(service: &Service) {
+pub(crate) fn assert_writable(service: &Service) {
     // Characters are checked one at a time, since a node's name may be longer than a service's.
     let is_allowed = |c: char| c == '/' || check_node_name(&format!("a{c}")).is_ok();
     for registry in &service.registries {
@@ -137,6 +205,30 @@ fn registration_seeds() -> Vec<Vec<u8>> {
     bodies.map(|body| body.to_string().into()).into()
 }
 
+/// The input is taken for the resolver's addresses, the copies of the service files, and `ensembles.json`.
+fn small_state(input: &[u8]) {
+    read::<BTreeMap<String, Vec<IpAddr>>>(input);
+    read::<BTreeMap<PathBuf, GoodCopy>>(input);
+    if let Some(stored) = read::<Vec<Identity>>(input) {
+        let configured: Vec<Identity> = serde_json::from_value(identities([0, 1])).expect("two ensembles");
+        let ids = BTreeSet::from_iter(continued_ids(&configured, &stored));
+        assert_eq!(ids.len(), configured.len(), "two ensembles would share their files");
+    }
+}
+
+fn identities([first, second]: [usize; 2]) -> serde_json::Value {
+    json!([
+        {"id": first, "name": "zookeeper", "servers": ["a:1"], "chroot": ""},
+        {"id": second, "name": "old", "servers": ["b:1"], "chroot": "/c"},
+    ])
+}
+
+fn small_state_seeds() -> Vec<Vec<u8>> {
+    let stamp = json!({"inode": 1, "size": 2, "changed": [3, 4], "was_written": true, "is_pipe": false});
+    let copies = json!({"/a.yaml": {"text": "name: a", "trusted": true, "bytes": 7, "being_written": stamp}});
+    [json!({"a": ["192.0.2.1", "::1"]}), copies, identities([2, 0])].map(|data| file(&data).into()).into()
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -144,8 +236,8 @@ mod tests {
     #[test]
     fn every_target_passes_on_its_seeds() {
         for target in TARGETS {
-            for seed in (target.seeds)() {
-                (target.run)(&seed);
+            for seed in target.seeds() {
+                target.run(&seed);
             }
         }
     }

@@ -4,6 +4,8 @@ mod census;
 mod connection;
 pub mod crash;
 mod credentials;
+#[cfg(any(test, feature = "fuzz"))]
+pub mod fuzz;
 mod grpc;
 mod http;
 mod http1;

@@ -19,6 +19,8 @@ mod uri_spec;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+#[cfg(any(test, feature = "fuzz"))]
+pub use self::dubbo::fuzz;
 use self::error::TooManyTags;
 pub use self::error::{CheckError, DecodeError};
 pub use self::footprint::{Conflict, Footprint, Footprints};

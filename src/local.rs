@@ -7,6 +7,8 @@ mod confirmation;
 mod container;
 mod declaration;
 mod entry;
+#[cfg(any(test, feature = "fuzz"))]
+pub mod fuzz;
 mod observers;
 mod order;
 mod ports;

@@ -4,6 +4,8 @@
 
 mod adopted;
 mod change_log;
+#[cfg(any(test, feature = "fuzz"))]
+pub mod fuzz;
 mod journal;
 mod leftovers;
 mod neighbours;

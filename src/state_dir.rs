@@ -3,6 +3,8 @@
 mod calls;
 mod content;
 mod files;
+#[cfg(any(test, feature = "fuzz"))]
+pub mod fuzz;
 mod held;
 mod ledger;
 mod repair;

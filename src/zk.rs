@@ -11,6 +11,8 @@ mod connect;
 mod create;
 mod diagnose;
 mod dial;
+#[cfg(any(test, feature = "fuzz"))]
+pub mod fuzz;
 mod line;
 mod link;
 mod local_sessions;

@@ -1,6 +1,8 @@
 //! `zoocar inspect`: what an ensemble holds, and an agent.yaml for it.
 
 mod document;
+#[cfg(any(test, feature = "fuzz"))]
+pub mod fuzz;
 mod report;
 mod rivals;
 mod settings;

@@ -2,6 +2,8 @@
 
 mod consul;
 mod foreign;
+#[cfg(any(test, feature = "fuzz"))]
+pub mod fuzz;
 mod hcl;
 mod nerve;
 mod recognize;

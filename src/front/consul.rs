@@ -5,7 +5,7 @@
 mod agent;
 mod entries;
 mod index;
-mod query;
+pub(super) mod query;
 mod response;
 mod routes;
 mod service;

@@ -1,6 +1,6 @@
 //! The read-only page at `/`, built into the binary.
 
-mod detail;
+pub(super) mod detail;
 mod feed;
 mod latest;
 

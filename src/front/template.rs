@@ -1,6 +1,8 @@
 //! Files that are rendered from the catalog, for load balancers and the like.
 
 mod answers;
+#[cfg(any(test, feature = "fuzz"))]
+pub mod fuzz;
 mod inputs;
 mod install;
 mod memory;

@@ -5,6 +5,8 @@
 
 mod all_clusters;
 mod endpoints;
+#[cfg(any(test, feature = "fuzz"))]
+pub mod fuzz;
 mod interest;
 mod resources;
 mod stream;

@@ -81,7 +81,7 @@ pub fn read_tree(layout_name: &str, input: &[u8]) -> usize {
 }
 
 /// Gives `None` if the service's name is one that no lookup would pass on.
-fn split_input(input: &[u8]) -> Option<(String, RuleNodes)> {
+pub fn split_input(input: &[u8]) -> Option<(String, RuleNodes)> {
     let mut fields = input.split(|byte| *byte == 0);
     let service = String::from_utf8_lossy(fields.next()?).into_owned();
     check_node_name(&service).ok()?;
@@ -119,6 +119,10 @@ pub fn seeds(layout_name: &str) -> Vec<Vec<u8>> {
         }
     }
     seeds
+}
+
+pub fn seeds_of_all() -> Vec<Vec<u8>> {
+    CONFIG.placement.registries.iter().flat_map(|registry| seeds(&registry.name)).collect()
 }
 
 fn own_nodes(layout_name: &str) -> Vec<SeedNode> {

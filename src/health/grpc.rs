@@ -48,11 +48,11 @@ const STATUS_NAMES: [&str; 17] = [
 ];
 
 /// All that the server sent.
-struct Answer {
-    status: StatusCode,
+pub(super) struct Answer {
+    pub(super) status: StatusCode,
     /// The headers, and the trailers in place of those of the same name.
-    metadata: HeaderMap,
-    body: Vec<u8>,
+    pub(super) metadata: HeaderMap,
+    pub(super) body: Vec<u8>,
 }
 
 pub async fn probe(call: &GrpcCall, route: &Route<'_>, deadline: Instant) -> Result<String, ProbeError> {
@@ -92,7 +92,7 @@ async fn read(mut reply: http2::Reply<'_>) -> Result<Answer, http2::Error> {
 }
 
 /// A message is preceded by a flag for compression, and by its length.
-fn frame(message: &[u8]) -> Bytes {
+pub(super) fn frame(message: &[u8]) -> Bytes {
     let mut frame = vec![0];
     frame.extend((message.len() as u32).to_be_bytes());
     frame.extend(message);
@@ -118,7 +118,7 @@ fn health_in(answer: &Answer) -> Option<i32> {
     i32::decode(plain.as_slice()).ok()
 }
 
-fn interpret(answer: &Answer, call: &GrpcCall) -> Result<String, ProbeError> {
+pub(super) fn interpret(answer: &Answer, call: &GrpcCall) -> Result<String, ProbeError> {
     let code = answer.metadata.get("grpc-status").and_then(|code| code.to_str().ok()?.parse().ok());
     let failure = match (code, health_in(answer)) {
         (Some(code), _) if code != OK => return Err(refusal(code, answer, call)),

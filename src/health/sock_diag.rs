@@ -89,7 +89,7 @@ pub fn all_listeners() -> io::Result<Vec<Listener>> {
 }
 
 /// Says whether the datagram ends its list. Gives `None` if it has an error.
-fn read_listeners(mut datagram: &[u8], listeners: &mut Vec<Listener>) -> Option<bool> {
+pub(super) fn read_listeners(mut datagram: &[u8], listeners: &mut Vec<Listener>) -> Option<bool> {
     loop {
         let length = u32::from_ne_bytes(*datagram.first_chunk()?) as usize;
         let (message, rest) = datagram.split_at_checked(length.next_multiple_of(4))?;
@@ -110,7 +110,7 @@ fn read_listeners(mut datagram: &[u8], listeners: &mut Vec<Listener>) -> Option<
 }
 
 /// Without such a connection the kernel offers a listener on the port. A closed socket has no inode, and shows as root's.
-fn owner_in(reply: &[u8]) -> Option<u32> {
+pub(super) fn owner_in(reply: &[u8]) -> Option<u32> {
     let inode = reply.get(INODE_AT..)?.try_get_u32_ne().ok()?;
     if *reply.get(STATE_AT)? == TCP_LISTEN || inode == 0 {
         return None;

@@ -4,6 +4,8 @@ mod application;
 mod context;
 mod decoder;
 mod error;
+#[cfg(any(test, feature = "fuzz"))]
+pub mod fuzz;
 mod listing;
 mod metadata_service;
 mod nodes;

@@ -44,7 +44,7 @@ struct Loaded {
 /// What one step has changed. Its times go by the same calendar as the entries before it.
 #[derive(Serialize, Deserialize)]
 #[serde(bound(deserialize = "E: Deserialize<'de>"))]
-struct Amendment<E> {
+pub(super) struct Amendment<E> {
     /// Each takes the place of its id's entry, or with `None` removes that.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     entries: BTreeMap<Arc<str>, Option<E>>,
@@ -170,7 +170,7 @@ async fn load(directory: StateDir) -> Loaded {
     loaded
 }
 
-fn amended(mut stored: BTreeMap<Arc<str>, Any>, amendments: Vec<Amendment<Any>>) -> BTreeMap<Arc<str>, Any> {
+pub(super) fn amended(mut stored: BTreeMap<Arc<str>, Any>, amendments: Vec<Amendment<Any>>) -> BTreeMap<Arc<str>, Any> {
     for Amendment { entries, heartbeats } in amendments {
         for (id, entry) in entries {
             match entry {

@@ -117,7 +117,7 @@ impl<'a> DefaultRoute<'a> {
 }
 
 /// Returns the interface of the cheapest default route in the kernel's tables, IPv4 first.
-fn default_route(ipv4: &str, ipv6: &str) -> Option<String> {
+pub(super) fn default_route(ipv4: &str, ipv6: &str) -> Option<String> {
     let routes = ipv4.lines().chain(ipv6.lines()).filter_map(DefaultRoute::parse);
     let cheapest = routes.filter(|route| !matches!(route.interface, "lo" | "*")).min()?;
     Some(cheapest.interface.into())

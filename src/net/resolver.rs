@@ -4,7 +4,7 @@
 
 mod lookup;
 mod probe;
-mod system;
+pub(super) mod system;
 mod table;
 
 use std::collections::BTreeMap;

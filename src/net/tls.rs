@@ -3,7 +3,7 @@
 mod chain;
 mod explain;
 mod verify;
-mod x509;
+pub(super) mod x509;
 
 use std::io;
 use std::sync::Arc;

@@ -66,7 +66,7 @@ struct Record {
 }
 
 #[derive(Default, Serialize, Deserialize)]
-struct Content {
+pub(super) struct Content {
     #[serde(flatten)]
     first: Arc<Record>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -75,10 +75,10 @@ struct Content {
 
 /// The content of the file, by ensemble.
 #[derive(Clone)]
-struct Records(BTreeMap<EnsembleId, Arc<Record>>);
+pub(super) struct Records(BTreeMap<EnsembleId, Arc<Record>>);
 
 #[derive(Serialize, Deserialize)]
-struct Amendment {
+pub(super) struct Amendment {
     ensemble: EnsembleId,
     paths: PathChanges,
 }
@@ -92,6 +92,14 @@ impl Serialize for Records {
 }
 
 impl Records {
+    pub(super) fn of(content: Content, amendments: &[Amendment]) -> Self {
+        let mut records = Self(content.others.into_iter().chain([(EnsembleId::FIRST, content.first)]).collect());
+        for amendment in amendments {
+            records.apply(amendment);
+        }
+        records
+    }
+
     fn apply(&mut self, amendment: &Amendment) {
         let record = Arc::make_mut(self.0.entry(amendment.ensemble).or_default());
         for (path, path_record) in &amendment.paths {
@@ -125,10 +133,7 @@ impl JournalFile {
         let empty = Amended { content: Content::default(), amendments: Vec::new() };
         let Amended { content, amendments } = self.directory.read_ledger(FILE).await.unwrap_or(empty);
         let is_of_one_ensemble = content.others.is_empty();
-        let mut records = Records(content.others.into_iter().chain([(EnsembleId::FIRST, content.first)]).collect());
-        for amendment in &amendments {
-            records.apply(amendment);
-        }
+        let mut records = Records::of(content, &amendments);
         if is_of_one_ensemble {
             // Release 0.1 did not record its servers, so its nodes may be in any ensemble that is written to.
             let first = records.0[&EnsembleId::FIRST].clone();

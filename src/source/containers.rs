@@ -7,6 +7,8 @@ mod client;
 mod container;
 mod describe;
 mod follower;
+#[cfg(any(test, feature = "fuzz"))]
+pub mod fuzz;
 mod inventory;
 mod labels;
 mod memory;

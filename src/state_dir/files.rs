@@ -51,7 +51,7 @@ impl<T: Serialize + Send + Sync> Content for T {
 }
 
 #[derive(Debug, thiserror::Error)]
-enum Damage {
+pub(super) enum Damage {
     #[error("it is not a regular file")]
     NotAFile,
     #[error("its format, version {0}, is from a later release")]
@@ -300,7 +300,7 @@ impl Files {
     }
 }
 
-fn parse<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Damage> {
+pub(super) fn parse<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Damage> {
     let error = match json::parse_own::<Envelope<T>>(bytes) {
         Ok(Envelope { version: FORMAT_VERSION, data }) => return Ok(data),
         Ok(Envelope { version, .. }) => return Err(Damage::LaterVersion(version)),
@@ -312,7 +312,10 @@ fn parse<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Damage> {
     }
 }
 
-fn parse_amended<T: DeserializeOwned, A: DeserializeOwned>(bytes: &[u8], path: &Path) -> Result<Amended<T, A>, Damage> {
+pub(super) fn parse_amended<T: DeserializeOwned, A: DeserializeOwned>(
+    bytes: &[u8],
+    path: &Path,
+) -> Result<Amended<T, A>, Damage> {
     // The content may take several lines, if someone has formatted it.
     let mut documents = serde_json::Deserializer::from_slice(bytes).into_iter::<IgnoredAny>();
     documents.next().transpose()?;

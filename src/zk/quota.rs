@@ -33,7 +33,7 @@ pub async fn has_room_in_place_of(
 }
 
 /// Whether the usage is within the hard limits, with as many nodes as now and `added_bytes` more.
-fn fits(limits: &[u8], usage: &[u8], added_bytes: i64) -> bool {
+pub(super) fn fits(limits: &[u8], usage: &[u8], added_bytes: i64) -> bool {
     let count = figure(usage, "count").unwrap_or(0);
     let bytes = figure(usage, "bytes").unwrap_or(0).saturating_add(added_bytes);
     let count_fits = figure(limits, "countHardLimit").is_none_or(|limit| count <= limit);

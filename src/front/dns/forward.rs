@@ -103,13 +103,13 @@ async fn over_tcp(query: &[u8], resolver: SocketAddr) -> io::Result<Vec<u8>> {
     Ok(reply)
 }
 
-fn answers(reply: &[u8], query: &[u8]) -> bool {
+pub(super) fn answers(reply: &[u8], query: &[u8]) -> bool {
     let Ok(reply) = Message::from_slice(reply) else { return false };
     let Ok(query) = Message::from_slice(query) else { return false };
     reply.is_answer(query)
 }
 
 /// Whether the reply is about the name, rather than about that resolver.
-fn is_conclusive(reply: &[u8]) -> bool {
+pub(super) fn is_conclusive(reply: &[u8]) -> bool {
     Message::from_slice(reply).is_ok_and(|reply| !matches!(reply.header().rcode(), Rcode::SERVFAIL | Rcode::REFUSED))
 }

@@ -1,40 +1,22 @@
-//! The fuzz target for DNS queries.
+//! The fuzz target for DNS queries, and for the replies to those that are forwarded.
 
-use std::net::{IpAddr, Ipv4Addr};
+use std::net::Ipv4Addr;
 use std::sync::{Arc, LazyLock};
 
 use domain::base::{Message, Rtype};
 
 use super::answer::Outcome;
+use super::forward::{answers, is_conclusive};
 use super::wire::Transport;
 use super::{Client, Server};
-use crate::catalog::Catalog;
-use crate::catalog::directory::{Directory, Slot, View};
-use crate::catalog::list::List;
-use crate::catalog::listed::Listed;
+use crate::front::fuzz::CATALOG;
 use crate::fuzz::CONFIG;
-use crate::model::Instance;
 
-/// It knows one service, which is too large for a small reply.
 static SERVER: LazyLock<Arc<Server>> = LazyLock::new(|| {
     let runtime = crate::agent::runtime().expect("a runtime");
     let _entered = runtime.enter();
-    let listed = |n: u8| {
-        let ip: IpAddr =
-            if n < 35 { [192, 0, 2, n].into() } else { Ipv4Addr::new(192, 0, 2, n).to_ipv6_compatible().into() };
-        let instance =
-            Instance { tags: vec!["v2".into()], ..Instance::new(format!("{n:02}"), ip.to_string(), Some(80)) };
-        Listed::new(None, instance)
-    };
-    let (catalog, _) = Catalog::new();
-    let slot = Slot::new("a.b".into());
-    let own = Arc::new(List::new("a.b".into(), 1, None, (0..40).map(listed).collect()));
-    slot.show(Some(View::Lists { own, nested: Vec::new(), hidden: Default::default() }));
-    let mut directory = Directory::of(vec![(slot, true)]);
-    directory.is_known = true;
-    catalog.set_directory(directory);
     let (_, config) = tokio::sync::watch::channel(CONFIG.clone());
-    Server::new(config, crate::node::CatalogReader::new(catalog))
+    Server::new(config, CATALOG.clone())
 });
 
 pub fn packet(input: &[u8]) {
@@ -48,6 +30,19 @@ pub fn packet(input: &[u8]) {
             assert!(reply.len() <= 512 || message.opt().is_some() || matches!(transport, Transport::Tcp));
         }
     }
+}
+
+/// The input is another resolver's reply to a query for `a`.
+pub fn forwarded(input: &[u8]) {
+    const QUERY: &[u8] = b"id\x01\0\0\x01\0\0\0\0\0\0\x01a\0\0\x01\0\x01";
+    if answers(input, QUERY) {
+        assert!(input.starts_with(b"id"), "a reply with another id is passed on");
+        is_conclusive(input);
+    }
+}
+
+pub fn forwarded_seeds() -> Vec<Vec<u8>> {
+    vec![b"id\x81\x80\0\x01\0\0\0\0\0\0\x01A\0\0\x01\0\x01".into()]
 }
 
 pub fn seeds() -> Vec<Vec<u8>> {

@@ -272,7 +272,7 @@ async fn find_live(node: &Node, target: &Target) -> Result<LocalInstance, Error>
     }
 }
 
-fn status_in(query: &str) -> Result<Option<Status>, Error> {
+pub(super) fn status_in(query: &str) -> Result<Option<Status>, Error> {
     let Some(text) = parameter(query, "value") else { return Ok(None) };
     match Status::from_text(&text) {
         Ok(status) => Ok(Some(status)),

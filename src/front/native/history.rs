@@ -14,7 +14,7 @@ pub fn events(app: &App, query: Option<&str>) -> Reply {
     Ok(reply::json(&app.node.events(&query)))
 }
 
-fn parse(query: Option<&str>) -> Result<Query, Error> {
+pub fn parse(query: Option<&str>) -> Result<Query, Error> {
     let mut parsed = Query::default();
     for (name, value) in form_urlencoded::parse(query.unwrap_or_default().as_bytes()) {
         let invalid = |why: &str| Error::bad_request(format!("`{name}`: {why}"));

@@ -17,9 +17,9 @@ static LAST_READ: Mutex<Option<(Instant, Arc<Settings>)>> = Mutex::const_new(Non
 
 /// The text of each file, which is empty if the file cannot be read.
 pub struct Settings {
-    hosts: String,
-    resolv_conf: String,
-    nsswitch_conf: String,
+    pub hosts: String,
+    pub resolv_conf: String,
+    pub nsswitch_conf: String,
 }
 
 impl Settings {

@@ -246,7 +246,7 @@ fn is_id(text: &str) -> bool {
 }
 
 /// Gives `None` for an event that changes nothing here, such as the run of a command in a container.
-fn event_of(message: EventMessage) -> Option<Event> {
+pub(super) fn event_of(message: EventMessage) -> Option<Event> {
     let id = message.actor?.id.filter(|id| is_id(id))?;
     // Docker appends the new status, as in `health_status: healthy`.
     let status = match message.action?.split(':').next()? {

@@ -20,10 +20,10 @@ pub struct Memory {
 }
 
 #[derive(Serialize, Deserialize)]
-struct Content {
+pub(super) struct Content {
     /// This tells whether the host has booted since.
     calendar: Calendar,
-    containers: BTreeMap<String, Container>,
+    pub(super) containers: BTreeMap<String, Container>,
 }
 
 impl Memory {

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::Memory;
 use crate::locked;
-#[cfg(test)]
+#[cfg(any(test, feature = "fuzz"))]
 use crate::store::Version;
 use crate::store::{StoreError, Znode};
 
@@ -68,7 +68,7 @@ impl Memory {
     }
 }
 
-#[cfg(test)]
+#[cfg(any(test, feature = "fuzz"))]
 impl Memory {
     /// Writes a persistent node, as another client would.
     pub fn put(&self, path: &str, data: impl Into<Vec<u8>>) {
@@ -78,7 +78,10 @@ impl Memory {
             None => tree.insert(path, Znode { data: data.into(), ..Znode::default() }),
         }
     }
+}
 
+#[cfg(test)]
+impl Memory {
     pub fn erase(&self, path: &str) {
         let mut tree = locked(&self.0);
         let number = tree.nodes[path].version;
