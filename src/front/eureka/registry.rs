@@ -27,6 +27,8 @@ use crate::node::List;
 /// No client arrives at this hash code, so each fetches everything.
 const NO_MATCH: &str = "INCOMPLETE_1_";
 const KEEP_UNUSED_BODY: Duration = Duration::from_secs(600);
+/// Only a damaged file has a later version, which might leave no room to count on.
+const LAST_INHERITED_VERSION: i64 = i64::MAX / 2;
 
 /// The registry as it was last served, with its recent changes and its rendered replies. It does no I/O.
 ///
@@ -84,7 +86,9 @@ impl ServedRegistry {
                 identity.complete_from(&member.identity());
             }
         }
-        self.version = loaded.history.version;
+        if loaded.history.version <= LAST_INHERITED_VERSION {
+            self.version = loaded.history.version;
+        }
         let mut history = History::restore(loaded.history, |identity| self.find(identity).is_some(), now);
         history.note(loaded.summaries, self.members().map(|member| member.summary()), now);
         self.history = history;
@@ -337,6 +341,14 @@ mod tests {
                 }
                 copies.push((now, full));
             }
+        }
+    }
+
+    #[test]
+    fn a_stored_version_with_no_room_to_grow_gives_way_to_the_clock() {
+        for (stored, expected) in [(i64::MAX, 5), (i64::MAX - 1, 5), (i64::MIN, 5), (9, 10)] {
+            let loaded = Loaded { summaries: Vec::new(), history: History::default().save(stored, Timestamp(5)) };
+            assert_eq!(ServedRegistry::open(Some(loaded), Vec::new(), Timestamp(5)).version, expected);
         }
     }
 
