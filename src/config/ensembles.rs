@@ -13,6 +13,8 @@ use crate::model::registry::{EnsembleId, MAIN_ENSEMBLE, Registry};
 /// Each costs a session, and a watch for each service in use.
 const MAX_ENSEMBLES: usize = 15;
 const MAX_NAME_LENGTH: usize = 63;
+/// Only a damaged file has a later id, which might leave no room for new ones.
+const LAST_INHERITED_ID: usize = usize::MAX / 2;
 
 /// One ensemble that the agent keeps a session with.
 #[derive(Clone, Debug, PartialEq)]
@@ -140,19 +142,16 @@ pub fn continued_ids(next: &[Identity], running: &[Identity]) -> Vec<EnsembleId>
     let rules: [fn(&Identity, &Identity) -> bool; 3] =
         [|a, b| a.name == b.name && a.has_nodes_of(b), Identity::has_nodes_of, |a, b| a.name == b.name];
     let mut ids = vec![None; next.len()];
-    let mut unclaimed = Vec::from_iter(running);
+    let mut unclaimed = Vec::from_iter(running.iter().filter(|ensemble| ensemble.id.0 <= LAST_INHERITED_ID));
+    let first_unused = unclaimed.iter().map(|ensemble| ensemble.id.0 + 1).max().unwrap_or_default();
     for continues in rules {
         for (ensemble, id) in next.iter().zip(&mut ids).filter(|(_, id)| id.is_none()) {
-            if let Some(position) = unclaimed.iter().position(|earlier| continues(ensemble, earlier)) {
-                *id = Some(unclaimed.remove(position).id);
-            }
+            *id = unclaimed.iter().find(|earlier| continues(ensemble, earlier)).map(|earlier| earlier.id);
+            // A damaged file may give one id to several ensembles.
+            unclaimed.retain(|earlier| Some(earlier.id) != *id);
         }
     }
-    let first_unused = running.iter().map(|ensemble| ensemble.id.0.saturating_add(1)).max().unwrap_or_default();
-    ids.into_iter()
-        .enumerate()
-        .map(|(position, id)| id.unwrap_or(EnsembleId(first_unused.wrapping_add(position))))
-        .collect()
+    ids.into_iter().enumerate().map(|(position, id)| id.unwrap_or(EnsembleId(first_unused + position))).collect()
 }
 
 #[cfg(test)]
@@ -167,6 +166,20 @@ mod tests {
             Identity { id: EnsembleId(position), name: name.into(), servers, chroot: String::new() }
         };
         words.split(' ').enumerate().map(ensemble).collect()
+    }
+
+    #[test]
+    fn a_damaged_record_gives_no_two_ensembles_one_id() {
+        for (stored, next) in
+            [([4, 4], "zookeeper=a b=b"), ([0, usize::MAX], "c=c b=b"), ([0, usize::MAX], "zookeeper=a c=c")]
+        {
+            let mut running = ensembles("zookeeper=a b=b");
+            for (ensemble, id) in running.iter_mut().zip(stored) {
+                ensemble.id = EnsembleId(id);
+            }
+            let ids = continued_ids(&ensembles(next), &running);
+            assert_ne!(ids[0], ids[1], "{stored:?} to {next}");
+        }
     }
 
     #[test]
