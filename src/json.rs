@@ -219,6 +219,12 @@ mod tests {
     }
 
     #[test]
+    fn a_fraction_keeps_its_last_digit() {
+        let text = "[1.0715660391465826e-75,51.244175911657574]";
+        assert_eq!(Json::of(&parse(text).unwrap()).text(), text);
+    }
+
+    #[test]
     fn the_deepest_input_can_be_wrapped_and_read_back_but_depth_has_a_limit() {
         let nested = |depth| format!(r#"{}"[\"{{"{}"#, "[".repeat(depth), "]".repeat(depth));
         let deepest = Json::of(&parse(nested(127)).unwrap());
