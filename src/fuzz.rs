@@ -102,7 +102,7 @@ pub const TARGETS: &[Target] = &[
         ],
     },
     Target { name: "fleet", parsers: &[Parser(fleet::fuzz::node, fleet::fuzz::seeds)] },
-    Target { name: "inspect", parsers: &[Parser(fuzz_inspect::tree, layouts::seeds_of_all)] },
+    Target { name: "inspect", parsers: &[Parser(fuzz_inspect::tree, layouts::own_seeds)] },
     layout!("curator"),
     layout!("spring"),
     layout!("dubbo"),

@@ -121,8 +121,9 @@ pub fn seeds(layout_name: &str) -> Vec<Vec<u8>> {
     seeds
 }
 
-pub fn seeds_of_all() -> Vec<Vec<u8>> {
-    CONFIG.placement.registries.iter().flat_map(|registry| seeds(&registry.name)).collect()
+/// The nodes that the agent writes in each layout.
+pub fn own_seeds() -> Vec<Vec<u8>> {
+    CONFIG.placement.registries.iter().map(|registry| join_input(SAMPLE.name(), &own_nodes(&registry.name))).collect()
 }
 
 fn own_nodes(layout_name: &str) -> Vec<SeedNode> {
