@@ -37,7 +37,7 @@ use crate::source::files::{self, ServiceFiles};
 use crate::state_dir::StateDir;
 use crate::telemetry::history::{Kind, Note};
 use crate::telemetry::logging;
-use crate::{blocking, discovery, fleet, front, local, process, reconcile, zk};
+use crate::{blocking, discovery, fleet, front, heap, local, process, reconcile, zk};
 
 /// The start waits this long for the control socket, and goes on without it until the state directory answers.
 const CONTROL_WITHIN: Duration = Duration::from_secs(1);
@@ -94,6 +94,7 @@ async fn start(options: Options) -> anyhow::Result<(Running, Addresses)> {
     );
     Note::new(Kind::Started, concat!("zoocar ", env!("CARGO_PKG_VERSION"), " started")).record();
     tokio::spawn(process::reap_orphans());
+    tokio::spawn(heap::keep_trimmed());
     tokio::spawn(directory.clone().keep_whole());
     tokio::spawn(resolver::remember(directory.clone()));
 

@@ -18,6 +18,7 @@ mod front;
 #[cfg(any(test, feature = "fuzz"))]
 pub mod fuzz;
 mod health;
+mod heap;
 mod inspect;
 mod json;
 mod layout;

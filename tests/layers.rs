@@ -8,7 +8,7 @@ use syn::visit::{self, Visit};
 
 /// From the bottom up. A module may import only those that come before it.
 const LAYERS: [(&str, &str); 7] = [
-    ("base", "json model clock backoff turns blocking telemetry resources file_events state_dir net process"),
+    ("base", "json model clock backoff turns blocking heap telemetry resources file_events state_dir net process"),
     ("codecs", "store layout inspect"),
     ("input", "config"),
     ("engine", "zk health reconcile ensembles local catalog discovery fleet"),

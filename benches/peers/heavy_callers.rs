@@ -221,7 +221,7 @@ async fn waiting_connections() {
         sleep(secs(1)).await;
         let each = format!("{:.1} KB", added() as f64 / f64::from(count) / 1000.0);
         drop(connections);
-        sleep(secs(2)).await;
+        sleep(secs(6)).await;
         row(&[&kind, &count, &each, &megabytes(added())]);
     }
 }

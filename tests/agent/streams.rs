@@ -139,3 +139,26 @@ async fn a_stalled_event_reader_delays_nobody_and_piles_nothing_up() {
     }
     assert!(agent.process().rss() < memory + (5 << 20), "from {memory} to {} bytes", agent.process().rss());
 }
+
+#[tokio::test]
+async fn the_memory_of_closed_long_polls_goes_back_to_the_host() {
+    let (_zk, _nodes, agent) = with_orders().await;
+    let index = agent.lookup("orders").await["index"].take();
+    let request = format!("GET /v1/services/orders?index={index}&wait=5m HTTP/1.1\r\nHost: localhost\r\n\r\n");
+    let before = agent.process().private_memory();
+    let added = || agent.process().private_memory().saturating_sub(before);
+
+    let mut polls = Vec::new();
+    for _ in 0..400 {
+        let mut poll = tokio::net::TcpStream::connect(agent.http_address).await.unwrap();
+        poll.write_all(request.as_bytes()).await.unwrap();
+        polls.push(poll);
+    }
+    eventually("every poll waits", async || agent.metric("zoocar_http_waiting_requests", &[]).await == 400.0).await;
+    let peak = added();
+
+    // The newest one stays, and so keeps the end of the heap in use.
+    let _newest = polls.pop();
+    drop(polls);
+    eventually("half of the memory is back", async || added() < peak / 2).await;
+}
