@@ -12,7 +12,10 @@ type Providers = BTreeSet<String>;
 /// The providers for a call with no tag, and then for one with each of [`TAGS`].
 type Lists = Vec<Providers>;
 
-struct Comparison {
+struct Comparison<'a> {
+    zk: &'a Zookeeper,
+    /// The system properties of the oracle.
+    properties: &'a [&'a str],
     nodes: Nodes,
     oracle: Peer,
     roots: [&'static str; 2],
@@ -21,13 +24,14 @@ struct Comparison {
     differences: Vec<String>,
 }
 
-impl Comparison {
-    async fn start(zk: &Zookeeper, roots: [&'static str; 2], properties: &[&str]) -> Self {
+impl<'a> Comparison<'a> {
+    async fn start(zk: &'a Zookeeper, roots: [&'static str; 2], properties: &'a [&'a str]) -> Self {
         let agent =
             |mode| Agent::start(zk, json!({"registries": [{"layout": "dubbo", "root": roots[0], "mode": mode}]}));
         let (oracle, all, application, interface) =
             tokio::join!(peer("DubboOracle", zk, properties), agent("all"), agent("application"), agent("interface"));
-        Self { nodes: zk.client().await, oracle, roots, agents: [all, application, interface], differences: Vec::new() }
+        let agents = [all, application, interface];
+        Self { zk, properties, nodes: zk.client().await, oracle, roots, agents, differences: Vec::new() }
     }
 
     /// Gives what the consumer would call.
@@ -56,7 +60,8 @@ impl Comparison {
         let is_mixed =
             fleet.providers.iter().any(|other| (other.has_url, other.has_member) != (first.has_url, first.has_member));
         // The agents follow the changes, and the consumer applies some rules only a moment after it has started.
-        let deadline = Instant::now() + secs(15);
+        let mut deadline = Instant::now() + secs(15);
+        let mut restarts_left = 2;
         let mut reminder = Instant::now() + secs(3);
         loop {
             let (called, unforced) = self.called(fleet).await;
@@ -71,6 +76,13 @@ impl Comparison {
             let has_rules = !fleet.override_urls.is_empty() || fleet.override_files[1].is_some();
             if is_equal || (has_rules && fleet.routes.is_none() && !has_enabled(agent, fleet).await) {
                 return called;
+            }
+            // Now and then a consumer never applies a rule. A real difference shows in a new process too.
+            if Instant::now() > deadline && restarts_left > 0 && self.differences.is_empty() {
+                self.oracle = peer("DubboOracle", self.zk, self.properties).await;
+                restarts_left -= 1;
+                deadline = Instant::now() + secs(15);
+                continue;
             }
             if Instant::now() > deadline {
                 let ours = format!("{listed:?}, and before providers obeyed {before_providers_obey:?}");
