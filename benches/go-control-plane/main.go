@@ -17,6 +17,7 @@ import (
 	"github.com/envoyproxy/go-control-plane/pkg/resource/v3"
 	"github.com/envoyproxy/go-control-plane/pkg/server/v3"
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/metadata"
 	"google.golang.org/protobuf/proto"
 )
 
@@ -49,6 +50,14 @@ func (c caches) ServeHTTP(writer http.ResponseWriter, request *http.Request) {
 	}
 }
 
+// The benchmark's client sends its first request only once it has the stream's headers.
+func sendHeadersFirst(service any, stream grpc.ServerStream, _ *grpc.StreamServerInfo, handler grpc.StreamHandler) error {
+	if err := stream.SendHeader(metadata.MD{}); err != nil {
+		return err
+	}
+	return handler(service, stream)
+}
+
 func main() {
 	byType := caches{}
 	mux := &cache.MuxCache{
@@ -63,7 +72,7 @@ func main() {
 	if err != nil {
 		log.Fatal(err)
 	}
-	grpcServer := grpc.NewServer()
+	grpcServer := grpc.NewServer(grpc.StreamInterceptor(sendHeadersFirst))
 	discovery.RegisterAggregatedDiscoveryServiceServer(grpcServer, server.NewServer(context.Background(), mux, nil))
 	go func() { log.Fatal(grpcServer.Serve(listener)) }()
 	log.Fatal(http.ListenAndServe(os.Args[2], byType))
