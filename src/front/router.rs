@@ -58,8 +58,8 @@ impl Handler for Router {
         Ok(Box::pin(request::discard_body(&mut body, response)).await)
     }
 
-    async fn handle_http2(&self, request: Request, listener: ListenerKind) -> GrpcResponse {
-        self.xds.handle(request, listener).await
+    fn handle_http2(&self, request: Request, listener: ListenerKind) -> GrpcResponse {
+        self.xds.handle(request, listener)
     }
 
     fn may_be_long_poll(&self, uri: &Uri) -> bool {

@@ -63,7 +63,7 @@ pub trait Handler: Send + Sync + 'static {
     fn handle(&self, request: Request, listener: ListenerKind) -> impl Future<Output = Reply> + Send;
 
     /// Answers a gRPC request. The server refuses any other that comes over HTTP/2.
-    fn handle_http2(&self, request: Request, listener: ListenerKind) -> impl Future<Output = GrpcResponse> + Send;
+    fn handle_http2(&self, request: Request, listener: ListenerKind) -> GrpcResponse;
 
     /// A long poll is dropped when its client stops sending. Any other request is still answered then.
     fn may_be_long_poll(&self, uri: &Uri) -> bool;
@@ -206,8 +206,11 @@ impl<H: Handler> Server<H> {
             Ending::Closed(Err(error)) if error.is_parse_version_h2() => {
                 state.activity.note_request();
                 *locked(&state.first_reply) = None;
+                // The copy lets the far larger buffer go.
+                let already_read = read_buf.to_vec();
+                drop(read_buf);
                 // The box keeps the future small for the connections that speak HTTP/1.
-                Box::pin(http2::serve(self.clone(), read_buf, stream, kind)).await;
+                Box::pin(http2::serve(self.clone(), already_read, stream, kind)).await;
             }
             // In these two cases the refusal is sent, but the client may still be writing.
             Ending::Closed(Err(error)) if error.is_parse() => {

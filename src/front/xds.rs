@@ -12,39 +12,25 @@ mod resources;
 mod stream;
 mod target;
 mod topics;
+mod wire;
 
 use std::sync::Arc;
 
-use envoy_types::pb::envoy::service::discovery::v3::aggregated_discovery_service_server::{
-    AggregatedDiscoveryService, AggregatedDiscoveryServiceServer,
-};
-use envoy_types::pb::envoy::service::discovery::v3::{
-    DeltaDiscoveryRequest, DeltaDiscoveryResponse, DiscoveryRequest, DiscoveryResponse,
-};
-use futures_util::StreamExt;
-use futures_util::stream::{BoxStream, unfold};
-use tonic::codegen::Service;
-use tonic::{Request, Response, Status, Streaming};
+use futures_util::stream::unfold;
+use tonic::Status;
 
 use self::stream::ClientStream;
 use self::topics::Topics;
 use super::app::App;
-use super::server::{self, GrpcResponse, ListenerKind};
+use super::server::{GrpcResponse, ListenerKind, Request};
 
-/// Envoy lists its extensions in its first request, and all names in each one.
-const MAX_REQUEST_BYTES: usize = 1 << 20;
+const STATE_OF_THE_WORLD: &str = "/envoy.service.discovery.v3.AggregatedDiscoveryService/StreamAggregatedResources";
+const DELTA: &str = "/envoy.service.discovery.v3.AggregatedDiscoveryService/DeltaAggregatedResources";
 
 /// The xDS front end. It holds nothing until a client asks.
 pub struct Xds {
     app: Arc<App>,
     topics: Arc<Topics>,
-}
-
-/// The service as one listener offers it.
-struct Offer {
-    app: Arc<App>,
-    topics: Arc<Topics>,
-    listener: ListenerKind,
 }
 
 impl Xds {
@@ -53,35 +39,31 @@ impl Xds {
     }
 
     /// Answers any gRPC request. One for another service gets UNIMPLEMENTED.
-    pub async fn handle(&self, request: server::Request, listener: ListenerKind) -> GrpcResponse {
+    pub fn handle(&self, request: Request, listener: ListenerKind) -> GrpcResponse {
+        self.open_stream(request, listener).unwrap_or_else(Status::into_http)
+    }
+
+    fn open_stream(&self, request: Request, listener: ListenerKind) -> Result<GrpcResponse, Status> {
         if listener == ListenerKind::Metrics {
-            return Status::unimplemented("this listener serves only the metrics and the probes").into_http();
+            return Err(Status::unimplemented("this listener serves only the metrics and the probes"));
         }
-        let offer = Offer { app: self.app.clone(), topics: self.topics.clone(), listener };
-        let mut service = AggregatedDiscoveryServiceServer::new(offer).max_decoding_message_size(MAX_REQUEST_BYTES);
-        let Ok(response) = service.call(request).await;
-        response
-    }
-}
-
-#[async_trait::async_trait]
-impl AggregatedDiscoveryService for Offer {
-    type StreamAggregatedResourcesStream = BoxStream<'static, Result<DiscoveryResponse, Status>>;
-    type DeltaAggregatedResourcesStream = BoxStream<'static, Result<DeltaDiscoveryResponse, Status>>;
-
-    async fn stream_aggregated_resources(
-        &self,
-        request: Request<Streaming<DiscoveryRequest>>,
-    ) -> Result<Response<Self::StreamAggregatedResourcesStream>, Status> {
-        let stream = ClientStream::open(self.app.clone(), self.topics.clone(), self.listener, request)?;
-        let responses = unfold(stream, async |mut stream| Some((stream.next().await.transpose()?, stream)));
-        Ok(Response::new(responses.boxed()))
-    }
-
-    async fn delta_aggregated_resources(
-        &self,
-        _: Request<Streaming<DeltaDiscoveryRequest>>,
-    ) -> Result<Response<Self::DeltaAggregatedResourcesStream>, Status> {
-        Err(Status::unimplemented("zoocar speaks only the state-of-the-world form; use `api_type: GRPC`"))
+        match request.uri().path() {
+            STATE_OF_THE_WORLD => {}
+            DELTA => {
+                return Err(Status::unimplemented(
+                    "zoocar speaks only the state-of-the-world form; use `api_type: GRPC`",
+                ));
+            }
+            _ => return Err(Status::unimplemented("zoocar serves only the aggregated discovery service")),
+        }
+        let stream = ClientStream::open(self.app.clone(), self.topics.clone(), listener, request)?;
+        // The box keeps the stream out of the futures that carry it.
+        let responses = unfold(Some(Box::new(stream)), async |stream| {
+            let mut stream = stream?;
+            let next = stream.next().await;
+            let rest = next.is_ok().then_some(stream);
+            Some((next, rest))
+        });
+        Ok(wire::reply(responses))
     }
 }

@@ -299,3 +299,19 @@ fn envoy_needs_no_name_server_to_find_localhost() {
     assert_eq!(cluster["type"], "STATIC");
     assert_contains(cluster["load_assignment"].to_string(), "127.0.0.1");
 }
+
+#[tokio::test]
+async fn any_other_method_is_unimplemented_and_a_finished_stream_ends_well() {
+    let (_zk, _nodes, agent) = start("").await;
+    let client = reqwest::Client::builder().no_proxy().http2_prior_knowledge().build().unwrap();
+    let call = async |path: &str| {
+        client.post(agent.http.url(path)).header("content-type", "application/grpc").send().await.unwrap()
+    };
+    for (path, advice) in [(&*ADS_PATH.replace("/Stream", "/Delta"), "api_type"), ("/a.B/C", "aggregated")] {
+        let reply = call(path).await;
+        assert_eq!(reply.headers()["grpc-status"], "12");
+        assert!(reply.headers()["grpc-message"].to_str().unwrap().contains(advice));
+    }
+    let finished = http_body_util::BodyExt::collect(reqwest::Body::from(call(ADS_PATH).await)).await.unwrap();
+    assert_eq!(finished.trailers().unwrap()["grpc-status"], "0");
+}

@@ -5,7 +5,6 @@ use std::io::Cursor;
 use std::pin::pin;
 use std::sync::Arc;
 
-use bytes::Bytes;
 use http_body_util::BodyExt;
 use hyper::StatusCode;
 use hyper::header::CONTENT_TYPE;
@@ -28,7 +27,7 @@ const SEND_BUFFER_BYTES: usize = 64 << 10;
 /// `already_read` is what the HTTP/1 server took from the stream before it gave up.
 pub async fn serve<H: Handler>(
     server: Arc<Server<H>>,
-    already_read: Bytes,
+    already_read: Vec<u8>,
     stream: impl Stream,
     listener: ListenerKind,
 ) {
@@ -40,8 +39,7 @@ pub async fn serve<H: Handler>(
         let server = server.clone();
         let in_use = in_use.clone();
         async move {
-            let response =
-                if is_grpc(&request) { server.handler.handle_http2(request, listener).await } else { refusal() };
+            let response = if is_grpc(&request) { server.handler.handle_http2(request, listener) } else { refusal() };
             Ok::<_, Infallible>(response.map(|body| {
                 body.map_frame(move |frame| {
                     let _held = &in_use;

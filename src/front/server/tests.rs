@@ -21,7 +21,7 @@ impl Handler for Pages {
         Ok(reply::body("text/plain", "end"))
     }
 
-    async fn handle_http2(&self, _: Request, _: ListenerKind) -> GrpcResponse {
+    fn handle_http2(&self, _: Request, _: ListenerKind) -> GrpcResponse {
         tonic::Status::unimplemented("no service").into_http()
     }
 

@@ -9,23 +9,24 @@ use envoy_types::pb::envoy::config::cluster::v3::Cluster;
 use envoy_types::pb::envoy::config::core::v3::Node as ClientNode;
 use envoy_types::pb::envoy::config::endpoint::v3::ClusterLoadAssignment;
 use envoy_types::pb::envoy::config::listener::v3::Listener;
-use envoy_types::pb::envoy::service::discovery::v3::{DiscoveryRequest, DiscoveryResponse};
+use envoy_types::pb::envoy::service::discovery::v3::DiscoveryRequest;
 use envoy_types::pb::google::protobuf::Any;
 use envoy_types::pb::google::protobuf::value::Kind;
 use envoy_types::util::pack_any;
 use prost::Name;
 use tokio::time::Instant;
-use tonic::{Request, Status, Streaming};
+use tonic::{Status, Streaming};
 use tracing::warn;
 
 use super::all_clusters::AllClusters;
 use super::interest::Interest;
 use super::topics::{Inbox, Topics};
+use super::wire::{self, Resources, Response};
 use super::{endpoints, resources, target};
 use crate::config::xds::CallPolicy;
 use crate::config::{Config, Live};
 use crate::front::app::App;
-use crate::front::server::{ListenerKind, guard};
+use crate::front::server::{ListenerKind, Request, guard};
 use crate::front::xds_clients::{SERVICES_KEY, TOKEN_KEY};
 use crate::process::excerpt;
 use crate::telemetry::metrics::{GaugeGuard, METRICS};
@@ -68,26 +69,21 @@ pub struct ClientStream {
 }
 
 impl ClientStream {
-    pub fn open(
-        app: Arc<App>,
-        topics: Arc<Topics>,
-        listener: ListenerKind,
-        request: Request<Streaming<DiscoveryRequest>>,
-    ) -> Result<Self, Status> {
+    pub fn open(app: Arc<App>, topics: Arc<Topics>, listener: ListenerKind, request: Request) -> Result<Self, Status> {
         static NEXT_NUMBER: AtomicU64 = AtomicU64::new(0);
         let place = app.start_waiting().map_err(|refusal| Status::resource_exhausted(refusal.error))?;
-        let (metadata, _, requests) = request.into_parts();
+        let (head, body) = request.into_parts();
         let mut settings = app.node.config().clone();
         let config = settings.borrow_and_update().clone();
         Ok(Self {
             number: NEXT_NUMBER.fetch_add(1, Relaxed),
             app,
             topics,
-            requests,
+            requests: wire::requests(body),
             settings,
             config,
             needs_token: listener != ListenerKind::Control,
-            token: guard::given_token(&metadata.into_headers()).map(String::from),
+            token: guard::given_token(&head.headers).map(String::from),
             first_request_due: Some(Instant::now() + FIRST_REQUEST_WITHIN),
             is_java: false,
             listeners: Interest::default(),
@@ -105,16 +101,16 @@ impl ClientStream {
         })
     }
 
-    /// Gives the next response, or `None` once the client has finished. An error ends the stream.
-    pub async fn next(&mut self) -> Result<Option<DiscoveryResponse>, Status> {
+    /// Gives the next response, or the status that ends the stream. That is OK if the client has finished.
+    pub async fn next(&mut self) -> Result<Response, Status> {
         loop {
             if let Some(response) = self.owed_response() {
-                return Ok(Some(response));
+                return Ok(response);
             }
             tokio::select! {
                 request = self.requests.message() => match request.inspect_err(|_| METRICS.reject("malformed"))? {
                     Some(request) => self.take(request)?,
-                    None => return Ok(None),
+                    None => return Err(Status::ok("")),
                 },
                 () = self.inbox.filled.notified() => self.owed_endpoints = self.inbox.take(),
                 Ok(()) = self.settings.changed() => self.follow_settings()?,
@@ -228,7 +224,7 @@ impl ClientStream {
         Ok(())
     }
 
-    fn owed_response(&mut self) -> Option<DiscoveryResponse> {
+    fn owed_response(&mut self) -> Option<Response> {
         loop {
             if let Some(response) = self.owed_clusters().or_else(|| self.owed_listeners()) {
                 return Some(response);
@@ -243,11 +239,13 @@ impl ClientStream {
                 self.owed_endpoints.insert(name);
                 continue;
             }
-            let is_special = latest.is_empty && self.is_java;
-            let resource =
-                if is_special { pack_any(endpoints::nothing_for_java(&name)) } else { latest.resource.clone() };
+            let resources = if latest.is_empty && self.is_java {
+                Resources::encode(vec![pack_any(endpoints::nothing_for_java(&name))])
+            } else {
+                latest.resources.clone()
+            };
             // Each name has a response of its own, since Envoy drops all that come with one which it rejects.
-            return Some(self.respond::<ClusterLoadAssignment>(vec![resource]));
+            return Some(self.respond::<ClusterLoadAssignment>(resources));
         }
     }
 
@@ -269,7 +267,7 @@ impl ClientStream {
     }
 
     /// The response has all that are wanted, since a missing one counts as deleted.
-    fn owed_listeners(&mut self) -> Option<DiscoveryResponse> {
+    fn owed_listeners(&mut self) -> Option<Response> {
         if !self.owes_listeners {
             return None;
         }
@@ -280,7 +278,7 @@ impl ClientStream {
     }
 
     /// The response has all that are wanted, since a missing one counts as deleted.
-    fn owed_clusters(&mut self) -> Option<DiscoveryResponse> {
+    fn owed_clusters(&mut self) -> Option<Response> {
         if !self.owes_clusters {
             return None;
         }
@@ -303,7 +301,7 @@ impl ClientStream {
         &self,
         names: impl IntoIterator<Item = &'a Arc<str>>,
         make: fn(&str, &CallPolicy) -> Any,
-    ) -> (Vec<Any>, Policies) {
+    ) -> (Resources, Policies) {
         let mut resources = Vec::new();
         let mut policies = Policies::new();
         for name in names {
@@ -311,7 +309,7 @@ impl ClientStream {
             resources.push(make(name, &policy));
             policies.insert(name.clone(), policy);
         }
-        (resources, policies)
+        (Resources::encode(resources), policies)
     }
 
     /// A client asks for a name's listener and cluster first, when its service may not be loaded yet.
@@ -326,17 +324,10 @@ impl ClientStream {
         settings.policy_of(&target::likely_service(name, &self.config, &self.app.node.catalog().directory()))
     }
 
-    fn respond<T: Name>(&mut self, resources: Vec<Any>) -> DiscoveryResponse {
+    fn respond<T: Name>(&mut self, resources: Resources) -> Response {
         METRICS.xds_responses.inc();
         self.responses += 1;
-        let version = self.responses.to_string();
-        DiscoveryResponse {
-            version_info: version.clone(),
-            nonce: version,
-            type_url: T::type_url(),
-            resources,
-            ..Default::default()
-        }
+        Response::new(T::type_url(), self.responses.to_string(), resources)
     }
 }
 

@@ -4,7 +4,6 @@ use std::collections::{BTreeSet, HashMap};
 use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
-use envoy_types::pb::google::protobuf::Any;
 use envoy_types::util::pack_any;
 use tokio::sync::Notify;
 use tokio::time::{sleep, timeout};
@@ -13,6 +12,7 @@ use tonic::Status;
 
 use super::endpoints::{Backend, assignment};
 use super::target::{self, Found, Service};
+use super::wire::Resources;
 use crate::blocking::COMPUTE;
 use crate::config::Config;
 use crate::locked;
@@ -31,7 +31,7 @@ const ENCODED_IN_PLACE: usize = 200;
 /// A name's endpoints, as every stream sends them.
 #[derive(PartialEq)]
 pub struct Endpoints {
-    pub resource: Any,
+    pub resources: Resources,
     pub is_empty: bool,
     /// The service that the name stands for, if there is one.
     pub service: Option<Arc<str>>,
@@ -230,7 +230,8 @@ async fn encode(name: &Arc<str>, service: Option<Arc<str>>, tiers: Vec<Vec<Backe
     let name = name.clone();
     let work = move || {
         let assignment = assignment(&name, tiers, is_hashed);
-        Endpoints { is_empty: assignment.endpoints.is_empty(), resource: pack_any(assignment), service }
+        let is_empty = assignment.endpoints.is_empty();
+        Endpoints { is_empty, resources: Resources::encode(vec![pack_any(assignment)]), service }
     };
     if is_small { work() } else { COMPUTE.run(work).await }
 }
