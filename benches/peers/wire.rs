@@ -4,9 +4,12 @@
 
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{SocketAddr, TcpStream};
-use std::time::{SystemTime, UNIX_EPOCH};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use tokio::task::{JoinHandle, spawn_blocking};
+
+/// A reply that never comes fails the run.
+const LONGEST_WAIT: Duration = Duration::from_secs(60);
 
 /// The time of day, which a Java peer can report too.
 pub fn wall_seconds() -> f64 {
@@ -31,6 +34,7 @@ pub struct Arrival {
 impl Wire {
     pub fn connect(address: SocketAddr) -> Self {
         let stream = TcpStream::connect(address).unwrap();
+        stream.set_read_timeout(Some(LONGEST_WAIT)).unwrap();
         Self { stream: BufReader::with_capacity(1024, stream), body: Vec::new() }
     }
 
@@ -48,13 +52,19 @@ impl Wire {
         panic!("the connection ended before a line with {prefix:?}");
     }
 
-    /// Reads a whole reply, and returns its index.
+    /// Reads a whole reply, and returns its index. That of a pick is empty.
     pub fn reply(&mut self) -> String {
         let status = self.line_starting("HTTP/1.1 ");
         assert_eq!(status, "200 OK");
-        let index = self.line_starting("etag: ").trim_matches('"').to_owned();
-        let length = self.line_starting("content-length: ").parse().unwrap();
-        while !self.line_starting("").is_empty() {}
+        let mut index = String::new();
+        let mut length = 0;
+        while let Some((name, value)) = self.line_starting("").split_once(": ") {
+            match name {
+                "etag" => index = value.trim_matches('"').into(),
+                "content-length" => length = value.parse().unwrap(),
+                _ => {}
+            }
+        }
         self.body.resize(length, 0);
         self.stream.read_exact(&mut self.body).unwrap();
         index
