@@ -56,6 +56,9 @@ impl Xds {
             }
             _ => return Err(Status::unimplemented("zoocar serves only the aggregated discovery service")),
         }
+        if request.headers().get("grpc-encoding").is_some_and(|encoding| encoding != "identity") {
+            return Err(Status::unimplemented("zoocar reads no compressed requests; turn compression off"));
+        }
         let stream = ClientStream::open(self.app.clone(), self.topics.clone(), listener, request)?;
         // The box keeps the stream out of the futures that carry it.
         let responses = unfold(Some(Box::new(stream)), async |stream| {

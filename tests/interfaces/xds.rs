@@ -301,17 +301,23 @@ fn envoy_needs_no_name_server_to_find_localhost() {
 }
 
 #[tokio::test]
-async fn any_other_method_is_unimplemented_and_a_finished_stream_ends_well() {
+async fn what_is_not_served_is_unimplemented_and_a_finished_stream_ends_well() {
     let (_zk, _nodes, agent) = start("").await;
     let client = reqwest::Client::builder().no_proxy().http2_prior_knowledge().build().unwrap();
-    let call = async |path: &str| {
-        client.post(agent.http.url(path)).header("content-type", "application/grpc").send().await.unwrap()
+    let call = async |path: &str, encoding: &str| {
+        let request = client.post(agent.http.url(path)).header("content-type", "application/grpc");
+        request.header("grpc-encoding", encoding).send().await.unwrap()
     };
-    for (path, advice) in [(&*ADS_PATH.replace("/Stream", "/Delta"), "api_type"), ("/a.B/C", "aggregated")] {
-        let reply = call(path).await;
+    for (path, encoding, advice) in [
+        (&*ADS_PATH.replace("/Stream", "/Delta"), "identity", "api_type"),
+        ("/a.B/C", "identity", "aggregated"),
+        (ADS_PATH, "gzip", "compression"),
+    ] {
+        let reply = call(path, encoding).await;
         assert_eq!(reply.headers()["grpc-status"], "12");
-        assert!(reply.headers()["grpc-message"].to_str().unwrap().contains(advice));
+        assert_contains(reply.headers()["grpc-message"].to_str().unwrap(), advice);
     }
-    let finished = http_body_util::BodyExt::collect(reqwest::Body::from(call(ADS_PATH).await)).await.unwrap();
+    let finished = reqwest::Body::from(call(ADS_PATH, "identity").await);
+    let finished = http_body_util::BodyExt::collect(finished).await.unwrap();
     assert_eq!(finished.trailers().unwrap()["grpc-status"], "0");
 }
