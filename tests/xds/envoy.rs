@@ -30,9 +30,15 @@ impl Envoy {
     }
 
     pub async fn start(bootstrap: &str) -> Self {
-        let file = NamedTempFile::with_suffix(".yaml").unwrap();
         let address = free_address();
-        std::fs::write(&file, json!({"static_resources": {"listeners": [listener(address)]}}).to_string()).unwrap();
+        let own_config = json!({"static_resources": {"listeners": [listener(address)]}});
+        Self::with_config(bootstrap, &own_config.to_string(), address).await
+    }
+
+    /// `own_config` must have a listener at `address`.
+    pub async fn with_config(bootstrap: &str, own_config: &str, address: SocketAddr) -> Self {
+        let file = NamedTempFile::with_suffix(".yaml").unwrap();
+        std::fs::write(&file, own_config).unwrap();
         let mut command = Command::new(peers_dir().join("py-envoy/bin/envoy"));
         command.args(["--disable-hot-restart", "--concurrency", "1", "--log-level", "warn"]);
         command.arg("--config-path").arg(file.path());

@@ -1,4 +1,4 @@
-//! The gRPC caller in examples/clients.
+//! The gRPC caller in examples/clients, and the config in examples/envoy.
 
 use std::process::Command;
 
@@ -6,6 +6,7 @@ use futures_util::future::join_all;
 
 use crate::backend::Backend;
 use crate::callers::{FIRST_CALL_LIMIT, bootstrap};
+use crate::envoy::Envoy;
 use crate::support::peer::peers_dir;
 use crate::support::*;
 
@@ -50,4 +51,19 @@ async fn the_example_fails_no_call_in_a_rolling_deploy_or_without_its_agent() {
     }
     let output = log.text();
     assert!(!output.lines().any(|line| line.starts_with("failed")), "{output}");
+}
+
+#[tokio::test]
+async fn the_envoy_example_routes_by_path() {
+    let (zk, backend) = tokio::join!(Zookeeper::start(), Backend::start("a"));
+    let agent = Agent::start(&zk, json!({"services": [backend.service("orders")]})).await;
+    agent.counts("orders", 1).await;
+    let address = free_address();
+    let example = include_str!("../../examples/envoy/envoy.yaml").replace("8000", &address.port().to_string());
+    let agent_part = bootstrap(&agent, &["--envoy", "orders", "payments"]).await;
+    let _envoy = Envoy::with_config(&agent_part, &example, address).await;
+
+    let http = Http::tcp(address);
+    eventually("the instance answers", async || http.get("/orders/").await.text.starts_with("a ")).await;
+    assert_eq!(http.get("/payments/").await.status, 503);
 }
