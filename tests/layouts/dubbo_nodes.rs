@@ -41,6 +41,19 @@ async fn lookups_select_by_group_and_version() {
 }
 
 #[tokio::test]
+async fn lookups_show_the_token_that_a_call_needs_and_no_credential() {
+    let zk = Zookeeper::start().await;
+    let query = "token=t&password-policy=strict&db.Password=hunter2&secret_key=hunter2&.secretAccessKey=hunter2";
+    zk.client().await.put(&provider_path("root:hunter2@192.0.2.1:80", query), "").await;
+    let agent = Agent::start(&zk, DUBBO).await;
+    agent.lists(GREETER, &["192.0.2.1:80"]).await;
+    let list = agent.lookup(GREETER).await;
+    let metadata = &list["instances"][0]["metadata"];
+    assert_eq!([&metadata["token"], &metadata["password-policy"]], ["t", "strict"]);
+    assert!(!list.to_string().contains("hunter2"), "{list}");
+}
+
+#[tokio::test]
 async fn a_provider_or_a_rule_costs_one_read() {
     let zk = Zookeeper::start().await;
     let nodes = zk.client().await;
