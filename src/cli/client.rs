@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use anyhow::anyhow;
+use bytes::Bytes;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use reqwest::{Method, RequestBuilder, StatusCode, redirect};
 use serde::de::DeserializeOwned;
@@ -12,6 +13,7 @@ use super::Exit;
 use super::address::AgentAddress;
 use super::output::inert;
 use super::replies::{List, Local, Names, Service};
+use crate::json;
 
 const TIMEOUT: Duration = Duration::from_secs(20);
 /// A long poll waits this long, which is well within [`TIMEOUT`].
@@ -28,7 +30,17 @@ pub struct Client {
 /// A reply both as this program reads it, and whole for `--json`.
 pub struct Reply<T> {
     pub parsed: T,
-    pub json: Value,
+    pub body: Body,
+}
+
+/// A reply as it came. A tree of its values costs several times as much as the parsed reply, so it is made on demand.
+pub struct Body(Bytes);
+
+impl Body {
+    /// Gives null if the body is not JSON.
+    pub fn json(&self) -> Value {
+        json::parse_own::<json::Any>(&self.0).unwrap_or_default().0
+    }
 }
 
 impl Client {
@@ -57,7 +69,8 @@ impl Client {
         path: &[&str],
         body: Option<&Value>,
     ) -> anyhow::Result<(StatusCode, Value)> {
-        self.send(self.request(method, path, &[]), body).await
+        let (status, reply) = self.send(self.request(method, path, &[]), body).await?;
+        Ok((status, reply.json()))
     }
 
     pub async fn get<T: DeserializeOwned>(&self, path: &[&str], query: &Query) -> anyhow::Result<Reply<T>> {
@@ -73,10 +86,15 @@ impl Client {
         body: Option<&Value>,
     ) -> anyhow::Result<Reply<T>> {
         let (status, reply) = self.send(self.request(method, path, query), body).await?;
-        let json = self.unless_refused(status, reply)?;
-        match T::deserialize(&json) {
-            Ok(parsed) => Ok(Reply { parsed, json }),
-            Err(error) => Err(anyhow!("cannot read the reply from {}: {error}; is it another version?", self.address)),
+        if !status.is_success() {
+            return Err(self.refusal(status, &reply.json()));
+        }
+        match json::parse_own(&reply.0) {
+            Ok(parsed) => Ok(Reply { parsed, body: reply }),
+            Err(error) => {
+                self.unless_refused(status, reply.json())?;
+                Err(anyhow!("cannot read the reply from {}: {error}; is it another version?", self.address))
+            }
         }
     }
 
@@ -120,15 +138,14 @@ impl Client {
         request
     }
 
-    async fn send(&self, mut request: RequestBuilder, body: Option<&Value>) -> anyhow::Result<(StatusCode, Value)> {
+    async fn send(&self, mut request: RequestBuilder, body: Option<&Value>) -> anyhow::Result<(StatusCode, Body)> {
         if let Some(body) = body {
             request = request.json(body);
         }
         let response = request.send().await.map_err(|error| self.no_answer(error))?;
         let status = response.status();
         let body = response.bytes().await.map_err(|error| self.no_answer(error))?;
-        let reply = crate::json::parse_own::<crate::json::Any>(&body).unwrap_or_default().0;
-        Ok((status, reply))
+        Ok((status, Body(body)))
     }
 
     fn unless_refused(&self, status: StatusCode, reply: Value) -> anyhow::Result<Value> {

@@ -55,9 +55,9 @@ pub async fn events(arguments: Args) -> anyhow::Result<()> {
     let mut query = Vec::new();
     query.extend(arguments.name.map(|name| ("service".into(), name)));
     query.extend(arguments.since.map(|since| ("since".into(), since)));
-    let Reply { parsed: excerpt, json } = client.get::<Excerpt>(&["v1", "events"], &query).await?;
+    let Reply { parsed: excerpt, body } = client.get::<Excerpt>(&["v1", "events"], &query).await?;
     if arguments.json {
-        say!("{json:#}")?;
+        say!("{:#}", body.json())?;
     } else if excerpt.events.is_empty() {
         remark(format!(
             "no such events; the record began at {}, and has the instances of a service only while the agent has it loaded",

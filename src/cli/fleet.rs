@@ -142,7 +142,7 @@ async fn show(Args { name, json, agent, .. }: Args) -> anyhow::Result<()> {
     let reply = view(&client, name.as_ref()).await?;
     let View { age_seconds, warnings, instances, agents } = reply.parsed;
     if json {
-        say!("{:#}", reply.json)?;
+        say!("{:#}", reply.body.json())?;
     } else {
         let mut tables = Vec::new();
         if !instances.is_empty() {

@@ -110,9 +110,9 @@ impl LookupArgs {
 
 pub async fn services(arguments: ServicesArgs) -> anyhow::Result<()> {
     let client = arguments.agent.connect(Purpose::Read)?;
-    let Reply { parsed: mut names, json } = client.names().await?;
+    let Reply { parsed: mut names, body } = client.names().await?;
     if arguments.json {
-        say!("{json:#}")?;
+        say!("{:#}", body.json())?;
         return Ok(());
     }
     if arguments.quiet {
@@ -168,9 +168,9 @@ fn summary(name: &str, list: &List) -> Summary {
 pub async fn lookup(arguments: LookupArgs) -> anyhow::Result<()> {
     let query = arguments.query();
     let client = arguments.agent.connect(Purpose::Read)?;
-    let Reply { parsed: list, json } = client.list(&arguments.name, &query).await?;
+    let Reply { parsed: list, body } = client.list(&arguments.name, &query).await?;
     if arguments.json {
-        say!("{json:#}")?;
+        say!("{:#}", body.json())?;
     } else if !list.instances.is_empty() {
         print(instance_table(&list.instances))?;
     }

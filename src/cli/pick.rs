@@ -39,7 +39,7 @@ pub async fn pick(arguments: Args) -> anyhow::Result<()> {
     query.push(("strategy".into(), strategy.unwrap_or_default()));
     query.push(("key".into(), key.unwrap_or_default()));
     let client = agent.connect(Purpose::Read)?;
-    let Reply { parsed: instance, json } =
+    let Reply { parsed: instance, body } =
         match client.get::<Instance>(&["v1", "services", &name, "pick"], &query).await {
             // A pick gets 503 for an empty list and for an unknown one. A lookup fails only for the second.
             Err(error) if Exit::of(&error) == Exit::CannotKnow => {
@@ -49,7 +49,7 @@ pub async fn pick(arguments: Args) -> anyhow::Result<()> {
             outcome => outcome?,
         };
     if prints_json {
-        say!("{json:#}")?;
+        say!("{:#}", body.json())?;
     } else {
         print(inert(&instance.location()))?;
     }

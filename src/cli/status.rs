@@ -44,12 +44,13 @@ pub async fn status(arguments: Args) -> anyhow::Result<()> {
         Some(typed) => Some(look_up(&client, typed).await?),
         None => None,
     };
-    let Reply { parsed: mut status, mut json } = client.get::<Status>(&["v1", "status"], &[]).await?;
+    let Reply { parsed: mut status, body } = client.get::<Status>(&["v1", "status"], &[]).await?;
     if let Some(subject) = &subject {
         status.services.retain(|service| service.is_called(&subject.typed));
         status.faults.retain(|fault| fault.affects(&subject.service));
     }
     if arguments.json {
+        let mut json = body.json();
         keep_only(&status.services, &mut json);
         say!("{json:#}")?;
     } else {

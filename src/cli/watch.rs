@@ -78,7 +78,7 @@ impl Watch {
     async fn show_first(&self, reply: &Reply<List>) -> anyhow::Result<()> {
         let list = &reply.parsed;
         if self.arguments.json {
-            print(&reply.json)?;
+            print(reply.body.json())?;
         } else if list.instances.is_empty() {
             match why_none(&self.client, &self.arguments.name, &self.arguments.filters, list).await {
                 Ok(explanation) => remark(explanation),
@@ -97,7 +97,7 @@ impl Watch {
             // An agent that is stopping answers long polls at once.
             sleep(RETRY).await;
         } else if self.arguments.json {
-            print(&reply.json)?;
+            print(reply.body.json())?;
         } else {
             for line in lines {
                 say!("{} {}", Timestamp::now().rfc3339(), inert(&line))?;
