@@ -16,6 +16,7 @@ pub mod traffic;
 
 mod baseline;
 mod changes;
+mod commands;
 mod costs;
 mod eureka;
 mod fleet;
@@ -56,6 +57,7 @@ const SECTIONS: &[Section] = &[
     ("disk", || costs::disk().boxed_local()),
     ("names", || names::run().boxed_local()),
     ("callers", || heavy_callers::run().boxed_local()),
+    ("commands", || commands::run().boxed_local()),
     ("removal", || removal::run().boxed_local()),
     ("cache", || scale::cache().boxed_local()),
     ("local", || scale::local().boxed_local()),

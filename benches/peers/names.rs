@@ -40,7 +40,7 @@ pub async fn run() {
     }
 }
 
-async fn fill(nodes: &Nodes, size: u32) {
+pub async fn fill(nodes: &Nodes, size: u32) {
     nodes.mkdir("/services", &PERSISTENT).await.unwrap();
     for batch in Vec::from_iter(0..size).chunks(500) {
         let mut writer = nodes.new_multi_writer();
