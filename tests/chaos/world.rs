@@ -93,6 +93,10 @@ impl World {
         if round.style == Style::Mixed {
             return play_all.await;
         }
+        // A link that has carried no create since a mixed round would otherwise bring that round's fault into this one.
+        for link in self.hosts.iter().flat_map(|host| &host.links) {
+            link.keep_create_replies();
+        }
         // A busy machine alone can cost a short session, which the rule for these rounds would blame on a fault.
         let impatient = &self.hosts[PATIENT_AGENTS..];
         join_all(impatient.iter().map(|host| host.set_patient(true))).await;

@@ -206,6 +206,11 @@ impl Proxy {
         self.shared.settings().drop_next_create_reply = true;
     }
 
+    /// Calls off [`Self::drop_next_create_reply`], unless a create has met it already.
+    pub fn keep_create_replies(&self) {
+        self.shared.settings().drop_next_create_reply = false;
+    }
+
     pub fn dropped_replies(&self) -> usize {
         self.shared.traffic().dropped_replies
     }
