@@ -36,8 +36,9 @@ pub fn is_internal(key: &str) -> bool {
 
 /// Whether a parameter holds a provider's own credential. Its `token` is none: callers must send that with each call.
 fn is_credential(key: &str) -> bool {
-    let key = key.to_ascii_lowercase().replace(['-', '_', '.'], "");
-    CREDENTIAL_ENDINGS.iter().any(|ending| key.ends_with(ending))
+    let letters = key.bytes().filter(|byte| !b"-_.".contains(byte));
+    let from_the_end = letters.rev().map(|byte| byte.to_ascii_lowercase());
+    CREDENTIAL_ENDINGS.iter().any(|ending| from_the_end.clone().take(ending.len()).eq(ending.bytes().rev()))
 }
 
 /// Reads a flag as Java's `parseBoolean` does.
