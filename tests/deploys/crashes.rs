@@ -23,6 +23,8 @@ pub fn listener(host: &str, port: u16) -> Socket {
     let address = SocketAddr::new(host.parse().unwrap(), port);
     let socket = Socket::new(Domain::for_address(address), Type::STREAM, None).unwrap();
     socket.set_reuse_port(true).unwrap();
+    // A free port may still have an earlier test's connections in TIME_WAIT.
+    socket.set_reuse_address(true).unwrap();
     if address.is_ipv6() {
         socket.set_only_v6(false).unwrap();
     }
