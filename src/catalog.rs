@@ -2,11 +2,14 @@
 
 mod attachments;
 pub mod directory;
+pub mod endpoints;
 pub mod filter;
+pub mod join;
 pub mod list;
 pub mod listed;
 pub mod parts;
 pub mod pick;
+pub mod rank;
 mod rendezvous;
 pub mod rotation;
 pub mod runs;

@@ -1,5 +1,6 @@
 //! Following ZooKeeper, and keeping the catalog equal to it, or to its last known state.
 
+mod absentees;
 mod cache;
 mod changes;
 mod children;
@@ -14,6 +15,7 @@ pub mod fuzz;
 mod index;
 mod inquiry;
 mod layers;
+mod listing;
 mod mirror;
 mod missing_root;
 mod names;

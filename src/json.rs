@@ -4,6 +4,7 @@
 //! reads it as something else, and `RawValue` refuses it. Keys come from users, so their JSON goes through this module.
 
 use std::fmt;
+use std::hash::{Hash, Hasher};
 
 use serde::de::{DeserializeOwned, MapAccess, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de, ser};
@@ -52,6 +53,14 @@ impl Json {
 impl PartialEq for Json {
     fn eq(&self, other: &Self) -> bool {
         self.text() == other.text()
+    }
+}
+
+impl Eq for Json {}
+
+impl Hash for Json {
+    fn hash<H: Hasher>(&self, hasher: &mut H) {
+        self.text().hash(hasher);
     }
 }
 

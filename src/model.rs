@@ -10,6 +10,7 @@ mod names;
 pub mod registry;
 mod secret;
 pub mod service;
+mod shared;
 mod time;
 
 pub use self::endpoint::{Endpoint, authority, callable, is_host_name, location, parse_port};
@@ -18,5 +19,6 @@ pub use self::instance::{DEFAULT_WEIGHT, DubboExport, Health, Instance, Registra
 pub use self::metadata::Metadata;
 pub use self::names::{check_node_name, closest};
 pub use self::secret::Secret;
+pub use self::shared::Shared;
 pub use self::time::Timestamp;
 pub use crate::json::Json;

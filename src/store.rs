@@ -7,18 +7,21 @@ mod link;
 pub mod memory;
 mod neighbours;
 mod paced;
+mod priority;
 
 use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex};
 
 use async_trait::async_trait;
 use tokio::sync::Notify;
+use xxhash_rust::xxh3::xxh3_64;
 
 pub use self::acl::{Acl, AclEntry};
 pub use self::budget::ReadHistory;
 pub use self::link::{Connection, Link, LinkWatch, Settled, SettledWatch};
 pub use self::neighbours::{Format, Neighbours, Payload};
-pub use self::paced::{PacedSession, Priority};
+pub use self::paced::PacedSession;
+pub use self::priority::{AtomicPriority, LivePriority, Priority};
 
 /// ZooKeeper adds this many digits to the path of a sequential node.
 const SEQUENCE_DIGITS: usize = 10;
@@ -231,6 +234,16 @@ impl Changes {
             }
             self.added.notified().await;
         }
+    }
+}
+
+/// Stands for a path that only has to be recognised. A Dubbo provider's path is a hundred times as long.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct PathHash(u64);
+
+impl PathHash {
+    pub fn of(path: &str) -> Self {
+        Self(xxh3_64(path.as_bytes()))
     }
 }
 

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::hash::{BuildHasher, Hasher};
-use std::sync::atomic::{AtomicBool, AtomicU8, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, LazyLock, OnceLock};
 use std::time::Duration;
 
@@ -16,7 +16,7 @@ use super::list::List;
 use super::parts::{Content, Parts};
 use super::{Lookup, Unavailable};
 use crate::clock::{AtomicMoment, Moment};
-use crate::store::Priority;
+use crate::store::{AtomicPriority, Priority};
 
 const JUST_NOW: Duration = Duration::from_secs(10);
 
@@ -71,7 +71,7 @@ pub struct Slot {
     /// Whether a reader has come since the writer last asked.
     used: AtomicBool,
     /// The highest [`Priority`] that a reader has asked for on this connection.
-    priority: AtomicU8,
+    priority: AtomicPriority,
     /// The name appeared while all services were wanted, so the others are served without waiting for it.
     newcomer: AtomicBool,
     /// When the name appeared, if the agent saw that happen.
@@ -233,7 +233,8 @@ impl Directory {
     }
 }
 
-fn hash_without_case(name: &str) -> u64 {
+/// It is the same only within one process.
+pub fn hash_without_case(name: &str) -> u64 {
     static SEED: LazyLock<RandomState> = LazyLock::new(RandomState::default);
     let mut hasher = SEED.build_hasher();
     for byte in name.bytes() {
@@ -254,7 +255,7 @@ impl Slot {
             view: ArcSwapOption::empty(),
             changed: Notify::new(),
             used: false.into(),
-            priority: (Priority::Bulk as u8).into(),
+            priority: AtomicPriority::new(Priority::Bulk),
             newcomer: false.into(),
             appeared: AtomicMoment::new(Moment::LONG_AGO),
             waiters: 0.into(),
@@ -270,23 +271,18 @@ impl Slot {
 
     /// Raises the priority to at least this one, and says whether it was lower.
     pub fn raise_priority(&self, priority: Priority) -> bool {
-        if self.priority() >= priority {
-            return false;
-        }
-        let before = self.priority.fetch_max(priority as u8, Relaxed);
-        before < priority as u8
+        self.priority.raise(priority)
     }
 
     pub fn priority(&self) -> Priority {
-        let level = self.priority.load(Relaxed);
-        [Priority::Awaited, Priority::InUse].into_iter().find(|known| *known as u8 == level).unwrap_or(Priority::Bulk)
+        self.priority.load()
     }
 
     /// Sets the priority by recent use alone, for the loads of a new connection.
     pub fn reset_priority(&self) {
         let is_in_use = self.used.load(Relaxed) || self.waiters.load(Relaxed) > 0;
         let priority = if is_in_use { Priority::InUse } else { Priority::Bulk };
-        self.priority.store(priority as u8, Relaxed);
+        self.priority.store(priority);
     }
 
     pub fn mark_as_just_appeared(&self) {
@@ -325,7 +321,7 @@ impl Slot {
     /// With `None` the service is no longer loaded, and its next lookup asks for it again.
     pub fn show(&self, view: Option<View>) {
         if view.is_none() {
-            self.priority.store(Priority::Bulk as u8, Relaxed);
+            self.priority.store(Priority::Bulk);
             self.newcomer.store(false, Relaxed);
         }
         self.view.store(view.map(Arc::new));

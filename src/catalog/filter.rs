@@ -144,7 +144,7 @@ impl Filter {
     pub(super) fn describes(&self, instance: &Instance) -> bool {
         self.tags.iter().all(|tag| self.finds_tag(tag, instance))
             && !self.not_tags.iter().any(|tag| self.finds_tag(tag, instance))
-            && (self.zone.is_none() || self.zone == instance.zone)
+            && (self.zone.is_none() || self.zone == *instance.zone)
             && self.metadata.iter().all(|(key, value)| has_entry(instance, key, value))
     }
 
@@ -183,7 +183,7 @@ mod tests {
 
     #[test]
     fn a_reserved_instance_goes_only_to_those_who_ask_for_its_tag() {
-        let mut instance = Instance { tags: vec!["v2".into()], ..Instance::new("i", "h", Some(1)) };
+        let mut instance = Instance { tags: vec!["v2".into()].into(), ..Instance::new("i", "h", Some(1)) };
         instance.metadata = [("colour", "gray")].into_iter().collect();
         instance.reserve(Reservation { tags: vec!["gray".into()], key: "lane".into() });
         let tags = |tags: &[&str]| Filter { tags: tags.iter().map(|tag| (*tag).into()).collect(), ..Filter::default() };

@@ -6,7 +6,7 @@ use arc_swap::ArcSwap;
 
 use super::filter::Filter;
 use super::listed::{Instances, Listed, is_same};
-use super::parts::{Choice, Content, Part, Parts, Unavailable, union};
+use super::parts::{Choice, Content, Part, Parts, Unavailable};
 use super::selection::Selection;
 use crate::clock::Moment;
 
@@ -41,7 +41,7 @@ impl List {
             name,
             index,
             stale_since: standing.stale_since,
-            instances: union(&tier),
+            instances: parts.union(&tier),
             priority: tier.first().map(|part| part.registry.priority),
             is_whole: parts.are_all_known(),
             parts,
@@ -66,7 +66,7 @@ impl List {
                 *instances = instances.updated(unwanted.map(|listed| (listed.key(), None)));
             }
         }
-        Self::of(self.name.clone(), self.index, Parts::new(parts))
+        Self::of(self.name.clone(), self.index, self.parts.followed_by(parts))
     }
 
     /// The instances of every registry, whatever its priority. One that is in several comes several times.
@@ -108,7 +108,7 @@ impl List {
         let Choice { tier, standing } = self.parts.choose(filter);
         let priority = tier.first().map(|part| part.registry.priority);
         let is_usual_tier = priority == self.priority && filter.registry.is_none();
-        let among = if is_usual_tier { self.instances.clone() } else { union(&tier) };
+        let among = if is_usual_tier { self.instances.clone() } else { self.parts.union(&tier) };
         Selection::new(filter.clone(), &among, standing)
     }
 
@@ -120,7 +120,7 @@ impl List {
             return self.usable.get_or_init(select).clone();
         }
         let known = self.filtered.load();
-        if let Some(selection) = known.iter().find(|selection| selection.filter == *filter) {
+        if let Some(selection) = known.iter().find(|selection| *selection.filter == *filter) {
             return selection.clone();
         }
         let selection = select();

@@ -4,9 +4,11 @@ use std::net::IpAddr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
 
+use foldhash::HashSet;
+
 use super::runs::{Edit, Runs};
 use super::shares::Weighted;
-use crate::model::{Instance, Json};
+use crate::model::Instance;
 
 /// An instance as the catalog holds it. It is made when its node is read, and every later list shares it until the
 /// node changes.
@@ -15,9 +17,6 @@ pub struct Listed {
     pub instance: Instance,
     /// The whole service name, if that is nested.
     pub nested: Option<Box<str>>,
-    /// The instance in the model's own serialized form, which the disk cache stores and replies may embed. The writer
-    /// renders it, so that no reader's thread has to render a whole service.
-    pub json: Json,
     /// It is `None` when the address is a host name.
     pub ip: Option<IpAddr>,
     /// See [`Self::registered_in`].
@@ -32,9 +31,8 @@ impl PartialEq for Listed {
 
 impl Listed {
     pub fn new(nested: Option<Box<str>>, instance: Instance) -> Arc<Self> {
-        let json = Json::of(&instance);
         let ip = instance.address.parse().ok();
-        Arc::new(Self { instance, nested, json, ip, registered_in: AtomicI64::new(0) })
+        Arc::new(Self { instance, nested, ip, registered_in: AtomicI64::new(0) })
     }
 
     /// The transaction in which the instance last registered, or 0 if that is not known.
@@ -95,6 +93,16 @@ impl Instances {
             }
         }
         self.edited(edits)
+    }
+
+    /// Those that `other` lacks. It goes by allocation and not by value, so that whatever is kept in step with a list
+    /// holds on to no instance that the list has let go of.
+    pub fn not_in(&self, other: &Self) -> Vec<&Arc<Listed>> {
+        if self.is_clone_of(other) {
+            return Vec::new();
+        }
+        let in_other = HashSet::from_iter(other.apart_from(self).map(Arc::as_ptr));
+        self.apart_from(other).filter(|listed| !in_other.contains(&Arc::as_ptr(listed))).collect()
     }
 
     pub fn are_same_as(&self, other: &Self) -> bool {

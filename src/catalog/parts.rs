@@ -2,23 +2,11 @@
 
 use std::sync::Arc;
 
-use foldhash::HashSet;
-
 use super::filter::Filter;
-use super::listed::{Instances, Listed};
+use super::join::{Join, Source};
+use super::listed::Instances;
+use super::rank::Rank;
 use crate::clock::Moment;
-use crate::model::Instance;
-use crate::model::registry::EnsembleId;
-
-/// A registry as lookups know it.
-#[derive(Debug, Default, PartialEq)]
-pub struct Rank {
-    pub name: String,
-    pub ensemble: EnsembleId,
-    pub priority: u32,
-    /// Its place among all registries in the settings.
-    pub position: usize,
-}
 
 /// What one registry has of one service.
 #[derive(Clone)]
@@ -62,7 +50,11 @@ pub enum Unavailable {
 
 /// The parts of one service, the preferred ones first.
 #[derive(Clone, Default)]
-pub struct Parts(Arc<[Part]>);
+pub struct Parts {
+    parts: Arc<[Part]>,
+    /// The large unions that are asked for after each change: that of each priority, and that of all parts.
+    joins: Box<[Arc<Join>]>,
+}
 
 /// The registries that answer one filter.
 pub struct Choice<'a> {
@@ -109,14 +101,48 @@ impl Part {
 }
 
 impl Parts {
-    /// Of two registries with one priority, a confirmed one knows better what an instance is like now.
-    pub fn new(mut parts: Vec<Part>) -> Self {
+    pub fn new(parts: Vec<Part>) -> Self {
+        Self::default().followed_by(parts)
+    }
+
+    /// The next version of the service, whose unions cost only what has changed since this one.
+    pub fn followed_by(&self, mut parts: Vec<Part>) -> Self {
+        // Of two registries with one priority, a confirmed one knows better what an instance is like now.
         parts.sort_by_key(|part| (part.registry.priority, part.stale_since.is_some(), part.registry.position));
-        Self(parts.into())
+        let mut next = Self { parts: parts.into(), joins: Box::default() };
+        let all = Vec::from_iter(next.iter());
+        let mut joins = Vec::<Arc<Join>>::new();
+        for group in all.chunk_by(have_one_priority).chain([&*next.by_position()]) {
+            let sources = sources(group);
+            if !joins.iter().any(|join| join.is_of(&sources)) {
+                let (_, join) = Join::of(&sources, self.join_of(&sources));
+                joins.extend(join);
+            }
+        }
+        next.joins = joins.into();
+        next
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &Part> {
-        self.0.iter()
+        self.parts.iter()
+    }
+
+    /// The parts in the order of the settings, which no staleness changes.
+    pub fn by_position(&self) -> Vec<&Part> {
+        let mut parts = Vec::from_iter(self.iter());
+        parts.sort_by_key(|part| part.registry.position);
+        parts
+    }
+
+    /// The instances of some of these parts together.
+    pub fn union(&self, parts: &[&Part]) -> Instances {
+        let sources = sources(parts);
+        let (instances, _) = Join::of(&sources, self.join_of(&sources));
+        instances
+    }
+
+    fn join_of(&self, sources: &[Source]) -> Option<&Arc<Join>> {
+        self.joins.iter().find(|join| join.is_of(sources))
     }
 
     /// The part of the same registry, in an earlier version of the service.
@@ -130,7 +156,8 @@ impl Parts {
 
     /// Whether no lookup could tell them apart.
     pub fn are_same_as(&self, other: &Self) -> bool {
-        self.0.len() == other.0.len() && self.iter().zip(other.iter()).all(|(own, others)| own.is_same_as(others))
+        self.parts.len() == other.parts.len()
+            && self.iter().zip(other.iter()).all(|(own, others)| own.is_same_as(others))
     }
 
     /// Chooses the lowest priority that has a usable instance for `filter`. Failing that, it chooses the lowest that
@@ -138,7 +165,7 @@ impl Parts {
     pub fn choose(&self, filter: &Filter) -> Choice<'_> {
         let is_asked = |part: &&Part| filter.registry.as_ref().is_none_or(|name| *name == part.registry.name);
         let asked = Vec::from_iter(self.iter().filter(is_asked));
-        let tiers = || asked.chunk_by(|a, b| a.registry.priority == b.registry.priority);
+        let tiers = || asked.chunk_by(have_one_priority);
         let preferred = tiers().next().unwrap_or_default();
         let is_partial = preferred.iter().any(|part| part.instances().is_none());
         let mut standing =
@@ -149,7 +176,7 @@ impl Parts {
             standing.stale_since = tier.iter().filter_map(|part| part.stale_since).chain(standing.stale_since).min();
             is_awaited |= tier.iter().any(|part| part.waits(Wait::Always));
             let is_only_choice = tier.len() == asked.len() && tier.iter().all(|part| part.instances().is_some());
-            if is_only_choice || union(tier).iter().any(|listed| filter.admits_for_calls(&listed.instance)) {
+            if is_only_choice || self.union(tier).iter().any(|listed| filter.admits_for_calls(&listed.instance)) {
                 answering = Some(tier);
                 break;
             }
@@ -157,7 +184,7 @@ impl Parts {
         }
         if answering.is_none() {
             is_awaited |= asked.iter().any(|part| part.waits(Wait::UnlessAnyAnswers));
-            answering = tiers().find(|tier| union(tier).iter().any(|listed| filter.describes(&listed.instance)));
+            answering = tiers().find(|tier| self.union(tier).iter().any(|listed| filter.describes(&listed.instance)));
         }
         standing.gap = if is_awaited { Some(Unavailable::Loading) } else { why_unknown(&asked, filter) };
         Choice { tier: answering.unwrap_or_default().to_vec(), standing }
@@ -180,61 +207,14 @@ fn why_unknown(asked: &[&Part], filter: &Filter) -> Option<Unavailable> {
     }
 }
 
-/// The instances of these parts together.
-pub fn union(parts: &[&Part]) -> Instances {
-    let lists = Vec::from_iter(parts.iter().filter_map(|part| with_distinct_ids(part, parts)));
-    merge(&Vec::from_iter(&lists))
+/// The lists of those parts that are known.
+fn sources(parts: &[&Part]) -> Vec<Source> {
+    let source = |part: &&Part| Some(Source { registry: part.registry.clone(), instances: part.instances()?.clone() });
+    parts.iter().filter_map(source).collect()
 }
 
-/// Two sites may each have an `orders-1`. So an instance becomes `<id>@<registry>` if an earlier registry of another
-/// ensemble has its id at another address. The order is that of the settings, so that an outage changes no id.
-fn with_distinct_ids(part: &Part, parts: &[&Part]) -> Option<Instances> {
-    let own = part.instances()?;
-    let is_earlier_site = |other: &&&Part| {
-        other.registry.ensemble != part.registry.ensemble && other.registry.position < part.registry.position
-    };
-    let earlier = Vec::from_iter(parts.iter().filter(is_earlier_site).filter_map(|other| other.instances()));
-    let has_namesake = |listed: &Arc<Listed>| {
-        let mut with_its_id = earlier.iter().filter_map(|instances| instances.with_key(listed.key()));
-        with_its_id.any(|other| other.endpoint() != listed.endpoint())
-    };
-    if earlier.is_empty() || !own.iter().any(has_namesake) {
-        return Some(own.clone());
-    }
-    let mut instances = Vec::new();
-    for listed in own.iter() {
-        instances.push(if has_namesake(listed) { qualified(listed, &part.registry.name) } else { listed.clone() });
-    }
-    instances.sort_by(|a, b| a.key().cmp(&b.key()));
-    Some(instances.into_iter().collect())
-}
-
-fn qualified(listed: &Listed, registry: &str) -> Arc<Listed> {
-    let id = format!("{}@{registry}", listed.instance.id);
-    let qualified = Listed::new(listed.nested.clone(), Instance { id, ..listed.instance.clone() });
-    qualified.set_registered_in(listed.registered_in());
-    qualified
-}
-
-/// Joins sorted lists. An instance that several have, under one id or at one address and port, is listed once, as
-/// the first of them has it.
-pub fn merge(lists: &[&Instances]) -> Instances {
-    let mut filled = lists.iter().filter(|list| !list.is_empty());
-    let Some(first) = filled.next() else { return Instances::default() };
-    let others = Vec::from_iter(filled);
-    if others.is_empty() {
-        return Instances::clone(first);
-    }
-    let mut merged = Vec::from_iter(first.iter().cloned());
-    let mut taken = HashSet::from_iter(first.iter().map(|listed| listed.endpoint()));
-    for list in others {
-        merged.extend(list.iter().filter(|listed| !taken.contains(&listed.endpoint())).cloned());
-        taken.extend(list.iter().map(|listed| listed.endpoint()));
-    }
-    // The sort is stable, and takes linear time for a few sorted runs.
-    merged.sort_by(|a, b| a.key().cmp(&b.key()));
-    merged.dedup_by(|a, b| a.key() == b.key());
-    merged.into_iter().collect()
+fn have_one_priority(a: &&Part, b: &&Part) -> bool {
+    a.registry.priority == b.registry.priority
 }
 
 #[cfg(test)]
@@ -242,13 +222,19 @@ mod tests {
     use super::*;
     use crate::catalog::list::List;
     use crate::catalog::list::tests::listed;
+    use crate::model::Instance;
+    use crate::model::registry::EnsembleId;
 
     /// A priority, and then the content. A capital is a disabled instance, `t` has a tag, and `~` makes a part stale.
     fn part(position: usize, word: &str) -> Part {
         let (priority, rest) = word.split_at(1);
         let instance = |id: char| {
             let tags = if id == 't' { vec!["t".into()] } else { Vec::new() };
-            listed(Instance { enabled: id.is_lowercase(), tags, ..Instance::new(id, id.to_ascii_lowercase(), Some(1)) })
+            listed(Instance {
+                enabled: id.is_lowercase(),
+                tags: tags.into(),
+                ..Instance::new(id, id.to_ascii_lowercase(), Some(1))
+            })
         };
         let content = match rest.trim_matches('~') {
             "?" => Content::Failed("down".into()),

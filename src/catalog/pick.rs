@@ -273,7 +273,7 @@ mod tests {
     /// Each instance is in a zone of its own name.
     fn weighted_list(ids: &str, weights: &[u32]) -> List {
         let instance = |(weight, id): (&u32, char)| {
-            listed(Instance { weight: *weight, zone: Some(id.into()), ..Instance::new(id, "h", Some(1)) })
+            listed(Instance { weight: *weight, zone: Some(id.into()).into(), ..Instance::new(id, "h", Some(1)) })
         };
         List::new("s".into(), ids.len() as u64, None, weights.iter().zip(ids.chars()).map(instance).collect())
     }

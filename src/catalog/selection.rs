@@ -8,13 +8,14 @@ use super::filter::Filter;
 use super::listed::Instances;
 use super::parts::Standing;
 use super::shares::{Shares, heaviest};
+use crate::model::Shared;
 
 /// The instances of one list that passed one filter.
 ///
 /// It never changes, and it belongs to that list alone, so whatever is derived from the two stays true for as long as
 /// the selection lives. A change to the service makes a new list, whose selections start with nothing attached.
 pub struct Selection {
-    pub filter: Filter,
+    pub filter: Shared<Filter>,
     pub instances: Instances,
     pub standing: Standing,
     attachments: Attachments,
@@ -28,7 +29,7 @@ struct Weights {
 impl Selection {
     pub(super) fn new(filter: Filter, among: &Instances, standing: Standing) -> Self {
         let instances = filter.apply(among);
-        Self { filter, instances, standing, attachments: Attachments::default() }
+        Self { filter: filter.into(), instances, standing, attachments: Attachments::default() }
     }
 
     /// The instances' shares, by weight. The first call does the work.

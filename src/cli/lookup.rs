@@ -153,8 +153,8 @@ async fn fetch_summary(client: &Client, name: &str) -> Summary {
 fn summary(name: &str, list: &List) -> Summary {
     let usable: Vec<&Instance> = list.instances.iter().filter(|instance| instance.is_usable()).collect();
     let unusable_count = list.instances.len() - usable.len();
-    let zones: BTreeSet<_> = usable.iter().flat_map(|instance| &instance.zone).collect();
-    let tags: BTreeSet<_> = usable.iter().flat_map(|instance| &instance.tags).collect();
+    let zones: BTreeSet<_> = usable.iter().flat_map(|instance| &*instance.zone).collect();
+    let tags: BTreeSet<_> = usable.iter().flat_map(|instance| &*instance.tags).collect();
     [
         name.into(),
         usable.len().to_string(),
@@ -239,8 +239,8 @@ fn instance_row(instance: &Instance) -> [String; INSTANCE_HEADINGS.len()] {
         instance.tls_port.map(|port| port.to_string()).unwrap_or_default(),
         why_unusable(instance).unwrap_or_default().into(),
         instance.weight.to_string(),
-        instance.zone.clone().unwrap_or_default(),
-        joined_cell(&instance.tags),
+        instance.zone.as_deref().unwrap_or_default().into(),
+        joined_cell(&*instance.tags),
         joined_cell(instance.metadata.iter().map(|(key, value)| format!("{key}={value}"))),
     ]
 }

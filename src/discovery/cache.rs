@@ -413,9 +413,12 @@ impl Cache {
     /// A slot for each name that is listed or loaded, in order, and whether it is listed.
     fn slots(&self, before: &Directory) -> Vec<(Arc<Slot>, bool)> {
         let mut listed = Vec::from_iter(self.ensembles.iter().flat_map(Ensemble::shown_names));
-        // The sort takes linear time for a few sorted runs.
-        listed.sort();
-        listed.dedup();
+        // One registry's names are in order already. For a few, the sort takes linear time.
+        let registries: usize = self.ensembles.iter().map(|ensemble| ensemble.plan.ranks.len()).sum();
+        if registries > 1 {
+            listed.sort();
+            listed.dedup();
+        }
         let mut entries = self.entries.iter().peekable();
         let mut earlier = before.slots().peekable();
         let mut slots = Vec::with_capacity(listed.len());
@@ -425,8 +428,8 @@ impl Cache {
                 slots.extend(only_cached(entry));
             }
             while earlier.next_if(|slot| is_before(&slot.name, name)).is_some() {}
-            let loaded = entries.next_if(|(other, _)| *other == name).map(|(_, entry)| &entry.slot);
-            let known = earlier.next_if(|slot| slot.name == *name);
+            let loaded = entries.next_if(|(other, _)| is_same(other, name)).map(|(_, entry)| &entry.slot);
+            let known = earlier.next_if(|slot| is_same(&slot.name, name));
             slots.push((loaded.or(known).cloned().unwrap_or_else(|| self.new_slot(name, before)), true));
         }
         slots.extend(entries.filter_map(|(_, entry)| only_cached(entry)));
@@ -494,6 +497,10 @@ impl Cache {
 /// A name that has not changed is the same allocation, and need not be read.
 fn is_before(name: &Arc<str>, other: &Arc<str>) -> bool {
     !Arc::ptr_eq(name, other) && name < other
+}
+
+fn is_same(name: &Arc<str>, other: &Arc<str>) -> bool {
+    Arc::ptr_eq(name, other) || name == other
 }
 
 fn is_listed(ensembles: &[Ensemble], name: &str) -> bool {

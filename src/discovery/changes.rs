@@ -6,7 +6,6 @@ use std::sync::Arc;
 use crate::catalog::directory::View;
 use crate::catalog::list::{Difference, List};
 use crate::catalog::listed::Instances;
-use crate::catalog::parts::union;
 use crate::model::Instance;
 use crate::telemetry::history::{Kind, Note};
 
@@ -41,10 +40,9 @@ fn known_registries(view: &View) -> Vec<&str> {
 
 /// An instance that is in several of the registries counts once, whatever their priorities.
 fn instances_in(list: &List, registries: &[&str]) -> Instances {
-    let mut parts = Vec::from_iter(list.parts.iter().filter(|part| registries.contains(&part.registry.name.as_str())));
-    // A list orders its parts by staleness too, which is no change to any instance.
-    parts.sort_by_key(|part| part.registry.position);
-    union(&parts)
+    let mut parts = list.parts.by_position();
+    parts.retain(|part| registries.contains(&part.registry.name.as_str()));
+    list.parts.union(&parts)
 }
 
 fn compare(service: &str, before: &Instances, after: &Instances) {

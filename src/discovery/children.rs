@@ -5,15 +5,17 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 
-use super::names::Listing;
+use super::listing::Listing;
+use crate::store::PathHash;
 
 /// The children of one directory.
 #[derive(Default)]
-pub struct Children(HashMap<Arc<str>, Child>);
+pub struct Children(HashMap<PathHash, Child>);
 
 struct Child {
     /// `None` if it stands for no service.
     name: Option<Arc<str>>,
+    is_spelled_otherwise: bool,
     /// Whether the name is in the [`Tally`] on this child's account.
     is_counted: bool,
     /// Whether the latest listing has it.
@@ -22,7 +24,12 @@ struct Child {
 
 /// How many children, in all of a registry's directories, stand for each name.
 #[derive(Default)]
-pub struct Tally(BTreeMap<Arc<str>, usize>);
+pub struct Tally {
+    /// The names that any child stands for.
+    listing: Listing,
+    /// The children beyond the first, for the few names that have several.
+    further: BTreeMap<Arc<str>, usize>,
+}
 
 impl Children {
     /// Takes a listing. `name_of` is asked only about new children. Call [`Self::count`] next.
@@ -31,57 +38,54 @@ impl Children {
             child.is_present = false;
         }
         for child in listing {
-            if let Some(known) = self.0.get_mut(child.as_str()) {
-                known.is_present = true;
-                continue;
-            }
-            let key = Arc::<str>::from(child.as_str());
-            let name = name_of(child).map(|name| if *name == *key { key.clone() } else { name.into() });
-            self.0.insert(key, Child { name, is_counted: false, is_present: true });
+            let new = || {
+                let name = name_of(child.clone());
+                let is_spelled_otherwise = name.as_ref() != Some(&child);
+                Child { name: name.map(Arc::from), is_spelled_otherwise, is_counted: false, is_present: true }
+            };
+            self.0.entry(PathHash::of(&child)).or_insert_with(new).is_present = true;
         }
     }
 
     /// Each name in the latest listing, with whether its child is spelled otherwise.
     pub fn names(&self) -> impl Iterator<Item = (&Arc<str>, bool)> {
-        let present = self.0.iter().filter(|(_, child)| child.is_present);
-        present.filter_map(|(key, child)| child.name.as_ref().map(|name| (name, !Arc::ptr_eq(name, key))))
+        let present = self.0.values().filter(|child| child.is_present);
+        present.filter_map(|child| Some((child.name.as_ref()?, child.is_spelled_otherwise)))
     }
 
     /// Brings the tally up to date, and forgets the children that are gone.
     pub fn count(&mut self, tally: &mut Tally, is_service: impl Fn(&str) -> bool) {
+        let mut differences = BTreeMap::<Arc<str>, isize>::new();
         self.0.retain(|_, child| {
             let Some(name) = &child.name else { return child.is_present };
             let counts = child.is_present && is_service(name);
-            match (child.is_counted, counts) {
-                (false, true) => tally.add(name),
-                (true, false) => tally.remove(name),
-                _ => {}
+            if counts != child.is_counted {
+                *differences.entry(name.clone()).or_default() += if counts { 1 } else { -1 };
             }
             child.is_counted = counts;
             child.is_present
         });
         self.0.shrink_to(self.0.len() * 2);
+        tally.add(differences);
     }
 }
 
 impl Tally {
-    fn add(&mut self, name: &Arc<str>) {
-        *self.0.entry(name.clone()).or_default() += 1;
-    }
-
-    fn remove(&mut self, name: &str) {
-        match self.0.get_mut(name) {
-            Some(count) if *count > 1 => *count -= 1,
-            _ => _ = self.0.remove(name),
+    fn add(&mut self, differences: BTreeMap<Arc<str>, isize>) {
+        let mut changes = Vec::new();
+        for (name, difference) in differences {
+            let before = usize::from(self.listing.contains(&name)) + self.further.remove(&name).unwrap_or(0);
+            let after = before.saturating_add_signed(difference);
+            if after > 1 {
+                self.further.insert(name.clone(), after - 1);
+            }
+            changes.push((name, after > 0));
         }
+        self.listing = self.listing.updated(changes);
     }
 
-    pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
-    }
-
-    pub fn listing(&self) -> Listing {
-        Arc::new(self.0.keys().cloned().collect())
+    pub fn listing(&self) -> &Listing {
+        &self.listing
     }
 }
 

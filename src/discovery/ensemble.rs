@@ -6,14 +6,16 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::names::{KnownNames, Listing, Names};
+use super::listing::Listing;
+use super::names::{KnownNames, Names};
 use super::scope::Scope;
 use super::service::Reading;
 use super::spellings::Spellings;
 use super::walk::Readings;
 use crate::catalog::Unavailable;
 use crate::catalog::listed::Instances;
-use crate::catalog::parts::{Content, Part, Parts, Rank, Wait};
+use crate::catalog::parts::{Content, Part, Parts, Wait};
+use crate::catalog::rank::Rank;
 use crate::clock::Moment;
 use crate::config::Config;
 use crate::model::registry::{EnsembleId, subject_in};

@@ -12,7 +12,8 @@ use crate::catalog::Indexes;
 use crate::catalog::directory::{Hidden, Slot, View};
 use crate::catalog::list::List;
 use crate::catalog::listed::Instances;
-use crate::catalog::parts::{Content, Part, Parts, Rank, Wait};
+use crate::catalog::parts::{Content, Part, Parts, Wait};
+use crate::catalog::rank::Rank;
 use crate::clock::Moment;
 use crate::model::Timestamp;
 
@@ -118,7 +119,11 @@ impl Entry {
         let mut list_of = |nested: Option<&str>| {
             let name = nested.unwrap_or(&self.slot.name);
             let old = old_lists.get(name).copied();
-            let parts = Parts::new(holdings.iter().map(|holding| holding.part(name, nested, old)).collect());
+            let parts = holdings.iter().map(|holding| holding.part(name, nested, old)).collect();
+            let parts = match old {
+                Some(old) => old.parts.followed_by(parts),
+                None => Parts::new(parts),
+            };
             if let Some(old) = old.filter(|old| old.parts.are_same_as(&parts)) {
                 note_registrations(&old.parts, &parts);
                 return old.clone();

@@ -6,7 +6,8 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_128;
 
-use super::names::{KnownNames, Listing};
+use super::listing::Listing;
+use super::names::KnownNames;
 use super::scope::Scope;
 use super::service::Located;
 use crate::catalog::list::Difference;
@@ -14,7 +15,7 @@ use crate::catalog::listed::{Instances, Listed};
 use crate::clock::Moment;
 use crate::layout::Record;
 use crate::model::registry::EnsembleId;
-use crate::model::{Instance, Json, Timestamp};
+use crate::model::{Instance, Timestamp};
 use crate::state_dir::{CACHE_FOLDER, Stored};
 
 /// The names of one ensemble's files. Those of the first ensemble have no prefix.
@@ -79,7 +80,7 @@ impl NamesFile {
             stale_since: names.stale_since.map(Moment::to_wall),
             content: match &names.listings[..] {
                 [Some(only)] => only.clone(),
-                several => Arc::new(several.iter().flatten().flat_map(|listing| listing.iter().cloned()).collect()),
+                several => several.iter().flatten().flat_map(Listing::iter).cloned().collect(),
             },
             by_registry: if names.scope.len() > 1 { names.listings.clone() } else { Vec::new() },
             behind,
@@ -150,7 +151,7 @@ struct Content<I> {
     registries: BTreeMap<String, Vec<Option<usize>>>,
 }
 
-impl<'a> ListFile<&'a Json> {
+impl<'a> ListFile<&'a Instance> {
     /// `differences` has an item for each registry. Unless the file `follows` another, they are from an empty list.
     pub fn new(snapshot: &Snapshot, stamp: u64, follows: Option<u64>, differences: Vec<Difference<'a>>) -> Self {
         let Snapshot { name, scope, stale_since, .. } = snapshot;
@@ -160,7 +161,7 @@ impl<'a> ListFile<&'a Json> {
         for (registry, difference) in differences.into_iter().enumerate() {
             for group in difference.upserted.chunk_by(|a, b| a.nested == b.nested) {
                 let list = group[0].nested.as_deref().unwrap_or(name);
-                upserted.lists.entry(list.into()).or_default().extend(group.iter().map(|listed| &listed.json));
+                upserted.lists.entry(list.into()).or_default().extend(group.iter().map(|listed| &listed.instance));
                 if scope.len() > 1 {
                     upserted.registries.entry(list.into()).or_default().extend(group.iter().map(|_| Some(registry)));
                 }

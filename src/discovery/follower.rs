@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::sync::{mpsc, oneshot, watch};
+use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
@@ -18,7 +18,7 @@ use crate::clock::Moment;
 use crate::ensembles::Member;
 use crate::layout;
 use crate::model::registry::{EnsembleId, MAIN_ENSEMBLE};
-use crate::store::{Connection, Link, LinkWatch, Priority, Settled, SettledWatch};
+use crate::store::{Connection, Link, LinkWatch, LivePriority, Priority, Settled, SettledWatch};
 
 /// Our own nodes go back first after a reconnection, but the cache does not wait for them for ever.
 const OWN_NODES_FIRST: Duration = Duration::from_secs(1);
@@ -53,7 +53,7 @@ struct Mirrors {
 struct ServiceMirror {
     /// What the ensemble calls the service.
     spelling: Arc<str>,
-    priority: watch::Sender<Priority>,
+    priority: Arc<LivePriority>,
     _task: AbortOnDropHandle<()>,
 }
 
@@ -163,16 +163,13 @@ impl Follower {
     pub fn mirror(&mut self, name: &Arc<str>, spelling: &str, priority: Priority) {
         let Some(mirrors) = &mut self.mirrors else { return };
         if let Some(running) = mirrors.services.get(name).filter(|running| *running.spelling == *spelling) {
-            // Announcing the same priority again would cost a waiting load its place in the queue.
-            if *running.priority.borrow() != priority {
-                running.priority.send_replace(priority);
-            }
+            running.priority.set(priority);
             return;
         }
-        let (sender, receiver) = watch::channel(priority);
+        let priority = LivePriority::new(priority);
         let spelling = if **name == *spelling { name.clone() } else { spelling.into() };
-        let task = owned_task(mirrors.mirror.clone().service(name.clone(), spelling.clone(), receiver));
-        mirrors.services.insert(name.clone(), ServiceMirror { spelling, priority: sender, _task: task });
+        let task = owned_task(mirrors.mirror.clone().service(name.clone(), spelling.clone(), priority.clone()));
+        mirrors.services.insert(name.clone(), ServiceMirror { spelling, priority, _task: task });
     }
 
     /// Stops following the services that the cache has dropped.

@@ -70,9 +70,10 @@ impl<'a> Index<'a> {
         let mut changed = BTreeSet::new();
         loop {
             let began = Instant::now();
-            let late = Update::NamesLate(self.registry);
+            let registry = self.registry;
+            let late = || Update::NamesLate(registry);
             mirror.report_if_late(self.catch_up(&changed), late).await.0?;
-            mirror.send(Update::Names(self.registry, Ok(self.names.listing()))).await;
+            mirror.send(Update::Names(self.registry, Ok(self.names.listing().clone()))).await;
             let after_as_long_again = Instant::now() + began.elapsed().min(LONGEST_SPACING);
             sleep_until(after_as_long_again.max(began + LISTING_SPACING)).await;
             changed = self.changes.take().await;
@@ -95,7 +96,7 @@ impl<'a> Index<'a> {
 
     /// A mistyped root or chroot looks just like an empty registry to lookups, so it is shown as a fault.
     async fn check_root(&mut self) -> Result<(), StoreError> {
-        if !self.names.is_empty() || self.has_a_directory().await? {
+        if !self.names.listing().is_empty() || self.has_a_directory().await? {
             self.missing_root.clear();
             return Ok(());
         }

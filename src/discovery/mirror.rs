@@ -1,23 +1,23 @@
 //! Tasks that watch a part of ZooKeeper for the length of one connection, and send what they read.
 
 use std::collections::BTreeSet;
-use std::convert::Infallible;
 use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::future::OptionFuture;
 use tokio::sync::{Semaphore, SemaphorePermit, mpsc, watch};
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 use tokio_util::task::TaskTracker;
 
+use super::listing::Listing;
 use super::missing_root::RootFinder;
-use super::names::Listing;
 use super::spellings::respell;
 use super::walk::{OptionalTrees, Readings, Walk};
 use crate::backoff::Backoff;
 use crate::layout::Layout;
 use crate::store::audit::Audit;
-use crate::store::{Connection, PacedSession, Priority, Session, StoreError};
+use crate::store::{Connection, LivePriority, PacedSession, Priority, Session, StoreError};
 
 /// The loads under way at each priority.
 pub const LOADS_AT_ONCE: usize = 64;
@@ -105,60 +105,28 @@ impl Mirror {
     }
 
     /// Follows one service, which this ensemble calls `spelling`.
-    pub async fn service(self: Arc<Self>, name: Arc<str>, spelling: Arc<str>, mut priority: watch::Receiver<Priority>) {
-        let session = self.session.following(priority.clone());
+    ///
+    /// There may be tens of thousands of these tasks, and nearly all of them wait. Each step that does work is
+    /// therefore boxed, so that it takes memory only while it runs.
+    pub async fn service(self: Arc<Self>, name: Arc<str>, spelling: Arc<str>, priority: Arc<LivePriority>) {
+        let session = self.session.following(priority);
         let mut backoff = Backoff::default();
         loop {
-            let Err(error) = self.follow_service(&name, &spelling, &session, &mut priority).await;
-            self.pause(error, &mut backoff, |why| Update::Loaded(name.clone(), Err(why))).await;
+            let Err(error) = self.walk_once(&name, &spelling, &session).await else { continue };
+            Box::pin(self.pause(error, &mut backoff, |why| Update::Loaded(name.clone(), Err(why)))).await;
         }
     }
 
-    async fn follow_service(
-        &self,
-        name: &Arc<str>,
-        spelling: &str,
-        session: &PacedSession,
-        priority: &mut watch::Receiver<Priority>,
-    ) -> Result<Infallible, StoreError> {
+    /// Loads a service and follows its changes, until it has to be walked afresh.
+    async fn walk_once(&self, name: &Arc<str>, spelling: &str, session: &PacedSession) -> Result<(), StoreError> {
         let mut optional_trees = self.optional_trees.subscribe();
-        loop {
-            let mut walk = Walk::new(spelling, session, &self.layouts, &self.audit);
-            let load = Box::pin(async {
-                let turn = self.turn_to_load(priority).await;
-                walk.adopt(&optional_trees.borrow_and_update());
-                let mut readings = walk.catch_up(BTreeSet::new()).await?;
-                if walk.is_provisional() {
-                    drop(turn);
-                    readings.extend(await_answers(&mut walk).await?);
-                }
-                respell(&mut readings, name);
-                self.send(Update::Loaded(name.clone(), Ok(readings))).await;
-                Ok(())
-            });
-            self.report_if_late(load, Update::Late(name.clone())).await.0?;
-            self.follow_changes(name, &mut walk, &mut optional_trees).await?;
-        }
-    }
-
-    /// A service whose priority rises while it waits moves to the shorter queue.
-    async fn turn_to_load(&self, priority: &mut watch::Receiver<Priority>) -> Option<SemaphorePermit<'_>> {
-        loop {
-            let loads = &self.loads[*priority.borrow_and_update() as usize];
-            tokio::select! {
-                turn = loads.acquire() => return turn.ok(),
-                Ok(()) = priority.changed() => {}
-            }
-        }
-    }
-
-    /// Returns when the service has to be walked afresh.
-    async fn follow_changes(
-        &self,
-        name: &Arc<str>,
-        walk: &mut Walk<'_>,
-        optional_trees: &mut watch::Receiver<OptionalTrees>,
-    ) -> Result<(), StoreError> {
+        let mut walk = Walk::new(spelling, session, &self.layouts, &self.audit);
+        let load = async {
+            let turn = self.turn_to_load(session.priority()).await;
+            walk.adopt(&optional_trees.borrow_and_update());
+            Box::pin(self.load(name, &mut walk, turn)).await
+        };
+        Box::pin(self.report_if_late(load, || Update::Late(name.clone()))).await.0?;
         // Each of a Dubbo application's releases adds a tree, and only starting over drops the old ones.
         let most_trees = walk.trees() * 2 + SPARE_TREES;
         let mut backoff = Backoff::default();
@@ -168,7 +136,7 @@ impl Mirror {
                 backoff = Backoff::default();
             } else if retry.is_none() {
                 let pause = backoff.next(LONGEST_RETRY) + RETRY_PER_NODE * walk.unreadable.len() as u32;
-                retry = Some(Instant::now() + pause);
+                retry = Some(Box::pin(sleep(pause)));
             }
             let paths = tokio::select! {
                 paths = walk.changes.take() => paths,
@@ -176,31 +144,68 @@ impl Mirror {
                     walk.adopt(&optional_trees.borrow_and_update());
                     BTreeSet::new()
                 }
-                () = crate::sleep_until(retry) => {
+                Some(()) = OptionFuture::from(retry.as_mut()) => {
                     retry = None;
                     walk.unreadable.iter().map(|(_, path)| path.to_string()).collect()
                 }
             };
-            let (readings, was_late) =
-                self.report_if_late(Box::pin(walk.catch_up(paths)), Update::Late(name.clone())).await;
-            let mut readings = readings?;
-            respell(&mut readings, name);
-            // The new walk's load replaces everything, and until then the list keeps what it has.
-            if !walk.is_out_of_step && (was_late || !readings.is_empty()) {
-                self.send(Update::Changed(name.clone(), readings)).await;
+            Box::pin(self.read_changes(name, &mut walk, paths)).await?;
+        }
+        Ok(())
+    }
+
+    /// A service whose priority rises while it waits moves to the shorter queue.
+    async fn turn_to_load(&self, priority: &LivePriority) -> Option<SemaphorePermit<'_>> {
+        loop {
+            let changed = priority.changed();
+            tokio::select! {
+                turn = self.loads[priority.get() as usize].acquire() => return turn.ok(),
+                () = changed => {}
             }
+        }
+    }
+
+    async fn load(
+        &self,
+        name: &Arc<str>,
+        walk: &mut Walk<'_>,
+        turn: Option<SemaphorePermit<'_>>,
+    ) -> Result<(), StoreError> {
+        let mut readings = walk.catch_up(BTreeSet::new()).await?;
+        if walk.is_provisional() {
+            drop(turn);
+            readings.extend(await_answers(walk).await?);
+        }
+        respell(&mut readings, name);
+        self.send(Update::Loaded(name.clone(), Ok(readings))).await;
+        Ok(())
+    }
+
+    async fn read_changes(
+        &self,
+        name: &Arc<str>,
+        walk: &mut Walk<'_>,
+        paths: BTreeSet<String>,
+    ) -> Result<(), StoreError> {
+        let reading = Box::pin(walk.catch_up(paths));
+        let (readings, was_late) = self.report_if_late(reading, || Update::Late(name.clone())).await;
+        let mut readings = readings?;
+        respell(&mut readings, name);
+        // The new walk's load replaces everything, and until then the list keeps what it has.
+        if !walk.is_out_of_step && (was_late || !readings.is_empty()) {
+            self.send(Update::Changed(name.clone(), readings)).await;
         }
         Ok(())
     }
 
     /// Runs `work` to its end, and sends `late` if that takes long. It also says whether it did.
-    pub async fn report_if_late<T>(&self, work: impl Future<Output = T>, late: Update) -> (T, bool) {
+    pub async fn report_if_late<T>(&self, work: impl Future<Output = T>, late: impl FnOnce() -> Update) -> (T, bool) {
         let _behind = self.behind.token();
         let mut work = pin!(work);
         if let Ok(outcome) = timeout(LATE_AFTER, &mut work).await {
             return (outcome, false);
         }
-        self.send(late).await;
+        Box::pin(self.send(late())).await;
         (work.await, true)
     }
 

@@ -1,13 +1,11 @@
 //! The service names in each registry, as last known.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use super::listing::Listing;
 use super::scope::Scope;
 use crate::clock::Moment;
-
-/// The names in one registry.
-pub type Listing = Arc<BTreeSet<Arc<str>>>;
 
 /// The part of the names that outlasts the process.
 #[derive(Clone, Default)]

@@ -1,19 +1,22 @@
 //! A service's instance nodes in one registry, and the list that they make.
 
+use std::cmp::Ordering;
 use std::sync::Arc;
 
 use crate::catalog::listed::{Instances, Listed, is_same};
+use crate::model::Json;
+use crate::store::PathHash;
 
 /// A registry's position, and a path in it.
 pub type NodeKey = (usize, Arc<str>);
 
 /// For each path, what its node now holds. `None` stands for no instance.
-pub type NodeChanges = Vec<(Arc<str>, Option<Arc<Listed>>)>;
+pub type NodeChanges = Vec<(PathHash, Option<Arc<Listed>>)>;
 
 /// The instances that a service's nodes hold.
 #[derive(Default)]
 pub struct Nodes {
-    by_path: foldhash::HashMap<Arc<str>, Arc<Listed>>,
+    by_path: foldhash::HashMap<PathHash, Arc<Listed>>,
     /// The first of each key by [`rank`].
     instances: Instances,
     /// The others. A node and its replacement have one key for a moment.
@@ -39,7 +42,7 @@ impl Nodes {
 
     /// Does the same, and removes every node that is not named.
     pub fn replace(&mut self, nodes: NodeChanges) {
-        let removals = self.by_path.keys().map(|path| (path.clone(), None));
+        let removals = self.by_path.keys().map(|path| (*path, None));
         self.apply(removals.chain(nodes).collect());
     }
 
@@ -60,17 +63,17 @@ impl Nodes {
         let mut contenders = added.clone();
         contenders.extend(keys.iter().filter_map(|key| self.instances.with_key(*key)).cloned());
         contenders.extend(self.outranked.extract_if(.., |listed| keys.binary_search(&listed.key()).is_ok()));
-        contenders.sort_unstable_by(|a, b| rank(a).cmp(&rank(b)));
+        contenders.sort_unstable_by(rank);
 
         let mut gone = Vec::from_iter(&removed);
-        gone.sort_unstable_by(|a, b| rank(a).cmp(&rank(b)));
+        gone.sort_unstable_by(|a, b| rank(a, b));
         let mut gone = gone.into_iter().peekable();
         let groups = contenders.chunk_by(|a, b| a.key() == b.key());
         let mut firsts = Vec::new();
         for (key, group) in keys.iter().zip(groups) {
             let mut first = None;
             for listed in group {
-                let is_gone = gone.next_if(|gone| rank(gone) == rank(listed)).is_some();
+                let is_gone = gone.next_if(|gone| rank(gone, listed).is_eq()).is_some();
                 match first {
                     _ if is_gone => {}
                     None => first = Some(listed),
@@ -90,8 +93,16 @@ impl Nodes {
 
 /// Of two nodes with one id, one that is usable wins, as it does for the fleet's own consumers: the other may be left from
 /// before a restart. The content comes last, so that every agent lists the same.
-fn rank(listed: &Listed) -> impl Ord {
-    (listed.key(), !listed.instance.is_usable(), listed.json.text())
+fn rank(a: &Arc<Listed>, b: &Arc<Listed>) -> Ordering {
+    if Arc::ptr_eq(a, b) {
+        return Ordering::Equal;
+    }
+    let is_unusable = |listed: &Listed| !listed.instance.is_usable();
+    let by_place = (a.key(), is_unusable(a), a.endpoint()).cmp(&(b.key(), is_unusable(b), b.endpoint()));
+    if by_place.is_ne() || a == b {
+        return by_place;
+    }
+    Json::of(&a.instance).text().cmp(Json::of(&b.instance).text())
 }
 
 #[cfg(test)]
@@ -101,8 +112,8 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
+    use crate::catalog::join::Merged;
     use crate::catalog::list::tests::listed;
-    use crate::catalog::parts::merge;
     use crate::model::Instance;
 
     proptest! {
@@ -118,7 +129,7 @@ mod tests {
                 // The weight records the registry.
                 let instance = |(id, port)| listed(Instance { weight: registry as u32, ..Instance::new(id, "h", Some(port)) });
                 truth.extend(batch.iter().cloned().map(|(path, node)| ((registry, path), node)));
-                registries[registry].apply(batch.into_iter().map(|(path, node)| (path.into(), node.map(instance))).collect());
+                registries[registry].apply(batch.into_iter().map(|(path, node)| (PathHash::of(&path), node.map(instance))).collect());
 
                 let mut present = BTreeMap::new();
                 for ((registry, _), node) in &truth {
@@ -134,7 +145,7 @@ mod tests {
                     }
                 }
                 let lists = registries.each_ref().map(Nodes::instances);
-                let merged: Vec<_> = merge(&lists.each_ref()).iter().map(|listed| (listed.instance.id.clone(), listed.instance.weight)).collect();
+                let merged: Vec<_> = Merged::default().followed_by(lists).instances.iter().map(|listed| (listed.instance.id.clone(), listed.instance.weight)).collect();
                 prop_assert_eq!(merged, Vec::from_iter(expected));
             }
         }

@@ -8,14 +8,16 @@ use foldhash::HashSet;
 use tokio::time::Instant;
 use tracing::{debug, info, warn};
 
+use super::absentees::{Absent, Absentees, Until};
 use super::nodes::{NodeChanges, NodeKey, Nodes};
 use super::scope::Scope;
 use crate::catalog::directory::Hidden;
+use crate::catalog::join::Merged;
 use crate::catalog::list::Difference;
 use crate::catalog::listed::{Instances, Listed};
-use crate::catalog::parts::merge;
 use crate::layout::Notice;
 use crate::layout::format::without_secrets;
+use crate::store::PathHash;
 use crate::telemetry::metrics::METRICS;
 
 /// Sessions that are cut off together expire within a tick or two of each other.
@@ -59,26 +61,22 @@ pub struct Policy {
 struct Present {
     /// One for each configured registry, with its position in the scope that it was read from, unless it was not read.
     by_registry: Vec<Option<(usize, Instances)>>,
-    merged: Instances,
-}
-
-/// An instance that ZooKeeper no longer shows.
-#[derive(Clone)]
-struct Absent {
-    listed: Arc<Listed>,
-    /// The registries that it was in, by their positions in the service's scope.
-    registries: Vec<usize>,
+    merged: Merged,
 }
 
 impl Present {
-    fn new(by_registry: Vec<Option<(usize, Instances)>>) -> Self {
-        let merged = merge(&Vec::from_iter(by_registry.iter().flatten().map(|(_, instances)| instances)));
+    fn followed_by(&self, by_registry: Vec<Option<(usize, Instances)>>) -> Self {
+        let merged = self.merged.followed_by(by_registry.iter().flatten().map(|(_, instances)| instances.clone()));
         Self { by_registry, merged }
+    }
+
+    fn all(&self) -> &Instances {
+        &self.merged.instances
     }
 
     fn missing_from(&self, later: &Self) -> Vec<Absent> {
         let mut missing = Vec::new();
-        for listed in Difference::between(&self.merged, &later.merged).removed {
+        for listed in Difference::between(self.all(), later.all()).removed {
             let has_it = |instances: &Instances| instances.with_key(listed.key()).is_some();
             let registries = self.by_registry.iter().flatten().filter(|(_, instances)| has_it(instances));
             missing.push(Absent {
@@ -105,10 +103,7 @@ pub struct CachedService {
     hidden: Hidden,
     /// What ZooKeeper showed last in the configured registries.
     present: Present,
-    /// Missing from ZooKeeper but still listed, each until its deadline.
-    held: Vec<(Absent, Instant)>,
-    /// Last seen before their name was hidden, and listed until it no longer is.
-    out_of_sight: Vec<Absent>,
+    absentees: Absentees,
     /// What left a protected service lately, and when.
     departed: Vec<(Absent, Instant)>,
     /// Whether the session that read `present` still keeps it current.
@@ -132,7 +127,7 @@ impl CachedService {
             let own = instances.iter().filter(|(registry, _)| registry.is_none_or(|known| known == position));
             // The paths are not stored. These stand in until the first load replaces all nodes.
             let readings =
-                own.enumerate().map(|(number, (_, listed))| (number.to_string().into(), Some(listed.clone())));
+                own.enumerate().map(|(number, (_, listed))| (PathHash::of(&number.to_string()), Some(listed.clone())));
             let mut registry = Nodes::default();
             registry.apply(readings.collect());
             nodes.push(registry);
@@ -142,7 +137,7 @@ impl CachedService {
 
     /// The scope and what to serve for each of its registries, unless there has never been a list.
     pub fn snapshot(&self) -> Option<(Arc<Scope>, Vec<Instances>)> {
-        let lists = self.nodes.iter().enumerate().map(|(position, nodes)| self.with_kept(position, &nodes.instances()));
+        let lists = (0..self.nodes.len()).filter_map(|position| self.served_in(position));
         self.has_list.then(|| (self.scope.clone(), lists.collect()))
     }
 
@@ -151,7 +146,7 @@ impl CachedService {
         let positions = configured.positions_in(&self.scope);
         self.is_dormant = self.has_list && positions.iter().all(Option::is_none);
         let read = |position: usize| Some((position, self.nodes.get(position)?.instances()));
-        self.present = Present::new(positions.into_iter().map(|position| read(position?)).collect());
+        self.present = self.present.followed_by(positions.into_iter().map(|position| read(position?)).collect());
     }
 
     /// Replaces all nodes with those read from `scope`, which is the configured one.
@@ -173,50 +168,60 @@ impl CachedService {
         self.notices.clear();
         let before = self.take_in(readings, &known_bad, Nodes::replace);
         let missing = before.missing_from(&self.present);
-        self.out_of_sight.extend(missing.iter().cloned());
         if self.suspect {
             // Providers that lost their sessions too are probably on their way back.
-            let still_held = std::mem::take(&mut self.held).into_iter().map(|(absent, _)| absent);
-            self.held = missing.into_iter().chain(still_held).map(|absent| (absent, now + policy.hold)).collect();
+            let mut held = self.absentees.take(|until| until != Until::NameIsShown);
+            held.extend_from_slice(&missing);
+            self.absentees.add(&held, Until::Time(now + policy.hold));
             self.suspect = false;
         } else {
             self.guard(&before, policy, now);
         }
-        self.renumber_absent(&new_positions);
-        self.has_list |= !self.present.merged.is_empty();
-        self.confirm(now);
-    }
-
-    /// Gives each absent instance's registries their positions in a new scope.
-    fn renumber_absent(&mut self, new_positions: &[Option<usize>]) {
-        let timed = self.held.iter_mut().chain(&mut self.departed).map(|(absent, _)| absent);
-        for absent in timed.chain(&mut self.out_of_sight) {
-            absent.registries = absent.registries.iter().filter_map(|old| *new_positions.get(*old)?).collect();
+        self.hidden = self.find_hidden();
+        self.keep_while_hidden(missing);
+        self.absentees.drop_returned(self.present.all().iter());
+        self.absentees.renumber(&new_positions);
+        for (absent, _) in &mut self.departed {
+            absent.renumber(&new_positions);
         }
+        self.has_list |= !self.present.all().is_empty();
+        self.confirm(now);
     }
 
     pub fn change(&mut self, readings: Vec<(NodeKey, Reading)>, policy: Policy, now: Instant) {
         let before = self.take_in(readings, &Skipped::new(), Nodes::apply);
         self.guard(&before, policy, now);
+        let hidden = self.find_hidden();
+        if hidden != self.hidden {
+            self.hidden = hidden;
+            self.keep_while_hidden(Vec::new());
+        }
+        if !self.absentees.is_empty() {
+            let arrivals = Difference::between(before.all(), self.present.all()).upserted;
+            self.absentees.drop_returned(arrivals.into_iter());
+        }
         self.confirm(now);
     }
 
     fn confirm(&mut self, now: Instant) {
         self.confirmed = true;
-        self.hidden = self.find_hidden();
         // Showing an unreadable service as empty would be a wrong answer.
         self.has_list |= self.refusal().is_none();
-        self.out_of_sight
-            .retain(|absent| self.hidden.refusal(absent.listed.nested.as_deref().unwrap_or(&self.name)).is_some());
-        drop_returned(&mut self.out_of_sight, |absent| absent, self.present.merged.iter());
         self.release(now);
+    }
+
+    /// Of the `missing` instances and those that were out of sight, it keeps the ones whose names are hidden.
+    fn keep_while_hidden(&mut self, mut missing: Vec<Absent>) {
+        missing.extend(self.absentees.take(|until| until == Until::NameIsShown));
+        missing.retain(|absent| self.hidden.refusal(absent.listed.nested.as_deref().unwrap_or(&self.name)).is_some());
+        self.absentees.add(&missing, Until::NameIsShown);
     }
 
     fn find_hidden(&self) -> Hidden {
         let mut hidden = Hidden::default();
         for refusal in self.unreadable.values() {
             // With nothing readable, the unreadable nodes may well be all of the service's instances.
-            if self.present.merged.is_empty() {
+            if self.present.all().is_empty() {
                 hidden.insert(&self.name, refusal.reason.clone());
             } else if let Some(name) = &refusal.hides {
                 hidden.insert(name, refusal.reason.clone());
@@ -257,13 +262,13 @@ impl CachedService {
             }
             let (registry, path) = key;
             if let Some(changes) = changes.get_mut(registry) {
-                changes.push((path, instance));
+                changes.push((PathHash::of(&path), instance));
             }
         }
         for (nodes, changes) in self.nodes.iter_mut().zip(changes) {
             apply(nodes, changes);
         }
-        let present = Present::new(self.nodes.iter().map(Nodes::instances).enumerate().map(Some).collect());
+        let present = self.present.followed_by(self.nodes.iter().map(Nodes::instances).enumerate().map(Some).collect());
         std::mem::replace(&mut self.present, present)
     }
 
@@ -290,18 +295,17 @@ impl CachedService {
             return;
         }
         // Searching all that is present would make each change cost as much as the whole service.
-        let arrivals = Difference::between(&before.merged, &self.present.merged).upserted;
+        let arrivals = Difference::between(before.all(), self.present.all()).upserted;
         self.departed.extend(before.missing_from(&self.present).into_iter().map(|absent| (absent, now)));
         self.departed.retain(|(_, time)| now - *time < AT_ONCE);
-        drop_returned(&mut self.departed, |(absent, _)| absent, arrivals.into_iter());
-        let earliest_release = self.held.iter().map(|(_, until)| *until).min();
-        let recent_hold = earliest_release.filter(|until| *until + AT_ONCE > now + policy.hold);
-        let is_most = |departed: &[_]| departed.len() > self.present.merged.len().max(1);
+        drop_returned(&mut self.departed, arrivals.into_iter());
+        let recent_hold = self.absentees.next_release().filter(|until| *until + AT_ONCE > now + policy.hold);
+        let is_most = |departed: &[_]| departed.len() > self.present.all().len().max(1);
         if recent_hold.is_none() && !is_most(&self.departed) {
             return;
         }
         drop_replaced(&mut self.departed);
-        drop_returned(&mut self.departed, |(absent, _)| absent, self.present.merged.iter());
+        drop_returned(&mut self.departed, self.present.all().iter());
         if recent_hold.is_none() {
             if !is_most(&self.departed) {
                 return;
@@ -310,18 +314,19 @@ impl CachedService {
             info!(instances, "most of a protected service vanished at once; holding its instances");
         }
         let until = recent_hold.unwrap_or(now + policy.hold);
-        self.held.extend(self.departed.drain(..).map(|(absent, _)| (absent, until)));
+        let held = Vec::from_iter(self.departed.drain(..).map(|(absent, _)| absent));
+        self.absentees.add(&held, Until::Time(until));
     }
 
-    /// Lets go of held instances that are back or out of time.
+    /// Lets go of held instances that are out of time.
     pub fn release(&mut self, now: Instant) {
-        self.held.retain(|(_, until)| now < *until);
-        drop_returned(&mut self.held, |(absent, _)| absent, self.present.merged.iter());
+        self.absentees.take(|until| until <= Until::Time(now));
+        self.absentees.join_with(self.nodes.iter().map(Nodes::instances));
     }
 
     /// Nothing is released during an outage.
     pub fn next_release(&self) -> Option<Instant> {
-        self.held.iter().map(|(_, until)| *until).min().filter(|_| self.confirmed)
+        self.absentees.next_release().filter(|_| self.confirmed)
     }
 
     /// Whether there is any list to serve.
@@ -330,7 +335,7 @@ impl CachedService {
     }
 
     pub fn has_instances(&self) -> bool {
-        !self.present.merged.is_empty() || self.kept().next().is_some()
+        !self.present.all().is_empty() || !self.absentees.is_empty()
     }
 
     pub fn is_dormant(&self) -> bool {
@@ -345,9 +350,8 @@ impl CachedService {
     /// The same for one configured registry.
     pub fn is_stale_in(&self, registry: usize) -> bool {
         let Some(Some((position, _))) = self.present.by_registry.get(registry) else { return !self.confirmed };
-        let holds = || self.held.iter().any(|(absent, _)| absent.registries.contains(position));
         let guesses = || self.notices.get(position).into_iter().flatten().any(|notice| notice.is_provisional);
-        !self.confirmed || holds() || guesses()
+        !self.confirmed || self.absentees.holds_any_in(*position) || guesses()
     }
 
     pub fn hidden(&self) -> &Hidden {
@@ -373,29 +377,19 @@ impl CachedService {
 
     /// What ZooKeeper shows in all of the registries, sorted by key.
     pub fn present(&self) -> &Instances {
-        &self.present.merged
+        self.present.all()
     }
 
     /// What to serve for a configured registry, sorted by key. It is `None` if that registry has not been read.
     pub fn instances_in(&self, registry: usize) -> Option<Instances> {
-        let (position, present) = self.present.by_registry.get(registry)?.as_ref()?;
-        Some(self.with_kept(*position, present))
+        let (position, _) = self.present.by_registry.get(registry)?.as_ref()?;
+        self.served_in(*position)
     }
 
-    /// Adds those that were last seen in the registry at this position of the scope.
-    fn with_kept(&self, position: usize, present: &Instances) -> Instances {
-        let mut missing = BTreeMap::new();
-        for Absent { listed, registries } in self.kept() {
-            if registries.contains(&position) && present.with_key(listed.key()).is_none() {
-                missing.entry(listed.key()).or_insert(Some(listed));
-            }
-        }
-        present.updated(missing)
-    }
-
-    /// The instances that are listed although ZooKeeper does not show them.
-    fn kept(&self) -> impl Iterator<Item = &Absent> {
-        self.held.iter().map(|(absent, _)| absent).chain(&self.out_of_sight)
+    /// The same for the registry at this position of the scope.
+    fn served_in(&self, position: usize) -> Option<Instances> {
+        let present = self.nodes.get(position)?.instances();
+        Some(self.absentees.served_in(position).cloned().unwrap_or(present))
     }
 }
 
@@ -406,21 +400,15 @@ fn drop_replaced(departed: &mut Vec<(Absent, Instant)>) {
     departed.dedup_by(|(a, _), (b, _)| a.listed.endpoint() == b.listed.endpoint());
 }
 
-/// A provider may come back under a new id, as Spring's do.
-fn drop_returned<'a, T>(
-    absent: &mut Vec<T>,
-    instance: fn(&T) -> &Absent,
-    present: impl Iterator<Item = &'a Arc<Listed>> + Clone,
-) {
-    if absent.is_empty() {
+/// An instance at the same endpoint counts as a return too.
+fn drop_returned<'a>(departed: &mut Vec<(Absent, Instant)>, present: impl Iterator<Item = &'a Arc<Listed>> + Clone) {
+    if departed.is_empty() {
         return;
     }
     let keys: HashSet<_> = present.clone().map(|listed| listed.key()).collect();
     let endpoints: HashSet<_> = present.map(|listed| listed.endpoint()).collect();
-    absent.retain(|item| {
-        let listed = &instance(item).listed;
-        !keys.contains(&listed.key()) && !endpoints.contains(&listed.endpoint())
-    });
+    departed
+        .retain(|(Absent { listed, .. }, _)| !keys.contains(&listed.key()) && !endpoints.contains(&listed.endpoint()));
 }
 
 #[cfg(test)]
@@ -456,7 +444,10 @@ mod tests {
 
     fn shown(service: &CachedService) -> (String, bool) {
         let parts = Vec::from_iter((0..2).filter_map(|registry| service.instances_in(registry)));
-        (merge(&Vec::from_iter(&parts)).iter().map(|listed| &*listed.instance.id).collect(), service.is_stale())
+        (
+            Merged::default().followed_by(parts).instances.iter().map(|listed| &*listed.instance.id).collect(),
+            service.is_stale(),
+        )
     }
 
     #[test]

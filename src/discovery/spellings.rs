@@ -6,8 +6,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use foldhash::{HashMap, HashSet};
+
 use super::service::Reading;
 use super::walk::Readings;
+use crate::catalog::directory::hash_without_case;
 use crate::catalog::listed::Listed;
 
 /// The names that one ensemble spells otherwise than the catalog does.
@@ -29,11 +32,16 @@ impl Spellings {
         if listed.len() < 2 {
             return all;
         }
+        let contested = spelled_in_several_ways(listed.iter().flatten().chain(cached).copied());
+        if contested.is_empty() {
+            return all;
+        }
+        let is_contested = |name: &str| contested.contains(&hash_without_case(name));
         let mut loaded = BTreeMap::<String, Vec<&Arc<str>>>::new();
-        for name in cached {
+        for name in cached.iter().filter(|name| is_contested(name)) {
             loaded.entry(name.to_ascii_lowercase()).or_default().push(name);
         }
-        for (lower_case, variants) in variants_by_lower_case(listed) {
+        for (lower_case, variants) in variants_by_lower_case(listed, is_contested) {
             let loaded = loaded.remove(&lower_case).unwrap_or_default();
             let Some(shown) = spelling_to_show(&variants, &loaded) else { continue };
             for (at, own) in variants.into_iter().filter(|(_, own)| *own != shown) {
@@ -80,10 +88,27 @@ pub fn respell(readings: &mut Readings, shown: &str) {
     }
 }
 
-fn variants_by_lower_case<'a>(listed: &[Vec<&'a Arc<str>>]) -> BTreeMap<String, Variants<'a>> {
+/// Gives the [`hash_without_case`] of each such name. Finding these few first spares copying and sorting all the others.
+fn spelled_in_several_ways<'a>(names: impl Iterator<Item = &'a Arc<str>>) -> HashSet<u64> {
+    let mut first_spellings = HashMap::default();
+    let mut contested = HashSet::default();
+    for name in names {
+        let hash = hash_without_case(name);
+        let first = first_spellings.entry(hash).or_insert(name);
+        if *first != name {
+            contested.insert(hash);
+        }
+    }
+    contested
+}
+
+fn variants_by_lower_case<'a>(
+    listed: &[Vec<&'a Arc<str>>],
+    is_wanted: impl Fn(&str) -> bool,
+) -> BTreeMap<String, Variants<'a>> {
     let mut variants = BTreeMap::<String, Variants>::new();
     for (at, names) in listed.iter().enumerate() {
-        for name in names {
+        for name in names.iter().filter(|name| is_wanted(name)) {
             variants.entry(name.to_ascii_lowercase()).or_default().push((at, name));
         }
     }

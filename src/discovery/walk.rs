@@ -54,8 +54,8 @@ pub struct Walk<'a> {
 /// The service's part of one registry.
 struct Registry {
     reader: Box<dyn Decoder>,
-    /// The roots of the trees that are watched.
-    roots: foldhash::HashSet<String>,
+    /// The roots of the trees that are watched, in order.
+    roots: Vec<String>,
     directories: Directories,
     /// The attempts that are under way at the reader's questions, by their keys.
     attempts: BTreeMap<String, AbortOnDropHandle<()>>,
@@ -65,8 +65,19 @@ struct Registry {
 }
 
 impl Registry {
+    fn has_root(&self, path: &str) -> bool {
+        self.roots.binary_search_by(|root| root.as_str().cmp(path)).is_ok()
+    }
+
+    fn add_roots(&mut self, roots: &[String]) {
+        self.roots.extend_from_slice(roots);
+        self.roots.sort();
+        self.roots.dedup();
+        self.roots.shrink_to_fit();
+    }
+
     fn follows(&self, path: &str) -> bool {
-        self.roots.contains(path) || self.roots.iter().any(|root| below(path, root).is_some())
+        self.has_root(path) || self.roots.iter().any(|root| below(path, root).is_some())
     }
 }
 
@@ -82,7 +93,7 @@ impl<'a> Walk<'a> {
     pub fn new(name: &'a str, session: &'a PacedSession, layouts: &'a [Arc<dyn Layout>], audit: &Audit) -> Self {
         let registry = |layout: &Arc<dyn Layout>| Registry {
             reader: layout.decoder(name),
-            roots: Default::default(),
+            roots: Vec::new(),
             directories: Directories::default(),
             attempts: BTreeMap::new(),
             notices: Vec::new(),
@@ -119,7 +130,7 @@ impl<'a> Walk<'a> {
     pub fn adopt(&mut self, optional_trees: &OptionalTrees) {
         for (registry, layout) in self.layouts.iter().enumerate() {
             let Some(root) = layout.optional_tree(self.name) else { continue };
-            let is_followed = self.registries[registry].roots.contains(&root);
+            let is_followed = self.registries[registry].has_root(&root);
             let tree = (registry, root);
             if optional_trees.contains(&tree) && !is_followed {
                 self.new_optional_trees.insert(tree);
@@ -201,8 +212,9 @@ impl<'a> Walk<'a> {
             self.check_limit(self.watches.len() + roots.len(), MAX_TREES, "subtrees")?;
             // Watching comes before reading, so no change falls between the two.
             let watches = roots.iter().map(|root| self.session.watch(root, WatchKind::Tree, self.changes.clone()));
+            self.watches.reserve_exact(roots.len());
             self.watches.extend(try_join_all(watches).await?);
-            self.registries[registry].roots.extend(roots.iter().cloned());
+            self.registries[registry].add_roots(&roots);
             self.descend(registry, roots).await?;
         }
     }
@@ -266,8 +278,8 @@ impl<'a> Walk<'a> {
 
     /// Keeps the walk's picture of the tree, and notes where that has to be filled in.
     fn follow(&mut self, registry: usize, path: &str, node: &Result<Znode, StoreError>, leads: &mut Leads) {
-        let Registry { roots, directories, .. } = &mut self.registries[registry];
-        let is_root = roots.contains(path);
+        let is_root = self.registries[registry].has_root(path);
+        let directories = &mut self.registries[registry].directories;
         let was_directory = directories.contains(path);
         let exists = !matches!(node, Err(StoreError::Missing));
         directories.note_child(path, exists);

@@ -200,7 +200,7 @@ impl InstanceRow {
             until: None,
             by: None,
             weight: Some(instance.weight),
-            zone: instance.zone.clone().or_else(|| owner?.agent.zone.clone()),
+            zone: Option::clone(&instance.zone).or_else(|| owner?.agent.zone.clone()),
         };
         if !instance.enabled {
             let absence = owner.and_then(|owned| owned.member.absence.as_ref());

@@ -27,7 +27,7 @@ pub(super) static CATALOG: LazyLock<CatalogReader> = LazyLock::new(|| {
         let ip: IpAddr =
             if n < 35 { [192, 0, 2, n].into() } else { Ipv4Addr::new(192, 0, 2, n).to_ipv6_compatible().into() };
         let instance =
-            Instance { tags: vec!["v2".into()], ..Instance::new(format!("{n:02}"), ip.to_string(), Some(80)) };
+            Instance { tags: vec!["v2".into()].into(), ..Instance::new(format!("{n:02}"), ip.to_string(), Some(80)) };
         Listed::new(None, instance)
     };
     let (catalog, _) = Catalog::new();

@@ -70,7 +70,7 @@ fn target_group(service: &str, listed: &Listed) -> Option<TargetGroup> {
         ("address", instance.address.clone()),
         ("port", port.to_string()),
         ("tls_port", instance.tls_port.map(|port| port.to_string()).unwrap_or_default()),
-        ("zone", instance.zone.clone().unwrap_or_default()),
+        ("zone", instance.zone.as_deref().unwrap_or_default().into()),
         ("weight", instance.weight.to_string()),
         ("enabled", instance.enabled.to_string()),
         ("tags", tags_label(&instance.tags)),

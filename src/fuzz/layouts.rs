@@ -8,9 +8,8 @@ use std::sync::Arc;
 use serde::Deserialize;
 
 use super::{CONFIG, SAMPLE};
-use crate::catalog::listed::Listed;
 use crate::layout::{self, Decoded, Layout, RuleNodes};
-use crate::model::{Timestamp, check_node_name};
+use crate::model::{Json, Timestamp, check_node_name};
 use crate::store::{Mode, Znode, below};
 
 const FIXTURES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/layouts");
@@ -66,8 +65,8 @@ pub fn read_tree(layout_name: &str, input: &[u8]) -> usize {
 
     let mut instances = 0;
     for record in decoded.values().flatten().flatten() {
-        // Listing an instance renders it, which must not fail either.
-        Listed::new(record.nested.clone(), record.instance.clone());
+        // Rendering an instance must not fail either.
+        Json::of(&record.instance);
         instances += 1;
     }
 

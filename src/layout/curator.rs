@@ -135,10 +135,10 @@ impl Layout for Curator {
         }
         if has_extras(instance) && self.extras != Some(false) {
             let extras = json!(Extras {
-                tags: instance.tags.clone(),
+                tags: instance.tags.to_vec(),
                 metadata: instance.metadata.clone(),
                 weight: Some(instance.weight),
-                zone: instance.zone.clone(),
+                zone: Option::clone(&instance.zone),
             });
             if may_add_keys {
                 stored["zoocar"] = extras;
@@ -262,8 +262,8 @@ pub fn read(service: &str, id: &str, data: &[u8]) -> Result<Parsed, DecodeError>
     let mut instance = Instance {
         tls_port,
         weight: extras.weight.unwrap_or(DEFAULT_WEIGHT),
-        zone: extras.zone,
-        tags: extras.tags,
+        zone: extras.zone.into(),
+        tags: extras.tags.into(),
         metadata: extras.metadata,
         enabled: parse::flag(&stored.enabled) == Some(true),
         ..Instance::new(id, parse::bare_host(&address), port.or(tls_port))
@@ -293,7 +293,7 @@ fn apply_payload(payload: &Value, instance: &mut Instance) {
         _ => {
             // A subclass of Spring's payload has its status, and so has a copy of it from another language.
             instance.enabled &= payload["metadata"][payloads::SPRING_STATUS].as_str().is_none_or(payloads::is_up);
-            instance.payload = Some(Json::of(payload));
+            instance.payload = Some(Json::of(payload).into());
         }
     }
 }

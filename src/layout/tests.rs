@@ -117,7 +117,15 @@ fn instances() -> impl Strategy<Value = Instance> {
     ("[a-z]{1,9}|fd00::1|192\\.0\\.2\\.1", 1..=u16::MAX, proptest::option::of(1..=u16::MAX), any::<bool>(), extras)
         .prop_map(|(address, port, tls_port, enabled, (weight, zone, tags, metadata))| {
             let metadata = metadata.into_iter().collect();
-            Instance { tls_port, weight, zone, tags, metadata, enabled, ..Instance::new("i", address, Some(port)) }
+            Instance {
+                tls_port,
+                weight,
+                zone: zone.into(),
+                tags: tags.into(),
+                metadata,
+                enabled,
+                ..Instance::new("i", address, Some(port))
+            }
         })
 }
 
@@ -253,7 +261,7 @@ fn reads_what_release_0_1_wrote() {
         assert_eq!((&*read.address, read.port, read.enabled), ("127.0.0.1", Some(8080), true), "{registry}");
         assert_eq!(read.tls_port, has_tls.then_some(8443), "{registry}");
         if has_fields {
-            assert_eq!(read.tags, ["v2", "a,b"], "{registry}");
+            assert_eq!(*read.tags, ["v2", "a,b"], "{registry}");
             assert_eq!(read.weight, 300, "{registry}");
             assert_eq!(read.zone.as_deref(), Some("eu-1a"), "{registry}");
             assert_eq!(read.metadata.get("build"), Some("{7} \"é\""), "{registry}");

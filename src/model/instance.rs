@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::endpoint::location;
 use super::labels::WEIGHT;
-use super::{Endpoint, Extensions, Json, Metadata};
+use super::{Endpoint, Extensions, Json, Metadata, Shared};
 
 pub const DEFAULT_WEIGHT: u32 = 100;
 
@@ -21,8 +21,10 @@ pub struct Instance {
     pub port: Option<u16>,
     pub tls_port: Option<u16>,
     pub weight: u32,
-    pub zone: Option<String>,
-    pub tags: Vec<String>,
+    #[schemars(with = "Option<String>")]
+    pub zone: Shared<Option<String>>,
+    #[schemars(with = "Vec<String>")]
+    pub tags: Shared<Vec<String>>,
     #[schemars(with = "BTreeMap<String, String>")]
     pub metadata: Metadata,
     pub enabled: bool,
@@ -35,7 +37,7 @@ pub struct Instance {
     /// Curator's free-form payload.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<serde_json::Value>")]
-    pub payload: Option<Json>,
+    pub payload: Option<Shared<Json>>,
     #[serde(flatten)]
     #[schemars(skip)]
     pub extensions: Extensions,
@@ -59,8 +61,8 @@ impl Instance {
             port,
             tls_port: None,
             weight: DEFAULT_WEIGHT,
-            zone: None,
-            tags: Vec::new(),
+            zone: Shared::default(),
+            tags: Shared::default(),
             metadata: Metadata::default(),
             enabled: true,
             reserved: None,
@@ -72,11 +74,13 @@ impl Instance {
 
     /// Sets the instance aside, and adds the reservation's tags to its own.
     pub fn reserve(&mut self, reservation: Reservation) {
+        let mut tags = self.tags.to_vec();
         for tag in &reservation.tags {
-            if !self.tags.contains(tag) {
-                self.tags.push(tag.clone());
+            if !tags.contains(tag) {
+                tags.push(tag.clone());
             }
         }
+        self.tags = tags.into();
         self.reserved = Some(Box::new(reservation));
     }
 

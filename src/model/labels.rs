@@ -20,7 +20,7 @@ pub fn of(instance: &Instance) -> Labels {
     if instance.weight != DEFAULT_WEIGHT {
         labels.insert(WEIGHT.into(), instance.weight.to_string());
     }
-    if let Some(zone) = &instance.zone {
+    if let Some(zone) = &*instance.zone {
         labels.insert(ZONE.into(), zone.clone());
     }
     if !instance.tags.is_empty() {
@@ -45,10 +45,10 @@ pub fn apply(metadata: Metadata, instance: &mut Instance) {
         instance.weight = weight;
     }
     if let Some(zone) = metadata.get(ZONE) {
-        instance.zone = Some(zone.into());
+        instance.zone = Some(zone.into()).into();
     }
     if let Some(tags) = metadata.get(TAGS) {
-        instance.tags = split_tags(tags);
+        instance.tags = split_tags(tags).into();
     }
     instance.metadata = if given_weight == Some(DEFAULT_WEIGHT) { metadata.without(WEIGHT) } else { metadata };
 }
@@ -115,7 +115,7 @@ mod tests {
         fn fields_survive_as_labels(
             weight: u32, zone: Option<String>, tags in proptest::collection::vec(r#"[a, \[\]"]{0,4}"#, 0..4),
         ) {
-            let written = Instance { weight, zone, tags, ..Instance::new("i", "h", None) };
+            let written = Instance { weight, zone: zone.into(), tags: tags.into(), ..Instance::new("i", "h", None) };
             let mut read = Instance::new("i", "h", None);
             apply(of(&written).into_iter().collect(), &mut read);
             prop_assert_eq!(Instance { metadata: Metadata::default(), ..read }, written);

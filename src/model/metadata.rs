@@ -4,9 +4,14 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-/// A sorted string map in two allocations, which takes a fraction of a `BTreeMap`'s memory at these sizes.
+use super::Shared;
+
+/// A sorted string map, which takes a fraction of a `BTreeMap`'s memory at these sizes.
 #[derive(Clone, Default, PartialEq, Eq, Hash)]
-pub struct Metadata {
+pub struct Metadata(Shared<Packed>);
+
+#[derive(Clone, Default, PartialEq, Eq, Hash)]
+struct Packed {
     /// Each key and then its value, with nothing between.
     text: Box<str>,
     /// Where each key starts, where its value starts, and where that ends.
@@ -15,17 +20,17 @@ pub struct Metadata {
 
 impl Metadata {
     pub fn get(&self, key: &str) -> Option<&str> {
-        let position = self.bounds.binary_search_by(|bounds| self.entry(bounds).0.cmp(key)).ok()?;
-        Some(self.entry(&self.bounds[position]).1)
+        let position = self.0.bounds.binary_search_by(|bounds| self.entry(bounds).0.cmp(key)).ok()?;
+        Some(self.entry(&self.0.bounds[position]).1)
     }
 
     /// The entries, in the order of their keys.
     pub fn iter(&self) -> impl Iterator<Item = (&str, &str)> {
-        self.bounds.iter().map(|bounds| self.entry(bounds))
+        self.0.bounds.iter().map(|bounds| self.entry(bounds))
     }
 
     pub fn is_empty(&self) -> bool {
-        self.bounds.is_empty()
+        self.0.bounds.is_empty()
     }
 
     /// A copy that lacks one key.
@@ -35,7 +40,7 @@ impl Metadata {
 
     fn entry(&self, bounds: &[u32; 3]) -> (&str, &str) {
         let [key, value, end] = bounds.map(|at| at as usize);
-        (&self.text[key..value], &self.text[value..end])
+        (&self.0.text[key..value], &self.0.text[value..end])
     }
 }
 
@@ -53,7 +58,7 @@ impl<K: AsRef<str>, V: AsRef<str>> FromIterator<(K, V)> for Metadata {
             text.push_str(value);
             bounds.push([key_start, value_start, text.len() as u32]);
         }
-        Self { text: text.into(), bounds: bounds.into() }
+        Self(Packed { text: text.into(), bounds: bounds.into() }.into())
     }
 }
 

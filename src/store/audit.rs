@@ -27,8 +27,9 @@ pub struct Audit {
 /// The paths that one task wants audited. They are audited for as long as the task keeps this.
 pub struct Audited {
     changes: Arc<Changes>,
-    /// `None` stands for a node that is missing or unreadable.
-    stamps: Mutex<foldhash::HashMap<String, Option<Stamp>>>,
+    /// `None` stands for a node that is missing or unreadable. Most services have one path, and the boxes keep the
+    /// table's empty places small.
+    stamps: Mutex<foldhash::HashMap<Box<str>, Option<Box<Stamp>>>>,
 }
 
 impl Audit {
@@ -61,7 +62,7 @@ impl Audit {
         let mut by_path = BTreeMap::<String, Vec<_>>::new();
         for follower in followers.iter().filter_map(Weak::upgrade) {
             for path in locked(&follower.stamps).keys() {
-                by_path.entry(path.clone()).or_default().push(Arc::downgrade(&follower));
+                by_path.entry(path.to_string()).or_default().push(Arc::downgrade(&follower));
             }
         }
         by_path
@@ -71,7 +72,7 @@ impl Audit {
 impl Audited {
     /// Starts to audit the path if it is new, and takes this reading as the one to compare with.
     pub fn note(&self, path: &str, node: &Result<Znode, StoreError>) {
-        locked(&self.stamps).insert(path.to_owned(), stamp_of(node));
+        locked(&self.stamps).insert(path.into(), stamp_of(node));
     }
 
     pub fn forget(&self, path: &str) {
@@ -90,6 +91,6 @@ impl Audited {
     }
 }
 
-fn stamp_of(node: &Result<Znode, StoreError>) -> Option<Stamp> {
-    node.as_ref().ok().map(|node| node.stamp)
+fn stamp_of(node: &Result<Znode, StoreError>) -> Option<Box<Stamp>> {
+    node.as_ref().ok().map(|node| Box::new(node.stamp))
 }

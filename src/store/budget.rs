@@ -8,8 +8,8 @@ use std::time::Duration;
 
 use foldhash::HashSet;
 use tokio::time::Instant;
-use xxhash_rust::xxh3::xxh3_64;
 
+use super::PathHash;
 use crate::locked;
 
 /// Budgets are counted in units of this many bytes. Each node in flight takes at least one.
@@ -77,8 +77,8 @@ pub fn cost(path: &str, reply_bytes: usize, halvings: u32) -> usize {
 pub struct ReadHistory {
     /// How often the budget was halved, as of the time of the last halving.
     halved: Mutex<Option<(u32, Instant)>>,
-    /// Hashes of the paths whose data was too large to be of use.
-    oversized: Mutex<HashSet<u64>>,
+    /// The paths whose data was too large to be of use.
+    oversized: Mutex<HashSet<PathHash>>,
 }
 
 impl ReadHistory {
@@ -96,7 +96,7 @@ impl ReadHistory {
 
     pub fn was_oversized(&self, path: &str) -> bool {
         let oversized = locked(&self.oversized);
-        !oversized.is_empty() && oversized.contains(&xxh3_64(path.as_bytes()))
+        !oversized.is_empty() && oversized.contains(&PathHash::of(path))
     }
 
     pub fn note_oversized(&self, path: &str) {
@@ -104,13 +104,13 @@ impl ReadHistory {
         if oversized.len() == MAX_OVERSIZED {
             oversized.clear();
         }
-        oversized.insert(xxh3_64(path.as_bytes()));
+        oversized.insert(PathHash::of(path));
     }
 
     /// Readers have different limits, so a node that one of them fetches may still be too large for the next.
     pub fn forget_if_small(&self, path: &str, bytes: usize) {
         if bytes <= UNKNOWN_BYTES {
-            locked(&self.oversized).remove(&xxh3_64(path.as_bytes()));
+            locked(&self.oversized).remove(&PathHash::of(path));
         }
     }
 }

@@ -11,11 +11,11 @@ use async_trait::async_trait;
 use futures_util::StreamExt;
 use futures_util::future::join_all;
 use futures_util::stream::FuturesUnordered;
-use tokio::sync::{Semaphore, watch};
+use tokio::sync::Semaphore;
 use tokio::time::{Instant, sleep};
 
 use super::budget::{self, ReadHistory, Sample};
-use super::{Acl, Changes, NodeSpec, Session, StoreError, Version, Watch, WatchKind, Znode};
+use super::{Acl, Changes, LivePriority, NodeSpec, Priority, Session, StoreError, Version, Watch, WatchKind, Znode};
 use crate::backoff::Backoff;
 
 /// ZooKeeper works on the next request of a bulk read while we decode the reply to one.
@@ -26,24 +26,11 @@ const STATS_AT_ONCE: usize = 32;
 const THROTTLED_ATTEMPTS: usize = 4;
 const LONGEST_PAUSE: Duration = Duration::from_millis(200);
 
-/// Who is waiting for a read, from the least urgent to the most.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Priority {
-    /// A service that is loaded only because all are, or that nobody has asked for on this connection.
-    Bulk,
-    /// A service that is being looked up.
-    InUse,
-    /// A service that `watch` names, or whose first load a caller is waiting for.
-    Awaited,
-    /// What this host's own registrations need.
-    Own,
-}
-
 /// One connection's session, as used at some priority. Clones share the connection's budget.
 #[derive(Clone)]
 pub struct PacedSession {
     shared: Arc<Shared>,
-    priority: watch::Receiver<Priority>,
+    priority: Arc<LivePriority>,
 }
 
 struct Shared {
@@ -100,16 +87,20 @@ impl PacedSession {
             in_use: Lane::new(128, 64),
             bulk: Lane::new(64, 64),
         };
-        Self { shared: Arc::new(shared), priority: watch::channel(Priority::Own).1 }
+        Self { shared: Arc::new(shared), priority: LivePriority::new(Priority::Own) }
     }
 
     pub fn at(&self, priority: Priority) -> Self {
-        self.following(watch::channel(priority).1)
+        self.following(LivePriority::new(priority))
     }
 
-    /// Each request has the priority that the channel holds when it is made.
-    pub fn following(&self, priority: watch::Receiver<Priority>) -> Self {
+    /// Each request has the priority that holds when it is made.
+    pub fn following(&self, priority: Arc<LivePriority>) -> Self {
         Self { shared: self.shared.clone(), priority }
+    }
+
+    pub fn priority(&self) -> &LivePriority {
+        &self.priority
     }
 
     /// Reads any number of nodes, in any order. Data over `max_bytes` is omitted, and is fetched once at most.
@@ -257,7 +248,7 @@ impl PacedSession {
     }
 
     fn lane(&self) -> &Lane {
-        match *self.priority.borrow() {
+        match self.priority.get() {
             Priority::Own => &self.shared.own,
             Priority::Awaited | Priority::InUse => &self.shared.in_use,
             Priority::Bulk => &self.shared.bulk,

@@ -28,7 +28,7 @@ pub struct ZkSession {
     /// On a server without persistent watches, all reads and watches go through this.
     one_shot: Option<Arc<OneShotWatches>>,
     /// Applied here and not by the crate, so that a missing chroot can be created like any parent.
-    chroot: String,
+    chroot: Arc<str>,
     instance_acl: Vec<Acl>,
 }
 
@@ -45,7 +45,7 @@ impl ZkSession {
             abilities,
             is_read_only,
             one_shot,
-            chroot: settings.chroot.clone(),
+            chroot: settings.chroot.as_str().into(),
             instance_acl: settings
                 .acl
                 .iter()
@@ -91,7 +91,7 @@ impl ZkSession {
             }
         };
         let created = self.requests.send("create", path, create).await?;
-        Ok(created.strip_prefix(&self.chroot).unwrap_or(&created).into())
+        Ok(created.strip_prefix(&*self.chroot).unwrap_or(&created).into())
     }
 
     /// Creates the missing ancestors of `path` with the ACL of the nearest one that exists, so that other providers
@@ -144,7 +144,7 @@ impl ZkSession {
         path: &str,
         kind: WatchKind,
         changes: Arc<Changes>,
-    ) -> Result<AbortOnDropHandle<Option<()>>, StoreError> {
+    ) -> Result<AbortOnDropHandle<()>, StoreError> {
         let mode = match kind {
             WatchKind::Children => AddWatchMode::Persistent,
             WatchKind::Tree => AddWatchMode::PersistentRecursive,
@@ -152,19 +152,18 @@ impl ZkSession {
         let path = &self.absolute(path);
         let mut watcher = self.requests.send("watch", path, async |client| client.watch(path, mode).await).await?;
         let chroot = self.chroot.clone();
+        let requests = self.requests.clone();
         let forward = async move {
-            loop {
-                let event = watcher.changed().await;
+            while let Some(event) = requests.while_connected(watcher.changed()).await {
                 match (event.event_type, kind) {
                     // The connection is over, and the crate panics if asked again after some of these.
                     (EventType::Session, _) => return,
                     (EventType::NodeChildrenChanged, WatchKind::Tree) => {}
-                    _ => changes.add(event.path.strip_prefix(&chroot).unwrap_or(&event.path).into()),
+                    _ => changes.add(event.path.strip_prefix(&*chroot).unwrap_or(&event.path).into()),
                 }
             }
         };
-        let requests = self.requests.clone();
-        Ok(AbortOnDropHandle::new(tokio::spawn(async move { requests.while_connected(forward).await })))
+        Ok(AbortOnDropHandle::new(tokio::spawn(forward)))
     }
 
     /// Replaces an instance's node. If someone has narrowed the old node's ACL, the new node keeps that ACL.
@@ -203,7 +202,7 @@ impl Session for ZkSession {
         if self.chroot.is_empty() {
             return None;
         }
-        Some(Arc::new(Self { chroot: String::new(), ..self.clone() }))
+        Some(Arc::new(Self { chroot: Arc::default(), ..self.clone() }))
     }
 
     async fn list(&self, path: &str) -> Result<Vec<String>, StoreError> {
@@ -257,11 +256,11 @@ impl Session for ZkSession {
         if self.is_read_only {
             return Ok(Box::new(()));
         }
-        let watch: Watch = match &self.one_shot {
-            Some(one_shot) => Box::new(one_shot.subscribe(&self.chroot, path, kind, changes)?),
-            None => Box::new(self.watch_persistently(path, kind, changes).await?),
-        };
-        Ok(Box::new((watch, GaugeGuard::one(&METRICS.watches))))
+        let counted = || GaugeGuard::one(&METRICS.watches);
+        Ok(match &self.one_shot {
+            Some(one_shot) => Box::new((one_shot.subscribe(&self.chroot, path, kind, changes)?, counted())),
+            None => Box::new((self.watch_persistently(path, kind, changes).await?, counted())),
+        })
     }
 
     async fn create(&self, node: &NodeSpec, replacing: Option<&Version>) -> Result<String, StoreError> {

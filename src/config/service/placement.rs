@@ -8,7 +8,7 @@ use crate::config::value::{FromText, InvalidValue};
 use crate::model::check::{Check, CheckDescription, HttpDescription, HttpProbe, HttpTarget, Probe, ProbeDescription};
 use crate::model::registry::Registry;
 use crate::model::service::{Description, Lease, Service};
-use crate::model::{DEFAULT_WEIGHT, Endpoint, Instance, Registration};
+use crate::model::{DEFAULT_WEIGHT, Endpoint, Instance, Registration, Shared};
 use crate::net::advertise::{Advertised, NoAddress};
 
 /// What services take from the top level of the file.
@@ -81,11 +81,11 @@ impl Placement {
         let instance = Instance {
             tls_port: *tls_port,
             weight: weight.unwrap_or(DEFAULT_WEIGHT),
-            zone: own_zone.or(self.zone.as_ref()).cloned(),
+            zone: own_zone.or(self.zone.as_ref()).cloned().into(),
             enabled: *enabled,
-            tags: tags.cloned().collect(),
+            tags: Vec::from_iter(tags.cloned()).into(),
             metadata: metadata.clone(),
-            payload: payload.clone(),
+            payload: payload.clone().map(Shared::from),
             ..Instance::new(id, address, *port)
         };
         let dubbo = dubbo.as_deref().cloned().unwrap_or_default();

@@ -46,7 +46,7 @@ fn instance_of(service: &ServiceStatus) -> Instance {
     let description = &service.definition.description;
     Instance {
         weight: service.weight,
-        tags: description.tags.clone(),
+        tags: description.tags.clone().into(),
         metadata: description.metadata.clone(),
         ..Instance::new(&service.id, &service.address, service.port)
     }

@@ -101,7 +101,7 @@ impl<'a> Service<'a> {
     /// Spring Cloud Consul reads the zone and the use of TLS from the metadata.
     pub fn of(name: &'a str, instance: &'a Instance) -> Self {
         let mut meta = BTreeMap::from_iter(instance.metadata.iter());
-        if let Some(zone) = &instance.zone {
+        if let Some(zone) = &*instance.zone {
             meta.entry("zone").or_insert(zone);
         }
         if instance.tls_port.is_some() && instance.tls_port == instance.port {

@@ -76,7 +76,7 @@ struct Tags(OnceLock<(Vec<String>, u64)>);
 
 fn tags_of(selection: &Selection) -> &(Vec<String>, u64) {
     selection.attachment::<Tags>().0.get_or_init(|| {
-        let distinct = BTreeSet::from_iter(shown(selection).iter().flat_map(|listed| &listed.instance.tags));
+        let distinct = BTreeSet::from_iter(shown(selection).iter().flat_map(|listed| &*listed.instance.tags));
         let mut hasher = Xxh3::new();
         distinct.hash(&mut hasher);
         (distinct.into_iter().cloned().collect(), hasher.finish())

@@ -72,7 +72,7 @@ struct ServiceUpdate<'a> {
     name: &'a str,
     #[serde(flatten)]
     marks: Marks,
-    upserted: Vec<&'a Json>,
+    upserted: Vec<&'a Instance>,
     /// The ids and payloads of `upserted`. These are text, since JavaScript would round their long numbers.
     payloads: Vec<(&'a str, &'a str)>,
     removed: Vec<&'a str>,
@@ -230,7 +230,7 @@ impl<'a> Update<'a> {
                 self.services.push(ServiceUpdate {
                     name,
                     marks,
-                    upserted: difference.upserted.iter().map(|listed| &listed.json).collect(),
+                    upserted: difference.upserted.iter().map(|listed| &listed.instance).collect(),
                     payloads: difference.upserted.iter().filter_map(|listed| payload(&listed.instance)).collect(),
                     removed: difference.removed.iter().map(|listed| &*listed.instance.id).collect(),
                 });

@@ -6,7 +6,7 @@ use foldhash::HashSet;
 
 use super::member::Member;
 use super::status::Status;
-use crate::node::{Edit, Filter, Instances, List, Listed, Runs};
+use crate::node::{Edit, Filter, Instances, List, Runs};
 
 /// It has several lists where services differ in letter case alone.
 pub struct Application {
@@ -89,20 +89,11 @@ impl Application {
             let other = others.iter().find(|(name, _)| name == service);
             let other = other.map(|(_, instances)| instances.clone()).unwrap_or_default();
             let shown =
-                only_in(instances, &other).into_iter().filter(|listed| everyone.meets_reservation(&listed.instance));
+                instances.not_in(&other).into_iter().filter(|listed| everyone.meets_reservation(&listed.instance));
             members.extend(shown.map(|listed| Arc::new(Member::new(&self.name, service, listed))));
         }
         members
     }
-}
-
-/// It goes by allocation and not by value, so that no member keeps an instance that the catalog has let go of.
-fn only_in<'a>(instances: &'a Instances, other: &Instances) -> Vec<&'a Arc<Listed>> {
-    if instances.is_clone_of(other) {
-        return Vec::new();
-    }
-    let in_other = HashSet::from_iter(other.apart_from(instances).map(Arc::as_ptr));
-    instances.apart_from(other).filter(|listed| !in_other.contains(&Arc::as_ptr(listed))).collect()
 }
 
 #[cfg(test)]

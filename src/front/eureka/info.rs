@@ -131,12 +131,12 @@ impl Info {
         labels::apply(stored.metadata.into_iter().collect(), &mut instance);
         // py-eureka-client sends this when it has no zone.
         if instance.zone.as_deref() == Some("default") {
-            instance.zone = None;
+            instance.zone = None.into();
         }
         if instance.zone.is_none()
             && let DataCenter::Amazon(metadata) = &self.data_center
         {
-            instance.zone = metadata.get("availability-zone").cloned();
+            instance.zone = metadata.get("availability-zone").cloned().into();
         }
         instance
     }

@@ -7,7 +7,7 @@ use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use super::info::Info;
 use super::status::Status;
-use crate::model::Instance;
+use crate::model::{Instance, Json};
 use crate::node::Listed;
 
 /// One instance of an application. Its whole record is worked out again for each reply that is rendered.
@@ -89,7 +89,7 @@ impl Member {
             vip: info.vip.map(share),
         };
         let seed = xxh3_64(service.as_bytes());
-        let fingerprint = xxh3_64_with_seed(listed.json.text().as_bytes(), seed);
+        let fingerprint = xxh3_64_with_seed(Json::of(&listed.instance).text().as_bytes(), seed);
         let is_implied = identity == Identity::implied(app, service, &listed.instance);
         Self {
             app: app.clone(),

@@ -20,7 +20,7 @@ use crate::front::params::Params;
 use crate::front::server::pieces::Pieces;
 use crate::front::server::reply::Reply;
 use crate::front::server::sse;
-use crate::model::Json;
+use crate::model::{Instance, Json};
 use crate::node::{Difference, Filter, Instances, List};
 use crate::telemetry::metrics::GaugeGuard;
 
@@ -35,8 +35,7 @@ pub struct Change<'a> {
     #[serde(flatten)]
     freshness: Freshness,
     /// New or changed instances.
-    #[schemars(with = "Vec<crate::model::Instance>")]
-    upserted: Vec<&'a Json>,
+    upserted: Vec<&'a Instance>,
     /// Ids.
     removed: Vec<&'a str>,
 }
@@ -132,7 +131,7 @@ impl Subscription {
         let change = Change {
             index: list.index,
             freshness: Freshness::of(selection.standing.stale_since, self.app.node.catalog()),
-            upserted: difference.upserted.iter().map(|listed| &listed.json).collect(),
+            upserted: difference.upserted.iter().map(|listed| &listed.instance).collect(),
             removed: difference.removed.iter().map(|listed| &*listed.instance.id).collect(),
         };
         Some(sse::event("change", list.index, Json::of(&change).text().as_bytes()))

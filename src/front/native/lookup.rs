@@ -18,7 +18,7 @@ use crate::front::params::{Params, refuse_query};
 use crate::front::server::pieces::Pieces;
 use crate::front::server::reply;
 use crate::front::server::reply::{Error, JSON, Reply};
-use crate::model::Json;
+use crate::model::{Instance, Json};
 use crate::node::{CatalogReader, Filter, LOAD_WAIT, List, Listed, Selection, Strategy, Unavailable};
 
 const DEFAULT_WAIT: Duration = Duration::from_secs(30);
@@ -56,8 +56,7 @@ pub struct Instances<'a> {
     index: u64,
     #[serde(flatten)]
     freshness: Freshness,
-    #[schemars(with = "Vec<crate::model::Instance>")]
-    instances: Vec<&'a Json>,
+    instances: Vec<&'a Instance>,
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -148,11 +147,11 @@ struct Rendered {
 struct Native;
 
 impl Shape for Native {
-    /// The text only has to be copied.
-    const IN_PLACE: usize = 2000;
+    /// A change to a large list is rendered in place, although it can touch two runs.
+    const IN_PLACE: usize = 1024;
 
     fn write(&self, listed: &Listed, text: &mut Vec<u8>) {
-        text.extend_from_slice(listed.json.text().as_bytes());
+        serde_json::to_writer(text, &listed.instance).expect("an instance has string keys only");
     }
 }
 
@@ -180,10 +179,9 @@ async fn join(list: &List, selection: &Selection, freshness: Freshness) -> Piece
     if selection.instances.runs().len() > 1 {
         return arrays::array(vec![(Native, selection.instances.clone())], &selection.filter).await.between(text, "}");
     }
-    let instance_bytes: usize = selection.instances.iter().map(|listed| listed.json.text().len() + 1).sum();
-    text.reserve_exact(instance_bytes + "[]}".len());
     arrays::write_whole(&Native, &selection.instances, &mut text);
     text.push(b'}');
+    text.shrink_to_fit();
     text.into()
 }
 
@@ -236,5 +234,5 @@ fn find_instance<'a>(list: &'a List, id: &str) -> Result<&'a Listed, Error> {
 }
 
 fn show(listed: &Listed) -> reply::Response {
-    reply::body(JSON, listed.json.text().to_owned())
+    reply::json(&listed.instance)
 }

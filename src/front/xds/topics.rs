@@ -215,7 +215,7 @@ fn resolve(service: &Service, resolver: &Resolver) -> Resolved {
                 backends.push(Backend {
                     address,
                     weight: instance.weight,
-                    zone: instance.zone.clone().unwrap_or_default(),
+                    zone: instance.zone.as_deref().unwrap_or_default().into(),
                 });
             }
         }

@@ -11,7 +11,7 @@ use xxhash_rust::xxh3::xxh3_64;
 use super::application::{self, Document, Member, REMOTE, STORAGE};
 use super::context::Context;
 use super::nodes::Nodes;
-use super::provider::{ParameterPool, ProviderNode};
+use super::provider::ProviderNode;
 use super::revisions::RevisionId;
 use super::url::{self, Url};
 use super::{APPLICATION, CATEGORIES, Dubbo, INTERFACE, NodeError, PROTOCOL, RESERVED, rules};
@@ -35,7 +35,6 @@ pub struct DubboDecoder {
     /// The revision of each document that is followed, by its path.
     document_paths: BTreeMap<String, RevisionId>,
     nodes: Nodes,
-    pool: ParameterPool,
     /// How many of the nodes are URLs that Dubbo's Java library wrote.
     java_urls: usize,
     context: Context,
@@ -56,7 +55,6 @@ impl DubboDecoder {
             new_trees: Vec::new(),
             document_paths: BTreeMap::new(),
             nodes: Nodes::default(),
-            pool: ParameterPool::default(),
             java_urls: 0,
             context: Context::new(dubbo.clone(), service),
             is_loaded: false,
@@ -179,7 +177,7 @@ impl DubboDecoder {
         if url.path != self.context.service {
             parameters.insert("path", url.path);
         }
-        let node = ProviderNode::new(&address, None, parameters.into_iter(), &mut self.pool)?;
+        let node = ProviderNode::new(&address, None, parameters.into_iter())?;
         self.insert_node(path, node)
     }
 
@@ -201,7 +199,7 @@ impl DubboDecoder {
             return Ok(());
         }
         let parameters = stored.instance.metadata.iter().chain([(APPLICATION, application)]);
-        let node = ProviderNode::new(&stored.instance, Some(Member::parse(data)?), parameters, &mut self.pool)?;
+        let node = ProviderNode::new(&stored.instance, Some(Member::parse(data)?), parameters)?;
         self.insert_node(path, node)
     }
 
@@ -323,7 +321,6 @@ impl Decoder for DubboDecoder {
         }
         self.nodes.emit_changes(&mut self.context, emit);
         self.context.revisions.drop_unused();
-        self.pool.drop_unused();
         self.is_loaded = true;
     }
 

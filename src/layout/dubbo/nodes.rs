@@ -25,6 +25,8 @@ type Place = u64;
 #[derive(Default)]
 pub struct Nodes {
     nodes: BTreeMap<u64, Entry>,
+    /// How many providers they stand for in all.
+    providers: usize,
     /// Each place with each node that speaks of it.
     by_place: BTreeSet<(Place, u64)>,
     /// The keys that were emitted for each place.
@@ -62,6 +64,7 @@ impl Nodes {
     pub fn remove(&mut self, hash: u64) -> Option<ProviderNode> {
         self.set_places(hash, Box::default());
         let entry = self.nodes.remove(&hash)?;
+        self.providers -= entry.providers;
         self.changed_nodes.insert(hash);
         Some(entry.node)
     }
@@ -85,7 +88,7 @@ impl Nodes {
         for hash in std::mem::take(&mut self.changed_nodes) {
             self.locate(hash, context, emit);
         }
-        self.have_rules_changed |= context.rules.fit(self.nodes.values().map(|entry| entry.providers).sum());
+        self.have_rules_changed |= context.rules.fit(self.providers);
         if std::mem::take(&mut self.have_rules_changed) {
             self.reconsider_places();
         }
@@ -114,11 +117,13 @@ impl Nodes {
         }
         let Some(Entry { node, providers, .. }) = self.nodes.get_mut(&hash) else { return };
         let mut places = BTreeSet::new();
+        self.providers -= *providers;
         *providers = 0;
         match node.check_growth(context.listed_exports(node)) {
             Ok(()) => {
                 let claims = context.claims(node, |_| true);
                 *providers = claims.len();
+                self.providers += claims.len();
                 places.extend(claims.iter().map(|claim| place_at(&node.host, claim.provider().port)));
             }
             Err(error) => {

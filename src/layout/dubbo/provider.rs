@@ -1,9 +1,6 @@
 //! A provider's node in a small form, and the providers that it stands for.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
-
-use foldhash::HashSet;
 
 use super::application::{Export, Member, ProtocolPort, REVISION, STORAGE};
 use super::parameters::{is_discarded, memory_for};
@@ -90,37 +87,17 @@ pub struct ProviderNode {
     pub port: u16,
     timestamp: Option<u64>,
     /// All parameters but the timestamp. The instances of one release have them in common.
-    parameters: Arc<Metadata>,
+    parameters: Metadata,
     /// It is `None` for a URL.
     pub member: Option<Box<Member>>,
 }
 
-/// One copy of each set of parameters.
-#[derive(Default)]
-pub struct ParameterPool(HashSet<Arc<Metadata>>);
-
-impl ParameterPool {
-    fn share(&mut self, parameters: Metadata) -> Arc<Metadata> {
-        if let Some(known) = self.0.get(&parameters) {
-            return known.clone();
-        }
-        let shared = Arc::new(parameters);
-        self.0.insert(shared.clone());
-        shared
-    }
-
-    pub fn drop_unused(&mut self) {
-        self.0.retain(|parameters| Arc::strong_count(parameters) > 1);
-    }
-}
-
 impl ProviderNode {
-    /// Takes the address and port of `at`, and shares the parameters through the pool.
+    /// Takes the address and port of `at`.
     pub fn new<'a>(
         at: &Instance,
         member: Option<Member>,
         parameters: impl Iterator<Item = (&'a str, &'a str)>,
-        pool: &mut ParameterPool,
     ) -> Result<Self, DecodeError> {
         let (host, port) = parse::endpoint(&at.address, at.port)?;
         let mut timestamp = None;
@@ -132,7 +109,7 @@ impl ProviderNode {
                 common.push((key, value));
             }
         }
-        let parameters = pool.share(common.into_iter().collect());
+        let parameters = common.into_iter().collect();
         Ok(Self { host: host.into(), port, timestamp, parameters, member: member.map(Box::new) })
     }
 

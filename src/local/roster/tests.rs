@@ -375,7 +375,7 @@ fn a_restricted_declarer_has_the_rules_of_a_registration_over_tcp() {
         let names = Some([wildmatch::WildMatch::new("cart*")].into());
         let good = json!({ "name": "cart", "id": "a", "port": 2, "checks": [{ "http": "/" }] });
         fixture.declare_with(Privilege::Restricted { names }, "team", &[service, good]);
-        assert_eq!(Vec::from_iter(fixture.saved().into_keys()), ["a".into()]);
+        assert_eq!(Vec::from_iter(fixture.saved().into_keys()), [Arc::from("a")]);
         let finding = &fixture.roster.left_out["team"];
         assert!(finding.cause.contains(cause), "{finding:?}");
         assert_eq!(finding.services == Affected::Claimed(vec!["cart".into()]), is_counted, "{finding:?}");
@@ -400,7 +400,7 @@ fn a_declared_service_that_clashes_or_fits_no_layout_is_left_out() {
     let inside = json!({ "name": "x/y", "port": 2 });
     let too_large = json!({ "name": "z", "port": 3, "payload": "x".repeat(200_000) });
     fixture.declare("team", &[inside, too_large]);
-    assert_eq!(Vec::from_iter(fixture.saved().into_keys()), ["file".into()]);
+    assert_eq!(Vec::from_iter(fixture.saved().into_keys()), [Arc::from("file")]);
 }
 
 #[test]
