@@ -5,11 +5,14 @@
 
 use std::path::{Path, PathBuf};
 
+use tokio::time::sleep;
+
 use crate::eureka;
 use crate::load::{Load, pin_to_server_core};
+use crate::local_costs::{Meter, idle_targets, on_default_checks};
 use crate::scale::cold_load;
 use crate::seed;
-use crate::support::{Agent, Zookeeper, agent, json};
+use crate::support::{Agent, Value, Zookeeper, agent, json, secs};
 use crate::table::{megabytes, millis, percentile, rate, row, table, times};
 
 const DEFAULT_ROUNDS: usize = 7;
@@ -45,6 +48,7 @@ pub async fn run() {
     assert!(rounds > 0, "BASELINE_ROUNDS must be at least 1");
     lookups(&binaries, rounds).await;
     loading(&binaries, rounds).await;
+    idling(&binaries, rounds).await;
 }
 
 async fn lookups(binaries: &Pair<PathBuf>, rounds: usize) {
@@ -91,6 +95,25 @@ async fn loading(binaries: &Pair<PathBuf>, rounds: usize) {
     }
 }
 
+/// The two run at the same time, since they hardly use the machine.
+async fn idling(binaries: &Pair<PathBuf>, rounds: usize) {
+    let servers = [Zookeeper::start().await, Zookeeper::start().await];
+    let targets = idle_targets(10).await;
+    let config = on_default_checks(&targets);
+    let agents = [
+        start_with(&servers[0], &binaries[0], config.clone()).await,
+        start_with(&servers[1], &binaries[1], config).await,
+    ];
+    sleep(secs(5)).await;
+    let mut samples = Vec::new();
+    for _ in 0..rounds {
+        let meters = agents.each_ref().map(Meter::start);
+        sleep(secs(30)).await;
+        samples.push(meters.map(|meter| meter.read().cores()));
+    }
+    report("Idle CPU, 10 local services", &samples, |cores| format!("{:.2}% of a core", cores * 100.0));
+}
+
 #[derive(Clone, Copy)]
 struct Loaded {
     seconds: f64,
@@ -106,7 +129,11 @@ async fn load_afresh(zk: &Zookeeper, binary: &Path, service: &str) -> Loaded {
 }
 
 async fn start(zk: &Zookeeper, binary: &Path) -> Agent {
-    let mut agent = Agent::new(zk, json!({}));
+    start_with(zk, binary, json!({})).await
+}
+
+async fn start_with(zk: &Zookeeper, binary: &Path, config: Value) -> Agent {
+    let mut agent = Agent::new(zk, config);
     agent.binary = binary.to_owned();
     agent.launch().await;
     agent.connected().await;

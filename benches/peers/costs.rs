@@ -12,6 +12,7 @@ use crate::wire::Wire;
 
 const SIZES: [u32; 2] = [5000, 50_000];
 const CHANGES: u32 = 3000;
+const STAYING: u32 = 2000;
 
 /// Who asks after each change.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -21,12 +22,19 @@ enum Case {
     HashPicks,
     DnsQueries,
     Protected,
+    /// All but [`STAYING`] of the instances have vanished, and are held.
+    Held,
+    /// A second registry has half of the instances, and as many others.
+    TwoRegistries,
 }
+
+const CASES: [Case; 7] =
+    [Case::NoReader, Case::Picks, Case::HashPicks, Case::DnsQueries, Case::Protected, Case::Held, Case::TwoRegistries];
 
 pub async fn changes() {
     let (zk, nodes) = seed::sized(&SIZES).await;
     table("The agent's CPU time for one change", &["Case", "5,000 instances", "50,000 instances", "Ratio"]);
-    for case in [Case::NoReader, Case::Picks, Case::HashPicks, Case::DnsQueries, Case::Protected] {
+    for case in CASES {
         let small = cpu_per_change(&zk, &nodes, SIZES[0], case).await;
         let large = cpu_per_change(&zk, &nodes, SIZES[1], case).await;
         row(&[&format!("{case:?}"), &millis(small), &millis(large), &times(large / small)]);
@@ -53,12 +61,34 @@ async fn restore(nodes: &Nodes, service: &str, size: u32, changes: u32) {
     }
 }
 
+/// Gives an agent that has the whole service.
+async fn agent_for(zk: &Zookeeper, nodes: &Nodes, size: u32, case: Case) -> Agent {
+    let service = format!("s{size}");
+    let mut config = json!({});
+    let mut listed = size as usize;
+    if matches!(case, Case::Protected | Case::Held) {
+        config["cache"] = json!({ "protect": ["*"], "hold": "10m" });
+    }
+    if case == Case::TwoRegistries {
+        seed::service_below(nodes, "/old", &service, (size / 2..size).chain(2 * size..2 * size + size / 2)).await;
+        config["registries"] = json!([{}, { "name": "old", "root": "/old/services" }]);
+        listed += listed / 2;
+    }
+    let agent = seed::pinned_agent(zk, config).await;
+    agent.counts(&service, listed).await;
+    if case == Case::Held {
+        seed::remove(nodes, &service, STAYING..size).await;
+        // What leaves within five seconds of the others is held with them.
+        sleep(secs(6)).await;
+        agent.counts(&service, listed).await;
+    }
+    agent
+}
+
 /// An event stream tells when each change has arrived, so its small cost is in every case.
 async fn cpu_per_change(zk: &Zookeeper, nodes: &Nodes, size: u32, case: Case) -> f64 {
     let service = format!("s{size}");
-    let protected = if case == Case::Protected { vec!["*"] } else { Vec::new() };
-    let agent = seed::pinned_agent(zk, json!({ "cache": { "protect": protected } })).await;
-    agent.counts(&service, size as usize).await;
+    let agent = agent_for(zk, nodes, size, case).await;
     let mut events = Wire::connect(agent.http_address);
     events.ask(&format!("/v1/services/{service}/events"));
     events.event();
@@ -71,7 +101,7 @@ async fn cpu_per_change(zk: &Zookeeper, nodes: &Nodes, size: u32, case: Case) ->
         change(nodes, &service, size, number).await;
         events.event();
         match case {
-            Case::NoReader | Case::Protected => {}
+            Case::NoReader | Case::Protected | Case::Held | Case::TwoRegistries => {}
             Case::Picks | Case::HashPicks => {
                 let query = if case == Case::HashPicks { "?strategy=hash&key=k" } else { "" };
                 picks.ask(&format!("/v1/services/{service}/pick{query}"));
@@ -86,6 +116,9 @@ async fn cpu_per_change(zk: &Zookeeper, nodes: &Nodes, size: u32, case: Case) ->
     let seconds = cpu_seconds(agent.process().pid()) - before;
     drop(agent);
     restore(nodes, &service, size, CHANGES).await;
+    if case == Case::Held {
+        seed::service_below(nodes, "", &service, STAYING..size).await;
+    }
     seconds / f64::from(CHANGES)
 }
 

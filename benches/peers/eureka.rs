@@ -16,6 +16,10 @@ pub fn fetch(http: &Http, path: &str) -> Load {
     Load::Http { url: http.url(path), headers: vec![ACCEPT_JSON, "Accept-Encoding: gzip"] }
 }
 
+pub fn fetch_without_gzip(http: &Http) -> Load {
+    Load::Http { url: http.url("/eureka/apps/"), headers: vec![ACCEPT_JSON] }
+}
+
 async fn registry(http: &Http) -> Reply {
     http.get_with("/eureka/apps/", &[("accept", "application/json")]).await
 }
@@ -82,7 +86,7 @@ async fn large_registry(zk: &Zookeeper) {
     wait_for_registry(&agent.http, 10_000).await;
     let loads = [
         fetch(&agent.http, "/eureka/apps/"),
-        Load::Http { url: agent.http.url("/eureka/apps/"), headers: vec![ACCEPT_JSON] },
+        fetch_without_gzip(&agent.http),
         fetch(&agent.http, "/eureka/apps/delta"),
     ];
     let rates = compare(loads.map(|load| (agent.process().pid(), load)), 1).await;

@@ -25,7 +25,7 @@ enum Protocol {
 }
 
 /// What an agent has used up to one moment.
-struct Meter {
+pub struct Meter {
     pid: u32,
     began: Instant,
     cpu_seconds: f64,
@@ -33,19 +33,19 @@ struct Meter {
 }
 
 /// What it has used since.
-struct Used {
+pub struct Used {
     seconds: f64,
     cpu_seconds: f64,
     bytes: f64,
 }
 
 impl Meter {
-    fn start(agent: &Agent) -> Self {
+    pub fn start(agent: &Agent) -> Self {
         let pid = agent.process().pid();
         Self { pid, began: Instant::now(), cpu_seconds: exact_cpu_seconds(pid), bytes: bytes_written(pid) }
     }
 
-    fn read(&self) -> Used {
+    pub fn read(&self) -> Used {
         Used {
             seconds: self.began.elapsed().as_secs_f64(),
             cpu_seconds: exact_cpu_seconds(self.pid) - self.cpu_seconds,
@@ -55,8 +55,12 @@ impl Meter {
 }
 
 impl Used {
+    pub fn cores(&self) -> f64 {
+        self.cpu_seconds / self.seconds
+    }
+
     fn share_of_core(&self) -> String {
-        format!("{:.2}% of a core", 100.0 * self.cpu_seconds / self.seconds)
+        format!("{:.2}% of a core", 100.0 * self.cores())
     }
 }
 
@@ -210,13 +214,23 @@ fn change_row(count: u32, name: &str, wait: &str, used: &Used, changes: u32) {
     row(&[&count, &name, &wait, &millis(used.cpu_seconds / changes), &written]);
 }
 
-async fn idle(zk: &Zookeeper, count: u32) {
+pub async fn idle_targets(count: u32) -> Vec<Target> {
     let mut targets = Vec::new();
     for _ in 0..count {
         targets.push(Target::start().await);
     }
+    targets
+}
+
+/// A config with a service for each target.
+pub fn on_default_checks(targets: &[Target]) -> Value {
     let service = |target: &Target| json!({ "name": format!("s{}", target.port()), "port": target.port() });
-    let mut agent = Agent::start(zk, json!({ "services": Vec::from_iter(targets.iter().map(service)) })).await;
+    json!({ "services": Vec::from_iter(targets.iter().map(service)) })
+}
+
+async fn idle(zk: &Zookeeper, count: u32) {
+    let targets = idle_targets(count).await;
+    let mut agent = Agent::start(zk, on_default_checks(&targets)).await;
     until_nodes(zk, count).await;
     sleep(secs(5)).await;
     let meter = Meter::start(&agent);

@@ -22,6 +22,7 @@ mod eureka;
 mod fleet;
 mod fleet_view;
 mod heavy_callers;
+mod layouts;
 mod load;
 mod local_costs;
 mod lookups;
@@ -60,6 +61,7 @@ const SECTIONS: &[Section] = &[
     ("commands", || commands::run().boxed_local()),
     ("removal", || removal::run().boxed_local()),
     ("cache", || scale::cache().boxed_local()),
+    ("layouts", || layouts::run().boxed_local()),
     ("local", || scale::local().boxed_local()),
     ("local-costs", || local_costs::run().boxed_local()),
     ("fleet", || fleet::run().boxed_local()),

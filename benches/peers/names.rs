@@ -42,16 +42,11 @@ pub async fn run() {
 
 pub async fn fill(nodes: &Nodes, size: u32) {
     nodes.mkdir("/services", &PERSISTENT).await.unwrap();
-    for batch in Vec::from_iter(0..size).chunks(500) {
-        let mut writer = nodes.new_multi_writer();
-        for n in batch {
-            let service = format!("team-{}-service-{n}", n % 97);
-            let (path, data) = seed::instance(&service, *n);
-            writer.add_create(&format!("/services/{service}"), &[], &PERSISTENT).unwrap();
-            writer.add_create(&path, data.as_bytes(), &PERSISTENT).unwrap();
-        }
-        writer.commit().await.unwrap();
-    }
+    let directory_and_instance = |n| {
+        let service = format!("team-{}-service-{n}", n % 97);
+        [(format!("/services/{service}"), String::new()), seed::instance(&service, n)]
+    };
+    seed::create(nodes, (0..size).flat_map(directory_and_instance)).await;
 }
 
 /// The changes are far enough apart that no two share a listing.

@@ -15,13 +15,17 @@ pub fn address(n: u32) -> Ipv4Addr {
     Ipv4Addr::from_bits(Ipv4Addr::new(198, 18, 0, 1).to_bits() + n)
 }
 
+pub fn id(n: u32) -> String {
+    format!("{:08x}-0b6e-4f0a-9d55-{n:012x}", n.wrapping_mul(2_654_435_761))
+}
+
 pub fn tag(n: u32) -> &'static str {
     ["even", "odd"][n as usize % 2]
 }
 
 /// The path and data of a typical node, which has a UUID, a tag, two metadata keys and a zone.
 pub fn instance(service: &str, n: u32) -> (String, String) {
-    let id = format!("{:08x}-0b6e-4f0a-9d55-{n:012x}", n.wrapping_mul(2_654_435_761));
+    let id = id(n);
     let mut node = curator_node(service, &id, &address(n).to_string(), 8080);
     let zone = ["eu-1a", "eu-1b"][n as usize % 2];
     node["zoocar"] = json!({ "tags": [tag(n)], "metadata": { "version": "2.10", "team": "checkout" }, "zone": zone });
@@ -29,11 +33,31 @@ pub fn instance(service: &str, n: u32) -> (String, String) {
 }
 
 pub async fn service(nodes: &Nodes, name: &str, instances: u32) {
-    nodes.mkdir(&format!("/services/{name}"), &PERSISTENT).await.unwrap();
-    for batch in Vec::from_iter(0..instances).chunks(500) {
+    service_below(nodes, "", name, 0..instances).await;
+}
+
+/// `prefix` comes before each node's usual path.
+pub async fn service_below(nodes: &Nodes, prefix: &str, name: &str, numbers: impl Iterator<Item = u32>) {
+    nodes.mkdir(&format!("{prefix}/services/{name}"), &PERSISTENT).await.unwrap();
+    create(nodes, numbers.map(|n| instance(name, n)).map(|(path, data)| (format!("{prefix}{path}"), data))).await;
+}
+
+/// Each item is a path and its data.
+pub async fn create(nodes: &Nodes, items: impl Iterator<Item = (String, String)>) {
+    for batch in Vec::from_iter(items).chunks(500) {
         let mut writer = nodes.new_multi_writer();
-        for (path, data) in batch.iter().map(|n| instance(name, *n)) {
-            writer.add_create(&path, data.as_bytes(), &PERSISTENT).unwrap();
+        for (path, data) in batch {
+            writer.add_create(path, data.as_bytes(), &PERSISTENT).unwrap();
+        }
+        writer.commit().await.unwrap();
+    }
+}
+
+pub async fn remove(nodes: &Nodes, name: &str, numbers: impl Iterator<Item = u32>) {
+    for batch in Vec::from_iter(numbers).chunks(500) {
+        let mut writer = nodes.new_multi_writer();
+        for n in batch {
+            writer.add_delete(&instance(name, *n).0, None).unwrap();
         }
         writer.commit().await.unwrap();
     }
