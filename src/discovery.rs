@@ -31,6 +31,7 @@ mod strangers;
 mod task;
 #[cfg(test)]
 mod tests;
+mod views;
 mod walk;
 
 pub use self::status::{CacheStatus, EnsembleCache, Troubles};

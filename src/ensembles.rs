@@ -165,7 +165,10 @@ impl Supervisor {
         let progress = Progress::new(ensemble.id, self.reports.clone());
         let close = CancellationToken::new();
         let session = if self.in_memory {
-            set_link.send_replace(Link::Up(Arc::new(Memory::default()).connect()));
+            // A missing root would be reported as a likely mistake.
+            let config = self.config.borrow();
+            let store = Memory::with_directories(config.registries_in(ensemble.id).map(|registry| &*registry.root));
+            set_link.send_replace(Link::Up(store.connect()));
             tokio::spawn(hold_until(set_link, close.clone()))
         } else {
             let config = self.config.clone();

@@ -11,6 +11,7 @@ mod nerve;
 mod parse;
 mod payloads;
 mod plain;
+pub mod secrets;
 mod serverset;
 mod spring;
 mod tree;

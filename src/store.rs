@@ -238,7 +238,7 @@ impl Changes {
 }
 
 /// Stands for a path that only has to be recognised. A Dubbo provider's path is a hundred times as long.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct PathHash(u64);
 
 impl PathHash {

@@ -14,6 +14,7 @@ use tokio::sync::Notify;
 
 use super::list::List;
 use super::parts::{Content, Parts};
+use super::runs::Runs;
 use super::{Lookup, Unavailable};
 use crate::clock::{AtomicMoment, Moment};
 use crate::store::{AtomicPriority, Priority};
@@ -100,7 +101,8 @@ impl Drop for Waiter<'_> {
 pub enum View {
     Lists {
         own: Arc<List>,
-        nested: Vec<Arc<List>>,
+        /// They are in the order of their names.
+        nested: Runs<Arc<List>>,
         hidden: Hidden,
     },
     /// There is no list, for this reason.
@@ -331,11 +333,21 @@ impl Slot {
 
 impl View {
     pub fn lists(&self) -> impl Iterator<Item = &Arc<List>> {
-        let (own, nested) = match self {
-            Self::Lists { own, nested, .. } => (Some(own), nested.as_slice()),
-            Self::Refused(_) => (None, &[][..]),
-        };
-        own.into_iter().chain(nested)
+        self.own().into_iter().chain(self.nested().into_iter().flat_map(Runs::iter))
+    }
+
+    pub fn own(&self) -> Option<&Arc<List>> {
+        if let Self::Lists { own, .. } = self { Some(own) } else { None }
+    }
+
+    pub fn nested(&self) -> Option<&Runs<Arc<List>>> {
+        if let Self::Lists { nested, .. } = self { Some(nested) } else { None }
+    }
+
+    /// Its lists, less most of the nested ones that `other` has too.
+    pub fn lists_apart_from<'a>(&'a self, other: Option<&Self>) -> impl Iterator<Item = &'a Arc<List>> + use<'a> {
+        let shared = other.and_then(Self::nested).cloned().unwrap_or_default();
+        self.own().into_iter().chain(self.nested().into_iter().flat_map(move |nested| nested.apart_from(&shared)))
     }
 
     pub(super) fn lookup(&self, name: &str) -> Lookup {
@@ -344,7 +356,8 @@ impl View {
             Self::Lists { own, .. } if !name.contains('/') => Lookup::Found(own.clone()),
             Self::Lists { own, nested, hidden } => {
                 let is_loading = || own.parts.iter().any(|part| matches!(part.content, Content::Loading(_)));
-                let exact = nested.iter().find(|list| *list.name == *name);
+                let exact = nested.get(nested.partition_point(|list| *list.name < *name));
+                let exact = exact.filter(|list| *list.name == *name);
                 let list = exact.or_else(|| nested.iter().find(|list| list.name.eq_ignore_ascii_case(name)));
                 match (list, hidden.refusal(name)) {
                     (Some(list), _) => Lookup::Found(list.clone()),

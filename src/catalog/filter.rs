@@ -110,6 +110,21 @@ impl Filter {
         }
     }
 
+    /// Whether any of the instances would pass without `all`.
+    pub(super) fn admits_any_for_calls(&self, instances: &Instances) -> bool {
+        Self { all: false, ..self.clone() }.admits_any(instances)
+    }
+
+    /// Whether any of the instances would pass with `all`.
+    pub(super) fn describes_any(&self, instances: &Instances) -> bool {
+        Self { all: true, ..self.clone() }.admits_any(instances)
+    }
+
+    /// The first instance usually settles it. Otherwise the runs remember what a search would find.
+    fn admits_any(&self, instances: &Instances) -> bool {
+        instances.get(0).is_some_and(|first| self.admits(&first.instance)) || !self.apply(instances).is_empty()
+    }
+
     fn remembered_part_of(self: &Arc<Self>, run: &Run<Arc<Listed>>) -> Passing {
         let mut results = locked(&run.attachment::<Results>().0);
         if let Some(passing) = results.get(self) {
@@ -136,12 +151,12 @@ impl Filter {
     }
 
     /// Whether the instance would pass without `all`.
-    pub(super) fn admits_for_calls(&self, instance: &Instance) -> bool {
+    fn admits_for_calls(&self, instance: &Instance) -> bool {
         instance.is_usable() && self.meets_reservation(instance) && self.describes(instance)
     }
 
     /// Whether the instance would pass with `all`.
-    pub(super) fn describes(&self, instance: &Instance) -> bool {
+    fn describes(&self, instance: &Instance) -> bool {
         self.tags.iter().all(|tag| self.finds_tag(tag, instance))
             && !self.not_tags.iter().any(|tag| self.finds_tag(tag, instance))
             && (self.zone.is_none() || self.zone == *instance.zone)

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::sync::Arc;
 
-use super::endpoints::{EndpointHash, Endpoints};
+use super::endpoints::{EndpointHash, Indexed};
 use super::listed::{Instances, Key, Listed};
 use super::rank::Rank;
 use crate::model::Instance;
@@ -30,8 +30,8 @@ pub struct Join {
 }
 
 struct Member {
-    source: Source,
-    endpoints: Endpoints,
+    registry: Arc<Rank>,
+    list: Indexed,
 }
 
 /// The join of some lists of one ensemble, whose ranks make no difference to it.
@@ -76,31 +76,25 @@ impl Join {
 
     /// Whether these are versions of its own sources, in its own order.
     pub fn is_of(&self, sources: &[Source]) -> bool {
-        self.members.iter().map(|member| &member.source.registry).eq(sources.iter().map(|source| &source.registry))
+        self.members.iter().map(|member| &member.registry).eq(sources.iter().map(|source| &source.registry))
     }
 
     fn empty(sources: &[Source]) -> Arc<Self> {
-        let member = |source: &Source| Member {
-            source: Source { registry: source.registry.clone(), instances: Instances::default() },
-            endpoints: Endpoints::default(),
-        };
+        let member = |source: &Source| Member { registry: source.registry.clone(), list: Indexed::default() };
         Arc::new(Self { members: sources.iter().map(member).collect(), instances: Instances::default() })
     }
 
     fn updated(self: &Arc<Self>, sources: &[Source]) -> Arc<Self> {
         let versions = || self.members.iter().zip(sources);
-        if versions().all(|(member, source)| member.source.instances.is_clone_of(&source.instances)) {
+        if versions().all(|(member, source)| member.list.instances.is_clone_of(&source.instances)) {
             return self.clone();
         }
-        let mut members = Vec::new();
-        let mut changed = Vec::new();
-        for (member, source) in versions() {
-            let left = member.source.instances.not_in(&source.instances);
-            let came = source.instances.not_in(&member.source.instances);
-            members.push(Member { source: source.clone(), endpoints: member.endpoints.updated(&left, &came) });
-            changed.push([left, came].concat());
-        }
-        let keys = keys_affected_by(&changed, &members);
+        let next = |(member, source): (&Member, &Source)| Member {
+            registry: source.registry.clone(),
+            list: member.list.followed_by(source.instances.clone()),
+        };
+        let members = Vec::from_iter(versions().map(next));
+        let keys = affected_keys(&self.members, &members);
         let keys = || keys.iter().map(|(nested, id)| (*nested, &**id));
         let firsts = Vec::from_iter(keys().map(|key| first_with(key, &members)));
         let instances = self.instances.updated(keys().zip(firsts.iter().map(Option::as_ref)));
@@ -108,21 +102,23 @@ impl Join {
     }
 }
 
-/// `changed` has each member's instances that left or came. The keys are in ascending order, with no repeats.
-fn keys_affected_by<'a>(changed: &[Vec<&'a Arc<Listed>>], members: &'a [Member]) -> Vec<OwnedKey<'a>> {
+/// The keys under which two versions of a join may differ, in ascending order and with no repeats.
+fn affected_keys<'a>(before: &'a [Member], members: &'a [Member]) -> Vec<OwnedKey<'a>> {
     let mut keys = Vec::new();
-    let mut earlier_endpoints = Vec::new();
-    for (member, own) in members.iter().zip(changed) {
-        keys.extend(own.iter().map(|listed| listed.key()));
-        earlier_endpoints.sort_unstable();
-        earlier_endpoints.dedup();
-        let at_those_endpoints = earlier_endpoints.iter().flat_map(|endpoint| member.endpoints.at(*endpoint));
-        keys.extend(at_those_endpoints.map(|listed| listed.key()));
-        earlier_endpoints.extend(own.iter().map(|listed| EndpointHash::of(listed)));
+    // The endpoints that earlier members have taken or given up.
+    let mut endpoints = Vec::new();
+    for (Member { list: old, .. }, Member { list: new, .. }) in before.iter().zip(members) {
+        let changed = [old.instances.not_in(&new.instances), new.instances.not_in(&old.instances)].concat();
+        keys.extend(changed.iter().map(|listed| listed.key()));
+        endpoints.sort_unstable();
+        endpoints.dedup();
+        keys.extend(endpoints.iter().flat_map(|endpoint| new.at(*endpoint)).map(|listed| listed.key()));
+        let decisive = changed.iter().filter(|listed| old.has_endpoint_of(listed) != new.has_endpoint_of(listed));
+        endpoints.extend(decisive.map(|listed| EndpointHash::of(listed)));
     }
     let mut all = Vec::from_iter(keys.iter().map(|(nested, id)| (*nested, Cow::Borrowed(*id))));
     for member in members.iter().filter(|member| member.earlier_sites(members).next().is_some()) {
-        all.extend(keys.iter().map(|(nested, id)| (*nested, member.qualify(id).into())));
+        all.extend(keys.iter().map(|(nested, id)| (*nested, member.registry.qualify(id).into())));
     }
     all.sort();
     all.dedup();
@@ -132,11 +128,10 @@ fn keys_affected_by<'a>(changed: &[Vec<&'a Arc<Listed>>], members: &'a [Member])
 /// The instance that the joined list has under a key.
 fn first_with(key: Key, members: &[Member]) -> Option<Arc<Listed>> {
     members.iter().enumerate().find_map(|(position, member)| {
-        let is_covered = |listed: &Listed| {
-            members[..position].iter().any(|earlier| earlier.endpoints.at_that_of(listed).next().is_some())
-        };
+        let is_covered =
+            |listed: &Listed| members[..position].iter().any(|earlier| earlier.list.has_endpoint_of(listed));
         let qualified = member.qualified_as(key, members).filter(|listed| !is_covered(listed));
-        let own = member.source.instances.with_key(key);
+        let own = member.list.instances.with_key(key);
         qualified.or_else(|| own.filter(|listed| !member.has_namesake(listed, members) && !is_covered(listed)).cloned())
     })
 }
@@ -144,27 +139,21 @@ fn first_with(key: Key, members: &[Member]) -> Option<Arc<Listed>> {
 impl Member {
     /// Its instance that goes by this key because it has a namesake.
     fn qualified_as(&self, (nested, id): Key, members: &[Self]) -> Option<Arc<Listed>> {
-        let Source { registry, instances } = &self.source;
-        let own_id = id.strip_suffix(&registry.name)?.strip_suffix('@')?;
-        let listed = instances.with_key((nested, own_id)).filter(|listed| self.has_namesake(listed, members))?;
+        let own_id = self.registry.unqualify(id)?;
+        let listed = self.list.instances.with_key((nested, own_id)).filter(|own| self.has_namesake(own, members))?;
         let qualified = Listed::new(listed.nested.clone(), Instance { id: id.into(), ..listed.instance.clone() });
         qualified.set_registered_in(listed.registered_in());
         Some(qualified)
     }
 
-    fn qualify(&self, id: &str) -> String {
-        format!("{id}@{}", self.source.registry.name)
-    }
-
     fn has_namesake(&self, listed: &Listed, members: &[Self]) -> bool {
-        let mut with_its_id = self.earlier_sites(members).filter_map(|site| site.instances.with_key(listed.key()));
+        let mut with_its_id = self.earlier_sites(members).filter_map(|site| site.list.instances.with_key(listed.key()));
         with_its_id.any(|other| other.endpoint() != listed.endpoint())
     }
 
-    fn earlier_sites<'a>(&'a self, members: &'a [Self]) -> impl Iterator<Item = &'a Source> {
-        let own = &self.source.registry;
-        let sources = members.iter().map(|member| &member.source);
-        sources.filter(|other| other.registry.ensemble != own.ensemble && other.registry.position < own.position)
+    fn earlier_sites<'a>(&'a self, members: &'a [Self]) -> impl Iterator<Item = &'a Self> {
+        let own = &self.registry;
+        members.iter().filter(|other| other.registry.ensemble != own.ensemble && other.registry.position < own.position)
     }
 }
 

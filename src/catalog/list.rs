@@ -6,7 +6,7 @@ use arc_swap::ArcSwap;
 
 use super::filter::Filter;
 use super::listed::{Instances, Listed, is_same};
-use super::parts::{Choice, Content, Part, Parts, Unavailable};
+use super::parts::{Choice, Part, Parts, Shown, Unavailable};
 use super::selection::Selection;
 use crate::clock::Moment;
 
@@ -53,20 +53,13 @@ impl List {
     /// The list of a service in one registry.
     #[cfg(any(test, feature = "fuzz"))]
     pub fn new(name: Arc<str>, index: u64, stale_since: Option<Moment>, instances: Instances) -> Self {
-        let part = Part { registry: Arc::default(), stale_since, content: Content::Known(instances) };
+        let part = Part { registry: Arc::default(), stale_since, content: super::parts::Content::Known(instances) };
         Self::of(name, index, Parts::new(vec![part]))
     }
 
-    /// The same list, less the instances with these ids. They must be in ascending order.
-    pub fn without(&self, ids: &[&str]) -> Self {
-        let mut parts: Vec<Part> = self.parts.iter().cloned().collect();
-        for part in &mut parts {
-            if let Content::Known(instances) = &mut part.content {
-                let unwanted = ids.iter().filter_map(|id| instances.find(id));
-                *instances = instances.updated(unwanted.map(|listed| (listed.key(), None)));
-            }
-        }
-        Self::of(self.name.clone(), self.index, self.parts.followed_by(parts))
+    /// The same list, in which no lookup finds these instances.
+    pub fn without(&self, unwanted: Vec<Shown>) -> Self {
+        Self::of(self.name.clone(), self.index, self.parts.without(unwanted))
     }
 
     /// The instances of every registry, whatever its priority. One that is in several comes several times.
@@ -94,6 +87,15 @@ impl List {
     pub fn get(&self, id: &str) -> Option<&Arc<Listed>> {
         let mut lists = [&self.instances].into_iter().chain(self.parts.iter().filter_map(Part::instances));
         lists.find_map(|instances| instances.find(id))
+    }
+
+    /// As [`Self::get`], but for a qualified id it gives the instance that its registry has.
+    pub fn original(&self, id: &str) -> Option<&Arc<Listed>> {
+        let shown = self.get(id)?;
+        let is_it = |own: &&Arc<Listed>| own.endpoint() == shown.endpoint();
+        let original =
+            self.parts.iter().find_map(|part| part.instances()?.find(part.registry.unqualify(id)?).filter(is_it));
+        original.or(Some(shown))
     }
 
     /// Why a lookup with this filter cannot be answered from this list.

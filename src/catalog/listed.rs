@@ -85,12 +85,7 @@ impl Instances {
         for (key, new) in changes {
             let position = self.partition_point(|listed| listed.key() < key);
             let old = self.get(position).filter(|listed| listed.key() == key);
-            match (old, new) {
-                (None, Some(new)) => edits.push((position, Edit::InsertBefore(new.clone()))),
-                (Some(old), Some(new)) if !Arc::ptr_eq(old, new) => edits.push((position, Edit::Replace(new.clone()))),
-                (Some(_), None) => edits.push((position, Edit::Remove)),
-                _ => {}
-            }
+            edits.extend(Edit::between(old, new.cloned()).map(|edit| (position, edit)));
         }
         self.edited(edits)
     }

@@ -1,10 +1,11 @@
 //! What each registry has of a service, and which of those parts answer a lookup.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use super::filter::Filter;
 use super::join::{Join, Source};
-use super::listed::Instances;
+use super::listed::{Instances, Listed};
 use super::rank::Rank;
 use crate::clock::Moment;
 
@@ -52,8 +53,17 @@ pub enum Unavailable {
 #[derive(Clone, Default)]
 pub struct Parts {
     parts: Arc<[Part]>,
-    /// The large unions that are asked for after each change: that of each priority, and that of all parts.
+    /// The large ones among the unions of [`Self::groups`].
     joins: Box<[Arc<Join>]>,
+    /// No union has these.
+    left_out: Box<[Shown]>,
+}
+
+/// An instance with the id that lookups give it, which may be a qualified one.
+#[derive(Clone)]
+pub struct Shown {
+    pub id: String,
+    pub listed: Arc<Listed>,
 }
 
 /// The registries that answer one filter.
@@ -88,15 +98,22 @@ impl Part {
         matches!(self.content, Content::Loading(own) if own == wait)
     }
 
-    /// The reason for a failure does not count, since each attempt to connect may give another.
     fn is_same_as(&self, other: &Self) -> bool {
-        let has_same_content = match (&self.content, &other.content) {
-            (Content::Known(own), Content::Known(others)) => own.are_same_as(others),
-            (Content::Loading(own), Content::Loading(others)) => own == others,
-            (Content::Failed(_), Content::Failed(_)) => true,
+        self.content.is_same_as(&other.content)
+            && self.registry == other.registry
+            && self.stale_since == other.stale_since
+    }
+}
+
+impl Content {
+    /// The reason for a failure does not count, since each attempt to connect may give another.
+    pub fn is_same_as(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::Known(own), Self::Known(others)) => own.are_same_as(others),
+            (Self::Loading(own), Self::Loading(others)) => own == others,
+            (Self::Failed(_), Self::Failed(_)) => true,
             _ => false,
-        };
-        has_same_content && self.registry == other.registry && self.stale_since == other.stale_since
+        }
     }
 }
 
@@ -109,11 +126,10 @@ impl Parts {
     pub fn followed_by(&self, mut parts: Vec<Part>) -> Self {
         // Of two registries with one priority, a confirmed one knows better what an instance is like now.
         parts.sort_by_key(|part| (part.registry.priority, part.stale_since.is_some(), part.registry.position));
-        let mut next = Self { parts: parts.into(), joins: Box::default() };
-        let all = Vec::from_iter(next.iter());
+        let mut next = Self { parts: parts.into(), ..Self::default() };
         let mut joins = Vec::<Arc<Join>>::new();
-        for group in all.chunk_by(have_one_priority).chain([&*next.by_position()]) {
-            let sources = sources(group);
+        for group in next.groups() {
+            let sources = sources(&group);
             if !joins.iter().any(|join| join.is_of(&sources)) {
                 let (_, join) = Join::of(&sources, self.join_of(&sources));
                 joins.extend(join);
@@ -121,6 +137,25 @@ impl Parts {
         }
         next.joins = joins.into();
         next
+    }
+
+    /// The parts that are asked for together: all for the history, and for lookups those of one priority, with any
+    /// name or with one.
+    fn groups(&self) -> Vec<Vec<&Part>> {
+        let mut groups = vec![self.by_position()];
+        for tier in Vec::from_iter(self.iter()).chunk_by(have_one_priority) {
+            groups.push(tier.to_vec());
+            for name in BTreeSet::from_iter(tier.iter().map(|part| &part.registry.name)) {
+                groups.push(tier.iter().copied().filter(|part| part.registry.name == *name).collect());
+            }
+        }
+        groups.retain(|group| group.len() > 1);
+        groups
+    }
+
+    /// The same parts, whose unions lack these instances. All others keep their ids.
+    pub fn without(&self, left_out: Vec<Shown>) -> Self {
+        Self { left_out: left_out.into(), ..self.clone() }
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &Part> {
@@ -138,7 +173,14 @@ impl Parts {
     pub fn union(&self, parts: &[&Part]) -> Instances {
         let sources = sources(parts);
         let (instances, _) = Join::of(&sources, self.join_of(&sources));
-        instances
+        let mut removals = BTreeMap::new();
+        for Shown { id, listed } in &self.left_out {
+            // A union without the instance's namesake has it under its own id.
+            let with_its_ids = [id, &listed.instance.id].into_iter().filter_map(|id| instances.find(id));
+            let found = with_its_ids.filter(|other| other.endpoint() == listed.endpoint());
+            removals.extend(found.map(|found| (found.key(), None)));
+        }
+        instances.updated(removals)
     }
 
     fn join_of(&self, sources: &[Source]) -> Option<&Arc<Join>> {
@@ -176,7 +218,7 @@ impl Parts {
             standing.stale_since = tier.iter().filter_map(|part| part.stale_since).chain(standing.stale_since).min();
             is_awaited |= tier.iter().any(|part| part.waits(Wait::Always));
             let is_only_choice = tier.len() == asked.len() && tier.iter().all(|part| part.instances().is_some());
-            if is_only_choice || self.union(tier).iter().any(|listed| filter.admits_for_calls(&listed.instance)) {
+            if is_only_choice || filter.admits_any_for_calls(&self.union(tier)) {
                 answering = Some(tier);
                 break;
             }
@@ -184,7 +226,7 @@ impl Parts {
         }
         if answering.is_none() {
             is_awaited |= asked.iter().any(|part| part.waits(Wait::UnlessAnyAnswers));
-            answering = tiers().find(|tier| self.union(tier).iter().any(|listed| filter.describes(&listed.instance)));
+            answering = tiers().find(|tier| filter.describes_any(&self.union(tier)));
         }
         standing.gap = if is_awaited { Some(Unavailable::Loading) } else { why_unknown(&asked, filter) };
         Choice { tier: answering.unwrap_or_default().to_vec(), standing }

@@ -12,6 +12,7 @@ use serde::Serialize;
 use super::filter::Filter;
 use super::list::List;
 use super::listed::{Instances, Listed, is_same};
+use super::parts::Shown;
 use super::rendezvous;
 use super::rotation::Rotation;
 use super::selection::Selection;
@@ -131,10 +132,10 @@ impl Picker {
         if remembered >= MAX_REMEMBERED {
             return false;
         }
-        let Some(listed) = list.get(id) else { return false };
+        let Some(listed) = list.original(id) else { return false };
         let reports = self.reports.entry(list.name.clone()).or_default();
         reports.refresh(list, settings, now);
-        reports.add(listed, settings, now);
+        reports.add(id, listed, settings, now);
         let visible = self.select_visible(list, &Filter::default(), settings, now);
         visible.is_some_and(|visible| visible.instances.find(id).is_none())
     }
@@ -196,11 +197,11 @@ impl Picker {
 }
 
 impl ErrorReports {
-    fn add(&mut self, listed: &Arc<Listed>, settings: &Pick, now: Instant) {
+    fn add(&mut self, id: &str, listed: &Arc<Listed>, settings: &Pick, now: Instant) {
         let forgotten_at = now + settings.hide_for;
         let first =
             ErrorCount { count: 0, forgotten_at, listed: listed.clone(), registered_in: listed.registered_in() };
-        let errors = self.by_id.entry(listed.instance.id.clone()).or_insert(first);
+        let errors = self.by_id.entry(id.into()).or_insert(first);
         errors.count = errors.count.saturating_add(1);
         if errors.count == settings.errors {
             // The instance is hidden for the whole time, counted from this error.
@@ -216,7 +217,7 @@ impl ErrorReports {
     /// Forgets the errors of instances that have left, changed or registered again. They say nothing of a successor.
     fn forget_replaced(&mut self, list: &List) {
         self.by_id.retain(|id, errors| {
-            let Some(present) = list.get(id) else { return false };
+            let Some(present) = list.original(id) else { return false };
             let is_kept = is_same(present, &errors.listed) && present.registered_in() == errors.registered_in;
             // The list's own copy is the one that shows a later registration.
             errors.listed = present.clone();
@@ -242,7 +243,8 @@ impl ErrorReports {
     fn without_hidden(&self, list: &List, settings: &Pick) -> Option<Visible> {
         let valid_until = self.by_id.values().map(|errors| errors.forgotten_at).min()?;
         let hidden = self.by_id.iter().filter(|(_, errors)| errors.count >= settings.errors);
-        let list = list.without(&Vec::from_iter(hidden.map(|(id, _)| id.as_str())));
+        let list =
+            list.without(hidden.map(|(id, errors)| Shown { id: id.clone(), listed: errors.listed.clone() }).collect());
         Some(Visible { list, valid_until, settings: *settings })
     }
 }

@@ -11,3 +11,15 @@ pub struct Rank {
     /// Its place among all registries in the settings.
     pub position: usize,
 }
+
+impl Rank {
+    /// The id by which one of its instances goes while an earlier site has a namesake.
+    pub fn qualify(&self, id: &str) -> String {
+        format!("{id}@{}", self.name)
+    }
+
+    /// Undoes [`Self::qualify`].
+    pub fn unqualify<'a>(&self, id: &'a str) -> Option<&'a str> {
+        id.strip_suffix(&self.name)?.strip_suffix('@')
+    }
+}

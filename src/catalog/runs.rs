@@ -185,6 +185,18 @@ impl<T: Clone> Runs<T> {
     }
 }
 
+impl<T> Edit<Arc<T>> {
+    /// What puts `new` in the place of `old`, unless the two are the same allocation.
+    pub fn between(old: Option<&Arc<T>>, new: Option<Arc<T>>) -> Option<Self> {
+        match (old, new) {
+            (None, Some(new)) => Some(Self::InsertBefore(new)),
+            (Some(old), Some(new)) if !Arc::ptr_eq(old, &new) => Some(Self::Replace(new)),
+            (Some(_), None) => Some(Self::Remove),
+            _ => None,
+        }
+    }
+}
+
 impl<T> Edit<T> {
     fn into_item(self) -> Option<T> {
         match self {

@@ -35,7 +35,7 @@ struct Which {
 #[derive(clap::Args)]
 pub struct Terms {
     /// Give a reason, which the status and the history show
-    #[arg(long, default_value = "")]
+    #[arg(long, default_value = "", hide_default_value = true)]
     reason: String,
     /// Undo the change automatically after this long
     #[arg(long = "for", value_name = "DURATION", value_parser = Duration::from_text)]

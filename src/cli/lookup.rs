@@ -39,7 +39,7 @@ pub struct LookupArgs {
     pub name: String,
     #[command(flatten)]
     pub filters: FilterArgs,
-    /// Include instances that are disabled or have no port
+    /// Include instances that are disabled, have no port, or are reserved for a Dubbo tag
     #[arg(long)]
     all: bool,
     /// Print JSON, as the HTTP API gives it

@@ -6,9 +6,9 @@ use std::sync::Arc;
 use foldhash::HashSet;
 use tokio::time::Instant;
 
-use crate::catalog::endpoints::Endpoints;
+use crate::catalog::endpoints::Indexed;
 use crate::catalog::join::Merged;
-use crate::catalog::listed::{Instances, Key, Listed};
+use crate::catalog::listed::{Instances, Listed};
 
 /// An instance that ZooKeeper no longer shows.
 #[derive(Clone)]
@@ -37,23 +37,9 @@ pub enum Until {
 #[derive(Default)]
 pub struct Absentees {
     /// By their registry's position. None is empty.
-    groups: BTreeMap<(Until, usize), Group>,
+    groups: BTreeMap<(Until, usize), Indexed>,
     /// What to serve for each registry that has any.
     served: BTreeMap<usize, Merged>,
-}
-
-#[derive(Default)]
-struct Group {
-    instances: Instances,
-    endpoints: Endpoints,
-}
-
-impl Group {
-    fn update(&mut self, changes: BTreeMap<Key, Option<&Arc<Listed>>>) {
-        let instances = self.instances.updated(changes);
-        self.endpoints = self.endpoints.updated(&self.instances.not_in(&instances), &instances.not_in(&self.instances));
-        self.instances = instances;
-    }
 }
 
 impl Absentees {
@@ -65,7 +51,8 @@ impl Absentees {
             }
         }
         for (registry, additions) in by_registry {
-            self.groups.entry((until, registry)).or_default().update(additions);
+            let group = self.groups.entry((until, registry)).or_default();
+            *group = group.followed_by(group.instances.updated(additions));
         }
     }
 
@@ -88,10 +75,11 @@ impl Absentees {
                 returned.extend(group.instances.with_key(listed.key()).cloned());
                 let is_new_endpoint = endpoints.insert(listed.endpoint());
                 if is_new_endpoint {
-                    returned.extend(group.endpoints.at_that_of(listed).cloned());
+                    returned.extend(group.at_that_of(listed).cloned());
                 }
             }
-            group.update(returned.iter().map(|listed| (listed.key(), None)).collect());
+            let removals = BTreeMap::from_iter(returned.iter().map(|listed| (listed.key(), None)));
+            *group = group.followed_by(group.instances.updated(removals));
             !group.instances.is_empty()
         });
     }

@@ -20,8 +20,9 @@ pub fn record(before: Option<&View>, after: &View) {
         let known_before = known_registries(before);
         registries.retain(|registry| known_before.contains(registry));
     }
-    let mut old_lists = BTreeMap::from_iter(before.into_iter().flat_map(View::lists).map(|list| (&list.name, list)));
-    for list in after.lists() {
+    let old_lists = before.into_iter().flat_map(|before| before.lists_apart_from(Some(after)));
+    let mut old_lists = BTreeMap::from_iter(old_lists.map(|list| (&list.name, list)));
+    for list in after.lists_apart_from(before) {
         match old_lists.remove(&list.name) {
             Some(old) if Arc::ptr_eq(old, list) => {}
             Some(old) => compare(&list.name, &instances_in(old, &registries), &instances_in(list, &registries)),

@@ -12,11 +12,12 @@ use super::absentees::{Absent, Absentees, Until};
 use super::nodes::{NodeChanges, NodeKey, Nodes};
 use super::scope::Scope;
 use crate::catalog::directory::Hidden;
+use crate::catalog::endpoints::Indexed;
 use crate::catalog::join::Merged;
 use crate::catalog::list::Difference;
 use crate::catalog::listed::{Instances, Listed};
 use crate::layout::Notice;
-use crate::layout::format::without_secrets;
+use crate::layout::secrets::without_secrets;
 use crate::store::PathHash;
 use crate::telemetry::metrics::METRICS;
 
@@ -106,6 +107,8 @@ pub struct CachedService {
     absentees: Absentees,
     /// What left a protected service lately, and when.
     departed: Vec<(Absent, Instant)>,
+    /// What is present, while a hold is taking in those that leave.
+    stayers: Option<Box<Indexed>>,
     /// Whether the session that read `present` still keeps it current.
     pub confirmed: bool,
     /// Whether an outage has cost the session since `present` was read.
@@ -292,20 +295,26 @@ impl CachedService {
     /// Holds what left a protected service, once that is most of it.
     fn guard(&mut self, before: &Present, policy: Policy, now: Instant) {
         if !policy.protected {
+            self.stayers = None;
             return;
         }
         // Searching all that is present would make each change cost as much as the whole service.
         let arrivals = Difference::between(before.all(), self.present.all()).upserted;
         self.departed.extend(before.missing_from(&self.present).into_iter().map(|absent| (absent, now)));
         self.departed.retain(|(_, time)| now - *time < AT_ONCE);
-        drop_returned(&mut self.departed, arrivals.into_iter());
+        drop_returned(&mut self.departed, &arrivals);
         let recent_hold = self.absentees.next_release().filter(|until| *until + AT_ONCE > now + policy.hold);
         let is_most = |departed: &[_]| departed.len() > self.present.all().len().max(1);
         if recent_hold.is_none() && !is_most(&self.departed) {
+            self.stayers = None;
             return;
         }
         drop_replaced(&mut self.departed);
-        drop_returned(&mut self.departed, self.present.all().iter());
+        let stayers = self.stayers.get_or_insert_default();
+        **stayers = stayers.followed_by(self.present.all().clone());
+        self.departed.retain(|(Absent { listed, .. }, _)| {
+            stayers.instances.with_key(listed.key()).is_none() && !stayers.has_endpoint_of(listed)
+        });
         if recent_hold.is_none() {
             if !is_most(&self.departed) {
                 return;
@@ -401,12 +410,12 @@ fn drop_replaced(departed: &mut Vec<(Absent, Instant)>) {
 }
 
 /// An instance at the same endpoint counts as a return too.
-fn drop_returned<'a>(departed: &mut Vec<(Absent, Instant)>, present: impl Iterator<Item = &'a Arc<Listed>> + Clone) {
-    if departed.is_empty() {
+fn drop_returned(departed: &mut Vec<(Absent, Instant)>, arrivals: &[&Arc<Listed>]) {
+    if arrivals.is_empty() {
         return;
     }
-    let keys: HashSet<_> = present.clone().map(|listed| listed.key()).collect();
-    let endpoints: HashSet<_> = present.map(|listed| listed.endpoint()).collect();
+    let keys: HashSet<_> = arrivals.iter().map(|listed| listed.key()).collect();
+    let endpoints: HashSet<_> = arrivals.iter().map(|listed| listed.endpoint()).collect();
     departed
         .retain(|(Absent { listed, .. }, _)| !keys.contains(&listed.key()) && !endpoints.contains(&listed.endpoint()));
 }

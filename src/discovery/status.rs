@@ -10,7 +10,7 @@ use super::ensemble::Ensemble;
 use super::entry::Entry;
 use super::replica::Replica;
 use crate::catalog::Catalog;
-use crate::layout::format::without_secrets;
+use crate::layout::secrets::without_secrets;
 use crate::model::registry::EnsembleId;
 
 const SKIPPED_PER_SERVICE: usize = 10;

@@ -1,5 +1,6 @@
 //! Discovery's task, walks and cache together, under paused time and on a store in memory.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -269,4 +270,35 @@ async fn a_read_only_server_that_is_behind_only_fills_gaps() {
     bench.heal(0);
     assert_eq!(bench.after(SETTLED, "uncached").await, "a");
     assert_eq!(bench.lookup("young").await, "a");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_change_under_one_nested_name_changes_that_list_alone() {
+    const NAMES: usize = 12;
+    let settings = "registries: [{ name: a, root: /a }, { name: b, root: /b }]";
+    let bench = Bench::start(store_with(&["/a/top/first/i", "/b/top/first/i"]), settings);
+    assert_eq!(bench.lookup("top/first").await, "i");
+    let index_of = |name: &str| bench.catalog.directory().loaded(name).map(|list| list.index);
+    let mut random = fastrand::Rng::with_seed(1);
+    let mut present = BTreeSet::new();
+    for _ in 0..300 {
+        let node = (random.usize(..NAMES), ["x", "y"][random.usize(..2)], ["a", "b"][random.usize(..2)]);
+        let (changed, id, root) = node;
+        let indexes = Vec::from_iter((0..NAMES).map(|number| index_of(&format!("top/{number}"))));
+        let path = format!("/{root}/top/{changed}/{id}");
+        let was_there = present.remove(&node);
+        if was_there {
+            bench.store.erase(&path);
+        } else {
+            present.insert(node);
+            add_instance(&bench.store, &path);
+        }
+        sleep(SETTLED).await;
+        for (number, index) in indexes.into_iter().enumerate() {
+            let name = format!("top/{number}");
+            let ids = BTreeSet::from_iter(present.iter().filter(|node| node.0 == number).map(|node| node.1));
+            assert_eq!(bench.lookup(&name).await, Vec::from_iter(ids).join(" "));
+            assert_eq!(index_of(&name) != index, number == changed, "{name} after {path}");
+        }
+    }
 }

@@ -33,7 +33,7 @@ pub(super) static CATALOG: LazyLock<CatalogReader> = LazyLock::new(|| {
     let (catalog, _) = Catalog::new();
     let slot = Slot::new("a.b".into());
     let own = Arc::new(List::new("a.b".into(), 1, None, (0..40).map(listed).collect()));
-    slot.show(Some(View::Lists { own, nested: Vec::new(), hidden: Default::default() }));
+    slot.show(Some(View::Lists { own, nested: Default::default(), hidden: Default::default() }));
     let mut directory = Directory::of(vec![(slot, true)]);
     directory.is_known = true;
     catalog.set_directory(directory);

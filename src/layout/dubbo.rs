@@ -10,6 +10,7 @@ mod listing;
 mod metadata_service;
 mod nodes;
 mod parameters;
+mod profiles;
 mod provider;
 mod revisions;
 mod routing;

@@ -12,9 +12,6 @@ use crate::store::{Format, Payload, Znode, without_sequence};
 pub const DUBBO_RESERVED: [&str; 3] = ["config", "mapping", "metadata"];
 /// The children of a Dubbo interface's node.
 pub const DUBBO_CATEGORIES: [&str; 4] = ["providers", "consumers", "configurators", "routers"];
-/// A parameter of a Dubbo URL whose key has one of these is shown as [`HIDDEN`].
-const SECRET_WORDS: [&str; 3] = ["password", "secret", "token"];
-const HIDDEN: &str = "***";
 /// A bare word with a lower number, such as `shard:3`, is hardly a host with a port.
 const LOWEST_USUAL_PORT: u16 = 80;
 
@@ -234,30 +231,6 @@ pub fn is_dubbo_category(name: &str) -> bool {
 /// Whether a path below Dubbo's root leads to its rules, mappings or documents.
 pub fn is_in_dubbos_own_directory(below_root: &str) -> bool {
     below_root.split('/').next().is_some_and(|first| DUBBO_RESERVED.contains(&first))
-}
-
-/// A node's path for a log or a report. Dubbo names its nodes with URLs, which may hold credentials.
-pub fn without_secrets(path: &str) -> String {
-    Vec::from_iter(path.split('/').map(name_without_secrets)).join("/")
-}
-
-fn name_without_secrets(name: &str) -> String {
-    let Some((protocol, rest)) = name.split_once("%3A%2F%2F") else { return name.into() };
-    let (location, query) = rest.split_at(rest.find("%3F").unwrap_or(rest.len()));
-    let location = match location.rsplit_once("%40") {
-        Some((_, after_credentials)) => format!("{HIDDEN}%40{after_credentials}"),
-        None => location.into(),
-    };
-    let parameters = Vec::from_iter(query.split("%26").map(parameter_without_secret));
-    format!("{protocol}%3A%2F%2F{location}{}", parameters.join("%26"))
-}
-
-fn parameter_without_secret(parameter: &str) -> String {
-    let is_secret = |key: &str| SECRET_WORDS.iter().any(|word| key.to_ascii_lowercase().contains(word));
-    match parameter.split_once("%3D") {
-        Some((key, _)) if is_secret(key) => format!("{key}%3D{HIDDEN}"),
-        _ => parameter.into(),
-    }
 }
 
 /// Whether a node's name is the URL of a Dubbo provider, a consumer or a rule.

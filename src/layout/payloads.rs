@@ -1,12 +1,12 @@
 //! What Spring's and Dubbo's keys say about an instance. Both put them into the payloads of Curator's nodes.
 
+use super::secrets::is_credential;
 use crate::model::{Instance, Metadata, labels};
 
 pub const SPRING_CLASS: &str = "org.springframework.cloud.zookeeper.discovery.ZookeeperInstance";
 pub const SPRING_STATUS: &str = "instance_status";
 pub const DUBBO_CLASS: &str = "org.apache.dubbo.registry.zookeeper.ZookeeperInstance";
 pub const ENDPOINTS: &str = "dubbo.endpoints";
-const CREDENTIAL_ENDINGS: [&str; 4] = ["password", "secret", "secretkey", "secretaccesskey"];
 
 /// Takes what Spring's payload says about an instance.
 pub fn apply_spring(metadata: Metadata, instance: &mut Instance) {
@@ -21,7 +21,7 @@ pub fn is_up(status: &str) -> bool {
 
 /// Takes what a provider's parameters say about it.
 pub fn apply_dubbo<'a>(parameters: impl Iterator<Item = (&'a str, &'a str)>, instance: &mut Instance) {
-    let shown = parameters.filter(|(key, value)| !is_internal(key) && !is_credential(key) && !value.is_empty());
+    let shown = parameters.filter(|(key, value)| !is_internal(key) && !is_credential(key, value) && !value.is_empty());
     let metadata: Metadata = shown.collect();
     instance.enabled = metadata.get("enabled").is_none_or(is_true) && !metadata.get("disabled").is_some_and(is_true);
     labels::apply(metadata, instance);
@@ -32,13 +32,6 @@ pub fn is_internal(key: &str) -> bool {
     matches!(key, "anyhost" | "background" | "category" | "deprecated" | "dubbo" | "dynamic" | "generic" | "pid")
         || matches!(key, "side" | "service-name-mapping" | "prefer.serialization" | "meta-v" | "REGISTRY_CLUSTER")
         || matches!(key, "methods" | ENDPOINTS | "dubbo.metadata-service.url-params")
-}
-
-/// Whether a parameter holds a provider's own credential. Its `token` is none: callers must send that with each call.
-fn is_credential(key: &str) -> bool {
-    let letters = key.bytes().filter(|byte| !b"-_.".contains(byte));
-    let from_the_end = letters.rev().map(|byte| byte.to_ascii_lowercase());
-    CREDENTIAL_ENDINGS.iter().any(|ending| from_the_end.clone().take(ending.len()).eq(ending.bytes().rev()))
 }
 
 /// Reads a flag as Java's `parseBoolean` does.

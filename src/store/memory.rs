@@ -36,6 +36,15 @@ struct Watcher {
 }
 
 impl Memory {
+    /// A store that has these directories, and nothing else.
+    pub fn with_directories<'a>(paths: impl IntoIterator<Item = &'a str>) -> Arc<Self> {
+        let mut tree = Tree::default();
+        for path in paths {
+            tree.insert(path, Znode::default());
+        }
+        Arc::new(Self(Mutex::new(tree)))
+    }
+
     pub fn connect(self: &Arc<Self>) -> Connection {
         Connection {
             session: PacedSession::new(self.clone(), Arc::default()),

@@ -7,7 +7,7 @@ use tokio_util::sync::CancellationToken;
 use zookeeper_client::{Client, Error, Stat};
 
 use super::local_sessions::EPHEMERAL_ON_LOCAL_SESSION;
-use crate::layout::format::without_secrets;
+use crate::layout::secrets::without_secrets;
 use crate::store::{Stamp, StoreError, Znode};
 use crate::telemetry::metrics::METRICS;
 

@@ -1,5 +1,6 @@
 //! Lookups use the registries with the lowest priority that have an instance for them.
 
+use std::collections::BTreeSet;
 use std::fs;
 
 use hickory_proto::op::ResponseCode;
@@ -250,6 +251,32 @@ async fn two_sites_may_each_have_an_instance_with_one_id() {
     near.nodes.register_with("orders", "web-0", json!({"port": 80, "enabled": false})).await;
     agent.lists("orders", &["web-0@dc2"]).await;
     assert_eq!(agent.dns.addresses("orders").await, ["192.0.2.2"]);
+}
+
+#[tokio::test]
+async fn errors_hide_only_the_namesake_that_they_are_reported_of_until_it_registers_again() {
+    let (near, far) = two_sites().await;
+    let sites = [(&near, "web-0", "192.0.2.1"), (&far, "web-0@dc2", "192.0.2.2")];
+    for (site, _, address) in sites {
+        site.nodes.register("orders", "web-0", address, 80).await;
+    }
+    let agent = agent_on(&near, with_twin(&far)).await;
+    agent.lists("orders", &["web-0", "web-0@dc2"]).await;
+    let picked = async || {
+        let mut ids = BTreeSet::new();
+        for _ in 0..10 {
+            ids.insert(agent.http.get("/v1/services/orders/pick").await.json()["id"].as_str().unwrap().to_owned());
+        }
+        Vec::from_iter(ids).join(" ")
+    };
+    for ((site, id, address), other) in sites.into_iter().zip(["web-0@dc2", "web-0"]) {
+        let path = format!("/v1/services/orders/instances/{id}/errors");
+        agent.http.post(&path, Value::Null).await.expect(200);
+        assert_eq!(agent.http.post(&path, Value::Null).await.json()["hidden"], true);
+        assert_eq!(picked().await, other);
+        site.nodes.register("orders", "web-0", address, 80).await;
+        eventually_eq("web-0 web-0@dc2", picked).await;
+    }
 }
 
 #[tokio::test]

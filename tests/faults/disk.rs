@@ -176,6 +176,17 @@ async fn the_state_directory_of_version_0_1_still_opens() {
     assert!(!agent.log().contains("cannot use this state file"));
 }
 
+#[tokio::test]
+async fn a_dubbo_credential_that_version_0_1_stored_is_not_served() {
+    let zk = Zookeeper::stopped(ZookeeperOptions::default());
+    let mut agent = Agent::new(&zk, json!({"registries": [{"layout": "dubbo"}]}));
+    let fixture = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/state-0.1-dubbo");
+    sh(&format!("cp -r '{fixture}' {}", agent.state_dir().display())).await;
+    agent.launch().await;
+    let metadata = agent.lookup("com.example.Greeter").await["instances"][0]["metadata"].take();
+    assert_eq!([&metadata["token"], &metadata["password"]], [&json!("t"), &Value::Null]);
+}
+
 /// The size and modification time of each service's files.
 fn list_files(agent: &Agent) -> BTreeSet<(PathBuf, u64, std::time::SystemTime)> {
     let entries = fs::read_dir(agent.state_dir().join("cache")).unwrap().flatten();

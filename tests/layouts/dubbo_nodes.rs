@@ -43,7 +43,8 @@ async fn lookups_select_by_group_and_version() {
 #[tokio::test]
 async fn lookups_show_the_token_that_a_call_needs_and_no_credential() {
     let zk = Zookeeper::start().await;
-    let query = "token=t&password-policy=strict&db.Password=hunter2&secret_key=hunter2&.secretAccessKey=hunter2";
+    let query = "token=t&password-policy=strict&db.Password=hunter2&secret_key=hunter2&.secretAccessKey=hunter2\
+        &pwd=hunter2&registry=zookeeper://root:hunter2@192.0.2.9";
     zk.client().await.put(&provider_path("root:hunter2@192.0.2.1:80", query), "").await;
     let agent = Agent::start(&zk, DUBBO).await;
     agent.lists(GREETER, &["192.0.2.1:80"]).await;
@@ -51,6 +52,28 @@ async fn lookups_show_the_token_that_a_call_needs_and_no_credential() {
     let metadata = &list["instances"][0]["metadata"];
     assert_eq!([&metadata["token"], &metadata["password-policy"]], ["t", "strict"]);
     assert!(!list.to_string().contains("hunter2"), "{list}");
+}
+
+#[tokio::test]
+async fn a_route_that_is_not_forced_applies_while_any_provider_meets_it() {
+    let zk = Zookeeper::start().await;
+    let nodes = zk.client().await;
+    let rule =
+        format!("{{configVersion: v3.0, scope: service, key: {GREETER}, force: false, conditions: ['=> env = gray']}}");
+    nodes.put(&format!("/dubbo/config/dubbo/{GREETER}::.condition-router"), rule).await;
+    nodes.put(&provider_path("192.0.2.1:80", "env=prod"), "").await;
+    let agent = Agent::start(&zk, DUBBO).await;
+    agent.lists(GREETER, &["192.0.2.1:80"]).await;
+
+    let gray = ["192.0.2.2:80", "192.0.2.3:80"];
+    for address in gray {
+        nodes.put(&provider_path(address, "env=gray"), "").await;
+    }
+    agent.lists(GREETER, &gray).await;
+    nodes.remove(&provider_path(gray[0], "env=gray")).await;
+    agent.lists(GREETER, &gray[1..]).await;
+    nodes.remove(&provider_path(gray[1], "env=gray")).await;
+    agent.lists(GREETER, &["192.0.2.1:80"]).await;
 }
 
 #[tokio::test]

@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde::Serialize;
 
 use crate::inspect::{self, Bound, Census, Counts, Found, Gap, Inspection, Limits, Spent};
-use crate::layout::format::without_secrets;
+use crate::layout::secrets::without_secrets;
 use crate::model::registry::LayoutKind;
 use crate::store::spelled;
 

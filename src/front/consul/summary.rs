@@ -5,6 +5,7 @@ use std::hash::{Hash, Hasher};
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
+use foldhash::HashSet;
 use tokio::time::{Instant, sleep, timeout_at};
 use xxhash_rust::xxh3::Xxh3;
 
@@ -76,7 +77,9 @@ struct Tags(OnceLock<(Vec<String>, u64)>);
 
 fn tags_of(selection: &Selection) -> &(Vec<String>, u64) {
     selection.attachment::<Tags>().0.get_or_init(|| {
-        let distinct = BTreeSet::from_iter(shown(selection).iter().flat_map(|listed| &*listed.instance.tags));
+        // Most instances have the same few lists of tags.
+        let lists = HashSet::from_iter(shown(selection).iter().map(|listed| &listed.instance.tags));
+        let distinct = BTreeSet::from_iter(lists.into_iter().flat_map(|tags| tags.iter()));
         let mut hasher = Xxh3::new();
         distinct.hash(&mut hasher);
         (distinct.into_iter().cloned().collect(), hasher.finish())

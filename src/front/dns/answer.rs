@@ -356,7 +356,7 @@ mod tests {
         let instance =
             |n: u32| listed(Instance::new(format!("{n:05}"), std::net::Ipv4Addr::from_bits(n).to_string(), Some(80)));
         let own = Arc::new(List::new("orders".into(), 1, None, (0..instances).map(instance).collect()));
-        slot.show(Some(View::Lists { own, nested: Vec::new(), hidden: Default::default() }));
+        slot.show(Some(View::Lists { own, nested: Default::default(), hidden: Default::default() }));
         catalog.set_directory(Directory::of(vec![(slot, true)]));
         let loopback = IpAddr::from([127, 0, 0, 1]);
         let sources = Sources {

@@ -1,5 +1,6 @@
 //! One application's members, kept up to date at the cost of what changes in its lists.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use foldhash::HashSet;
@@ -43,9 +44,26 @@ impl Application {
         self.members.partition_point(|member| member.id() < id)
     }
 
-    /// Adds to `changes` how the members differ with these lists. Of two members with one id, one that is up wins.
+    pub fn is_empty(&self) -> bool {
+        self.lists.is_empty()
+    }
+
+    /// Adds to `changes` how the members differ with these lists.
     pub fn update(&mut self, lists: &[Arc<List>], changes: &mut MemberChanges) {
-        let lists = Vec::from_iter(lists.iter().map(|list| (list.name.clone(), list.instances.clone())));
+        self.replace(lists.iter().map(|list| (list.name.clone(), list.instances.clone())).collect(), changes);
+    }
+
+    /// The same for new instances of some services, of which those with none are gone. The others stay as they are.
+    pub fn update_some(&mut self, services: BTreeMap<Arc<str>, Instances>, changes: &mut MemberChanges) {
+        let mut lists = self.lists.clone();
+        lists.retain(|(name, _)| !services.contains_key(name));
+        lists.extend(services.into_iter().filter(|(_, instances)| !instances.is_empty()));
+        lists.shrink_to_fit();
+        self.replace(lists, changes);
+    }
+
+    /// Of two members with one id, one that is up wins.
+    fn replace(&mut self, lists: Vec<(Arc<str>, Instances)>, changes: &mut MemberChanges) {
         let left = self.members_only_in(&self.lists, &lists);
         let came = self.members_only_in(&lists, &self.lists);
         self.lists = lists;
@@ -67,12 +85,7 @@ impl Application {
             let mut present = present.into_iter();
             let new = present.next();
             self.shadowed.extend(present);
-            let edit = match (&old, &new) {
-                (None, Some(new)) => Edit::InsertBefore(new.clone()),
-                (Some(old), Some(new)) if !Arc::ptr_eq(old, new) => Edit::Replace(new.clone()),
-                (Some(_), None) => Edit::Remove,
-                _ => continue,
-            };
+            let Some(edit) = Edit::between(old.as_ref(), new.clone()) else { continue };
             edits.push((self.position_of(id), edit));
             changes.gone.extend(old);
             changes.new.extend(new);

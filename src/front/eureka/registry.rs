@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 
 use super::application::{Application, MemberChanges};
 use super::clients::{ClientTracker, Fetch, FetchKind};
@@ -22,7 +22,7 @@ use super::status::hash_code;
 use crate::clock;
 use crate::front::server::pieces::Pieces;
 use crate::model::Timestamp;
-use crate::node::List;
+use crate::node::{Instances, List};
 
 /// No client arrives at this hash code, so each fetches everything.
 const NO_MATCH: &str = "INCOMPLETE_1_";
@@ -145,22 +145,21 @@ impl ServedRegistry {
 
     /// Works out the members again, but only for the instances that have changed.
     fn replace_lists(&mut self, lists: Vec<Arc<List>>) -> MemberChanges {
-        let mut grouped = BTreeMap::<String, Vec<_>>::new();
-        for list in lists.iter().filter(|list| !list.instances.is_empty()) {
-            grouped.entry(info::application(&list.name)).or_default().push(list.clone());
+        let mut by_application = BTreeMap::<Arc<str>, BTreeMap<_, _>>::new();
+        let gone = only_in(&self.lists, &lists).map(|list| (&list.name, Instances::default()));
+        let new = only_in(&lists, &self.lists).map(|list| (&list.name, list.instances.clone()));
+        for (service, instances) in gone.chain(new) {
+            by_application.entry(info::application(service).into()).or_default().insert(service.clone(), instances);
         }
-        let mut before = std::mem::take(&mut self.applications);
         let mut changes = MemberChanges::default();
-        for (name, lists) in grouped {
-            let known = before.remove_entry(&*name);
-            let (name, mut application) = known.unwrap_or_else(|| {
-                let name = Arc::<str>::from(name);
-                (name.clone(), Application::empty(name))
-            });
-            application.update(&lists, &mut changes);
-            self.applications.insert(name, application);
+        for (name, services) in by_application {
+            let known = self.applications.remove_entry(&name);
+            let (name, mut application) = known.unwrap_or_else(|| (name.clone(), Application::empty(name)));
+            application.update_some(services, &mut changes);
+            if !application.is_empty() {
+                self.applications.insert(name, application);
+            }
         }
-        changes.gone.extend(before.values().flat_map(Application::members).cloned());
         self.lists = lists;
         changes
     }
@@ -248,6 +247,11 @@ impl ServedRegistry {
 fn was_updated_lately(member: &Member, now: Timestamp) -> bool {
     let updated = clock::to_steady(Timestamp(member.updated as u64));
     now.since(updated) < RETENTION
+}
+
+fn only_in<'a>(lists: &'a [Arc<List>], others: &[Arc<List>]) -> impl Iterator<Item = &'a Arc<List>> + use<'a> {
+    let others = HashSet::from_iter(others.iter().map(Arc::as_ptr));
+    lists.iter().filter(move |list| !others.contains(&Arc::as_ptr(list)))
 }
 
 /// The catalog never changes a list in place, so the same allocations hold the same instances.

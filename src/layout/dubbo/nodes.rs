@@ -9,6 +9,7 @@ use std::sync::Arc;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::context::Context;
+use super::profiles::{Place, Profiles};
 use super::provider::{Provider, ProviderNode};
 use super::routing::{Census, Router};
 use super::{APPLICATION, listing};
@@ -17,9 +18,6 @@ use crate::model::authority;
 
 /// Further nodes that speak of one host and port are not looked at, since a change to one has all worked out again.
 const MAX_NODES_PER_PLACE: usize = 1024;
-
-/// The hash of a host and a port.
-type Place = u64;
 
 /// The nodes, by the hash of their path, which is far shorter than a URL.
 #[derive(Default)]
@@ -36,6 +34,8 @@ pub struct Nodes {
     changed_nodes: BTreeSet<u64>,
     changed_places: BTreeSet<Place>,
     have_rules_changed: bool,
+    /// It is empty unless there are rules that compare providers.
+    profiles: Profiles,
     census: Census,
 }
 
@@ -156,14 +156,18 @@ impl Nodes {
         context.providers(claims)
     }
 
-    /// Only a service with rules that compare providers pays for this, which visits them all.
-    fn take_census(&self, context: &Context, router: &Router) -> Census {
+    /// A change to the rules has every place count as changed, so no profile is out of date after this.
+    fn take_census(&mut self, context: &Context, router: &Router) -> Census {
+        let mut profiles = std::mem::take(&mut self.profiles);
         if !context.rules.compare_providers() {
             return Census::default();
         }
-        let places = BTreeSet::from_iter(self.by_place.iter().map(|(place, _)| *place));
-        let providers = places.into_iter().flat_map(|place| self.providers_at(place, context));
-        router.census(&Vec::from_iter(providers.filter(Provider::is_enabled)))
+        for place in &self.changed_places {
+            let enabled = self.providers_at(*place, context).into_iter().filter(Provider::is_enabled);
+            profiles.set(*place, enabled.map(|provider| router.profile(&provider)));
+        }
+        self.profiles = profiles;
+        self.profiles.census()
     }
 
     /// An instance's key is its id, so keys sort as lists do, which spares each change a full sort.

@@ -6,9 +6,9 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::provider::Provider;
 use super::rules::Rules;
-use super::rules::conditions::Routes;
 use super::{Dubbo, TAG};
 use crate::model::{Instance, Reservation};
+use crate::store::PathHash;
 
 /// What routing needs to know of all of a service's providers together.
 #[derive(Default, PartialEq)]
@@ -36,13 +36,30 @@ impl Pool {
     }
 }
 
-type PathHash = u64;
+/// All that routing goes by in one provider. The providers of a service have only a few different ones.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Profile {
+    untagged: Pool,
+    /// The tag in its own parameters. It is empty if there is none.
+    own_tag: String,
+    /// Whether a rule lists the addresses that have that tag.
+    is_own_tag_listed: bool,
+    given_tags: Vec<String>,
+    verdicts: Vec<Verdicts>,
+}
 
-/// Which conditions of one node a provider meets. This is worked out once, however many pools the provider is in.
-struct Verdicts<'a> {
+/// How a provider stands to each condition of one node.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+struct Verdicts {
     node: PathHash,
-    routes: &'a Routes,
-    is_met: Vec<bool>,
+    conditions: Vec<Verdict>,
+}
+
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+struct Verdict {
+    is_met: bool,
+    /// Whether the condition applies even if no provider meets it.
+    is_forced: bool,
 }
 
 /// Applies the routing rules of one service.
@@ -51,39 +68,38 @@ pub struct Router<'a> {
     pub rules: &'a Rules,
 }
 
-impl<'a> Router<'a> {
-    /// Takes the census of a service's enabled providers.
-    pub fn census(&self, providers: &[Provider]) -> Census {
-        let mut census = Census::default();
-        let given_tags = Vec::from_iter(providers.iter().map(|provider| self.given_tags(provider)));
-        for (provider, tags) in providers.iter().zip(&given_tags) {
-            let untagged = Pool::untagged(provider);
-            census.given_tags.extend(tags.iter().map(|tag| untagged.with_tag(tag)));
+impl Router<'_> {
+    pub fn profile(&self, provider: &Provider) -> Profile {
+        let own_tag = provider.get(TAG);
+        let tag_rule = self.rules.tag_rule(self.dubbo, provider);
+        let given_tags = tag_rule.map(|rule| rule.tags_of(provider)).unwrap_or_default();
+        let mut verdicts = Vec::new();
+        for (path, routes) in self.rules.routes(self.dubbo, provider) {
+            let conditions = routes.conditions.iter().map(|condition| Verdict {
+                is_met: condition.is_met_by(provider),
+                is_forced: routes.is_forced || condition.forbids_all(),
+            });
+            verdicts.push(Verdicts { node: PathHash::of(path), conditions: conditions.collect() });
         }
-        let verdicts = Vec::from_iter(providers.iter().map(|provider| self.verdicts(provider)));
-        let mut pools = BTreeMap::<Pool, Vec<&[Verdicts]>>::new();
-        for ((provider, tags), verdicts) in providers.iter().zip(given_tags).zip(&verdicts) {
-            for (pool, _) in self.pools(provider, tags, &census) {
-                pools.entry(pool).or_default().push(verdicts);
-            }
+        Profile {
+            untagged: Pool::untagged(provider),
+            own_tag: own_tag.into(),
+            is_own_tag_listed: tag_rule.is_some_and(|rule| rule.lists_addresses(own_tag)),
+            given_tags: given_tags.into_iter().map(String::from).collect(),
+            verdicts,
         }
-        for (pool, members) in pools {
-            for (node, is_waived) in waived_conditions(members) {
-                census.waived.insert((pool, node), is_waived);
-            }
-        }
-        census
     }
 
     /// Reserves a provider's instance for its tags, and disables it if routes keep all calls from it.
     pub fn route(&self, provider: &Provider, census: &Census, instance: &mut Instance) {
-        let mut pools = self.pools(provider, self.given_tags(provider), census);
+        let profile = self.profile(provider);
+        let mut pools = profile.pools(census);
         let is_tagged = pools.iter().all(|(_, tag)| tag.is_some());
         let has_pool = !pools.is_empty();
-        for Verdicts { node, is_met, .. } in self.verdicts(provider) {
-            pools.retain(|(pool, _)| match census.waived.get(&(*pool, node)) {
-                Some(is_waived) => is_met.iter().zip(is_waived).all(|(is_met, is_waived)| *is_met || *is_waived),
-                None => !is_met.contains(&false),
+        for Verdicts { node, conditions } in &profile.verdicts {
+            pools.retain(|(pool, _)| match census.waived.get(&(*pool, *node)) {
+                Some(waived) => conditions.iter().zip(waived).all(|(verdict, is_waived)| verdict.is_met || *is_waived),
+                None => conditions.iter().all(|verdict| verdict.is_met),
             });
         }
         if has_pool && pools.is_empty() {
@@ -94,38 +110,41 @@ impl<'a> Router<'a> {
             instance.reserve(Reservation { tags, key: TAG.into() });
         }
     }
+}
 
-    fn given_tags(&self, provider: &Provider) -> Vec<&'a str> {
-        self.rules.tag_rule(self.dubbo, provider).map(|rule| rule.tags_of(provider)).unwrap_or_default()
-    }
-
-    fn verdicts(&self, provider: &Provider) -> Vec<Verdicts<'a>> {
-        let mut verdicts = Vec::new();
-        for (path, routes) in self.rules.routes(self.dubbo, provider) {
-            let is_met = routes.conditions.iter().map(|condition| condition.is_met_by(provider)).collect();
-            verdicts.push(Verdicts { node: xxh3_64(path.as_bytes()), routes, is_met });
+impl Census {
+    /// Takes the profiles of a service's enabled providers. How many providers have each makes no difference.
+    pub fn of<'a>(profiles: impl Iterator<Item = &'a Profile> + Clone) -> Self {
+        let mut census = Self::default();
+        for profile in profiles.clone() {
+            census.given_tags.extend(profile.given_tags.iter().map(|tag| profile.untagged.with_tag(tag)));
         }
-        verdicts
+        let mut pools = BTreeMap::<Pool, Vec<&[Verdicts]>>::new();
+        for profile in profiles {
+            for (pool, _) in profile.pools(&census) {
+                pools.entry(pool).or_default().push(&profile.verdicts);
+            }
+        }
+        for (pool, members) in pools {
+            for (node, is_waived) in waived_conditions(members) {
+                census.waived.insert((pool, node), is_waived);
+            }
+        }
+        census
     }
+}
 
+impl Profile {
     /// Gives each pool with its tag. A provider is in none if it has a tag that the rule gives to others instead.
-    fn pools<'t>(
-        &self,
-        provider: &Provider<'t>,
-        mut tags: Vec<&'t str>,
-        census: &Census,
-    ) -> Vec<(Pool, Option<&'t str>)> {
-        let untagged = Pool::untagged(provider);
-        let own_tag = provider.get(TAG);
-        if own_tag.is_empty() && tags.is_empty() {
-            return vec![(untagged, None)];
+    fn pools(&self, census: &Census) -> Vec<(Pool, Option<&str>)> {
+        let Self { untagged, own_tag, given_tags, .. } = self;
+        if own_tag.is_empty() && given_tags.is_empty() {
+            return vec![(*untagged, None)];
         }
-        let is_listed = self.rules.tag_rule(self.dubbo, provider).is_some_and(|rule| rule.lists_addresses(own_tag));
-        let is_ruled = is_listed || census.given_tags.contains(&untagged.with_tag(own_tag));
-        if !own_tag.is_empty() && !is_ruled && !tags.contains(&own_tag) {
-            tags.push(own_tag);
-        }
-        tags.into_iter().map(|tag| (untagged.with_tag(tag), Some(tag))).collect()
+        let is_ruled = self.is_own_tag_listed || census.given_tags.contains(&untagged.with_tag(own_tag));
+        let keeps_own_tag = !own_tag.is_empty() && !is_ruled && !given_tags.contains(own_tag);
+        let tags = given_tags.iter().chain(keeps_own_tag.then_some(own_tag));
+        tags.map(|tag| (untagged.with_tag(tag), Some(tag.as_str()))).collect()
     }
 }
 
@@ -134,23 +153,24 @@ fn waived_conditions(mut members: Vec<&[Verdicts]>) -> Vec<(PathHash, Vec<bool>)
     let mut seen = BTreeSet::new();
     let mut nodes = Vec::new();
     for verdicts in members.iter().copied().flatten() {
-        if !verdicts.is_met.is_empty() && seen.insert(verdicts.node) {
-            nodes.push((verdicts.node, verdicts.routes));
+        if !verdicts.conditions.is_empty() && seen.insert(verdicts.node) {
+            nodes.push(verdicts);
         }
     }
     let mut waived = Vec::new();
-    for (node, routes) in nodes {
+    for Verdicts { node, conditions } in nodes {
         let mut is_waived = Vec::new();
-        for (position, condition) in routes.conditions.iter().enumerate() {
-            let passes = |member: &&[Verdicts]| member.iter().all(|own| own.node != node || own.is_met[position]);
-            let is_applied = routes.is_forced || condition.forbids_all() || members.iter().any(passes);
+        for (position, condition) in conditions.iter().enumerate() {
+            let passes =
+                |member: &&[Verdicts]| member.iter().all(|own| own.node != *node || own.conditions[position].is_met);
+            let is_applied = condition.is_forced || members.iter().any(passes);
             if is_applied {
                 members.retain(passes);
             }
             is_waived.push(!is_applied);
         }
         if is_waived.contains(&true) {
-            waived.push((node, is_waived));
+            waived.push((*node, is_waived));
         }
     }
     waived
