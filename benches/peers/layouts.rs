@@ -9,7 +9,7 @@ use crate::support::{Agent, Nodes, Zookeeper, curator_node, json, secs};
 use crate::table::{row, table};
 use crate::usage::memory;
 
-const SERVICE: &str = "com.example.orders";
+pub const SERVICE: &str = "com.example.orders";
 
 /// Gives the path and the data of an instance's node.
 type Node = fn(u32) -> (String, String);
@@ -59,7 +59,7 @@ fn spring_node(n: u32) -> (String, String) {
 }
 
 /// As Dubbo 3.3 writes it by default, for an interface.
-fn dubbo_node(n: u32) -> (String, String) {
+pub fn dubbo_node(n: u32) -> (String, String) {
     let address = seed::address(n);
     let timestamp = 1_798_887_420_145 + u64::from(n);
     let url = format!(

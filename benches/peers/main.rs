@@ -31,6 +31,7 @@ mod removal;
 mod rivals;
 mod scale;
 mod seed;
+mod shapes;
 mod soak;
 mod table;
 mod usage;
@@ -55,6 +56,7 @@ const SECTIONS: &[Section] = &[
     ("failover", || changes::failover().boxed_local()),
     ("busy", || changes::busy().boxed_local()),
     ("changes", || costs::changes().boxed_local()),
+    ("shapes", || shapes::run().boxed_local()),
     ("disk", || costs::disk().boxed_local()),
     ("names", || names::run().boxed_local()),
     ("callers", || heavy_callers::run().boxed_local()),
