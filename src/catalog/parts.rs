@@ -175,10 +175,11 @@ impl Parts {
         let (instances, _) = Join::of(&sources, self.join_of(&sources));
         let mut removals = BTreeMap::new();
         for Shown { id, listed } in &self.left_out {
+            // A caller may have had the id from any union, so it counts in all of them.
+            let with_id = instances.find(id);
             // A union without the instance's namesake has it under its own id.
-            let with_its_ids = [id, &listed.instance.id].into_iter().filter_map(|id| instances.find(id));
-            let found = with_its_ids.filter(|other| other.endpoint() == listed.endpoint());
-            removals.extend(found.map(|found| (found.key(), None)));
+            let unqualified = instances.find(&listed.instance.id).filter(|own| own.endpoint() == listed.endpoint());
+            removals.extend(with_id.into_iter().chain(unqualified).map(|found| (found.key(), None)));
         }
         instances.updated(removals)
     }

@@ -14,8 +14,8 @@ use crate::catalog::list::Difference;
 use crate::catalog::listed::{Instances, Listed};
 use crate::clock::Moment;
 use crate::layout::Record;
-use crate::layout::secrets::without_credentials;
-use crate::model::registry::{EnsembleId, LayoutKind};
+use crate::layout::secrets::remove_stored_credentials;
+use crate::model::registry::EnsembleId;
 use crate::model::{Instance, Timestamp};
 use crate::state_dir::{CACHE_FOLDER, Stored};
 
@@ -183,18 +183,14 @@ fn place(registry: Option<usize>, listed: &Listed) -> Place {
 }
 
 impl Content<Instance> {
-    fn take_instances(&mut self, scope: &Scope) -> Vec<Located> {
+    fn take_instances(&mut self) -> Vec<Located> {
         let mut instances = Vec::new();
         for (list, members) in std::mem::take(&mut self.lists) {
             let mut registries = self.registries.remove(&list).unwrap_or_default().into_iter();
             let nested: Option<Box<str>> = (*list != *self.name).then(|| list.into());
             for mut instance in members {
                 let registry = registries.next().flatten();
-                // Release 0.1 stored a provider's credentials too. Where it names no registry, any may be the one.
-                let mut positions = (0..scope.len()).filter(|position| registry.is_none_or(|own| own == *position));
-                if positions.any(|position| scope.has_layout_at(position, LayoutKind::Dubbo)) {
-                    instance.metadata = without_credentials(&instance.metadata);
-                }
+                remove_stored_credentials(&mut instance.metadata);
                 let record = Record::new(nested.clone(), instance);
                 instances.push((registry, Listed::new(record.nested, record.instance)));
             }
@@ -221,10 +217,10 @@ pub fn assemble(
     }
     let mut services = Vec::new();
     for (mut content, mut last) in wholes {
-        let mut instances = content.take_instances(&last.data.scope);
+        let mut instances = content.take_instances();
         while let Some((mut changes, next)) = by_predecessor.remove(&last.data.stamp) {
             last = next;
-            let upserted = changes.upserted.take_instances(&last.data.scope);
+            let upserted = changes.upserted.take_instances();
             let mut outdated = BTreeSet::from_iter(changes.removed);
             outdated.extend(upserted.iter().map(|(registry, listed)| place(*registry, listed)));
             instances.retain(|(registry, listed)| !outdated.contains(&place(*registry, listed)));

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::model::registry::{LayoutKind, Registry};
+use crate::model::registry::Registry;
 
 /// Names and instances are kept by their registry's position in a scope. When the settings change, what was read from
 /// the registries that remain is still of use.
@@ -25,10 +25,6 @@ impl Scope {
 
     pub fn len(&self) -> usize {
         self.registries.len()
-    }
-
-    pub fn has_layout_at(&self, position: usize, layout: LayoutKind) -> bool {
-        self.registries.get(position).is_some_and(|(name, _)| name == layout.name())
     }
 
     /// For each of this scope's registries, its position in `other`.

@@ -8,6 +8,7 @@ use std::sync::Arc;
 use serde::Deserialize;
 
 use super::{CONFIG, SAMPLE};
+use crate::layout::secrets::without_secrets;
 use crate::layout::{self, Decoded, Layout, RuleNodes};
 use crate::model::{Json, Timestamp, check_node_name};
 use crate::store::{Mode, Znode, below};
@@ -57,6 +58,7 @@ pub fn read_tree(layout_name: &str, input: &[u8]) -> usize {
             let has_children = nodes.keys().any(|other| below(other, path).is_some());
             let node = Znode { data: data.clone(), has_children, ..Znode::default() };
             decoder.read(path.as_str().into(), Some(&node), emit);
+            without_secrets(path);
             paths_read.push(path);
         }
         trees = decoder.new_trees();

@@ -280,6 +280,22 @@ async fn errors_hide_only_the_namesake_that_they_are_reported_of_until_it_regist
 }
 
 #[tokio::test]
+async fn errors_hide_the_instance_that_a_pick_in_one_registry_gave_under_that_id() {
+    let (near, far) = two_sites().await;
+    near.nodes.register("orders", "web-0", "192.0.2.1", 80).await;
+    far.nodes.register("orders", "web-0", "192.0.2.2", 80).await;
+    far.nodes.register("orders", "web-1", "192.0.2.3", 80).await;
+    let agent = agent_on(&near, with_twin(&far)).await;
+    agent.lists("orders", &["web-0", "web-0@dc2", "web-1"]).await;
+    for _ in 0..2 {
+        agent.http.post("/v1/services/orders/instances/web-0/errors", Value::Null).await.expect(200);
+    }
+    for _ in 0..10 {
+        assert_eq!(agent.http.get("/v1/services/orders/pick?registry=dc2").await.json()["id"], "web-1");
+    }
+}
+
+#[tokio::test]
 async fn a_name_in_another_letter_case_at_the_fallback_is_the_same_service() {
     let (near, far) = two_sites().await;
     near.nodes.register("Orders", "near", "192.0.2.1", 80).await;
