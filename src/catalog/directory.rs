@@ -356,8 +356,7 @@ impl View {
             Self::Lists { own, .. } if !name.contains('/') => Lookup::Found(own.clone()),
             Self::Lists { own, nested, hidden } => {
                 let is_loading = || own.parts.iter().any(|part| matches!(part.content, Content::Loading(_)));
-                let exact = nested.get(nested.partition_point(|list| *list.name < *name));
-                let exact = exact.filter(|list| *list.name == *name);
+                let exact = nested.find_by(|list| str::cmp(&list.name, name));
                 let list = exact.or_else(|| nested.iter().find(|list| list.name.eq_ignore_ascii_case(name)));
                 match (list, hidden.refusal(name)) {
                     (Some(list), _) => Lookup::Found(list.clone()),

@@ -72,19 +72,18 @@ pub type Instances = Runs<Arc<Listed>>;
 impl Instances {
     /// Finds an id among the instances of one list.
     pub fn find(&self, id: &str) -> Option<&Arc<Listed>> {
-        self.get(self.partition_point(|listed| *listed.instance.id < *id)).filter(|listed| listed.instance.id == id)
+        self.find_by(|listed| listed.instance.id.as_str().cmp(id))
     }
 
     pub fn with_key(&self, key: Key) -> Option<&Arc<Listed>> {
-        self.get(self.partition_point(|listed| listed.key() < key)).filter(|listed| listed.key() == key)
+        self.find_by(|listed| listed.key().cmp(&key))
     }
 
     /// Gives each key its new instance, or none. The keys must be in ascending order, with no repeats.
     pub fn updated<'a>(&self, changes: impl IntoIterator<Item = (Key<'a>, Option<&'a Arc<Listed>>)>) -> Self {
         let mut edits = Vec::new();
         for (key, new) in changes {
-            let position = self.partition_point(|listed| listed.key() < key);
-            let old = self.get(position).filter(|listed| listed.key() == key);
+            let (position, old) = self.search(|listed| listed.key().cmp(&key));
             edits.extend(Edit::between(old, new.cloned()).map(|edit| (position, edit)));
         }
         self.edited(edits)

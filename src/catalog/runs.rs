@@ -1,6 +1,7 @@
 //! A sequence whose later versions share most of their memory with it.
 
 use std::any::Any;
+use std::cmp::Ordering;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -93,6 +94,19 @@ impl<T> Runs<T> {
         let number = self.0.partition_point(|placed| placed.run.items.last().is_some_and(&is_before));
         let offset = self.0.get(number).map_or(0, |placed| placed.run.items.partition_point(&is_before));
         self.start_of(number) + offset
+    }
+
+    /// Gives the position that an item has or would have, and the item if it is there. `compare` says how any item
+    /// stands to that one, and the items must be in its order.
+    pub fn search(&self, compare: impl Fn(&T) -> Ordering) -> (usize, Option<&T>) {
+        let position = self.partition_point(|item| compare(item).is_lt());
+        (position, self.get(position).filter(|item| compare(item).is_eq()))
+    }
+
+    /// The item that [`Self::search`] finds.
+    pub fn find_by(&self, compare: impl Fn(&T) -> Ordering) -> Option<&T> {
+        let (_, item) = self.search(compare);
+        item
     }
 
     /// Goes through all the items in slices, from `first` to the end and then from the start.

@@ -21,19 +21,16 @@ impl Listing {
     }
 
     pub fn contains(&self, name: &str) -> bool {
-        self.0.get(self.position_of(name)).is_some_and(|listed| **listed == *name)
-    }
-
-    fn position_of(&self, name: &str) -> usize {
-        self.0.partition_point(|listed| **listed < *name)
+        self.0.find_by(|listed| str::cmp(listed, name)).is_some()
     }
 
     /// Each change says whether a name is listed from now on. They must be in the order of their names.
     pub fn updated(&self, changes: Vec<(Arc<str>, bool)>) -> Self {
         let mut edits = Vec::new();
         for (name, is_listed) in changes {
-            if is_listed != self.contains(&name) {
-                edits.push((self.position_of(&name), if is_listed { Edit::InsertBefore(name) } else { Edit::Remove }));
+            let (position, old) = self.0.search(|listed| listed.cmp(&name));
+            if is_listed != old.is_some() {
+                edits.push((position, if is_listed { Edit::InsertBefore(name) } else { Edit::Remove }));
             }
         }
         Self(self.0.edited(edits))

@@ -52,8 +52,7 @@ pub fn next(
     let every_name = || old_lists.iter().map(|list| &*list.name).chain(holdings.iter().flat_map(Holding::nested_names));
     let mut edits = Vec::new();
     for name in changed_names(earlier, holdings).unwrap_or_else(|| every_name().collect()) {
-        let position = old_lists.partition_point(|list| *list.name < *name);
-        let old = old_lists.get(position).filter(|list| *list.name == *name);
+        let (position, old) = old_lists.search(|list| str::cmp(&list.name, name));
         let new = holdings.iter().any(|holding| holding.has(name)).then(|| list_of(Some(name), old));
         edits.extend(Edit::between(old, new).map(|edit| (position, edit)));
     }
