@@ -188,9 +188,8 @@ impl Content<Instance> {
         for (list, members) in std::mem::take(&mut self.lists) {
             let mut registries = self.registries.remove(&list).unwrap_or_default().into_iter();
             let nested: Option<Box<str>> = (*list != *self.name).then(|| list.into());
-            for mut instance in members {
+            for instance in members {
                 let registry = registries.next().flatten();
-                remove_stored_credentials(&mut instance.metadata);
                 let record = Record::new(nested.clone(), instance);
                 instances.push((registry, Listed::new(record.nested, record.instance)));
             }
@@ -217,6 +216,12 @@ pub fn assemble(
     }
     let mut services = Vec::new();
     for (mut content, mut last) in wholes {
+        // Only release 0.1 wrote no stamp.
+        if last.data.stamp == 0 {
+            for instance in content.lists.values_mut().flatten() {
+                remove_stored_credentials(&mut instance.metadata);
+            }
+        }
         let mut instances = content.take_instances();
         while let Some((mut changes, next)) = by_predecessor.remove(&last.data.stamp) {
             last = next;
